@@ -1,0 +1,3 @@
+//! The `npumem` command line.
+
+fn main() {}
