@@ -1,0 +1,144 @@
+//! The parts of CANN that a release or a chip may lack: virtual memory and dumps.
+
+use std::ptr::null_mut;
+
+use super::device::{AscendDevice, handle, pointer};
+use super::sys::{GRANULARITY_MINIMUM, PhysicalProperties};
+use crate::raw::{Dump, RawModel, RawPage, RawTarget, VirtualMemory};
+use crate::{DeviceAddress, DeviceError, OverflowMode, Result, TaskId};
+
+/// The page size of releases that can map pages but cannot be asked for it.
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Calls an optional function in the device's context. It expands to an unsafe call.
+macro_rules! optional {
+    ($device:ident.$name:ident($($argument:expr),*) $(for $bytes:expr)?) => {
+        match $device.api().$name {
+            Some(function) => $device.call(stringify!($name), 0 $(+ $bytes)?, || function($($argument),*)),
+            None => Err(DeviceError::Unsupported(concat!(stringify!($name), ", which its CANN lacks"))),
+        }
+    };
+}
+
+impl AscendDevice {
+    /// The page size, if pages can be mapped. Having the functions is not enough: the chip may refuse them.
+    pub(super) fn probe_granularity(&self) -> Option<u64> {
+        let api = self.api();
+        api.aclrtMallocPhysical.and(api.aclrtFreePhysical).and(api.aclrtMapMem).and(api.aclrtUnmapMem)?;
+        api.aclrtReleaseMemAddress?;
+        let mut bytes = HUGE_PAGE;
+        if api.aclrtMemGetAllocationGranularity.is_some() {
+            let properties = PhysicalProperties::huge_pages(self.index);
+            // SAFETY: both pointers are to live locals.
+            unsafe {
+                optional!(self.aclrtMemGetAllocationGranularity(&properties, GRANULARITY_MINIMUM, &mut bytes))
+            }
+            .ok()?;
+        }
+        let base = self.reserve(bytes as u64).ok()?;
+        // SAFETY: the range was just reserved, and nothing is mapped in it.
+        unsafe { self.unreserve(base) }.ok().map(|()| bytes as u64)
+    }
+}
+
+impl VirtualMemory for AscendDevice {
+    fn granularity(&self) -> u64 {
+        self.granularity.unwrap_or(HUGE_PAGE as u64)
+    }
+
+    fn reserve(&self, bytes: u64) -> Result<DeviceAddress> {
+        let mut base = null_mut();
+        // SAFETY: the first pointer is to a live local, and no particular address is asked for.
+        unsafe {
+            optional!(self.aclrtReserveMemAddress(&mut base, bytes as usize, 0, null_mut(), 0) for bytes)
+        }?;
+        Ok(DeviceAddress::new(base.addr() as u64))
+    }
+
+    unsafe fn unreserve(&self, base: DeviceAddress) -> Result<()> {
+        // SAFETY: the caller vouches for the address.
+        unsafe { optional!(self.aclrtReleaseMemAddress(pointer(base))) }
+    }
+
+    fn alloc_page(&self, bytes: u64) -> Result<RawPage> {
+        let (mut page, properties) = (null_mut(), PhysicalProperties::huge_pages(self.index));
+        // SAFETY: both pointers are to live locals.
+        unsafe { optional!(self.aclrtMallocPhysical(&mut page, bytes as usize, &properties, 0) for bytes) }?;
+        Ok(RawPage(page.expose_provenance()))
+    }
+
+    unsafe fn free_page(&self, page: RawPage) -> Result<()> {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { optional!(self.aclrtFreePhysical(handle(page.0))) }
+    }
+
+    unsafe fn map(&self, at: DeviceAddress, bytes: u64, page: RawPage) -> Result<()> {
+        // SAFETY: the caller vouches for the range and the handle.
+        unsafe { optional!(self.aclrtMapMem(pointer(at), bytes as usize, 0, handle(page.0), 0) for bytes) }
+    }
+
+    unsafe fn unmap(&self, at: DeviceAddress) -> Result<()> {
+        // SAFETY: the caller vouches for the address.
+        unsafe { optional!(self.aclrtUnmapMem(pointer(at))) }
+    }
+}
+
+impl Dump for AscendDevice {
+    unsafe fn load_info(&self, message: DeviceAddress, bytes: u32) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { optional!(self.rtDatadumpInfoLoad(pointer(message), bytes)) }
+    }
+
+    unsafe fn register_overflow(
+        &self,
+        target: RawTarget,
+        mode: OverflowMode,
+        buffer: DeviceAddress,
+    ) -> Result<TaskId> {
+        let (mut id, mode, buffer) = (TaskId { stream: 0, task: 0 }, mode as u32, pointer(buffer));
+        // These two write the stream's id first; the two in `last_task` write the task's first.
+        let (stream_id, task_id) = (&raw mut id.stream, &raw mut id.task);
+        // SAFETY: the caller vouches for the handle and the buffer; the ids are written to a live local.
+        unsafe {
+            match target {
+                RawTarget::Model(model) => {
+                    optional!(self.rtDebugRegister(handle(model.0), mode, buffer, stream_id, task_id))
+                }
+                RawTarget::Stream(stream) => {
+                    optional!(self.rtDebugRegisterForStream(
+                        handle(stream.0),
+                        mode,
+                        buffer,
+                        stream_id,
+                        task_id
+                    ))
+                }
+            }
+        }?;
+        Ok(id)
+    }
+
+    unsafe fn unregister_overflow(&self, target: RawTarget) -> Result<()> {
+        // SAFETY: the caller vouches for the handle.
+        unsafe {
+            match target {
+                RawTarget::Model(model) => optional!(self.rtDebugUnRegister(handle(model.0))),
+                RawTarget::Stream(stream) => optional!(self.rtDebugUnRegisterForStream(handle(stream.0))),
+            }
+        }
+    }
+
+    unsafe fn last_task(&self, model: Option<RawModel>) -> Result<TaskId> {
+        let mut id = TaskId { stream: 0, task: 0 };
+        // SAFETY: the caller vouches for the handle; the ids are written to a live local.
+        unsafe {
+            match model {
+                Some(model) => {
+                    optional!(self.rtModelGetTaskId(handle(model.0), &mut id.task, &mut id.stream))
+                }
+                None => optional!(self.rtGetTaskIdAndStreamID(&mut id.task, &mut id.stream)),
+            }
+        }?;
+        Ok(id)
+    }
+}

@@ -1,0 +1,41 @@
+//! Device memory, copies, streams and events behind one trait.
+//!
+//! Start from a [`Context`]: [`ascend::Cann`] opens one on a card, and [`mock::MockDevice`] is one that
+//! needs no hardware and reports misuse. Neither is ever chosen for you.
+//!
+//! ```
+//! use device_abstraction::mock::MockDevice;
+//!
+//! let mock = MockDevice::new(64 << 30);
+//! let context = mock.context();
+//! let (stream, buffer) = (context.create_stream()?, context.alloc(1024)?);
+//! let mut staging = context.alloc_pinned(1024)?;
+//!
+//! stream.fill(&buffer, 7)?;
+//! stream.download(&buffer, &mut staging, 0)?;
+//! assert_eq!(staging.bytes()?, [7; 1024]); // waits for the copy
+//! mock.check()?;
+//! # Ok::<(), device_abstraction::DeviceError>(())
+//! ```
+//!
+//! Backends implement the thin, unsafe [`Device`] trait of [`raw`]. Bounds and lifetimes are checked once,
+//! above it, by the types at the root of this crate. [`conformance`] checks a backend's behaviour.
+//!
+//! **Invariant:** a device address is a number, never a host pointer, and this crate launches no kernel
+//! on a real device. A framework does that itself, on [`Stream::raw`].
+#![allow(unsafe_code)]
+
+pub mod ascend;
+pub mod conformance;
+mod error;
+pub mod mock;
+pub mod raw;
+mod safe;
+mod types;
+
+pub use error::{DeviceError, Result};
+pub use raw::Device;
+pub use safe::{
+    AddressSpace, Context, DebugTarget, DeviceBuffer, DumpControl, Event, Model, PinnedBuffer, Stream,
+};
+pub use types::{DeviceAddress, DeviceInfo, MemoryInfo, OverflowMode, TaskId};

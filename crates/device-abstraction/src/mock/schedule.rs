@@ -1,0 +1,220 @@
+//! Deferred stream work, run in an order that the seed chooses among the legal ones.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use smallvec::SmallVec;
+
+use super::kernel::Body;
+use super::shadow::{Actor, Clock, HOST, Label, Mode, Stamp};
+use super::state::State;
+use super::{FindingKind, KernelInfo, KernelMemory, KernelResult};
+use crate::raw::RawStream;
+use crate::{DeviceError, Result};
+
+/// Like a real queue, a stream that is this far behind makes progress before it takes more.
+const QUEUE_DEPTH: usize = 1024;
+
+/// A range of a pinned block, which is looked up when the copy runs in case it has been freed.
+#[derive(Clone, Copy)]
+pub(super) struct PinnedRange {
+    pub(super) base: usize,
+    pub(super) id: usize,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+}
+
+pub(super) enum Work {
+    Wait { lane: usize, tick: u64 },
+    Fill { at: u64, len: u64, value: u8 },
+    Copy { from: u64, to: u64, len: u64 },
+    Upload { from: PinnedRange, to: u64 },
+    Download { from: u64, to: PinnedRange },
+    Kernel(KernelInfo, Body),
+}
+
+impl Work {
+    fn label(&self) -> Label {
+        Label::Operation(match self {
+            Self::Wait { .. } => "a wait",
+            Self::Fill { .. } => "a fill",
+            Self::Copy { .. } => "a copy",
+            Self::Upload { .. } => "an upload",
+            Self::Download { .. } => "a download",
+            Self::Kernel(info, _) => return Label::Kernel(info.name.clone()),
+        })
+    }
+}
+
+/// A point in a stream, with all that is ordered before it.
+#[derive(Clone)]
+pub(super) struct Mark {
+    lane: usize,
+    clock: Clock,
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    pub(super) handle: Option<RawStream>,
+    pub(super) stalled: bool,
+    pub(super) next_task: u32,
+    /// What is ordered before the next task queued here.
+    pub(super) clock: Clock,
+    finished: u64,
+    queue: VecDeque<(Actor, Work)>,
+}
+
+impl State {
+    pub(super) fn mark(&mut self, lane: usize) -> Mark {
+        let host = self.lanes[HOST].clock.clone();
+        self.lanes[lane].clock.join(&host);
+        Mark { lane, clock: self.lanes[lane].clock.clone() }
+    }
+
+    pub(super) fn enqueue(&mut self, lane: usize, work: Work) {
+        let mut clock = self.mark(lane).clock;
+        let stamp = Stamp { lane, tick: clock.tick(lane), label: work.label() };
+        self.lanes[lane].clock.tick(lane);
+        let queue = &mut self.lanes[lane].queue;
+        // All at once, so that a steady workload sees no allocation later.
+        queue.reserve((QUEUE_DEPTH + 1).saturating_sub(queue.len()));
+        queue.push_back((Actor { stamp, clock }, work));
+        if self.rng.u8(..8) == 0 {
+            self.step(None);
+        }
+        while self.lanes[lane].queue.len() > QUEUE_DEPTH && self.step(None) {}
+    }
+
+    pub(super) fn enqueue_wait(&mut self, lane: usize, mark: &Mark) {
+        self.lanes[lane].clock.join(&mark.clock);
+        self.enqueue(lane, Work::Wait { lane: mark.lane, tick: mark.clock.get(mark.lane) });
+    }
+
+    fn is_reached(&self, mark: &Mark) -> bool {
+        self.lanes[mark.lane].finished >= mark.clock.get(mark.lane)
+    }
+
+    /// Makes a little progress, so that polling ends, and tells the host if the mark is reached.
+    pub(super) fn poll(&mut self, mark: &Mark) -> bool {
+        for _ in 0..self.rng.u8(..4) {
+            self.step(None);
+        }
+        let reached = self.is_reached(mark);
+        if reached {
+            self.lanes[HOST].clock.join(&mark.clock);
+        }
+        reached
+    }
+
+    /// Blocks the host on `mark`. Returns the first failure that is ordered before it, once.
+    pub(super) fn wait_for(&mut self, mark: &Mark) -> Result<()> {
+        self.run_to(mark);
+        self.lanes[HOST].clock.join(&mark.clock);
+        let mut covered = self.failures.extract_if(.., |(stamp, _)| stamp.tick <= mark.clock.get(stamp.lane));
+        let first = covered.next();
+        covered.for_each(drop);
+        first.map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    pub(super) fn run_everything(&mut self) {
+        for lane in 1..self.lanes.len() {
+            let mark = self.mark(lane);
+            self.run_to(&mark);
+        }
+    }
+
+    fn run_to(&mut self, mark: &Mark) {
+        while !self.is_reached(mark) {
+            // A wait only ever names earlier work, so this chain ends at a lane that can run.
+            let mut needed = mark.lane;
+            while let Some(blocker) = self.blocker(needed) {
+                needed = blocker;
+            }
+            self.step(Some(needed));
+        }
+    }
+
+    fn blocker(&self, lane: usize) -> Option<usize> {
+        match self.lanes[lane].queue.front() {
+            Some(&(_, Work::Wait { lane, tick })) if self.lanes[lane].finished < tick => Some(lane),
+            _ => None,
+        }
+    }
+
+    /// Runs one task, if any can run. The `needed` lane may run even if it is stalled.
+    pub(super) fn step(&mut self, needed: Option<usize>) -> bool {
+        let ready: SmallVec<[usize; 16]> = (1..self.lanes.len())
+            .filter(|&lane| !self.lanes[lane].queue.is_empty() && self.blocker(lane).is_none())
+            .filter(|&lane| !self.lanes[lane].stalled || needed == Some(lane))
+            .collect();
+        if ready.is_empty() {
+            return false;
+        }
+        // Bursts let one stream get far ahead of another, which a fair coin would almost never do.
+        if !ready.contains(&self.running) || self.rng.u32(..self.burst) == 0 {
+            self.running = ready[self.rng.usize(..ready.len())];
+            self.burst = 1 << (2 * self.rng.u32(..4));
+        }
+        let lane = self.running;
+        let Some((actor, work)) = self.lanes[lane].queue.pop_front() else { return false };
+        if let Err(error) = self.execute(&actor, work)
+            && self.failures.len() < QUEUE_DEPTH
+        {
+            self.failures.push((actor.stamp, error));
+        }
+        self.lanes[lane].finished += 1;
+        true
+    }
+
+    pub(super) fn execute(&mut self, actor: &Actor, work: Work) -> Result<()> {
+        match work {
+            Work::Wait { .. } => Ok(()),
+            Work::Fill { at, len, value } => self.memory.fill(actor, at, len, value),
+            Work::Copy { from, to, len } => self.memory.copy(actor, from, to, len),
+            Work::Upload { from, to } => {
+                // SAFETY: the range is in a live pinned block, which the host leaves alone during the copy.
+                let data = unsafe { std::slice::from_raw_parts(self.locate(actor, from)?, from.len) };
+                self.memory.write(actor, Mode::Write, to, data)
+            }
+            Work::Download { from, to } => {
+                // SAFETY: as above; and the lock keeps any other copy from running at the same time.
+                let data = unsafe { std::slice::from_raw_parts_mut(self.locate(actor, to)?, to.len) };
+                self.memory.read(actor, Mode::Read, from, data)
+            }
+            Work::Kernel(mut info, mut body) => {
+                let mut memory = KernelMemory { memory: &mut self.memory, actor, overflow: None };
+                let hook = &mut self.hook;
+                let outcome = guarded(|| {
+                    hook.as_mut().map_or(Ok(()), |hook| hook.before_kernel(&info, &mut memory))?;
+                    body(&mut memory)?;
+                    info.overflow = memory.overflow;
+                    hook.as_mut().map_or(Ok(()), |hook| hook.after_kernel(&info, &mut memory))
+                });
+                self.spent.push(body);
+                outcome.map_err(|message| DeviceError::KernelFailed { name: info.name.to_string(), message })
+            }
+        }
+    }
+
+    fn locate(&mut self, actor: &Actor, range: PinnedRange) -> Result<*mut u8> {
+        match self.pinned.get(&range.base) {
+            Some(block) if block.id == range.id => Ok(block.base.as_ptr().wrapping_add(range.offset)),
+            _ => {
+                let message = format!("{} uses pinned memory that has been freed", actor.stamp);
+                Err(self.memory.findings.report(FindingKind::UseAfterFree, None, message))
+            }
+        }
+    }
+}
+
+/// Runs the caller's code, and turns its error or panic into a message.
+pub(super) fn guarded(code: impl FnOnce() -> KernelResult) -> Result<(), String> {
+    match catch_unwind(AssertUnwindSafe(code)) {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(panic) => {
+            let text =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(format!("panicked: {}", text.unwrap_or("no message")))
+        }
+    }
+}

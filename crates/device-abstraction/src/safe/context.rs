@@ -1,0 +1,141 @@
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::stream::StreamInner;
+use super::{AddressSpace, DeviceBuffer, DumpControl, Event, PinnedBuffer, Stream};
+use crate::raw::{Device, RawStream};
+use crate::{DeviceError, DeviceInfo, MemoryInfo, Result};
+
+/// An open device. Clones share it, and everything made from it keeps it open.
+#[derive(Clone)]
+pub struct Context(Arc<Inner>);
+
+struct Inner {
+    device: Arc<dyn Device>,
+    info: DeviceInfo,
+    streams: Mutex<Vec<Weak<StreamInner>>>,
+    drop_error: Mutex<Option<DeviceError>>,
+}
+
+impl Context {
+    /// Puts the safe layer over a backend.
+    pub fn new(device: Arc<dyn Device>) -> Self {
+        let info = device.info();
+        Self(Arc::new(Inner { device, info, streams: Mutex::default(), drop_error: Mutex::default() }))
+    }
+
+    /// The backend.
+    pub fn device(&self) -> &dyn Device {
+        &*self.0.device
+    }
+
+    /// What the device is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Free and total device memory, over all processes.
+    pub fn memory_info(&self) -> Result<MemoryInfo> {
+        self.device().memory_info()
+    }
+
+    /// Makes the device current on this thread. Only code that calls the driver itself needs this.
+    pub fn bind_thread(&self) -> Result<()> {
+        self.device().bind_thread()
+    }
+
+    /// Allocates device memory, not cleared and aligned to [`MIN_ALIGNMENT`](crate::raw::MIN_ALIGNMENT).
+    pub fn alloc(&self, bytes: u64) -> Result<DeviceBuffer> {
+        DeviceBuffer::alloc(self, bytes)
+    }
+
+    /// Allocates zeroed host memory that streams can copy to and from.
+    pub fn alloc_pinned(&self, bytes: usize) -> Result<PinnedBuffer> {
+        PinnedBuffer::alloc(self, bytes)
+    }
+
+    /// Creates a stream.
+    pub fn create_stream(&self) -> Result<Stream> {
+        Ok(self.track(Stream::new(self, self.device().create_stream()?, true)))
+    }
+
+    /// Wraps a stream that the framework made. It is synchronised on drop, but not destroyed.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a stream of this device and context, and stays so until the result, its clones and every
+    /// pinned buffer used with it are dropped.
+    pub unsafe fn adopt_stream(&self, raw: RawStream) -> Stream {
+        self.track(Stream::new(self, raw, false))
+    }
+
+    /// Creates an event, which counts as finished until it is first recorded.
+    pub fn create_event(&self) -> Result<Event> {
+        Event::new(self)
+    }
+
+    /// Waits for all streams, then releases what only their work kept alive.
+    pub fn synchronize(&self) -> Result<()> {
+        let streams: Vec<_> = self.0.streams.lock().iter().filter_map(Weak::upgrade).collect();
+        let positions: Vec<_> = streams.iter().map(|stream| stream.position()).collect();
+        self.device().synchronize()?;
+        streams.iter().zip(positions).for_each(|(stream, position)| stream.retire(position));
+        Ok(())
+    }
+
+    /// The smallest page that can be mapped, or `None` on a device without virtual memory.
+    pub fn page_size(&self) -> Option<u64> {
+        self.device().virtual_memory().map(|memory| memory.granularity())
+    }
+
+    /// Reserves addresses for `pages` pages of `page_size` bytes, a multiple of [`Self::page_size`].
+    pub fn reserve(&self, pages: u64, page_size: u64) -> Result<AddressSpace> {
+        AddressSpace::reserve(self, pages, page_size)
+    }
+
+    /// The dump and overflow-debug calls, or [`DeviceError::Unsupported`].
+    pub fn dump_control(&self) -> Result<DumpControl> {
+        DumpControl::new(self)
+    }
+
+    /// The first failure, since the last call, to release something in a destructor. All are logged.
+    pub fn take_drop_error(&self) -> Option<DeviceError> {
+        self.0.drop_error.lock().take()
+    }
+
+    fn track(&self, stream: Stream) -> Stream {
+        let mut streams = self.0.streams.lock();
+        streams.retain(|stream| stream.strong_count() > 0);
+        streams.push(Arc::downgrade(&stream.0));
+        stream
+    }
+
+    /// Keeps a destructor's failure for the caller, and says whether the call succeeded.
+    pub(super) fn note_drop(&self, result: Result<()>) -> bool {
+        let Err(error) = result else { return true };
+        tracing::warn!(%error, "a device call failed in a destructor");
+        self.0.drop_error.lock().get_or_insert(error);
+        false
+    }
+
+    pub(crate) fn check_owns(&self, owner: &Context, what: &'static str) -> Result<()> {
+        if self == owner { Ok(()) } else { Err(DeviceError::WrongDevice(what)) }
+    }
+}
+
+/// Two contexts are equal when they wrap the same backend.
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.device, &other.0.device)
+    }
+}
+
+impl Eq for Context {}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context({})", self.info())
+    }
+}

@@ -1,0 +1,69 @@
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use parking_lot::RwLock;
+
+use super::Context;
+use super::stream::StreamInner;
+use crate::Result;
+use crate::raw::RawEvent;
+
+pub(super) struct OwnedEvent {
+    pub(super) context: Context,
+    pub(super) raw: RawEvent,
+}
+
+impl OwnedEvent {
+    pub(super) fn new(context: &Context) -> Result<Self> {
+        Ok(Self { context: context.clone(), raw: context.device().create_event()? })
+    }
+}
+
+impl Drop for OwnedEvent {
+    fn drop(&mut self) {
+        // SAFETY: `raw` came from `create_event`, and streams that use it hold this value.
+        self.context.note_drop(unsafe { self.context.device().destroy_event(self.raw) });
+    }
+}
+
+/// A point in a stream that the host or another stream can wait for. It may be recorded again and again.
+pub struct Event {
+    pub(super) handle: Arc<OwnedEvent>,
+    /// Where it was last recorded. Waits hold the lock, so that what they learn is about this position.
+    pub(super) position: RwLock<Option<(Weak<StreamInner>, u64)>>,
+}
+
+impl Event {
+    pub(super) fn new(context: &Context) -> Result<Self> {
+        Ok(Self { handle: Arc::new(OwnedEvent::new(context)?), position: RwLock::new(None) })
+    }
+
+    /// Whether the work before its last recording is finished. This does not wait.
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the event alive.
+        self.observe(|| unsafe { self.handle.context.device().query_event(self.handle.raw) })
+    }
+
+    /// Waits for the work before its last recording.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: `self` keeps the event alive.
+        let wait = || unsafe { self.handle.context.device().synchronize_event(self.handle.raw) };
+        self.observe(|| wait().map(|()| true)).map(drop)
+    }
+
+    fn observe(&self, is_done: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        let guard = self.position.read();
+        let Some((stream, position)) = &*guard else { return Ok(true) };
+        let done = is_done()?;
+        if done && let Some(stream) = stream.upgrade() {
+            stream.retire(*position);
+        }
+        Ok(done)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Event({:#x})", self.handle.raw.0)
+    }
+}

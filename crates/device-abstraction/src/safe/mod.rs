@@ -1,0 +1,20 @@
+//! The safe layer: owns what [`crate::raw`] hands out, checks bounds, and outlives queued work.
+
+mod buffer;
+mod context;
+mod dump;
+mod event;
+mod pinned;
+mod space;
+mod stream;
+
+pub use buffer::DeviceBuffer;
+pub use context::Context;
+pub use dump::{DebugTarget, DumpControl, Model};
+pub use event::Event;
+pub use pinned::PinnedBuffer;
+pub use space::AddressSpace;
+pub use stream::Stream;
+
+/// Anything that queued work keeps alive.
+type Hold = std::sync::Arc<dyn Send + Sync>;

@@ -1,0 +1,136 @@
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Context, Event, Hold, Stream};
+use crate::Result;
+use crate::error::{check_range, invalid};
+
+struct HostAllocation {
+    context: Context,
+    base: NonNull<u8>,
+}
+
+// SAFETY: this value only owns the memory; `PinnedBuffer` guards all access to it with `&mut self`.
+unsafe impl Send for HostAllocation {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for HostAllocation {}
+
+impl Drop for HostAllocation {
+    fn drop(&mut self) {
+        // SAFETY: `base` came from `alloc_host`, and queued copies hold this value, so none is left.
+        self.context.note_drop(unsafe { self.context.device().free_host(self.base) });
+    }
+}
+
+/// What is known of one stream's copies to or from the buffer.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Done,
+    BeforeEvent,
+    /// A copy may be queued with no event after it, so only the whole stream can be waited for.
+    Unmarked,
+}
+
+struct Use {
+    stream: Stream,
+    event: Event,
+    progress: Progress,
+}
+
+/// Host memory for copies on a stream. Reaching its bytes waits for those copies, and for no later work.
+pub struct PinnedBuffer {
+    memory: Arc<HostAllocation>,
+    len: usize,
+    uses: SmallVec<[Use; 1]>,
+}
+
+impl PinnedBuffer {
+    pub(super) fn alloc(context: &Context, len: usize) -> Result<Self> {
+        if len == 0 || isize::try_from(len).is_err() {
+            return invalid(format!("cannot allocate {len} bytes of pinned host memory"));
+        }
+        let base = context.device().alloc_host(len)?;
+        // SAFETY: `alloc_host` returned `len` bytes that nothing else refers to.
+        unsafe { base.write_bytes(0, len) };
+        Ok(Self {
+            memory: Arc::new(HostAllocation { context: context.clone(), base }),
+            len,
+            uses: SmallVec::new(),
+        })
+    }
+
+    /// Its length in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether its copies are known to be done, so that [`Self::bytes`] would not wait.
+    pub fn is_ready(&mut self) -> Result<bool> {
+        for used in &mut self.uses {
+            if used.progress == Progress::Unmarked {
+                used.stream.record(&used.event)?;
+                used.progress = Progress::BeforeEvent;
+            }
+            if used.progress == Progress::BeforeEvent && !used.event.is_done()? {
+                return Ok(false);
+            }
+            used.progress = Progress::Done;
+        }
+        Ok(true)
+    }
+
+    /// Waits for the copies queued to or from it, then lends its bytes.
+    pub fn bytes(&mut self) -> Result<&mut [u8]> {
+        for used in &mut self.uses {
+            match used.progress {
+                Progress::Done => {}
+                Progress::BeforeEvent => used.event.synchronize()?,
+                Progress::Unmarked => used.stream.synchronize()?,
+            }
+            used.progress = Progress::Done;
+        }
+        // SAFETY: the bytes are initialised, no copy is in flight, and queueing one needs `&mut self`.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.memory.base.as_ptr(), self.len) })
+    }
+
+    /// Lets `queue` put a copy of `len` bytes at `offset` on `stream`, and remembers to wait for it.
+    pub(super) fn lend(
+        &mut self,
+        stream: &Stream,
+        offset: usize,
+        len: u64,
+        queue: impl FnOnce(*mut u8, Hold) -> Result<()>,
+    ) -> Result<()> {
+        stream.context().check_owns(&self.memory.context, "pinned buffer")?;
+        check_range(offset as u64, len, self.len as u64)?;
+        if len == 0 {
+            return Ok(());
+        }
+        let own = self.uses.iter().position(|used| used.stream == *stream);
+        let index = match own.or_else(|| self.uses.iter().position(|used| used.progress == Progress::Done)) {
+            Some(index) => index,
+            None => {
+                let event = stream.context().create_event()?;
+                self.uses.push(Use { stream: stream.clone(), event, progress: Progress::Done });
+                self.uses.len() - 1
+            }
+        };
+        let used = &mut self.uses[index];
+        used.stream = stream.clone();
+        used.progress = Progress::Unmarked;
+        queue(self.memory.base.as_ptr().wrapping_add(offset), self.memory.clone())?;
+        stream.record(&used.event)?;
+        used.progress = Progress::BeforeEvent;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for PinnedBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PinnedBuffer({} bytes)", self.len)
+    }
+}

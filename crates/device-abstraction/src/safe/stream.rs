@@ -1,0 +1,229 @@
+use std::fmt;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::event::OwnedEvent;
+use super::{Context, DeviceBuffer, Event, Hold, PinnedBuffer};
+use crate::Result;
+use crate::raw::{Device, RawStream, Transfer};
+
+/// A stream that nobody waits for checks its own progress each time it holds this many more things.
+const HOLDS_PER_CHECK: usize = 256;
+
+/// A queue of device work that runs in order. Clones share it; dropping the last one waits for it.
+#[derive(Clone)]
+pub struct Stream(pub(super) Arc<StreamInner>);
+
+pub(super) struct StreamInner {
+    context: Context,
+    raw: RawStream,
+    owned: bool,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// How many calls have been queued through this layer.
+    position: u64,
+    /// What queued work uses, by identity, with the position of its last use.
+    holds: HashMap<usize, (u64, Hold)>,
+    holds_at_last_check: usize,
+    fence: Option<OwnedEvent>,
+    fence_position: Option<u64>,
+}
+
+impl Queue {
+    fn retire(&mut self, position: u64) {
+        self.holds.retain(|_, (last_use, _)| *last_use > position);
+        self.holds_at_last_check = self.holds_at_last_check.min(self.holds.len());
+    }
+}
+
+impl StreamInner {
+    pub(super) fn position(&self) -> u64 {
+        self.queue.lock().position
+    }
+
+    /// Lets go of what was last used at or before `position`, which is known to be finished.
+    pub(super) fn retire(&self, position: u64) {
+        self.queue.lock().retire(position);
+    }
+
+    /// Makes the call, and keeps `holds` alive until its work is done. Returns its position.
+    fn submit<const N: usize>(
+        &self,
+        holds: [Hold; N],
+        call: impl FnOnce(&dyn Device) -> Result<()>,
+    ) -> Result<u64> {
+        let mut queue = self.queue.lock();
+        if queue.holds.len() >= queue.holds_at_last_check + HOLDS_PER_CHECK {
+            self.check_progress(&mut queue)?;
+        }
+        call(self.context.device())?;
+        queue.position += 1;
+        let position = queue.position;
+        for hold in holds {
+            queue.holds.insert(Arc::as_ptr(&hold).addr(), (position, hold));
+        }
+        Ok(position)
+    }
+
+    fn check_progress(&self, queue: &mut Queue) -> Result<()> {
+        let device = self.context.device();
+        let fence = match &queue.fence {
+            Some(fence) => fence.raw,
+            None => queue.fence.insert(OwnedEvent::new(&self.context)?).raw,
+        };
+        // SAFETY: the queue owns the fence.
+        if queue.fence_position.is_some() && unsafe { device.query_event(fence) }? {
+            let position = queue.fence_position.take().unwrap_or_default();
+            queue.retire(position);
+        }
+        if queue.fence_position.is_none() {
+            // SAFETY: the queue owns the fence, and `self` the stream.
+            unsafe { device.record_event(fence, self.raw) }?;
+            queue.fence_position = Some(queue.position);
+        }
+        queue.holds_at_last_check = queue.holds.len();
+        Ok(())
+    }
+}
+
+impl Drop for StreamInner {
+    fn drop(&mut self) {
+        let device = self.context.device();
+        // SAFETY: the stream is destroyed only below.
+        let wait = || self.context.note_drop(unsafe { device.synchronize_stream(self.raw) });
+        // The first wait may only be reporting a failed task.
+        if !wait() && !wait() {
+            // The device may still be writing to these, so a leak is the only safe outcome.
+            std::mem::forget(std::mem::take(self.queue.get_mut()));
+        } else if self.owned {
+            // SAFETY: the stream is ours, is idle, and has no other user.
+            self.context.note_drop(unsafe { device.destroy_stream(self.raw) });
+        }
+    }
+}
+
+impl Stream {
+    pub(super) fn new(context: &Context, raw: RawStream, owned: bool) -> Self {
+        Self(Arc::new(StreamInner { context: context.clone(), raw, owned, queue: Mutex::default() }))
+    }
+
+    /// The device that it runs on.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// The driver's handle, for launching kernels. It is valid while this stream or a clone lives.
+    pub fn raw(&self) -> RawStream {
+        self.0.raw
+    }
+
+    /// Queues a copy into `to` of as many bytes of `from`, starting at `offset`.
+    pub fn upload(&self, from: &mut PinnedBuffer, offset: usize, to: &DeviceBuffer) -> Result<()> {
+        self.copy_host(to, from, offset, |host| Transfer::Upload { from: host, to: to.address })
+    }
+
+    /// Queues a copy of all of `from` into `to`, starting at `offset`.
+    pub fn download(&self, from: &DeviceBuffer, to: &mut PinnedBuffer, offset: usize) -> Result<()> {
+        self.copy_host(from, to, offset, |host| Transfer::Download { from: from.address, to: host })
+    }
+
+    fn copy_host(
+        &self,
+        buffer: &DeviceBuffer,
+        pinned: &mut PinnedBuffer,
+        offset: usize,
+        transfer: impl FnOnce(*mut u8) -> Transfer,
+    ) -> Result<()> {
+        let device_hold = self.hold(buffer)?;
+        pinned.lend(self, offset, buffer.len, |host, host_hold| {
+            // SAFETY: `lend` checked the host range and keeps the host off it; both ends are held.
+            let copy =
+                |device: &dyn Device| unsafe { device.copy(transfer(host), buffer.len, Some(self.raw())) };
+            self.0.submit([device_hold, host_hold], copy).map(drop)
+        })
+    }
+
+    /// Queues a copy between two buffers of this device that have the same length.
+    pub fn copy(&self, from: &DeviceBuffer, to: &DeviceBuffer) -> Result<()> {
+        let holds = [self.hold(from)?, self.hold(to)?];
+        if to.needs_copy_from(from)? {
+            let transfer = Transfer::OnDevice { from: from.address, to: to.address };
+            // SAFETY: the ranges are whole, disjoint buffers of this device, and both are held.
+            self.0.submit(holds, |device| unsafe { device.copy(transfer, to.len, Some(self.raw())) })?;
+        }
+        Ok(())
+    }
+
+    /// Queues the setting of every byte of `buffer` to `value`.
+    pub fn fill(&self, buffer: &DeviceBuffer, value: u8) -> Result<()> {
+        let holds = [self.hold(buffer)?];
+        if !buffer.is_empty() {
+            // SAFETY: the range is a whole buffer of this device, and it is held.
+            let fill = |device: &dyn Device| unsafe {
+                device.fill(buffer.address, value, buffer.len, Some(self.raw()))
+            };
+            self.0.submit(holds, fill)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps `buffer` allocated until the work queued so far is done. Call it after launching a kernel.
+    pub fn keep_alive(&self, buffer: &DeviceBuffer) -> Result<()> {
+        self.0.submit([self.hold(buffer)?], |_| Ok(())).map(drop)
+    }
+
+    /// Makes `event` stand for the work queued so far.
+    pub fn record(&self, event: &Event) -> Result<()> {
+        self.context().check_owns(&event.handle.context, "event")?;
+        let mut recorded = event.position.write();
+        // SAFETY: both handles are alive and of this device, and the event is held.
+        let record = |device: &dyn Device| unsafe { device.record_event(event.handle.raw, self.raw()) };
+        *recorded = Some((Arc::downgrade(&self.0), self.0.submit([event.handle.clone()], record)?));
+        Ok(())
+    }
+
+    /// Orders later work after what `event` stands for now.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        self.context().check_owns(&event.handle.context, "event")?;
+        if event.position.read().is_some() {
+            // SAFETY: both handles are alive and of this device, and the event is held.
+            let wait = |device: &dyn Device| unsafe { device.wait_event(self.raw(), event.handle.raw) };
+            self.0.submit([event.handle.clone()], wait)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the work queued so far, then releases what only that work kept alive.
+    pub fn synchronize(&self) -> Result<()> {
+        let position = self.0.position();
+        // SAFETY: `self` keeps the stream alive.
+        unsafe { self.context().device().synchronize_stream(self.raw()) }?;
+        self.0.retire(position);
+        Ok(())
+    }
+
+    fn hold(&self, buffer: &DeviceBuffer) -> Result<Hold> {
+        self.context().check_owns(buffer.context(), "buffer")?;
+        Ok(buffer.backing.clone())
+    }
+}
+
+/// Two streams are equal when they are the same queue of the same device.
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.raw() == other.raw() && self.context() == other.context()
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({:#x})", self.raw().0)
+    }
+}

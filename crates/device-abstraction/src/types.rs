@@ -1,0 +1,103 @@
+//! Plain data shared by every layer.
+
+use std::fmt;
+
+/// An address in device memory. The host cannot dereference it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceAddress(u64);
+
+impl DeviceAddress {
+    /// The address with this numeric value.
+    pub const fn new(address: u64) -> Self {
+        Self(address)
+    }
+
+    /// The numeric value, as a kernel's arguments need it.
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+
+    /// The address `bytes` further on. It saturates, so it cannot wrap into valid memory.
+    #[must_use]
+    pub const fn offset(self, bytes: u64) -> Self {
+        Self(self.0.saturating_add(bytes))
+    }
+}
+
+impl fmt::Display for DeviceAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+impl fmt::Debug for DeviceAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// What a device is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The chip's name, such as `Ascend910B3`, or `mock`.
+    pub name: String,
+    /// Its index among the devices of its kind.
+    pub index: u32,
+    /// Whether no hardware is behind it. Output made on such a device should say so.
+    pub simulated: bool,
+}
+
+impl DeviceInfo {
+    /// Describes a piece of hardware.
+    pub fn hardware(name: impl Into<String>, index: u32) -> Self {
+        Self { name: name.into(), index, simulated: false }
+    }
+
+    /// Describes a simulation.
+    pub fn simulation(name: impl Into<String>, index: u32) -> Self {
+        Self { name: name.into(), index, simulated: true }
+    }
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}{}", self.name, self.index, if self.simulated { " (simulated)" } else { "" })
+    }
+}
+
+/// The driver's account of device memory, which covers every process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryInfo {
+    /// Bytes that nobody holds.
+    pub free: u64,
+    /// Bytes on the device.
+    pub total: u64,
+}
+
+/// The runtime's name for a launched task, by which dumps select it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId {
+    /// The runtime's number for the stream.
+    pub stream: u32,
+    /// The task's number within that stream.
+    pub task: u32,
+}
+
+/// Which numeric overflows the device watches for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OverflowMode {
+    /// Overflow in an AI Core.
+    AiCore = 1,
+    /// Overflow in an atomic add.
+    AtomicAdd = 2,
+    /// Either.
+    Both = 3,
+}
+
+impl OverflowMode {
+    /// Whether the two modes have a kind of overflow in common.
+    pub fn overlaps(self, other: Self) -> bool {
+        self as u32 & other as u32 != 0
+    }
+}
