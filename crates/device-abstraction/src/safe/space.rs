@@ -95,9 +95,8 @@ impl Inner {
     fn attach(&self, mapped: &mut BTreeMap<u64, RawPage>, page: u64, physical: RawPage) -> Result<()> {
         let memory = virtual_memory(&self.context)?;
         // SAFETY: the page is vacant and in the reservation; `physical` is ours, unmapped and of this size.
-        if let Err(error) =
-            unsafe { memory.map(self.base.offset(page * self.page_size), self.page_size, physical) }
-        {
+        let result = unsafe { memory.map(self.base.offset(page * self.page_size), self.page_size, physical) };
+        if let Err(error) = result {
             // SAFETY: `physical` is still ours and unmapped.
             self.context.note_drop(unsafe { memory.free_page(physical) });
             return Err(error);
