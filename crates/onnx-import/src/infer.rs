@@ -1,0 +1,290 @@
+//! Walks the graph and gives every value its [`Fact`].
+
+use std::ops::Index;
+
+use hashbrown::HashMap;
+use kernel_graph::DType;
+
+use crate::dims::Bindings;
+use crate::fact::{Extent, Fact, Kind};
+use crate::ir::{Block, Node, Program, ValueId};
+use crate::limits::{MAX_ELEMENTS, MAX_HELD_ELEMENTS, MAX_RANK, MAX_STEPS};
+use crate::ops::{Context, Fault};
+use crate::{Error, control};
+
+/// The result: for a value in a loop, what holds over all iterations.
+pub(crate) struct Facts {
+    by_value: Vec<Option<Fact>>,
+    /// By block: whether it can run. Every value of such a block has a fact.
+    reached: Vec<bool>,
+}
+
+impl Facts {
+    pub(crate) fn context<'a>(&'a self, node: &'a Node) -> Context<'a> {
+        Context { node, facts: &self.by_value }
+    }
+
+    pub(crate) fn is_reached(&self, block: &Block) -> bool {
+        self.reached[block.id]
+    }
+
+    /// Narrower types are quantised data, which keeps its width.
+    pub(crate) fn retype_floats(&mut self, dtype: DType) {
+        for fact in
+            self.by_value.iter_mut().flatten().filter(|fact| fact.dtype.is_float() && fact.dtype.bits() >= 16)
+        {
+            fact.dtype = dtype;
+        }
+    }
+}
+
+impl Index<ValueId> for Facts {
+    type Output = Fact;
+    fn index(&self, id: ValueId) -> &Fact {
+        self.by_value[id.index()].as_ref().expect("every value of a reached block is inferred")
+    }
+}
+
+pub(crate) fn infer(program: &Program, bindings: &Bindings) -> Result<Facts, Error> {
+    let mut inference = Inference {
+        program,
+        bindings,
+        facts: Facts { by_value: vec![None; program.values.len()], reached: vec![false; program.blocks] },
+        earlier: HashMap::new(),
+        steps: 0,
+        held: 0,
+    };
+    let inputs = program.main.inputs.iter().map(|&input| inference.input(input)).collect::<Result<_, _>>()?;
+    inference.run(&program.main, inputs)?;
+
+    let Inference { mut facts, earlier, .. } = inference;
+    for (id, earlier) in earlier {
+        facts.by_value[id.index()] = Some(covering(&earlier, &facts[id]));
+    }
+    Ok(facts)
+}
+
+/// A fact with room for both.
+fn covering(first: &Fact, second: &Fact) -> Fact {
+    let larger = if first.bytes() < second.bytes() { second } else { first };
+    first.join(second).unwrap_or_else(|| larger.without_data().with_extent(Extent::Bounded))
+}
+
+/// Why a node has no shapes: its own fault, or an error inside one of its bodies.
+pub(crate) enum Stop {
+    Fault(Fault),
+    Error(Error),
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Stop::Fault(fault)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Stop::Error(error)
+    }
+}
+
+pub(crate) struct Inference<'a> {
+    program: &'a Program,
+    bindings: &'a Bindings,
+    facts: Facts,
+    /// What values in loops were in the iterations before the latest.
+    earlier: HashMap<ValueId, Fact>,
+    steps: usize,
+    held: usize,
+}
+
+impl Inference<'_> {
+    pub(crate) fn context<'a>(&'a self, node: &'a Node) -> Context<'a> {
+        self.facts.context(node)
+    }
+
+    /// The shape that the caller gave for a value.
+    pub(crate) fn given(&self, id: ValueId) -> Option<Fact> {
+        self.bindings.shapes.get(&id).map(|fact| fact.clone().with_extent(Extent::Bounded))
+    }
+
+    /// Infers one run of a block, and returns its outputs.
+    pub(crate) fn run(&mut self, block: &Block, inputs: Vec<Fact>) -> Result<Vec<Fact>, Error> {
+        self.steps += 1 + block.nodes.len();
+        if self.steps > MAX_STEPS {
+            return Err(Error::Limit { what: "nodes to infer, counting each iteration", limit: MAX_STEPS });
+        }
+        if inputs.len() != block.inputs.len() {
+            let (name, has, gets) = (&block.name, block.inputs.len(), inputs.len());
+            return Err(Error::invalid(format!("a `{name}` graph has {has} inputs, but is passed {gets}")));
+        }
+        for (&id, fact) in block.inputs.iter().zip(inputs) {
+            self.set(id, fact);
+        }
+        for (id, stored) in &block.initializers {
+            let fact = match stored {
+                Ok(fact) => self.within_given(*id, fact.clone())?,
+                Err(reason) => self.given(*id).ok_or_else(|| self.needs_shape(*id, None, reason, None))?,
+            };
+            self.set(*id, fact);
+        }
+        for node in &block.nodes {
+            self.node(node)?;
+        }
+        self.facts.reached[block.id] = true;
+        Ok(block.outputs.iter().map(|&id| self.facts[id].clone()).collect())
+    }
+
+    fn input(&self, id: ValueId) -> Result<Fact, Error> {
+        let declared = self.program[id].declared.as_deref();
+        let fact = match (
+            declared.and_then(|declared| self.bindings.resolve(declared)),
+            self.bindings.shapes.get(&id),
+        ) {
+            (Some(fact), _) => self.within_given(id, fact)?,
+            (None, Some(given)) => self.check_input(id, given)?,
+            (None, None) => {
+                let reason = declared.and_then(|declared| declared.dtype.err());
+                return Err(self.needs_shape(id, None, reason.unwrap_or("the file does not give it"), None));
+            }
+        };
+        let binding = || format!("values for the input `{}`", self.program[id].name);
+        fact.check().map_err(|problem| Error::BadDim { binding: binding(), problem })?;
+        let is_optional = declared.is_some_and(|declared| declared.optional);
+        Ok(if is_optional { fact.with_extent(Extent::Bounded) } else { fact })
+    }
+
+    /// An input's given shape, with the dimensions that the file or a binding fixes put in.
+    fn check_input(&self, id: ValueId, given: &Fact) -> Result<Fact, Error> {
+        let Some(declared) = self.program[id].declared.as_deref() else { return Ok(given.clone()) };
+        let (Ok(dtype), Some(dims)) = (declared.dtype, &declared.dims) else { return Ok(given.clone()) };
+        let dim = |(axis, dim)| self.bindings.dim(dim).or(given.shape.get(axis).copied()).unwrap_or(1);
+        self.within_given(id, Fact::new(dtype, dims.iter().enumerate().map(dim)))
+    }
+
+    /// `fact`, unless the caller gave a bound that it breaks.
+    pub(crate) fn within_given(&self, id: ValueId, fact: Fact) -> Result<Fact, Error> {
+        match self.bindings.shapes.get(&id) {
+            Some(bound) if !fact.fits(bound) => Err(self.exceeded(id, &fact, bound)),
+            _ => Ok(fact),
+        }
+    }
+
+    fn node(&mut self, node: &Node) -> Result<(), Error> {
+        let outcome = match (control::rule(node), node.op) {
+            (Some(rule), _) => rule(self, node),
+            (None, Some(op)) => (op.rule)(&self.context(node)).map_err(Stop::Fault),
+            (None, None) => {
+                Err(Fault::Unknown("the operator is not one that npumem knows".to_owned()).into())
+            }
+        };
+        let bounded_input = node.operands().any(|operand| self.facts[operand].extent != Extent::Exact);
+        let extent = if bounded_input { Extent::Bounded } else { Extent::Exact };
+        let mut outputs = match outcome {
+            Ok(outputs) => outputs.into_iter(),
+            Err(Stop::Error(error)) => return Err(error),
+            Err(Stop::Fault(Fault::Clash(problem))) => return Err(self.clash(node, problem)),
+            Err(Stop::Fault(Fault::Unknown(reason))) => return self.without_rule(node, &reason, extent),
+            Err(Stop::Fault(Fault::NeedsValue(position))) => {
+                let name = node.input(position).map_or("", |input| &self.program[input].name);
+                let reason = format!(
+                    "it depends on the values of `{name}`, which come from the data, from an external file or \
+                     from a tensor of more than {MAX_ELEMENTS} elements"
+                );
+                return self.without_rule(node, &reason, extent);
+            }
+        };
+        for (position, id) in node.outputs.iter().enumerate() {
+            match (*id, outputs.next()) {
+                (Some(id), Some(fact)) => self.settle(node, id, fact.with_extent(extent))?,
+                (Some(_), None) => return Err(self.clash(node, format!("it has no output {position}"))),
+                (None, _) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Weighs what a rule found against what the caller gave.
+    fn settle(&mut self, node: &Node, id: ValueId, found: Fact) -> Result<(), Error> {
+        let validity = found.check();
+        let fact = match (found.extent, self.given(id)) {
+            (Extent::Open, None) => {
+                let worst_case = validity.is_ok().then(|| found.to_string());
+                return Err(self.needs_shape(id, Some(node), "it depends on the data", worst_case));
+            }
+            (Extent::Exact, _) | (_, None) => {
+                validity.map_err(|problem| self.clash(node, problem))?;
+                self.within_given(id, found)?
+            }
+            (_, Some(given))
+                if validity.is_ok() && (given.dtype, given.rank()) != (found.dtype, found.rank()) =>
+            {
+                return Err(self.exceeded(id, &found, &given));
+            }
+            (_, Some(given)) => given,
+        };
+        self.set(id, fact);
+        Ok(())
+    }
+
+    /// Takes the outputs from the caller or, for an operator without a rule, from the file.
+    ///
+    /// Where there is a rule and the data decides, a declared shape may be that of the exporter's example.
+    fn without_rule(&mut self, node: &Node, reason: &str, extent: Extent) -> Result<(), Error> {
+        let is_foreign = node.op.is_none() && control::rule(node).is_none();
+        for id in node.results() {
+            let declared = self.program[id].declared.as_deref().filter(|_| is_foreign);
+            let declared = declared.and_then(|declared| self.bindings.resolve(declared));
+            let fact = self.given(id).or(declared.filter(|fact| fact.check().is_ok()));
+            self.set(
+                id,
+                fact.ok_or_else(|| self.needs_shape(id, Some(node), reason, None))?.with_extent(extent),
+            );
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, id: ValueId, mut fact: Fact) {
+        let length = fact.data.as_ref().map_or(0, |data| data.len());
+        if length > 2 * MAX_RANK && self.facts.by_value[id.index()].is_none() {
+            self.held += length;
+            if self.held > MAX_HELD_ELEMENTS {
+                fact.data = None;
+            }
+        }
+        if let Some(previous) = self.facts.by_value[id.index()].replace(fact) {
+            self.earlier.entry(id).and_modify(|all| *all = covering(all, &previous)).or_insert(previous);
+        }
+    }
+
+    fn needs_shape(
+        &self,
+        id: ValueId,
+        node: Option<&Node>,
+        reason: &str,
+        worst_case: Option<String>,
+    ) -> Error {
+        let tensor = self.program[id].name.to_string();
+        Error::NeedsShape { tensor, node: node.map(Node::label), reason: reason.to_owned(), worst_case }
+    }
+
+    fn exceeded(&self, id: ValueId, actual: &Fact, bound: &Fact) -> Error {
+        let tensor = self.program[id].name.to_string();
+        Error::BoundExceeded { tensor, actual: actual.to_string(), bound: bound.to_string() }
+    }
+
+    fn clash(&self, node: &Node, problem: String) -> Error {
+        const SHOWN: usize = 8;
+        let describe = |id: ValueId| {
+            let kind = if matches!(self.facts[id].kind, Kind::Sequence(_)) { "sequence of " } else { "" };
+            format!("`{}` {kind}{}", self.program[id].name, self.facts[id])
+        };
+        let mut inputs: Vec<String> = node.operands().take(SHOWN).map(describe).collect();
+        match node.operands().count() {
+            0 => inputs.push("none".to_owned()),
+            count if count > SHOWN => inputs.push(format!("and {} more", count - SHOWN)),
+            _ => {}
+        }
+        Error::Clash { node: node.label(), problem, inputs: inputs.join(", ") }
+    }
+}

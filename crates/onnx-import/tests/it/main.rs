@@ -1,0 +1,5 @@
+//! The importer, through its public interface.
+
+mod corpus;
+mod load;
+mod reference;
