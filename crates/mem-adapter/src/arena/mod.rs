@@ -1,0 +1,225 @@
+//! One driver allocation, handed out from both ends.
+
+mod builder;
+mod lease;
+mod report;
+mod state;
+
+use std::sync::Arc;
+
+use device_abstraction::{Context, DeviceAddress, DeviceBuffer};
+use parking_lot::Mutex;
+
+pub use builder::ArenaBuilder;
+pub(crate) use builder::{default_share, too_full_for_default};
+pub(crate) use lease::Lease;
+pub use report::{ArenaBlockInfo, ArenaDetails, ArenaStats};
+
+use crate::{ALIGNMENT, Error, Result, footprint};
+use state::{End, State};
+
+/// A block of an [`Arena`]. It is a name, not an owner: blocks are not freed one by one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ArenaBlock {
+    arena: u32,
+    end: End,
+    epoch: u64,
+    address: DeviceAddress,
+    size: u64,
+}
+
+impl ArenaBlock {
+    /// Its first byte.
+    pub fn address(self) -> DeviceAddress {
+        self.address
+    }
+
+    /// The bytes that were asked for.
+    pub fn size(self) -> u64 {
+        self.size
+    }
+}
+
+/// A device's memory with static blocks growing down from the top and dynamic ones up from the bottom.
+///
+/// Static blocks, such as weights, live until [`release`](Self::release). Dynamic blocks, such as a graph's
+/// planned region, live until [`reset_dynamic`](Self::reset_dynamic), so graphs that do not run together
+/// overlay one another. Make one for each device; clones share it, on any thread.
+#[derive(Clone, Debug)]
+pub struct Arena(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    identity: u32,
+    context: Context,
+    settings: ArenaBuilder,
+    shared: Mutex<Shared>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    /// `None` once released.
+    state: Option<State>,
+    /// For each end, how often its blocks have been made stale.
+    epochs: [u64; 2],
+    pools: usize,
+}
+
+impl Shared {
+    fn state(&mut self) -> Result<&mut State> {
+        self.state.as_mut().ok_or(Error::Released)
+    }
+}
+
+impl Arena {
+    /// The default settings, to change.
+    pub fn builder() -> ArenaBuilder {
+        ArenaBuilder::default()
+    }
+
+    fn new(context: &Context, settings: ArenaBuilder) -> Self {
+        Self(Arc::new(Inner {
+            identity: crate::new_identity(),
+            context: context.clone(),
+            settings,
+            shared: Mutex::default(),
+        }))
+    }
+
+    /// The device that it is on.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Takes memory again after [`release`](Self::release), sized afresh. Otherwise it does nothing.
+    pub fn initialize(&self) -> Result<()> {
+        let mut shared = self.0.shared.lock();
+        if shared.state.is_none() {
+            shared.state = Some(State::new(self.0.settings.acquire(self.context())?));
+        }
+        Ok(())
+    }
+
+    /// Waits for the device, makes every block stale, and clears the statistics. The memory goes back to the
+    /// driver as soon as no [`buffer`](Self::buffer) of it is left. Pools in the arena must be dropped first.
+    pub fn release(&self) -> Result<()> {
+        let mut shared = self.0.shared.lock();
+        if shared.pools > 0 {
+            return Err(Error::Invalid("a pool still lives in the arena; drop it before the release".into()));
+        }
+        if shared.state()?.memory.buffer.is_some() {
+            self.context().synchronize()?;
+        }
+        shared.state = None;
+        shared.epochs = shared.epochs.map(|epoch| epoch + 1);
+        Ok(())
+    }
+
+    /// Takes a block from the top. It may not pass the dynamic end's high-water mark.
+    pub fn alloc_static(&self, bytes: u64, tag: &str) -> Result<ArenaBlock> {
+        self.alloc(&mut self.0.shared.lock(), End::Static, bytes, tag)
+    }
+
+    /// Takes a block from the bottom.
+    pub fn alloc_dynamic(&self, bytes: u64, tag: &str) -> Result<ArenaBlock> {
+        self.alloc(&mut self.0.shared.lock(), End::Dynamic, bytes, tag)
+    }
+
+    fn alloc(&self, shared: &mut Shared, end: End, bytes: u64, tag: &str) -> Result<ArenaBlock> {
+        let epoch = shared.epochs[end as usize];
+        let (state, size) = (shared.state()?, footprint(bytes));
+        if size > state.room(end) {
+            return Err(state.diagnose(self.context(), size).into());
+        }
+        Ok(ArenaBlock {
+            arena: self.0.identity,
+            end,
+            epoch,
+            address: state.push(end, size, Some(tag)),
+            size: bytes,
+        })
+    }
+
+    /// The one zeroed static block in which kernels flag numeric overflow. It is made on first use.
+    pub fn overflow_block(&self) -> Result<ArenaBlock> {
+        let mut shared = self.0.shared.lock();
+        let state = shared.state()?;
+        if let Some(block) = state.overflow {
+            return Ok(block);
+        }
+        // Cleared before it is taken, so that a failed fill takes nothing.
+        if let (Some(buffer), Some(spare)) =
+            (&state.memory.buffer, state.room(End::Static).checked_sub(ALIGNMENT))
+        {
+            if state.may_have_held_data(state.mark + spare) {
+                self.context().synchronize()?;
+            }
+            buffer.slice(state.mark + spare, ALIGNMENT)?.fill(0)?;
+        }
+        let block = self.alloc(&mut shared, End::Static, ALIGNMENT, "overflow")?;
+        shared.state()?.overflow = Some(block);
+        Ok(block)
+    }
+
+    /// Starts the dynamic end afresh, and makes its blocks stale. The high-water mark stays, except in
+    /// [recycle mode](ArenaBuilder::recycle). This does not wait: order new work after the old yourself.
+    pub fn reset_dynamic(&self) {
+        let mut shared = self.0.shared.lock();
+        shared.epochs[End::Dynamic as usize] += 1;
+        if let Some(state) = &mut shared.state {
+            state.reset_dynamic(self.0.settings.recycle);
+        }
+    }
+
+    /// Whether the block is of this arena, and has not been made stale by a reset or a release.
+    pub fn is_live(&self, block: ArenaBlock) -> bool {
+        self.check(&self.0.shared.lock(), block).is_ok()
+    }
+
+    /// A live block's bytes, for copies and fills.
+    pub fn buffer(&self, block: ArenaBlock) -> Result<DeviceBuffer> {
+        let mut shared = self.0.shared.lock();
+        self.check(&shared, block)?;
+        slice(shared.state()?.memory.buffer.as_ref(), block.address, block.size)
+    }
+
+    fn check(&self, shared: &Shared, block: ArenaBlock) -> Result<()> {
+        if block.arena != self.0.identity {
+            Err(Error::Foreign(block.address))
+        } else if block.epoch != shared.epochs[block.end as usize] {
+            Err(Error::Stale(block.address))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Raises the peak without fragments to at least `bytes`, for a framework that measures it itself.
+    pub fn update_used_peak(&self, bytes: u64) {
+        if let Some(state) = &mut self.0.shared.lock().state {
+            state.used_peak = state.used_peak.max(bytes);
+        }
+    }
+
+    /// Raises the peak with fragments to at least `bytes`, for a framework that measures it itself.
+    pub fn update_actual_peak(&self, bytes: u64) {
+        if let Some(state) = &mut self.0.shared.lock().state {
+            state.actual_peak = state.actual_peak.max(bytes);
+        }
+    }
+
+    /// Its base, size, free room and peaks, all of one moment.
+    pub fn stats(&self) -> ArenaStats {
+        self.0.shared.lock().state.as_ref().map(State::stats).unwrap_or_default()
+    }
+
+    /// Its live blocks.
+    pub fn details(&self) -> ArenaDetails {
+        self.0.shared.lock().state.as_ref().map(State::details).unwrap_or_default()
+    }
+}
+
+/// The part of `whole` at `address`. A dry run has no `whole`.
+pub(crate) fn slice(whole: Option<&DeviceBuffer>, address: DeviceAddress, len: u64) -> Result<DeviceBuffer> {
+    let whole = whole.ok_or_else(|| Error::Invalid("a dry run has no memory to read or write".into()))?;
+    Ok(whole.slice(address.get() - whole.address().get(), len)?)
+}

@@ -1,0 +1,356 @@
+//! The stream-ordered pool.
+//!
+//! Each stream has a lane with a lock of its own, and most calls touch nothing else. A request that its lane
+//! cannot serve locks the whole pool, and gets a range from the source: mapped pages, or the arena.
+
+mod builder;
+mod gaps;
+mod lane;
+mod pages;
+mod report;
+mod source;
+mod table;
+mod whole;
+
+use std::fmt;
+use std::sync::Arc;
+
+use device_abstraction::{Context, DeviceAddress, DeviceBuffer, DeviceError, Stream};
+use parking_lot::{Mutex, MutexGuard};
+
+pub use builder::PoolBuilder;
+pub use report::{BlockInfo, BlockState, Meter, PoolStats, Segment};
+
+use crate::{Allocation, Error, Result, footprint};
+use lane::{Class, Lane, Patience};
+use table::{LaneTable, MOST_STREAMS};
+use whole::{Central, Whole};
+
+/// What to allocate. A number of bytes converts into one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Request {
+    bytes: u64,
+    class: Class,
+    tag: Option<Arc<str>>,
+    wait: bool,
+}
+
+impl Request {
+    /// A common block of `bytes`, with no tag.
+    #[inline]
+    pub fn new(bytes: u64) -> Self {
+        Self { bytes, class: Class::Common, tag: None, wait: true }
+    }
+
+    /// Names its owner, for snapshots and for the diagnosis of running out of memory.
+    pub fn tag(self, tag: impl Into<Arc<str>>) -> Self {
+        Self { tag: Some(tag.into()), ..self }
+    }
+
+    /// Marks it as long-lived, like a weight, so that it does not settle in a hole that the next step needs.
+    pub fn persistent(self) -> Self {
+        Self { class: Class::Persistent, ..self }
+    }
+
+    /// Fails with [`Cause::PendingFrees`](crate::Cause) where the pool would otherwise wait for the device.
+    pub fn no_wait(self) -> Self {
+        Self { wait: false, ..self }
+    }
+}
+
+impl From<u64> for Request {
+    #[inline]
+    fn from(bytes: u64) -> Self {
+        Self::new(bytes)
+    }
+}
+
+/// A block of a [`Pool`]. It must be freed by hand; after that, every copy of it is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    pool: u32,
+    slot: u16,
+    class: Class,
+    allocation: Allocation,
+    address: DeviceAddress,
+    size: u64,
+}
+
+impl Block {
+    /// Its first byte.
+    pub fn address(self) -> DeviceAddress {
+        self.address
+    }
+
+    /// The bytes that were asked for.
+    pub fn size(self) -> u64 {
+        self.size
+    }
+}
+
+/// How offsets become addresses.
+#[derive(Clone, Copy)]
+enum Layout {
+    UpFrom(u64),
+    DownFrom(u64),
+}
+
+/// Memory for tensors whose size is known only at run time. Clones share it, on any thread.
+///
+/// A block is allocated for a stream and may be freed as soon as its work is *queued* there. Use on any other
+/// stream must be ordered after the allocation by an event, and declared with [`record_use`](Self::record_use).
+///
+/// Before it fails, the pool takes back the holes of all streams and waits for pending frees. It keeps the
+/// streams that it has allocated for (at most 1024) alive, and dropping it waits for them.
+#[derive(Clone)]
+pub struct Pool(Arc<Inner>);
+
+struct Inner {
+    identity: u32,
+    context: Context,
+    layout: Layout,
+    limit: u64,
+    /// Whether the limit is only the size of the arena.
+    limit_is_arena: bool,
+    meter: Option<Meter>,
+    lanes: LaneTable,
+    central: Mutex<Central>,
+    /// All of the pool's addresses; `None` in a dry run.
+    whole: Option<DeviceBuffer>,
+}
+
+impl Inner {
+    #[inline]
+    fn address(&self, offset: u64, size: u64) -> DeviceAddress {
+        DeviceAddress::new(match self.layout {
+            Layout::UpFrom(base) => base + offset,
+            Layout::DownFrom(top) => top - offset - size,
+        })
+    }
+
+    #[inline]
+    fn check_device(&self, stream: &Stream) -> Result<()> {
+        if *stream.context() == self.context {
+            Ok(())
+        } else {
+            Err(DeviceError::WrongDevice("stream").into())
+        }
+    }
+
+    #[cold]
+    fn register(&self, stream: &Stream) -> Result<(u16, &Mutex<Lane>)> {
+        let mut central = self.central.lock();
+        self.lanes.find(stream.raw()).or_else(|slot| {
+            if central.slots.len() == MOST_STREAMS {
+                return Err(Error::Invalid(format!(
+                    "a pool serves at most {MOST_STREAMS} streams; reuse them"
+                )));
+            }
+            central.slots.push(slot);
+            Ok((slot, self.lanes.insert(slot, stream)))
+        })
+    }
+
+    #[inline(always)]
+    fn alloc(&self, stream: &Stream, mut request: Request, size: u64) -> Result<Block> {
+        self.check_device(stream)?;
+        let (slot, lane) = self.lanes.find(stream.raw()).or_else(|_| self.register(stream))?;
+        let mut lane = lane.lock();
+        let at_hand = match request.bytes <= lane.allowance - lane.live {
+            true => lane.alloc(request.class, size, request.bytes, &mut request.tag),
+            false => None,
+        };
+        let allocation = match at_hand {
+            Some(allocation) => allocation,
+            None => self.alloc_after_miss(slot, lane, &mut request, size)?,
+        };
+        if let Some(meter) = &self.meter {
+            meter.add(request.bytes);
+        }
+        let address = self.address(allocation.offset(), size);
+        Ok(Block {
+            pool: self.identity,
+            slot,
+            class: request.class,
+            allocation,
+            address,
+            size: request.bytes,
+        })
+    }
+
+    #[cold]
+    fn alloc_after_miss(
+        &self,
+        slot: u16,
+        mut lane: MutexGuard<'_, Lane>,
+        request: &mut Request,
+        size: u64,
+    ) -> Result<Allocation> {
+        if lane.pending > 0 {
+            lane.retire(Patience::Poll)?;
+            if request.bytes <= lane.allowance - lane.live
+                && let Some(allocation) = lane.alloc(request.class, size, request.bytes, &mut request.tag)
+            {
+                return Ok(allocation);
+            }
+        }
+        drop(lane);
+        Whole::lock(self).alloc(slot, request, size)
+    }
+
+    #[inline]
+    fn lane_of(&self, block: &Block) -> Result<MutexGuard<'_, Lane>> {
+        match self.lanes.get(block.slot) {
+            Some(lane) if block.pool == self.identity => Ok(lane.lock()),
+            _ => Err(Error::Foreign(block.address)),
+        }
+    }
+}
+
+impl Pool {
+    /// The default settings, to change.
+    pub fn builder() -> PoolBuilder {
+        PoolBuilder::default()
+    }
+
+    /// Whether it maps pages, as opposed to growing in an arena.
+    pub fn uses_virtual_memory(&self) -> bool {
+        matches!(self.0.layout, Layout::UpFrom(_))
+    }
+
+    /// Allocates a block for work queued on `stream` from now on. Its bytes are not cleared.
+    #[inline]
+    pub fn alloc(&self, stream: &Stream, request: impl Into<Request>) -> Result<Block> {
+        let request = request.into();
+        let size = footprint(request.bytes);
+        self.0.alloc(stream, request, size)
+    }
+
+    /// Allocates blocks that lie back to back in this order, each rounded up, as a collective needs them.
+    /// They are freed one by one. The group is persistent, or does not wait, if any member says so.
+    pub fn alloc_group(
+        &self,
+        stream: &Stream,
+        requests: impl IntoIterator<Item = impl Into<Request>>,
+    ) -> Result<Vec<Block>> {
+        let mut members: Vec<Request> = requests.into_iter().map(Into::into).collect();
+        if members.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut all, mut size) = (Request::new(0), 0u64);
+        for member in &members {
+            size = size.saturating_add(footprint(member.bytes));
+            all.bytes = all.bytes.saturating_add(member.bytes);
+            all.wait &= member.wait;
+            if member.class == Class::Persistent {
+                all.class = Class::Persistent;
+            }
+        }
+        let mut whole = self.0.alloc(stream, all, size)?;
+
+        // Pieces are cut in the order of offsets, which in an arena is the reverse of addresses.
+        if !self.uses_virtual_memory() {
+            members.reverse();
+        }
+        let mut lane = self.0.lane_of(&whole)?;
+        lane.blocks += members.len() as u64 - 1;
+        let heap = &mut lane.heaps[whole.class as usize];
+        let mut blocks = Vec::with_capacity(members.len());
+        for member in members {
+            let piece = footprint(member.bytes);
+            size -= piece;
+            let allocation =
+                if size > 0 { heap.ranges.split(&mut whole.allocation, piece) } else { whole.allocation };
+            let note = heap.note(allocation);
+            (note.requested, note.tag) = (member.bytes, member.tag);
+            blocks.push(Block {
+                allocation,
+                address: self.0.address(allocation.offset(), piece),
+                size: member.bytes,
+                ..whole
+            });
+        }
+        if !self.uses_virtual_memory() {
+            blocks.reverse();
+        }
+        Ok(blocks)
+    }
+
+    /// Frees a block, without waiting. After an error it is as it was.
+    #[inline]
+    pub fn free(&self, block: Block) -> Result<()> {
+        if !self.0.lane_of(&block)?.free(block.class, block.allocation)? {
+            return Err(Error::Stale(block.address));
+        }
+        if let Some(meter) = &self.0.meter {
+            meter.subtract(block.size);
+        }
+        Ok(())
+    }
+
+    /// Declares that `stream` uses the block too. Once the block is freed, it is not reused until that stream
+    /// has finished what was queued on it before the free.
+    pub fn record_use(&self, block: Block, stream: &Stream) -> Result<()> {
+        self.0.check_device(stream)?;
+        let lane = &mut *self.0.lane_of(&block)?;
+        let (_, note) =
+            lane.heaps[block.class as usize].live(block.allocation).ok_or(Error::Stale(block.address))?;
+        if *stream != lane.stream && !note.users.contains(stream) {
+            note.users.push(stream.clone());
+        }
+        Ok(())
+    }
+
+    /// A live block's bytes, for copies and fills. Queue no work on them after the block is freed.
+    pub fn buffer(&self, block: Block) -> Result<DeviceBuffer> {
+        self.0.lane_of(&block)?.heaps[block.class as usize]
+            .live(block.allocation)
+            .ok_or(Error::Stale(block.address))?;
+        crate::arena::slice(self.0.whole.as_ref(), block.address, block.size)
+    }
+
+    /// Waits for work on freed blocks, lets go of unused memory, and returns how many bytes that was.
+    /// In an arena, only what lies beyond the last live or static block can go.
+    pub fn trim(&self) -> Result<u64> {
+        Whole::lock(&self.0).trim()
+    }
+
+    /// Its numbers, all of one moment.
+    pub fn stats(&self) -> PoolStats {
+        Whole::lock(&self.0).stats()
+    }
+
+    /// All reserved memory, lowest first, with every block and hole.
+    pub fn segments(&self) -> Vec<Segment> {
+        Whole::lock(&self.0).segments()
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let mut whole = Whole::lock(self);
+        let PoolStats { live_blocks, live_bytes, .. } = whole.stats();
+        if live_blocks > 0 {
+            tracing::debug!(live_blocks, live_bytes, "a pool was dropped with blocks that were never freed");
+        }
+        if let Some(meter) = &self.meter {
+            meter.subtract(live_bytes);
+        }
+        let mut close =
+            || whole.lanes.iter_mut().try_for_each(|lane| lane.quiesce()).and_then(|()| whole.trim());
+        // The first failure may only be the report of an earlier kernel's.
+        if let Err(error) = close().or_else(|_| close()) {
+            tracing::warn!(%error, "cannot wait for the streams of a pool");
+        }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("device", self.0.context.info())
+            .field("limit", &self.0.limit)
+            .finish_non_exhaustive()
+    }
+}

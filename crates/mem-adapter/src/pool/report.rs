@@ -1,0 +1,212 @@
+//! A pool's statistics, layout and diagnosis, as plain data.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use device_abstraction::DeviceAddress;
+use device_abstraction::raw::RawStream;
+
+use super::lane::{Class, Lane, Note};
+use super::whole::Whole;
+use crate::error::largest_owners;
+use crate::{Cause, OutOfMemory};
+
+/// A pool's numbers at one moment. `live_bytes <= allocated_bytes`, and
+/// `allocated_bytes + pending_bytes <= reserved_bytes <= limit`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// The bytes that live blocks asked for.
+    pub live_bytes: u64,
+    /// The bytes that they occupy, with rounding.
+    pub allocated_bytes: u64,
+    /// The bytes of freed blocks that other streams may still be using.
+    pub pending_bytes: u64,
+    /// The bytes that the pool holds: its mapped pages, or its extent in the arena.
+    pub reserved_bytes: u64,
+    /// The most that it may hold.
+    pub limit: u64,
+    /// The most that `live_bytes` has been, over all streams at once.
+    pub peak_live_bytes: u64,
+    /// The most that `reserved_bytes` has been.
+    pub peak_reserved_bytes: u64,
+    /// How many blocks are live.
+    pub live_blocks: u64,
+    /// Driver calls made to size, obtain, move or return memory. Calls on events and streams are not counted.
+    pub driver_calls: u64,
+    /// How often the pool has made the host wait for the device.
+    pub waits: u64,
+}
+
+/// What a stretch of a [`Segment`] is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BlockState {
+    /// Allocated.
+    Live,
+    /// Freed, but perhaps still in use on another stream.
+    PendingFree,
+    /// A hole.
+    Free,
+}
+
+/// A block or a hole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockInfo {
+    /// Its first byte.
+    pub address: DeviceAddress,
+    /// The bytes that it occupies.
+    pub size: u64,
+    /// The bytes that were asked for; 0 for a hole.
+    pub requested: u64,
+    /// What it is used for.
+    pub state: BlockState,
+    /// The tag of its request.
+    pub tag: Option<Arc<str>>,
+}
+
+/// A longest run of reserved memory of one stream and class.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Segment {
+    /// Its first byte.
+    pub address: DeviceAddress,
+    /// Its length.
+    pub size: u64,
+    /// The stream that holds it; `None` if it is free for any.
+    pub stream: Option<RawStream>,
+    /// Whether it is of the persistent class.
+    pub persistent: bool,
+    /// The blocks and holes that tile it, lowest first.
+    pub blocks: Vec<BlockInfo>,
+}
+
+/// The live bytes of several pools together. Their joint peak is not the sum of their peaks.
+#[derive(Clone, Debug, Default)]
+pub struct Meter(Arc<Counters>);
+
+#[derive(Debug, Default)]
+struct Counters {
+    live: AtomicU64,
+    peak: AtomicU64,
+}
+
+impl Meter {
+    /// The bytes that the pools' live blocks asked for.
+    pub fn live_bytes(&self) -> u64 {
+        self.0.live.load(Ordering::Relaxed)
+    }
+
+    /// The most that this has been.
+    pub fn peak_live_bytes(&self) -> u64 {
+        self.0.peak.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn add(&self, bytes: u64) {
+        let live = self.0.live.fetch_add(bytes, Ordering::Relaxed).wrapping_add(bytes);
+        self.0.peak.fetch_max(live, Ordering::Relaxed);
+    }
+
+    pub(super) fn subtract(&self, bytes: u64) {
+        self.0.live.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+/// Every block and hole of a lane; the blocks have a note.
+fn pieces(lane: &Lane) -> impl Iterator<Item = (Class, Range<u64>, Option<&Note>)> {
+    [Class::Common, Class::Persistent].into_iter().flat_map(|class| {
+        let heap = &lane.heaps[class as usize];
+        heap.ranges.pieces().map(move |(range, index)| (class, range, index.map(|index| &heap.notes[index])))
+    })
+}
+
+impl Whole<'_> {
+    pub(super) fn stats(&self) -> PoolStats {
+        PoolStats {
+            live_bytes: self.sum(|lane| lane.live),
+            allocated_bytes: self.sum(|lane| lane.allocated),
+            pending_bytes: self.sum(|lane| lane.pending),
+            reserved_bytes: self.central.source.reserved(),
+            limit: self.pool.limit,
+            peak_live_bytes: self.central.peak_live,
+            peak_reserved_bytes: self.central.peak_reserved,
+            live_blocks: self.sum(|lane| lane.blocks),
+            driver_calls: self.central.source.driver_calls(),
+            waits: self.sum(|lane| lane.waits),
+        }
+    }
+
+    pub(super) fn segments(&self) -> Vec<Segment> {
+        let describe = |range: Range<u64>, note: Option<&Note>| BlockInfo {
+            address: self.pool.address(range.start, range.end - range.start),
+            size: range.end - range.start,
+            requested: note.map_or(0, |note| note.requested),
+            state: note.map_or(BlockState::Free, |note| {
+                if note.waits == 0 { BlockState::Live } else { BlockState::PendingFree }
+            }),
+            tag: note.and_then(|note| note.tag.clone()),
+        };
+        let mut blocks: Vec<_> =
+            self.central.source.idle().into_iter().map(|gap| (None, false, describe(gap, None))).collect();
+        for lane in &self.lanes {
+            let stream = Some(lane.stream.raw());
+            blocks.extend(
+                pieces(lane)
+                    .map(|(class, range, note)| (stream, class == Class::Persistent, describe(range, note))),
+            );
+        }
+        blocks.sort_unstable_by_key(|(.., block)| block.address);
+
+        let mut segments: Vec<Segment> = Vec::new();
+        for (stream, persistent, block) in blocks {
+            match segments.last_mut() {
+                Some(last)
+                    if (last.stream, last.persistent, last.address.offset(last.size))
+                        == (stream, persistent, block.address) =>
+                {
+                    last.size += block.size;
+                    last.blocks.push(block);
+                }
+                _ => segments.push(Segment {
+                    address: block.address,
+                    size: block.size,
+                    stream,
+                    persistent,
+                    blocks: vec![block],
+                }),
+            }
+        }
+        segments
+    }
+
+    pub(super) fn diagnose(&self, requested: u64, waited: bool) -> OutOfMemory {
+        let source = &self.central.source;
+        let device = self.pool.context.memory_info().ok();
+        let live = self.sum(|lane| lane.allocated);
+        let unreclaimed = self.sum(|lane| lane.pending + lane.hole_bytes());
+        let cause = match self.room(device).cause(live.saturating_add(requested)) {
+            Cause::Holes if !waited && unreclaimed > 0 => Cause::PendingFrees,
+            cause => cause,
+        };
+        let all = || self.lanes.iter().flat_map(|lane| pieces(lane));
+        let holes = all().filter(|(.., note)| note.is_none()).map(|(_, range, _)| range).chain(source.idle());
+        let blocks = all().filter_map(|(_, range, note)| {
+            Some((note.filter(|note| note.waits == 0)?.tag.as_deref().unwrap_or(""), range.end - range.start))
+        });
+        let neighbours = source.neighbours();
+        OutOfMemory {
+            cause,
+            requested,
+            limit: self.pool.limit,
+            live,
+            pending: if cause == Cause::PendingFrees { unreclaimed } else { self.sum(|lane| lane.pending) },
+            largest_hole: holes.map(|hole| hole.end - hole.start).max().unwrap_or(0),
+            device,
+            held_by_others: device.map_or(0, |device| source.held_by_others(device)),
+            largest_owners: largest_owners(
+                blocks.chain(neighbours.iter().map(|(tag, size)| (&**tag, *size))),
+            ),
+        }
+    }
+}
