@@ -162,6 +162,7 @@ impl Fold {
     }
 
     /// The bytes that it adds to the weights, less those of the originals that it replaces.
+    /// Tensors of up to 4 KiB are not counted.
     pub fn weight_growth(&self) -> u64 {
         self.weight_growth
     }

@@ -10,10 +10,10 @@ pub(super) const OPS: &[Op] = &[
     op("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare", |node| {
         Ok(vec![reduced(node, &axes(node)?)?])
     }),
-    op("ReduceSum", |node| reduce_integers(node, Int::checked_add)),
-    op("ReduceProd", |node| reduce_integers(node, Int::checked_mul)),
-    op("ReduceMax", |node| reduce_integers(node, |a, b| Some(a.max(b)))),
-    op("ReduceMin", |node| reduce_integers(node, |a, b| Some(a.min(b)))),
+    op("ReduceSum", |node| reduce_integers(node, Some(0), Int::checked_add)),
+    op("ReduceProd", |node| reduce_integers(node, Some(1), Int::checked_mul)),
+    op("ReduceMax", |node| reduce_integers(node, None, |a, b| Some(a.max(b)))),
+    op("ReduceMin", |node| reduce_integers(node, None, |a, b| Some(a.min(b)))),
     op("ArgMax ArgMin", |node| {
         let axis = node.axis(0, node.input(0)?.rank())?;
         Ok(vec![reduced(node, &[axis])?.retyped(DType::Int64)])
@@ -40,11 +40,13 @@ fn reduced(node: &Context<'_>, axes: &[usize]) -> Result<Fact, Fault> {
 }
 
 /// Evaluates the reductions of a shape to one number. Float sums depend on their order, so are left alone.
-fn reduce_integers(node: &Context<'_>, step: fn(Int, Int) -> Option<Int>) -> Outputs {
+fn reduce_integers(node: &Context<'_>, of_none: Option<Int>, step: fn(Int, Int) -> Option<Int>) -> Outputs {
     let (x, result) = (node.input(0)?, reduced(node, &axes(node)?)?);
     let is_total = result.count() == 1 && !x.dtype.is_float();
     Ok(vec![result.filled(|_| {
-        let (first, rest) = x.data.as_ref().filter(|_| is_total)?.split_first()?;
+        let Some((first, rest)) = x.data.as_ref().filter(|_| is_total)?.split_first() else {
+            return Number::from_int(of_none?);
+        };
         Number::from_int(rest.iter().try_fold(first.int(), |total, next| step(total, next.int()))?)
     })])
 }

@@ -1,5 +1,10 @@
 //! The importer, through its public interface.
 
+mod bindings;
+mod bodies;
+mod build;
 mod corpus;
+mod files;
 mod load;
 mod reference;
+mod savings;

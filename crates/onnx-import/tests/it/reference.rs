@@ -70,6 +70,7 @@ fn covers(bound: &Value, actual: &Value) -> bool {
 #[test]
 fn the_operator_cases_of_the_onnx_package() {
     let Some(tally) = check("standard_cases.py") else { return };
+    // A newer package may bring operators that have no rule yet.
     assert!(tally.passed > 1000 && tally.refused.len() * 50 < tally.passed, "{:#?}", tally.refused);
 }
 

@@ -59,7 +59,9 @@ def main(folder: Path) -> None:
         prepare(graph, list(inputs))
         (folder / f"{case.name}.onnx").write_bytes(case.model.SerializeToString())
         data_dependent = any(node.op_type in DATA_DEPENDENT for node in graph.node)
-        cases.append({"name": case.name, "outputs": [*map(describe, outputs)], "data_dependent": data_dependent})
+        cases.append(
+            {"name": case.name, "outputs": [*map(describe, outputs)], "data_dependent": data_dependent}
+        )
     (folder / "cases.json").write_text(json.dumps(cases))
 
 
