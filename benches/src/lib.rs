@@ -1,1 +1,148 @@
-//! Peers and workloads shared by the benchmarks.
+//! Workloads and timing shared by the benchmarks.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use criterion::{Criterion, SamplingMode, Throughput};
+
+/// Criterion, set to spend under a second on a benchmark unless its arguments say otherwise.
+pub fn quick_criterion() -> Criterion {
+    Criterion::default()
+        .sample_size(20)
+        .nresamples(2000)
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_millis(600))
+        .configure_from_args()
+}
+
+/// Benchmarks `work`, which does `operations` operations, and returns the median nanoseconds for one.
+///
+/// Returns `None` if criterion took no samples: the benchmark was filtered out, or only tested.
+pub fn measure(
+    criterion: &mut Criterion,
+    group: &str,
+    name: &str,
+    operations: u64,
+    mut work: impl FnMut(),
+) -> Option<f64> {
+    let mut samples = Vec::new();
+    let mut group = criterion.benchmark_group(group);
+    group.throughput(Throughput::Elements(operations)).sampling_mode(SamplingMode::Flat);
+    group.bench_function(name, |bencher| {
+        bencher.iter_custom(|iterations| {
+            let start = Instant::now();
+            (0..iterations).for_each(|_| work());
+            let elapsed = start.elapsed();
+            samples.push(elapsed.as_nanos() as f64 / (iterations * operations) as f64);
+            elapsed
+        });
+    });
+    group.finish();
+    samples.sort_by(f64::total_cmp);
+    (samples.len() > 1).then(|| samples[samples.len() / 2])
+}
+
+/// Lines that compare our times with a peer's, to print after criterion's own output.
+#[derive(Debug, Default)]
+pub struct Ratios(Vec<String>);
+
+impl Ratios {
+    /// Adds a line, if both times came back from [`measure`].
+    pub fn add(&mut self, what: &str, ours: Option<f64>, peer_name: &str, peer: Option<f64>) {
+        if let (Some(ours), Some(peer)) = (ours, peer) {
+            self.0.push(format!(
+                "{what:<52} {ours:>7.1} ns  {:>5.2} x {peer_name} ({peer:.1} ns)",
+                ours / peer
+            ));
+        }
+    }
+
+    /// Prints the lines.
+    pub fn print(&self) {
+        if !self.0.is_empty() {
+            println!(
+                "\nMedian time per operation, and its ratio to the peer (lower is better):\n{}",
+                self.0.join("\n")
+            );
+        }
+    }
+}
+
+/// One step of an allocation trace.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation {
+    /// Allocates `bytes`, and keeps the handle in `slot`.
+    Alloc {
+        /// An index below [`Trace::slots`].
+        slot: u32,
+        /// The size.
+        bytes: u64,
+    },
+    /// Frees the handle in `slot`.
+    Free {
+        /// The slot of an earlier allocation.
+        slot: u32,
+    },
+}
+
+/// A sequence of allocations and frees that leaves nothing allocated.
+#[derive(Debug)]
+pub struct Trace {
+    /// The file's name, without its extensions.
+    pub name: String,
+    /// The steps, in order.
+    pub operations: Vec<Operation>,
+    /// The most blocks that are live at once.
+    pub slots: usize,
+}
+
+/// The traces in `$NPUMEM_CORPUS/models/traces`, or else those in `benches/workloads`, by name.
+pub fn traces() -> io::Result<Vec<Trace>> {
+    let folder = match env::var_os("NPUMEM_CORPUS") {
+        Some(corpus) => PathBuf::from(corpus).join("models/traces"),
+        None => Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads"),
+    };
+    let at = |path: &Path, error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+    let mut traces = Vec::new();
+    for entry in fs::read_dir(&folder).map_err(|error| at(&folder, error))? {
+        let entry = entry?;
+        if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".csv.gz") {
+            traces.push(read_trace(name, &entry.path()).map_err(|error| at(&entry.path(), error))?);
+        }
+    }
+    traces.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(traces)
+}
+
+fn read_trace(name: &str, path: &Path) -> io::Result<Trace> {
+    let mut events = Vec::new();
+    let lines = BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path)?)).lines();
+    for (index, line) in lines.enumerate().skip(1) {
+        let cells: Result<Vec<u64>, _> = line?.split(',').skip(1).map(str::parse).collect();
+        match cells.as_deref() {
+            Ok(&[lower, upper, bytes]) if lower < upper => {
+                events.extend([(lower, Some(bytes), index), (upper, None, index)])
+            }
+            _ => return Err(io::Error::other(format!("line {} is not id,lower,upper,size", index + 1))),
+        }
+    }
+    // At one instant frees come first, then allocations in the order of the file.
+    events.sort_by_key(|&(time, bytes, index)| (time, bytes.is_some(), index));
+
+    // Slots are reused, so that the table of handles stays as small as a framework's would.
+    let (mut slot_of, mut vacant, mut operations) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for (_, bytes, index) in events {
+        if let Some(bytes) = bytes {
+            let slot = vacant.pop().unwrap_or(slot_of.len() as u32);
+            slot_of.insert(index, slot);
+            operations.push(Operation::Alloc { slot, bytes });
+        } else if let Some(slot) = slot_of.remove(&index) {
+            vacant.push(slot);
+            operations.push(Operation::Free { slot });
+        }
+    }
+    Ok(Trace { name: name.to_owned(), operations, slots: vacant.len() })
+}
