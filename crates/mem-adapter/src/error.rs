@@ -95,7 +95,7 @@ pub struct OutOfMemory {
     pub cause: Cause,
     /// The size of the request.
     pub requested: u64,
-    /// The most that the allocator may hold.
+    /// The most that the allocator may hold. For a pool in an arena, that leaves out the arena's other blocks.
     pub limit: u64,
     /// What live blocks occupy.
     pub live: u64,

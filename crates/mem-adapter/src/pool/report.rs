@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use device_abstraction::DeviceAddress;
 use device_abstraction::raw::RawStream;
 
+use super::Layout;
 use super::lane::{Class, Lane, Note};
 use super::whole::Whole;
 use crate::error::largest_owners;
@@ -185,7 +186,8 @@ impl Whole<'_> {
         let device = self.pool.context.memory_info().ok();
         let live = self.sum(|lane| lane.allocated);
         let unreclaimed = self.sum(|lane| lane.pending + lane.hole_bytes());
-        let cause = match self.room(device).cause(live.saturating_add(requested)) {
+        let room = self.room(device);
+        let cause = match room.cause(live.saturating_add(requested)) {
             Cause::Holes if !waited && unreclaimed > 0 => Cause::PendingFrees,
             cause => cause,
         };
@@ -198,7 +200,11 @@ impl Whole<'_> {
         OutOfMemory {
             cause,
             requested,
-            limit: self.pool.limit,
+            limit: if matches!(self.pool.layout, Layout::DownFrom(_)) {
+                room.without_mark
+            } else {
+                self.pool.limit
+            },
             live,
             pending: if cause == Cause::PendingFrees { unreclaimed } else { self.sum(|lane| lane.pending) },
             largest_hole: holes.map(|hole| hole.end - hole.start).max().unwrap_or(0),

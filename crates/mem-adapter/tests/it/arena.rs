@@ -189,7 +189,8 @@ fn a_pool_grows_around_static_blocks_and_gives_its_tail_back() {
     let block = pool.alloc(&stream, 3 * MIB).unwrap();
     assert_eq!(block.address().offset(3 * MIB), weight.address());
     let refusal = pool.alloc(&stream, 13 * MIB).unwrap_err();
-    assert_eq!(refusal.out_of_memory().unwrap().largest_owners[1].tag, "arena: weight");
+    let diagnosis = refusal.out_of_memory().unwrap();
+    assert_eq!((diagnosis.limit, &*diagnosis.largest_owners[1].tag), (15 * MIB, "arena: weight"));
     pool.free(block).unwrap();
     assert_eq!(
         (pool.trim(), arena.stats().static_bytes, arena.stats().used_peak),
