@@ -1,0 +1,178 @@
+//! A finished plan and what it tells about itself.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use kernel_graph::{Graph, KernelId, TensorId};
+
+use super::{Placement, Reuse, reuse};
+use crate::{Buffer, Fit, Load};
+
+/// What a buffer was made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Owner {
+    /// A tensor, with all that aliases it.
+    Tensor(TensorId),
+    /// A kernel's workspace, by index.
+    Workspace(KernelId, usize),
+    /// The scratch area of a kernel's bodies.
+    Bodies(KernelId),
+}
+
+impl Owner {
+    /// A name for people.
+    pub fn name(self, graph: &Graph) -> String {
+        match self {
+            Owner::Tensor(tensor) => graph[tensor].name().to_owned(),
+            Owner::Workspace(kernel, index) => format!("{} (workspace {index})", graph[kernel].name()),
+            Owner::Bodies(kernel) => format!("{} (bodies)", graph[kernel].name()),
+        }
+    }
+}
+
+/// One buffer of a plan: a tensor with its views, in-place results and parts, or a kernel's scratch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlannedBuffer {
+    pub(super) owner: Owner,
+    pub(super) tensors: Box<[TensorId]>,
+    pub(super) bytes: Range<u64>,
+    pub(super) steps: Range<usize>,
+    pub(super) users: Box<[KernelId]>,
+}
+
+impl PlannedBuffer {
+    /// What it was made for.
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    /// Every tensor that lies in it.
+    pub fn tensors(&self) -> &[TensorId] {
+        &self.tensors
+    }
+
+    /// The offsets that it occupies, with padding and guards.
+    pub fn bytes(&self) -> Range<u64> {
+        self.bytes.clone()
+    }
+
+    /// The positions in the plan's order at which it is alive.
+    pub fn steps(&self) -> Range<usize> {
+        self.steps.clone()
+    }
+
+    /// The kernels that read or write it, in the plan's order.
+    pub fn users(&self) -> &[KernelId] {
+        &self.users
+    }
+}
+
+/// Sums of padded sizes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// All buffers of tensors.
+    pub tensor_bytes: u64,
+    /// All workspaces and body areas.
+    pub workspace_bytes: u64,
+    /// The part of `workspace_bytes` that lies on bytes which an earlier buffer held.
+    pub reused_workspace_bytes: u64,
+    /// The largest workspaces, largest first; as many as one kernel has at most.
+    pub largest_workspaces: Vec<u64>,
+}
+
+/// A verified [`Placement`], and how good it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub(super) placement: Placement,
+    pub(super) buffers: Vec<PlannedBuffer>,
+    pub(super) lower_bound: u64,
+    pub(super) no_reuse: u64,
+    pub(super) weights: u64,
+    pub(super) peak_in_given_order: Option<u64>,
+}
+
+impl Plan {
+    /// The offsets and the kernel order.
+    pub fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    /// The size of the planned region, which holds no weights.
+    pub fn peak_bytes(&self) -> u64 {
+        self.placement.peak_bytes()
+    }
+
+    /// No placement of this plan's buffers in its kernel order is smaller: the weight of the heaviest set that
+    /// all conflict, or more where the search has proved more.
+    pub fn lower_bound_bytes(&self) -> u64 {
+        self.lower_bound
+    }
+
+    /// The region's size if only `view_of` and `overwrites` shared bytes.
+    pub fn no_reuse_bytes(&self) -> u64 {
+        self.no_reuse
+    }
+
+    /// The padded size of all weights, those of bodies included.
+    pub fn weight_bytes(&self) -> u64 {
+        self.weights
+    }
+
+    /// Whether the peak meets the lower bound.
+    pub fn is_optimal(&self) -> bool {
+        self.peak_bytes() == self.lower_bound
+    }
+
+    /// What is known about fitting the region and the weights into `capacity` bytes.
+    pub fn fit(&self, capacity: u64) -> Fit {
+        Fit::of(self.peak_bytes() + self.weights, self.lower_bound + self.weights, capacity)
+    }
+
+    /// The peak without reordering, if the rules asked for it.
+    pub fn peak_in_given_order(&self) -> Option<u64> {
+        self.peak_in_given_order
+    }
+
+    /// The buffers that have any bytes.
+    pub fn buffers(&self) -> &[PlannedBuffer] {
+        &self.buffers
+    }
+
+    /// The fullest position in the plan's order, and the indices of the [`buffers`](Self::buffers) alive there.
+    pub fn max_load(&self) -> Load {
+        let plain = |b: &PlannedBuffer| {
+            Buffer::new("", b.steps.start as i64..b.steps.end as i64, b.bytes.end - b.bytes.start)
+        };
+        Load::max_of(&self.buffers.iter().map(plain).collect::<Vec<_>>())
+    }
+
+    /// For each buffer, whose bytes it takes over and why it may. Its list is empty if all its bytes are new.
+    pub fn reuse(&self, graph: &Graph) -> Vec<Vec<Reuse>> {
+        reuse::explain(graph, self)
+    }
+
+    /// Sums for tensors and workspaces.
+    pub fn totals(&self, graph: &Graph) -> Totals {
+        let mut totals = Totals::default();
+        for (buffer, inherited) in self.buffers.iter().zip(reuse::inheritances(&self.buffers)) {
+            let bytes = buffer.bytes.end - buffer.bytes.start;
+            if matches!(buffer.owner, Owner::Tensor(_)) {
+                totals.tensor_bytes += bytes;
+            } else {
+                totals.workspace_bytes += bytes;
+                totals.reused_workspace_bytes +=
+                    inherited.iter().map(|(_, bytes)| bytes.end - bytes.start).sum::<u64>();
+                totals
+                    .largest_workspaces
+                    .extend(matches!(buffer.owner, Owner::Workspace(..)).then_some(bytes));
+            }
+        }
+        totals.largest_workspaces.sort_unstable_by_key(|&bytes| Reverse(bytes));
+        totals
+            .largest_workspaces
+            .truncate(graph.kernels().map(|(_, kernel)| kernel.workspaces().len()).max().unwrap_or(0));
+        totals
+    }
+}

@@ -1,0 +1,67 @@
+//! Counts work in steps, and watches the clock and the cancel token.
+
+use std::time::Instant;
+
+use crate::Cancel;
+
+/// Steps between two looks at the clock.
+const POLL_STEPS: u64 = 200_000;
+
+/// What ends a search from outside.
+#[derive(Clone, Debug)]
+pub(crate) struct Stop {
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) cancel: Cancel,
+}
+
+impl Stop {
+    pub(crate) fn is_due(&self) -> bool {
+        self.cancel.is_cancelled() || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+}
+
+/// One strategy's account. Strategies charge so that a step is very roughly two nanoseconds.
+#[derive(Debug)]
+pub(crate) struct Meter<'a> {
+    stop: &'a Stop,
+    spent: u64,
+    allowance: u64,
+    next_poll: u64,
+    stopped: bool,
+}
+
+impl<'a> Meter<'a> {
+    pub(crate) fn new(stop: &'a Stop, allowance: u64) -> Self {
+        Self { stop, spent: 0, allowance, next_poll: 0, stopped: false }
+    }
+
+    pub(crate) fn charge(&mut self, steps: usize) {
+        self.spent += steps as u64;
+    }
+
+    pub(crate) fn spent(&self) -> u64 {
+        self.spent
+    }
+
+    /// Whether to drop everything, even in the middle of a pass.
+    pub(crate) fn must_stop(&mut self) -> bool {
+        if self.spent >= self.next_poll {
+            self.next_poll = self.spent + POLL_STEPS;
+            self.stopped = self.stop.is_due();
+        }
+        self.stopped
+    }
+
+    /// Gives `work` an allowance of its own, whatever is left of the round's.
+    pub(crate) fn with_allowance<T>(&mut self, steps: u64, work: impl FnOnce(&mut Self) -> T) -> T {
+        let allowance = std::mem::replace(&mut self.allowance, self.spent + steps);
+        let result = work(self);
+        self.allowance = allowance;
+        result
+    }
+
+    /// Whether to start more work in this round.
+    pub(crate) fn has_allowance(&mut self) -> bool {
+        self.spent < self.allowance && !self.must_stop()
+    }
+}
