@@ -1,0 +1,3 @@
+//! The text formats of npumem: lifetimes, graphs, plans and traces.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! A flight recorder of kernel launches and their addresses.
+
+#![forbid(unsafe_code)]

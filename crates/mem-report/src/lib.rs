@@ -1,0 +1,3 @@
+//! A memory plan or trace as one offline HTML page.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Experiments on npumem: trace replay, self-checking kernels and the search for what fits.
+
+#![forbid(unsafe_code)]

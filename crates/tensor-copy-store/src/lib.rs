@@ -1,0 +1,3 @@
+//! Which tensors are copies of one another, and refreshing them.
+
+#![forbid(unsafe_code)]
