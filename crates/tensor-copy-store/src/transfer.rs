@@ -1,0 +1,147 @@
+//! Moving a replica's bytes in stream order.
+
+use device_abstraction::{Context, DeviceBuffer, DeviceError, Event, PinnedBuffer, Result, Stream};
+use parking_lot::{Mutex, RwLock};
+
+use crate::Replica;
+use crate::replica::Memory;
+
+/// The most pinned memory that one end of a copy uses.
+const PIECE_BYTES: u64 = 8 << 20;
+
+/// What a converter returns.
+pub type ConversionResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// A change of layout for a converter to make, on the host.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Conversion<'a> {
+    /// The replica that is current.
+    pub from: &'a Replica,
+    /// The replica to refresh.
+    pub to: &'a Replica,
+    /// The bytes of `from`.
+    pub source: &'a [u8],
+    /// Zeroed room for the bytes of `to`.
+    pub target: &'a mut [u8],
+}
+
+pub(crate) type Converter = dyn Fn(Conversion<'_>) -> ConversionResult + Send + Sync;
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+pub(crate) enum End<'a> {
+    Host(&'a RwLock<Vec<u8>>),
+    Device { buffer: &'a DeviceBuffer, stream: &'a Stream, event: &'a Event },
+}
+
+impl Replica {
+    /// This replica as used on `stream`, or else on its own.
+    pub(crate) fn end<'a>(&'a self, stream: Option<&'a Stream>) -> End<'a> {
+        match self.memory() {
+            Memory::Host(bytes) => End::Host(bytes),
+            Memory::Device { buffer, stream: own, event } => {
+                End::Device { buffer, stream: stream.unwrap_or(own), event }
+            }
+        }
+    }
+}
+
+/// Pinned buffers that are not in use, kept because allocating them is slow.
+#[derive(Default)]
+pub(crate) struct Staging(Mutex<Vec<(Context, PinnedBuffer)>>);
+
+impl Staging {
+    pub(crate) fn copy(&self, from: End<'_>, to: End<'_>) -> Result<()> {
+        match (from, to) {
+            (End::Device { buffer: from, stream: writer, .. }, End::Device { buffer: to, stream, event })
+                if from.context() == to.context() =>
+            {
+                if writer == stream {
+                    return stream.copy(from, to);
+                }
+                writer.record(event)?;
+                stream.wait(event)?;
+                stream.copy(from, to)?;
+                // The next write to the source must not overtake the copy.
+                stream.record(event)?;
+                writer.wait(event)
+            }
+            // Two locks are never held at once, so copies in opposite directions cannot deadlock.
+            (End::Host(_), End::Host(_)) => self.write(to, 0, &self.read(from)?),
+            _ => self.visit(from, |offset, piece| self.write(to, offset, piece)),
+        }
+    }
+
+    pub(crate) fn read(&self, from: End<'_>) -> Result<Vec<u8>> {
+        let mut bytes = match from {
+            End::Host(bytes) => return Ok(bytes.read().clone()),
+            End::Device { buffer, .. } => room_for(buffer.len())?,
+        };
+        self.visit(from, |_, piece| {
+            bytes.extend_from_slice(piece);
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
+    /// Shows the bytes piece by piece, each with its offset.
+    fn visit(&self, from: End<'_>, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        let (buffer, stream) = match from {
+            End::Host(bytes) => return visit(0, &bytes.read()),
+            End::Device { buffer, stream, .. } => (buffer, stream),
+        };
+        self.with_pinned(buffer.context(), buffer.len(), |pinned| {
+            (0..buffer.len()).step_by(PIECE_BYTES as usize).try_for_each(|offset| {
+                let len = PIECE_BYTES.min(buffer.len() - offset);
+                stream.download(&buffer.slice(offset, len)?, pinned, 0)?;
+                visit(offset, &pinned.bytes()?[..len as usize])
+            })
+        })
+    }
+
+    pub(crate) fn write(&self, to: End<'_>, offset: u64, data: &[u8]) -> Result<()> {
+        let (buffer, stream) = match to {
+            End::Host(bytes) => {
+                bytes.write()[offset as usize..][..data.len()].copy_from_slice(data);
+                return Ok(());
+            }
+            End::Device { buffer, stream, .. } => (buffer, stream),
+        };
+        self.with_pinned(buffer.context(), data.len() as u64, |pinned| {
+            let offsets = (offset..).step_by(PIECE_BYTES as usize);
+            data.chunks(PIECE_BYTES as usize).zip(offsets).try_for_each(|(piece, offset)| {
+                pinned.bytes()?[..piece.len()].copy_from_slice(piece);
+                stream.upload(pinned, 0, &buffer.slice(offset, piece.len() as u64)?)
+            })
+        })
+    }
+
+    fn with_pinned(
+        &self,
+        context: &Context,
+        bytes: u64,
+        work: impl FnOnce(&mut PinnedBuffer) -> Result<()>,
+    ) -> Result<()> {
+        let len = bytes.min(PIECE_BYTES).next_power_of_two() as usize;
+        let mut spare = self.0.lock();
+        let found = spare.iter().position(|(owner, _)| owner == context).map(|at| spare.swap_remove(at).1);
+        drop(spare);
+        let mut pinned = match found.filter(|pinned| pinned.len() >= len) {
+            Some(pinned) => pinned,
+            None => context.alloc_pinned(len)?,
+        };
+        work(&mut pinned)?;
+        self.0.lock().push((context.clone(), pinned));
+        Ok(())
+    }
+}
+
+/// An empty vector that can take `len` bytes.
+pub(crate) fn room_for(len: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match usize::try_from(len) {
+        Ok(len) if bytes.try_reserve_exact(len).is_ok() => Ok(bytes),
+        _ => Err(DeviceError::InvalidArgument(format!("the host has no room for {len} bytes"))),
+    }
+}
