@@ -1,0 +1,34 @@
+//! The one error type of this crate.
+
+use std::io;
+use std::path::PathBuf;
+
+/// The result of a call to this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a record or a configuration could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages document the fields")]
+pub enum Error {
+    /// A record could not be written.
+    #[error("cannot write {}: {cause}; check the folder, or set MS_RDR_PATH", path.display())]
+    #[non_exhaustive]
+    Write { path: PathBuf, cause: io::Error },
+    /// A configuration file could not be used.
+    #[error("cannot use the configuration {}: {problem}", path.display())]
+    #[non_exhaustive]
+    Config { path: PathBuf, problem: String },
+    /// The input is not a record in the text form.
+    #[error("line {line}: expected {expected}, but found {found}; give a whole `mem_address_list` file")]
+    #[non_exhaustive]
+    Text { line: usize, expected: String, found: String },
+    /// The input is not a record in JSON.
+    #[error("{problem}; give a whole `mem_address_list` file")]
+    #[non_exhaustive]
+    Json { problem: String },
+    /// The record is of a version that this crate does not know.
+    #[error("the record has version {found}, but only version 1 can be read; use a newer npumem")]
+    #[non_exhaustive]
+    Version { found: u64 },
+}
