@@ -73,7 +73,7 @@ impl KernelSpec {
         self
     }
 
-    /// Marks inputs outside the planned region that it modifies, leaving races on them to the framework.
+    /// Marks inputs that it modifies, leaving races on them to the framework.
     ///
     /// This orders nothing and is never refused, but a new kernel order keeps the other readers of these
     /// tensors on the side of this kernel where they were. Prefer

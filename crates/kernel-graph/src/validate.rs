@@ -172,13 +172,11 @@ fn link_bases(graph: &mut Graph) -> Result<(), GraphError> {
 fn check_updates(graph: &Graph) -> Result<(), GraphError> {
     for kernel in graph.kernels.iter().filter(|kernel| !kernel.updates.is_empty()) {
         let inputs: HashSet<TensorId> = kernel.inputs.iter().copied().collect();
-        let misplaced = |id: &&TensorId| !inputs.contains(*id) || graph[graph.root(**id).0].role.is_planned();
-        if let Some(&id) = kernel.updates.iter().find(misplaced) {
-            let problem = format!(
-                "is in `updates` of `{}`, which is for inputs outside the planned region; use `overwrites`",
-                kernel.name
+        if let Some(&id) = kernel.updates.iter().find(|id| !inputs.contains(*id)) {
+            return inconsistent(
+                &graph[id],
+                format!("is in `updates` of `{}`; add it to its inputs too", kernel.name),
             );
-            return inconsistent(&graph[id], problem);
         }
     }
     Ok(())

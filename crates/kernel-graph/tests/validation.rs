@@ -49,7 +49,7 @@ fn faults_name_their_culprit() {
         (vec![t("a"), t("b").may_overwrite(["a"])], vec![make_a(), k("q", &[], &["b"])], "`a` is not one"),
         (vec![t("a").role(Role::Input)], vec![make_a()], "`a` is a graph input"),
         (vec![t("a").role(Role::Folded)], vec![k("p", &["a"], &[])], "`a` is folded away"),
-        (vec![t("a")], vec![make_a(), k("q", &["a"], &[]).updates(["a"])], "use `overwrites`"),
+        (vec![t("a")], vec![make_a(), k("q", &[], &[]).updates(["a"])], "add it to its inputs"),
         (vec![TensorSpec::shaped("a", DType::Float32, [1 << 31, 1 << 31])], vec![], "`a` has 2^64 bytes"),
     ];
     for (tensors, kernels, expected) in cases {

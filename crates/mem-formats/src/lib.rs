@@ -1,3 +1,35 @@
-//! The text formats of npumem: lifetimes, graphs, plans and traces.
+//! The text formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, `torch.profiler`
+//! traces, and snapshots for PyTorch's memory viewer.
+//!
+//! [`read_text`] undoes compression and encodings, and [`Format::detect`] tells the formats apart by content.
+//!
+//! ```
+//! use mem_formats::{Format, Lifetimes, read_text};
+//!
+//! let text = read_text(&b"id,lower,upper,size\na,0,3,1024\n"[..])?;
+//! assert_eq!(Format::detect(&text), Format::Lifetimes);
+//! assert_eq!(Lifetimes::parse(&text)?.buffers()[0].size(), 1024);
+//! # Ok::<(), mem_formats::Error>(())
+//! ```
+//!
+//! **Invariant:** this crate opens no file. An [`Error`] names the place in the text, and the caller adds the
+//! file's name.
 
 #![forbid(unsafe_code)]
+
+mod error;
+mod graph_json;
+mod json;
+mod lifetimes;
+mod plan_json;
+mod profiler;
+mod somas;
+mod text;
+
+pub use error::Error;
+pub use graph_json::{parse_graph, write_graph};
+pub use lifetimes::{Lifetimes, write_lifetimes};
+pub use plan_json::PlanFile;
+pub use profiler::ProfilerTrace;
+pub use somas::SomasDump;
+pub use text::{Format, decompress, read_text};

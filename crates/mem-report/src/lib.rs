@@ -1,3 +1,25 @@
-//! A memory plan or trace as one offline HTML page.
+//! A memory plan or an allocation trace as one HTML page that needs no network.
+//!
+//! The page draws address against time with the live-bytes curve, the bound and the capacity. It zooms,
+//! searches by name, lists what is alive at an instant, and sums that by operator type and by module.
+//!
+//! ```
+//! use mem_report::Report;
+//! use mem_reuse::{Buffer, Search, pack};
+//!
+//! let buffers = [Buffer::new("a", 0..2, 4096), Buffer::new("b", 1..3, 1024)];
+//! let packing = pack(&buffers, &Search::new())?;
+//! let mut page = Vec::new();
+//! Report::of_buffers("two buffers", &buffers, packing.offsets()).capacity(8192).write(&mut page)?;
+//! assert!(page.starts_with(b"<!doctype html>"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! **Invariant:** names from users' files reach the page only as JSON data, and are shown only as text.
 
 #![forbid(unsafe_code)]
+
+mod page;
+mod report;
+
+pub use report::Report;

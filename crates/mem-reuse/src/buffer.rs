@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use crate::Profile;
+use crate::solver::lcm;
+
 /// A stretch of a buffer's lifetime in which it holds nothing, or only some of its bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gap {
@@ -84,6 +87,13 @@ impl Buffer {
         self
     }
 
+    /// Pads its size as `profile` says, and aligns it both as before and as that says. `None` past 2^64.
+    pub fn padded(self, profile: Profile) -> Option<Self> {
+        let alignment =
+            Some(lcm(self.alignment, profile.alignment())).filter(|&alignment| alignment < u64::MAX)?;
+        Some(Self { size: profile.padded(self.size)?, alignment, ..self })
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
@@ -130,8 +140,8 @@ impl Buffer {
         whole.chain(partial).filter(|(time, bytes)| !time.is_empty() && !bytes.is_empty())
     }
 
-    /// What makes this buffer meaningless on its own, and the remedy.
-    pub(crate) fn fault(&self) -> Option<String> {
+    /// What makes this buffer meaningless on its own, if anything, and the remedy; worded to follow its name.
+    pub fn fault(&self) -> Option<String> {
         let Range { start: lower, end: upper } = self.lifetime;
         if upper < lower {
             return Some(format!("ends at {upper}, before it starts at {lower}; swap the two"));

@@ -50,6 +50,19 @@ pub enum Violation {
     Count { buffers: usize, offsets: usize },
 }
 
+impl Violation {
+    /// The indices of the buffers at fault.
+    pub fn buffers(&self) -> &[usize] {
+        match self {
+            Violation::Clash(clash) => &clash.buffers,
+            Violation::Misaligned { index, .. }
+            | Violation::Moved { index, .. }
+            | Violation::Malformed { index, .. } => std::slice::from_ref(index),
+            Violation::Count { .. } => &[],
+        }
+    }
+}
+
 struct Tenancy {
     time: Range<i64>,
     bytes: Range<u64>,

@@ -1,3 +1,5 @@
 //! Experiments on npumem: trace replay, self-checking kernels and the search for what fits.
 
 #![forbid(unsafe_code)]
+
+pub mod model;

@@ -91,6 +91,7 @@ impl<'a> Permissions<'a> {
             }
         }
         values.iter_mut().for_each(|value| value.last_use = value.uses.iter().copied().max().unwrap_or(0));
+        graph.kernels().flat_map(|(_, kernel)| kernel.updates()).for_each(|&tensor| freeze(tensor));
         lists(graph).flat_map(|list| list.tensors).for_each(|&tensor| freeze(tensor));
         let mut loads = LoadTree::new(precedence.end() + 1);
         storage.stores.iter().for_each(|store| loads.add(&store.span(precedence.end()), store.bytes.into()));

@@ -31,7 +31,7 @@ use std::time::{Duration, Instant};
 pub(crate) use antichain::heaviest_antichain;
 pub(crate) use clocks::{Clocks, Stamp};
 use instance::Layout;
-pub(crate) use instance::{Instance, Item, Piece};
+pub(crate) use instance::{Instance, Item, Piece, lcm};
 
 pub(crate) use meter::{Meter, Stop};
 use portfolio::Portfolio;

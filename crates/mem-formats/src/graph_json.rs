@@ -1,0 +1,265 @@
+//! Graph JSON.
+
+use std::io::{self, Write};
+
+use kernel_graph::{
+    DType, Graph, GraphBuilder, Kernel, KernelSpec, Lifelong, Role, Tensor, TensorId, TensorSpec,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::error::quoted;
+use crate::json::{self, VERSION, Whole, is_default, lookup, or_default};
+
+const ROLES: [(&str, Role); 8] = [
+    ("intermediate", Role::Intermediate),
+    ("input", Role::Input),
+    ("output", Role::Output),
+    ("summary", Role::Summary),
+    ("weight", Role::Weight),
+    ("external", Role::External),
+    ("dynamic", Role::Dynamic),
+    ("folded", Role::Folded),
+];
+const LIFELONG: [(&str, Lifelong); 3] =
+    [("from_start", Lifelong::FromStart), ("to_end", Lifelong::ToEnd), ("always", Lifelong::Always)];
+
+/// The file has a version; a body has a name.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a graph")]
+struct GraphRecord {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<Whole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    tensors: Vec<TensorRecord>,
+    kernels: Vec<KernelRecord>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    contiguous: Vec<Vec<String>>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a tensor")]
+struct TensorRecord {
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dtype: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shape: Option<Vec<Whole>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<Whole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lifelong: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    view_of: Option<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    view_offset: Whole,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overwrites: Option<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    may_overwrite: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    may_view: Option<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    may_view_offset: Whole,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    may_lie_in: Option<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    may_lie_in_offset: Whole,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a kernel")]
+struct KernelRecord {
+    name: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    op: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    module: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    stream: Whole,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    after: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    collective: bool,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    inputs: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    outputs: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    updates: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    workspaces: Vec<Whole>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    bodies: Vec<GraphRecord>,
+}
+
+/// Reads graph JSON.
+///
+/// # Errors
+/// For malformed JSON, an unknown key or value, or a graph that contradicts itself.
+pub fn parse_graph(text: &str) -> Result<Graph, Error> {
+    json::parse_versioned::<GraphRecord>(text)?.into_graph()
+}
+
+/// Writes graph JSON that [`parse_graph`] reads back as an equal graph.
+///
+/// # Errors
+/// If `out` fails.
+pub fn write_graph(out: impl Write, graph: &Graph) -> io::Result<()> {
+    json::write(out, &GraphRecord { version: Some(Whole(VERSION)), ..GraphRecord::of(graph) })
+}
+
+fn names(graph: &Graph, tensors: &[TensorId]) -> Vec<String> {
+    tensors.iter().map(|&id| graph[id].name().to_owned()).collect()
+}
+
+fn name_in<T: PartialEq>(table: &[(&str, T)], value: T) -> Option<String> {
+    table.iter().find(|(_, known)| *known == value).map(|(name, _)| (*name).to_owned())
+}
+
+impl GraphRecord {
+    fn of(graph: &Graph) -> Self {
+        Self {
+            version: None,
+            name: None,
+            tensors: graph.tensors().map(|(_, tensor)| TensorRecord::of(graph, tensor)).collect(),
+            kernels: graph.kernels().map(|(_, kernel)| KernelRecord::of(graph, kernel)).collect(),
+            contiguous: graph.contiguous().map(|list| names(graph, list)).collect(),
+        }
+    }
+
+    fn into_graph(self) -> Result<Graph, Error> {
+        let mut graph = GraphBuilder::new();
+        for (at, tensor) in self.tensors.into_iter().enumerate() {
+            let spec = tensor.to_spec();
+            graph.tensor(
+                spec.map_err(|problem| {
+                    Error::at(format!("tensors[{at}], {}", quoted(&tensor.name)), problem)
+                })?,
+            );
+        }
+        for kernel in self.kernels {
+            graph.kernel(kernel.into_spec()?);
+        }
+        self.contiguous.into_iter().for_each(|list| graph.contiguous(list));
+        Ok(graph.build()?)
+    }
+}
+
+impl TensorRecord {
+    fn of(graph: &Graph, tensor: &Tensor) -> Self {
+        let name = |id: TensorId| graph[id].name().to_owned();
+        let places = [tensor.view_of(), tensor.may_view(), tensor.may_lie_in()];
+        let [view_of, may_view, may_lie_in] = places.map(|place| place.map(|(base, _)| name(base)));
+        let [view_offset, may_view_offset, may_lie_in_offset] =
+            places.map(|place| Whole(place.map_or(0, |(_, offset)| offset)));
+        Self {
+            name: tensor.name().into(),
+            dtype: tensor.dtype().map(|dtype| dtype.name().into()),
+            shape: tensor.shape().map(|shape| shape.iter().copied().map(Whole).collect()),
+            bytes: tensor.shape().is_none().then(|| Whole(tensor.bytes())),
+            role: name_in(&ROLES[1..], tensor.role()),
+            lifelong: tensor.lifelong().and_then(|lifelong| name_in(&LIFELONG, lifelong)),
+            view_of,
+            view_offset,
+            overwrites: tensor.overwrites().map(name),
+            may_overwrite: names(graph, tensor.may_overwrite()),
+            may_view,
+            may_view_offset,
+            may_lie_in,
+            may_lie_in_offset,
+        }
+    }
+
+    fn to_spec(&self) -> Result<TensorSpec, String> {
+        let role =
+            self.role.as_deref().map_or(Ok(Role::Intermediate), |role| lookup(role, ROLES.into_iter()))?;
+        let dtypes = DType::ALL.iter().map(|&dtype| (dtype.name(), dtype));
+        let dtype = self.dtype.as_deref().map(|dtype| lookup(dtype, dtypes)).transpose()?;
+        let mut spec = match (dtype, &self.shape, self.bytes) {
+            (Some(dtype), Some(shape), bytes) => {
+                let shape: Vec<u64> = shape.iter().map(|dim| dim.0).collect();
+                if let Some(Whole(bytes)) = bytes.filter(|bytes| dtype.bytes_for(&shape) != Some(bytes.0)) {
+                    return Err(format!(
+                        "its `bytes`, {bytes}, is not the size of its `dtype` and `shape`; remove one"
+                    ));
+                }
+                TensorSpec::shaped(&self.name, dtype, shape)
+            }
+            (_, None, Some(Whole(bytes))) => TensorSpec::sized(&self.name, bytes),
+            (_, None, None) if role == Role::Dynamic => TensorSpec::sized(&self.name, 0),
+            _ => return Err("it has no size; give it `dtype` and `shape`, or `bytes`".into()),
+        };
+        type Alias = fn(TensorSpec, String, u64) -> TensorSpec;
+        let places: [(_, _, _, Alias); 3] = [
+            ("view_of", &self.view_of, self.view_offset, TensorSpec::view_of),
+            ("may_view", &self.may_view, self.may_view_offset, TensorSpec::may_view),
+            ("may_lie_in", &self.may_lie_in, self.may_lie_in_offset, TensorSpec::may_lie_in),
+        ];
+        for (key, base, Whole(offset), alias) in places {
+            match base {
+                Some(base) => spec = alias(spec, base.clone(), offset),
+                None if offset > 0 => {
+                    return Err(format!("it has an offset but no `{key}`; add that or remove the offset"));
+                }
+                None => {}
+            }
+        }
+        if let Some(old) = &self.overwrites {
+            spec = spec.overwrites(old);
+        }
+        if !self.may_overwrite.is_empty() {
+            spec = spec.may_overwrite(&self.may_overwrite);
+        }
+        if let Some(lifelong) = &self.lifelong {
+            spec = spec.lifelong(lookup(lifelong, LIFELONG.into_iter())?);
+        }
+        Ok(spec.role(role))
+    }
+}
+
+impl KernelRecord {
+    fn of(graph: &Graph, kernel: &Kernel) -> Self {
+        let body = |body: &kernel_graph::Body| GraphRecord {
+            name: Some(body.name().into()),
+            ..GraphRecord::of(body.graph())
+        };
+        Self {
+            name: kernel.name().into(),
+            op: kernel.op().into(),
+            module: kernel.module().into(),
+            stream: Whole(kernel.stream().into()),
+            after: kernel.after().iter().map(|&id| graph[id].name().to_owned()).collect(),
+            collective: kernel.is_collective(),
+            inputs: names(graph, kernel.inputs()),
+            outputs: names(graph, kernel.outputs()),
+            updates: names(graph, kernel.updates()),
+            workspaces: kernel.workspaces().iter().copied().map(Whole).collect(),
+            bodies: kernel.bodies().iter().map(body).collect(),
+        }
+    }
+
+    fn into_spec(self) -> Result<KernelSpec, Error> {
+        let place = || format!("kernel {}", quoted(&self.name));
+        let stream = self
+            .stream
+            .0
+            .try_into()
+            .map_err(|_| Error::at(place(), "its `stream` is over 2^32 - 1; use a lower number"))?;
+        let mut spec =
+            KernelSpec::new(&self.name).op(self.op).module(self.module).stream(stream).after(self.after);
+        for (at, mut body) in self.bodies.into_iter().enumerate() {
+            let name = body.name.take().unwrap_or_else(|| format!("body{at}"));
+            let graph = body.into_graph().map_err(|error| {
+                Error::at(format!("{}, body {}", place(), quoted(&name)), error.to_string())
+            })?;
+            spec = spec.body(name, graph);
+        }
+        let spec =
+            spec.inputs(self.inputs).outputs(self.outputs).updates(self.updates).collective(self.collective);
+        Ok(spec.workspaces(self.workspaces.into_iter().map(|bytes| bytes.0)))
+    }
+}

@@ -1,0 +1,141 @@
+//! Finds the header line, its delimiter and its columns.
+
+use crate::Error;
+use crate::error::quoted;
+
+const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// How far down the header may be.
+const MAX_TITLE_LINES: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Column {
+    Id,
+    Lower,
+    Upper,
+    Size,
+    Alignment,
+    Hint,
+    Gaps,
+    Offset,
+}
+
+const NAMES: [(&str, Column); 13] = [
+    ("id", Column::Id),
+    ("lower", Column::Lower),
+    ("upper", Column::Upper),
+    ("size", Column::Size),
+    ("alignment", Column::Alignment),
+    ("hint", Column::Hint),
+    ("gaps", Column::Gaps),
+    ("offset", Column::Offset),
+    ("buffer", Column::Id),
+    ("buffer_id", Column::Id),
+    ("start", Column::Lower),
+    ("begin", Column::Lower),
+    ("end", Column::Upper),
+];
+const REQUIRED: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct Header {
+    pub(super) delimiter: u8,
+    /// The header's row, from 1, and where the next one starts in the text.
+    pub(super) row: usize,
+    pub(super) body_start: usize,
+    pub(super) width: usize,
+    /// Each known column's position and the name that it goes by.
+    pub(super) columns: [Option<(usize, &'static str)>; 8],
+}
+
+pub(super) fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
+}
+
+/// Strips spaces, and the quotes that a space after the delimiter hides from the CSV reader.
+pub(super) fn clean(cell: &str) -> &str {
+    let trimmed = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
+    let unquoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    unquoted.filter(|_| trimmed.len() < cell.len()).unwrap_or(trimmed)
+}
+
+impl Header {
+    pub(super) fn find(text: &str) -> Result<Self, Error> {
+        let mut closest: Option<Header> = None;
+        let mut body_start = 0;
+        for (row, line) in (1..).zip(text.split_inclusive('\n')).take(MAX_TITLE_LINES) {
+            body_start += line.len();
+            for delimiter in DELIMITERS {
+                let (header, repeated) = Self::from_line(line, delimiter, row, body_start);
+                match (header.required_found(), repeated) {
+                    (REQUIRED, None) => return Ok(header),
+                    (REQUIRED, Some([first, second])) => {
+                        return Err(Error::at(
+                            format!("row {row}"),
+                            format!("columns `{first}` and `{second}` mean the same; remove one"),
+                        ));
+                    }
+                    (found, _) if found > closest.as_ref().map_or(1, Header::required_found) => {
+                        closest = Some(header)
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Err(match closest {
+            Some(header) => {
+                let missing: Vec<&str> =
+                    (0..REQUIRED).filter(|&at| header.columns[at].is_none()).map(|at| NAMES[at].0).collect();
+                Error::at(
+                    format!("row {}", header.row),
+                    format!(
+                        "the header has no column `{}`; it needs id, lower, upper and size",
+                        missing.join("` or `")
+                    ),
+                )
+            }
+            None if text.trim().is_empty() => Error::Whole(
+                "it is empty; a lifetime CSV needs at least the header id,lower,upper,size".into(),
+            ),
+            None => Error::Whole(format!(
+                "it starts with {}, which is no format that npumem reads; a lifetime CSV needs the header id,lower,upper,size",
+                quoted(text.trim_start().lines().next().unwrap_or_default())
+            )),
+        })
+    }
+
+    fn from_line(
+        line: &str,
+        delimiter: u8,
+        row: usize,
+        body_start: usize,
+    ) -> (Self, Option<[&'static str; 2]>) {
+        let cells = reader(line.trim_start_matches('#'), delimiter)
+            .into_records()
+            .next()
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        let mut header = Self { delimiter, row, body_start, width: cells.len(), columns: [None; 8] };
+        let mut repeated = None;
+        for (position, cell) in cells.iter().enumerate() {
+            let cell = clean(cell).to_lowercase().replace([' ', '-'], "_");
+            if let Some(&(name, column)) = NAMES.iter().find(|(name, _)| *name == cell) {
+                let earlier = header.columns[column as usize].replace((position, name));
+                repeated = repeated.or(earlier.map(|(_, earlier)| [earlier, name]));
+            }
+        }
+        (header, repeated)
+    }
+
+    fn required_found(&self) -> usize {
+        self.columns[..REQUIRED].iter().flatten().count()
+    }
+
+    /// Whether lifetimes and gaps include their end, which is what the name `end` means.
+    pub(super) fn is_inclusive(&self) -> bool {
+        matches!(self.columns[Column::Upper as usize], Some((_, "end")))
+    }
+}

@@ -1,0 +1,142 @@
+//! Lifetime CSV, in minimalloc's form.
+
+mod header;
+mod number;
+mod row;
+
+use std::borrow::Cow;
+use std::hash::BuildHasher;
+use std::io::{self, Write};
+
+use hashbrown::DefaultHashBuilder;
+use mem_reuse::{Buffer, Gap};
+
+use crate::Error;
+use crate::error::quoted;
+use header::{Column, Header};
+use row::Row;
+
+/// The buffers of a lifetime CSV. An `offset` cell becomes its buffer's fixed offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lifetimes {
+    buffers: Vec<Buffer>,
+    rows: Vec<usize>,
+}
+
+impl Lifetimes {
+    /// Reads the text as spreadsheets and scripts save it: any common delimiter, a title above the header,
+    /// blank rows, extra columns, and numbers such as `4096.0`.
+    ///
+    /// # Errors
+    /// For a wrong or ambiguous cell, a repeated id, or sizes that add up past 2^64; with row and column.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let text = if text.contains('\r') {
+            Cow::Owned(text.replace("\r\n", "\n").replace('\r', "\n"))
+        } else {
+            Cow::Borrowed(text)
+        };
+        let header = Header::find(&text)?;
+        let body = &text[header.body_start..];
+        let (mut reader, mut cells) = (header::reader(body, header.delimiter), csv::StringRecord::new());
+        let (mut this, mut sum) = (Self { buffers: Vec::new(), rows: Vec::new() }, 0u64);
+        while reader.read_record(&mut cells).map_err(|error| Error::Whole(error.to_string()))? {
+            // The reader's position is before the empty lines that it skips.
+            let (byte, line) = cells.position().map_or((0, 0), |at| (at.byte() as usize, at.line() as usize));
+            let skipped = body.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
+            let row = Row { header: &header, cells: &cells, number: header.row + line + skipped };
+            if row.holds_nothing() {
+                continue;
+            }
+            let buffer = row.to_buffer()?;
+            let too_much =
+                || row.fault(Column::Size, "here the sizes add up past 2^64; check them and their unit");
+            sum = sum.checked_add(buffer.size()).ok_or_else(too_much)?;
+            this.buffers.push(buffer);
+            this.rows.push(row.number);
+        }
+        match this.repeated_id() {
+            Some((first, second)) => {
+                let problem = format!(
+                    "the id {} is already in row {}; give each buffer its own",
+                    quoted(this.buffers[first].name()),
+                    this.rows[first]
+                );
+                Err(Row { header: &header, cells: &cells, number: this.rows[second] }
+                    .fault(Column::Id, problem))
+            }
+            None => Ok(this),
+        }
+    }
+
+    /// Sorting hashes is several times faster than filling a table with a million names.
+    fn repeated_id(&self) -> Option<(usize, usize)> {
+        let hasher = DefaultHashBuilder::default();
+        let name = |index: usize| self.buffers[index].name();
+        let mut hashes: Vec<(u64, usize)> =
+            (0..self.buffers.len()).map(|index| (hasher.hash_one(name(index)), index)).collect();
+        hashes.sort_unstable();
+        let first_repeat = |same_hash: &[(u64, usize)]| {
+            let mut pairs =
+                (1..same_hash.len()).flat_map(|b| (0..b).map(move |a| (same_hash[a].1, same_hash[b].1)));
+            pairs.find(|&(a, b)| name(a) == name(b))
+        };
+        hashes.chunk_by(|a, b| a.0 == b.0).filter_map(first_repeat).min_by_key(|&(_, second)| second)
+    }
+
+    /// The buffers, in the file's order.
+    pub fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// Gives up the buffers.
+    pub fn into_buffers(self) -> Vec<Buffer> {
+        self.buffers
+    }
+
+    /// The row, from 1, that the buffer with this index came from.
+    pub fn row(&self, index: usize) -> Option<usize> {
+        self.rows.get(index).copied()
+    }
+}
+
+/// Writes buffers with their offsets: `id,lower,upper,size`, then `alignment`, `hint` and `gaps` if any buffer
+/// uses them, then `offset`.
+///
+/// # Errors
+/// If `out` fails.
+pub fn write_lifetimes(out: impl Write, buffers: &[Buffer], offsets: &[u64]) -> io::Result<()> {
+    type Cell = fn(&Buffer) -> String;
+    let optional: [(&str, bool, Cell); 3] = [
+        ("alignment", buffers.iter().any(|b| b.alignment() != 1), |b| b.alignment().to_string()),
+        ("hint", buffers.iter().any(|b| b.hint().is_some()), |b| {
+            b.hint().map_or("-1".into(), |hint| hint.to_string())
+        }),
+        ("gaps", buffers.iter().any(|b| !b.gaps().is_empty()), |b| {
+            b.gaps().iter().map(gap_text).collect::<Vec<_>>().join(" ")
+        }),
+    ];
+    let optional = optional.iter().filter(|(_, is_used, _)| *is_used);
+    let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
+    let io_error = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    let names = ["id", "lower", "upper", "size"]
+        .into_iter()
+        .chain(optional.clone().map(|column| column.0))
+        .chain(["offset"]);
+    writer.write_record(names).map_err(io_error)?;
+    for (buffer, offset) in buffers.iter().zip(offsets) {
+        let extra: Vec<String> = optional.clone().map(|(_, _, cell)| cell(buffer)).collect();
+        let time = buffer.lifetime();
+        writer
+            .serialize((buffer.name(), time.start, time.end, buffer.size(), extra, offset))
+            .map_err(io_error)?;
+    }
+    writer.flush()
+}
+
+fn gap_text(gap: &Gap) -> String {
+    let held = gap.held().map_or(String::new(), |held| format!("@{}:{}", held.start, held.end));
+    format!("{}-{}{held}", gap.during().start, gap.during().end)
+}

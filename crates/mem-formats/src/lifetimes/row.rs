@@ -1,0 +1,131 @@
+//! One row of a lifetime CSV as a buffer.
+
+use csv::StringRecord;
+use mem_reuse::{Buffer, Gap};
+
+use super::header::{Column, Header, clean};
+use super::number;
+use crate::Error;
+use crate::error::quoted;
+
+pub(super) struct Row<'a> {
+    pub(super) header: &'a Header,
+    pub(super) cells: &'a StringRecord,
+    pub(super) number: usize,
+}
+
+impl Row<'_> {
+    pub(super) fn fault(&self, column: Column, problem: impl Into<String>) -> Error {
+        let (position, name) = self.header.columns[column as usize].unwrap_or((0, "?"));
+        Error::at(format!("row {}, column {} (`{name}`)", self.number, position + 1), problem)
+    }
+
+    /// Whether it is blank, or a comment.
+    pub(super) fn holds_nothing(&self) -> bool {
+        let first = self.cells.get(0).map_or("", clean);
+        (first.is_empty() || first.starts_with('#'))
+            && self.cells.iter().skip(1).all(|cell| clean(cell).is_empty())
+    }
+
+    fn cell(&self, column: Column) -> &str {
+        self.header.columns[column as usize]
+            .and_then(|(position, _)| self.cells.get(position))
+            .map_or("", clean)
+    }
+
+    fn whole(&self, column: Column, text: &str) -> Result<i128, Error> {
+        number::parse(text, self.header.delimiter).map_err(|problem| self.fault(column, problem))
+    }
+
+    fn bytes(&self, column: Column, text: &str) -> Result<u64, Error> {
+        let value = self.whole(column, text)?;
+        let remedy = if column == Column::Offset {
+            "leave the cell empty to let the planner choose"
+        } else {
+            "correct it"
+        };
+        let problem = if value < 0 { "is negative" } else { "does not fit in 64 bits" };
+        u64::try_from(value).map_err(|_| self.fault(column, format!("{value} {problem}; {remedy}")))
+    }
+
+    fn time(&self, column: Column, text: &str, is_end: bool) -> Result<i64, Error> {
+        let value = self.whole(column, text)?.saturating_add((is_end && self.header.is_inclusive()).into());
+        i64::try_from(value).map_err(|_| {
+            self.fault(column, format!("{value} does not fit in 63 bits; use a coarser unit of time"))
+        })
+    }
+
+    fn optional(&self, column: Column) -> Option<&str> {
+        Some(self.cell(column)).filter(|cell| !cell.is_empty())
+    }
+
+    pub(super) fn to_buffer(&self) -> Result<Buffer, Error> {
+        if let Some((at, extra)) =
+            self.cells.iter().enumerate().skip(self.header.width).find(|(_, cell)| !clean(cell).is_empty())
+        {
+            let problem = format!(
+                "{} is beyond the header's {} columns; quote any cell that holds the delimiter",
+                quoted(extra),
+                self.header.width
+            );
+            return Err(Error::at(format!("row {}, column {}", self.number, at + 1), problem));
+        }
+        let id = self
+            .optional(Column::Id)
+            .ok_or_else(|| self.fault(Column::Id, "the cell is empty; give the buffer an id"))?;
+        let lower = self.time(Column::Lower, self.cell(Column::Lower), false)?;
+        let upper = self.time(Column::Upper, self.cell(Column::Upper), true)?;
+        if upper < lower {
+            return Err(self.fault(
+                Column::Upper,
+                format!(
+                    "{} is before the start, {lower}; swap the two or correct one",
+                    self.cell(Column::Upper)
+                ),
+            ));
+        }
+        let mut buffer = Buffer::new(id, lower..upper, self.bytes(Column::Size, self.cell(Column::Size))?);
+        if let Some(cell) = self.optional(Column::Alignment) {
+            match self.bytes(Column::Alignment, cell)? {
+                0 => return Err(self.fault(Column::Alignment, "an alignment cannot be 0; use 1 for none")),
+                alignment => buffer = buffer.with_alignment(alignment),
+            }
+        }
+        if let Some(cell) = self.optional(Column::Hint)
+            && self.whole(Column::Hint, cell)? >= 0
+        {
+            buffer = buffer.with_hint(self.bytes(Column::Hint, cell)?);
+        }
+        if let Some(cell) = self.optional(Column::Offset) {
+            buffer = buffer.with_fixed_offset(self.bytes(Column::Offset, cell)?);
+        }
+        for gap in self.cell(Column::Gaps).split_whitespace() {
+            buffer = buffer.with_gap(self.gap(gap)?);
+        }
+        match buffer.fault() {
+            Some(problem) => Err(self.fault(
+                if buffer.gaps().is_empty() { Column::Size } else { Column::Gaps },
+                format!("buffer {} {problem}", quoted(id)),
+            )),
+            None => Ok(buffer),
+        }
+    }
+
+    fn gap(&self, text: &str) -> Result<Gap, Error> {
+        let column = Column::Gaps;
+        let malformed = || {
+            self.fault(
+                column,
+                format!("{} is not a gap; write LOWER-UPPER or LOWER-UPPER@FROM:TO", quoted(text)),
+            )
+        };
+        let (times, held) = text.split_once('@').map_or((text, None), |(times, held)| (times, Some(held)));
+        // The first character may be a sign.
+        let (dash, _) = times.match_indices('-').find(|&(at, _)| at > 0).ok_or_else(malformed)?;
+        let during =
+            self.time(column, &times[..dash], false)?..self.time(column, &times[dash + 1..], true)?;
+        let Some(held) = held else { return Ok(Gap::empty(during)) };
+        let (from, to) = held.split_once(':').ok_or_else(malformed)?;
+        Ok(Gap::partial(during, self.bytes(column, from)?..self.bytes(column, to)?))
+    }
+}

@@ -1,0 +1,286 @@
+//! Plan JSON.
+
+use std::io::{self, Write};
+
+use kernel_graph::{Graph, Kernel, KernelId};
+use mem_reuse::{BodyArea, Placement, Profile, Rules, Streams};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::error::quoted;
+use crate::json::{self, VERSION, Whole, is_default, lookup, or_default};
+
+const WRONG_GRAPH: &str = "check that the plan was made for this graph, with the same dimensions";
+
+/// The file has a version and options; a body has neither.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a plan")]
+struct PlanRecord {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<Whole>,
+    peak_bytes: Whole,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    options: Option<OptionsRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    order: Option<Vec<String>>,
+    tensors: Vec<TensorRecord>,
+    #[serde(default, deserialize_with = "or_default")]
+    workspaces: Vec<WorkspaceRecord>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    bodies: Vec<AreaRecord>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a plan's options")]
+struct OptionsRecord {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    streams: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    donate_inputs: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep_summaries: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reuse: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reorder: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    in_place: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    concat_parts: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slice_views: Option<bool>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    import: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a tensor's place")]
+struct TensorRecord {
+    name: String,
+    offset: Whole,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<Whole>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a workspace's place")]
+struct WorkspaceRecord {
+    kernel: String,
+    index: Whole,
+    offset: Whole,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<Whole>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the place of a kernel's bodies")]
+struct AreaRecord {
+    kernel: String,
+    offset: Whole,
+    plans: Vec<PlanRecord>,
+}
+
+/// A plan as it is in a file: by name, and not yet tied to a graph.
+#[derive(Debug, PartialEq)]
+pub struct PlanFile(PlanRecord);
+
+impl PlanFile {
+    /// Describes a placement of `graph`.
+    pub fn new(graph: &Graph, placement: &Placement) -> Self {
+        let rules = placement.rules();
+        let options = OptionsRecord {
+            profile: Some(rules.profile().name().into()),
+            streams: Some(rules.streams().name().into()),
+            donate_inputs: Some(rules.donate_inputs()),
+            keep_summaries: Some(rules.keep_summaries()),
+            reuse: Some(rules.reuse()),
+            reorder: Some(rules.reorder()),
+            in_place: Some(rules.in_place()),
+            concat_parts: Some(rules.concat_parts()),
+            slice_views: Some(rules.slice_views()),
+            import: Vec::new(),
+        };
+        Self(PlanRecord {
+            version: Some(Whole(VERSION)),
+            options: Some(options),
+            ..PlanRecord::of(graph, placement)
+        })
+    }
+
+    /// Records the command-line flags with which the graph was imported from a model.
+    #[must_use]
+    pub fn with_import_flags(mut self, flags: Vec<String>) -> Self {
+        if let Some(options) = &mut self.0.options {
+            options.import = flags;
+        }
+        self
+    }
+
+    /// The flags recorded by [`with_import_flags`](Self::with_import_flags).
+    pub fn import_flags(&self) -> &[String] {
+        self.0.options.as_ref().map_or(&[], |options| &options.import)
+    }
+
+    /// Reads plan JSON.
+    ///
+    /// # Errors
+    /// For malformed JSON or an unknown key.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        json::parse_versioned(text).map(Self)
+    }
+
+    /// Writes plan JSON.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        json::write(out, &self.0)
+    }
+
+    /// Ties it to `graph`, without verifying it. `defaults` fill in for options that the file leaves out.
+    ///
+    /// # Errors
+    /// If it names something twice, or something that the graph lacks or needs more bytes for.
+    pub fn to_placement(&self, graph: &Graph, defaults: Rules) -> Result<Placement, Error> {
+        let rules = self.0.options.as_ref().map_or(Ok(defaults), |options| options.over(defaults));
+        self.0.to_placement(graph, rules.map_err(|problem| Error::at("options", problem))?)
+    }
+}
+
+impl OptionsRecord {
+    fn over(&self, rules: Rules) -> Result<Rules, String> {
+        let profile = self
+            .profile
+            .as_deref()
+            .map(|name| lookup(name, Profile::ALL.iter().map(|&known| (known.name(), known))));
+        let streams = self
+            .streams
+            .as_deref()
+            .map(|name| lookup(name, Streams::ALL.iter().map(|&known| (known.name(), known))));
+        Ok(rules
+            .with_profile(profile.transpose()?.unwrap_or(rules.profile()))
+            .with_streams(streams.transpose()?.unwrap_or(rules.streams()))
+            .with_donate_inputs(self.donate_inputs.unwrap_or(rules.donate_inputs()))
+            .with_keep_summaries(self.keep_summaries.unwrap_or(rules.keep_summaries()))
+            .with_reuse(self.reuse.unwrap_or(rules.reuse()))
+            .with_reorder(self.reorder.unwrap_or(rules.reorder()))
+            .with_in_place(self.in_place.unwrap_or(rules.in_place()))
+            .with_concat_parts(self.concat_parts.unwrap_or(rules.concat_parts()))
+            .with_slice_views(self.slice_views.unwrap_or(rules.slice_views())))
+    }
+}
+
+impl PlanRecord {
+    fn of(graph: &Graph, placement: &Placement) -> Self {
+        let tensors = graph.tensors().filter_map(|(id, tensor)| {
+            Some(TensorRecord {
+                name: tensor.name().into(),
+                offset: Whole(placement.tensor(id)?),
+                bytes: Some(Whole(tensor.bytes())),
+            })
+        });
+        let workspaces = graph.kernels().flat_map(|(id, kernel)| {
+            kernel.workspaces().iter().enumerate().filter_map(move |(index, &bytes)| {
+                let offset = Whole(placement.workspace(id, index)?);
+                Some(WorkspaceRecord {
+                    kernel: kernel.name().into(),
+                    index: Whole(index as u64),
+                    offset,
+                    bytes: Some(Whole(bytes)),
+                })
+            })
+        });
+        let area = |(id, kernel): (KernelId, &Kernel)| {
+            let area = placement.body_area(id)?;
+            let plans = kernel
+                .bodies()
+                .iter()
+                .zip(area.bodies())
+                .map(|(body, placement)| Self::of(body.graph(), placement));
+            Some(AreaRecord {
+                kernel: kernel.name().into(),
+                offset: Whole(area.offset()),
+                plans: plans.collect(),
+            })
+        };
+        Self {
+            version: None,
+            peak_bytes: Whole(placement.peak_bytes()),
+            options: None,
+            order: Some(placement.order().iter().map(|&id| graph[id].name().to_owned()).collect()),
+            tensors: tensors.collect(),
+            workspaces: workspaces.collect(),
+            bodies: graph.kernels().filter_map(area).collect(),
+        }
+    }
+
+    fn to_placement(&self, graph: &Graph, rules: Rules) -> Result<Placement, Error> {
+        let fault = |list: &str, at: usize, problem: String| {
+            Error::at(format!("{list}[{at}]"), format!("{problem}; {WRONG_GRAPH}"))
+        };
+        let kernel = |list, at, name: &str| {
+            graph
+                .kernel_named(name)
+                .ok_or_else(|| fault(list, at, format!("there is no kernel {}", quoted(name))))
+        };
+        let check = |list, at, name: &str, is_repeated: bool, bytes: Option<Whole>, needed: u64| match bytes {
+            _ if is_repeated => Err(fault(list, at, format!("{} is placed twice", quoted(name)))),
+            Some(Whole(bytes)) if bytes < needed => {
+                Err(fault(list, at, format!("{} has {bytes} bytes but needs {needed}", quoted(name))))
+            }
+            _ => Ok(()),
+        };
+        let mut placement = Placement::new(graph, rules, self.peak_bytes.0);
+        if let Some(order) = &self.order {
+            placement.set_order(
+                order
+                    .iter()
+                    .enumerate()
+                    .map(|(at, name)| kernel("order", at, name))
+                    .collect::<Result<_, _>>()?,
+            );
+        }
+        for (at, TensorRecord { name, offset, bytes }) in self.tensors.iter().enumerate() {
+            let id = graph
+                .tensor_named(name)
+                .ok_or_else(|| fault("tensors", at, format!("there is no tensor {}", quoted(name))))?;
+            check("tensors", at, name, placement.tensor(id).is_some(), *bytes, graph[id].bytes())?;
+            placement.set_tensor(id, offset.0);
+        }
+        for (at, record) in self.workspaces.iter().enumerate() {
+            let (id, index) = (
+                kernel("workspaces", at, &record.kernel)?,
+                usize::try_from(record.index.0).unwrap_or(usize::MAX),
+            );
+            let missing = || {
+                fault("workspaces", at, format!("kernel {} has no workspace {index}", quoted(&record.kernel)))
+            };
+            let needed = *graph[id].workspaces().get(index).ok_or_else(missing)?;
+            check(
+                "workspaces",
+                at,
+                &record.kernel,
+                placement.workspace(id, index).is_some(),
+                record.bytes,
+                needed,
+            )?;
+            placement.set_workspace(id, index, record.offset.0);
+        }
+        for (at, record) in self.bodies.iter().enumerate() {
+            let id = kernel("bodies", at, &record.kernel)?;
+            check("bodies", at, &record.kernel, placement.body_area(id).is_some(), None, 0)?;
+            let plans = graph[id]
+                .bodies()
+                .iter()
+                .zip(&record.plans)
+                .map(|(body, plan)| plan.to_placement(body.graph(), rules.with_donate_inputs(false)));
+            let plans = plans
+                .collect::<Result<_, _>>()
+                .map_err(|error| Error::at(format!("bodies[{at}]"), error.to_string()))?;
+            placement.set_body_area(id, BodyArea::new(record.offset.0, plans));
+        }
+        Ok(placement)
+    }
+}

@@ -1,0 +1,112 @@
+//! From bytes as people save them to text, and which format that text is.
+
+use std::io::Read;
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use flate2::read::MultiGzDecoder;
+
+use crate::Error;
+
+const MAX_BYTES: u64 = 4 << 30;
+/// Real inputs shrink at most some fifty times, so more than this, past the first bytes, is refused.
+const MAX_EXPANSION: u64 = 200;
+const FREE_EXPANSION_BYTES: u64 = 64 << 20;
+
+/// Reads all of `source`, and expands it if it is gzip.
+///
+/// # Errors
+/// If reading fails, the gzip data is damaged, or the result is over 4 GiB, or over both 64 MiB and 200 times
+/// the compressed size.
+pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    let mut limit = MAX_BYTES;
+    if bytes.starts_with(&[0x1f, 0x8b]) {
+        limit = (bytes.len() as u64 * MAX_EXPANSION).clamp(FREE_EXPANSION_BYTES, MAX_BYTES);
+        let packed = std::mem::take(&mut bytes);
+        MultiGzDecoder::new(&packed[..]).take(limit + 1).read_to_end(&mut bytes).map_err(|error| {
+            Error::Whole(format!(
+                "its gzip data is damaged or cut short ({error}); copy or compress it again"
+            ))
+        })?;
+    }
+    if bytes.len() as u64 > limit {
+        let remedy = if limit < MAX_BYTES { "if that is right, unpack it first" } else { "split it" };
+        return Err(Error::Whole(format!("it holds more than the limit of {} MiB; {remedy}", limit >> 20)));
+    }
+    Ok(bytes)
+}
+
+/// [`decompress`]es, and decodes UTF-8 or UTF-16, with or without a byte order mark, or else Windows-1252.
+///
+/// # Errors
+/// As [`decompress`], or if the bytes are not text.
+pub fn read_text(source: impl Read) -> Result<String, Error> {
+    let mut bytes = decompress(source)?;
+    let encoding = match (Encoding::for_bom(&bytes), &bytes[..]) {
+        (Some((encoding, _)), _) => Some(encoding),
+        (None, [1..=255, 0, 1..=255, 0, ..]) => Some(UTF_16LE),
+        (None, [0, 1..=255, 0, 1..=255, ..]) => Some(UTF_16BE),
+        _ => None,
+    };
+    // An old end-of-file mark.
+    bytes.pop_if(|last| *last == 0x1a && encoding.is_none());
+    let (text, is_damaged) = match encoding {
+        Some(encoding) => {
+            let (text, is_damaged) = encoding.decode_with_bom_removal(&bytes);
+            (text.into_owned(), is_damaged)
+        }
+        None => (
+            String::from_utf8(bytes)
+                .unwrap_or_else(|other| WINDOWS_1252.decode(other.as_bytes()).0.into_owned()),
+            false,
+        ),
+    };
+    if text.starts_with("PK\u{3}\u{4}") {
+        return Err(Error::Whole(
+            "it is a zip archive or a workbook; unpack it, or save the sheet as CSV".into(),
+        ));
+    }
+    if is_damaged || text.contains('\0') {
+        return Err(Error::Whole(
+            "it is not text, or is damaged; check that it is the right file, saved as UTF-8".into(),
+        ));
+    }
+    Ok(text)
+}
+
+/// What a text looks like. Its reader has the last word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Lifetime CSV; also whatever is nothing else.
+    Lifetimes,
+    /// Graph JSON; also any other JSON.
+    Graph,
+    /// Plan JSON.
+    Plan,
+    /// A SOMAS dump.
+    Somas,
+    /// A `torch.profiler` trace.
+    ProfilerTrace,
+}
+
+impl Format {
+    /// Looks at the content, never at a name.
+    pub fn detect(text: &str) -> Self {
+        let start = text.trim_start();
+        let has_key = |key: &str| {
+            text.match_indices(key).any(|(at, _)| text[at + key.len()..].trim_start().starts_with(':'))
+        };
+        let is_array = start.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']));
+        if start.starts_with("All Parameters:") || start.starts_with("All Tensors:") {
+            Format::Somas
+        } else if is_array || (start.starts_with('{') && has_key("\"traceEvents\"")) {
+            Format::ProfilerTrace
+        } else if start.starts_with('{') || start.starts_with("//") || start.starts_with("/*") {
+            if has_key("\"peak_bytes\"") { Format::Plan } else { Format::Graph }
+        } else {
+            Format::Lifetimes
+        }
+    }
+}

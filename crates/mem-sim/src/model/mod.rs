@@ -1,0 +1,55 @@
+//! Questions about an ONNX model that take many imports and plans to answer.
+
+mod fit;
+mod savings;
+
+use std::fmt;
+
+pub use fit::{Largest, Limit, largest_fitting};
+use npumem::graph::Graph;
+use npumem::onnx::{self, Folding, Imported, Model, Options};
+use npumem::reuse::{self, Plan, PlanError, Rules, Search};
+pub use savings::{Saving, savings};
+
+/// Why a model could not be imported or planned.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The import failed.
+    Import(onnx::Error),
+    /// The plan failed.
+    Plan(PlanError),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Error::Import(error) => error.fmt(f),
+            Error::Plan(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A plan without any search, for its bound and its weights.
+fn sketch(graph: &Graph, rules: Rules) -> Result<Plan, Error> {
+    reuse::plan(graph, rules.with_reorder(false), &Search::new().effort(0.0)).map_err(Error::Plan)
+}
+
+/// Imports with the folding under which weights and activations together need least.
+///
+/// # Errors
+/// If the model cannot be imported or planned.
+pub fn smallest_import(model: &Model, options: &Options, rules: Rules) -> Result<(Folding, Imported), Error> {
+    let import = |folding: Folding| {
+        let imported = model.import(&options.clone().folding(folding)).map_err(Error::Import)?;
+        let plan = sketch(imported.graph(), rules)?;
+        Ok((plan.lower_bound_bytes() + plan.weight_bytes(), folding, imported))
+    };
+    let all = import(Folding::All)?;
+    // The importer's choice rests on an estimate, so the planner judges it against both extremes.
+    let others = [Folding::Smallest, Folding::Off].into_iter().filter_map(|folding| import(folding).ok());
+    let (_, folding, imported) = others.fold(all, |best, other| if other.0 < best.0 { other } else { best });
+    Ok((folding, imported))
+}

@@ -1,0 +1,88 @@
+//! `npumem fit`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use mem_sim::model::{Limit, largest_fitting};
+use npumem::reuse::Rules;
+use serde_json::json;
+
+use super::Answer;
+use crate::input::{self, Input, ModelArgs, name};
+use crate::output::Printer;
+use crate::progress;
+use crate::rules::{self, PlanningArgs};
+use crate::units::{parse_size, size};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  npumem fit resnet.onnx --capacity 16GiB --max batch
+  npumem fit llama.onnx --capacity 8GiB --dtype float16 --max past --dim batch=1 --dim seq=1 --dim total=past+seq")]
+pub(crate) struct Args {
+    /// An ONNX model.
+    #[arg(value_name = "MODEL")]
+    input: PathBuf,
+    /// The memory that may be used, weights included.
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    capacity: u64,
+    /// The dimension to make as large as possible. Other dimensions may be expressions of it.
+    #[arg(long, value_name = "DIM")]
+    max: String,
+    #[command(flatten)]
+    planning: PlanningArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
+    let (dim, file) = (&args.max, name(&args.input));
+    let is_bound =
+        args.model.dims.iter().any(|binding| binding.split('=').next().map(str::trim) == Some(dim));
+    ensure!(!is_bound, "`{dim}` is both bound by --dim and asked for by --max; remove its --dim");
+    let model = match input::read(&args.input)? {
+        Input::Model(model) => model,
+        other => bail!(
+            "{file}: it is {}, which has no dimensions to vary; give an ONNX model, or use `npumem plan --capacity`",
+            other.kind()
+        ),
+    };
+    let rules = args.planning.over(Rules::new());
+    let bar = progress::bar(40);
+    let show = |value: u64| {
+        bar.inc(1);
+        bar.set_message(format!("trying {dim}={value}"));
+    };
+    let choose_folds = args.model.folding().is_none();
+    let found =
+        largest_fitting(&model, &args.model.options()?, choose_folds, rules, dim, args.capacity, show)
+            .context(file.clone())?;
+    bar.finish_and_clear();
+
+    let mut lines =
+        vec![format!("{file}: capacity {}\nRules: {}\n", size(args.capacity), rules::describe(rules))];
+    let mut json = json!({ "dim": dim, "max": found.best.map_or(0, |(value, _)| value), "capacity_bytes": args.capacity });
+    match found.best {
+        Some((value, total)) => {
+            lines.push(format!("The largest {dim} that fits is {value}, which needs {}.", size(total)));
+            json["total_bytes"] = total.into();
+        }
+        None => lines.push(format!("No {dim} fits.")),
+    }
+    let (limited_by, why) = match &found.limit {
+        Limit::Memory { value, total_bytes, proved: true } => {
+            ("capacity", format!("{dim}={value} needs {}.", size(*total_bytes)))
+        }
+        Limit::Memory { value, total_bytes, .. } => {
+            ("capacity", format!("For {dim}={value} the best plan found needs {}.", size(*total_bytes)))
+        }
+        Limit::Model { value, problem } => {
+            ("model", format!("Memory is not the limit: the model does not take {dim}={value}: {problem}"))
+        }
+        _ => ("nothing", format!("The search ends there: memory does not limit {dim}.")),
+    };
+    json["limited_by"] = limited_by.into();
+    lines.extend([why, "Not counted: scratch inside kernels, and training state.".into()]);
+    printer.print(&lines.join("\n"), &json)?;
+    Ok(found.best.is_some().into())
+}

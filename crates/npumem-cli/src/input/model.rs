@@ -1,0 +1,127 @@
+//! The flags for reading an ONNX model.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use npumem::graph::DType;
+use npumem::onnx::{Folding, Options};
+
+use super::{Input, name};
+
+#[derive(Clone, Debug, Default, PartialEq, Parser)]
+#[command(next_help_heading = "ONNX", no_binary_name = true)]
+pub(crate) struct ModelArgs {
+    /// Bind a dimension, to a number or an expression such as total=past+seq. Repeatable.
+    #[arg(long = "dim", value_name = "NAME=VALUE")]
+    pub(crate) dims: Vec<String>,
+    /// Give the shape, or an upper bound, of a tensor that the model leaves open. Repeatable.
+    #[arg(long = "shape", value_name = "TENSOR=DTYPE[D0,D1,..]")]
+    shapes: Vec<String>,
+    /// Answer for float tensors of this type, such as float16.
+    #[arg(long, value_parser = parse_dtype)]
+    dtype: Option<DType>,
+    /// The graph as written: no views, no in-place operators, no folding.
+    #[arg(long)]
+    pub(crate) literal: bool,
+    /// Reshape and its kin copy.
+    #[arg(long)]
+    pub(crate) no_views: bool,
+    /// What to compute ahead of time into weights. [default: all; with a capacity, whichever is smallest]
+    #[arg(long, value_enum, conflicts_with = "literal")]
+    pub(crate) fold: Option<Fold>,
+    /// The same as --fold off.
+    #[arg(long, conflicts_with = "fold")]
+    no_fold: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum Fold {
+    /// Nothing.
+    Off,
+    /// Everything that does not depend on the inputs' values.
+    All,
+    /// What makes weights plus activations smallest, by an estimate.
+    Smallest,
+}
+
+impl Fold {
+    const TABLE: [(Fold, Folding, &str); 3] = [
+        (Fold::Off, Folding::Off, "off"),
+        (Fold::All, Folding::All, "all"),
+        (Fold::Smallest, Folding::Smallest, "smallest"),
+    ];
+
+    pub(crate) fn of(folding: Folding) -> Option<Self> {
+        Self::TABLE.iter().find(|row| row.1 == folding).map(|row| row.0)
+    }
+}
+
+fn parse_dtype(text: &str) -> Result<DType, String> {
+    let floats = DType::ALL.iter().filter(|dtype| dtype.is_float()).map(|dtype| dtype.name());
+    DType::from_name(text).ok_or_else(|| format!("use one of {}", floats.collect::<Vec<_>>().join(", ")))
+}
+
+impl ModelArgs {
+    /// The folding that the user asked for, if any.
+    pub(crate) fn folding(&self) -> Option<Folding> {
+        (self.literal || self.no_fold)
+            .then_some(Folding::Off)
+            .or(self.fold.map(|fold| Fold::TABLE[fold as usize].1))
+    }
+
+    pub(crate) fn options(&self) -> Result<Options> {
+        let mut options =
+            if self.literal { Options::literal() } else { Options::new().views(!self.no_views) };
+        options = self.dims.iter().try_fold(options, |options, binding| options.parse_dim(binding))?;
+        options = self.shapes.iter().try_fold(options, |options, shape| options.parse_shape(shape))?;
+        options = self.dtype.into_iter().fold(options, Options::float_dtype);
+        Ok(self.folding().into_iter().fold(options, Options::folding))
+    }
+
+    pub(crate) fn refuse_unless_model(&self, input: &Input, path: &Path) -> Result<()> {
+        let flags = self.to_flags();
+        ensure!(
+            matches!(input, Input::Model(_)) || flags.is_empty(),
+            "{}: it is {}, and {} is for ONNX models; remove it",
+            name(path),
+            input.kind(),
+            flags[0]
+        );
+        Ok(())
+    }
+
+    /// For a plan to record.
+    pub(crate) fn to_flags(&self) -> Vec<String> {
+        let switches =
+            [(self.literal, "--literal"), (self.no_views, "--no-views"), (self.no_fold, "--no-fold")];
+        (self.dims.iter().map(|dim| format!("--dim={dim}")))
+            .chain(self.shapes.iter().map(|shape| format!("--shape={shape}")))
+            .chain(self.dtype.map(|dtype| format!("--dtype={dtype}")))
+            .chain(self.fold.map(|fold| format!("--fold={}", Fold::TABLE[fold as usize].2)))
+            .chain(switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag.to_owned()))
+            .collect()
+    }
+
+    /// These flags, completed by those that a plan records, if `input` is a model.
+    pub(crate) fn or_recorded(&self, flags: &[String], input: &Input) -> Result<Self> {
+        if !matches!(input, Input::Model(_)) {
+            return Ok(self.clone());
+        }
+        let recorded = Self::try_parse_from(flags)
+            .ok()
+            .context("the plan's `options.import` holds unknown flags; remove that key")?;
+        let either = |given: &Vec<String>, recorded: Vec<String>| {
+            if given.is_empty() { recorded } else { given.clone() }
+        };
+        Ok(Self {
+            dims: either(&self.dims, recorded.dims),
+            shapes: either(&self.shapes, recorded.shapes),
+            dtype: self.dtype.or(recorded.dtype),
+            literal: self.literal || recorded.literal,
+            no_views: self.no_views || recorded.no_views,
+            fold: self.fold.or(recorded.fold),
+            no_fold: self.no_fold || recorded.no_fold,
+        })
+    }
+}

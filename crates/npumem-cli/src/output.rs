@@ -1,0 +1,112 @@
+//! Standard output, and files that appear whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+/// Prints a command's result, for people or as JSON.
+#[derive(Debug)]
+pub(crate) struct Printer {
+    json: bool,
+}
+
+impl Printer {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Prints one of the two forms. Call it once.
+    pub(crate) fn print(&self, text: &str, json: &Value) -> Result<()> {
+        to_stdout(|out| {
+            if self.json { writeln!(out, "{json}") } else { writeln!(out, "{}", printable(text.trim_end())) }
+        })
+    }
+}
+
+/// Names from files must not steer the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\n' && c != '\t' { '\u{fffd}' } else { c }).collect()
+}
+
+/// An error with its causes, leaving out those that it already quotes.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    let messages = error.chain().map(ToString::to_string);
+    printable(
+        &messages
+            .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") })
+            .unwrap_or_default(),
+    )
+}
+
+/// A reader that has gone away, such as `head`, is not an error.
+pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!(
+        "cannot write {} (choose a file in a folder that exists, is writable and has room)",
+        path.display()
+    )
+}
+
+/// Where the file really is, so that a symbolic link is written through and not replaced.
+fn resolve(path: &Path) -> io::Result<Option<(std::path::PathBuf, tempfile::NamedTempFile)>> {
+    let existing = fs::metadata(path).ok();
+    match &existing {
+        Some(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+        // A device or a pipe cannot be replaced, and holds nothing to damage.
+        Some(found) if !found.is_file() => return Ok(None),
+        Some(_) => drop(File::options().append(true).open(path)?),
+        None => {}
+    }
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let create = |name: &Path| File::create_new(name);
+    let draft =
+        tempfile::Builder::new().prefix(".npumem").make_in(target.parent().unwrap_or(&target), create)?;
+    existing.map_or(Ok(()), |found| draft.as_file().set_permissions(found.permissions()))?;
+    Ok(Some((target, draft)))
+}
+
+/// Fails now, before any long work, if [`write_file`] surely would.
+pub(crate) fn check_writable(path: &Path) -> Result<()> {
+    if !is_stdout(path) {
+        resolve(path).with_context(|| cannot_write(path))?;
+    }
+    Ok(())
+}
+
+/// Writes beside `path` and renames, so a failure leaves what was there. `-` is standard output.
+pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    if is_stdout(path) {
+        return to_stdout(write);
+    }
+    let fill = |file: &File| {
+        let mut out = BufWriter::with_capacity(1 << 16, file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    let written = resolve(path).and_then(|resolved| match resolved {
+        Some((target, draft)) => {
+            fill(draft.as_file()).and_then(|()| draft.persist(target).map(drop).map_err(Into::into))
+        }
+        None => fill(&File::options().write(true).open(path)?),
+    });
+    written.with_context(|| cannot_write(path))
+}

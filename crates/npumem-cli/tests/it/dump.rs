@@ -1,0 +1,1 @@
+//! `npumem dump`.
