@@ -125,6 +125,25 @@ impl Arena {
         self.alloc(&mut self.0.shared.lock(), End::Dynamic, bytes, tag)
     }
 
+    /// A dynamic block of at least `bytes` that starts where `block` does, which stays live. Only the newest
+    /// dynamic block can grow beyond what it occupies.
+    pub fn grow_dynamic(&self, block: ArenaBlock, bytes: u64, tag: &str) -> Result<ArenaBlock> {
+        let mut shared = self.0.shared.lock();
+        self.check(&shared, block)?;
+        let (occupied, stats) = (footprint(block.size), shared.state()?.stats());
+        let is_newest = block.address.offset(occupied) == stats.base.offset(stats.dynamic_bytes);
+        if block.end != End::Dynamic || bytes > occupied && !is_newest {
+            return Err(Error::Invalid(format!(
+                "the block at {} is not the newest dynamic one, so it cannot grow; allocate the largest first",
+                block.address
+            )));
+        }
+        if bytes > occupied {
+            self.alloc(&mut shared, End::Dynamic, bytes - occupied, tag)?;
+        }
+        Ok(ArenaBlock { size: block.size.max(bytes), ..block })
+    }
+
     fn alloc(&self, shared: &mut Shared, end: End, bytes: u64, tag: &str) -> Result<ArenaBlock> {
         let epoch = shared.epochs[end as usize];
         let (state, size) = (shared.state()?, footprint(bytes));

@@ -201,3 +201,15 @@ fn a_pool_grows_around_static_blocks_and_gives_its_tail_back() {
         ["pool", "weight"]
     );
 }
+
+#[test]
+fn only_the_newest_dynamic_block_grows() {
+    let arena = Arena::builder().size(4096).build(MockDevice::new(1 << 30).context()).unwrap();
+    let block = arena.alloc_dynamic(100, "region").unwrap();
+    let grown = arena.grow_dynamic(block, 1000, "region").unwrap();
+    assert_eq!((grown.address(), grown.size(), arena.stats().dynamic_bytes), (block.address(), 1000, 1024));
+    assert!(arena.grow_dynamic(grown, 5000, "region").unwrap_err().out_of_memory().is_some());
+    arena.alloc_dynamic(1, "above").unwrap();
+    assert_eq!(arena.grow_dynamic(grown, 1024, "region").unwrap().size(), 1024);
+    assert!(arena.grow_dynamic(grown, 1025, "region").is_err());
+}
