@@ -1,6 +1,51 @@
 //! The device-memory layer of an ML framework, for Huawei Ascend first.
+//!
+//! This crate re-exports each part behind a feature, and adds `Executor`, which lays a planned graph on a
+//! device and calls the framework to launch each kernel. From a graph to its first step:
+//!
+//! ```
+//! # #[cfg(feature = "executor")] {
+//! use npumem::graph::{DType, GraphBuilder, KernelSpec, Role, TensorSpec};
+//! use npumem::reuse::{Rules, Search, plan};
+//! use npumem::{Executor, adapter::Arena, device::mock::MockDevice};
+//!
+//! let mut graph = GraphBuilder::new();
+//! let x = graph.tensor(TensorSpec::shaped("x", DType::Float32, [1]).role(Role::Input));
+//! let y = graph.tensor(TensorSpec::shaped("y", DType::Float32, [1]).role(Role::Output));
+//! graph.kernel(KernelSpec::new("double").inputs([x]).outputs([y]));
+//! let graph = graph.build()?;
+//! let plan = plan(&graph, Rules::new(), &Search::new())?;
+//!
+//! let mock = MockDevice::new(32 << 30); // on a card: Cann::load()?.open(0)?
+//! let arena = Arena::builder().build(mock.context())?;
+//! let mut executor = Executor::new(&arena, graph, plan.placement())?;
+//! executor.write(x, &21f32.to_le_bytes())?;
+//! executor.step(|launch| {
+//!     let (from, to) = (launch.inputs()[0].address, launch.outputs()[0].address);
+//!     mock.launch(launch.stream(), launch.kernel().name(), move |memory| {
+//!         let value = memory.read_f32(from, 1)?[0];
+//!         Ok(memory.write_f32(to, &[2.0 * value])?)
+//!     })?;
+//!     Ok(())
+//! })?;
+//! assert_eq!(executor.read(y)?, 42f32.to_le_bytes());
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A framework with a scheduler of its own uses `AddressTable` alone.
+//!
+//! **Invariant:** this crate launches no kernel and chooses no device.
 
 #![forbid(unsafe_code)]
+
+#[cfg(feature = "executor")]
+mod executor;
+
+#[cfg(feature = "executor")]
+pub use executor::{
+    AddressTable, BodyRun, Executor, ExecutorBuilder, ExecutorError, Launch, LaunchResult, Origin,
+};
 
 #[cfg(feature = "dump")]
 pub use datadump as dump;

@@ -1,0 +1,183 @@
+//! Setting an executor up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use device_abstraction::{DeviceError, Stream};
+use kernel_graph::{Graph, Role};
+use mem_adapter::{Arena, Pool};
+use mem_recorder::{Recorder, Settings};
+use mem_reuse::Placement;
+use tensor_copy_store::CopyStore;
+
+use super::Executor;
+use super::error::{ExecutorError, Result};
+use super::hooks::{Hooks, ReplicaCell};
+use super::layout::{self, SharedWeights};
+use super::overlay::{self, SharedRegion, Tenancy, Turns};
+use super::program::Program;
+use super::runtime::Queues;
+
+/// The settings of an [`Executor`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ExecutorBuilder {
+    max_streams: usize,
+    verify: bool,
+    streams: Vec<Stream>,
+    pool: Option<Pool>,
+    recorder: Option<Recorder>,
+    copies: Option<CopyStore>,
+    region: Option<SharedRegion>,
+    weights: SharedWeights,
+    replicas: BTreeMap<String, ReplicaCell>,
+    /// The main stream of each executor that memory is shared with.
+    partners: Vec<Stream>,
+}
+
+impl Default for ExecutorBuilder {
+    fn default() -> Self {
+        Self {
+            max_streams: 8,
+            verify: true,
+            streams: Vec::new(),
+            pool: None,
+            recorder: None,
+            copies: None,
+            region: None,
+            weights: SharedWeights::new(),
+            replicas: BTreeMap::new(),
+            partners: Vec::new(),
+        }
+    }
+}
+
+impl ExecutorBuilder {
+    /// The most device streams to use; 8 by default. A graph with more has them share.
+    pub fn max_streams(self, max_streams: usize) -> Self {
+        Self { max_streams, ..self }
+    }
+
+    /// Streams to use before any is created. The first becomes [`Executor::stream`].
+    pub fn streams(self, streams: impl IntoIterator<Item = Stream>) -> Self {
+        Self { streams: streams.into_iter().collect(), ..self }
+    }
+
+    /// With `false`, the placement is only checked to lie within its region. An unsafe one corrupts tensors.
+    pub fn verify(self, verify: bool) -> Self {
+        Self { verify, ..self }
+    }
+
+    /// The pool for dynamic tensors. By default, a graph that has any gets one in the arena.
+    pub fn pool(self, pool: &Pool) -> Self {
+        Self { pool: Some(pool.clone()), ..self }
+    }
+
+    /// The recorder. By default it has one of its own, with [`Settings::from_env`].
+    pub fn recorder(self, recorder: &Recorder) -> Self {
+        Self { recorder: Some(recorder.clone()), ..self }
+    }
+
+    /// The store in which its [replicas](Executor::replica) have their copies. By default it has its own.
+    pub fn copy_store(self, copies: &CopyStore) -> Self {
+        Self { copies: Some(copies.clone()), ..self }
+    }
+
+    /// Puts the planned region on that of `other`, which grows if need be. The two then take turns: writing
+    /// an input of one, or running it, ends the life of the other's planned inputs and outputs.
+    ///
+    /// It also takes the streams of `other`, and its pool, recorder and copy store unless others are given.
+    pub fn overlay(self, other: &Executor) -> Self {
+        Self { region: Some(other.region.clone()), ..self.beside(other) }
+    }
+
+    /// Uses the weights of `other` for those of the same name. It takes what [`overlay`](Self::overlay) also does.
+    pub fn share_weights(mut self, other: &Executor) -> Self {
+        for (&id, cell) in &other.hooks.replicas {
+            let tensor = &other.graph()[id];
+            if let (Role::Weight, Some(buffer)) = (tensor.role(), &other.table.outside[&id].buffer) {
+                self.weights.insert(tensor.name().into(), buffer.clone());
+                self.replicas.insert(tensor.name().into(), cell.clone());
+            }
+        }
+        self.beside(other)
+    }
+
+    fn beside(mut self, other: &Executor) -> Self {
+        self.partners.push(other.stream().clone());
+        self.streams = other.streams().into();
+        self.pool = self.pool.or_else(|| other.queues.pool.clone());
+        self.recorder.get_or_insert_with(|| other.recorder().clone());
+        self.copies.get_or_insert_with(|| other.copy_store().clone());
+        self
+    }
+
+    /// Lays the graph out in `arena`, and creates the streams and events that `placement` assumes.
+    pub fn build(
+        self,
+        arena: &Arena,
+        graph: impl Into<Arc<Graph>>,
+        placement: &Placement,
+    ) -> Result<Executor> {
+        let (graph, context, rules) = (graph.into(), arena.context(), placement.rules());
+        let _span = tracing::info_span!("lay out", kernels = graph.kernels().len()).entered();
+        self.check(arena)?;
+        if self.verify {
+            layout::verify(&graph, placement)?;
+        }
+        let program = Program::new(&graph, placement, rules.streams(), self.max_streams)?;
+        let mut streams = self.streams;
+        streams.truncate(program.lanes);
+        while streams.len() < program.lanes {
+            streams.push(context.create_stream()?);
+        }
+        let events = (0..program.events).map(|_| context.create_event()).collect::<Result<_, _>>()?;
+        let pool = match self.pool {
+            None if program.needs_pool() => Some(Pool::builder().build_in(arena)?),
+            pool => pool,
+        };
+        let queues =
+            Queues { streams, events, barrier: context.create_event()?, pool, profile: rules.profile() };
+
+        // Last, because the arena takes nothing back.
+        let (table, region) = match self.region {
+            Some(region) => {
+                let mut turns = overlay::lock(&region)?;
+                let (table, block) =
+                    layout::lay_out(arena, graph.clone(), placement, Some(turns.block), &self.weights)?;
+                turns.block = block;
+                (table, region.clone())
+            }
+            None => {
+                let (table, block) = layout::lay_out(arena, graph.clone(), placement, None, &self.weights)?;
+                (table, Turns::new(block))
+            }
+        };
+        let replicas = table.outside.keys().filter_map(|&id| match graph[id].role() {
+            Role::Weight => Some((id, self.replicas.get(graph[id].name()).cloned().unwrap_or_default())),
+            Role::External => Some((id, ReplicaCell::default())),
+            _ => None,
+        });
+        let hooks = Hooks {
+            recorder: self.recorder.unwrap_or_else(|| Recorder::with_settings(Settings::from_env())),
+            copies: self.copies.unwrap_or_default(),
+            replicas: replicas.collect(),
+        };
+        tracing::debug!(streams = program.lanes, events = program.events, "laid the graph out");
+        let (arena, tenancy) = (arena.clone(), Tenancy::default());
+        Ok(Executor { program, queues, hooks, table, arena, region, tenancy, staging: None, steps: 0 })
+    }
+
+    fn check(&self, arena: &Arena) -> Result<()> {
+        let problem = if self.max_streams == 0 {
+            "an executor needs a stream; set `max_streams` to 1 or more"
+        } else if self.partners.iter().any(|main| Some(main) != self.streams.first()) {
+            "executors that share memory need one main stream; build the others with the same `streams`"
+        } else if self.streams.iter().any(|stream| stream.context() != arena.context()) {
+            return Err(DeviceError::WrongDevice("stream").into());
+        } else {
+            return Ok(());
+        };
+        Err(ExecutorError::Invalid(problem.into()))
+    }
+}

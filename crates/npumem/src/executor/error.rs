@@ -1,0 +1,72 @@
+//! Why a graph cannot be laid out or run.
+
+use std::path::PathBuf;
+
+use device_abstraction::DeviceError;
+use mem_reuse::GraphViolation;
+
+pub(super) type Result<T, E = ExecutorError> = std::result::Result<T, E>;
+
+/// What a launch callback returns.
+pub type LaunchResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// Why a graph cannot be laid out or run. The executor stays usable after any of these.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages document the fields")]
+pub enum ExecutorError {
+    /// The verifier refused the placement.
+    #[error("the plan is unsafe: {0}")]
+    Unsafe(Box<GraphViolation>),
+    /// An unverified placement cannot even be laid out.
+    #[error("in the plan, `{name}` {problem}; check that the plan was made for this graph")]
+    #[non_exhaustive]
+    Mismatch { name: String, problem: &'static str },
+    /// Kernels on hardware need aligned operands.
+    #[error("a plan with the profile `exact` cannot run on {device}; plan with `ascend` or `aligned`")]
+    #[non_exhaustive]
+    ExactOnHardware { device: String },
+    /// The arena is too small. Nothing was taken from it.
+    #[error(
+        "the graph needs {region} bytes for its planned region and {weights} for weights, but the arena has \
+         {free}; use a larger arena or a smaller batch"
+    )]
+    #[non_exhaustive]
+    DoesNotFit { region: u64, weights: u64, free: u64 },
+    /// A tensor was given more bytes than it has room for.
+    #[error(
+        "`{tensor}` has room for {room} bytes, but needs {bytes}; plan or bind it for the larger size, or \
+         give it the role `dynamic`"
+    )]
+    #[non_exhaustive]
+    TooLarge { tensor: String, room: u64, bytes: u64 },
+    /// A tensor cannot be used in that way, or not now.
+    #[error("`{tensor}` {problem}")]
+    #[non_exhaustive]
+    Tensor { tensor: String, problem: &'static str },
+    /// A call or a setting that cannot work.
+    #[error("{0}")]
+    Invalid(String),
+    /// A launch, or the work around it, failed. `record` is where the recorder exported to, if it did.
+    #[error("cannot launch kernel `{kernel}` in step {step}: {cause}{}", mention(record))]
+    #[non_exhaustive]
+    Launch {
+        kernel: String,
+        step: u64,
+        cause: Box<dyn std::error::Error + Send + Sync>,
+        record: Option<PathBuf>,
+    },
+    /// The device failed.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    /// The arena or the pool failed.
+    #[error(transparent)]
+    Memory(#[from] mem_adapter::Error),
+    /// A copy could not be refreshed.
+    #[error(transparent)]
+    Copies(#[from] tensor_copy_store::Error),
+}
+
+fn mention(record: &Option<PathBuf>) -> String {
+    record.as_ref().map_or_else(String::new, |path| format!("; the last launches are in {}", path.display()))
+}

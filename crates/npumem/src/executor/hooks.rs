@@ -1,0 +1,88 @@
+//! What happens around each step and each launch: recording, and keeping copies fresh.
+//!
+//! This is the one place for such work. Whatever a hook queues on the launch's stream is ordered like the
+//! kernel itself: after the events that it waits for, and before the event that others wait for and the
+//! release of its dynamic operands. So a copy queued here sees the operands before they are reused.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use device_abstraction::Stream;
+use kernel_graph::TensorId;
+use mem_recorder::Recorder;
+use tensor_copy_store::{CopyStore, Replica};
+
+use super::error::Result;
+use super::program::Instruction;
+use super::table::AddressTable;
+
+/// A weight's or an external's replica, once it has one. Executors that share the weight share this.
+pub(super) type ReplicaCell = Arc<OnceLock<Replica>>;
+
+/// A launch, as the hooks see it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Site<'a> {
+    pub(super) instruction: &'a Instruction,
+    pub(super) step: u64,
+    pub(super) stream: &'a Stream,
+    /// The stream's index in `Executor::streams`.
+    pub(super) lane: usize,
+    /// Whether the kernel is inside a body, and so its ids are not the main graph's.
+    pub(super) in_body: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Hooks {
+    pub(super) recorder: Recorder,
+    pub(super) copies: CopyStore,
+    pub(super) replicas: BTreeMap<TensorId, ReplicaCell>,
+}
+
+impl Hooks {
+    /// Work queued on the main stream here precedes every kernel of the step.
+    pub(super) fn before_step(&mut self) -> Result<()> {
+        for replica in
+            self.replicas.values().filter_map(|cell| cell.get()).filter(|replica| replica.is_stale())
+        {
+            self.copies.refresh(replica)?;
+        }
+        Ok(())
+    }
+
+    /// Every operand has its memory, and the callback is next.
+    #[inline]
+    pub(super) fn before_launch(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
+        self.record(site, table);
+        Ok(())
+    }
+
+    /// The callback has succeeded. It may have moved or resized outputs.
+    #[inline]
+    pub(super) fn after_launch(&mut self, site: Site<'_>) -> Result<()> {
+        // What a body writes outside itself, its kernel declares.
+        for root in site.instruction.modifies.iter().filter(|_| !site.in_body) {
+            if let Some(replica) = self.replica(*root) {
+                self.copies.mark_modified(replica);
+                self.copies.refresh_on(replica, site.stream)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn record(&self, site: Site<'_>, table: &AddressTable) {
+        let kernel = site.instruction.kernel;
+        let launch =
+            mem_recorder::Launch::new(table.graph()[kernel].name()).step(site.step).stream(site.lane as u32);
+        self.recorder.record(
+            launch
+                .inputs(table.inputs(kernel))
+                .workspaces(table.workspaces(kernel))
+                .outputs(table.outputs(kernel)),
+        );
+    }
+
+    pub(super) fn replica(&self, root: TensorId) -> Option<&Replica> {
+        self.replicas.get(&root)?.get()
+    }
+}

@@ -1,0 +1,108 @@
+//! Mapping a graph's streams onto the few of a device (lanes), and the events between them.
+//!
+//! Kernels are queued in the plan's order, so putting two streams on one lane only adds ordering.
+
+use std::collections::HashMap;
+
+use kernel_graph::{Graph, KernelId};
+use mem_reuse::Streams;
+
+/// Where one kernel is queued, what it waits for first, and what is recorded after it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Route {
+    pub(super) lane: usize,
+    pub(super) waits: Vec<usize>,
+    pub(super) signal: Option<usize>,
+}
+
+#[derive(Debug)]
+pub(super) struct Routes {
+    /// By position in the order.
+    pub(super) routes: Vec<Route>,
+    pub(super) lanes: usize,
+    pub(super) events: usize,
+}
+
+/// `positions` gives each kernel's place in `order`, where it follows all that it waits for.
+pub(super) fn route(
+    graph: &Graph,
+    order: &[KernelId],
+    positions: &[usize],
+    mode: Streams,
+    most: usize,
+) -> Routes {
+    let earlier = |position: usize| graph[order[position]].waits().iter().map(|wait| positions[wait.index()]);
+    let lane_of = assign(&streams(graph, order, mode), most, earlier);
+    let lanes = lane_of.iter().max().map_or(1, |last| last + 1);
+
+    // A clock holds, for each lane, one more than the last position there that is known to come first.
+    let (mut lane_clocks, mut clocks) = (vec![vec![0; lanes]; lanes], Vec::<Vec<usize>>::new());
+    let (mut awaited, mut last_waiter) = (Vec::new(), vec![None; order.len()]);
+    for (position, &lane) in lane_of.iter().enumerate() {
+        let (clock, mut needed) = (&mut lane_clocks[lane], earlier(position).collect::<Vec<_>>());
+        needed.sort_unstable_by(|a, b| b.cmp(a));
+        needed.retain(|&other| {
+            let is_new = clock[lane_of[other]] <= other;
+            if is_new {
+                clock.iter_mut().zip(&clocks[other]).for_each(|(own, &theirs)| *own = theirs.max(*own));
+                last_waiter[other] = Some(position);
+            }
+            is_new
+        });
+        clock[lane] = position + 1;
+        clocks.push(clock.clone());
+        awaited.push(needed);
+    }
+
+    // A wait means the recording before it, so an event is free again once its last wait is queued.
+    let (mut routes, mut spare, mut events) = (Vec::<Route>::new(), Vec::new(), 0);
+    for (position, awaited) in awaited.into_iter().enumerate() {
+        let waits = awaited.iter().filter_map(|&other| routes[other].signal).collect();
+        let done = awaited.iter().filter(|&&other| last_waiter[other] == Some(position));
+        spare.extend(done.filter_map(|&other| routes[other].signal));
+        let signal = last_waiter[position].map(|_| spare.pop().unwrap_or(events));
+        events += usize::from(signal == Some(events));
+        routes.push(Route { lane: lane_of[position], waits, signal });
+    }
+    Routes { routes, lanes, events }
+}
+
+/// For each position, a number that it shares with the kernels that it must stay in order with.
+fn streams(graph: &Graph, order: &[KernelId], mode: Streams) -> Vec<u64> {
+    // Only their streams order `updates`, and collectives must be issued alike on every rank.
+    let may_scatter =
+        mode == Streams::AnyOrder && graph.kernels().all(|(_, kernel)| kernel.updates().is_empty());
+    let stream = |(position, &id): (u64, &KernelId)| match mode {
+        Streams::Single => 0,
+        _ if may_scatter && !graph[id].is_collective() => position + (1 << 32),
+        _ => graph[id].stream().into(),
+    };
+    (0..).zip(order).map(stream).collect()
+}
+
+fn assign<I: Iterator<Item = usize>>(
+    streams: &[u64],
+    most: usize,
+    earlier: impl Fn(usize) -> I,
+) -> Vec<usize> {
+    let ends: HashMap<u64, usize> = streams.iter().copied().zip(0..).collect();
+    if ends.len() <= most {
+        let mut sorted: Vec<u64> = ends.into_keys().collect();
+        sorted.sort_unstable();
+        return streams.iter().map(|stream| sorted.partition_point(|other| other < stream)).collect();
+    }
+    // A new stream continues a finished one that it waits for anyway, or else takes the lane idle longest.
+    let (mut chosen, mut lanes) = (HashMap::new(), Vec::<usize>::new());
+    let mut tails: Vec<Option<usize>> = vec![None; most];
+    for (position, stream) in streams.iter().enumerate() {
+        let lane = *chosen.entry(stream).or_insert_with(|| {
+            let is_open_end =
+                |&other: &usize| tails[lanes[other]] == Some(other) && ends[&streams[other]] == other;
+            let continued = earlier(position).filter(is_open_end).max().map(|other| lanes[other]);
+            continued.or((0..most).min_by_key(|&lane| tails[lane])).unwrap_or(0)
+        });
+        tails[lane] = Some(position);
+        lanes.push(lane);
+    }
+    lanes
+}

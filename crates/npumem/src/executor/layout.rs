@@ -1,0 +1,194 @@
+//! Taking a graph's memory from the arena, and turning a placement into an address table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use device_abstraction::DeviceBuffer;
+use kernel_graph::{Graph, Role, Tensor, TensorId};
+use mem_adapter::{ALIGNMENT, Arena, ArenaBlock};
+use mem_recorder::Region;
+use mem_reuse::{Owner, Placement, Profile, Rules, verify_graph};
+
+use super::error::{ExecutorError, Result};
+use super::table::{AddressTable, Origin, Outside};
+
+/// Weights that another graph has already placed, by name.
+pub(super) type SharedWeights = BTreeMap<String, DeviceBuffer>;
+
+pub(super) fn verify(graph: &Graph, placement: &Placement) -> Result<()> {
+    verify_graph(graph, placement).map_err(|violation| ExecutorError::Unsafe(Box::new(violation)))
+}
+
+/// Puts the weights in the static end, and the planned region in the dynamic end or over `overlaid`.
+pub(super) fn lay_out(
+    arena: &Arena,
+    graph: Arc<Graph>,
+    placement: &Placement,
+    overlaid: Option<ArenaBlock>,
+    shared: &SharedWeights,
+) -> Result<(AddressTable, ArenaBlock)> {
+    let (rules, device) = (placement.rules(), arena.context().info());
+    if rules.profile() == Profile::Exact && !device.simulated {
+        return Err(ExecutorError::ExactOnHardware { device: device.to_string() });
+    }
+    check_extents(&graph, placement)?;
+    let (region, weights) = (placement.peak_bytes(), weight_bytes(&graph, rules.profile(), shared)?);
+
+    // The arena takes nothing back, so both ends are checked before either is taken.
+    let (stats, rounded) = (arena.stats(), |bytes: u64| u128::from(bytes).next_multiple_of(ALIGNMENT.into()));
+    let at_hand = overlaid.map_or(0, |block| rounded(block.size().max(1)));
+    let dynamic = u128::from(stats.dynamic_bytes) + rounded(region.max(1)).saturating_sub(at_hand);
+    let free = stats.size.saturating_sub(stats.static_bytes);
+    if dynamic.max(stats.dynamic_mark.into()) + rounded(weights) > free.into() {
+        return Err(ExecutorError::DoesNotFit {
+            region,
+            weights,
+            free: free.saturating_sub(stats.dynamic_bytes),
+        });
+    }
+    let block = match overlaid {
+        Some(block) => arena.grow_dynamic(block, region, "planned region")?,
+        None => arena.alloc_dynamic(region, "planned region")?,
+    };
+    let region = arena.buffer(block)?;
+    let mut weights = match weights {
+        0 => region.slice(0, 0)?,
+        bytes => arena.buffer(arena.alloc_static(bytes, "weights")?)?,
+    };
+    Ok((table(graph, placement, rules, region, &mut weights, shared)?, block))
+}
+
+fn own_weights(graph: &Graph) -> impl Iterator<Item = (TensorId, &Tensor)> {
+    graph.tensors().filter(|(_, tensor)| tensor.role() == Role::Weight && tensor.base().is_none())
+}
+
+fn weight_bytes(graph: &Graph, profile: Profile, shared: &SharedWeights) -> Result<u64> {
+    let mut sum = 0u64;
+    for (_, tensor) in own_weights(graph) {
+        match shared.get(tensor.name()) {
+            Some(buffer) if buffer.len() == tensor.bytes() => {}
+            Some(_) => {
+                let problem = "has another size in the graph whose weights are shared; rename one of them";
+                return Err(ExecutorError::Tensor { tensor: tensor.name().into(), problem });
+            }
+            None => sum = sum.saturating_add(profile.padded(tensor.bytes()).unwrap_or(u64::MAX)),
+        }
+    }
+    for body in graph.kernels().flat_map(|(_, kernel)| kernel.bodies()) {
+        sum = sum.saturating_add(weight_bytes(body.graph(), profile, &SharedWeights::new())?);
+    }
+    Ok(sum)
+}
+
+/// Even an unverified plan must not reach outside its region.
+fn check_extents(graph: &Graph, placement: &Placement) -> Result<()> {
+    let check = |owner: Owner, offset: Option<u64>, bytes: u64| {
+        let problem = match offset.map(|offset| offset.checked_add(bytes)) {
+            Some(Some(end)) if end <= placement.peak_bytes() => return Ok(()),
+            Some(_) => "ends beyond the peak",
+            None => "has no offset",
+        };
+        Err(ExecutorError::Mismatch { name: owner.name(graph), problem })
+    };
+    for (id, tensor) in graph.tensors().filter(|&(id, _)| is_planned(graph, id)) {
+        check(Owner::Tensor(id), placement.tensor(id), tensor.bytes())?;
+    }
+    for (id, kernel) in graph.kernels() {
+        for (index, &bytes) in kernel.workspaces().iter().enumerate() {
+            check(Owner::Workspace(id, index), placement.workspace(id, index), bytes)?;
+        }
+        for (index, body) in kernel.bodies().iter().enumerate() {
+            let area = placement.body_area(id).filter(|area| index < area.bodies().len());
+            check(Owner::Bodies(id), area.map(|area| area.offset()), area.map_or(0, |area| area.bytes()))?;
+            area.map_or(Ok(()), |area| check_extents(body.graph(), &area.bodies()[index]))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_planned(graph: &Graph, tensor: TensorId) -> bool {
+    graph[graph.root(tensor).0].role().is_planned()
+}
+
+/// `weights` is the room that is left for them.
+fn table(
+    graph: Arc<Graph>,
+    placement: &Placement,
+    rules: Rules,
+    region: DeviceBuffer,
+    weights: &mut DeviceBuffer,
+    shared: &SharedWeights,
+) -> Result<AddressTable> {
+    let at = |offset: Option<u64>, size| {
+        Region::new(offset.map(|offset| region.address().offset(offset)).unwrap_or_default(), size)
+    };
+    let offset = |id: TensorId| placement.tensor(id).filter(|_| is_planned(&graph, id));
+    let tensors: Vec<Region> = graph.tensors().map(|(id, tensor)| at(offset(id), tensor.bytes())).collect();
+
+    let (mut operands, mut starts, mut bodies) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for (id, kernel) in graph.kernels() {
+        starts.push(operands.len());
+        operands.extend(kernel.inputs().iter().chain(kernel.outputs()).map(|tensor| tensors[tensor.index()]));
+        let workspaces = kernel.workspaces().iter().enumerate();
+        operands.extend(workspaces.map(|(index, &bytes)| at(placement.workspace(id, index), bytes)));
+        if let Some(area) = placement.body_area(id).filter(|_| !kernel.bodies().is_empty()) {
+            let (room, unshared) = (region.slice(area.offset(), area.bytes())?, SharedWeights::new());
+            let tables = kernel.bodies().iter().zip(area.bodies()).map(|(body, placement)| {
+                table(Arc::new(body.graph().clone()), placement, rules, room.clone(), weights, &unshared)
+            });
+            bodies.insert(id, tables.collect::<Result<Vec<_>>>()?);
+        }
+    }
+
+    let mut outside = BTreeMap::<TensorId, Outside>::new();
+    for (id, _) in graph.tensors().filter(|&(id, _)| !is_planned(&graph, id)) {
+        outside.entry(graph.root(id).0).or_default().tensors.push(id);
+    }
+    // The offsets show which permissions the plan took, by the same tests as the verifier's.
+    let lies_in = |id: TensorId, (other, within): (TensorId, u64)| {
+        let wanted = offset(other).and_then(|start| start.checked_add(within));
+        graph[id].bytes() > 0 && wanted.is_some() && offset(id) == wanted
+    };
+    let origin = |(id, tensor): (TensorId, &Tensor)| {
+        let is_written_over = |old: &TensorId| {
+            rules.in_place() && graph[*old].bytes() >= tensor.bytes() && lies_in(id, (*old, 0))
+        };
+        let view = |(base, offset)| Origin::View { base, offset };
+        (tensor.view_of().map(view))
+            .or(tensor.overwrites().map(Origin::InPlace))
+            .or(tensor.may_view().filter(|&base| rules.slice_views() && lies_in(id, base)).map(view))
+            .or(tensor.may_overwrite().iter().copied().find(is_written_over).map(Origin::InPlace))
+            .unwrap_or(Origin::Fresh)
+    };
+    let origins = graph.tensors().map(origin).collect();
+    let is_part = (graph.tensors())
+        .map(|(id, tensor)| {
+            rules.concat_parts() && tensor.may_lie_in().is_some_and(|whole| lies_in(id, whole))
+        })
+        .collect();
+
+    let mut table = AddressTable {
+        graph: graph.clone(),
+        region,
+        tensors,
+        origins,
+        is_part,
+        operands,
+        starts,
+        outside,
+        bodies,
+    };
+    for (id, tensor) in own_weights(&graph) {
+        let buffer = match shared.get(tensor.name()) {
+            Some(buffer) => buffer.clone(),
+            None => {
+                let padded = rules.profile().padded(tensor.bytes()).unwrap_or(u64::MAX);
+                let buffer = weights.slice(0, tensor.bytes())?;
+                *weights = weights.slice(padded, weights.len().saturating_sub(padded))?;
+                buffer
+            }
+        };
+        table.attach(id, Some(buffer));
+    }
+    Ok(table)
+}

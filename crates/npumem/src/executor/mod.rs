@@ -1,0 +1,220 @@
+//! Runs a planned graph: composes the arena, the pool, the copy store and the recorder.
+
+mod builder;
+mod error;
+mod hooks;
+mod host;
+mod lanes;
+mod launch;
+mod layout;
+mod overlay;
+mod program;
+mod runtime;
+mod table;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use device_abstraction::{DeviceBuffer, PinnedBuffer, Stream};
+use kernel_graph::{Graph, Role, TensorId};
+use mem_adapter::Arena;
+use mem_recorder::Recorder;
+use mem_reuse::Placement;
+use tensor_copy_store::{CopyStore, Replica};
+
+pub use builder::ExecutorBuilder;
+pub use error::{ExecutorError, LaunchResult};
+pub use launch::{BodyRun, Launch};
+pub use table::{AddressTable, Origin};
+
+use error::Result;
+use hooks::Hooks;
+use overlay::{SharedRegion, Tenancy};
+use program::Program;
+use runtime::{Callback, Pass, Queues};
+
+/// A planned graph on a device, with the streams and events that its plan assumes.
+///
+/// Each step follows the work queued on [`stream`](Self::stream), and later work there follows the step.
+/// Dropping the executor waits for its streams. Its blocks of the arena last until the arena is reset.
+///
+/// Its methods panic on an id of another graph, as indexing a [`Graph`] does.
+pub struct Executor {
+    program: Program,
+    queues: Queues,
+    hooks: Hooks,
+    table: AddressTable,
+    arena: Arena,
+    region: SharedRegion,
+    tenancy: Tenancy,
+    staging: Option<PinnedBuffer>,
+    steps: u64,
+}
+
+impl Executor {
+    /// [`ExecutorBuilder::build`] with the default settings.
+    pub fn new(arena: &Arena, graph: impl Into<Arc<Graph>>, placement: &Placement) -> Result<Self> {
+        Self::builder().build(arena, graph, placement)
+    }
+
+    /// The default settings, to change.
+    pub fn builder() -> ExecutorBuilder {
+        ExecutorBuilder::default()
+    }
+
+    /// The graph.
+    pub fn graph(&self) -> &Graph {
+        self.table.graph()
+    }
+
+    /// Where everything lies.
+    pub fn addresses(&self) -> &AddressTable {
+        &self.table
+    }
+
+    /// The main stream, for filling inputs and taking outputs.
+    pub fn stream(&self) -> &Stream {
+        self.queues.main()
+    }
+
+    /// All its streams, the main one first. The recorder numbers them in this order.
+    pub fn streams(&self) -> &[Stream] {
+        &self.queues.streams
+    }
+
+    /// The recorder that sees its launches.
+    pub fn recorder(&self) -> &Recorder {
+        &self.hooks.recorder
+    }
+
+    /// The store in which to [`insert`](CopyStore::insert) copies of its [replicas](Self::replica).
+    pub fn copy_store(&self) -> &CopyStore {
+        &self.hooks.copies
+    }
+
+    /// How many steps have been started, failed ones included.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// Points an external tensor at `buffer`, for the steps from now on. Nothing else moves.
+    ///
+    /// The buffer needs the spare bytes that the framework's kernels do. A replica of the earlier one is let go.
+    pub fn bind(&mut self, tensor: TensorId, buffer: DeviceBuffer) -> Result<()> {
+        self.table.bind_external(tensor, buffer, self.queues.main())?;
+        if self.hooks.replica(tensor).is_some() {
+            self.hooks.replicas.insert(tensor, Arc::default());
+        }
+        Ok(())
+    }
+
+    /// As [`bind`](Self::bind), to a replica that was made with this executor's [`stream`](Self::stream).
+    pub fn bind_replica(&mut self, tensor: TensorId, replica: &Replica) -> Result<()> {
+        let buffer = replica.buffer().filter(|_| replica.stream() == Some(self.stream()));
+        let problem = "can only be bound to a replica on the executor's main stream; make it with `stream()`";
+        self.bind(tensor, buffer.cloned().ok_or_else(|| self.table.refuse(tensor, problem))?)?;
+        self.hooks.replicas.insert(tensor, Arc::new(replica.clone().into()));
+        Ok(())
+    }
+
+    /// A weight or a bound external as a [`Replica`]. Once it has copies in the [store](Self::copy_store), they
+    /// are refreshed after each kernel that writes it, and it is refreshed before a step if one of them is newer.
+    pub fn replica(&mut self, tensor: TensorId) -> Result<Replica> {
+        let problem = "cannot have copies: only a weight or an external can, and not through an alias";
+        let cell = self.hooks.replicas.get(&tensor).ok_or_else(|| self.table.refuse(tensor, problem))?;
+        if let Some(replica) = cell.get() {
+            return Ok(replica.clone());
+        }
+        let replica =
+            Replica::on_device(self.graph()[tensor].name(), self.table.buffer(tensor)?, self.stream())?;
+        Ok(cell.get_or_init(|| replica).clone())
+    }
+
+    /// Sets how many bytes a tensor has in the steps from now on. At first it has those that the graph declares.
+    ///
+    /// A dynamic tensor may have any size, and loses its value from the last step.
+    ///
+    /// # Errors
+    /// [`ExecutorError::TooLarge`] beyond its planned size, or beyond the buffer that it is bound to.
+    pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
+        let root = self.graph().root(tensor).0;
+        if self.graph()[root].role() == Role::Dynamic {
+            self.queues.release(&mut self.table, root, self.queues.main())?;
+        }
+        self.table.set_size(tensor, bytes)
+    }
+
+    /// Queues one step: calls `launch` for each kernel in the plan's order, and does not wait for the device.
+    ///
+    /// # Errors
+    /// The first failure ends the step, as a panic does. The recorder then exports, if its mode says so, and
+    /// the next step starts from the first kernel. Weights keep the updates that were queued.
+    pub fn step(&mut self, mut launch: impl FnMut(&mut Launch<'_>) -> LaunchResult) -> Result<()> {
+        self.step_with(&mut launch)
+    }
+
+    fn step_with(&mut self, callback: &mut Callback<'_>) -> Result<()> {
+        let Self { program, queues, hooks, table, tenancy, .. } = self;
+        let mut turns = overlay::lock(&self.region)?;
+        program.externals.iter().try_for_each(|&tensor| table.check_present(tensor))?;
+        tenancy.claim(&self.arena, &mut turns)?;
+        tenancy.start_step(table)?;
+
+        let pass = Pass { queues, program, step: self.steps, within: None };
+        self.steps += 1;
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            queues.release_all(program, table, queues.main())?;
+            hooks.before_step()?;
+            queues.fork()?;
+            pass.run(table, hooks, callback)
+        }));
+        let joined = queues.join();
+        match outcome {
+            Ok(launched) => launched.and(joined).map_err(|error| self.report(error)),
+            Err(panic) => {
+                hooks.recorder.report_failure();
+                resume_unwind(panic)
+            }
+        }
+    }
+
+    /// Waits for the steps so far. A kernel that failed on the device is reported here, or by a read.
+    pub fn synchronize(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for stream in self.streams() {
+            outcome = outcome.and(stream.synchronize());
+        }
+        outcome.map_err(|error| self.report(error.into()))
+    }
+
+    fn report(&self, mut error: ExecutorError) -> ExecutorError {
+        let exported = self.recorder().report_failure();
+        if let ExecutorError::Launch { record, .. } = &mut error {
+            *record = exported.map(|files| files.json);
+        }
+        error
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        // A launch keeps no buffer alive, so the table must outlast the kernels.
+        let waited = self.synchronize();
+        if let Err(error) =
+            waited.and(self.queues.release_all(&self.program, &mut self.table, self.queues.main()))
+        {
+            tracing::warn!(%error, "an executor did not end cleanly");
+        }
+    }
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executor")
+            .field("kernels", &self.program.instructions.len())
+            .field("streams", &self.streams().len())
+            .field("steps", &self.steps)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! A planned region that several graphs take turns in.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kernel_graph::{Role, TensorId};
+use mem_adapter::{Arena, ArenaBlock};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::error::{ExecutorError, Result};
+use super::table::AddressTable;
+
+pub(super) type SharedRegion = Arc<Mutex<Turns>>;
+
+#[derive(Debug)]
+pub(super) struct Turns {
+    pub(super) block: ArenaBlock,
+    /// How often a graph has taken the region over from another.
+    turn: u64,
+}
+
+impl Turns {
+    pub(super) fn new(block: ArenaBlock) -> SharedRegion {
+        Arc::new(Mutex::new(Self { block, turn: 0 }))
+    }
+}
+
+pub(super) fn lock(region: &SharedRegion) -> Result<MutexGuard<'_, Turns>> {
+    let busy =
+        || ExecutorError::Invalid("a graph that overlays this one is running; run them one at a time".into());
+    region.try_lock().ok_or_else(busy)
+}
+
+/// Which of one graph's planned values are still in the region.
+#[derive(Debug, Default)]
+pub(super) struct Tenancy {
+    turn: Option<u64>,
+    /// Whether another graph has been in the region since this one's last step.
+    displaced: bool,
+    /// The inputs that the caller has written, and those of them that are gone.
+    written: BTreeSet<TensorId>,
+    lost: BTreeSet<TensorId>,
+}
+
+impl Tenancy {
+    /// Takes the region over, before writing to it.
+    pub(super) fn claim(&mut self, arena: &Arena, turns: &mut Turns) -> Result<()> {
+        check_live(arena, turns)?;
+        if self.turn != Some(turns.turn) {
+            self.displaced = turns.turn > 0;
+            self.lost.clone_from(&self.written);
+            turns.turn += 1;
+            self.turn = Some(turns.turn);
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_write(&mut self, table: &AddressTable, tensor: TensorId) {
+        let root = table.graph().root(tensor).0;
+        if table.graph()[root].role() == Role::Input {
+            self.written.insert(root);
+            self.lost.remove(&root);
+        }
+    }
+
+    pub(super) fn start_step(&mut self, table: &AddressTable) -> Result<()> {
+        if let Some(&input) = self.lost.first() {
+            return Err(
+                table.refuse(input, "was overwritten by a graph that overlays this one; write it again")
+            );
+        }
+        self.displaced = false;
+        Ok(())
+    }
+
+    pub(super) fn check_readable(
+        &self,
+        arena: &Arena,
+        turns: &Turns,
+        table: &AddressTable,
+        tensor: TensorId,
+    ) -> Result<()> {
+        check_live(arena, turns)?;
+        let root = table.graph().root(tensor).0;
+        let is_rewritten = self.written.contains(&root) && !self.lost.contains(&root);
+        if self.turn.unwrap_or(0) == turns.turn && (!self.displaced || is_rewritten) {
+            return Ok(());
+        }
+        Err(table
+            .refuse(tensor, "was overwritten by a graph that overlays this one; read it before that is used"))
+    }
+}
+
+fn check_live(arena: &Arena, turns: &Turns) -> Result<()> {
+    if arena.is_live(turns.block) {
+        return Ok(());
+    }
+    Err(ExecutorError::Invalid("the arena was reset under the executor; build a new executor".into()))
+}

@@ -1,0 +1,247 @@
+//! Where every operand of every kernel lies.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use device_abstraction::{DeviceBuffer, DeviceError};
+use kernel_graph::{Graph, KernelId, Role, TensorId};
+use mem_adapter::{Arena, Block};
+use mem_recorder::Region;
+use mem_reuse::Placement;
+
+use super::error::{ExecutorError, Result};
+use super::layout::{self, SharedWeights};
+
+/// How a tensor gets its bytes under a plan, by demand of the graph or by a permission that the plan took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// They are its own.
+    Fresh,
+    /// They are already there, so its kernel must not write them.
+    View {
+        /// The tensor whose bytes they are.
+        base: TensorId,
+        /// Where in `base` they start.
+        offset: u64,
+    },
+    /// Its kernel writes it over this tensor.
+    InPlace(TensorId),
+}
+
+/// A tensor outside the planned region that aliases no other.
+#[derive(Debug, Default)]
+pub(super) struct Outside {
+    /// Itself, and all that alias it.
+    pub(super) tensors: Vec<TensorId>,
+    pub(super) buffer: Option<DeviceBuffer>,
+    /// What the executor took from the pool for it.
+    pub(super) block: Option<Block>,
+}
+
+/// A graph laid on a device: the address and size of every tensor and workspace.
+///
+/// An [`Executor`](crate::Executor) has one. A framework with its own scheduler makes one alone, and must
+/// then keep the order that the placement assumes. A tensor that has no memory at present has a null address.
+///
+/// Its methods panic on an id of another graph, as indexing a [`Graph`] does.
+#[derive(Debug)]
+pub struct AddressTable {
+    pub(super) graph: Arc<Graph>,
+    pub(super) region: DeviceBuffer,
+    pub(super) tensors: Vec<Region>,
+    pub(super) origins: Vec<Origin>,
+    pub(super) is_part: Vec<bool>,
+    /// Each kernel's inputs, outputs and workspaces, from its entry in `starts` on.
+    pub(super) operands: Vec<Region>,
+    pub(super) starts: Vec<usize>,
+    pub(super) outside: BTreeMap<TensorId, Outside>,
+    pub(super) bodies: BTreeMap<KernelId, Vec<AddressTable>>,
+}
+
+impl AddressTable {
+    /// Verifies the placement, then takes the weights from the arena's static end and the planned region from
+    /// its dynamic end. External and dynamic tensors are left to [`bind`](Self::bind).
+    pub fn new(arena: &Arena, graph: impl Into<Arc<Graph>>, placement: &Placement) -> Result<Self> {
+        let graph = graph.into();
+        layout::verify(&graph, placement)?;
+        Ok(layout::lay_out(arena, graph, placement, None, &SharedWeights::new())?.0)
+    }
+
+    /// The graph.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// Where a tensor lies, without its padding.
+    #[inline]
+    pub fn tensor(&self, tensor: TensorId) -> Region {
+        self.tensors[tensor.index()]
+    }
+
+    /// What a kernel reads.
+    #[inline]
+    pub fn inputs(&self, kernel: KernelId) -> &[Region] {
+        &self.operands[self.starts[kernel.index()]..][..self.graph[kernel].inputs().len()]
+    }
+
+    /// What a kernel produces.
+    #[inline]
+    pub fn outputs(&self, kernel: KernelId) -> &[Region] {
+        let (start, kernel) = (self.starts[kernel.index()], &self.graph[kernel]);
+        &self.operands[start + kernel.inputs().len()..][..kernel.outputs().len()]
+    }
+
+    /// A kernel's scratch memory.
+    #[inline]
+    pub fn workspaces(&self, kernel: KernelId) -> &[Region] {
+        let (start, kernel) = (self.starts[kernel.index()], &self.graph[kernel]);
+        &self.operands[start + kernel.inputs().len() + kernel.outputs().len()..][..kernel.workspaces().len()]
+    }
+
+    /// How a tensor gets its bytes.
+    pub fn origin(&self, tensor: TensorId) -> Origin {
+        self.origins[tensor.index()]
+    }
+
+    /// Whether the tensor already lies where it [may](kernel_graph::Tensor::may_lie_in), and needs no copy.
+    pub fn is_part(&self, tensor: TensorId) -> bool {
+        self.is_part[tensor.index()]
+    }
+
+    /// A tensor's bytes, for copies and fills.
+    pub fn buffer(&self, tensor: TensorId) -> Result<DeviceBuffer> {
+        self.check_present(tensor)?;
+        let outside = self.outside.get(&self.graph.root(tensor).0).and_then(|root| root.buffer.as_ref());
+        slice(outside.unwrap_or(&self.region), self.tensor(tensor))
+    }
+
+    /// A workspace's bytes, for copies and fills.
+    pub fn workspace_buffer(&self, kernel: KernelId, index: usize) -> Result<DeviceBuffer> {
+        let missing = || {
+            ExecutorError::Invalid(format!("kernel `{}` has no workspace {index}", self.graph[kernel].name()))
+        };
+        slice(&self.region, *self.workspaces(kernel).get(index).ok_or_else(missing)?)
+    }
+
+    /// The table of one of a kernel's bodies.
+    pub fn body(&self, kernel: KernelId, index: usize) -> Option<&Self> {
+        self.bodies.get(&kernel)?.get(index)
+    }
+
+    /// The table of one of a kernel's bodies, to bind its externals.
+    pub fn body_mut(&mut self, kernel: KernelId, index: usize) -> Option<&mut Self> {
+        self.bodies.get_mut(&kernel)?.get_mut(index)
+    }
+
+    /// Points an external or dynamic tensor, and all that alias it, at `buffer`. Nothing else moves.
+    ///
+    /// Returns the buffer that it had. Keep that until the kernels that use it are done.
+    pub fn bind(&mut self, tensor: TensorId, buffer: DeviceBuffer) -> Result<Option<DeviceBuffer>> {
+        let declared = &self.graph[tensor];
+        if declared.base().is_some() {
+            return Err(self.refuse(tensor, "aliases another tensor; bind that one"));
+        } else if !matches!(declared.role(), Role::External | Role::Dynamic) {
+            self.check_room(tensor, declared.bytes(), buffer.len())?;
+            return Err(self.refuse(tensor, "has memory of its own; to bind it, give it the role `external`"));
+        } else if buffer.context() != self.region.context() {
+            return Err(DeviceError::WrongDevice("buffer").into());
+        }
+        self.check_room(tensor, buffer.len(), self.tensor(tensor).size)?;
+        Ok(self.attach(tensor, Some(buffer)))
+    }
+
+    /// Sets how many bytes a tensor has from now on. At first it has those that the graph declares.
+    ///
+    /// # Errors
+    /// [`ExecutorError::TooLarge`] beyond its planned size, or beyond the buffer that it is bound to.
+    pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
+        let (root, offset) = self.graph.root(tensor);
+        let room = match self.graph[root].role() {
+            Role::External | Role::Dynamic => self.outside[&root]
+                .buffer
+                .as_ref()
+                .map_or(u64::MAX, |buffer| buffer.len().saturating_sub(offset)),
+            _ => self.graph[tensor].bytes(),
+        };
+        self.check_room(tensor, room, bytes)?;
+        let region = Region::new(self.tensor(tensor).address, bytes);
+        self.set(tensor, region);
+        if self.outside.contains_key(&root) {
+            self.follow_root(tensor);
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_room(&self, tensor: TensorId, room: u64, bytes: u64) -> Result<()> {
+        if bytes <= room {
+            return Ok(());
+        }
+        Err(ExecutorError::TooLarge { tensor: self.graph[tensor].name().into(), room, bytes })
+    }
+
+    pub(super) fn refuse(&self, tensor: TensorId, problem: &'static str) -> ExecutorError {
+        ExecutorError::Tensor { tensor: self.graph[tensor].name().into(), problem }
+    }
+
+    /// Says why a tensor has no address, if it has none.
+    #[inline]
+    pub(super) fn check_present(&self, tensor: TensorId) -> Result<()> {
+        if self.tensor(tensor).is_null() { Err(self.explain_absence(tensor)) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn explain_absence(&self, tensor: TensorId) -> ExecutorError {
+        let (root, offset) = self.graph.root(tensor);
+        if let Some(buffer) = self.outside.get(&root).and_then(|root| root.buffer.as_ref()) {
+            let (room, bytes) = (buffer.len().saturating_sub(offset), self.tensor(tensor).size);
+            return ExecutorError::TooLarge { tensor: self.graph[tensor].name().into(), room, bytes };
+        }
+        self.refuse(
+            root,
+            match self.graph[root].role() {
+                Role::External => "is external and has no buffer; bind one",
+                Role::Dynamic => {
+                    "has memory only from its producer to its last reader; to keep it, make it lifelong"
+                }
+                _ => "is folded away, so it has no memory",
+            },
+        )
+    }
+
+    /// Gives a root outside the region its memory, or takes it away. Returns what it had.
+    pub(super) fn attach(&mut self, root: TensorId, buffer: Option<DeviceBuffer>) -> Option<DeviceBuffer> {
+        let outside = self.outside.get_mut(&root)?;
+        let old = std::mem::replace(&mut outside.buffer, buffer);
+        for index in 0..outside.tensors.len() {
+            self.follow_root(self.outside[&root].tensors[index]);
+        }
+        old
+    }
+
+    /// An alias that reaches past its root's buffer gets no address, and is refused when it is used.
+    fn follow_root(&mut self, tensor: TensorId) {
+        let ((root, offset), size) = (self.graph.root(tensor), self.tensor(tensor).size);
+        let holds_it =
+            |buffer: &&DeviceBuffer| offset.checked_add(size).is_some_and(|end| end <= buffer.len());
+        let buffer = self.outside[&root].buffer.as_ref().filter(holds_it);
+        self.set(
+            tensor,
+            Region::new(buffer.map(|buffer| buffer.address().offset(offset)).unwrap_or_default(), size),
+        );
+    }
+
+    fn set(&mut self, tensor: TensorId, region: Region) {
+        self.tensors[tensor.index()] = region;
+        let declared = &self.graph[tensor];
+        for &id in declared.readers().iter().chain(&declared.producer()) {
+            let (kernel, operands) = (&self.graph[id], &mut self.operands[self.starts[id.index()]..]);
+            let slots = kernel.inputs().iter().chain(kernel.outputs()).zip(operands);
+            slots.filter(|(used, _)| **used == tensor).for_each(|(_, slot)| *slot = region);
+        }
+    }
+}
+
+fn slice(whole: &DeviceBuffer, part: Region) -> Result<DeviceBuffer> {
+    Ok(whole.slice(part.address.get().wrapping_sub(whole.address().get()), part.size)?)
+}
