@@ -1,6 +1,10 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bench;
+mod ci;
 mod codegen;
+mod layers;
+mod shell;
 
 use std::path::Path;
 
@@ -9,6 +13,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Runs every check. Those on real data run when NPUMEM_CORPUS names it.
+    Ci {
+        /// Also run the checks that need Python (NPUMEM_PYTHON, or python3) and Chromium.
+        #[arg(long)]
+        full: bool,
+    },
+    /// Prints the benchmarks beside their peers.
+    Bench {
+        /// The sections to run. [default: all]
+        #[arg(value_enum)]
+        sections: Vec<bench::Section>,
+    },
     /// Regenerates the committed Rust code from `proto/`.
     Codegen {
         /// Fail if the committed code is stale, and write nothing.
@@ -19,7 +35,10 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace");
+    let shell = shell::Shell::new(root)?;
     match Task::parse() {
+        Task::Ci { full } => ci::run(&shell, full),
+        Task::Bench { sections } => bench::run(&shell, &sections),
         Task::Codegen { check } => codegen::run(root, check),
     }
 }

@@ -1,0 +1,51 @@
+// The report's data, and what follows from it.
+
+const element = (id) => document.getElementById(id);
+const report = JSON.parse(element("data").textContent);
+const blocks = report.blocks;
+const blockCount = blocks.name.length;
+const hasGraph = blocks.op.length > 0;
+const everyBlock = Array.from({ length: blockCount }, (_, index) => index);
+const peakBytes = everyBlock.reduce((top, i) => Math.max(top, blocks.offset[i] + blocks.bytes[i]), 0);
+const endTime = blocks.upper.reduce((end, time) => Math.max(end, time), 1);
+const roomBytes = report.capacity === null ? null : report.capacity - (report.weights ?? 0);
+
+// The live bytes from each of `times` to the next.
+const curve = (() => {
+  const changes = new Map();
+  for (const i of everyBlock) {
+    changes.set(blocks.lower[i], (changes.get(blocks.lower[i]) ?? 0) + blocks.bytes[i]);
+    changes.set(blocks.upper[i], (changes.get(blocks.upper[i]) ?? 0) - blocks.bytes[i]);
+  }
+  const times = Float64Array.from(changes.keys()).sort();
+  let live = 0;
+  const loads = times.map((time) => (live += changes.get(time)));
+  const fullest = loads.reduce((best, load, at) => (load > loads[best] ? at : best), 0);
+  return { times, loads, fullestTime: times[fullest] ?? 0, maxLoad: loads[fullest] ?? 0 };
+})();
+
+const aliveAt = (time) => everyBlock.filter((i) => blocks.lower[i] <= time && time < blocks.upper[i]);
+const opOf = (i) => report.labels[blocks.op[i]] || "(none)";
+const moduleOf = (i) => report.labels[blocks.module[i]] || "(none)";
+
+function sumBy(indices, keyOf) {
+  const sums = new Map();
+  for (const i of indices) sums.set(keyOf(i), (sums.get(keyOf(i)) ?? 0) + blocks.bytes[i]);
+  return [...sums].sort((a, b) => b[1] - a[1]);
+}
+
+// The operator types with the most bytes get a colour each; without a graph, sizes do.
+const PALETTE = [0x4c8ed9, 0xe8913a, 0x3fae8c, 0xd9657a, 0x9679d1, 0xc4ad3c, 0x4db6cf, 0xb5835a, 0xd287c3, 0x86ad4f];
+const OTHER_COLOUR = 0x8d96a0;
+const opColours = new Map(hasGraph ? sumBy(everyBlock, opOf).map(([op], rank) => [op, PALETTE[rank] ?? OTHER_COLOUR]) : []);
+const colours = Uint32Array.from(everyBlock, (i) =>
+  hasGraph ? opColours.get(opOf(i)) : PALETTE[Math.floor(2 * Math.log2(blocks.bytes[i] || 1)) % PALETTE.length],
+);
+
+const formatCount = (number) => number.toLocaleString("en-US");
+const formatTime = (time) => (BigInt(report.origin) + BigInt(Math.floor(time))).toLocaleString("en-US");
+
+function formatBytes(bytes, digits = 2) {
+  const power = Math.min(6, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${+(bytes / 1024 ** power).toFixed(digits)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
+}
