@@ -69,7 +69,7 @@ function showInstant(onPick) {
     onClick: () => onPick(i),
   }));
   const headings = ["Buffer", ...(hasGraph ? ["Holds"] : []), "Alive", "Size", "Share"];
-  fillTable(element("alive"), headings, headings.length - 2, rows, alive.length - rows.length);
+  fillTable(element("alive"), headings, headings.length - 3, rows, alive.length - rows.length);
 
   element("groups").hidden = !hasGraph;
   if (!hasGraph) return;

@@ -5,6 +5,7 @@
 
 mod antichain;
 mod bound;
+mod climb;
 mod clocks;
 mod dips;
 mod first_fit;
@@ -72,11 +73,12 @@ pub(crate) fn solve(instance: Instance, lower_bound: u64, search: &Search, start
     let mut lower_bound = lower_bound.max(bound::static_bound(&instance));
     let mut offsets = vec![0; instance.items.len()];
     let parts = split::split(&instance, &mut offsets);
+    // No exact search helps in a partial order, so the heuristics get longer.
+    let effort = search.effort * if instance.clocks.is_some() { 2.0 } else { 1.0 };
     drop(instance);
 
     let items = offsets.len() as u64;
-    let budget =
-        (items * STEPS_PER_ITEM).min(MAX_STEPS).max(items * MIN_STEPS_PER_ITEM) as f64 * search.effort;
+    let budget = (items * STEPS_PER_ITEM).min(MAX_STEPS).max(items * MIN_STEPS_PER_ITEM) as f64 * effort;
     let threads =
         search.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
     // Verifying and returning take about as long as setting up did.

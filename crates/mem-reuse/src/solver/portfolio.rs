@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::climb::Climb;
 use super::dips::{Aim, Board, Branching};
 use super::first_fit::FirstFit;
 use super::instance::Instance;
@@ -21,18 +22,45 @@ const MAX_ROUND_STEPS: u64 = 100_000_000;
 const TIGHT_ITEMS: usize = 2_500;
 const MAX_BRANCHING_ITEMS: usize = 100_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 enum Kind {
     Skyline(Ranking),
     FirstFit(Ranking),
-    Branching(Aim, Arc<Board>),
+    Branching(Aim),
     Repair,
+    Climb,
     Pairs,
+}
+
+/// The strategies that suit an instance, and their shares. None has half, or a second thread would idle.
+fn mix(instance: &Instance) -> &'static [(Kind, u64)] {
+    const GOAL: Kind = Kind::Branching(Aim::Goal);
+    const BETWEEN: Kind = Kind::Branching(Aim::Between);
+    const LENGTH: Kind = Kind::Skyline(Ranking::Length);
+    const AREA: Kind = Kind::Skyline(Ranking::Area);
+    const SIZE: Kind = Kind::FirstFit(Ranking::Size);
+    const CLIMB: Kind = Kind::Climb;
+    match (window::is_thin(instance), instance.items.len() > TIGHT_ITEMS, instance.clocks.is_some()) {
+        (true, ..) => &[(Kind::Repair, 8), (GOAL, 3), (BETWEEN, 1), (LENGTH, 3), (AREA, 1), (SIZE, 1)],
+        (_, true, _) => &[(LENGTH, 7), (LENGTH, 7), (AREA, 4), (GOAL, 1), (BETWEEN, 1), (SIZE, 1)],
+        (_, _, true) => &[
+            (CLIMB, 5),
+            (CLIMB, 5),
+            (CLIMB, 5),
+            (CLIMB, 5),
+            (LENGTH, 3),
+            (AREA, 2),
+            (GOAL, 2),
+            (BETWEEN, 1),
+            (SIZE, 1),
+        ],
+        _ => &[(GOAL, 9), (BETWEEN, 7), (LENGTH, 3), (AREA, 2), (SIZE, 1)],
+    }
 }
 
 struct Lane {
     kind: Kind,
-    name: &'static str,
+    board: Option<Arc<Board>>,
     /// Built when the lane first runs: many parts are done before that.
     strategy: Option<Box<dyn Strategy>>,
     share: u64,
@@ -47,14 +75,17 @@ impl Lane {
             return (Outcome::default(), 0);
         }
         let (instance, seed) = (task.instance, self.seed);
-        let strategy = self.strategy.get_or_insert_with(|| match self.kind.clone() {
+        let strategy = self.strategy.get_or_insert_with(|| match self.kind {
             Kind::Skyline(ranking) => {
                 Box::new(Promotion::new(instance, Greedy::Skyline(Skyline::new(instance)), ranking, seed))
             }
             Kind::FirstFit(ranking) => {
                 Box::new(Promotion::new(instance, Greedy::FirstFit(FirstFit::new(instance)), ranking, seed))
             }
-            Kind::Branching(aim, board) => Box::new(Branching::new(board, aim, seed)),
+            Kind::Branching(aim) => {
+                Box::new(Branching::new(self.board.clone().expect("its lane has a board"), aim, seed))
+            }
+            Kind::Climb => Box::new(Climb::new(instance, seed)),
             Kind::Repair => Box::new(Repair::new(instance, seed)),
             Kind::Pairs => Box::new(Pairs::new(instance)),
         });
@@ -62,7 +93,7 @@ impl Lane {
         let outcome = strategy.advance(task, &mut meter);
         self.credit = (self.credit - meter.spent() as i64).min(0);
         if let Some(layout) = &outcome.layout {
-            tracing::trace!(strategy = self.name, peak = layout.peak, "improved");
+            tracing::trace!(strategy = ?self.kind, peak = layout.peak, "improved");
         }
         (outcome, meter.spent())
     }
@@ -76,48 +107,28 @@ pub(super) struct Portfolio {
 impl Portfolio {
     /// `pass_steps` is what a skyline pass costs here. With `copies` above 1, lanes repeat with other seeds.
     pub(super) fn new(instance: &Instance, pass_steps: u64, copies: usize) -> Self {
-        let items = instance.items.len();
-        // Shares of: branching at the goal and between, skyline by length and by area, first fit, repair.
-        let (shares, entry_steps) = match window::is_thin(instance) {
-            true => ([3, 1, 2, 1, 1, 10], 4 * pass_steps),
-            false if items > TIGHT_ITEMS || instance.clocks.is_some() => {
-                ([1, 1, 14, 4, 1, 0], pass_steps / 2)
-            }
-            false => ([9, 7, 3, 2, 1, 0], pass_steps / 2),
-        };
-        let mut kinds = Vec::new();
-        if let Some(board) =
-            (items <= MAX_BRANCHING_ITEMS).then(|| Board::new(instance)).flatten().map(Arc::new)
-        {
-            kinds.push(("branching at the goal", Kind::Branching(Aim::Goal, board.clone()), shares[0], 0));
-            kinds.push(("branching between", Kind::Branching(Aim::Between, board), shares[1], 0));
-        }
-        // No lane gets over half of a round, or the second thread would idle.
-        let halves = if shares[2] > 10 { 2 } else { 1 };
-        kinds.extend(
-            (0..halves).map(|_| {
-                ("skyline by length", Kind::Skyline(Ranking::Length), shares[2] / halves, entry_steps)
-            }),
-        );
-        kinds.push(("skyline by area", Kind::Skyline(Ranking::Area), shares[3], entry_steps));
-        kinds.push(("first fit by size", Kind::FirstFit(Ranking::Size), shares[4], FirstFit::cost(instance)));
-        kinds.push(("repair", Kind::Repair, shares[5], 0));
-        let mut kinds: Vec<_> = (0..copies).flat_map(|_| kinds.clone()).filter(|kind| kind.2 > 0).collect();
+        let board = (instance.items.len() <= MAX_BRANCHING_ITEMS)
+            .then(|| Board::new(instance))
+            .flatten()
+            .map(Arc::new);
+        let mut kinds = mix(instance).repeat(copies);
         if instance.pieces.len() <= pairs::MAX_PIECES {
-            kinds.push(("pairs", Kind::Pairs, if instance.pieces.len() <= 40 { 10 } else { 2 }, 0));
+            kinds.push((Kind::Pairs, if instance.pieces.len() <= 40 { 10 } else { 2 }));
         }
+        kinds.retain(|(kind, _)| board.is_some() || !matches!(kind, Kind::Branching(_)));
         // The longest jobs start first.
-        kinds.sort_by_key(|kind| std::cmp::Reverse(kind.2));
-        let lane = |(seed, (name, kind, share, entry_steps)): (u64, (_, _, _, u64))| Lane {
-            kind,
-            name,
-            strategy: None,
-            share,
-            credit: -(entry_steps as i64),
-            seed,
+        kinds.sort_by_key(|&(_, share)| std::cmp::Reverse(share));
+        // A pass cannot pause, so its lane saves up before the first one.
+        let skyline_steps = if window::is_thin(instance) { 4 * pass_steps } else { pass_steps / 2 };
+        let lane = |(seed, (kind, share))| {
+            let entry_steps = match kind {
+                Kind::Skyline(_) | Kind::Climb => skyline_steps,
+                Kind::FirstFit(_) => FirstFit::cost(instance),
+                _ => 0,
+            };
+            Lane { kind, board: board.clone(), strategy: None, share, credit: -(entry_steps as i64), seed }
         };
-        let lanes = (0..).zip(kinds).map(lane).collect();
-        Self { lanes, granted: 0 }
+        Self { lanes: (0..).zip(kinds).map(lane).collect(), granted: 0 }
     }
 
     /// Runs every lane that has credit, and returns the best of their results and the steps used.
