@@ -7,6 +7,9 @@ use std::collections::HashMap;
 use kernel_graph::{Graph, KernelId};
 use mem_reuse::Streams;
 
+/// Streams from here up are not the graph's: each holds one kernel that may run on any lane.
+const SCATTERED: u64 = 1 << 32;
+
 /// Where one kernel is queued, what it waits for first, and what is recorded after it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Route {
@@ -74,7 +77,7 @@ fn streams(graph: &Graph, order: &[KernelId], mode: Streams) -> Vec<u64> {
         mode == Streams::AnyOrder && graph.kernels().all(|(_, kernel)| kernel.updates().is_empty());
     let stream = |(position, &id): (u64, &KernelId)| match mode {
         Streams::Single => 0,
-        _ if may_scatter && !graph[id].is_collective() => position + (1 << 32),
+        _ if may_scatter && !graph[id].is_collective() => SCATTERED + position,
         _ => graph[id].stream().into(),
     };
     (0..).zip(order).map(stream).collect()
@@ -86,7 +89,7 @@ fn assign<I: Iterator<Item = usize>>(
     earlier: impl Fn(usize) -> I,
 ) -> Vec<usize> {
     let ends: HashMap<u64, usize> = streams.iter().copied().zip(0..).collect();
-    if ends.len() <= most {
+    if ends.len() <= most && ends.keys().all(|&stream| stream < SCATTERED) {
         let mut sorted: Vec<u64> = ends.into_keys().collect();
         sorted.sort_unstable();
         return streams.iter().map(|stream| sorted.partition_point(|other| other < stream)).collect();
