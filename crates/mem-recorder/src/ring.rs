@@ -86,8 +86,8 @@ impl Ring {
 
     pub(crate) fn push(&self, launch: &Launch<'_>) {
         let (name, [inputs, workspaces, outputs]) = (launch.name.as_bytes(), launch.operands);
-        let name_cell = HEADER_CELLS + inputs.len() + workspaces.len() + outputs.len();
-        let count = name_cell + name.len().div_ceil(CELL);
+        let count =
+            HEADER_CELLS + inputs.len() + workspaces.len() + outputs.len() + name.len().div_ceil(CELL);
         let slots = count.div_ceil(CELLS_PER_SLOT);
         if slots > self.slots.len() {
             self.lock(0).dropped += 1;
@@ -99,25 +99,23 @@ impl Ring {
             cell(pair(inputs.len(), workspaces.len()), outputs.len() as u64),
         ];
         let operand = |region: &Region| cell(region.address.get(), region.size);
-        if slots == 1 {
-            let Some(mut slot) = self.claim(first, true) else { return };
-            slot.cells[..HEADER_CELLS].copy_from_slice(&header);
-            let mut at = HEADER_CELLS;
-            for list in launch.operands {
-                slot.cells[at..].iter_mut().zip(list).for_each(|(cell, region)| *cell = operand(region));
-                at += list.len();
-            }
-            slot.cells[name_cell..].as_flattened_mut()[..name.len()].copy_from_slice(name);
-            return;
-        }
-        let (whole, rest) = name.as_chunks::<CELL>();
-        let mut last = [0; CELL];
-        last[..rest.len()].copy_from_slice(rest);
-        let operands = inputs.iter().chain(workspaces).chain(outputs).map(operand);
-        let mut cells = header.into_iter().chain(operands).chain(whole.iter().copied()).chain([last]);
+        let (mut lists, mut name) = (launch.operands, name);
         for position in first..first + slots as u64 {
             let Some(mut slot) = self.claim(position, position == first) else { return };
-            slot.cells.iter_mut().zip(&mut cells).for_each(|(to, cell)| *to = cell);
+            let mut at = 0;
+            if position == first {
+                slot.cells[..HEADER_CELLS].copy_from_slice(&header);
+                at = HEADER_CELLS;
+            }
+            for list in &mut lists {
+                let (now, later) = list.split_at(list.len().min(CELLS_PER_SLOT - at));
+                slot.cells[at..].iter_mut().zip(now).for_each(|(cell, region)| *cell = operand(region));
+                (at, *list) = (at + now.len(), later);
+            }
+            let room = slot.cells[at..].as_flattened_mut();
+            let (now, later) = name.split_at(name.len().min(room.len()));
+            room[..now.len()].copy_from_slice(now);
+            name = later;
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use mem_sim::selfcheck::{Coverage, Needs, Outcome, SelfCheck};
 use npumem::adapter::Arena;
+use npumem::device::ascend::Cann;
 use npumem::device::mock::MockDevice;
 use npumem::formats::{SomasDump, read_text};
 use npumem::graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
@@ -192,6 +193,23 @@ fn a_stray_write_is_seen_and_blamed_on_no_kernel() {
         (&*corruption.tensor, corruption.offset, corruption.step, corruption.culprit),
         ("a", 30_000, 1, None)
     );
+}
+
+#[test]
+fn the_same_kernels_run_through_the_ascend_shim() {
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    for form in [cann_standin::Form::Recent, cann_standin::Form::Old] {
+        let root = tempfile::tempdir_in(cache).unwrap();
+        cann_standin::install(form, cache, root.path()).unwrap();
+        let context = Cann::load_from(root.path().join("lib64")).unwrap().open(0).unwrap();
+        let graph = random_graph(&mut fastrand::Rng::with_seed(1), &[], 1);
+        let (placement, arena) =
+            (placed(&graph, Rules::new()), Arena::builder().size(1 << 20).build(&context).unwrap());
+        let mut executor = Executor::new(&arena, graph, &placement).unwrap();
+        let outcome =
+            SelfCheck::new(&mut executor, placement.rules(), Coverage::Full).unwrap().run(3).unwrap();
+        assert_eq!((outcome.corruption, outcome.steps, executor.streams().len()), (None, 3, 3));
+    }
 }
 
 fn corpus(folder: &str, ending: &str) -> Vec<PathBuf> {

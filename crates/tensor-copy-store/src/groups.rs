@@ -74,6 +74,30 @@ impl Groups {
         self.0.len()
     }
 
+    /// Adds a link, which can only join groups, and so needs no search for connected parts.
+    pub(crate) fn link(&mut self, link: Link) {
+        let [first, second] = link.ends.each_ref().map(|end| self.of(end).map(|group| &*group.0));
+        let second = second.filter(|second| first.is_none_or(|first| !std::ptr::eq(first, *second)));
+        let groups = first.iter().chain(&second);
+        let repeats =
+            |other: &Link| other.runs == link.runs && link.ends.iter().all(|end| other.ends.contains(end));
+        if link.ends[0] == link.ends[1] || first.is_some_and(|group| group.links.iter().any(repeats)) {
+            return;
+        }
+        let members = groups.clone().flat_map(|group| &group.members).chain(&link.ends).cloned().collect();
+        let links = groups.flat_map(|group| &group.links).cloned().chain([link]).collect();
+        self.add(members, links);
+    }
+
+    fn add(&mut self, mut members: Vec<Replica>, links: Vec<Link>) {
+        members.sort_by_key(Replica::id);
+        members.dedup();
+        let group = Group(Arc::new(Inner { members, links, marking: Mutex::new(()) }));
+        for member in group.iter() {
+            self.0.insert(member.id(), group.clone());
+        }
+    }
+
     /// Dissolves a replica's group, and returns its links.
     pub(crate) fn take(&mut self, replica: &Replica) -> Vec<Link> {
         let Some(group) = self.of(replica).cloned() else { return Vec::new() };
@@ -110,11 +134,7 @@ impl Groups {
             parts.entry(leaders.find(link.ends[0].id())).or_default().push(link);
         }
         for links in parts.into_values() {
-            let mut members: Vec<Replica> = links.iter().flat_map(|link| link.ends.clone()).collect();
-            members.sort_by_key(Replica::id);
-            members.dedup();
-            let group = Group(Arc::new(Inner { members, links, marking: Mutex::new(()) }));
-            self.0.extend(group.iter().map(|member| (member.id(), group.clone())));
+            self.add(links.iter().flat_map(|link| link.ends.clone()).collect(), links);
         }
     }
 }

@@ -53,10 +53,7 @@ impl CopyStore {
     fn link(&self, copy: &Replica, original: &Replica, run: Option<Run>) -> Result<()> {
         let mut groups = self.0.groups.write();
         self.admit(&groups, copy, original, None)?;
-        let mut links = groups.take(copy);
-        links.extend(groups.take(original));
-        links.push(Link { ends: [copy.clone(), original.clone()], runs: run.into_iter().collect() });
-        groups.install(links);
+        groups.link(Link { ends: [copy.clone(), original.clone()], runs: run.into_iter().collect() });
         Ok(())
     }
 
