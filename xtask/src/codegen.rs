@@ -15,7 +15,11 @@ struct Schema {
     output: &'static str,
 }
 
-const SCHEMAS: &[Schema] = &[Schema { proto: "onnx.proto", output: "crates/onnx-import/src/proto.rs" }];
+const SCHEMAS: &[Schema] = &[
+    Schema { proto: "onnx.proto", output: "crates/onnx-import/src/proto.rs" },
+    Schema { proto: "op_mapping_info.proto", output: "crates/datadump/src/proto/mapping.rs" },
+    Schema { proto: "dump_data.proto", output: "crates/datadump/src/proto/header.rs" },
+];
 
 /// Writes every generated module or, with `check`, fails if one differs from its schema.
 pub(crate) fn run(root: &Path, check: bool) -> Result<()> {

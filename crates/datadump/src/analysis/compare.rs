@@ -1,0 +1,216 @@
+//! How two tensors differ.
+
+use std::fmt;
+use std::io::Read;
+
+use super::Options;
+use crate::read::{CHUNK_BYTES, Figures, StoredTensor, six_digits};
+use crate::tensor::{Scalar, element_count};
+use crate::{DumpError, Layout, Result};
+
+/// A table's figures have six digits, so they are this uncertain.
+const TABLE_PRECISION: f64 = 1e-5;
+
+/// How two tensors differ.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Difference {
+    /// In their values.
+    Values(Errors),
+    /// In their dimensions on the host.
+    Shapes(Vec<u64>, Vec<u64>),
+    /// In a figure, where a dump has no values: its name, and what each side has.
+    Figure(&'static str, String, String),
+    /// In their bytes or their types, where values cannot be compared.
+    Bytes,
+}
+
+/// The errors of one tensor against another. The last three cover the elements that are finite in both.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Errors {
+    /// The values compared.
+    pub count: u64,
+    /// Those beyond the tolerance. NaN equals NaN.
+    pub differing: u64,
+    /// The host coordinates of the first of them.
+    pub first_index: Vec<u64>,
+    /// What each side has there.
+    pub first_values: (f64, f64),
+    /// The greatest `|a − b|`.
+    pub max_absolute: f64,
+    /// The greatest `|a − b| / |b|` where `b` is not zero.
+    pub max_relative: f64,
+    /// The cosine similarity; NaN if a side is all zeros.
+    pub cosine: f64,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Values(errors) => write!(
+                f,
+                "{} of {} values differ; max absolute error {}, max relative error {}, cosine similarity {}",
+                errors.differing,
+                errors.count,
+                six_digits(errors.max_absolute),
+                six_digits(errors.max_relative),
+                six_digits(errors.cosine)
+            ),
+            Self::Shapes(a, b) => write!(f, "the shapes differ: {a:?} and {b:?}"),
+            Self::Figure(name, a, b) => write!(f, "the {name} differs: {a} and {b}"),
+            Self::Bytes => f.write_str("the bytes or the types differ"),
+        }
+    }
+}
+
+pub(super) enum Outcome {
+    Same,
+    Different(Difference),
+    /// The two have no figure in common.
+    Unknown,
+}
+
+pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Result<Outcome> {
+    let layouts = [a, b].map(|tensor| tensor.any_layout(options.order));
+    let shape = |tensor: &StoredTensor, layout: &Option<Layout>| {
+        layout.as_ref().map_or(tensor.desc().shape(), Layout::host_shape).to_vec()
+    };
+    let shapes = (shape(a, &layouts[0]), shape(b, &layouts[1]));
+    // Writers disagree on dimensions of 1, and on whether a scalar has one.
+    let significant = |shape: &[u64]| shape.iter().copied().filter(|&dim| dim != 1).collect::<Vec<_>>();
+    if significant(&shapes.0) != significant(&shapes.1) {
+        return Ok(Outcome::Different(Difference::Shapes(shapes.0, shapes.1)));
+    }
+    if a.figures().is_some() || b.figures().is_some() {
+        return compare_figures(a, b, options);
+    }
+    let types = [a, b].map(|tensor| tensor.desc().data_type);
+    let difference = match (types.map(|data_type| data_type.scalar()), &layouts) {
+        ([Some(left), Some(right)], [Some(layout), Some(_)]) if types[0].parts() == types[1].parts() => {
+            let sides =
+                [Side::open(a, layouts[0].as_ref(), left)?, Side::open(b, layouts[1].as_ref(), right)?];
+            let parts = types[0].parts();
+            let (mut errors, first) = compare_values(sides, element_count(&shapes.0) * parts, options)?;
+            errors.first_index = layout.coordinates(first / parts);
+            (errors.differing > 0).then_some(Difference::Values(errors))
+        }
+        _ if types[0] != types[1] || a.bytes() != b.bytes() => Some(Difference::Bytes),
+        _ => {
+            let sides = [Side::open(a, None, Scalar::U8)?, Side::open(b, None, Scalar::U8)?];
+            (compare_values(sides, a.bytes(), options)?.0.max_absolute > 0.0).then_some(Difference::Bytes)
+        }
+    };
+    Ok(difference.map_or(Outcome::Same, Outcome::Different))
+}
+
+fn is_close(a: f64, b: f64, relative: f64, absolute: f64) -> bool {
+    a == b
+        || a.is_nan() && b.is_nan()
+        || a.is_finite() && b.is_finite() && (a - b).abs() <= absolute + relative * b.abs()
+}
+
+/// One of the two tensors, read in host order.
+struct Side<'a> {
+    tensor: &'a StoredTensor,
+    reader: Box<dyn Read>,
+    scalar: Scalar,
+    bytes: Vec<u8>,
+}
+
+impl<'a> Side<'a> {
+    fn open(tensor: &'a StoredTensor, layout: Option<&Layout>, scalar: Scalar) -> Result<Self> {
+        Ok(Self { tensor, reader: tensor.host_reader(layout)?, scalar, bytes: Vec::new() })
+    }
+
+    fn read(&mut self, values: usize) -> Result<()> {
+        self.bytes.resize(values * self.scalar.width(), 0);
+        self.reader.read_exact(&mut self.bytes).map_err(DumpError::reading(self.tensor.path()))
+    }
+
+    fn bytes_from(&self, value: usize) -> &[u8] {
+        &self.bytes[value * self.scalar.width()..]
+    }
+}
+
+/// Also gives the position of the first value that differs.
+fn compare_values([mut a, mut b]: [Side<'_>; 2], count: u64, options: &Options) -> Result<(Errors, u64)> {
+    const CHUNK_VALUES: usize = CHUNK_BYTES / 4;
+    // An index or a count that is off by one is wrong, however large it is.
+    let exact = a.scalar.is_integer() && b.scalar.is_integer();
+    let (relative, absolute) =
+        (if exact { 0.0 } else { options.relative_tolerance }, options.absolute_tolerance);
+    let (mut errors, mut first) = (Errors { count, ..Errors::default() }, 0);
+    let (mut dot, mut squares_a, mut squares_b) = (0.0, 0.0, 0.0);
+    let (mut left, mut right) = ([0.0; Scalar::BATCH], [0.0; Scalar::BATCH]);
+
+    for start in (0..count).step_by(CHUNK_VALUES) {
+        let len = (count - start).min(CHUNK_VALUES as u64) as usize;
+        a.read(len)?;
+        b.read(len)?;
+        for offset in (0..len).step_by(Scalar::BATCH) {
+            let batch = (len - offset).min(Scalar::BATCH);
+            a.scalar.to_f64(a.bytes_from(offset), &mut left[..batch]);
+            b.scalar.to_f64(b.bytes_from(offset), &mut right[..batch]);
+            // A double cannot tell all 64-bit integers apart.
+            let by_bytes = exact && a.scalar == b.scalar && a.scalar.width() == 8 && absolute < 1.0;
+            for (at, (&x, &y)) in (offset..).zip(left.iter().zip(&right[..batch])) {
+                if !is_close(x, y, relative, absolute)
+                    || by_bytes && a.bytes_from(at)[..8] != b.bytes_from(at)[..8]
+                {
+                    if errors.differing == 0 {
+                        (first, errors.first_values) = (start + at as u64, (x, y));
+                    }
+                    errors.differing += 1;
+                }
+                if x.is_finite() && y.is_finite() {
+                    (dot, squares_a, squares_b) = (dot + x * y, squares_a + x * x, squares_b + y * y);
+                    if x != y {
+                        errors.max_absolute = errors.max_absolute.max((x - y).abs());
+                        errors.max_relative =
+                            errors.max_relative.max(if y == 0.0 { 0.0 } else { ((x - y) / y).abs() });
+                    }
+                }
+            }
+        }
+    }
+    errors.cosine = (dot / (f64::sqrt(squares_a) * f64::sqrt(squares_b))).clamp(-1.0, 1.0);
+    Ok((errors, first))
+}
+
+fn compare_figures(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Result<Outcome> {
+    let figures = |tensor: &StoredTensor| match tensor.figures() {
+        Some(figures) => Ok(figures.clone()),
+        None => tensor
+            .statistics_in(options.order)
+            .map(|counted| counted.as_ref().map(Figures::from).unwrap_or_default()),
+    };
+    let (a, b) = (figures(a)?, figures(b)?);
+    let relative = options.relative_tolerance + TABLE_PRECISION;
+    let reals = [
+        ("maximum", a.max, b.max),
+        ("minimum", a.min, b.min),
+        ("mean", a.mean, b.mean),
+        ("L2 norm", a.l2_norm, b.l2_norm),
+    ];
+    let reals = reals.into_iter().filter_map(|(name, a, b)| {
+        Some((name, is_close(a?, b?, relative, options.absolute_tolerance), six_digits(a?), six_digits(b?)))
+    });
+    let counts = [
+        ("NaN count", a.nan, b.nan),
+        ("-inf count", a.negative_infinity, b.negative_infinity),
+        ("+inf count", a.positive_infinity, b.positive_infinity),
+    ];
+    let counts =
+        counts.into_iter().filter_map(|(name, a, b)| Some((name, a? == b?, a?.to_string(), b?.to_string())));
+    let mut checks: Vec<_> = reals.chain(counts).collect();
+    // A hash knows no tolerance, so it counts only when none is wanted or there is nothing else.
+    if checks.is_empty() || options.relative_tolerance == 0.0 && options.absolute_tolerance == 0.0 {
+        checks.extend(
+            a.hash.zip(b.hash).filter(|(a, b)| a.len() == b.len()).map(|(a, b)| ("hash", a == b, a, b)),
+        );
+    }
+    let otherwise = if checks.is_empty() { Outcome::Unknown } else { Outcome::Same };
+    let failed = checks.into_iter().find(|(_, same, ..)| !same);
+    Ok(failed.map_or(otherwise, |(name, _, a, b)| Outcome::Different(Difference::Figure(name, a, b))))
+}

@@ -1,0 +1,96 @@
+//! From the device's files to NumPy's.
+
+use std::path::{Path, PathBuf};
+
+use super::Options;
+use super::index::Pass;
+use super::parallel::in_order;
+use crate::read::{FileKind, StoredTensor, Tree};
+use crate::{DataType, DumpError, LayoutError, Result};
+
+/// The result of [`convert`].
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct ConvertReport {
+    /// The `.npy` files written.
+    pub written: u64,
+    /// Those of them that are as the device stored them, each with the reason.
+    pub unconverted: Vec<(PathBuf, LayoutError)>,
+    /// The files and tensors that could not be read.
+    pub skipped: Vec<DumpError>,
+}
+
+/// Writes each tensor as `<file>.<input or output>.<slot>.npy` in host layout, keeping the dump's folders.
+///
+/// bfloat16 and the 8-bit floats become float32. Tables and overflow records are passed over.
+pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<ConvertReport> {
+    let _span = tracing::info_span!("convert").entered();
+    let mut tree = Tree::open(path.as_ref())?;
+    let (mut pass, mut report) = (Pass::new(options, &mut [&mut tree]), ConvertReport::default());
+    for folder in &tree.folders {
+        let mut tensors = Vec::new();
+        pass.open_files(&tree, folder, |name, file| {
+            // A name from a mapping file could lead anywhere.
+            let name = name.replace(['/', '\\', '\0'], "_");
+            let name = name.trim_start_matches('.');
+            for tensor in file.kernels.into_iter().flat_map(|kernel| kernel.tensors) {
+                match (file.kind, tensor.slot()) {
+                    (FileKind::Device, slot) => {
+                        tensors.push((format!("{name}.{}.{}.npy", slot.io.name(), slot.index), tensor))
+                    }
+                    (FileKind::Npy, _) => {
+                        tensors.push((format!("{}.npy", name.trim_end_matches(".npy")), tensor))
+                    }
+                    _ => {}
+                }
+            }
+        })?;
+
+        let (target, skipped, mut failure) =
+            (output.as_ref().join(&folder.relative), pass.skipped.len(), None);
+        let _ = in_order(
+            &tensors,
+            options.threads,
+            |(name, tensor)| convert_one(tensor, &target, name, options),
+            |(_, tensor), result| {
+                pass.advance(tensor.stored_bytes());
+                match result {
+                    Ok((path, unconverted)) => {
+                        report.written += 1;
+                        report.unconverted.extend(unconverted.map(|why| (path, why)));
+                    }
+                    Err(error @ DumpError::Write { .. }) => failure = Some(error),
+                    Err(error) => pass.skipped.push(error),
+                }
+                if failure.is_some() {
+                    std::ops::ControlFlow::Break(())
+                } else {
+                    std::ops::ControlFlow::Continue(())
+                }
+            },
+        );
+        failure.map_or_else(|| pass.fail_if_alone(&tree, skipped), Err)?;
+    }
+    if report.written == 0 {
+        return Err(pass.nothing_in(path.as_ref()));
+    }
+    Ok(ConvertReport { skipped: pass.skipped, ..report })
+}
+
+fn convert_one(
+    tensor: &StoredTensor,
+    folder: &Path,
+    name: &str,
+    options: &Options,
+) -> Result<(PathBuf, Option<LayoutError>)> {
+    match tensor.layout(options.order) {
+        Ok(layout) => Ok((tensor.write_npy(Some(&layout), folder, name)?, None)),
+        Err(LayoutError::Mismatch(why)) => {
+            Err(DumpError::unreadable(tensor.path(), format!("{}: {why}", tensor.slot())))
+        }
+        Err(why) => {
+            let unpacked = tensor.desc().data_type == DataType::UINT1;
+            Ok((tensor.write_npy(None, folder, name)?, (!unpacked).then_some(why)))
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! MindSpore's dump configuration.
+
+mod note;
+mod parse;
+mod selector;
+mod steps;
+
+use std::path::{Path, PathBuf};
+
+use device_abstraction::OverflowMode;
+pub use note::Note;
+pub(crate) use selector::{Selector, whole_name_regex};
+pub(crate) use steps::Steps;
+
+use crate::table::Category;
+use crate::{DumpError, Io, Result};
+
+/// Who writes the files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// A [`HostDumper`](crate::HostDumper). `e2e_dump_settings` asks for this.
+    Host,
+    /// The device, set up by a [`DataDumper`](crate::DataDumper).
+    Device,
+}
+
+/// What to dump, when and where: the contents of the file that `MINDSPORE_DUMP_CONFIG` names.
+#[derive(Clone, Debug)]
+pub struct DumpConfig {
+    pub(crate) route: Option<Route>,
+    pub(crate) path: PathBuf,
+    pub(crate) net_name: String,
+    pub(crate) steps: Steps,
+    pub(crate) first_step: u64,
+    /// `None` selects every kernel.
+    pub(crate) selectors: Option<Vec<Selector>>,
+    /// `None` selects both sides.
+    pub(crate) only: Option<Io>,
+    pub(crate) devices: Vec<u32>,
+    pub(crate) overflow: Option<OverflowMode>,
+    pub(crate) overflow_limit: Option<u64>,
+    pub(crate) tensors: bool,
+    pub(crate) statistics: Option<Vec<Category>>,
+    pub(crate) to_host_layout: bool,
+    pub(crate) rank: u32,
+    pub(crate) graph_id: u32,
+    pub(crate) byte_budget: Option<u64>,
+    pub(crate) notes: Vec<Note>,
+}
+
+impl DumpConfig {
+    /// Reads a configuration of any MindSpore release from 1.1 on.
+    pub fn from_json(json: &str) -> Result<Self> {
+        parse::parse(json).map_err(|problem| DumpError::Config { path: None, problem })
+    }
+
+    /// Reads a configuration from a file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).map_err(DumpError::reading(path))?;
+        std::str::from_utf8(&bytes)
+            .map_err(|_| "it is not UTF-8 text; save it as UTF-8".to_owned())
+            .and_then(parse::parse)
+            .map_err(|problem| DumpError::Config { path: Some(path.into()), problem })
+    }
+
+    /// Replaces the folder that the file names.
+    #[must_use]
+    pub fn path(self, path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), ..self }
+    }
+
+    /// Sets this process's rank in a collective job, for the folder `rank_<r>`. The default is 0.
+    #[must_use]
+    pub fn rank(self, rank: u32) -> Self {
+        Self { rank, ..self }
+    }
+
+    /// Sets the graph's id, which names its folder and its model on the device. The default is 0.
+    #[must_use]
+    pub fn graph_id(self, graph_id: u32) -> Self {
+        Self { graph_id, ..self }
+    }
+
+    /// Limits the `.npy` bytes of the host route. A tensor that does not fit is skipped and counted.
+    #[must_use]
+    pub fn byte_budget(self, bytes: u64) -> Self {
+        Self { byte_budget: Some(bytes), ..self }
+    }
+
+    /// The route that it asks for, or `None` if it switches dumping off.
+    pub fn route(&self) -> Option<Route> {
+        self.route
+    }
+
+    /// The number of the first step.
+    pub fn first_step(&self) -> u64 {
+        self.first_step
+    }
+
+    /// Whether the step with this number is dumped.
+    pub fn selects_step(&self, step: u64) -> bool {
+        self.steps.contains(step)
+    }
+
+    /// The folder that gets one folder for each dumped step.
+    pub fn folder(&self) -> PathBuf {
+        self.rank_folder().join(&self.net_name).join(self.graph_id.to_string())
+    }
+
+    /// The settings that have no effect, or another than they ask for.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    pub(crate) fn rank_folder(&self) -> PathBuf {
+        self.path.join(format!("rank_{}", self.rank))
+    }
+
+    pub(crate) fn wants(&self, io: Io) -> bool {
+        self.only.is_none_or(|only| only == io)
+    }
+}

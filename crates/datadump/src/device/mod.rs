@@ -1,0 +1,220 @@
+//! The device route: the runtime is told what to dump, and the device writes the files.
+
+mod counters;
+mod message;
+mod simulated;
+
+use std::fmt;
+
+pub use counters::StepCounters;
+use device_abstraction::{Context, DebugTarget, DeviceBuffer, DumpControl, TaskId};
+use hashbrown::HashMap;
+use kernel_graph::KernelId;
+use prost::Message;
+pub use simulated::SimulatedDump;
+
+use crate::proto::mapping::OpMappingInfo;
+use crate::{DumpError, Note, Result, Selection};
+
+/// A kernel's name with an id after it, as frameworks key their tasks: `Default/Add-op1_42`.
+pub fn unique_name(name: &str, id: u64) -> String {
+    format!("{name}_{id}")
+}
+
+/// The name in a [`unique_name`], or `None` if it does not end in an id.
+pub fn strip_unique_id(unique_name: &str) -> Option<&str> {
+    let (name, id) = unique_name.rsplit_once('_')?;
+    (!id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit())).then_some(name)
+}
+
+/// What the runtime knows of a kernel once it has been added to a model.
+#[derive(Clone, Debug)]
+pub struct RuntimeInfo {
+    task: TaskId,
+    args: DeviceBuffer,
+}
+
+impl RuntimeInfo {
+    /// `args` is the kernel's table of 8-byte addresses: inputs, then outputs. The device reads it at each
+    /// dump, so a tensor may move as long as its slot follows.
+    pub fn new(task: TaskId, args: DeviceBuffer) -> Self {
+        Self { task, args }
+    }
+}
+
+/// Tells an Ascend device which tasks of one graph to dump. It moves no tensor data itself.
+///
+/// **This route has not run on hardware.** The framework has two duties of its own: to start CANN's receiver,
+/// which writes the files, and to launch each kernel for which [`Self::needs_dump_flag`] holds with
+/// `RT_KERNEL_DUMPFLAG`.
+///
+/// The calls go in this order: [`register_overflow`](Self::register_overflow), add the kernels to the model,
+/// [`set_runtime_info`](Self::set_runtime_info), [`load`](Self::load), run. Dropping the dumper unloads and
+/// unregisters, so drop it before destroying the model.
+pub struct DataDumper {
+    selection: Selection,
+    control: DumpControl,
+    target: Box<dyn FnMut() -> DebugTarget + Send>,
+    runtime_info: HashMap<String, RuntimeInfo>,
+    counters: Option<StepCounters>,
+    overflow: Option<Overflow>,
+    loaded: Option<Loaded>,
+}
+
+struct Overflow {
+    target: DebugTarget,
+    /// The debug task, whose one output is the record.
+    task: RuntimeInfo,
+    record: DeviceBuffer,
+}
+
+struct Loaded {
+    /// Made ahead of time, so that unloading cannot fail for want of memory.
+    unload: DeviceBuffer,
+    /// Everything that the device may read until then.
+    _in_use: Vec<DeviceBuffer>,
+}
+
+impl DataDumper {
+    /// A dumper for `selection`. `target` gives the model or stream, and is called only for overflow detection.
+    pub fn new(selection: Selection, target: impl FnMut() -> DebugTarget + Send + 'static) -> Result<Self> {
+        let control = selection.context.dump_control()?;
+        let (target, runtime_info) = (Box::new(target), HashMap::new());
+        Ok(Self { selection, control, target, runtime_info, counters: None, overflow: None, loaded: None })
+    }
+
+    /// What it dumps. Loading adds a note if the steps cannot be told apart.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
+    /// Whether the kernel must be launched with the dump flag. In overflow mode none is.
+    pub fn needs_dump_flag(&self, kernel: KernelId) -> bool {
+        self.selection.contains(kernel) && self.selection.config.overflow.is_none()
+    }
+
+    /// Gives the kernels' tasks by [`unique_name`], for the next load. Names that are not selected are ignored.
+    pub fn set_runtime_info<Name: AsRef<str>>(
+        &mut self,
+        runtime_info: impl IntoIterator<Item = (Name, RuntimeInfo)>,
+    ) -> Result<()> {
+        let mut by_name = HashMap::new();
+        for (unique, info) in runtime_info {
+            let unique = unique.as_ref();
+            let Some(name) = strip_unique_id(unique) else {
+                return Err(DumpError::Usage(format!("{unique:?} does not end in an id; see `unique_name`")));
+            };
+            if by_name.insert(name.to_owned(), info).is_some() {
+                return Err(DumpError::Usage(format!("kernel {name} has two tasks; give each kernel once")));
+            }
+        }
+        self.runtime_info = by_name;
+        Ok(())
+    }
+
+    /// Says where the device finds the step number, for the next load. Without it, every step is dumped.
+    pub fn set_step_counters(&mut self, counters: StepCounters) {
+        self.counters = Some(counters);
+    }
+
+    /// Switches overflow detection on if the configuration asks for it. [`Self::load`] does so at the latest.
+    pub fn register_overflow(&mut self) -> Result<()> {
+        let mode = self.selection.config.overflow.filter(|_| self.selection.route().is_some());
+        let (Some(mode), None) = (mode, &self.overflow) else { return Ok(()) };
+        let record = self.context().alloc(DumpControl::OVERFLOW_BUFFER_BYTES)?;
+        record.fill(0)?;
+        let slot = self.upload(&record.address().get().to_le_bytes())?;
+        let target = (self.target)();
+        let task = self.control.register_overflow(&target, mode, &record)?;
+        self.overflow = Some(Overflow { target, task: RuntimeInfo::new(task, slot), record });
+        Ok(())
+    }
+
+    /// Switches overflow detection off, if it is on.
+    pub fn unregister_overflow(&mut self) -> Result<()> {
+        if let Some(overflow) = &self.overflow {
+            self.context().synchronize()?;
+            self.control.unregister_overflow(&overflow.target)?;
+            self.overflow = None;
+        }
+        Ok(())
+    }
+
+    /// The message that [`Self::load`] sends.
+    pub fn load_message(&self) -> Result<OpMappingInfo> {
+        let debug_task = self.overflow.as_ref().map(|overflow| &overflow.task);
+        message::load(&self.selection, &self.runtime_info, self.counters.as_ref(), debug_task)
+    }
+
+    /// Hands the runtime the load message, after unloading any earlier one. With no kernel selected, it sends none.
+    pub fn load(&mut self) -> Result<()> {
+        let _span = tracing::info_span!("load dump info").entered();
+        self.unload()?;
+        self.register_overflow()?;
+        let message = self.load_message()?;
+        if message.task.is_empty() {
+            return Ok(());
+        }
+        let (load, unload) = (
+            self.upload(&message.encode_to_vec())?,
+            self.upload(&message::unload(&message).encode_to_vec())?,
+        );
+        self.control.load_info(&load)?;
+
+        let mut in_use = vec![load];
+        in_use.extend(self.runtime_info.values().map(|info| info.args.clone()));
+        in_use.extend(self.counters.iter().flat_map(StepCounters::buffers).cloned());
+        in_use.extend(
+            self.overflow.iter().flat_map(|overflow| [overflow.task.args.clone(), overflow.record.clone()]),
+        );
+        self.loaded = Some(Loaded { unload, _in_use: in_use });
+
+        let note =
+            Note::setting("iteration", "the device was given no step counter, so every step is dumped");
+        self.selection.notes.retain(|other| *other != note);
+        if self.counters.is_none() && self.selection.config.steps != crate::config::Steps::all() {
+            self.selection.notes.push(note);
+        }
+        Ok(())
+    }
+
+    /// Waits for the device, then stops the dump and frees its memory. After an error it can be called again.
+    pub fn unload(&mut self) -> Result<()> {
+        if let Some(loaded) = &self.loaded {
+            self.context().synchronize()?;
+            self.control.load_info(&loaded.unload)?;
+            self.loaded = None;
+        }
+        Ok(())
+    }
+
+    fn context(&self) -> &Context {
+        &self.selection.context
+    }
+
+    fn upload(&self, bytes: &[u8]) -> Result<DeviceBuffer> {
+        let buffer = self.context().alloc(bytes.len() as u64)?;
+        buffer.write(0, bytes)?;
+        Ok(buffer)
+    }
+}
+
+impl Drop for DataDumper {
+    fn drop(&mut self) {
+        for release in [Self::unload, Self::unregister_overflow] {
+            // The first try may only be reporting a kernel that failed earlier.
+            if let Err(error) = release(self).or_else(|_| release(self)) {
+                tracing::warn!(%error, "the device-side dump could not be stopped");
+            }
+        }
+    }
+}
+
+impl fmt::Debug for DataDumper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DataDumper")
+            .field("loaded", &self.loaded.is_some())
+            .field("overflow_registered", &self.overflow.is_some())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,101 @@
+//! Writing files so that they appear whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use md5::{Digest, Md5};
+
+use crate::names::as_cell;
+use crate::{DumpError, Result};
+
+/// Lists the files whose names were too long, as `<file>,<name>`.
+pub(crate) const MAPPING_FILE: &str = "mapping.csv";
+
+/// The longest file name of the common file systems, in bytes.
+const NAME_LIMIT: usize = 255;
+
+/// Microseconds since 1970. No two calls give the same, so names never clash and sort in call order.
+pub(crate) fn timestamp() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64);
+    LAST.fetch_max(now, Ordering::Relaxed);
+    LAST.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Writes the file `name` in `folder`, making the folder if need be, and returns its path.
+///
+/// `fill` gets the path for its errors. A name that is too long is replaced, and noted in the mapping file.
+pub(crate) fn write_whole(
+    folder: &Path,
+    name: &str,
+    fill: impl FnOnce(&mut dyn Write, &Path) -> Result<()>,
+) -> Result<PathBuf> {
+    static COUNTER: AtomicU64 = AtomicU64::new(0);
+    let short = (name.len() > NAME_LIMIT).then(|| short_name(name));
+    let path = folder.join(short.as_deref().unwrap_or(name));
+    // Readers pass over hidden files, so they never see this one half written.
+    let partial =
+        folder.join(format!(".{}-{}.partial", std::process::id(), COUNTER.fetch_add(1, Ordering::Relaxed)));
+    let file = File::create(&partial)
+        .or_else(|_| fs::create_dir_all(folder).and_then(|()| File::create(&partial)))
+        .map_err(DumpError::writing(&path))?;
+
+    let mut file = BufWriter::new(file);
+    let written = fill(&mut file, &path).and_then(|()| {
+        file.flush().map_err(DumpError::writing(&path))?;
+        drop(file);
+        short.map_or(Ok(()), |short| append_mapping(folder, &short, name))?;
+        fs::rename(&partial, &path).map_err(DumpError::writing(&path))
+    });
+    if written.is_err() {
+        // The first error is the one to report.
+        let _ = fs::remove_file(&partial);
+    }
+    written.map(|()| path)
+}
+
+/// [`write_whole`] for bytes that are at hand.
+pub(crate) fn write_parts(folder: &Path, name: &str, parts: &[&[u8]]) -> Result<PathBuf> {
+    write_whole(folder, name, |file, path| {
+        parts.iter().try_for_each(|part| file.write_all(part)).map_err(DumpError::writing(path))
+    })
+}
+
+fn short_name(name: &str) -> String {
+    let hash = Md5::digest(name).iter().take(8).fold(0, |hash, &byte| hash << 8 | u64::from(byte));
+    let extension = [".npy", ".csv"].into_iter().find(|extension| name.ends_with(extension));
+    format!("{hash}{}", extension.unwrap_or_default())
+}
+
+fn append_mapping(folder: &Path, short: &str, name: &str) -> Result<()> {
+    let path = folder.join(MAPPING_FILE);
+    let line = format!("{short},{}\n", as_cell(name));
+    // One write in append mode, so that the lines of several threads do not mix.
+    File::options()
+        .create(true)
+        .append(true)
+        .open(&path)
+        .and_then(|mut file| file.write_all(line.as_bytes()))
+        .map_err(DumpError::writing(&path))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn a_disk_that_fills_up_leaves_no_file_behind() {
+        let folder = tempfile::tempdir().unwrap();
+        let result = write_whole(folder.path(), "a.npy", |file, path| {
+            file.write_all(&[0; 100_000]).unwrap();
+            Err(DumpError::writing(path)(ErrorKind::StorageFull.into()))
+        });
+        assert!(result.unwrap_err().to_string().contains("a.npy"));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}

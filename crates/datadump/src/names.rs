@@ -1,0 +1,94 @@
+//! The names of dump files, and kernel names as they appear in them.
+
+use std::fmt;
+
+use crate::{Format, Io, Slot};
+
+/// Stands for an empty operator type, which would make a hidden file.
+pub(crate) const UNKNOWN_TYPE: &str = "Kernel";
+
+/// A spreadsheet takes a cell that starts with one of these for a formula.
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
+/// A name as one field of a file name. It cannot name another folder.
+pub(crate) fn file_safe(name: &str) -> String {
+    name.replace(|c: char| matches!(c, ' ' | '.' | '/' | '\\') || c.is_control(), "_")
+}
+
+/// Text as a CSV cell that a spreadsheet shows as it is.
+pub(crate) fn as_cell(text: &str) -> String {
+    let text = if text.starts_with(FORMULA_STARTS) { format!("'{text}") } else { text.to_owned() };
+    if text.contains([',', ';', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
+/// Undoes the mark that [`as_cell`] puts before a formula.
+pub(crate) fn from_cell(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(cell)
+}
+
+/// One launch of a kernel, as a dump names it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The operator type; empty if the file's name does not give it.
+    pub op_type: String,
+    /// The kernel's name. Unless a header gives it, `_` stands for each space, dot and slash.
+    pub name: String,
+    /// The task id.
+    pub task: Option<u32>,
+    /// The stream id, which older releases leave out.
+    pub stream: Option<u32>,
+    /// When it was dumped, in microseconds since 1970.
+    pub time: u64,
+}
+
+impl Launch {
+    pub(crate) fn new(op_type: &str, name: &str, task: u32, stream: u32, time: u64) -> Self {
+        let op_type = file_safe(if op_type.is_empty() { UNKNOWN_TYPE } else { op_type });
+        Self { op_type, name: file_safe(name), task: Some(task), stream: Some(stream), time }
+    }
+
+    pub(crate) fn is_same_task(&self, other: &Self) -> bool {
+        (&self.name, &self.op_type, self.task, self.stream)
+            == (&other.name, &other.op_type, other.task, other.stream)
+    }
+
+    /// `<op_type>.<op_name>.<task_id>.<stream_id>.<microseconds>`
+    pub(crate) fn file_stem(&self) -> String {
+        let (task, stream) = (self.task.unwrap_or(0), self.stream.unwrap_or(0));
+        format!("{}.{}.{task}.{stream}.{}", self.op_type, self.name, self.time)
+    }
+
+    /// Reads what [`Self::file_stem`] writes, also without the stream, and with the four fields that an FFTS+
+    /// task adds.
+    pub(crate) fn parse(stem: &str) -> Option<Self> {
+        let mut fields = stem.split('.');
+        let (op_type, name) = (fields.next()?.to_owned(), fields.next()?.to_owned());
+        let numbers = fields.map(|field| field.parse().ok()).collect::<Option<Vec<u64>>>()?;
+        let (task, stream, time) = match numbers[..] {
+            [task, time] => (task, None, time),
+            [task, stream, time, ..] => (task, Some(stream.try_into().ok()?), time),
+            _ => return None,
+        };
+        Some(Self { op_type, name, task: Some(task.try_into().ok()?), stream, time })
+    }
+
+    /// Reads `<stem>.<io>.<slot>[.<format>[.<type>]]`.
+    pub(crate) fn parse_tensor(name: &str) -> Option<(Self, Slot, Option<Format>)> {
+        let fields: Vec<_> = name.split('.').collect();
+        let (at, io) =
+            fields.iter().enumerate().skip(4).find_map(|(at, field)| Some((at, Io::from_name(field)?)))?;
+        let slot = Slot { io, index: fields.get(at + 1)?.parse().ok()? };
+        let format = fields.get(at + 2).and_then(|name| Format::from_name(name));
+        Some((Self::parse(&fields[..at].join("."))?, slot, format))
+    }
+}
+
+impl fmt::Display for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The names come from files, and must not steer a terminal.
+        let printable = |text: &str| text.replace(char::is_control, "\u{FFFD}");
+        f.write_str(&printable(&self.name))?;
+        if self.op_type.is_empty() { Ok(()) } else { write!(f, " ({})", printable(&self.op_type)) }
+    }
+}

@@ -1,0 +1,183 @@
+//! A configuration applied to a graph.
+
+use std::ops::Range;
+
+use device_abstraction::Context;
+use kernel_graph::{Graph, KernelId, Role, Tensor, TensorId};
+
+use crate::{DataType, DumpConfig, DumpError, Io, Note, Result, Route, Slot, TensorDesc};
+
+/// The kernels and tensors of one graph that are to be dumped on one device.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub(crate) context: Context,
+    pub(crate) config: DumpConfig,
+    /// Indexed by kernel.
+    kernels: Vec<Option<Box<Selected>>>,
+    /// Indexed by tensor.
+    tensors: Vec<Described>,
+    pub(crate) notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Selected {
+    pub(crate) name: String,
+    pub(crate) op: String,
+    pub(crate) stream: u32,
+    /// Its place in the graph's launch order.
+    pub(crate) position: u32,
+    pub(crate) inputs: Vec<TensorId>,
+    pub(crate) outputs: Vec<TensorId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Described {
+    pub(crate) desc: TensorDesc,
+    pub(crate) bytes: u64,
+    /// Its size is known only from the buffer that it gets.
+    pub(crate) dynamic: bool,
+}
+
+impl Described {
+    /// A tensor without a type that dumps have a number for is dumped as bytes.
+    fn new(tensor: &Tensor) -> Self {
+        let desc = match (tensor.dtype().and_then(DataType::from_dtype), tensor.shape()) {
+            (Some(data_type), Some(shape)) => TensorDesc::new(data_type, shape),
+            _ => TensorDesc::new(DataType::UINT8, &[tensor.bytes()]),
+        };
+        Self { desc, bytes: tensor.bytes(), dynamic: tensor.role() == Role::Dynamic }
+    }
+}
+
+impl Selection {
+    /// Selects from `graph`, which is to run on `context`.
+    pub fn new(config: &DumpConfig, graph: &Graph, context: &Context) -> Self {
+        let mut notes = config.notes.clone();
+        let mut chosen = match_selectors(config, graph, &mut notes);
+        if config.route == Some(Route::Device) {
+            fit_to_device(config, graph, &mut chosen, &mut notes);
+        }
+        let device = context.info().index;
+        let listed = config.devices.contains(&device);
+        if !listed {
+            notes.push(Note::UnlistedDevice { device, listed: config.devices.clone() });
+        }
+        let mut config = config.clone();
+        config.route = config.route.filter(|_| listed);
+        if config.route.is_some()
+            && config.folder().read_dir().is_ok_and(|mut entries| entries.next().is_some())
+        {
+            notes.push(Note::FolderNotEmpty(config.folder()));
+        }
+
+        let mut kernels = vec![None; chosen.len()];
+        for (position, &id) in (0..).zip(graph.order()) {
+            let kernel = &graph[id];
+            kernels[id.index()] = (chosen[id.index()] && config.route.is_some()).then(|| {
+                let (name, op) = (kernel.name().into(), kernel.op().into());
+                let (inputs, outputs) = (kernel.inputs().into(), kernel.outputs().into());
+                Box::new(Selected { name, op, stream: kernel.stream(), position, inputs, outputs })
+            });
+        }
+        let tensors = graph.tensors().map(|(_, tensor)| Described::new(tensor)).collect();
+        Self { context: context.clone(), config, kernels, tensors, notes }
+    }
+
+    /// Says how a tensor lies on the device, where that is not the dense array that the graph describes.
+    pub fn describe(&mut self, tensor: TensorId, desc: TensorDesc) -> Result<()> {
+        let Some(described) = self.tensors.get_mut(tensor.index()) else {
+            return Err(DumpError::Usage(format!("{tensor:?} belongs to another graph")));
+        };
+        let needed = desc.bytes().unwrap_or(described.bytes);
+        if needed > described.bytes {
+            let (shape, bytes) = (desc.shape(), described.bytes);
+            return Err(DumpError::Usage(format!(
+                "the shape {shape:?} needs {needed} bytes, and the tensor has {bytes}"
+            )));
+        }
+        described.desc = desc;
+        Ok(())
+    }
+
+    /// The route to take, or `None` if nothing is dumped on this device.
+    pub fn route(&self) -> Option<Route> {
+        self.config.route
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> &DumpConfig {
+        &self.config
+    }
+
+    /// Whether the kernel is dumped or, in overflow mode, watched.
+    pub fn contains(&self, kernel: KernelId) -> bool {
+        self.get(kernel).is_some()
+    }
+
+    /// The configuration's notes, and every selector that matched nothing.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    /// [`Self::notes`], and the items of `iteration` that match none of the steps that `ran`.
+    pub fn notes_after(&self, ran: Range<u64>) -> Vec<Note> {
+        self.notes.iter().cloned().chain(self.config.steps.unmatched(ran)).collect()
+    }
+
+    pub(crate) fn get(&self, kernel: KernelId) -> Option<&Selected> {
+        self.kernels.get(kernel.index())?.as_deref()
+    }
+
+    pub(crate) fn in_launch_order(&self) -> Vec<&Selected> {
+        let mut kernels: Vec<_> = self.kernels.iter().flatten().map(Box::as_ref).collect();
+        kernels.sort_by_key(|kernel| kernel.position);
+        kernels
+    }
+
+    /// The tensors on one side of a kernel, or none if that side is not dumped.
+    pub(crate) fn operands<'a>(
+        &'a self,
+        kernel: &'a Selected,
+        io: Io,
+    ) -> impl Iterator<Item = (Slot, &'a Described)> {
+        let tensors = if io == Io::Input { &kernel.inputs } else { &kernel.outputs };
+        let tensors = if self.config.wants(io) { &tensors[..] } else { &[] };
+        (0..).zip(tensors).map(move |(index, tensor)| (Slot { io, index }, &self.tensors[tensor.index()]))
+    }
+}
+
+fn match_selectors(config: &DumpConfig, graph: &Graph, notes: &mut Vec<Note>) -> Vec<bool> {
+    let mut chosen = vec![config.selectors.is_none(); graph.kernels().len()];
+    for selector in config.selectors.iter().flatten() {
+        let matching = graph.kernels().filter(|(_, kernel)| selector.matches(kernel.name(), kernel.op()));
+        if matching.map(|(id, _)| chosen[id.index()] = true).count() == 0 {
+            notes.push(Note::UnmatchedKernel(selector.entry.clone()));
+        }
+    }
+    chosen
+}
+
+/// Takes out what the device cannot dump.
+fn fit_to_device(config: &DumpConfig, graph: &Graph, chosen: &mut [bool], notes: &mut Vec<Note>) {
+    // Readers come before their producers, so that a chain of collectives is followed to its start.
+    for &id in graph.order().iter().rev() {
+        let kernel = &graph[id];
+        let mut operands = kernel.inputs().iter().chain(kernel.outputs());
+        let effect = if !chosen[id.index()] {
+            continue;
+        } else if kernel.is_collective() {
+            let producers = kernel.inputs().iter().filter_map(|&input| graph[input].ready_after());
+            producers.for_each(|producer| chosen[producer.index()] = true);
+            "the device cannot dump a collective, so the kernels that feed it are dumped"
+        } else if operands.any(|&tensor| graph[tensor].role() == Role::Dynamic) {
+            "the device cannot dump a tensor whose size changes; use e2e_dump_settings"
+        } else {
+            continue;
+        };
+        chosen[id.index()] = false;
+        notes.push(Note::Kernel { name: kernel.name().into(), effect });
+    }
+    if config.byte_budget.is_some() {
+        notes.push(Note::setting("the byte budget", "it needs e2e_dump_settings, and is ignored"));
+    }
+}
