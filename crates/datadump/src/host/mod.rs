@@ -133,13 +133,10 @@ impl HostDumper {
             (id, Job { launch, step: step.clone(), tensors: Vec::new() })
         });
         for (slot, tensor) in self.selection.operands(kernel, io) {
-            let buffer = buffers
-                .get(slot.index as usize)
-                .filter(|buffer| tensor.dynamic || buffer.len() >= tensor.bytes);
-            let Some(buffer) = buffer else {
-                let (name, bytes) = (&kernel.name, tensor.bytes);
+            let Some(buffer) = buffers.get(slot.index as usize) else {
                 return Err(DumpError::Usage(format!(
-                    "kernel {name}: {slot} needs a buffer of {bytes} bytes"
+                    "kernel {}: no buffer was given for {slot}",
+                    kernel.name
                 )));
             };
             let (desc, bytes) = actual_extent(tensor, buffer);
@@ -175,9 +172,9 @@ impl HostDumper {
     }
 }
 
-/// A dynamic tensor whose buffer has another size than declared is dumped flat.
+/// A tensor whose size is not the declared one has an unknown shape, and is dumped flat.
 fn actual_extent(tensor: &Described, buffer: &DeviceBuffer) -> (TensorDesc, u64) {
-    if !tensor.dynamic || buffer.len() == tensor.bytes {
+    if buffer.len() == tensor.bytes || buffer.len() > tensor.bytes && !tensor.dynamic {
         return (tensor.desc.clone(), tensor.desc.bytes().unwrap_or(tensor.bytes));
     }
     let data_type = tensor.desc.data_type;

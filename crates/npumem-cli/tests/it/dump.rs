@@ -1,1 +1,105 @@
 //! `npumem dump`.
+
+use std::fs;
+use std::path::Path;
+
+use assert_cmd::Command;
+use serde_json::{Value, json};
+
+/// A device's file for `Default/Add-op1`, without the four bytes of its float16 output. Its input is [1, −2].
+const HEAD: &str = "43000000000000000a03322e30108080f9c0c1c482031a10080210021a030a010230043a030a01022210080110\
+    021a030a0102280832030a0102320f44656661756c742f4164642d6f70310000803f000000c0";
+const NAME: &str = "Add.Default_Add-op1.3.7.1700000000000000";
+/// 0.5 and 3.
+const CLEAN: &str = "00380042";
+/// 0.5 and 65504.
+const SATURATED: &str = "0038ff7b";
+
+/// Writes the file into step 7 of `run`, and returns its relative path.
+fn write(folder: &Path, run: &str, output: &str) -> String {
+    let (hex, step) = (format!("{HEAD}{output}"), format!("{run}/rank_0/Net/0/7"));
+    let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
+    fs::create_dir_all(folder.join(&step)).unwrap();
+    fs::write(folder.join(&step).join(NAME), bytes.collect::<Vec<_>>()).unwrap();
+    format!("{step}/{NAME}")
+}
+
+/// Runs the binary in `folder`, checks its exit status, and returns what it printed.
+#[track_caller]
+fn npumem(folder: &Path, arguments: &str, status: i32) -> String {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_npumem"));
+    let command = command.current_dir(folder).env_remove("MINDSPORE_DUMP_CONFIG").env_remove("RANK_ID");
+    let output = command.args(arguments.split(' ')).assert().code(status).get_output().clone();
+    String::from_utf8(if status == 2 { output.stderr } else { output.stdout }).unwrap()
+}
+
+#[track_caller]
+fn json_of(folder: &Path, arguments: &str, status: i32) -> Value {
+    serde_json::from_str(&npumem(folder, &format!("{arguments} --json"), status)).unwrap()
+}
+
+#[test]
+fn show_prints_the_header_and_the_statistics() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = write(folder.path(), "a", CLEAN);
+    let expected = "\
+Default/Add-op1 (Add), task 3, stream 7, 2023-11-14T22:13:20.000000Z
+  input 0: float32 ND [2], 8 bytes
+    min -2, max 1, mean -0.5, l2norm 2.23607, count 2, zero 0, nan 0, positive_inf 0, negative_inf 0, saturated 0
+  output 0: float16 ND [2], 4 bytes
+    min 0.5, max 3, mean 1.75, l2norm 3.04138, count 2, zero 0, nan 0, positive_inf 0, negative_inf 0, saturated 0
+";
+    assert_eq!(
+        npumem(folder.path(), &format!("dump show {file}"), 0),
+        format!("{file}: an Ascend dump file\n{expected}")
+    );
+}
+
+#[test]
+fn scan_names_the_kernel_the_step_and_the_element() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    write(folder, "a", SATURATED);
+    let first = &json_of(folder, "dump scan a", 1)["first"];
+    let found = ["kernel", "step", "origin", "kinds", "index"].map(|key| first[key].clone());
+    assert_eq!(json!(found), json!(["Default/Add-op1", 7, "kernel", ["saturated"], [1]]));
+    assert!(npumem(folder, "dump scan a", 1).contains("holds 1 saturated; the first is 65504 at index [1]"));
+    assert!(
+        npumem(folder, "dump scan a --ignore add --ignore Conv9", 0).contains("\"Conv9\" matched no kernel")
+    );
+    assert_eq!(json_of(folder, "dump scan a --allow -inf --allow saturated", 0)["clean"], true);
+}
+
+#[test]
+fn converted_files_equal_their_source_and_differ_from_another_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let file = write(folder, "a", CLEAN);
+    write(folder, "b", "00380044");
+    assert_eq!(json_of(folder, "dump convert a --output npy/a", 0)["written"], 2);
+    assert!(folder.join(format!("npy/{file}.output.0.npy")).is_file());
+    assert_eq!(json_of(folder, "dump diff a npy", 0)["compared"], 2);
+
+    let first = &json_of(folder, "dump diff npy b", 1)["first"];
+    let found = ["io", "index", "max_absolute_error", "max_relative_error"].map(|key| first[key].clone());
+    assert_eq!(json!(found), json!(["output", [1], 1.0, 0.25]));
+    npumem(folder, "dump diff a b --rtol 0.3", 0);
+}
+
+#[test]
+fn a_damaged_file_is_skipped_in_a_folder_and_refused_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (cut, foreign) = (write(folder, "a/cut", "00"), "a/notes.txt");
+    write(folder, "a/whole", CLEAN);
+    fs::write(folder.join(foreign), "some notes on this run").unwrap();
+    for command in ["scan a", "convert a --output npy"] {
+        let text = npumem(folder, &format!("dump {command}"), 0);
+        assert!(text.contains(&format!("skipped: {cut} is truncated")) && text.contains(foreign), "{text}");
+    }
+    for file in [&cut, foreign, "missing"] {
+        for command in ["show", "scan", "convert --output npy", &format!("diff {file}")] {
+            assert!(npumem(folder, &format!("dump {command} {file}"), 2).contains(file), "{command} {file}");
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! `npumem dump convert`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use npumem::dump::analysis::convert;
+use serde_json::json;
+
+use super::{Answer, Reading, counted, listed, print};
+use crate::output::Printer;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A dump file, or a folder at any level of a dump.
+    input: PathBuf,
+    /// The folder to write to. The dump's own folders are repeated in it.
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
+    let report = convert(&args.input, &args.output, &args.reading.options(&[])?)?;
+    let unconverted: Vec<_> =
+        report.unconverted.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
+    let mut lines =
+        vec![format!("wrote {} to {}", counted(report.written, ".npy file"), args.output.display())];
+    lines.extend(listed("as stored", &unconverted));
+    print(
+        printer,
+        lines,
+        json!({ "written": report.written, "unconverted": unconverted }),
+        &report.skipped,
+        &[],
+    )?;
+    Ok(Answer::Yes)
+}
