@@ -23,6 +23,7 @@ mod json;
 mod lifetimes;
 mod plan_json;
 mod profiler;
+mod snapshot;
 mod somas;
 mod text;
 
@@ -31,5 +32,6 @@ pub use graph_json::{parse_graph, write_graph};
 pub use lifetimes::{Lifetimes, write_lifetimes};
 pub use plan_json::PlanFile;
 pub use profiler::ProfilerTrace;
+pub use snapshot::Snapshot;
 pub use somas::SomasDump;
 pub use text::{Format, decompress, read_text};

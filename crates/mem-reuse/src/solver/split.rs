@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::instance::{Instance, Piece, lcm};
+use super::instance::{Instance, Item, lcm};
 
 /// How often an item is looked at, on average, before the rest is left uncut. Deep nesting would be quadratic.
 const LOOKS_PER_ITEM: usize = 48;
@@ -28,9 +28,10 @@ pub(super) fn split(whole: &Instance, offsets: &mut [u64]) -> Vec<Part> {
         }
     }
     // Sorting by shape makes the plan independent of the order of the input.
-    spans.sort_unstable_by_key(|(span, index)| {
-        (span.start, span.end, whole.items[*index as usize].size, *index)
-    });
+    spans.sort_unstable_by_key(|(span, _)| u64::from(span.start) << 32 | u64::from(span.end));
+    for same_span in spans.chunk_by_mut(|a, b| a.0 == b.0) {
+        same_span.sort_unstable_by_key(|&(_, index)| (whole.items[index as usize].size, index));
+    }
     let mut looks = LOOKS_PER_ITEM * spans.len();
     let mut parts = Vec::new();
     let mut pending = vec![(spans, 0)];
@@ -57,6 +58,10 @@ type Spans = Vec<(Range<u32>, u32)>;
 
 /// Stacks the items that conflict with all others from `base` up; returns the others and their base.
 fn peel(whole: &Instance, run: &[(Range<u32>, u32)], base: u64, offsets: &mut [u64]) -> Option<(Spans, u64)> {
+    let (last_start, first_end) = (run.last()?.0.start, run.iter().map(|(span, _)| span.end).min()?);
+    if !run.iter().any(|(span, _)| span.start < first_end && span.end > last_start) {
+        return None;
+    }
     let (mut last_birth, mut first_death, mut alignment) = (0, u32::MAX, 1);
     for &(_, index) in run {
         let item = &whole.items[index as usize];
@@ -100,33 +105,33 @@ fn is_unbroken(whole: &Instance, index: usize) -> bool {
 }
 
 fn extract(whole: &Instance, members: Vec<u32>, base: u64) -> Part {
-    let pieces = || members.iter().flat_map(|&index| whole.pieces_of(index as usize));
+    // Two passes without dependent loads, as a large instance is read here in random order.
+    let items: Vec<Item> = members.iter().map(|&index| whole.items[index as usize]).collect();
+    let mut instance = Instance::default();
+    instance.items.reserve_exact(items.len());
+    instance.pieces.reserve_exact(items.iter().map(|item| item.pieces().len()).sum());
+    items.into_iter().for_each(|item| instance.push(item, whole.pieces[item.pieces()].iter().copied()));
+
     // Only births can start a conflict, so a time becomes the number of distinct births before it.
-    let mut births: Vec<u32> = pieces().map(|piece| piece.birth).collect();
+    let mut births: Vec<u32> = instance.pieces.iter().map(|piece| piece.birth).collect();
     births.sort_unstable();
     births.dedup();
-    let is_linear = {
-        let rank = |time: u32| births.partition_point(|&birth| birth < time);
-        whole.clocks.is_none() || pieces().all(|piece| rank(piece.death) == rank(piece.release))
-    };
-    let mut instance =
-        Instance { clocks: whole.clocks.clone().filter(|_| !is_linear), ..Instance::default() };
-    instance.items.reserve_exact(members.len());
-    instance.pieces.reserve_exact(pieces().count());
-    let first = births[0];
     let mut ranks = Vec::new();
-    if is_linear {
-        for (rank, &birth) in (0..).zip(&births) {
-            ranks.resize((birth - first) as usize + 1, rank);
-        }
+    for (rank, &birth) in (0..).zip(&births) {
+        ranks.resize((birth - births[0]) as usize + 1, rank);
     }
-    let rank = |time: u32| ranks.get((time - first) as usize).copied().unwrap_or(births.len() as u32);
-    for &index in &members {
-        let pieces = whole.pieces_of(index as usize).iter().map(|&piece| match is_linear {
-            true => Piece::on_timeline(rank(piece.birth)..rank(piece.release), piece.start..piece.end),
-            false => piece,
-        });
-        instance.push(whole.items[index as usize], pieces);
+    let rank = |time: u32| ranks.get((time - births[0]) as usize).copied().unwrap_or(births.len() as u32);
+    if instance
+        .pieces
+        .iter()
+        .any(|piece| piece.death != piece.release && rank(piece.death) != rank(piece.release))
+    {
+        instance.clocks = whole.clocks.clone();
+    } else {
+        for piece in &mut instance.pieces {
+            (piece.birth, piece.release) = (rank(piece.birth), rank(piece.release));
+            piece.death = piece.release;
+        }
     }
     Part { instance, members, base }
 }

@@ -271,6 +271,7 @@ impl Query<'_> {
         }
     }
 
+    #[inline(always)]
     fn offer(&mut self, entry: &Entry) -> bool {
         let fits = entry.key > self.best_key
             && entry.birth >= self.from
@@ -282,6 +283,7 @@ impl Query<'_> {
         fits
     }
 
+    #[inline(never)]
     fn is_ordered(&mut self, entry: &Entry) -> bool {
         self.visits += 1;
         let piece = &self.instance.pieces[self.tree.anchors[entry.key as u32 as usize] as usize];

@@ -1,7 +1,12 @@
 //! The command line, run as a user runs it.
 
+mod corpus;
 mod doctor;
 mod dump;
+mod graphs;
+mod lifetimes;
+mod models;
 mod replay;
 mod run;
+mod user;
 mod who;

@@ -1,0 +1,129 @@
+//! Lifetime CSV.
+
+use std::io::Write;
+
+use mem_formats::{Error, Lifetimes, read_text, write_lifetimes};
+use mem_reuse::{Buffer, Gap};
+
+const CLEAN: &str = "id,lower,upper,size\né,0,3,4096\nb,1,2,1048576\n";
+
+fn read(bytes: &[u8]) -> Result<Vec<Buffer>, Error> {
+    Ok(Lifetimes::parse(&read_text(bytes)?)?.into_buffers())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    packed.write_all(bytes).unwrap();
+    packed.finish().unwrap()
+}
+
+#[test]
+fn files_as_people_save_them_give_the_clean_files_buffers() {
+    let utf16 =
+        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
+    let marked = format!("\u{feff}{CLEAN}");
+    let mut variants = vec![
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(CLEAN, u16::to_le_bytes),
+    ];
+    variants.extend([gzip(CLEAN.as_bytes()), CLEAN.chars().map(|c| c as u8).collect(), marked.into()]);
+    for (from, to) in [
+        ("\n", "\r\n"),
+        ("\n", "\r"),
+        (",", ";"),
+        (",", "\t"),
+        (",", " , "),
+        ("\n", "\n\n,,,\n"),
+        ("\n", ",extra\n"),
+        ("\n", ",,\n"),
+        ("id,", "My model, run 2\n\nid,"),
+        ("id,", "sep=,\n# id,"),
+        ("id,lower,upper,size", " ID ,\"Lower\", \"UPPER\",Size"),
+        ("id,lower", "Buffer ID,begin"),
+        ("4096", "4096.0"),
+        ("4096", "\"4,096\""),
+        ("4096", "4.096e+03"),
+        ("4096", "+04096"),
+        ("1048576", "\"1,048,576\""),
+        ("1048576", "1 048 576"),
+        ("1048576", "1.048576E+06"),
+        ("b,", "\"b\","),
+        ("1048576\n", "1048576"),
+    ] {
+        variants.push(CLEAN.replace(from, to).into());
+    }
+    variants.push(CLEAN.replace(',', ";").replace("4096", "4096,00").replace("1048576", "1.048.576").into());
+    for variant in variants {
+        let buffers =
+            read(&variant).unwrap_or_else(|error| panic!("{}: {error}", String::from_utf8_lossy(&variant)));
+        assert_eq!(buffers, [Buffer::new("é", 0..3, 4096), Buffer::new("b", 1..2, 1_048_576)]);
+    }
+}
+
+#[test]
+fn wrong_or_ambiguous_cells_are_named_by_row_and_column() {
+    for (rows, expected) in [
+        ("a,3,1,8", "row 2, column 3 (`upper`): 1 is before the start"),
+        ("\n\na,0,1,-8", "row 4, column 4 (`size`): -8 is negative"),
+        ("a,0,1,8\r\n\r\na,0,1,8", "row 4, column 1 (`id`): the id `a` is already in row 2"),
+        (
+            "a,0,1,9223372036854775808\nb,0,1,9223372036854775808",
+            "row 3, column 4 (`size`): here the sizes add up",
+        ),
+        ("a,0,1,18446744073709551615", "row 2, column 4"),
+        ("a,0,1,18446744073709551616", "does not fit in 64 bits"),
+        ("a,0,1,1.5", "`1.5` is not whole"),
+        ("a,0,1,4.000", "decimal mark or a thousands separator"),
+        ("a,0,1,1.05E+06", "rounded by a spreadsheet"),
+        ("a,0,1,1e400", "too large"),
+        ("a,0,1,4KiB", "not a number"),
+        ("a,0,1,1,048,576", "row 2, column 5: `048` is beyond the header"),
+        ("a,0,1", "row 2, column 4 (`size`): the cell is empty"),
+        (",0,1,8", "row 2, column 1"),
+        ("\"a,0,1,8\nb,0,1,8", "row 2, column 2"),
+    ] {
+        let message = read(format!("id,lower,upper,size\n{rows}").as_bytes()).unwrap_err().to_string();
+        assert!(message.contains(expected), "{rows:?}: {message}");
+    }
+    for (text, expected) in [
+        ("id,lower,size\n", "no column `upper`"),
+        ("id,lower,upper,end,size\n", "`upper` and `end` mean the same"),
+        ("", "it is empty"),
+        ("id,lower,upper,size,gaps\na,0,9,8,3", "column 5 (`gaps`): `3` is not a gap"),
+        ("id,lower,upper,size,gaps\na,0,9,8,1-5 4-6", "has the gap 4-6"),
+        ("id,lower,upper,size,offset\na,0,9,8,-1", "leave the cell empty"),
+        ("id,lower,upper,size,alignment\na,0,9,8,0", "cannot be 0"),
+    ] {
+        let message = read(text.as_bytes()).unwrap_err().to_string();
+        assert!(message.contains(expected), "{text:?}: {message}");
+    }
+}
+
+#[test]
+fn zero_sizes_empty_lifetimes_and_no_rows_are_valid() {
+    assert_eq!(read(b"id,lower,upper,size\n").unwrap(), []);
+    assert_eq!(
+        read(b"id,lower,upper,size\na,2,2,8\nb,-3,1,0").unwrap(),
+        [Buffer::new("a", 2..2, 8), Buffer::new("b", -3..1, 0)]
+    );
+}
+
+#[test]
+fn a_written_plan_reads_back_with_every_column() {
+    let gaps =
+        Buffer::new("a,\"b\"", -9..9, 8).with_gap(Gap::partial(2..3, 1..4)).with_gap(Gap::empty(-4..-2));
+    let buffers = [gaps.with_alignment(4), Buffer::new("c", 0..1, 1).with_hint(7)];
+    let mut text = Vec::new();
+    write_lifetimes(&mut text, &buffers, &[16, 3]).unwrap();
+    let [a, c] = buffers;
+    assert_eq!(read(&text).unwrap(), [a.with_fixed_offset(16), c.with_fixed_offset(3)]);
+}
+
+#[test]
+fn damaged_or_endless_gzip_is_refused() {
+    let packed = gzip(CLEAN.as_bytes());
+    assert!(read(&packed[..packed.len() - 6]).unwrap_err().to_string().contains("damaged or cut short"));
+    let endless = gzip(&vec![b' '; 1 << 20]).repeat(100);
+    assert!(read(&endless).unwrap_err().to_string().contains("more than the limit of 64 MiB"));
+}

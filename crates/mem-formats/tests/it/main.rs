@@ -1,0 +1,6 @@
+//! Each format: what is accepted, what it means, and how faults are reported.
+
+mod json;
+mod lifetimes;
+mod profiler;
+mod somas;

@@ -1,0 +1,63 @@
+//! `plan`, `check` and `import` for graph JSON and SOMAS dumps.
+
+use serde_json::{Value, json};
+
+use crate::user::{User, workload};
+
+const GRAPH: &str = r#"{"version": 1,
+ "tensors": [{"name": "x", "bytes": 512, "role": "input"}, {"name": "w", "bytes": 512, "role": "weight"},
+             {"name": "a", "bytes": 1024}, {"name": "v", "bytes": 1024, "view_of": "a"}, {"name": "b", "bytes": 1024}],
+ "kernels": [{"name": "k0", "inputs": ["x", "w"], "outputs": ["a"]},
+             {"name": "k1", "stream": 1, "inputs": ["v"]},
+             {"name": "k2", "outputs": ["b"]}]}"#;
+
+#[test]
+fn a_plan_is_checked_under_the_options_it_records_unless_flags_override_them() {
+    let user = User::with(&[("graph.json", GRAPH)]);
+    assert_eq!(user.peak("plan graph.json"), 1024 + 2 * 1536);
+    assert_eq!(user.peak("plan graph.json --profile aligned --single-stream --output plan.json"), 1536);
+    assert_eq!(user.peak("check graph.json plan.json"), 1536);
+    user.says(1, "check graph.json plan.json --any-order", "`a` and `b` share bytes");
+    user.says(1, "check graph.json plan.json --profile ascend", "padding");
+
+    let mut plan: Value = user.read("plan.json").parse().unwrap();
+    assert_eq!(plan["order"], json!(["k0", "k1", "k2"]));
+    plan["order"] = json!(["k1", "k0", "k2"]);
+    user.write("plan.json", plan.to_string());
+    user.says(1, "check graph.json plan.json", "`k1` comes before `k0`");
+    user.says(2, "check plan.json", "give its graph first");
+    user.says(2, "check graph.json", "add its plan");
+}
+
+#[test]
+fn the_capacity_includes_the_weights() {
+    let user = User::with(&[("graph.json", GRAPH)]);
+    assert_eq!(user.json(0, "plan graph.json --profile aligned --capacity 3072")["weight_bytes"], 512);
+    assert_eq!(user.json(1, "plan graph.json --profile aligned --capacity 3071")["short_bytes"], 1);
+}
+
+#[test]
+fn explain_says_whose_bytes_and_why() {
+    let user = User::with(&[("graph.json", GRAPH)]);
+    user.says(0, "plan graph.json --single-stream --explain b", "of `a`, in-stream");
+    user.says(0, "plan graph.json --explain b", "new: no earlier buffer");
+    user.says(0, "plan graph.json --explain w", "outside the planned region");
+    user.says(2, "plan graph.json --explain nope", "no tensor `nope`");
+}
+
+#[test]
+fn mindspores_plan_is_valid_and_ours_is_no_larger() {
+    let user = User::with_copy(&workload("resnet50_train.ir.gz"), "dump");
+    assert_eq!(user.peak("check dump"), 477_176_832);
+    let result = user.json(0, "plan dump --output plan.json");
+    assert_eq!(
+        (&result["somas_peak_bytes"], &result["lower_bound_bytes"]),
+        (&json!(477_176_832), &json!(473_698_816))
+    );
+    assert!(user.peak("check dump plan.json") <= 473_698_816 * 1005 / 1000);
+
+    user.says(0, "import dump --output graph.json", "--profile aligned");
+    let reordered = user.json(0, "plan graph.json --profile aligned --single-stream --reorder");
+    assert_eq!(reordered["given_order_peak_bytes"], 351_185_408);
+    assert!(reordered["peak_bytes"].as_u64().unwrap() <= 338_358_784);
+}
