@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use device_abstraction::Context;
-use kernel_graph::{Graph, KernelId, Role, Tensor, TensorId};
+use kernel_graph::{Graph, Kernel, KernelId, Role, Tensor, TensorId};
 
 use crate::{DataType, DumpConfig, DumpError, Io, Note, Result, Route, Slot, TensorDesc};
 
@@ -52,11 +52,15 @@ impl Described {
 impl Selection {
     /// Selects from `graph`, which is to run on `context`.
     pub fn new(config: &DumpConfig, graph: &Graph, context: &Context) -> Self {
-        let mut notes = config.notes.clone();
+        let mut notes = config.notes();
         let mut chosen = match_selectors(config, graph, &mut notes);
         if config.route == Some(Route::Device) {
             fit_to_device(config, graph, &mut chosen, &mut notes);
         }
+        let nesting =
+            graph.kernels().filter(|(id, kernel)| chosen[id.index()] && !kernel.bodies().is_empty());
+        let effect = "the kernels of its bodies are not dumped";
+        notes.extend(nesting.map(|(_, kernel)| Note::Kernel { name: kernel.name().into(), effect }));
         let device = context.info().index;
         let listed = config.devices.contains(&device);
         if !listed {
@@ -97,6 +101,19 @@ impl Selection {
         }
         described.desc = desc;
         Ok(())
+    }
+
+    /// Whether it fits this graph and device.
+    pub fn is_for(&self, graph: &Graph, context: &Context) -> bool {
+        let is_same = |(id, kernel): (KernelId, &Kernel)| {
+            self.get(id).is_none_or(|own| {
+                own.name == kernel.name() && own.inputs == kernel.inputs() && own.outputs == kernel.outputs()
+            })
+        };
+        self.context == *context
+            && self.tensors.iter().map(|own| own.bytes).eq(graph.tensors().map(|(_, tensor)| tensor.bytes()))
+            && self.kernels.len() == graph.kernels().len()
+            && graph.kernels().all(is_same)
     }
 
     /// The route to take, or `None` if nothing is dumped on this device.
@@ -169,7 +186,7 @@ fn fit_to_device(config: &DumpConfig, graph: &Graph, chosen: &mut [bool], notes:
             let producers = kernel.inputs().iter().filter_map(|&input| graph[input].ready_after());
             producers.for_each(|producer| chosen[producer.index()] = true);
             "the device cannot dump a collective, so the kernels that feed it are dumped"
-        } else if operands.any(|&tensor| graph[tensor].role() == Role::Dynamic) {
+        } else if operands.any(|&tensor| graph[graph.root(tensor).0].role() == Role::Dynamic) {
             "the device cannot dump a tensor whose size changes; use e2e_dump_settings"
         } else {
             continue;

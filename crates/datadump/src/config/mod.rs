@@ -45,7 +45,8 @@ pub struct DumpConfig {
     pub(crate) rank: u32,
     pub(crate) graph_id: u32,
     pub(crate) byte_budget: Option<u64>,
-    pub(crate) notes: Vec<Note>,
+    /// Each with the one route that it is about, if any.
+    notes: Vec<(Option<Route>, Note)>,
 }
 
 impl DumpConfig {
@@ -68,6 +69,12 @@ impl DumpConfig {
     #[must_use]
     pub fn path(self, path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), ..self }
+    }
+
+    /// Replaces the route that the file asks for. A file that switches dumping off stays off.
+    #[must_use]
+    pub fn via(self, route: Route) -> Self {
+        Self { route: self.route.map(|_| route), ..self }
     }
 
     /// Sets this process's rank in a collective job, for the folder `rank_<r>`. The default is 0.
@@ -109,8 +116,9 @@ impl DumpConfig {
     }
 
     /// The settings that have no effect, or another than they ask for.
-    pub fn notes(&self) -> &[Note] {
-        &self.notes
+    pub fn notes(&self) -> Vec<Note> {
+        let applying = self.notes.iter().filter(|(route, _)| route.is_none() || *route == self.route);
+        applying.map(|(_, note)| note.clone()).collect()
     }
 
     pub(crate) fn rank_folder(&self) -> PathBuf {

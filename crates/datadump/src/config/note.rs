@@ -25,7 +25,7 @@ pub enum Note {
         /// The indices that are listed.
         listed: Vec<u32>,
     },
-    /// The device route cannot dump a selected kernel.
+    /// A selected kernel cannot be dumped, or not all of it.
     Kernel {
         /// Its name.
         name: String,

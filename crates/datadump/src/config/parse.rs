@@ -57,10 +57,10 @@ impl Section {
         self.take("op_debug_mode", "0 (normal), 1 to 3 (overflow) or 4 (faults)", up_to(4))
     }
 
-    fn note_unknown(self, notes: &mut Vec<Note>) {
-        let unknown =
-            |key| Note::setting(format!("{}{key}", self.prefix), "this key is not known, and is ignored");
-        notes.extend(self.keys.keys().map(unknown));
+    fn note_unknown(self, config: &mut DumpConfig) {
+        for key in self.keys.keys() {
+            config.note(&format!("{}{key}", self.prefix), "this key is not known, and is ignored");
+        }
     }
 }
 
@@ -110,14 +110,18 @@ pub(super) fn parse(json: &str) -> Result<DumpConfig> {
     apply_debug_mode(debug_mode.unwrap_or(0), &mut config);
 
     for section in [Some(root), Some(common), host, legacy].into_iter().flatten() {
-        section.note_unknown(&mut config.notes);
+        section.note_unknown(&mut config);
     }
     Ok(config)
 }
 
 impl DumpConfig {
     fn note(&mut self, key: &str, effect: &str) {
-        self.notes.push(Note::setting(key, effect));
+        self.notes.push((None, Note::setting(key, effect)));
+    }
+
+    fn note_on(&mut self, route: Route, key: &str, effect: &str) {
+        self.notes.push((Some(route), Note::setting(key, effect)));
     }
 }
 
@@ -204,21 +208,17 @@ fn read_content(common: &mut Section, config: &mut DumpConfig) -> Result<()> {
         common.take("statistic_category", &format!("an array from {names:?}"), list(category))?;
 
     config.tensors = saved != "statistic";
-    if config.route == Some(Route::Device) {
-        if saved == "full" {
-            config
-                .note("saved_data", "the device writes tensors or statistics, not both; tensors are dumped");
-        } else if saved == "statistic" && categories.is_some() {
-            config.note("statistic_category", "the device writes its own fixed columns");
-        }
-        if config.tensors && file_format == Some("npy") {
-            config.note(
-                "file_format",
-                "the device writes its own format; `npumem dump convert` makes .npy files",
-            );
-        }
+    if saved == "full" {
+        let effect = "the device writes tensors or statistics, not both; tensors are dumped";
+        config.note_on(Route::Device, "saved_data", effect);
+    } else if saved == "statistic" && categories.is_some() {
+        config.note_on(Route::Device, "statistic_category", "the device writes its own fixed columns");
+    }
+    if config.tensors && file_format == Some("npy") {
+        let effect = "the device writes its own format; `npumem dump convert` makes .npy files";
+        config.note_on(Route::Device, "file_format", effect);
     } else if config.tensors && file_format == Some("bin") {
-        config.note("file_format", "with e2e_dump_settings, tensors are written as .npy");
+        config.note_on(Route::Host, "file_format", "the host route writes tensors as .npy");
     }
     if saved != "tensor" {
         config.statistics = Some(categories.unwrap_or(vec![Category::Max, Category::Min, Category::L2Norm]));
@@ -248,7 +248,11 @@ fn apply_debug_mode(mode: u64, config: &mut DumpConfig) {
             config.note("input_output", "overflow detection dumps both inputs and outputs");
         }
     }
-    if config.overflow_limit.is_some() && (config.overflow.is_none() || config.route == Some(Route::Device)) {
-        config.note("overflow_number", "it needs op_debug_mode 3 and e2e_dump_settings, and is ignored");
+    if config.overflow_limit.is_some() {
+        let note = Note::setting(
+            "overflow_number",
+            "it needs op_debug_mode 3 and e2e_dump_settings, and is ignored",
+        );
+        config.notes.push((config.overflow.map(|_| Route::Device), note));
     }
 }

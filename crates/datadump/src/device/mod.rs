@@ -54,7 +54,7 @@ impl RuntimeInfo {
 pub struct DataDumper {
     selection: Selection,
     control: DumpControl,
-    target: Box<dyn FnMut() -> DebugTarget + Send>,
+    target: Box<dyn FnMut() -> DebugTarget + Send + Sync>,
     runtime_info: HashMap<String, RuntimeInfo>,
     counters: Option<StepCounters>,
     overflow: Option<Overflow>,
@@ -77,7 +77,10 @@ struct Loaded {
 
 impl DataDumper {
     /// A dumper for `selection`. `target` gives the model or stream, and is called only for overflow detection.
-    pub fn new(selection: Selection, target: impl FnMut() -> DebugTarget + Send + 'static) -> Result<Self> {
+    pub fn new(
+        selection: Selection,
+        target: impl FnMut() -> DebugTarget + Send + Sync + 'static,
+    ) -> Result<Self> {
         let control = selection.context.dump_control()?;
         let (target, runtime_info) = (Box::new(target), HashMap::new());
         Ok(Self { selection, control, target, runtime_info, counters: None, overflow: None, loaded: None })

@@ -61,14 +61,21 @@ impl HostDumper {
         Self { selection, shared, writers: None, step: None, ran: None, open: None }
     }
 
-    /// Ends the last step and starts the one with this number. Its `statistic.csv` is written when it ends.
-    pub fn begin_step(&mut self, step: u64) {
+    /// Ends the last step and starts the one with this number. Returns whether it is selected.
+    pub fn begin_step(&mut self, step: u64) -> bool {
         self.end_step();
         let ran = self.ran.take().unwrap_or(step..step);
         self.ran = Some(ran.start.min(step)..ran.end.max(step.saturating_add(1)));
         if self.selection.config.selects_step(step) {
             self.step = Some(Arc::new(StepFolder::new(&self.shared, step)));
         }
+        self.step.is_some()
+    }
+
+    /// Ends the step without waiting. Its `statistic.csv` is written once its tensors have arrived.
+    pub fn end_step(&mut self) {
+        self.submit();
+        self.step = None;
     }
 
     /// Whether `kernel` is dumped in this step. If not, the two calls around its launch do nothing.
@@ -117,11 +124,6 @@ impl HostDumper {
         }
         let notes = self.selection.notes_after(self.ran.clone().unwrap_or_default());
         Ok(DumpReport { notes, ..self.shared.take_outcome()? })
-    }
-
-    fn end_step(&mut self) {
-        self.submit();
-        self.step = None;
     }
 
     fn capture(&mut self, id: KernelId, io: Io, stream: &Stream, buffers: &[DeviceBuffer]) -> Result<()> {

@@ -1,5 +1,7 @@
 //! `npumem run`.
 
+mod dumping;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,13 +11,16 @@ use npumem::adapter::{ALIGNMENT, Arena};
 use npumem::device::Context;
 use npumem::device::ascend::Cann;
 use npumem::device::mock::MockDevice;
+use npumem::dump::DumpReport;
 use npumem::graph::Graph;
 use npumem::recorder::{Mode, Recorder, Settings};
 use npumem::reuse::{self, Placement, Search};
 use npumem::{Executor, ExecutorError};
 use serde_json::{Value, json};
 
+use self::dumping::{DumpArgs, Dumping};
 use super::Answer;
+use crate::device::{Device, parse_device};
 use crate::input::{self, ModelArgs, name};
 use crate::output::{self, Printer};
 use crate::progress;
@@ -29,9 +34,11 @@ const MOST_PATTERN_BYTES: u64 = 2 << 30;
 #[command(after_help = "\
 Each kernel writes a pattern and checks that its inputs still hold their producers' patterns; no operator is
 computed. The exit status is 1 if a value is lost, the mock finds a race, or the graph does not fit.
+A dump holds those patterns, which include NaNs when they are read as floats.
 
 Examples:
   npumem run model.onnx --dim batch=8 --device mock
+  npumem run graph.json --device mock --steps 10 --dump-config dump.json
   npumem run graph.json --plan plan.json --no-verify --device ascend:1")]
 pub(crate) struct Args {
     /// A graph JSON, ONNX model or SOMAS dump.
@@ -65,28 +72,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
     #[command(flatten)]
+    dump: DumpArgs,
+    #[command(flatten)]
     planning: PlanningArgs,
     #[command(flatten)]
     model: ModelArgs,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Device {
-    Mock,
-    Ascend(u32),
-}
-
-fn parse_device(text: &str) -> Result<Device, &'static str> {
-    match text {
-        "mock" => Some(Device::Mock),
-        "ascend" => Some(Device::Ascend(0)),
-        _ => text.strip_prefix("ascend:").and_then(|index| index.parse().ok()).map(Device::Ascend),
-    }
-    .ok_or("write mock, ascend, or ascend:N for the card with index N")
-}
-
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let (context, mock) = open(args)?;
+    let dumping = args.dump.load(mock.as_ref())?;
     let (graph, placement) = load(args)?;
     let needs = Needs::of(&graph, &placement);
     let mut report = Report::new(&context, &graph, &placement, needs);
@@ -116,7 +111,8 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         report.line("Capacity", size(capacity));
     }
 
-    let (arena, streams, outcome) = match execute(args, &context, graph, &placement, &recorder, coverage) {
+    let ran = execute(args, &context, graph, &placement, &recorder, coverage, dumping.as_ref());
+    let Ran { arena, streams, outcome, dumped } = match ran {
         Ok(done) => done,
         Err(error) if is_lack_of_memory(&error) => {
             report.json["fits"] = false.into();
@@ -125,6 +121,11 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         Err(error) => return Err(error.context(name(args.plan.as_ref().unwrap_or(&args.input)))),
     };
     report.add_run(&arena, streams, coverage, &outcome);
+    if let Some(dumping) = &dumping {
+        let (lines, json) = dumping.describe(&dumped?);
+        lines.into_iter().for_each(|(label, line)| report.line(label, line));
+        report.json["dump"] = json;
+    }
     let finding = mock.and_then(|mock| mock.check().err()).map(|finding| finding.to_string());
     report.json["finding"] = finding.clone().into();
     let fault = outcome.corruption.map(|corruption| corruption.to_string()).or(finding.map(|finding| {
@@ -186,7 +187,13 @@ fn load(args: &Args) -> Result<(Arc<Graph>, Placement)> {
     Ok((loaded.graph.into(), placement))
 }
 
-/// Returns the arena, the number of streams, and what the kernels saw.
+struct Ran {
+    arena: Arena,
+    streams: usize,
+    outcome: Outcome,
+    dumped: Result<DumpReport, ExecutorError>,
+}
+
 fn execute(
     args: &Args,
     context: &Context,
@@ -194,7 +201,8 @@ fn execute(
     placement: &Placement,
     recorder: &Recorder,
     coverage: Coverage,
-) -> Result<(Arena, usize, Outcome)> {
+    dumping: Option<&Dumping>,
+) -> Result<Ran> {
     let needed = Needs::of(&graph, placement).arena_bytes();
     let bytes = args.capacity.map_or(needed, |capacity| capacity - capacity % ALIGNMENT).min(needed);
     let arena = Arena::builder().size(bytes).build(context)?;
@@ -202,11 +210,13 @@ fn execute(
     // The plan is the planner's, which verifies its own, or has been through the verifier already.
     let builder = Executor::builder().verify(false).max_streams(args.max_streams.into()).recorder(recorder);
     let mut executor = builder.build(&arena, graph, placement)?;
-    let outcome = SelfCheck::new(&mut executor, placement.rules(), coverage)?.run_with(args.steps, |_| {
-        bar.inc(1);
-        Ok(())
-    })?;
-    Ok((arena, executor.streams().len(), outcome))
+    dumping.map_or(Ok(()), |dumping| dumping.start(&mut executor))?;
+    let outcome =
+        SelfCheck::new(&mut executor, placement.rules(), coverage)?.run_with(args.steps, |launch| {
+            bar.inc(1);
+            dumping.map_or(Ok(()), |dumping| dumping.after_launch(launch))
+        })?;
+    Ok(Ran { arena, streams: executor.streams().len(), outcome, dumped: executor.finish_dump() })
 }
 
 fn is_lack_of_memory(error: &anyhow::Error) -> bool {

@@ -6,6 +6,8 @@ use assert_cmd::cargo::cargo_bin_cmd;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::user::User;
+
 const GRAPH: &str = r#"{"version": 1,
  "tensors": [{"name": "x", "bytes": 2000, "role": "input"}, {"name": "w", "bytes": 100, "role": "weight"},
              {"name": "a", "bytes": 2000}, {"name": "b", "bytes": 2000}, {"name": "c", "bytes": 2000},
@@ -124,4 +126,69 @@ fn bad_usage_exits_2_with_the_remedy() {
         let (status, printed) = folder.npumem(arguments);
         assert!(status == 2 && printed.contains(expected), "{arguments}: {printed}");
     }
+}
+
+const DUMPED_RUN: &str = "run graph.json --device mock --dump-config dump.json";
+
+/// With `dump.json`, which has `settings` in its common section and asks for the host route.
+fn dumping(settings: Value) -> User {
+    let mut config = json!({"e2e_dump_settings": {"enable": true}, "common_dump_settings": {
+        "dump_mode": 0, "path": "out", "net_name": "Net", "iteration": "all", "input_output": 0, "support_device": [0],
+    }});
+    config["common_dump_settings"].as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+    User::with(&[("graph.json", GRAPH), ("dump.json", &config.to_string())])
+}
+
+#[test]
+fn both_routes_dump_the_same_tensors_and_the_variable_is_enough() {
+    let user = dumping(json!({"iteration": "1-2"}));
+    let dump = &user.json(0, DUMPED_RUN)["dump"];
+    assert_eq!(
+        (&dump["route"], &dump["tensors"], &dump["notes"]),
+        (&json!("host"), &json!(2 * 11), &json!([]))
+    );
+    let mut on_device = user.command("run graph.json --device mock --seed 1 --dump-route device");
+    fs::rename(user.path("out"), user.path("host")).unwrap();
+    on_device.env("MINDSPORE_DUMP_CONFIG", "dump.json").assert().success();
+    assert_eq!(user.path("out/rank_0/Net/0/2").read_dir().unwrap().count(), 4);
+    assert_eq!(user.json(0, "dump diff host out")["compared"], 2 * 11);
+
+    user.command(DUMPED_RUN).env("RANK_ID", "3").assert().success();
+    assert!(user.path("out/rank_3/Net/0/1").is_dir());
+}
+
+#[test]
+fn a_dump_that_would_be_empty_says_why() {
+    for route in ["host", "device"] {
+        for (settings, expected) in [
+            (json!({"dump_mode": 1, "kernels": ["Conv9"]}), r#"kernels: "Conv9" matches no kernel"#),
+            (json!({"support_device": [4, 5]}), "[4, 5] does not list this device (0)"),
+            (json!({"iteration": "3"}), r#"iteration: "3" matches no step"#),
+            (json!({"op_debug_mode": 4}), "is not supported"),
+        ] {
+            let user = dumping(settings);
+            user.says(0, &format!("{DUMPED_RUN} --dump-route {route}"), expected);
+            assert!(!user.path("out").exists());
+        }
+    }
+}
+
+#[test]
+fn statistics_of_one_step_and_a_budget_keep_a_dump_small() {
+    let user = dumping(json!({"iteration": "2", "saved_data": "statistic"}));
+    assert_eq!(user.json(0, DUMPED_RUN)["dump"]["tensors"], 0);
+    assert_eq!(user.read("out/rank_0/Net/0/2/statistic.csv").lines().count(), 1 + 11);
+
+    let dump =
+        &dumping(json!({"iteration": "2"})).json(0, &format!("{DUMPED_RUN} --dump-budget 1KiB"))["dump"];
+    assert_eq!((&dump["tensors"], &dump["over_budget"]), (&json!(1), &json!(10)));
+}
+
+#[test]
+fn a_dump_that_cannot_be_made_exits_2() {
+    dumping(json!({"iteration": "5-3"})).says(2, DUMPED_RUN, "dump.json: common_dump_settings.iteration");
+    let user = dumping(json!({"path": "graph.json"}));
+    user.says(2, DUMPED_RUN, "cannot write graph.json");
+    user.says(2, &format!("{DUMPED_RUN} --dump-route device"), "cannot write");
+    user.says(2, "run graph.json --device mock --dump-route host", "add --dump-config");
 }

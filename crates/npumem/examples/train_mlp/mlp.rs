@@ -5,7 +5,7 @@
 
 use npumem::adapter::Arena;
 use npumem::copy_store::Replica;
-use npumem::device::mock::{KernelMemory, KernelResult, MockDevice};
+use npumem::device::mock::{Kernel, KernelMemory, KernelResult, MockDevice};
 use npumem::graph::{DType, Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
 use npumem::recorder::Region;
 use npumem::reuse::{Rules, Search, plan};
@@ -61,14 +61,33 @@ fn decay_graph() -> Result<Graph, Failure> {
 
 /// The launch callback: queues the kernel's arithmetic on the mock. A real framework calls its driver here.
 pub(crate) fn launch_on(mock: &MockDevice, launch: &mut Launch<'_>) -> LaunchResult {
+    launch_then(mock, launch, |_| Ok(()))
+}
+
+/// As [`launch_on`], with `epilogue` as the last thing that the kernel does.
+pub(crate) fn launch_then(
+    mock: &MockDevice,
+    launch: &mut Launch<'_>,
+    epilogue: impl Fn(&mut KernelMemory<'_>) -> KernelResult + Send + 'static,
+) -> LaunchResult {
     let (kernel, graph) = (launch.kernel(), launch.addresses().graph());
     let columns = graph[kernel.outputs()[0]].shape().map_or(1, |shape| shape[1] as usize);
     let (op, inputs) = (kernel.op().to_owned(), launch.inputs().to_vec());
     let (output, workspace) = (launch.outputs()[0], launch.workspaces().first().copied());
-    mock.launch(launch.stream(), kernel.name(), move |memory| {
-        compute(memory, &op, &inputs, workspace, output, columns)
+    mock.launch(launch.stream(), as_mock_kernel(launch), move |memory| {
+        compute(memory, &op, &inputs, workspace, output, columns).and_then(|()| epilogue(memory))
     })?;
     Ok(())
+}
+
+/// A kernel that the device is to dump runs as the task that was loaded, and with the dump flag.
+pub(crate) fn as_mock_kernel(launch: &Launch<'_>) -> Kernel {
+    let kernel = Kernel::new(launch.kernel().name());
+    #[cfg(feature = "dump")]
+    if let Some(task) = launch.dump_task() {
+        return kernel.task(task).dump(launch.needs_dump_flag());
+    }
+    kernel
 }
 
 fn compute(
@@ -120,7 +139,7 @@ fn named(executor: &Executor, name: &str) -> Result<TensorId, Failure> {
 pub(crate) struct Trainer {
     pub(crate) executor: Executor,
     decay: Executor,
-    mocks: [MockDevice; 2],
+    pub(crate) mocks: [MockDevice; 2],
     w2_on_host: Replica,
     data: fastrand::Rng,
 }

@@ -162,6 +162,8 @@ impl ExecutorBuilder {
             recorder: self.recorder.unwrap_or_else(|| Recorder::with_settings(Settings::from_env())),
             copies: self.copies.unwrap_or_default(),
             replicas: replicas.collect(),
+            #[cfg(feature = "dump")]
+            dump: Default::default(),
         };
         tracing::debug!(streams = program.lanes, events = program.events, "laid the graph out");
         let (arena, tenancy) = (arena.clone(), Tenancy::default());

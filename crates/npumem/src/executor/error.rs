@@ -65,6 +65,10 @@ pub enum ExecutorError {
     /// A copy could not be refreshed.
     #[error(transparent)]
     Copies(#[from] tensor_copy_store::Error),
+    /// A dump could not be set up or written.
+    #[cfg(feature = "dump")]
+    #[error(transparent)]
+    Dump(#[from] datadump::DumpError),
 }
 
 fn mention(record: &Option<PathBuf>) -> String {

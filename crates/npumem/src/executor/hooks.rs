@@ -1,4 +1,4 @@
-//! What happens around each step and each launch: recording, and keeping copies fresh.
+//! What happens around each step and each launch: recording, dumping, and keeping copies fresh.
 //!
 //! This is the one place for such work. Whatever a hook queues on the launch's stream is ordered like the
 //! kernel itself: after the events that it waits for, and before the event that others wait for and the
@@ -36,16 +36,21 @@ pub(super) struct Hooks {
     pub(super) recorder: Recorder,
     pub(super) copies: CopyStore,
     pub(super) replicas: BTreeMap<TensorId, ReplicaCell>,
+    #[cfg(feature = "dump")]
+    pub(super) dump: super::dump::Dump,
 }
 
+#[cfg_attr(not(feature = "dump"), expect(unused_variables, reason = "only dumping needs some arguments"))]
 impl Hooks {
     /// Work queued on the main stream here precedes every kernel of the step.
-    pub(super) fn before_step(&mut self) -> Result<()> {
+    pub(super) fn before_step(&mut self, step: u64, main: &Stream) -> Result<()> {
         for replica in
             self.replicas.values().filter_map(|cell| cell.get()).filter(|replica| replica.is_stale())
         {
             self.copies.refresh(replica)?;
         }
+        #[cfg(feature = "dump")]
+        self.dump.before_step(step, main)?;
         Ok(())
     }
 
@@ -53,12 +58,16 @@ impl Hooks {
     #[inline]
     pub(super) fn before_launch(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
         self.record(site, table);
+        #[cfg(feature = "dump")]
+        self.dump.before_launch(site, table)?;
         Ok(())
     }
 
     /// The callback has succeeded. It may have moved or resized outputs.
     #[inline]
-    pub(super) fn after_launch(&mut self, site: Site<'_>) -> Result<()> {
+    pub(super) fn after_launch(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
+        #[cfg(feature = "dump")]
+        self.dump.after_launch(site, table)?;
         // What a body writes outside itself, its kernel declares.
         for root in site.instruction.modifies.iter().filter(|_| !site.in_body) {
             if let Some(replica) = self.replica(*root) {

@@ -1,6 +1,8 @@
-//! Runs a planned graph: composes the arena, the pool, the copy store and the recorder.
+//! Runs a planned graph: composes the arena, the pool, the copy store, the recorder and the dumpers.
 
 mod builder;
+#[cfg(feature = "dump")]
+mod dump;
 mod error;
 mod hooks;
 mod host;
@@ -165,10 +167,12 @@ impl Executor {
         self.steps += 1;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             queues.release_all(program, table, queues.main())?;
-            hooks.before_step()?;
+            hooks.before_step(pass.step, queues.main())?;
             queues.fork()?;
             pass.run(table, hooks, callback)
         }));
+        #[cfg(feature = "dump")]
+        hooks.dump.after_step();
         let joined = queues.join();
         match outcome {
             Ok(launched) => launched.and(joined).map_err(|error| self.report(error)),

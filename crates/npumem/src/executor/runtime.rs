@@ -70,7 +70,7 @@ impl Pass<'_> {
         }
         launch.hooks.before_launch(site, launch.table)?;
         callback(launch)?;
-        launch.hooks.after_launch(site)?;
+        launch.hooks.after_launch(site, launch.table)?;
         if let Some(event) = site.instruction.route.signal {
             site.stream.record(&queues.events[event])?;
         }

@@ -1,5 +1,7 @@
 //! Tests of the executor, on the mock and on the stand-in CANN library.
 
+#[cfg(feature = "dump")]
+mod dump;
 mod failures;
 mod memory;
 #[path = "../../examples/train_mlp/mlp.rs"]
