@@ -47,6 +47,13 @@ pub fn plan(graph: &Graph, rules: Rules, search: &Search) -> Result<Plan, PlanEr
     Ok(plan)
 }
 
+/// The lower plan, or `first` on a tie. A longer search could make either win, so the bound holds for both.
+fn better_of(first: Plan, second: Option<Plan>) -> Plan {
+    let Some(second) = second else { return first };
+    let lower_bound = first.lower_bound.min(second.lower_bound);
+    Plan { lower_bound, ..if second.peak_bytes() < first.peak_bytes() { second } else { first } }
+}
+
 struct Planner<'a> {
     graph: &'a Graph,
     rules: Rules,
@@ -179,7 +186,7 @@ impl<'a> Planner<'a> {
             let demanded = Storage::new(graph, rules, &precedence, &self.areas);
             // Contiguity that holds in the given order may not in the new one.
             let reordered = self.plan_in_order(precedence, demanded, 1, reserve).ok();
-            plan = reordered.filter(|reordered| reordered.peak_bytes() < plan.peak_bytes()).unwrap_or(plan);
+            plan = better_of(plan, reordered);
         }
         Ok(Plan { no_reuse, peak_in_given_order, ..plan })
     }
@@ -209,7 +216,10 @@ impl<'a> Planner<'a> {
         let plain = self.candidate(precedence, storage)?;
         let plain = (plain.lower_bound <= plan.peak_bytes()).then(|| self.pack(plain, share, reserve));
         // On a tie the plain one wins: it asks less of the runtime.
-        Ok(plain.filter(|plain| plain.peak_bytes() <= plan.peak_bytes()).unwrap_or(plan))
+        Ok(match plain {
+            Some(plain) => better_of(plain, Some(plan)),
+            None => plan,
+        })
     }
 
     fn candidate(&self, precedence: Precedence, storage: Storage) -> Result<Candidate, PlanError> {
