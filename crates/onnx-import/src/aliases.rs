@@ -64,7 +64,7 @@ pub(crate) fn find(
         if options.slice_views && is_exact(facts, node) {
             search.slices(node);
         }
-        if options.concat_placement && is_exact(facts, node) {
+        if options.concat_parts && is_exact(facts, node) {
             search.parts(node);
         }
     }

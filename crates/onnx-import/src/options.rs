@@ -30,7 +30,7 @@ pub struct Options {
     pub(crate) float_dtype: Option<DType>,
     pub(crate) views: bool,
     pub(crate) in_place: bool,
-    pub(crate) concat_placement: bool,
+    pub(crate) concat_parts: bool,
     pub(crate) slice_views: bool,
     pub(crate) folding: Folding,
     pub(crate) unfolded: BTreeSet<String>,
@@ -41,7 +41,7 @@ impl Default for Options {
         Self::literal()
             .views(true)
             .in_place(true)
-            .concat_placement(true)
+            .concat_parts(true)
             .slice_views(true)
             .folding(Folding::All)
     }
@@ -61,7 +61,7 @@ impl Options {
             float_dtype: None,
             views: false,
             in_place: false,
-            concat_placement: false,
+            concat_parts: false,
             slice_views: false,
             folding: Folding::Off,
             unfolded: BTreeSet::new(),
@@ -140,8 +140,8 @@ impl Options {
     }
 
     /// Whether producers may write straight into a Concat's output, where their part is contiguous.
-    pub fn concat_placement(mut self, on: bool) -> Self {
-        self.concat_placement = on;
+    pub fn concat_parts(mut self, on: bool) -> Self {
+        self.concat_parts = on;
         self
     }
 

@@ -70,6 +70,11 @@ impl ModelArgs {
             .or(self.fold.map(|fold| Fold::TABLE[fold as usize].1))
     }
 
+    /// The value of `--fold` that is in effect.
+    pub(crate) fn fold_name(&self) -> &'static str {
+        Fold::TABLE[self.folding().and_then(Fold::of).unwrap_or(Fold::All) as usize].2
+    }
+
     pub(crate) fn options(&self) -> Result<Options> {
         let mut options =
             if self.literal { Options::literal() } else { Options::new().views(!self.no_views) };

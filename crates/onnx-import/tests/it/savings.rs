@@ -28,7 +28,7 @@ fn each_switch_controls_one_saving() {
         Options::views,
         Options::in_place,
         Options::slice_views,
-        Options::concat_placement,
+        Options::concat_parts,
         |options: Options, on| options.folding(if on { Folding::All } else { Folding::Off }),
     ];
     for (at, switch) in switches.into_iter().enumerate() {

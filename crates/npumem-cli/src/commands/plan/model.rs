@@ -39,6 +39,10 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<Summary> {
     summary
         .keys
         .insert("dims".into(), imported.dims().map(|(name, value)| (name.to_owned(), value)).collect());
+    summary.keys.insert("fold".into(), flags.fold_name().into());
+    if flags.fold != job.args.model.fold {
+        summary.contents += &format!("\nFolding: {}, which makes the total smallest", flags.fold_name());
+    }
     add_breakdown(&mut summary, &imported, &plan);
     add_savings(&mut summary, savings, &plan);
     let mut notes = vec![

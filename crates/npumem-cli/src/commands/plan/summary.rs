@@ -102,8 +102,9 @@ impl Summary {
                     "No single instant is too full, but the buffers cannot be arranged any lower.".into()
                 };
                 let needed = size(self.least_total());
+                let proof = if job.args.planning.reorder { "proved for the orders tried" } else { "proved" };
                 format!(
-                    "Does not fit (proved): it needs at least {needed}, which is {} too much. {cause}{unwritten}",
+                    "Does not fit ({proof}): it needs at least {needed}, which is {} too much. {cause}{unwritten}",
                     size(self.least_total() - capacity)
                 )
             }
