@@ -1,8 +1,6 @@
 //! Builds in release mode and runs each benchmark beside its peers.
 
-use std::path::Path;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::shell::{self, Shell};
@@ -17,13 +15,17 @@ pub(crate) enum Section {
     Models,
     /// The pool, beside the offset-allocator crate.
     Pool,
+    /// The executor, the recorder and the copy store, beside MindSpore's way of doing each.
+    Runtime,
+    /// Statistics, layout conversion and scanning, beside NumPy.
+    Dump,
+    /// Time and memory of each command at one and ten times the usual size.
+    Scaling,
 }
 
 pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
     shell::run(&mut shell.cargo("build --quiet --release --package npumem-cli --package benches --bins"))?;
-    let metadata = shell.metadata()?;
-    let binaries = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?)
-        .join("release");
+    let binaries = shell.target_folder()?.join("release");
     let figures = |name: &str| shell::run(shell.python(&format!("benches/figures/{name}.py")).arg(&binaries));
     for section in if sections.is_empty() { Section::value_variants() } else { sections } {
         match section {
@@ -31,6 +33,11 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             Section::Graphs => figures("graphs"),
             Section::Models => figures("models"),
             Section::Pool => shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool")),
+            Section::Runtime => {
+                shell::run(&mut shell.cargo("bench --quiet --package benches --bench runtime"))
+            }
+            Section::Dump => figures("dump"),
+            Section::Scaling => figures("scaling"),
         }?;
     }
     Ok(())

@@ -37,6 +37,10 @@ pub(crate) fn published() -> impl Iterator<Item = &'static str> {
     LAYERS.iter().map(|&(name, _)| name)
 }
 
+pub(crate) fn libraries() -> impl Iterator<Item = &'static str> {
+    published().filter(|&name| name != "npumem-cli")
+}
+
 pub(crate) fn check(metadata: &Value) -> Result<()> {
     let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
     for package in list(&metadata["packages"]).iter().filter(|package| package["publish"].is_null()) {

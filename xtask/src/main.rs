@@ -3,7 +3,10 @@
 mod bench;
 mod ci;
 mod codegen;
+mod dist;
+mod fuzz;
 mod layers;
+mod semver;
 mod shell;
 
 use std::path::Path;
@@ -31,6 +34,21 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Outside the checkout: installs from git and from the packaged archives, and builds a project on each crate.
+    DistCheck,
+    /// Fuzzes the readers, one after another. Needs cargo-fuzz.
+    Fuzz {
+        /// The targets to run. [default: all]
+        targets: Vec<String>,
+        /// How long each runs.
+        #[arg(long, default_value_t = 300)]
+        seconds: u64,
+    },
+    /// Fails if a program written against a release could break. Needs cargo-semver-checks.
+    Semver {
+        /// The release's tag or commit.
+        revision: String,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -40,5 +58,8 @@ fn main() -> anyhow::Result<()> {
         Task::Ci { full } => ci::run(&shell, full),
         Task::Bench { sections } => bench::run(&shell, &sections),
         Task::Codegen { check } => codegen::run(root, check),
+        Task::DistCheck => dist::run(&shell),
+        Task::Fuzz { targets, seconds } => fuzz::run(&shell, &targets, seconds),
+        Task::Semver { revision } => semver::run(&shell, &revision),
     }
 }

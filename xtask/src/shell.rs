@@ -63,6 +63,10 @@ impl<'a> Shell<'a> {
     pub(crate) fn metadata(&self) -> Result<Value> {
         Ok(serde_json::from_str(&output(&mut self.cargo("metadata --format-version 1 --no-deps"))?)?)
     }
+
+    pub(crate) fn target_folder(&self) -> Result<PathBuf> {
+        Ok(self.metadata()?["target_directory"].as_str().context("cargo names no target folder")?.into())
+    }
 }
 
 fn describe(command: &Command) -> String {

@@ -1,6 +1,6 @@
 //! Lays weights, a planned region and run-time tensors on a mock device, until memory runs out.
 
-use device_abstraction::mock::MockDevice;
+use mem_adapter::device_abstraction::mock::MockDevice;
 use mem_adapter::{Arena, Error, Pool, Request};
 
 const GIB: u64 = 1 << 30;

@@ -57,3 +57,6 @@ fn new_identity() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
+
+// So that a user of this crate alone can name the types in its API.
+pub use device_abstraction;

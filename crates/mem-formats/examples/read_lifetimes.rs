@@ -1,7 +1,7 @@
 //! Reads a lifetime CSV as a spreadsheet saved it, plans it, and writes the plan.
 
+use mem_formats::mem_reuse::{Search, pack};
 use mem_formats::{Lifetimes, write_lifetimes};
-use mem_reuse::{Search, pack};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let lifetimes = Lifetimes::parse(

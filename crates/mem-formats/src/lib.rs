@@ -35,3 +35,7 @@ pub use profiler::ProfilerTrace;
 pub use snapshot::Snapshot;
 pub use somas::SomasDump;
 pub use text::{Format, decompress, read_text};
+
+// So that a user of this crate alone can name the types in its API.
+pub use kernel_graph;
+pub use mem_reuse;

@@ -1,6 +1,6 @@
 //! Records three launches, then looks for the cause of a fault just past a buffer.
 
-use device_abstraction::DeviceAddress;
+use mem_recorder::device_abstraction::DeviceAddress;
 use mem_recorder::{Launch, Recorder, Region};
 
 fn main() {

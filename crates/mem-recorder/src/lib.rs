@@ -38,3 +38,6 @@ pub use launch::{Launch, Region};
 pub use record::{Operand, Record, RecordedLaunch, Touch, Who};
 pub use recorder::{PanicGuard, Recorder};
 pub use settings::{Mode, Settings};
+
+// So that a user of this crate alone can name the types in its API.
+pub use device_abstraction;

@@ -1,7 +1,7 @@
 //! Plans a chain of buffers and prints its page: `cargo run --example draw_plan > plan.html`.
 
 use mem_report::Report;
-use mem_reuse::{Buffer, Search, pack};
+use mem_report::mem_reuse::{Buffer, Search, pack};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let buffers: Vec<Buffer> =

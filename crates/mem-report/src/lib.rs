@@ -23,3 +23,7 @@ mod page;
 mod report;
 
 pub use report::Report;
+
+// So that a user of this crate alone can name the types in its API.
+pub use kernel_graph;
+pub use mem_reuse;

@@ -36,3 +36,6 @@ pub use load::Load;
 pub use packing::{PackError, Packing, pack};
 pub use search::{Cancel, Fit, Progress, Search};
 pub use verify::{Clash, Violation, verify};
+
+// So that a user of this crate alone can name the types in its API.
+pub use kernel_graph;

@@ -1,9 +1,9 @@
 //! Plans a chain of kernels on two streams, and tests the plan by running it on the mock device.
 
+use mem_sim::npumem::graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
+use mem_sim::npumem::reuse::{Rules, Search, plan};
+use mem_sim::npumem::{Executor, adapter::Arena, device::mock::MockDevice};
 use mem_sim::selfcheck::{Coverage, SelfCheck};
-use npumem::graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
-use npumem::reuse::{Rules, Search, plan};
-use npumem::{Executor, adapter::Arena, device::mock::MockDevice};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut graph = GraphBuilder::new();

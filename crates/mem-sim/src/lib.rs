@@ -5,3 +5,6 @@
 pub mod model;
 pub mod replay;
 pub mod selfcheck;
+
+// So that a user of this crate alone can name the types in its API.
+pub use npumem;

@@ -60,3 +60,6 @@ mod options;
 pub use error::Error;
 pub use model::{Fold, Imported, Model};
 pub use options::{Folding, Options};
+
+// So that a user of this crate alone can name the types in its API.
+pub use kernel_graph;

@@ -38,12 +38,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self::literal()
-            .views(true)
-            .in_place(true)
-            .concat_parts(true)
-            .slice_views(true)
-            .folding(Folding::All)
+        Self::literal().views(true).in_place(true).concat_parts(true).slice_views(true).folding(Folding::All)
     }
 }
 

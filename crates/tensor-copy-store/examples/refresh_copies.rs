@@ -1,6 +1,6 @@
 //! Keeps a weight in step across two mock devices and the host.
 
-use device_abstraction::mock::MockDevice;
+use tensor_copy_store::device_abstraction::mock::MockDevice;
 use tensor_copy_store::{CopyStore, Replica};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

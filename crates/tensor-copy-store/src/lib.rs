@@ -38,3 +38,6 @@ pub use groups::{Group, Run};
 pub use replica::Replica;
 pub use store::CopyStore;
 pub use transfer::{Conversion, ConversionResult};
+
+// So that a user of this crate alone can name the types in its API.
+pub use device_abstraction;

@@ -80,7 +80,7 @@ fn its_offsets_rely_on_its_control_edges_groups_lists_and_unions() {
             .contains("not ordered before `Late-op0`")
     );
     assert!(violation("stm1 stm2", "").unwrap_err().contains("not ordered before `Last-op0`"));
-    assert!(violation("&1024|", "&1536|").unwrap_err().contains("right after `%0T`"));
+    assert!(violation("&1024|", "&2048|").unwrap_err().contains("right after `%0T`"));
     assert!(
         violation("&2048|Union|LifeLongNone|3", "&0|Union|LifeLongNone|3")
             .unwrap_err()

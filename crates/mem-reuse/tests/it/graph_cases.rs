@@ -245,6 +245,14 @@ fn bodies_share_one_area_and_leave_earlier_results_alone() {
 }
 
 #[test]
+fn what_the_next_iteration_reads_is_not_handed_to_the_loop_body() {
+    let body =
+        graph([t("k", 512).role(Role::External), t("t", 512)], [k("read", "k", ""), k("make", "", "t")]);
+    let graph = graph([t("k", 512)], [k("before", "", "k"), k("loop", "k", "").body("body", body)]);
+    assert_eq!(peak(&graph, aligned()), 1024);
+}
+
+#[test]
 fn parts_and_slices_are_aliased_only_where_the_profile_allows_and_it_pays() {
     let tensors =
         [t("a", 1024).may_lie_in("whole", 0), t("b", 1024).may_lie_in("whole", 1024), t("whole", 2048)];

@@ -55,6 +55,16 @@ fn every_read_sees_its_producers_bytes_under_random_interleavings() {
 }
 
 #[test]
+fn a_hasty_bound_is_below_every_better_plan() {
+    for seed in 0..600 {
+        let mut rng = Rng::with_seed(seed);
+        let Some((graph, better)) = planned(seed, &mut rng) else { continue };
+        let hasty = plan(&graph, better.placement().rules(), &quick().effort(0.0)).unwrap();
+        assert!(hasty.lower_bound_bytes() <= better.peak_bytes(), "seed {seed}");
+    }
+}
+
+#[test]
 fn whatever_the_verifier_accepts_runs_correctly() {
     let (mut accepted, mut refused) = (0, 0);
     for seed in 0..1200 {

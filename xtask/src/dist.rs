@@ -1,0 +1,102 @@
+//! Uses the committed workspace from outside the checkout, as a newcomer would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::layers;
+use crate::shell::{self, Shell};
+
+const MODEL: &str = "benches/workloads/loop_if_legacy.onnx";
+
+/// A fresh clone, and a folder beside it for everything that is made from it.
+struct Outside<'a> {
+    shell: &'a Shell<'a>,
+    folder: &'a Path,
+    clone: PathBuf,
+}
+
+pub(crate) fn run(shell: &Shell<'_>) -> Result<()> {
+    if !shell::output(&mut shell.command("git", "status --porcelain"))?.is_empty() {
+        println!("Left out: the changes that are not committed.");
+    }
+    let folder = tempfile::tempdir()?;
+    let outside = Outside { shell, folder: folder.path(), clone: folder.path().join("clone") };
+    shell::run(shell.command("git", "clone --quiet .").arg(&outside.clone))?;
+
+    let url = format!("file://{}", outside.clone.display());
+    outside.install("from-git", &["--locked", "--git", &url, "npumem-cli"])?;
+    let version = outside.unpack_archives()?;
+    outside.install("from-archives", &["--path", "archives/npumem-cli"])?;
+    layers::libraries().try_for_each(|name| outside.depend_on(name, &version))?;
+    println!("Both installs work, and so does a new project on each library.");
+    Ok(())
+}
+
+impl Outside<'_> {
+    /// One target folder serves all builds, so that dependencies are compiled once.
+    fn cargo(&self, arguments: &str) -> Command {
+        let mut cargo = self.shell.cargo(arguments);
+        cargo.current_dir(self.folder).env("CARGO_TARGET_DIR", self.folder.join("target"));
+        cargo.env("CARGO_PROFILE_DEV_DEBUG", "0").env("CARGO_INCREMENTAL", "0");
+        cargo
+    }
+
+    fn install(&self, root: &str, source: &[&str]) -> Result<()> {
+        shell::run(self.cargo(&format!("install --quiet --debug --root {root}")).args(source))?;
+        for (job, expected) in [("plan", "Lower bound"), ("run --device mock", "mock")] {
+            let mut npumem = self.shell.command(self.folder.join(root).join("bin/npumem"), job);
+            let said = shell::output(npumem.current_dir(&self.clone).args([MODEL, "--dim", "batch=2"]))?;
+            ensure!(said.contains(expected), "`npumem {job}` did not say {expected:?}:\n{said}");
+        }
+        Ok(())
+    }
+
+    /// Unpacks what `cargo package` makes, and lets it stand in for the registry. Returns the version.
+    fn unpack_archives(&self) -> Result<String> {
+        let mut package = self.cargo("package --quiet --locked --no-verify");
+        shell::run(
+            package.current_dir(&self.clone).args(layers::published().flat_map(|name| ["--package", name])),
+        )?;
+        let metadata = self.shell.metadata()?;
+        let version = metadata["packages"][0]["version"].as_str().context("cargo names no version")?;
+        let mut patches = String::from("[patch.crates-io]\n");
+        for name in layers::published() {
+            let unpacked = self.folder.join("archives").join(name);
+            fs::create_dir_all(&unpacked)?;
+            let archive = self.folder.join(format!("target/package/{name}-{version}.crate"));
+            shell::output(
+                self.shell.command("tar", "--strip-components 1 -xzf").arg(archive).current_dir(&unpacked),
+            )?;
+            ensure!(unpacked.join("LICENSE").is_file(), "the archive of {name} has no licence");
+            patches += &format!("{name} = {{ path = \"archives/{name}\" }}\n");
+        }
+        fs::create_dir(self.folder.join(".cargo"))?;
+        fs::write(self.folder.join(".cargo/config.toml"), patches)?;
+        Ok(version.into())
+    }
+
+    /// A new project whose one dependency is `name`, and whose program is that crate's example.
+    fn depend_on(&self, name: &str, version: &str) -> Result<()> {
+        let project = self.folder.join(format!("uses-{name}"));
+        let examples = self.folder.join("archives").join(name).join("examples");
+        let example = examples.read_dir()?.next().with_context(|| format!("{name} has no example"))??.path();
+        let main = if example.is_dir() { example.join("main.rs") } else { example };
+        fs::create_dir(&project)?;
+        let manifest = format!(
+            "[package]\nname = \"uses-{name}\"\nedition = \"2024\"\n\n[[bin]]\nname = \"uses-{name}\"\npath = {main:?}\n\n\
+             [dependencies]\n{name} = \"{version}\"\n"
+        );
+        fs::write(project.join("Cargo.toml"), manifest)?;
+        let mut run = self.cargo("run --quiet");
+        if name == "onnx-import" {
+            run.arg(self.clone.join(MODEL)).arg("batch=2");
+        }
+        let said = shell::output(run.current_dir(&project))?;
+        let last = said.lines().last().with_context(|| format!("the example of {name} printed nothing"))?;
+        println!("{name}: {last}");
+        Ok(())
+    }
+}
