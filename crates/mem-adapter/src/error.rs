@@ -78,7 +78,7 @@ pub enum Cause {
 /// The live blocks that share a tag.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Owner {
+pub struct TagTotal {
     /// The tag; empty for blocks without one.
     pub tag: String,
     /// The bytes that they occupy.
@@ -108,7 +108,7 @@ pub struct OutOfMemory {
     /// What is held on the device outside this allocator.
     pub held_by_others: u64,
     /// The few largest owners of live blocks, largest first.
-    pub largest_owners: Vec<Owner>,
+    pub largest_owners: Vec<TagTotal>,
 }
 
 /// How much an allocator could hold, were each obstacle gone in turn.
@@ -131,7 +131,7 @@ impl Room {
     }
 }
 
-pub(crate) fn largest_owners<'a>(blocks: impl Iterator<Item = (&'a str, u64)>) -> Vec<Owner> {
+pub(crate) fn largest_owners<'a>(blocks: impl Iterator<Item = (&'a str, u64)>) -> Vec<TagTotal> {
     let mut totals = BTreeMap::<&str, (u64, u64)>::new();
     for (tag, bytes) in blocks {
         let total = totals.entry(tag).or_default();
@@ -140,7 +140,7 @@ pub(crate) fn largest_owners<'a>(blocks: impl Iterator<Item = (&'a str, u64)>) -
     let mut totals: Vec<_> = totals.into_iter().collect();
     totals.sort_by_key(|(_, (bytes, _))| std::cmp::Reverse(*bytes));
     totals.truncate(OWNERS_SHOWN);
-    totals.into_iter().map(|(tag, (bytes, blocks))| Owner { tag: tag.into(), bytes, blocks }).collect()
+    totals.into_iter().map(|(tag, (bytes, blocks))| TagTotal { tag: tag.into(), bytes, blocks }).collect()
 }
 
 impl From<OutOfMemory> for Error {

@@ -109,7 +109,7 @@ impl Report {
                 buffer.owner().name(graph),
                 detail.join("; "),
                 steps.start as u64..steps.end as u64,
-                buffer.bytes(),
+                buffer.byte_range(),
             );
         }
         Self { labels, ..report }

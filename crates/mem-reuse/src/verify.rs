@@ -16,7 +16,7 @@ pub struct Clash {
     /// The first instant at which both hold these bytes.
     pub time: i64,
     /// The addresses that both hold.
-    pub bytes: Range<u64>,
+    pub byte_range: Range<u64>,
 }
 
 /// What is wrong with a set of offsets.
@@ -27,7 +27,7 @@ pub enum Violation {
     /// Two buffers overlap.
     #[error(
         "buffers `{}` and `{}` both hold bytes {}..{} at time {}; move one of them",
-        .0.names[0], .0.names[1], .0.bytes.start, .0.bytes.end, .0.time
+        .0.names[0], .0.names[1], .0.byte_range.start, .0.byte_range.end, .0.time
     )]
     Clash(Clash),
     /// An offset is not a multiple of its buffer's alignment.
@@ -101,7 +101,7 @@ pub fn verify(buffers: &[Buffer], offsets: &[u64]) -> Result<u64, Violation> {
                     buffers: pair,
                     names: pair.map(|index| buffers[index].name().to_owned()),
                     time: new.time.start,
-                    bytes: start.max(new.bytes.start)..old.bytes.end.min(new.bytes.end),
+                    byte_range: start.max(new.bytes.start)..old.bytes.end.min(new.bytes.end),
                 }));
             }
             tenants.remove(&start);

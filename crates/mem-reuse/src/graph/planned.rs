@@ -53,7 +53,7 @@ impl PlannedBuffer {
     }
 
     /// The offsets that it occupies, with padding and guards.
-    pub fn bytes(&self) -> Range<u64> {
+    pub fn byte_range(&self) -> Range<u64> {
         self.bytes.clone()
     }
 
@@ -90,7 +90,7 @@ pub struct Plan {
     pub(super) lower_bound: u64,
     pub(super) no_reuse: u64,
     pub(super) weights: u64,
-    pub(super) peak_in_given_order: Option<u64>,
+    pub(super) given_order_peak_bytes: Option<u64>,
 }
 
 impl Plan {
@@ -131,8 +131,8 @@ impl Plan {
     }
 
     /// The peak without reordering, if the rules asked for it.
-    pub fn peak_in_given_order(&self) -> Option<u64> {
-        self.peak_in_given_order
+    pub fn given_order_peak_bytes(&self) -> Option<u64> {
+        self.given_order_peak_bytes
     }
 
     /// The buffers that have any bytes.

@@ -180,7 +180,7 @@ impl<'a> Planner<'a> {
         let reserve = if rules.reorder() { Duration::ZERO } else { self.started.elapsed() * 3 };
         let mut plan =
             self.plan_in_order(given, demanded, if better_order.is_some() { 3 } else { 1 }, reserve)?;
-        let peak_in_given_order = rules.reorder().then(|| plan.peak_bytes());
+        let given_order_peak_bytes = rules.reorder().then(|| plan.peak_bytes());
         if let Some(order) = better_order {
             let precedence = Precedence::new(graph, order, rules.streams());
             let demanded = Storage::new(graph, rules, &precedence, &self.areas);
@@ -188,7 +188,7 @@ impl<'a> Planner<'a> {
             let reordered = self.plan_in_order(precedence, demanded, 1, reserve).ok();
             plan = better_of(plan, reordered);
         }
-        Ok(Plan { no_reuse, peak_in_given_order, ..plan })
+        Ok(Plan { no_reuse, given_order_peak_bytes, ..plan })
     }
 
     /// Slices and parts are judged by the load in one order, so the plan without them is tried if it could win.
@@ -296,7 +296,7 @@ impl<'a> Planner<'a> {
             lower_bound: solution.lower_bound,
             no_reuse: 0,
             weights: self.weights,
-            peak_in_given_order: None,
+            given_order_peak_bytes: None,
         }
     }
 }

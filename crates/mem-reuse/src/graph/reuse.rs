@@ -27,7 +27,7 @@ pub struct Reuse {
     /// The earlier buffer's index in [`Plan::buffers`].
     pub from: usize,
     /// The offsets.
-    pub bytes: Range<u64>,
+    pub byte_range: Range<u64>,
     /// Why it is legal.
     pub kind: ReuseKind,
 }
@@ -71,8 +71,8 @@ pub(super) fn explain(graph: &Graph, plan: &Plan) -> Vec<Vec<Reuse>> {
         }
     };
     let explained = |(buffer, inherited): (&PlannedBuffer, Vec<(usize, Range<u64>)>)| {
-        let reuse = |(from, bytes): (usize, _)| {
-            Some(Reuse { from, bytes, kind: kind(&plan.buffers[from].users, *buffer.users.first()?) })
+        let reuse = |(from, byte_range): (usize, _)| {
+            Some(Reuse { from, byte_range, kind: kind(&plan.buffers[from].users, *buffer.users.first()?) })
         };
         inherited.into_iter().filter_map(reuse).collect()
     };

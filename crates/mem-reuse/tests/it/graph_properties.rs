@@ -33,7 +33,7 @@ fn every_read_sees_its_producers_bytes_under_random_interleavings() {
                 .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         }
         assert!(plan.lower_bound_bytes() <= plan.peak_bytes(), "seed {seed}");
-        assert!(plan.peak_bytes() <= plan.peak_in_given_order().unwrap_or(u64::MAX), "seed {seed}");
+        assert!(plan.peak_bytes() <= plan.given_order_peak_bytes().unwrap_or(u64::MAX), "seed {seed}");
         let at = |tensor| plan.placement().tensor(tensor);
         for (id, tensor) in graph.tensors().filter(|(id, tensor)| tensor.bytes() > 0 && at(*id).is_some()) {
             let lies_in = |place: Option<(_, u64)>| {

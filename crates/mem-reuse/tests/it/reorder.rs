@@ -50,7 +50,7 @@ fn small_graphs_get_the_best_order() {
         );
         let plan = plan(&graph, rules(), &Search::new()).unwrap();
         assert_eq!(plan.peak_bytes(), least_load(&graph, &mut Vec::new()), "seed {seed}");
-        improved += usize::from(plan.peak_bytes() < plan.peak_in_given_order().unwrap());
+        improved += usize::from(plan.peak_bytes() < plan.given_order_peak_bytes().unwrap());
     }
     assert!(improved > 50, "only {improved} orders changed");
 }

@@ -26,7 +26,7 @@ fn it_agrees_with_the_quadratic_check_and_names_the_earliest_clash() {
             assert_eq!(Some(clash.time), earliest, "seed {seed}");
             let [a, b] = clash.buffers.map(|at| (naive::held_at(&buffers[at], clash.time), offsets[at]));
             assert_eq!(
-                clash.bytes,
+                clash.byte_range,
                 (a.0.start + a.1).max(b.0.start + b.1)..(a.0.end + a.1).min(b.0.end + b.1),
                 "seed {seed}"
             );

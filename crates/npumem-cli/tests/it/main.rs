@@ -5,6 +5,7 @@ mod doctor;
 mod dump;
 mod graphs;
 mod lifetimes;
+mod manual;
 mod models;
 mod replay;
 mod run;

@@ -94,8 +94,8 @@ fn explain(
             .map_or(String::new(), |&kernel| format!("; the last is `{}`", graph[kernel].name()));
         lines.push(format!(
             "  reuses {}..{} of `{}`, {kind}: {why}{last}",
-            reuse.bytes.start,
-            reuse.bytes.end,
+            reuse.byte_range.start,
+            reuse.byte_range.end,
             from.owner().name(graph)
         ));
     }
@@ -106,7 +106,7 @@ fn explain(
         }
         _ => {}
     }
-    let object = |reuse: &Reuse| json!({ "from": earlier(reuse).owner().name(graph), "start": reuse.bytes.start, "end": reuse.bytes.end, "kind": kind(reuse.kind).0 });
+    let object = |reuse: &Reuse| json!({ "from": earlier(reuse).owner().name(graph), "start": reuse.byte_range.start, "end": reuse.byte_range.end, "kind": kind(reuse.kind).0 });
     json["reuses"] = reuse[index].iter().map(object).collect();
     (lines.join("\n"), json)
 }

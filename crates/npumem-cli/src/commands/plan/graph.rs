@@ -70,7 +70,7 @@ pub(super) fn plan_graph(
         fullest: fullest(graph, &plan),
         ..Summary::default()
     };
-    if let Some(before) = plan.peak_in_given_order() {
+    if let Some(before) = plan.given_order_peak_bytes() {
         summary.rows.push((
             "Given order",
             format!("{}; reordering saves {}", size(before), percent(before - plan.peak_bytes(), before)),

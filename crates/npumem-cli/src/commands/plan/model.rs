@@ -104,7 +104,7 @@ fn add_savings(summary: &mut Summary, mut savings: Vec<Saving>, plan: &Plan) {
     if savings.is_empty() {
         return;
     }
-    if plan.peak_in_given_order().is_some() {
+    if plan.given_order_peak_bytes().is_some() {
         savings.push(Saving::new("reordering", plan));
     }
     let signed = |before: u64, after: u64| {

@@ -1,0 +1,9 @@
+//! The manual's Rust code, as doctests. Its commands are run by the tests of `npumem-cli`.
+
+#![cfg(doctest)]
+
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../../docs/guide.md")]
+mod guide {}
