@@ -34,7 +34,7 @@ mod range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use arena::{Arena, ArenaBlock, ArenaBlockInfo, ArenaBuilder, ArenaDetails, ArenaStats};
-pub use error::{Cause, Error, OutOfMemory, TagTotal, Result};
+pub use error::{Cause, Error, OutOfMemory, Result, TagTotal};
 pub use pool::{Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment};
 pub use range::{Allocation, RangeAllocator};
 

@@ -59,7 +59,12 @@ fn a_hasty_bound_is_below_every_better_plan() {
     for seed in 0..600 {
         let mut rng = Rng::with_seed(seed);
         let Some((graph, better)) = planned(seed, &mut rng) else { continue };
-        let hasty = plan(&graph, better.placement().rules(), &quick().effort(0.0)).unwrap();
+        let rules = better.placement().rules();
+        // A longer search also tries other orders, for which the bound makes no claim.
+        if rules.reorder() {
+            continue;
+        }
+        let hasty = plan(&graph, rules, &quick().effort(0.0)).unwrap();
         assert!(hasty.lower_bound_bytes() <= better.peak_bytes(), "seed {seed}");
     }
 }

@@ -15,14 +15,17 @@ fn pages() -> Vec<(PathBuf, String)> {
 #[test]
 fn the_commands_of_the_readme_and_of_the_command_line_page_succeed() {
     let mut ran = 0;
-    for (_, text) in pages().iter().filter(|(path, _)| path.ends_with("README.md") || path.ends_with("cli.md")) {
+    for (_, text) in
+        pages().iter().filter(|(path, _)| path.ends_with("README.md") || path.ends_with("cli.md"))
+    {
         let user = User::with(&[]);
         fs::create_dir_all(user.path("benches/workloads")).unwrap();
         for file in workload("").read_dir().unwrap().map(Result::unwrap) {
             fs::copy(file.path(), user.path("benches/workloads").join(file.file_name())).unwrap();
         }
         for command in text.lines().filter_map(|line| line.strip_prefix("$ ")) {
-            let arguments = command.strip_prefix("npumem ").or(command.strip_prefix("cargo run --release -- "));
+            let arguments =
+                command.strip_prefix("npumem ").or(command.strip_prefix("cargo run --release -- "));
             assert_ne!(user.text(0, arguments.expect(command)), "", "{command}");
             ran += 1;
         }
