@@ -14,6 +14,7 @@ pub type Result<T, E = DumpError> = std::result::Result<T, E>;
 pub enum DumpError {
     /// The configuration is not valid.
     #[error("{}{problem}", path.as_ref().map_or(String::new(), |path| format!("{}: ", path.display())))]
+    #[non_exhaustive]
     Config {
         /// The file, if it came from one.
         path: Option<PathBuf>,
@@ -22,6 +23,7 @@ pub enum DumpError {
     },
     /// A file or folder cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Read {
         /// The file or folder.
         path: PathBuf,
@@ -30,6 +32,7 @@ pub enum DumpError {
     },
     /// A file or folder cannot be written, for example because the disk is full.
     #[error("cannot write {}: {cause}; make room, or choose another folder", path.display())]
+    #[non_exhaustive]
     Write {
         /// The file or folder.
         path: PathBuf,
@@ -42,6 +45,7 @@ pub enum DumpError {
          wait for the dump to finish, or copy the file again",
         path.display()
     )]
+    #[non_exhaustive]
     Truncated {
         /// The file.
         path: PathBuf,
@@ -52,6 +56,7 @@ pub enum DumpError {
     },
     /// A file is not a dump, or is damaged.
     #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
     Unreadable {
         /// The file.
         path: PathBuf,

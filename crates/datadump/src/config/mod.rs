@@ -5,6 +5,8 @@ mod parse;
 mod selector;
 mod steps;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use device_abstraction::OverflowMode;
@@ -14,6 +16,9 @@ pub(crate) use steps::Steps;
 
 use crate::table::Category;
 use crate::{DumpError, Io, Result};
+
+/// Room for the names of a hundred thousand kernels.
+const FILE_LIMIT: u64 = 16 << 20;
 
 /// Who writes the files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,14 +60,21 @@ impl DumpConfig {
         parse::parse(json).map_err(|problem| DumpError::Config { path: None, problem })
     }
 
-    /// Reads a configuration from a file.
+    /// Reads a configuration from a file of at most 16 MiB.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(DumpError::reading(path))?;
-        std::str::from_utf8(&bytes)
-            .map_err(|_| "it is not UTF-8 text; save it as UTF-8".to_owned())
-            .and_then(parse::parse)
-            .map_err(|problem| DumpError::Config { path: Some(path.into()), problem })
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
+            .map_err(DumpError::reading(path))?;
+        match std::str::from_utf8(&bytes) {
+            _ if bytes.len() as u64 > FILE_LIMIT => {
+                Err("it is over 16 MiB; give a MindSpore dump configuration".into())
+            }
+            Ok(json) => parse::parse(json),
+            Err(_) => Err("it is not UTF-8 text; save it as UTF-8".into()),
+        }
+        .map_err(|problem| DumpError::Config { path: Some(path.into()), problem })
     }
 
     /// Replaces the folder that the file names.

@@ -78,7 +78,7 @@ fn text(value: &Value) -> Option<String> {
 
 pub(super) fn parse(json: &str) -> Result<DumpConfig> {
     let keys = serde_json::from_str(json.trim_start_matches('\u{FEFF}'))
-        .map_err(|error| format!("it is not a JSON object: {error}"))?;
+        .map_err(|error| format!("it is not a JSON object: {error}; write plain JSON, without comments"))?;
     let mut root = Section { prefix: String::new(), keys };
     let Some(mut common) = root.section("common_dump_settings")? else {
         return Err(match root.keys.contains_key("dump") {

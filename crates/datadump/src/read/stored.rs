@@ -122,7 +122,7 @@ impl StoredTensor {
     ///
     /// With a `layout` it is put in host layout, which takes twice its size in memory unless the order stays the
     /// same; without one it is written as stored. Types that NumPy lacks are widened.
-    pub fn write_npy(&self, layout: Option<&Layout>, folder: &Path, name: &str) -> Result<PathBuf> {
+    pub(crate) fn write_npy(&self, layout: Option<&Layout>, folder: &Path, name: &str) -> Result<PathBuf> {
         let (shape, bytes) = layout.map_or((self.desc.shape(), self.bytes), |layout| {
             (layout.host_shape(), layout.host_bytes() as u64)
         });

@@ -1,7 +1,6 @@
 //! Reading `statistic.csv` of any MindSpore release, and the device's table for one task.
 
 use std::io::Read;
-use std::str::FromStr;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
@@ -49,49 +48,83 @@ impl From<&Statistics> for Figures {
     }
 }
 
-/// The delimiter, if a file that starts with these bytes is a table. A spreadsheet may have changed it.
+/// A line with two of these is a header.
+const TELLTALE_COLUMNS: [&str; 6] = ["Op Name", "IO", "Slot", "Input/Output", "Data Size", "Shape"];
+
+/// Spreadsheets and data frames change the case and the spacing of headings.
+fn is_column(heading: &str, column: &str) -> bool {
+    fn letters(text: &str) -> impl Iterator<Item = u8> {
+        text.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(heading).eq(letters(column))
+}
+
+fn is_header<'a>(cells: impl IntoIterator<Item = &'a str>) -> bool {
+    let is_telltale = |cell: &&str| TELLTALE_COLUMNS.iter().any(|column| is_column(cell, column));
+    cells.into_iter().filter(is_telltale).count() >= 2
+}
+
+/// The delimiter, if a file that starts with these bytes is a table. A spreadsheet may have changed it, and
+/// put lines above the header.
 pub(super) fn delimiter(start: &[u8]) -> Option<u8> {
-    let text = String::from_utf8_lossy(start);
-    let first = text.trim_start_matches('\u{FEFF}').trim_start().lines().next()?.to_ascii_lowercase();
-    let is_header =
-        !first.contains('\0') && ["op name", "input/output"].iter().any(|column| first.contains(column));
-    first.bytes().find(|byte| is_header && b",;\t".contains(byte))
+    let text = String::from_utf8_lossy(start.split(|&byte| byte == 0).next()?);
+    let of_line =
+        |line: &str| [b',', b';', b'\t'].into_iter().find(|&byte| is_header(line.split(char::from(byte))));
+    text.split(['\n', '\r']).find_map(of_line)
 }
 
 /// One line, whose cells are found by the names of their columns.
 struct Line<'a> {
     header: &'a StringRecord,
     cells: &'a StringRecord,
+    /// Spreadsheets that separate cells with `;` write `0,5`.
+    decimal_comma: bool,
 }
 
 impl Line<'_> {
     fn text(&self, column: &str) -> Option<&str> {
-        let cell = self.cells.get(self.header.iter().position(|name| name.eq_ignore_ascii_case(column))?)?;
-        Some(cell).filter(|cell| !matches!(*cell, "" | "null" | "None" | "NA" | "N/A"))
+        // The exact heading is the usual one, and far quicker to find.
+        let exact = self.header.iter().position(|heading| heading == column);
+        let cell =
+            self.cells.get(exact.or_else(|| self.header.iter().position(|name| is_column(name, column)))?)?;
+        Some(cell).filter(|cell| !matches!(*cell, "" | "null" | "None" | "NA" | "N/A" | "n/a"))
     }
 
-    fn optional<T: FromStr>(&self, column: &str) -> Result<Option<T>, String> {
-        let parse = |cell: &str| {
-            cell.parse().map_err(|_| format!("{column} is {cell:?}, which is not a number as dumps write it"))
-        };
-        self.text(column).map(parse).transpose()
+    fn number<T>(&self, column: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, String> {
+        let Some(cell) = self.text(column) else { return Ok(None) };
+        let number = if self.decimal_comma { parse(&cell.replace(',', ".")) } else { parse(cell) };
+        number.map(Some).ok_or_else(|| {
+            format!("{column} is {cell:?}; write a plain number, or use the file as the dump wrote it")
+        })
+    }
+
+    /// Also `3.0` and `1.7E+15`. Not `24.000`, which may mean thousands.
+    fn whole<T: TryFrom<u64>>(&self, column: &str) -> Result<Option<T>, String> {
+        self.number(column, |cell| {
+            let with_exponent = || {
+                let value: f64 = cell.parse().ok().filter(|_| cell.contains(['e', 'E']))?;
+                (value.fract() == 0.0 && (0.0..2f64.powi(53)).contains(&value)).then_some(value as u64)
+            };
+            cell.strip_suffix(".0").unwrap_or(cell).parse().ok().or_else(with_exponent)?.try_into().ok()
+        })
     }
 
     fn real(&self, category: Category) -> Result<Option<f64>, String> {
-        match self.text(category.column()) {
-            Some("True" | "true") => Ok(Some(1.0)),
-            Some("False" | "false") => Ok(Some(0.0)),
-            _ => self.optional(category.column()),
-        }
+        self.number(category.column(), |cell| match cell {
+            "True" | "true" | "TRUE" => Some(1.0),
+            "False" | "false" | "FALSE" => Some(0.0),
+            _ => cell.parse().ok(),
+        })
     }
 
-    fn launch(&self) -> Result<Launch, String> {
+    /// A line without a time keeps its place, at that of the line before.
+    fn launch(&self, previous_time: u64) -> Result<Launch, String> {
         Ok(Launch {
             op_type: from_cell(self.text("Op Type").unwrap_or_default()).into(),
-            name: from_cell(self.text("Op Name").ok_or("Op Name is empty")?).into(),
-            task: self.optional("Task ID")?,
-            stream: self.optional("Stream ID")?,
-            time: self.optional("Timestamp")?.unwrap_or(0),
+            name: from_cell(self.text("Op Name").ok_or("it has no Op Name; restore that column")?).into(),
+            task: self.whole("Task ID")?,
+            stream: self.whole("Stream ID")?,
+            time: self.whole("Timestamp")?.unwrap_or(previous_time),
         })
     }
 
@@ -103,13 +136,16 @@ impl Line<'_> {
             return Err("it has more cells than the header; a shape may have lost its quotes".into());
         }
         let io = self.text("IO").or(self.text("Input/Output")).and_then(Io::from_name);
-        let index = self.optional("Slot")?.or(self.optional("Index")?);
-        let slot =
-            Slot { io: io.ok_or("IO is neither input nor output")?, index: index.ok_or("Slot is empty")? };
+        let index = self.whole("Slot")?.or(self.whole("Index")?);
+        let slot = Slot {
+            io: io.ok_or("IO must be input or output; remove lines that are not tensors")?,
+            index: index.ok_or("it has no Slot; restore that column")?,
+        };
 
+        // A spreadsheet takes `(4)` for −4.
         let dims =
-            self.text("Shape").unwrap_or_default().trim_matches(['(', ')', '[', ']']).split([',', 'x']);
-        let shape = dims.map(str::trim).filter(|dim| !matches!(*dim, "" | "-")).map(str::parse);
+            self.text("Shape").unwrap_or_default().trim_matches(['(', ')', '[', ']', '-']).split([',', 'x']);
+        let shape = dims.map(str::trim).filter(|dim| !dim.is_empty()).map(str::parse);
         let shape: Shape = shape.collect::<Result<_, _>>().map_err(|_| "Shape is not like \"(2,3)\"")?;
         let data_type =
             self.text("Data Type").and_then(DataType::from_name).unwrap_or(DataType::from_number(0));
@@ -120,13 +156,13 @@ impl Line<'_> {
             min: self.real(Category::Min)?,
             mean: self.real(Category::Mean)?,
             l2_norm: self.real(Category::L2Norm)?,
-            nan: self.optional(Category::Nan.column())?,
-            negative_infinity: self.optional(Category::NegativeInfinity.column())?,
-            positive_infinity: self.optional(Category::PositiveInfinity.column())?,
+            nan: self.whole(Category::Nan.column())?,
+            negative_infinity: self.whole(Category::NegativeInfinity.column())?,
+            positive_infinity: self.whole(Category::PositiveInfinity.column())?,
             hash: self.text(Category::Md5.column()).or(self.text(Category::Sha1.column())).map(str::to_owned),
         };
         let (desc, bytes) =
-            (TensorDesc::new(data_type, &shape).on_device(format, &shape), self.optional("Data Size")?);
+            (TensorDesc::new(data_type, &shape).on_device(format, &shape), self.whole("Data Size")?);
         Ok(StoredTensor::new(
             source.path.clone(),
             slot,
@@ -139,11 +175,20 @@ impl Line<'_> {
 
 /// Adjacent lines of one launch become one kernel.
 pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Result<Vec<KernelDump>> {
-    let mut reader =
-        ReaderBuilder::new().delimiter(delimiter).flexible(true).trim(Trim::All).from_reader(file);
+    let mut reader = ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .trim(Trim::All)
+        .from_reader(file);
     let damaged = |error: csv::Error| source.unreadable(error.to_string());
-    let header = reader.headers().map_err(damaged)?.clone();
-    let whole_file = (!header.iter().any(|name| name.eq_ignore_ascii_case("Op Name"))).then(|| {
+    let mut header = StringRecord::new();
+    while !is_header(&header) {
+        if !reader.read_record(&mut header).map_err(damaged)? {
+            return Err(source.unreadable("a quote above its header is never closed; remove that line"));
+        }
+    }
+    let whole_file = header.iter().any(|name| is_column(name, "Input/Output")).then(|| {
         let stem = source.name.strip_suffix(".csv").unwrap_or(source.name);
         Launch::parse(stem).unwrap_or_else(|| Launch { name: stem.into(), ..Launch::default() })
     });
@@ -154,11 +199,12 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
         if cells.iter().all(str::is_empty) || cells == header {
             continue;
         }
-        let line = Line { header: &header, cells: &cells };
+        let line = Line { header: &header, cells: &cells, decimal_comma: delimiter == b';' };
+        let previous_time = kernels.last().map_or(0, |last| last.launch.time);
         let number = cells.position().map_or(0, csv::Position::line);
         let at_line = |problem: String| source.unreadable(format!("line {number}: {problem}"));
         let tensor = line.tensor(source).map_err(at_line)?;
-        let launch = whole_file.clone().map_or_else(|| line.launch(), Ok).map_err(at_line)?;
+        let launch = whole_file.clone().map_or_else(|| line.launch(previous_time), Ok).map_err(at_line)?;
         match kernels.last_mut() {
             Some(last)
                 if last.launch.is_same_task(&launch)

@@ -84,7 +84,7 @@ impl DataType {
     }
 
     /// Reads NumPy's, MindSpore's (`Float32`) and the device's (`DT_FLOAT`) names.
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
         match name.strip_prefix("dt_").unwrap_or(&name) {
             "float" => Some(Self::FLOAT32),

@@ -54,7 +54,7 @@ impl Format {
     }
 
     /// Reads CANN's and MindSpore's names.
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         match name.strip_prefix("FORMAT_").unwrap_or(name) {
             "DefaultFormat" => Some(Self::ND),
             "FracZ" => Some(Self::FRACTAL_Z),

@@ -131,3 +131,10 @@ fn the_configurations_of_every_release_load() {
         assert!(config.selects_step(0) && !config.selects_step(1));
     }
 }
+
+#[test]
+fn a_large_file_given_as_a_configuration_is_not_read_whole() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(1 << 30).unwrap();
+    assert!(DumpConfig::from_file(&file).unwrap_err().to_string().contains("over 16 MiB"));
+}

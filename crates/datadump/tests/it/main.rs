@@ -11,6 +11,7 @@ mod reading;
 mod rig;
 mod scan;
 mod statistics;
+mod tables;
 
 use std::path::PathBuf;
 

@@ -22,6 +22,12 @@ use crate::progress;
 const MOST_NAMED: usize = 20;
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+No CANN is needed. In a folder, a file that cannot be read is named and skipped; given alone, it exits 2.
+
+Examples:
+  npumem dump scan /data/dump
+  npumem dump diff good_run bad_run --rtol 1e-3")]
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,

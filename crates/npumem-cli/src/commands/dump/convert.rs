@@ -10,6 +10,12 @@ use super::{Answer, Reading, counted, listed, print};
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+bfloat16 and 8-bit floats are widened to float32.
+
+Examples:
+  npumem dump convert rank_0/Net/0/7 --output arrays
+  npumem dump convert /data/dump --output arrays --layout nhwc")]
 pub(super) struct Args {
     /// A dump file, or a folder at any level of a dump.
     input: PathBuf,

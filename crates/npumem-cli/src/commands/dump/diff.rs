@@ -14,6 +14,12 @@ use crate::output::Printer;
 const LATER_SHOWN: usize = 4;
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+The exit status is 1 if the runs differ.
+
+Examples:
+  npumem dump diff bad_run good_run
+  npumem dump diff float16_run float32_run --rtol 1e-2 --atol 1e-3 --ignore Dropout")]
 pub(super) struct Args {
     /// One run: a folder at any level of a dump, or one file.
     a: PathBuf,

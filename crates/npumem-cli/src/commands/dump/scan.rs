@@ -11,6 +11,12 @@ use super::{Answer, Reading, counted, listed, merged, overflow_json, place_json,
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+It reads tensors, or statistic.csv alone. The exit status is 1 if it finds a bad value or an overflow record.
+
+Examples:
+  npumem dump scan /data/dump
+  npumem dump scan /data/dump --ignore MaskedFill --allow saturated")]
 pub(super) struct Args {
     /// A folder at any level of a dump, or one file.
     input: PathBuf,

@@ -12,6 +12,10 @@ use super::{Answer, launch_json, merged, overflow_json, real};
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  npumem dump show Add.Default_Add-op1.3.7.1700000000000000
+  npumem dump show rank_0/Net/0/7/statistic.csv --json")]
 pub(super) struct Args {
     /// A device's dump file, a .npy file or a table of statistics.
     file: PathBuf,

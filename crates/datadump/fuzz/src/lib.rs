@@ -1,0 +1,22 @@
+//! What the targets for dump files share.
+
+use datadump::analysis::{Options, convert, diff, scan};
+use datadump::read::DumpFile;
+
+/// Puts `bytes` in a file called `name`, and asks every question of it. None may panic, and a file that
+/// compares at all equals itself.
+pub fn read_every_way(name: &str, bytes: &[u8]) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let path = folder.path().join(name);
+    std::fs::write(&path, bytes).expect("room for the file");
+    let Ok(file) = DumpFile::open(&path) else { return };
+    for tensor in file.kernels.iter().flat_map(|kernel| &kernel.tensors) {
+        tensor.statistics().expect("a file that opens has all its bytes");
+    }
+    let options = Options::default().threads(1);
+    let _ = scan(&path, &options);
+    let _ = convert(&path, folder.path().join("out"), &options);
+    if let Ok(report) = diff(&path, &path, &options) {
+        assert_eq!(report.differing, 0, "{report:?}");
+    }
+}
