@@ -66,7 +66,10 @@ def statistics_row(file: Path, dtype: str) -> list[object]:
     values.tofile(file)
     ours = timings("statistics", dtype, file)
     np.testing.assert_allclose(ours["figures"], same_figures(values), rtol=1e-6)
-    same, rough = least_seconds(lambda: same_figures(values), 3), least_seconds(lambda: rough_figures(values), 3)
+    same, rough = (
+        least_seconds(lambda: same_figures(values), 3),
+        least_seconds(lambda: rough_figures(values), 3),
+    )
     seconds = ours["seconds"]
     # The quicker of two plain reads stands for what one core can draw from memory.
     read = min(ours["read_seconds"], least_seconds(values.view(np.uint32).max))
@@ -116,7 +119,12 @@ def scan_row(folder: Path) -> list[object]:
     if run.result["first"]["kernel"] != f"Add-op{SCAN_KERNELS - 1}":
         sys.exit(f"the scan missed the NaN: {run.result}")
     gigabytes = len(paths) * SCAN_TENSOR_BYTES / 1e9
-    return [f"{gigabytes:.1f} GB", f"{run.megabytes:.0f} MB", f"{run.cpu_seconds:.2f} s", f"{run.wall_seconds:.2f} s"]
+    return [
+        f"{gigabytes:.1f} GB",
+        f"{run.megabytes:.0f} MB",
+        f"{run.cpu_seconds:.2f} s",
+        f"{run.wall_seconds:.2f} s",
+    ]
 
 
 def main() -> None:

@@ -104,7 +104,8 @@ fn unselected(kernels: usize) -> Result<Value> {
     let (config, mut least) = (DumpConfig::from_json(UNSELECTED)?, [f64::INFINITY; 3]);
     for _ in 0..20 {
         for (route, least) in [None, Some(Route::Host), Some(Route::Device)].into_iter().zip(&mut least) {
-            let select = |route| Selection::new(&config.clone().via(route), executor.graph(), mock.context());
+            let select =
+                |route| Selection::new(&config.clone().with_route(route), executor.graph(), mock.context());
             match route.map(select) {
                 None => {}
                 Some(selection) if route == Some(Route::Host) => executor.start_host_dump(selection)?,

@@ -24,7 +24,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     inputs[0].write(0, [4.0_f32, 0.0, 2.0].map(f32::to_le_bytes).as_flattened())?;
     let (from, to) = (inputs[0].address(), outputs[0].address());
 
-    let config = DumpConfig::from_json(CONFIG)?.path(folder.path());
+    let config = DumpConfig::from_json(CONFIG)?.with_path(folder.path());
     let mut dumper = HostDumper::new(Selection::new(&config, &graph, context));
     dumper.begin_step(0);
     dumper.before_launch(kernel, &stream, &inputs)?;

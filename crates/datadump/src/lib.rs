@@ -39,10 +39,15 @@ mod table;
 mod tensor;
 
 /// The messages that Ascend's runtime reads and writes, as [`prost`] types.
+///
+/// They follow Huawei's schema, which gains fields, so end a struct literal with `..Default::default()`.
 #[allow(missing_docs, reason = "generated")]
 pub mod proto {
     pub mod header;
     pub mod mapping;
+
+    /// Encodes and decodes them.
+    pub use prost::Message;
 }
 
 pub use config::{DumpConfig, Note, Route};

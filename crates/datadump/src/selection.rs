@@ -60,7 +60,9 @@ impl Selection {
         let nesting =
             graph.kernels().filter(|(id, kernel)| chosen[id.index()] && !kernel.bodies().is_empty());
         let effect = "the kernels of its bodies are not dumped";
-        notes.extend(nesting.map(|(_, kernel)| Note::Kernel { name: kernel.name().into(), effect }));
+        notes.extend(
+            nesting.map(|(_, kernel)| Note::Kernel { name: kernel.name().into(), effect: effect.into() }),
+        );
         let device = context.info().index;
         let listed = config.devices.contains(&device);
         if !listed {
@@ -192,7 +194,7 @@ fn fit_to_device(config: &DumpConfig, graph: &Graph, chosen: &mut [bool], notes:
             continue;
         };
         chosen[id.index()] = false;
-        notes.push(Note::Kernel { name: kernel.name().into(), effect });
+        notes.push(Note::Kernel { name: kernel.name().into(), effect: effect.into() });
     }
     if config.byte_budget.is_some() {
         notes.push(Note::setting("the byte budget", "it needs e2e_dump_settings, and is ignored"));

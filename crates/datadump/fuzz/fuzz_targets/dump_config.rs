@@ -14,10 +14,10 @@ libfuzzer_sys::fuzz_target!(|json: &str| {
     graph.kernel(KernelSpec::new("Default/Add-op0").op("Add").inputs([x]).outputs([y]));
     let (graph, mock) = (graph.build().expect("a valid graph"), MockDevice::new(1 << 20));
 
-    let config = config.path("unused");
+    let config = config.with_path("unused");
     assert_eq!(config.folder().components().count(), 4, "the net's name must stay one folder");
     for route in [Route::Host, Route::Device] {
-        let selection = Selection::new(&config.clone().via(route), &graph, mock.context());
+        let selection = Selection::new(&config.clone().with_route(route), &graph, mock.context());
         assert!(selection.is_for(&graph, mock.context()));
         assert!(selection.notes_after(0..3).iter().all(|note| !note.to_string().is_empty()));
     }

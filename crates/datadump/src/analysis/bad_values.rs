@@ -7,7 +7,7 @@ use crate::tensor::{FLOAT16_MAX, Scalar};
 use crate::{DataType, HostOrder, Result, Statistics};
 
 /// A kind of value that a healthy run does not have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BadValue {
     /// Not a number.
@@ -55,7 +55,7 @@ impl fmt::Display for BadValue {
 }
 
 /// A set of [`BadValue`]s.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct BadValues(u8);
 
 impl From<BadValue> for BadValues {

@@ -23,6 +23,9 @@ pub struct ConvertReport {
 /// Writes each tensor as `<file>.<input or output>.<slot>.npy` in host layout, keeping the dump's folders.
 ///
 /// bfloat16 and the 8-bit floats become float32. Tables and overflow records are passed over.
+///
+/// # Errors
+/// `path` holds no tensor that can be read, or a file cannot be written. Those written before it stay.
 pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<ConvertReport> {
     let _span = tracing::info_span!("convert").entered();
     let mut tree = Tree::open(path.as_ref())?;

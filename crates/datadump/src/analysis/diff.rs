@@ -17,7 +17,7 @@ use crate::{DumpError, Result};
 const MOST_LISTED: usize = 20;
 
 /// A tensor that differs between two runs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Divergence {
     /// The tensor in the first run.
@@ -53,6 +53,9 @@ pub struct DiffReport {
 /// Tensors are matched by rank, graph, step, kernel name and operand, so the runs may differ in route, task ids,
 /// layout and type. A level of folders that has one value in each run matches whatever the values, so two steps
 /// or two ranks can be compared with each other.
+///
+/// # Errors
+/// A run cannot be read, or the two have no tensor in common.
 pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Result<DiffReport> {
     let _span = tracing::info_span!("diff").entered();
     let roots = [a.as_ref(), b.as_ref()];

@@ -63,6 +63,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The defaults: NCHW, every core, nothing ignored.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// Sets the order of the host's dimensions.
     pub fn host_order(self, order: HostOrder) -> Self {
         Self { order, ..self }
@@ -127,7 +132,7 @@ impl fmt::Debug for Options {
 }
 
 /// Where in a run a tensor was dumped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Place {
     /// The rank or device, if the folders give it.

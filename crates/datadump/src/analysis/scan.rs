@@ -10,7 +10,7 @@ use crate::read::{Folder, KernelDump, Launch, OverflowRecord, StoredTensor, Tree
 use crate::{DumpError, Io, Result, Statistics, TensorDesc};
 
 /// How a bad value came to be in a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Origin {
     /// The kernel made it: its inputs are clean, or hold only deliberate values.
@@ -22,7 +22,7 @@ pub enum Origin {
 }
 
 /// The first bad tensor.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Finding {
     /// The tensor.
@@ -40,7 +40,7 @@ pub struct Finding {
 }
 
 /// An overflow that the device reported.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Overflow {
     /// The step, if the folders give it.
@@ -77,6 +77,9 @@ pub struct ScanReport {
 ///
 /// The bad values of an ignored kernel are deliberate, and later kernels may take them in and pass them on.
 /// One that turns a deliberate infinity into NaN is still found.
+///
+/// # Errors
+/// `path` cannot be read, or holds nothing that can be checked.
 pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
     let _span = tracing::info_span!("scan").entered();
     let mut tree = Tree::open(path.as_ref())?;

@@ -21,7 +21,8 @@ use crate::{DumpError, Io, Result};
 const FILE_LIMIT: u64 = 16 << 20;
 
 /// Who writes the files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Route {
     /// A [`HostDumper`](crate::HostDumper). `e2e_dump_settings` asks for this.
     Host,
@@ -56,6 +57,9 @@ pub struct DumpConfig {
 
 impl DumpConfig {
     /// Reads a configuration of any MindSpore release from 1.1 on.
+    ///
+    /// # Errors
+    /// [`DumpError::Config`] names a key that is missing or wrong. One that has no effect is a [note](Self::notes).
     pub fn from_json(json: &str) -> Result<Self> {
         parse::parse(json).map_err(|problem| DumpError::Config { path: None, problem })
     }
@@ -79,31 +83,31 @@ impl DumpConfig {
 
     /// Replaces the folder that the file names.
     #[must_use]
-    pub fn path(self, path: impl Into<PathBuf>) -> Self {
+    pub fn with_path(self, path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), ..self }
     }
 
     /// Replaces the route that the file asks for. A file that switches dumping off stays off.
     #[must_use]
-    pub fn via(self, route: Route) -> Self {
+    pub fn with_route(self, route: Route) -> Self {
         Self { route: self.route.map(|_| route), ..self }
     }
 
     /// Sets this process's rank in a collective job, for the folder `rank_<r>`. The default is 0.
     #[must_use]
-    pub fn rank(self, rank: u32) -> Self {
+    pub fn with_rank(self, rank: u32) -> Self {
         Self { rank, ..self }
     }
 
     /// Sets the graph's id, which names its folder and its model on the device. The default is 0.
     #[must_use]
-    pub fn graph_id(self, graph_id: u32) -> Self {
+    pub fn with_graph_id(self, graph_id: u32) -> Self {
         Self { graph_id, ..self }
     }
 
     /// Limits the `.npy` bytes of the host route. A tensor that does not fit is skipped and counted.
     #[must_use]
-    pub fn byte_budget(self, bytes: u64) -> Self {
+    pub fn with_byte_budget(self, bytes: u64) -> Self {
         Self { byte_budget: Some(bytes), ..self }
     }
 

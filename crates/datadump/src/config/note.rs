@@ -30,7 +30,7 @@ pub enum Note {
         /// Its name.
         name: String,
         /// Why, and what happens instead.
-        effect: &'static str,
+        effect: String,
     },
     /// The folder holds an earlier dump, which a reader cannot tell from the new one.
     FolderNotEmpty(PathBuf),

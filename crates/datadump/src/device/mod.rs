@@ -150,6 +150,10 @@ impl DataDumper {
     }
 
     /// Hands the runtime the load message, after unloading any earlier one. With no kernel selected, it sends none.
+    ///
+    /// # Errors
+    /// A selected kernel has no runtime info or too short a table, or a device call fails. Nothing stays loaded
+    /// but an earlier message that could not be unloaded.
     pub fn load(&mut self) -> Result<()> {
         let _span = tracing::info_span!("load dump info").entered();
         self.unload()?;

@@ -26,7 +26,7 @@ pub use crate::table::six_digits;
 use crate::{DumpError, Io, Result, Slot, npy};
 
 /// The kinds of file in a dump.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FileKind {
     /// One task's tensors, as the device writes them.
@@ -63,6 +63,9 @@ pub struct DumpFile {
 
 impl DumpFile {
     /// Opens a file of any kind, which is told by its content.
+    ///
+    /// # Errors
+    /// [`DumpError::Truncated`] if it is shorter than its header says; [`DumpError::Unreadable`] if it is no dump.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();

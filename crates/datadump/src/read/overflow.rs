@@ -30,7 +30,7 @@ const ATOMIC_CAUSES: [&str; 5] =
     ["overflow", "underflow", "the source is NaN", "the destination is NaN", "both operands are NaN"];
 
 /// The part of the chip that overflowed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OverflowUnit {
     /// An AI Core, or its cube part.

@@ -6,7 +6,7 @@ use super::blocks::{Block, Run, tiles};
 use super::{Format, Shape, TensorDesc, element_count};
 
 /// The order of the dimensions of images and filters on the host. A dump file does not record it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum HostOrder {
     /// NCHW, and NCDHW for volumes.

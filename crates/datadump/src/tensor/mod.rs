@@ -66,7 +66,7 @@ impl fmt::Display for Slot {
 }
 
 /// How a tensor lies in device memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorDesc {
     pub(crate) data_type: DataType,
     pub(crate) format: Format,

@@ -76,11 +76,12 @@ fn categories_come_in_the_configured_order() {
 fn a_tensor_over_the_budget_is_skipped_and_counted() {
     let rig = Rig::new(&NAMES[..1], 1024);
     let report =
-        rig.run_on_host(config(Route::Host, json!({"input_output": 2})).byte_budget(1024), 1).unwrap();
+        rig.run_on_host(config(Route::Host, json!({"input_output": 2})).with_byte_budget(1024), 1).unwrap();
     assert_eq!((report.tensors, report.over_budget, files_in(rig.folder.path()).len()), (0, 1, 0));
 
-    let report =
-        rig.run_on_host(config(Route::Host, json!({"saved_data": "full"})).byte_budget(5000), 1).unwrap();
+    let report = rig
+        .run_on_host(config(Route::Host, json!({"saved_data": "full"})).with_byte_budget(5000), 1)
+        .unwrap();
     assert_eq!((report.tensors, report.over_budget, report.rows), (1, 1, 2));
     assert_eq!(scan(rig.folder.path(), &Options::default()).unwrap().tensors, 2);
 }
@@ -177,7 +178,7 @@ fn an_element_that_was_never_written_is_traced_with_poison() {
     for seed in 0..8 {
         let (mock, folder) =
             (MockDevice::builder().poison(0xFF).seed(seed).build(), tempfile::tempdir().unwrap());
-        let (context, config) = (mock.context(), config(Route::Host, json!({})).path(folder.path()));
+        let (context, config) = (mock.context(), config(Route::Host, json!({})).with_path(folder.path()));
         let (stream, buffers) =
             (context.create_stream().unwrap(), [12, 16, 4].map(|len| context.alloc(len).unwrap()));
         buffers[0].write(0, &bytes_of(&[1.0, 2.0, 3.0])).unwrap();

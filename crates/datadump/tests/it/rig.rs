@@ -85,7 +85,7 @@ impl Rig {
     }
 
     pub(crate) fn select(&self, config: DumpConfig) -> Selection {
-        Selection::new(&config.path(self.folder.path()), &self.graph, self.mock.context())
+        Selection::new(&config.with_path(self.folder.path()), &self.graph, self.mock.context())
     }
 
     pub(crate) fn runtime_info(&self) -> Vec<(String, RuntimeInfo)> {

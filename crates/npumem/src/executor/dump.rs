@@ -130,7 +130,7 @@ impl Executor {
         } else if !selection.is_for(self.graph(), self.stream().context()) {
             "the selection was made for another graph or device; make it from this executor's"
         } else if selection.route().is_some_and(|asked| asked != route) {
-            "the configuration asks for the other dump route; take that one, or change it with `DumpConfig::via`"
+            "the configuration asks for the other dump route; take that one, or change it with `DumpConfig::with_route`"
         } else {
             return Ok(());
         };
@@ -228,7 +228,7 @@ impl OnDevice {
         if task.is_resized {
             let effect =
                 "the device cannot dump it in steps in which an operand is resized; use the host route";
-            let note = Note::Kernel { name: graph[id].name().into(), effect };
+            let note = Note::Kernel { name: graph[id].name().into(), effect: effect.into() };
             if !self.notes.contains(&note) {
                 self.notes.push(note);
             }

@@ -23,7 +23,7 @@ fn config(route: Route, folder: &Path, settings: &str) -> DumpConfig {
         r#"{{"common_dump_settings": {{"dump_mode": 0, "path": "/d", "iteration": "all", "input_output": 0,
             "support_device": [0], {settings} "net_name": "Net"}}}}"#
     );
-    DumpConfig::from_json(&json).unwrap().path(folder).via(route)
+    DumpConfig::from_json(&json).unwrap().with_path(folder).with_route(route)
 }
 
 fn start(executor: &mut Executor, mock: &MockDevice, config: &DumpConfig) {

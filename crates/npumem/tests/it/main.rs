@@ -15,6 +15,12 @@ use npumem::graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec}
 use npumem::reuse::{Placement, Rules, Search, plan};
 use npumem::{Executor, ExecutorBuilder, Launch, LaunchResult};
 
+// Losing `Send` or `Sync` would break users without changing a signature.
+const _: () = {
+    const fn check<T: Send + Sync + 'static>() {}
+    check::<(Executor, ExecutorBuilder, npumem::AddressTable, npumem::ExecutorError)>();
+};
+
 /// A mock, and an arena on it.
 struct Bench {
     mock: MockDevice,

@@ -51,10 +51,11 @@ impl DumpArgs {
         };
         if let Some(rank) = variable("RANK_ID") {
             let number = rank.to_str().and_then(|rank| rank.trim().parse().ok());
-            config = config.rank(number.with_context(|| format!("RANK_ID is {rank:?}; set it to a number"))?);
+            config =
+                config.with_rank(number.with_context(|| format!("RANK_ID is {rank:?}; set it to a number"))?);
         }
         if let Some(bytes) = self.dump_budget {
-            config = config.byte_budget(bytes);
+            config = config.with_byte_budget(bytes);
         }
         let asked =
             self.dump_route.as_deref().map(|route| if route == "host" { Route::Host } else { Route::Device });
@@ -64,7 +65,7 @@ impl DumpArgs {
         );
         let is_rerouted = mock.is_none() && asked.is_none() && config.route() == Some(Route::Device);
         if let Some(route) = asked.or(is_rerouted.then_some(Route::Host)) {
-            config = config.via(route);
+            config = config.with_route(route);
         }
         Ok(Some(Dumping { config, mock: mock.cloned(), is_rerouted }))
     }
@@ -101,7 +102,7 @@ impl Dumping {
             Some(Route::Device) => {
                 (Some("device"), format!("by the simulated device, under {}", folder.display()))
             }
-            Some(Route::Host) => {
+            Some(_) => {
                 let DumpReport { tensors, bytes, rows, over_budget, overflows, .. } = *report;
                 for (key, value) in [
                     ("tensors", tensors),
