@@ -109,7 +109,8 @@ impl BadValues {
 
     /// The kinds that a table's figures show, or `None` if it has no figure that could show one.
     pub(super) fn shown_by(figures: &Figures, data_type: DataType) -> Option<Self> {
-        let scalar = data_type.scalar().unwrap_or(Scalar::F64);
+        // Where the type is not given, an extreme of exactly ±65504 is still worth reporting.
+        let scalar = data_type.scalar().unwrap_or(Scalar::F16);
         let counts = [figures.nan, figures.positive_infinity, figures.negative_infinity];
         let counted =
             BadValue::ALL.into_iter().zip(counts).filter(|(_, count)| *count > Some(0)).map(|(kind, _)| kind);

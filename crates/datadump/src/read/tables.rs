@@ -82,12 +82,14 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
-    fn text(&self, column: &str) -> Option<&str> {
+    fn cell(&self, column: &str) -> Option<&str> {
         // The exact heading is the usual one, and far quicker to find.
         let exact = self.header.iter().position(|heading| heading == column);
-        let cell =
-            self.cells.get(exact.or_else(|| self.header.iter().position(|name| is_column(name, column)))?)?;
-        Some(cell).filter(|cell| !matches!(*cell, "" | "null" | "None" | "NA" | "N/A" | "n/a"))
+        self.cells.get(exact.or_else(|| self.header.iter().position(|name| is_column(name, column)))?)
+    }
+
+    fn text(&self, column: &str) -> Option<&str> {
+        self.cell(column).filter(|cell| !matches!(*cell, "" | "null" | "None" | "NA" | "N/A" | "n/a"))
     }
 
     fn number<T>(&self, column: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, String> {
@@ -161,6 +163,17 @@ impl Line<'_> {
             positive_infinity: self.whole(Category::PositiveInfinity.column())?,
             hash: self.text(Category::Md5.column()).or(self.text(Category::Sha1.column())).map(str::to_owned),
         };
+        // A data frame saves NaN as an empty cell, and a scan would then miss what it is looking for.
+        let may_hold_nan =
+            data_type.scalar().is_some_and(|scalar| !scalar.is_integer()) && !shape.contains(&0);
+        let mut reals = [Category::Max, Category::Min, Category::Mean, Category::L2Norm].into_iter();
+        let empty = reals.find(|category| self.cell(category.column()) == Some(""));
+        if let (Some(category), true, None) = (empty, may_hold_nan, figures.nan) {
+            let column = category.column();
+            return Err(format!(
+                "{column} is empty, which may mean NaN; write nan, or null if it is not known"
+            ));
+        }
         let (desc, bytes) =
             (TensorDesc::new(data_type, &shape).on_device(format, &shape), self.whole("Data Size")?);
         Ok(StoredTensor::new(

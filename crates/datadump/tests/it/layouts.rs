@@ -193,8 +193,10 @@ fn shapes_that_make_no_sense_are_errors_and_not_panics() {
         let path = write_dump(folder.path().join("file"), &[], &[(desc, rng.i32(0..4), vec![0; 512])]);
         for tensor in DumpFile::open(path).iter().flat_map(|file| &file.kernels[0].tensors) {
             assert!(tensor.statistics().unwrap().unwrap().count <= 256);
-            converted +=
-                tensor.layout(HostOrder::Nchw).iter().map(|layout| tensor.to_host(layout).unwrap()).count();
+            if let Ok(layout) = tensor.layout(HostOrder::Nchw) {
+                assert_eq!(tensor.to_host(&layout).unwrap().len(), layout.host_bytes());
+                converted += 1;
+            }
         }
     }
     assert!(converted > 100);

@@ -100,6 +100,7 @@ fn tables_of_old_and_new_releases_are_enough() {
         (",Max Value,Min Value,L2Norm Value", "float32", "2,1,3,", "-nan,-nan,-nan,", BadValue::Nan),
         (",Max Value,Min Value,NaN Count", "float32", "2,1,0", "null,null,6", BadValue::Nan),
         (",Min Value,Max Value", "float16", "1,2,", "-65504,2,", BadValue::Saturated),
+        (",Min Value,Max Value", "", "1,2,", "1,65504,", BadValue::Saturated),
         (",L2Norm Value", "float32", "65504,", "inf,", BadValue::PositiveInfinity),
     ];
     for (columns, dtype, clean, bad, kind) in cases {

@@ -50,6 +50,7 @@ fn what_would_be_a_guess_names_the_line_and_the_column() {
         ("24000", "24.000", "line 3: Data Size is \"24.000\""),
         ("0.5", "\"1,234\"", "line 3: Max Value is \"1,234\""),
         ("0.5", "#NAME?", "line 3: Max Value"),
+        ("0.5,2", ",", "line 3: Max Value is empty, which may mean NaN"),
         ("Op Name", "Kernel", "line 3: it has no Op Name"),
     ] {
         let error = open(&format!("title\n{HEADER}\n{ROW}").replace(from, to)).unwrap_err().to_string();

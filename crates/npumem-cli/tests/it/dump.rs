@@ -103,3 +103,58 @@ fn a_damaged_file_is_skipped_in_a_folder_and_refused_alone() {
         }
     }
 }
+
+/// Users' scripts read these keys. One may be added; none may go or change its meaning.
+#[test]
+fn the_json_of_each_command_is_frozen() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (a, b) = (write(folder, "a", "0000ff7b"), write(folder, "b", "0000ff77"));
+    let with = |mut object: Value, more: Value| {
+        object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        object
+    };
+    let launch = json!({
+        "kernel": "Default/Add-op1", "op_type": "Add", "task": 3, "stream": 7, "timestamp": 1_700_000_000_000_000_u64,
+    });
+    let place = with(launch.clone(), json!({"rank": 0, "step": 7, "io": "output", "slot": 0, "file": a}));
+    let report = |keys| with(json!({"skipped": [], "unmatched_ignores": []}), keys);
+
+    let mut shown = json_of(folder, &format!("dump show {a}"), 0);
+    shown["kernels"][0]["tensors"].as_array_mut().unwrap().remove(0);
+    let output = json!({
+        "io": "output", "slot": 0, "dtype": "float16", "format": "ND", "shape": [2], "host_shape": [2],
+        "bytes": 4, "overwritten": false,
+        "statistics": {
+            "min": 0.0, "max": 65504.0, "mean": 32752.0, "l2norm": 65504.0, "count": 2, "zero": 1, "nan": 0,
+            "positive_inf": 0, "negative_inf": 0, "saturated": 1,
+        },
+    });
+    let kernel = with(launch, json!({"attributes": {}, "overflows": [], "tensors": [output]}));
+    assert_eq!(shown, json!({"kind": "device", "kernels": [kernel]}));
+
+    let first = json!({
+        "origin": "kernel", "dtype": "float16", "kinds": ["saturated"], "count": 1, "index": [1], "value": 65504.0,
+    });
+    let scanned = json!({
+        "clean": false, "first": with(place.clone(), first), "overflows": [], "kernels": 1, "tensors": 2,
+        "unchecked": 0, "passed_over": 0,
+    });
+    assert_eq!(json_of(folder, "dump scan a", 1), report(scanned));
+
+    let first = json!({
+        "other_file": b, "count": 2, "differing": 1, "index": [1], "values": [65504.0, 32752.0],
+        "max_absolute_error": 32752.0, "max_relative_error": 1.0, "cosine_similarity": 1.0,
+        "difference": "1 of 2 values differ; max absolute error 32752, max relative error 1, cosine similarity 1",
+    });
+    let first = with(place, first);
+    let compared = json!({
+        "same": false, "first": first, "divergences": [first], "compared": 2, "differing": 1,
+        "only_in_a": 0, "only_in_b": 0,
+    });
+    assert_eq!(json_of(folder, "dump diff a b", 1), report(compared));
+    assert_eq!(
+        json_of(folder, "dump convert a --output npy", 0),
+        report(json!({"written": 2, "unconverted": []}))
+    );
+}

@@ -192,3 +192,22 @@ fn a_dump_that_cannot_be_made_exits_2() {
     user.says(2, &format!("{DUMPED_RUN} --dump-route device"), "cannot write");
     user.says(2, "run graph.json --device mock --dump-route host", "add --dump-config");
 }
+
+/// Users' scripts read these keys. One may be added; none may go.
+#[test]
+fn the_keys_of_the_json_are_frozen() {
+    let run = dumping(json!({})).json(0, &format!("{DUMPED_RUN} --record records"));
+    let folder = Folder::new();
+    folder.corrupt("b", "a");
+    let failed = folder.run("--plan plan.json --no-verify").1;
+    for (object, keys) in [
+        (&run, "device simulated kernels peak_bytes weight_bytes fits streams steps launches coverage"),
+        (&run, "checked_bytes corruption finding fault clean record"),
+        (&run["arena"], "size_bytes static_bytes dynamic_bytes needed_bytes"),
+        (&run["dump"], "route folder notes tensors bytes rows over_budget overflows"),
+        (&failed, "violation"),
+        (&failed["corruption"], "tensor offset address step reader kernel written"),
+    ] {
+        keys.split(' ').for_each(|key| assert!(object.get(key).is_some(), "{key} is not in {object}"));
+    }
+}

@@ -52,3 +52,21 @@ fn bad_input_exits_2_with_the_place() {
         assert!(status == 2 && printed.contains(expected), "{printed}");
     }
 }
+
+/// Users' scripts read these keys. One may be added; none may go or change its meaning.
+#[test]
+fn the_json_is_frozen() {
+    let record = r#"{"version": 1, "dropped": 2, "launches": [{"name": "k", "step": 7, "stream": 1, "workspaces": [],
+        "inputs": [{"address": "0x10", "size": 8}], "outputs": [{"address": "0x20", "size": 4}]}]}"#;
+    let touch = |operand, address, size| {
+        json!({
+            "kernel": "k", "step": 7, "stream": 1, "launches_ago": 0, "operand": operand, "index": 0,
+            "address": address, "size": size,
+        })
+    };
+    let expected = json!({
+        "address": "0x21", "launches": 1, "dropped": 2, "touches": 1, "gap_bytes": 9,
+        "touching": [touch("output", "0x20", 4)], "ending_before": [touch("input", "0x10", 8)],
+    });
+    assert_eq!(who(record, &["0x21", "--json"]).1.parse::<Value>().unwrap(), expected);
+}
