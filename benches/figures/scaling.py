@@ -20,7 +20,6 @@ JOBS = [
 ]
 
 EXHAUSTING = [
-    ("gzip that expands to 5 GB", "expanding_gzip", 5),
     ("gzip that expands to 50 GB", "expanding_gzip", 50),
     ("Graph JSON nested 100,000 deep", "nested_json", 100_000),
     ("ONNX constant that folds to 1,000 GB", "huge_constant", 1000),

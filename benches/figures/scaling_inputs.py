@@ -73,7 +73,8 @@ def expanding_gzip(path: Path, gigabytes: int) -> None:
 
 
 def nested_json(path: Path, depth: int) -> None:
-    path.write_text('{"version": 1, ' + '"kernels": [{"name": "k", "bodies": [{"name": "b", ' * depth)
+    opening = '"kernels": [{"name": "k", "bodies": [{"name": "b", ' * depth
+    path.write_text('{"version": 1, ' + opening + '"kernels": []' + "}]}]" * depth + "}")
 
 
 WRITERS: list[Callable[[Path, int], None]] = [

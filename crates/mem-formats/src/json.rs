@@ -20,6 +20,12 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Error> {
         let position = format!("line {} column {}", error.line(), error.column());
         let message = error.to_string();
         let message = message.strip_suffix(&format!(" at {position}")).unwrap_or(&message);
+        if message == "recursion limit exceeded" {
+            return Error::at(
+                position,
+                "it nests deeper than the limit of 128 levels; flatten the innermost bodies",
+            );
+        }
         let remedy = match error.classify() {
             serde_json::error::Category::Eof => "; the file is cut short",
             serde_json::error::Category::Syntax => {

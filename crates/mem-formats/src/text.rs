@@ -1,12 +1,13 @@
 //! From bytes as people save them to text, and which format that text is.
 
-use std::io::Read;
+use std::io::{Read, Take};
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use flate2::read::MultiGzDecoder;
 
 use crate::Error;
 
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const MAX_BYTES: u64 = 4 << 30;
 /// Real inputs shrink at most some fifty times, so more than this, past the first bytes, is refused.
 const MAX_EXPANSION: u64 = 200;
@@ -15,26 +16,47 @@ const FREE_EXPANSION_BYTES: u64 = 64 << 20;
 /// Reads all of `source`, and expands it if it is gzip.
 ///
 /// # Errors
-/// If reading fails, the gzip data is damaged, or the result is over 4 GiB, or over both 64 MiB and 200 times
-/// the compressed size.
+/// If reading fails, the gzip data is damaged, or the result is over 4 GiB; or as soon as it is over both
+/// 64 MiB and 200 times the compressed bytes read so far.
 pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
+    let mut source = source.take(MAX_BYTES + 1);
     let mut bytes = Vec::new();
-    source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    let mut limit = MAX_BYTES;
-    if bytes.starts_with(&[0x1f, 0x8b]) {
-        limit = (bytes.len() as u64 * MAX_EXPANSION).clamp(FREE_EXPANSION_BYTES, MAX_BYTES);
-        let packed = std::mem::take(&mut bytes);
-        MultiGzDecoder::new(&packed[..]).take(limit + 1).read_to_end(&mut bytes).map_err(|error| {
+    source.by_ref().take(2).read_to_end(&mut bytes)?;
+    if bytes == GZIP_MAGIC {
+        bytes = expand(source)?;
+    } else {
+        source.read_to_end(&mut bytes)?;
+    }
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::Whole(format!(
+            "it holds more than the limit of {} GiB; split it",
+            MAX_BYTES >> 30
+        )));
+    }
+    Ok(bytes)
+}
+
+/// `packed` is past its magic number. Stops early once the result is over [`MAX_BYTES`].
+fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
+    let allowance = packed.limit();
+    let mut decoder = MultiGzDecoder::new(GZIP_MAGIC.chain(packed));
+    let mut bytes = Vec::new();
+    loop {
+        let read = decoder.by_ref().take(1 << 20).read_to_end(&mut bytes).map_err(|error| {
             Error::Whole(format!(
                 "its gzip data is damaged or cut short ({error}); copy or compress it again"
             ))
         })?;
+        let (expanded, consumed) = (bytes.len() as u64, allowance - decoder.get_ref().get_ref().1.limit());
+        if expanded > FREE_EXPANSION_BYTES.max(consumed * MAX_EXPANSION) {
+            return Err(Error::Whole(format!(
+                "its gzip data expands more than the limit of {MAX_EXPANSION} times; if that is right, unpack it first"
+            )));
+        }
+        if read == 0 || expanded > MAX_BYTES {
+            return Ok(bytes);
+        }
     }
-    if bytes.len() as u64 > limit {
-        let remedy = if limit < MAX_BYTES { "if that is right, unpack it first" } else { "split it" };
-        return Err(Error::Whole(format!("it holds more than the limit of {} MiB; {remedy}", limit >> 20)));
-    }
-    Ok(bytes)
 }
 
 /// [`decompress`]es, and decodes UTF-8 or UTF-16, with or without a byte order mark, or else Windows-1252.

@@ -92,7 +92,10 @@ function drawAxes(pen) {
   const rough = Math.max(1, ((view.time[1] - view.time[0]) * 120) / frame.width);
   const timeStep = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough))).find((step) => step >= rough);
   pen.textAlign = "center";
-  for (const time of ticks(view.time, timeStep)) pen.fillText(formatTime(time), toX(time), frame.height + 13);
+  for (const time of ticks(view.time, timeStep)) {
+    const label = formatTime(time);
+    pen.fillText(label, Math.min(toX(time), frame.width - pen.measureText(label).width / 2), frame.height + 13);
+  }
 }
 
 // Each pixel column shows its highest load, so a short peak is never lost.

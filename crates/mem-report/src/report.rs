@@ -81,9 +81,11 @@ impl Report {
             let (kernel, kind) = match buffer.owner() {
                 Owner::Tensor(id) => {
                     let tensor = &graph[id];
-                    detail.extend(
-                        tensor.dtype().zip(tensor.shape()).map(|(dtype, shape)| format!("{dtype}{shape:?}")),
-                    );
+                    let typed =
+                        tensor.dtype().zip(tensor.shape()).map(|(dtype, shape)| format!("{dtype}{shape:?}"));
+                    let producer =
+                        tensor.producer().map(|kernel| graph[kernel].op()).filter(|op| !op.is_empty());
+                    detail.extend(typed.or_else(|| producer.map(|op| format!("result of {op}"))));
                     let others: Vec<&str> = buffer
                         .tensors()
                         .iter()

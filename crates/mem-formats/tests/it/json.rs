@@ -58,6 +58,19 @@ fn faults_in_a_graph_name_their_place() {
 }
 
 #[test]
+fn thirty_nested_bodies_are_read_and_thousands_are_refused() {
+    let nested = |depth: usize| {
+        let opening = r#""kernels": [{"name": "k", "bodies": [{"name": "b", "tensors": [], "#.repeat(depth);
+        parse_graph(&format!(
+            r#"{{"version": 1, "tensors": [], {opening}"kernels": []{}}}"#,
+            "}]}]".repeat(depth)
+        ))
+    };
+    assert!(nested(30).is_ok());
+    assert!(nested(5000).unwrap_err().to_string().contains("deeper than the limit of 128 levels"));
+}
+
+#[test]
 fn a_plan_for_another_graph_is_refused() {
     let graph = parse_graph(GRAPH).unwrap();
     for (from, to, expected) in [

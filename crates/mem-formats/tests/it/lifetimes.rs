@@ -121,9 +121,15 @@ fn a_written_plan_reads_back_with_every_column() {
 }
 
 #[test]
-fn damaged_or_endless_gzip_is_refused() {
+fn damaged_gzip_is_refused() {
     let packed = gzip(CLEAN.as_bytes());
     assert!(read(&packed[..packed.len() - 6]).unwrap_err().to_string().contains("damaged or cut short"));
-    let endless = gzip(&vec![b' '; 1 << 20]).repeat(100);
-    assert!(read(&endless).unwrap_err().to_string().contains("more than the limit of 64 MiB"));
+}
+
+#[test]
+fn gzip_without_end_is_refused_after_little_of_it_is_read() {
+    let endless = gzip(&[b'\n'; 1 << 20]).repeat(10_000);
+    let mut unread = &endless[..];
+    assert!(read_text(&mut unread).unwrap_err().to_string().contains("limit of 200 times"));
+    assert!(endless.len() - unread.len() < 1 << 20);
 }
