@@ -5,9 +5,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::transpose::Matrix;
+
 /// The sides of the tile that a copy works through. It fits the first-level cache.
 const TILE_ALONG_HOST: usize = 256;
-const TILE_ACROSS: usize = 16;
+const TILE_ACROSS: usize = 32;
 
 /// A loop, with its strides in elements.
 #[derive(Clone, Copy, Debug)]
@@ -70,32 +72,41 @@ impl Block {
     }
 
     /// Copies its elements from their places in `device` to their places in `host`.
-    pub(super) fn copy<T: Copy>(&self, device: &[T], host: &mut [T]) {
+    pub(super) fn copy<const N: usize>(&self, device: &[[u8; N]], host: &mut [[u8; N]]) {
         let mut outer = self.axes.clone();
-        let mut take_least = |stride: fn(&Axis) -> usize| {
+        let mut take_least = |stride: fn(&Axis) -> usize, below: usize| {
             let least = (0..outer.len()).min_by_key(|&index| stride(&outer[index]));
-            least.map_or(ONCE, |index| outer.remove(index))
+            least.filter(|&index| stride(&outer[index]) < below).map_or(ONCE, |index| outer.remove(index))
         };
-        let (along, across) = (take_least(|axis| axis.host), take_least(|axis| axis.device));
-        for (first_along, tiles_along, width) in tiles(along.extent, TILE_ALONG_HOST) {
-            for (first_across, tiles_across, height) in tiles(across.extent, TILE_ACROSS) {
-                let (right, down) =
-                    (along.scaled(tiles_along, TILE_ALONG_HOST), across.scaled(tiles_across, TILE_ACROSS));
-                let mut loops = outer.clone();
-                loops.extend([right, down].into_iter().filter(|axis| axis.extent > 1));
+        let along = take_least(|axis| axis.host, usize::MAX);
+        let across = take_least(|axis| axis.device, usize::MAX);
+        // Where a tile's rows are short and far apart on the device, the tiles that continue them come next.
+        let is_short = across.extent <= TILE_ACROSS;
+        let behind = take_least(|axis| axis.device, if is_short { along.device } else { 0 });
+
+        for (right, along) in along.cut(TILE_ALONG_HOST) {
+            for (down, across) in across.cut(TILE_ACROSS) {
+                let (mut loops, mut from, mut to) = (outer.clone(), self.device, self.host);
+                for (first, axis) in [right, down] {
+                    (from, to) = (from + first * axis.device, to + first * axis.host);
+                    loops.push(axis);
+                }
                 loops.sort_by_key(|axis| Reverse(axis.host));
-                let from = self.device + first_along * right.device + first_across * down.device;
-                let to = self.host + first_along * right.host + first_across * down.host;
-                let tile = (Axis { extent: width, ..along }, Axis { extent: height, ..across });
-                copy_tiles(&loops, tile, &device[from..], &mut host[to..]);
+                loops.push(behind);
+                loops.retain(|axis| axis.extent > 1);
+                copy_tiles(&loops, (along, across), &device[from..], &mut host[to..]);
             }
         }
     }
 }
 
 impl Axis {
-    fn scaled(self, extent: usize, unit: usize) -> Self {
-        Self { extent, device: self.device * unit, host: self.host * unit }
+    /// Splits it as [`tiles`] does: the first tile with the loop over tiles, and the loop within one.
+    fn cut(self, unit: usize) -> impl Iterator<Item = ((usize, Self), Self)> {
+        tiles(self.extent, unit).map(move |(first, extent, width)| {
+            let over = Self { extent, device: self.device * unit, host: self.host * unit };
+            ((first, over), Self { extent: width, ..self })
+        })
     }
 }
 
@@ -115,14 +126,24 @@ fn walk(axes: &[Axis], device: usize, host: usize, window: &Range<usize>, visit:
     }
 }
 
-fn copy_tiles<T: Copy>(loops: &[Axis], tile: (Axis, Axis), device: &[T], host: &mut [T]) {
+fn copy_tiles<const N: usize>(loops: &[Axis], tile: (Axis, Axis), device: &[[u8; N]], host: &mut [[u8; N]]) {
+    let (along, across) = tile;
+    let matrix = Matrix {
+        rows: along.extent,
+        columns: across.extent,
+        from_stride: along.device,
+        to_stride: across.host,
+    };
+    if loops.len() <= 1 && (across.device, along.host) == (1, 1) && matrix.fills_vectors(N) {
+        let last = loops.first().unwrap_or(&ONCE);
+        return matrix.transpose(device, host, last.extent, (last.device, last.host));
+    }
     if let Some((axis, inner)) = loops.split_first() {
         for index in 0..axis.extent {
             copy_tiles(inner, tile, &device[index * axis.device..], &mut host[index * axis.host..]);
         }
         return;
     }
-    let (along, across) = tile;
     let rows = (0..across.extent).map(|row| (row * across.device, row * across.host));
     match (along.extent, along.device, along.host) {
         // The usual tile width. As a constant it is copied inline.

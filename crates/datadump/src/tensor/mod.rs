@@ -6,6 +6,7 @@ mod format;
 mod layout;
 mod scalar;
 mod statistics;
+mod transpose;
 
 use std::fmt;
 

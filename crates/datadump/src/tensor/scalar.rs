@@ -2,9 +2,6 @@
 
 use std::sync::LazyLock;
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
-
 /// What Ascend's saturation mode stores in place of a float16 infinity.
 pub(crate) const FLOAT16_MAX: f64 = 65504.0;
 
@@ -31,7 +28,7 @@ pub(crate) enum Scalar {
 
 type Table = LazyLock<[f32; 256]>;
 
-static E5M2: Table = LazyLock::new(|| table(|byte| f16::from_bits(u16::from(byte) << 8).to_f32()));
+static E5M2: Table = LazyLock::new(|| table(|byte| float16(u16::from(byte) << 8)));
 static E4M3: Table = LazyLock::new(|| table(e4m3));
 static E8M0: Table = LazyLock::new(|| table(e8m0));
 static HIF8: Table = LazyLock::new(|| table(hifloat8));
@@ -44,6 +41,18 @@ fn table(decode: fn(u8) -> f32) -> [f32; 256] {
 fn signed(byte: u8, significand: u8, exponent: i32) -> f32 {
     let magnitude = (f64::from(significand) * 2_f64.powi(exponent)) as f32;
     if byte & 0x80 == 0 { magnitude } else { -magnitude }
+}
+
+/// Without branches, so that a loop over it is vectorised, and without subnormal arithmetic, which is slow.
+#[inline(always)]
+fn float16(bits: u16) -> f32 {
+    const EXPONENT: u32 = 0x1F << 23;
+    const REBIAS: u32 = (127 - 15) << 23;
+    const LEAST_NORMAL: u32 = REBIAS + (1 << 23);
+    let (sign, rest) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7FFF) << 13);
+    let subnormal = f32::from_bits(rest + LEAST_NORMAL) - f32::from_bits(LEAST_NORMAL);
+    let other = rest + if rest >= EXPONENT { 2 * REBIAS } else { REBIAS };
+    f32::from_bits(sign | if rest & EXPONENT == 0 { subnormal.to_bits() } else { other })
 }
 
 fn e4m3(byte: u8) -> f32 {
@@ -116,11 +125,7 @@ impl Scalar {
             Self::E4M3 => look_up(&E4M3),
             Self::E8M0 => look_up(&E8M0),
             Self::HiF8 => look_up(&HIF8),
-            Self::F16 => {
-                let halves = &mut [f16::ZERO; Self::BATCH][..values.len()];
-                decode(bytes, halves, f16::from_le_bytes);
-                halves.convert_to_f32_slice(values);
-            }
+            Self::F16 => decode(bytes, values, |b| float16(u16::from_le_bytes(b))),
             Self::Bf16 => decode(bytes, values, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16)),
             Self::F32 => decode(bytes, values, f32::from_le_bytes),
             Self::F64 => decode(bytes, values, |b| f64::from_le_bytes(b) as f32),
@@ -148,6 +153,17 @@ impl Scalar {
                 self.to_f32(bytes, narrow);
                 values.iter_mut().zip(narrow).for_each(|(value, narrow)| *value = f64::from(*narrow));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_float16_decodes_as_the_half_crate_decodes_it() {
+        for bits in 0..=u16::MAX {
+            let (ours, theirs) = (super::float16(bits), half::f16::from_bits(bits).to_f32());
+            assert!(ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(), "{bits:#x}");
         }
     }
 }
