@@ -27,7 +27,7 @@ No CANN is needed. In a folder, a file that cannot be read is named and skipped;
 
 Examples:
   npumem dump scan /data/dump
-  npumem dump diff good_run bad_run --rtol 1e-3")]
+  npumem dump diff bad_run good_run --rtol 1e-3")]
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
