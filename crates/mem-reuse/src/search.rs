@@ -44,7 +44,8 @@ pub struct Progress {
 pub enum Fit {
     /// The plan fits.
     Fits,
-    /// No plan can fit; this is proved.
+    /// The lower bound exceeds the capacity, so no plan can fit. For a graph, see
+    /// [`Plan::lower_bound_bytes`](crate::Plan::lower_bound_bytes) for what the bound covers.
     DoesNotFit,
     /// The best plan found is too large, but a longer search might find one that fits.
     NotFound,

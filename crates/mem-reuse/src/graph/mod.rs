@@ -1,5 +1,6 @@
 //! Planning kernel graphs: tensors become buffers, happens-before becomes conflicts, and the solver packs them.
 
+mod aliasings;
 mod contiguity;
 mod error;
 mod load_tree;

@@ -17,6 +17,22 @@ use super::storage::{Storage, is_kept};
 /// Parts nested deeper than this many tensors stay apart, as moving them again and again is quadratic.
 const MAX_MOVED_TOUCHES: usize = 2_000;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum InPlace {
+    Everywhere,
+    /// A part of a Concat is written straight there instead.
+    NotForParts,
+    Nowhere,
+}
+
+/// The kinds of permission to take.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Kinds {
+    pub(super) in_place: InPlace,
+    pub(super) parts: bool,
+    pub(super) slices: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 struct Value {
     uses: SmallVec<[u32; 4]>,
@@ -45,31 +61,27 @@ pub(super) struct Permissions<'a> {
 }
 
 impl<'a> Permissions<'a> {
-    /// Returns whether it took any permission that may also cost memory: all but a like-for-like in-place write.
     pub(super) fn take(
         graph: &'a Graph,
         rules: Rules,
+        kinds: Kinds,
         precedence: &'a Precedence,
         storage: &'a mut Storage,
-    ) -> bool {
-        let has_any = graph
-            .tensors()
-            .any(|(_, t)| !t.may_overwrite().is_empty() || t.may_view().or(t.may_lie_in()).is_some());
-        if !has_any || !rules.reuse() {
-            return false;
-        }
+    ) {
         let mut this = Self::new(graph, rules, precedence, storage);
         let outputs = || precedence.order.iter().map(|&kernel| graph[kernel].outputs());
-        outputs().flatten().filter(|_| rules.in_place()).for_each(|&output| this.write_in_place(output));
-        let mut took = false;
+        let may_write_in_place = |output: &&TensorId| match kinds.in_place {
+            InPlace::Everywhere => true,
+            InPlace::NotForParts => graph[**output].may_lie_in().is_none(),
+            InPlace::Nowhere => false,
+        };
+        outputs().flatten().filter(may_write_in_place).for_each(|&output| this.write_in_place(output));
         for outputs in outputs() {
-            took |= rules.slice_views() && this.view_slices(outputs);
-            outputs
-                .iter()
-                .filter(|_| rules.concat_parts())
-                .for_each(|&whole| took |= this.place_parts(whole));
+            if kinds.slices {
+                this.view_slices(outputs);
+            }
+            outputs.iter().filter(|_| kinds.parts).for_each(|&whole| this.place_parts(whole));
         }
-        took
     }
 
     fn new(graph: &'a Graph, rules: Rules, precedence: &'a Precedence, storage: &'a mut Storage) -> Self {
@@ -165,7 +177,7 @@ impl<'a> Permissions<'a> {
         }
     }
 
-    fn view_slices(&mut self, outputs: &[TensorId]) -> bool {
+    fn view_slices(&mut self, outputs: &[TensorId]) {
         let slice = |&output: &TensorId| {
             let (base, offset) = self.graph[output].may_view()?;
             let (inner, (outer, base_offset)) = (self.fresh_store(output)?, self.movable_home(base)?);
@@ -174,18 +186,16 @@ impl<'a> Permissions<'a> {
                 .then_some((outer, Merge { inner, offset: base_offset + offset }))
         };
         let slices: Vec<(usize, Merge)> = outputs.iter().filter_map(slice).collect();
-        let mut took = false;
         for same_base in slices.chunk_by(|a, b| a.0 == b.0) {
             let merges: Vec<Merge> = same_base.iter().map(|&(_, merge)| merge).collect();
-            took |= self.merge_all_or_some(same_base[0].0, &merges, false);
+            self.merge_all_or_some(same_base[0].0, &merges, false);
         }
-        took
     }
 
-    fn place_parts(&mut self, whole: TensorId) -> bool {
+    fn place_parts(&mut self, whole: TensorId) {
         let graph = self.graph;
         let (Some(outer), Some(kernel)) = (self.fresh_store(whole), graph[whole].producer()) else {
-            return false;
+            return;
         };
         let time = self.precedence.time(kernel);
         let part = |&part: &TensorId| {
@@ -207,12 +217,15 @@ impl<'a> Permissions<'a> {
         parts.sort_by_key(|(merge, _)| merge.offset);
         parts.dedup_by(|(next, _), (kept, bytes)| next.offset < kept.offset + *bytes);
         let merges: Vec<Merge> = parts.into_iter().map(|(merge, _)| merge).collect();
-        !merges.is_empty() && self.merge_all_or_some(outer, &merges, true)
+        self.merge_all_or_some(outer, &merges, true);
     }
 
-    fn merge_all_or_some(&mut self, outer: usize, merges: &[Merge], is_fresh: bool) -> bool {
-        self.merge_unless_costly(outer, merges, is_fresh)
-            || merges.iter().filter(|&&merge| self.merge_unless_costly(outer, &[merge], is_fresh)).count() > 0
+    fn merge_all_or_some(&mut self, outer: usize, merges: &[Merge], is_fresh: bool) {
+        if !merges.is_empty() && !self.merge_unless_costly(outer, merges, is_fresh) {
+            for &merge in merges {
+                self.merge_unless_costly(outer, &[merge], is_fresh);
+            }
+        }
     }
 
     /// A merged store is alive for as long as any of its members, which can outweigh the copy that it saves.

@@ -133,6 +133,8 @@ impl Placement {
 }
 
 /// Each kernel's addresses, in constant time. `None` means no such operand, or one outside the region.
+///
+/// As in indexing a [`Graph`], the id of another graph's kernel may panic.
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses<'a> {
     placement: &'a Placement,

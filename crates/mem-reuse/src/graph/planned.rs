@@ -83,6 +83,8 @@ pub struct Totals {
 }
 
 /// A verified [`Placement`], and how good it is.
+///
+/// Methods that take a graph need the one that was planned, and may panic on another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub(super) placement: Placement,
@@ -99,13 +101,20 @@ impl Plan {
         &self.placement
     }
 
+    /// Gives up all but the placement, which is what a runtime needs.
+    pub fn into_placement(self) -> Placement {
+        self.placement
+    }
+
     /// The size of the planned region, which holds no weights.
     pub fn peak_bytes(&self) -> u64 {
         self.placement.peak_bytes()
     }
 
-    /// No placement of this plan's buffers in its kernel order is smaller: the weight of the heaviest set that
-    /// all conflict, or more where the search has proved more.
+    /// The weight of the heaviest set of buffers that all conflict, or more where the search has proved more.
+    ///
+    /// It holds for the kernel orders and the aliases that were tried: with each kind of permission taken
+    /// greedily or switched off, but not every mixture of single ones.
     pub fn lower_bound_bytes(&self) -> u64 {
         self.lower_bound
     }

@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use kernel_graph::{Graph, KernelId, Role};
 
+use super::aliasings::aliasings;
 use super::contiguity::{self, Member};
-use super::permissions::Permissions;
 use super::precedence::Precedence;
 use super::storage::Storage;
 use super::{
     BodyArea, Owner, Placement, Plan, PlanError, PlannedBuffer, Rules, Streams, lower, reorder, verify,
 };
-use crate::Search;
 use crate::solver::{self, Instance, Item, Piece, Stop};
+use crate::{Fit, Search};
 
 /// Gives every tensor and workspace of `graph` an offset, keeping the peak as low as `search` allows.
 ///
@@ -65,8 +65,8 @@ struct Planner<'a> {
 }
 
 /// One way to order and alias, ready to be packed.
-struct Candidate {
-    precedence: Precedence,
+struct Candidate<'p> {
+    precedence: &'p Precedence,
     storage: Storage,
     groups: Vec<Vec<Member>>,
     instance: Instance,
@@ -191,41 +191,46 @@ impl<'a> Planner<'a> {
         Ok(Plan { no_reuse, given_order_peak_bytes, ..plan })
     }
 
-    /// Slices and parts are judged by the load in one order, so the plan without them is tried if it could win.
+    /// Packs each aliasing that could still win, so that the bound holds for all of them.
     fn plan_in_order(
         &self,
         precedence: Precedence,
-        mut storage: Storage,
+        demanded: Storage,
         share: u32,
         reserve: Duration,
     ) -> Result<Plan, PlanError> {
-        let (graph, rules) = (self.graph, self.rules);
-        let took_risks = Permissions::take(graph, rules, &precedence, &mut storage);
-        let plan = self.pack(self.candidate(precedence, storage)?, share + u32::from(took_risks), reserve);
-        if !took_risks {
-            return Ok(plan);
+        let stop = self.stop_after(2 * share);
+        let mut rest = aliasings(self.graph, self.rules, &precedence, demanded, &stop).into_iter().peekable();
+        let first = rest.next().expect("there is always one aliasing");
+        let has_rival = rest.peek().is_some_and(|next| next.load - first.load <= first.load / 50);
+        let first = self.candidate(&precedence, first.storage)?;
+        let mut best = self.pack(first, 1.0, share + u32::from(has_rival), reserve);
+        for (turn, aliasing) in (1..).zip(rest) {
+            if aliasing.load >= best.peak_bytes() {
+                break;
+            }
+            let is_good_enough = !self.search.minimize
+                && self.search.capacity.is_some_and(|bytes| best.fit(bytes) == Fit::Fits);
+            if is_good_enough || self.stop_after(1).is_due() {
+                best.lower_bound = best.lower_bound.min(aliasing.load);
+                break;
+            }
+            let candidate = self.candidate(&precedence, aliasing.storage)?;
+            if candidate.lower_bound < best.peak_bytes() {
+                best = better_of(best, Some(self.pack(candidate, 0.5f64.powi(turn), share + 1, reserve)));
+            }
         }
-        let precedence = Precedence::new(graph, plan.placement.order().to_vec(), rules.streams());
-        let mut storage = Storage::new(graph, rules, &precedence, &self.areas);
-        Permissions::take(
-            graph,
-            rules.with_concat_parts(false).with_slice_views(false),
-            &precedence,
-            &mut storage,
-        );
-        let plain = self.candidate(precedence, storage)?;
-        let plain = (plain.lower_bound <= plan.peak_bytes()).then(|| self.pack(plain, share, reserve));
-        // On a tie the plain one wins: it asks less of the runtime.
-        Ok(match plain {
-            Some(plain) => better_of(plain, Some(plan)),
-            None => plan,
-        })
+        Ok(best)
     }
 
-    fn candidate(&self, precedence: Precedence, storage: Storage) -> Result<Candidate, PlanError> {
+    fn candidate<'p>(
+        &self,
+        precedence: &'p Precedence,
+        storage: Storage,
+    ) -> Result<Candidate<'p>, PlanError> {
         let _span = tracing::debug_span!("conflicts").entered();
         let groups = contiguity::groups(self.graph, self.rules.profile(), &storage)?;
-        let instance = lower::to_instance(self.graph, self.rules.profile(), &precedence, &storage, &groups)?;
+        let instance = lower::to_instance(self.graph, self.rules.profile(), precedence, &storage, &groups)?;
         let mut in_this_order = Instance::default();
         for member in groups.iter().flatten() {
             let piece = Piece::on_timeline(
@@ -241,11 +246,13 @@ impl<'a> Planner<'a> {
         Ok(Candidate { precedence, storage, groups, instance, lower_bound })
     }
 
-    fn pack(&self, candidate: Candidate, share: u32, reserve: Duration) -> Plan {
+    /// Uses that fraction of the effort, or `1 / share` of the time that is left beyond `reserve`.
+    fn pack(&self, candidate: Candidate<'_>, effort: f64, share: u32, reserve: Duration) -> Plan {
         let Candidate { precedence, storage, groups, instance, lower_bound } = candidate;
         let search = Search {
             capacity: self.search.capacity.map(|capacity| capacity.saturating_sub(self.weights)),
             time_limit: self.time_left().map(|left| left.saturating_sub(reserve) / share),
+            effort: self.search.effort * effort,
             ..self.search.clone()
         };
         let solution = solver::solve(instance, lower_bound, &search, Instant::now());
@@ -271,7 +278,7 @@ impl<'a> Planner<'a> {
         }
         let peak = buffers.iter().map(|buffer| buffer.bytes.end).max().unwrap_or(0);
         let mut placement = Placement::new(self.graph, self.rules, peak);
-        placement.set_order(precedence.order);
+        placement.set_order(precedence.order.clone());
         for (id, _) in self.graph.tensors() {
             storage
                 .home(id)

@@ -1,6 +1,9 @@
 //! Reference counts, for frameworks that free as they go.
 
-use kernel_graph::{Graph, KernelId, Lifelong, Role, TensorId};
+use std::sync::Arc;
+
+use kernel_graph::{Graph, Kernel, KernelId, Lifelong, Role, TensorId};
+use smallvec::SmallVec;
 
 use super::Rules;
 use super::storage::is_kept;
@@ -10,14 +13,22 @@ use super::storage::is_kept;
 /// Views and in-place results count against the tensor that owns the memory: their
 /// [`root`](Graph::root).
 #[derive(Clone, Debug)]
-pub struct RefCounts<'a> {
-    graph: &'a Graph,
-    counts: Vec<Option<u64>>,
+pub struct RefCounts {
+    roots: Arc<[TensorId]>,
+    counts: Arc<[Option<u64>]>,
+    kernels: Arc<[Operands]>,
 }
 
-impl<'a> RefCounts<'a> {
+/// The roots that a kernel uses, and those that it makes.
+#[derive(Debug)]
+struct Operands {
+    used: SmallVec<[TensorId; 4]>,
+    made: SmallVec<[TensorId; 4]>,
+}
+
+impl RefCounts {
     /// Counts. The rules say whether inputs and summaries are kept.
-    pub fn new(graph: &'a Graph, rules: Rules) -> Self {
+    pub fn new(graph: &Graph, rules: Rules) -> Self {
         let mut counts = vec![Some(0); graph.tensors().len()];
         for (id, tensor) in graph.tensors() {
             let root = graph.root(id).0;
@@ -26,21 +37,29 @@ impl<'a> RefCounts<'a> {
                 && tensor.lifelong().is_none_or(|lifelong| lifelong == Lifelong::FromStart);
             counts[root.index()] = counts[root.index()].filter(|_| is_freed);
         }
-        for (kernel, _) in graph.kernels() {
-            uses(graph, kernel)
-                .for_each(|root| counts[root.index()].iter_mut().for_each(|count| *count += 1));
+        let operands = |(id, kernel): (KernelId, &Kernel)| Operands {
+            used: uses(graph, id).collect(),
+            made: kernel.outputs().iter().copied().filter(|&output| graph[output].base().is_none()).collect(),
+        };
+        let kernels: Arc<[Operands]> = graph.kernels().map(operands).collect();
+        for root in kernels.iter().flat_map(|kernel| &kernel.used) {
+            counts[root.index()].iter_mut().for_each(|count| *count += 1);
         }
-        Self { graph, counts }
+        Self {
+            roots: graph.tensors().map(|(id, _)| graph.root(id).0).collect(),
+            counts: counts.into(),
+            kernels,
+        }
     }
 
     /// The count of the tensor's memory, or `None` if it is never freed within a step.
     pub fn get(&self, tensor: TensorId) -> Option<u64> {
-        self.counts[self.graph.root(tensor).0.index()]
+        self.counts[self.roots[tensor.index()].index()]
     }
 
     /// A counter for running steps.
-    pub fn counter(&self) -> RefCounter<'_> {
-        RefCounter { counts: self, left: self.counts.clone() }
+    pub fn counter(&self) -> RefCounter {
+        RefCounter { counts: self.clone(), left: self.counts.to_vec() }
     }
 }
 
@@ -57,22 +76,20 @@ fn uses(graph: &Graph, kernel: KernelId) -> impl Iterator<Item = TensorId> {
 
 /// Counts down through one step.
 #[derive(Clone, Debug)]
-pub struct RefCounter<'a> {
-    counts: &'a RefCounts<'a>,
+pub struct RefCounter {
+    counts: RefCounts,
     left: Vec<Option<u64>>,
 }
 
-impl RefCounter<'_> {
+impl RefCounter {
     /// Notes that `kernel` has finished, and calls `free` once for each root tensor that is no longer needed.
     pub fn finish(&mut self, kernel: KernelId, mut free: impl FnMut(TensorId)) {
-        let graph = self.counts.graph;
-        for root in uses(graph, kernel) {
+        let Operands { used, made } = &self.counts.kernels[kernel.index()];
+        for root in used {
             self.left[root.index()] = self.left[root.index()].map(|left| left.saturating_sub(1));
         }
-        for tensor in uses(graph, kernel).chain(graph[kernel].outputs().iter().copied()) {
-            if graph[tensor].base().is_none()
-                && self.left[tensor.index()].take_if(|left| *left == 0).is_some()
-            {
+        for &tensor in used.iter().chain(made) {
+            if self.left[tensor.index()].take_if(|left| *left == 0).is_some() {
                 free(tensor);
             }
         }

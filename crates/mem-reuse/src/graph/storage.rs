@@ -130,6 +130,24 @@ impl Storage {
         self.homes[tensor.index()].map(|(store, offset)| (store as usize, offset))
     }
 
+    pub(super) fn has_same_homes(&self, other: &Self) -> bool {
+        self.homes == other.homes
+    }
+
+    /// The most bytes alive at once if kernels run one by one; `end` is one past the last kernel.
+    pub(super) fn max_load(&self, end: u32) -> u64 {
+        let mut changes = vec![0i128; end as usize + 2];
+        for store in self.stores.iter().filter(|store| !store.span(end).is_empty()) {
+            changes[store.span(end).start as usize] += i128::from(store.bytes);
+            changes[store.span(end).end as usize] -= i128::from(store.bytes);
+        }
+        let loads = changes.into_iter().scan(0, |load, change| {
+            *load += change;
+            Some(*load as u64)
+        });
+        loads.max().unwrap_or(0)
+    }
+
     /// Moves store `inner` to `offset` in `outer`. `is_fresh` says that it is written before `outer` is.
     pub(super) fn merge(&mut self, inner: usize, outer: usize, offset: u64, is_fresh: bool) {
         let emptied = Store::new(self.stores[inner].owner, 0, Rules::new());

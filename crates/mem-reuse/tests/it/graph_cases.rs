@@ -273,6 +273,31 @@ fn parts_and_slices_are_aliased_only_where_the_profile_allows_and_it_pays() {
 }
 
 #[test]
+fn an_in_place_write_gives_way_to_a_part_that_saves_more() {
+    let tensors = [
+        t("early", 512),
+        t("small", 512).may_overwrite(["early"]).may_lie_in("whole", 0),
+        t("large", 8192).may_lie_in("whole", 512),
+        t("whole", 8704),
+    ];
+    let kernels = [
+        k("start", "", "early"),
+        k("busy", "", "").workspaces([8192]),
+        k("add", "early", "small"),
+        k("tile", "", "large"),
+        k("cat", "small large", "whole"),
+    ];
+    assert_eq!(peak(&graph(tensors, kernels), aligned()), 8704 + 512);
+}
+
+#[test]
+fn two_outputs_cannot_both_overwrite_one_tensor() {
+    let tensors = [t("a", 512), t("b", 512).overwrites("a"), t("c", 512).overwrites("a")];
+    let error = attempt(&graph(tensors, [k("p", "", "a"), k("q", "a", "b c")]), aligned()).unwrap_err();
+    assert!(error.to_string().contains("give one of them bytes of its own"), "{error}");
+}
+
+#[test]
 fn each_reuse_has_its_reason_and_workspaces_are_summed() {
     let kernels = [
         k("first", "", "").workspaces([1024]),

@@ -70,6 +70,21 @@ fn a_hasty_bound_is_below_every_better_plan() {
 }
 
 #[test]
+fn no_switch_gives_a_plan_below_the_bound() {
+    for seed in 0..500 {
+        let mut rng = Rng::with_seed(seed);
+        let graph = random_graph(&mut rng, 12, Features { demands: false, ..Features::ALL });
+        let rules = random_rules(&mut rng).with_reorder(false);
+        let bound = plan(&graph, rules, &quick()).unwrap().lower_bound_bytes();
+        for fewer in
+            [rules.with_in_place(false), rules.with_concat_parts(false), rules.with_slice_views(false)]
+        {
+            assert!(bound <= plan(&graph, fewer, &quick()).unwrap().peak_bytes(), "seed {seed}: {fewer:?}");
+        }
+    }
+}
+
+#[test]
 fn whatever_the_verifier_accepts_runs_correctly() {
     let (mut accepted, mut refused) = (0, 0);
     for seed in 0..1200 {

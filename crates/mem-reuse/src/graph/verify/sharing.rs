@@ -183,7 +183,7 @@ impl Site<'_> {
         let name = |tenant: &Tenant| tenant.owner.name(self.graph);
         let clash = |old: &Tenant, new: &Tenant, reason| {
             let bytes = old.bytes.start.max(new.bytes.start)..old.bytes.end.min(new.bytes.end);
-            GraphViolation::Clash { earlier: name(old), later: name(new), bytes, reason }
+            GraphViolation::Clash { earlier: name(old), later: name(new), byte_range: bytes, reason }
         };
         let mut last_tenants: BTreeMap<u64, (u64, &Tenant)> = BTreeMap::new();
         let mut claims = Vec::new();

@@ -87,8 +87,13 @@ fn writer_name(graph: &Graph, tensor: TensorId) -> String {
 }
 
 fn race(graph: &Graph, new: TensorId, old: TensorId, user: KernelId) -> GraphViolation {
-    let (writer, user) = (writer_name(graph, new), graph[user].name().into());
-    GraphViolation::Race { writer, new: graph[new].name().into(), old: graph[old].name().into(), user }
+    let is_its_own = graph[new].producer() == Some(user);
+    let (writer, new, old) = (writer_name(graph, new), graph[new].name().into(), graph[old].name().into());
+    if is_its_own {
+        GraphViolation::OwnOperandLost { writer, new, old }
+    } else {
+        GraphViolation::Race { writer, new, old, user: graph[user].name().into() }
+    }
 }
 
 impl Replay<'_> {
@@ -181,7 +186,7 @@ impl Replay<'_> {
                 return Err(GraphViolation::Clash {
                     earlier,
                     later,
-                    bytes,
+                    byte_range: bytes,
                     reason: "both are alive from the start".into(),
                 });
             };

@@ -8,9 +8,9 @@ use std::ops::Range;
 #[allow(missing_docs, reason = "the messages document the fields")]
 pub enum GraphViolation {
     /// Two buffers share bytes without being ordered.
-    #[error("`{earlier}` and `{later}` share bytes {}..{}, but {reason}; move one of them", bytes.start, bytes.end)]
+    #[error("`{earlier}` and `{later}` share bytes {}..{}, but {reason}; move one of them", byte_range.start, byte_range.end)]
     #[non_exhaustive]
-    Clash { earlier: String, later: String, bytes: Range<u64>, reason: String },
+    Clash { earlier: String, later: String, byte_range: Range<u64>, reason: String },
     /// An in-place write may come before, or run beside, a kernel that needs the old value.
     #[error(
         "kernel `{writer}` writes `{new}` over `{old}` while kernel `{user}` may still need that; order \
@@ -18,6 +18,12 @@ pub enum GraphViolation {
     )]
     #[non_exhaustive]
     Race { writer: String, new: String, old: String, user: String },
+    /// A kernel writes in place over bytes that it needs for another of its operands.
+    #[error(
+        "kernel `{writer}` writes `{new}` over `{old}`, which it also needs; give one of them bytes of its own"
+    )]
+    #[non_exhaustive]
+    OwnOperandLost { writer: String, new: String, old: String },
     /// An in-place write destroys a value that must last to the end of the step.
     #[error("kernel `{writer}` writes `{new}` over `{old}`, which is kept to the end; {remedy}")]
     #[non_exhaustive]

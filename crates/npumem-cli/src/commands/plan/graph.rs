@@ -67,6 +67,7 @@ pub(super) fn plan_graph(
         no_reuse: plan.no_reuse_bytes(),
         weights: Some(plan.weight_bytes()),
         fit: args.capacity.map(|capacity| plan.fit(capacity)),
+        proviso: proviso(graph, rules).map(String::from),
         fullest: fullest(graph, &plan),
         ..Summary::default()
     };
@@ -90,6 +91,18 @@ pub(super) fn plan_graph(
         output::write_file(path, |out| args.capacity.into_iter().fold(report, Report::capacity).write(out))?;
     }
     Ok((plan, summary))
+}
+
+fn proviso(graph: &Graph, rules: Rules) -> Option<&'static str> {
+    let may_alias = graph.tensors().any(|(_, tensor)| {
+        !tensor.may_overwrite().is_empty() || tensor.may_view().or(tensor.may_lie_in()).is_some()
+    });
+    match (rules.reorder(), may_alias && rules.reuse()) {
+        (true, true) => Some("for the orders and aliases tried"),
+        (true, false) => Some("for the orders tried"),
+        (false, true) => Some("for the aliases tried"),
+        (false, false) => None,
+    }
 }
 
 fn fullest(graph: &Graph, plan: &Plan) -> Fullest {

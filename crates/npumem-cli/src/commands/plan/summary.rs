@@ -19,6 +19,8 @@ pub(super) struct Summary {
     pub(super) lower_bound: u64,
     pub(super) no_reuse: u64,
     pub(super) weights: Option<u64>,
+    /// What the lower bound takes as given, such as "for the orders tried".
+    pub(super) proviso: Option<String>,
     /// Set if there is a capacity.
     pub(super) fit: Option<Fit>,
     pub(super) fullest: Fullest,
@@ -52,10 +54,14 @@ impl Summary {
         self.lower_bound + self.weights.unwrap_or(0)
     }
 
+    fn qualified(&self, claim: &str) -> String {
+        self.proviso.as_ref().map_or(claim.into(), |proviso| format!("{claim} {proviso}"))
+    }
+
     pub(super) fn text(&self, job: &Job<'_>) -> String {
         let gap = self.peak - self.lower_bound;
         let gap = if gap == 0 {
-            "none: the plan is optimal".into()
+            format!("none: the plan is {}", self.qualified("optimal"))
         } else {
             format!("{}, {}", size(gap), percent(gap, self.lower_bound))
         };
@@ -102,7 +108,7 @@ impl Summary {
                     "No single instant is too full, but the buffers cannot be arranged any lower.".into()
                 };
                 let needed = size(self.least_total());
-                let proof = if job.args.planning.reorder { "proved for the orders tried" } else { "proved" };
+                let proof = self.qualified("proved");
                 format!(
                     "Does not fit ({proof}): it needs at least {needed}, which is {} too much. {cause}{unwritten}",
                     size(self.least_total() - capacity)
