@@ -17,14 +17,22 @@ pub enum Error {
         problem: String,
     },
     /// Something is wrong with the whole.
-    #[error("{0}")]
-    Whole(String),
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Whole {
+        /// What is wrong, and the remedy.
+        problem: String,
+    },
     /// The text is well formed, but its graph is not.
     #[error(transparent)]
     Graph(#[from] kernel_graph::GraphError),
 }
 
 impl Error {
+    pub(crate) fn whole(problem: impl Into<String>) -> Self {
+        Self::Whole { problem: problem.into() }
+    }
+
     pub(crate) fn at(place: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::At { place: place.into(), problem: problem.into() }
     }

@@ -53,7 +53,7 @@ pub(crate) fn parse_versioned<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T
             "version",
             format!("this is version {other}, and this npumem reads version {VERSION}; upgrade it"),
         )),
-        None => Err(Error::Whole(format!(
+        None => Err(Error::whole(format!(
             "it has no `version`; if it is an npumem graph or plan, add \"version\": {VERSION}"
         ))),
     }

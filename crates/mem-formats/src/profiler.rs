@@ -86,8 +86,8 @@ impl ProfilerTrace {
             by_device.entry(device).or_default().push((time, record));
         }
         if by_device.is_empty() {
-            return Err(Error::Whole(
-                "this trace has no [memory] events; profile again with profile_memory=True".into(),
+            return Err(Error::whole(
+                "this trace has no [memory] events; profile again with profile_memory=True",
             ));
         }
         Ok(Self {
@@ -104,7 +104,7 @@ impl ProfilerTrace {
         let known = self.devices.keys().cloned().collect::<Vec<_>>().join(", ");
         if let Some(device) = device {
             let unknown =
-                || Error::Whole(format!("it has no device {}; choose one of {known}", quoted(device)));
+                || Error::whole(format!("it has no device {}; choose one of {known}", quoted(device)));
             return self.devices.remove_entry(device).ok_or_else(unknown);
         }
         if self.devices.len() > 1 {
@@ -112,7 +112,7 @@ impl ProfilerTrace {
         }
         let only = self.devices.pop_first().filter(|_| self.devices.is_empty());
         only.ok_or_else(|| {
-            Error::Whole(format!("it has several devices; choose one of {known} with --trace-device"))
+            Error::whole(format!("it has several devices; choose one of {known} with --trace-device"))
         })
     }
 }

@@ -28,7 +28,7 @@ pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
         source.read_to_end(&mut bytes)?;
     }
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::Whole(format!(
+        return Err(Error::whole(format!(
             "it holds more than the limit of {} GiB; split it",
             MAX_BYTES >> 30
         )));
@@ -43,13 +43,13 @@ fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     loop {
         let read = decoder.by_ref().take(1 << 20).read_to_end(&mut bytes).map_err(|error| {
-            Error::Whole(format!(
+            Error::whole(format!(
                 "its gzip data is damaged or cut short ({error}); copy or compress it again"
             ))
         })?;
         let (expanded, consumed) = (bytes.len() as u64, allowance - decoder.get_ref().get_ref().1.limit());
         if expanded > FREE_EXPANSION_BYTES.max(consumed * MAX_EXPANSION) {
-            return Err(Error::Whole(format!(
+            return Err(Error::whole(format!(
                 "its gzip data expands more than the limit of {MAX_EXPANSION} times; if that is right, unpack it first"
             )));
         }
@@ -85,13 +85,14 @@ pub fn read_text(source: impl Read) -> Result<String, Error> {
         ),
     };
     if text.starts_with("PK\u{3}\u{4}") {
-        return Err(Error::Whole(
-            "it is a zip archive or a workbook; unpack it, or save the sheet as CSV".into(),
-        ));
+        return Err(Error::whole("it is a zip archive or a workbook; unpack it, or save the sheet as CSV"));
+    }
+    if text.starts_with("version https://git-lfs.") {
+        return Err(Error::whole("it is a Git LFS pointer, not the file itself; run `git lfs pull`"));
     }
     if is_damaged || text.contains('\0') {
-        return Err(Error::Whole(
-            "it is not text, or is damaged; check that it is the right file, saved as UTF-8".into(),
+        return Err(Error::whole(
+            "it is not text, or is damaged; check that it is the right file, saved as UTF-8",
         ));
     }
     Ok(text)

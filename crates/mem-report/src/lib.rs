@@ -19,6 +19,7 @@
 
 #![forbid(unsafe_code)]
 
+mod content;
 mod page;
 mod report;
 

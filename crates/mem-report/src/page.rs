@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::Report;
+use crate::content::Content;
 
 const MARKUP: &str = include_str!("../assets/page.html");
 const STYLE: &str = include_str!("../assets/page.css");
@@ -13,9 +13,9 @@ const SCRIPTS: [&str; 4] = [
     include_str!("../assets/main.js"),
 ];
 
-pub(crate) fn write(mut out: impl Write, report: &Report) -> io::Result<()> {
+pub(crate) fn write(mut out: impl Write, content: &Content) -> io::Result<()> {
     // `<` occurs only inside strings, where its escape means the same and cannot end the element.
-    let data = serde_json::to_string(report)?.replace('<', "\\u003c");
+    let data = serde_json::to_string(content)?.replace('<', "\\u003c");
     write!(
         out,
         "{MARKUP}<style>\n{STYLE}</style>\n<script id=\"data\" type=\"application/json\">{data}</script>\n"

@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 /// Prints a command's result, for people or as JSON.
@@ -68,7 +68,7 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// Where the file really is, so that a symbolic link is written through and not replaced.
-fn resolve(path: &Path) -> io::Result<Option<(std::path::PathBuf, tempfile::NamedTempFile)>> {
+fn resolve(path: &Path) -> io::Result<Option<(PathBuf, tempfile::NamedTempFile)>> {
     let existing = fs::metadata(path).ok();
     match &existing {
         Some(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
@@ -85,10 +85,15 @@ fn resolve(path: &Path) -> io::Result<Option<(std::path::PathBuf, tempfile::Name
     Ok(Some((target, draft)))
 }
 
-/// Fails now, before any long work, if [`write_file`] surely would.
-pub(crate) fn check_writable(path: &Path) -> Result<()> {
-    if !is_stdout(path) {
-        resolve(path).with_context(|| cannot_write(path))?;
+/// Fails now, before any long work, if [`write_file`] surely would, or would replace `input` or another output.
+pub(crate) fn check_writable<'a>(outputs: impl IntoIterator<Item = &'a PathBuf>, input: &Path) -> Result<()> {
+    let mut taken: Vec<_> = fs::canonicalize(input).into_iter().map(|file| (file, "the input")).collect();
+    for path in outputs.into_iter().filter(|path| !is_stdout(path)) {
+        let Some((target, _)) = resolve(path).with_context(|| cannot_write(path))? else { continue };
+        if let Some((_, other)) = taken.iter().find(|(file, _)| *file == target) {
+            bail!("{}: writing it would replace {other}; choose another name", path.display());
+        }
+        taken.push((target, "another output"));
     }
     Ok(())
 }

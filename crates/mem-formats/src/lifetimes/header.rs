@@ -45,6 +45,8 @@ pub(super) struct Header {
     pub(super) width: usize,
     /// Each known column's position and the name that it goes by.
     pub(super) columns: [Option<(usize, &'static str)>; 8],
+    /// The names of the other columns.
+    pub(super) ignored: Vec<String>,
 }
 
 pub(super) fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
@@ -97,10 +99,10 @@ impl Header {
                     ),
                 )
             }
-            None if text.trim().is_empty() => Error::Whole(
-                "it is empty; a lifetime CSV needs at least the header id,lower,upper,size".into(),
+            None if text.trim().is_empty() => Error::whole(
+                "it is empty; save or copy it again. Even a lifetime CSV with no buffers has the header id,lower,upper,size",
             ),
-            None => Error::Whole(format!(
+            None => Error::whole(format!(
                 "it starts with {}, which is no format that npumem reads; a lifetime CSV needs the header id,lower,upper,size",
                 quoted(text.trim_start().lines().next().unwrap_or_default())
             )),
@@ -118,13 +120,16 @@ impl Header {
             .next()
             .and_then(Result::ok)
             .unwrap_or_default();
-        let mut header = Self { delimiter, row, body_start, width: cells.len(), columns: [None; 8] };
+        let mut header =
+            Self { delimiter, row, body_start, width: cells.len(), columns: [None; 8], ignored: Vec::new() };
         let mut repeated = None;
         for (position, cell) in cells.iter().enumerate() {
-            let cell = clean(cell).to_lowercase().replace([' ', '-'], "_");
-            if let Some(&(name, column)) = NAMES.iter().find(|(name, _)| *name == cell) {
+            let plain = clean(cell).to_lowercase().replace([' ', '-'], "_");
+            if let Some(&(name, column)) = NAMES.iter().find(|(name, _)| *name == plain) {
                 let earlier = header.columns[column as usize].replace((position, name));
                 repeated = repeated.or(earlier.map(|(_, earlier)| [earlier, name]));
+            } else if !plain.is_empty() {
+                header.ignored.push(clean(cell).into());
             }
         }
         (header, repeated)

@@ -21,6 +21,7 @@ use row::Row;
 pub struct Lifetimes {
     buffers: Vec<Buffer>,
     rows: Vec<usize>,
+    ignored_columns: Vec<String>,
 }
 
 impl Lifetimes {
@@ -38,13 +39,15 @@ impl Lifetimes {
         let header = Header::find(&text)?;
         let body = &text[header.body_start..];
         let (mut reader, mut cells) = (header::reader(body, header.delimiter), csv::StringRecord::new());
-        let (mut this, mut sum) = (Self { buffers: Vec::new(), rows: Vec::new() }, 0u64);
-        while reader.read_record(&mut cells).map_err(|error| Error::Whole(error.to_string()))? {
+        let (mut this, mut sum) =
+            (Self { buffers: Vec::new(), rows: Vec::new(), ignored_columns: header.ignored.clone() }, 0u64);
+        while reader.read_record(&mut cells).map_err(|error| Error::whole(error.to_string()))? {
             // The reader's position is before the empty lines that it skips.
             let (byte, line) = cells.position().map_or((0, 0), |at| (at.byte() as usize, at.line() as usize));
             let skipped = body.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
             let row = Row { header: &header, cells: &cells, number: header.row + line + skipped };
-            if row.holds_nothing() {
+            row.refuse_swallowed_rows()?;
+            if row.holds_nothing() || row.is_total(&this.buffers, sum)? {
                 continue;
             }
             let buffer = row.to_buffer()?;
@@ -93,6 +96,11 @@ impl Lifetimes {
         self.buffers
     }
 
+    /// The columns that mean nothing here. Show them to the user, as one may be misspelt.
+    pub fn ignored_columns(&self) -> &[String] {
+        &self.ignored_columns
+    }
+
     /// The row, from 1, that the buffer with this index came from.
     pub fn row(&self, index: usize) -> Option<usize> {
         self.rows.get(index).copied()
@@ -103,8 +111,11 @@ impl Lifetimes {
 /// uses them, then `offset`.
 ///
 /// # Errors
-/// If `out` fails.
+/// If `out` fails, or there is not one offset for each buffer.
 pub fn write_lifetimes(out: impl Write, buffers: &[Buffer], offsets: &[u64]) -> io::Result<()> {
+    if buffers.len() != offsets.len() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "give one offset for each buffer"));
+    }
     type Cell = fn(&Buffer) -> String;
     let optional: [(&str, bool, Cell); 3] = [
         ("alignment", buffers.iter().any(|b| b.alignment() != 1), |b| b.alignment().to_string()),

@@ -27,6 +27,50 @@ impl Row<'_> {
             && self.cells.iter().skip(1).all(|cell| clean(cell).is_empty())
     }
 
+    /// A quote that is not closed makes one cell of the rows below it.
+    pub(super) fn refuse_swallowed_rows(&self) -> Result<(), Error> {
+        let is_a_row = |line: &str| {
+            let cells = StringRecord::from_iter(line.split(char::from(self.header.delimiter)));
+            let row = Row { cells: &cells, ..*self };
+            [Column::Lower, Column::Upper, Column::Size]
+                .into_iter()
+                .all(|column| row.number_in(column).is_some())
+        };
+        if !self.cells.as_slice().contains('\n') {
+            return Ok(());
+        }
+        match self.cells.iter().position(|cell| cell.lines().skip(1).any(is_a_row)) {
+            Some(at) => Err(Error::at(
+                format!("row {}, column {}", self.number, at + 1),
+                "its quote runs on over the rows below; close or remove it",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it is a spreadsheet's total of the rows `above`, whose sizes add up to `sum`.
+    pub(super) fn is_total(&self, above: &[Buffer], sum: u64) -> Result<bool, Error> {
+        let id = self.cell(Column::Id);
+        let is_labelled = ["total", "sum", "grand total"].iter().any(|label| id.eq_ignore_ascii_case(label));
+        if !is_labelled || above.is_empty() || self.number_in(Column::Size) != Some(sum.into()) {
+            return Ok(false);
+        }
+        let starts: i128 = above.iter().map(|buffer| i128::from(buffer.lifetime().start)).sum();
+        let ends: i128 = above.iter().map(|buffer| i128::from(buffer.lifetime().end)).sum();
+        let ends = ends - if self.header.is_inclusive() { above.len() as i128 } else { 0 };
+        if (self.number_in(Column::Lower), self.number_in(Column::Upper)) == (Some(starts), Some(ends)) {
+            return Err(self.fault(
+                Column::Id,
+                "this looks like a total of the rows above; delete it, or rename it if it is a buffer",
+            ));
+        }
+        Ok(self.optional(Column::Lower).or(self.optional(Column::Upper)).is_none())
+    }
+
+    fn number_in(&self, column: Column) -> Option<i128> {
+        number::parse(self.cell(column), self.header.delimiter).ok()
+    }
+
     fn cell(&self, column: Column) -> &str {
         self.header.columns[column as usize]
             .and_then(|(position, _)| self.cells.get(position))

@@ -81,7 +81,7 @@ fn wrong_or_ambiguous_cells_are_named_by_row_and_column() {
         ("a,0,1,1,048,576", "row 2, column 5: `048` is beyond the header"),
         ("a,0,1", "row 2, column 4 (`size`): the cell is empty"),
         (",0,1,8", "row 2, column 1"),
-        ("\"a,0,1,8\nb,0,1,8", "row 2, column 2"),
+        ("\"a,0,1,8\nb,0,1,8", "row 2, column 1: its quote runs on"),
     ] {
         let message = read(format!("id,lower,upper,size\n{rows}").as_bytes()).unwrap_err().to_string();
         assert!(message.contains(expected), "{rows:?}: {message}");
@@ -132,4 +132,24 @@ fn gzip_without_end_is_refused_after_little_of_it_is_read() {
     let mut unread = &endless[..];
     assert!(read_text(&mut unread).unwrap_err().to_string().contains("limit of 200 times"));
     assert!(endless.len() - unread.len() < 1 << 20);
+}
+
+#[test]
+fn no_row_is_lost_to_a_quote_or_invented_from_a_total() {
+    let outcome = |rows: &str| {
+        let parsed = Lifetimes::parse(&format!("id,lower,upper,size,note\n{rows}"));
+        parsed.map(|lifetimes| lifetimes.buffers().len()).map_err(|error| error.to_string())
+    };
+    for rows in ["a,0,9,3,\"5 inch\nb,0,9,3,x\n", "a,0,9,3,\"5 inch\nb,0,9,3,6 inch\"\nc,0,9,3,y\n"] {
+        assert!(outcome(rows).unwrap_err().contains("row 2, column 5: its quote runs on"));
+    }
+    assert_eq!(outcome("a,0,9,3,\"one,\ntwo, three, four, five\"\nb,0,9,3,x\n"), Ok(2));
+    assert_eq!(outcome("a,0,3,100\nb,3,9,200\nTotal,,,300\n"), Ok(2));
+    assert_eq!(outcome("a,0,3,100\nb,3,9,200\nsum,8,10,300\n"), Ok(3));
+    assert!(outcome("a,0,3,100\nb,3,9,200\nTotal,3,12,300\n").unwrap_err().contains("looks like a total"));
+}
+
+#[test]
+fn offsets_must_match_the_buffers() {
+    assert!(write_lifetimes(Vec::new(), &[Buffer::new("a", 0..1, 8)], &[]).is_err());
 }

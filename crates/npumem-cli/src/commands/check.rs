@@ -76,7 +76,8 @@ fn check_graph(args: &Args, input: Input) -> Result<Verdict> {
     let what = format!(
         "{} kernels under {}",
         count(loaded.graph.kernels().len()),
-        rules::describe(placement.rules())
+        // Whether the planner was allowed to reuse bytes is not checked, so it is not claimed.
+        rules::describe(placement.rules().with_reuse(true))
     );
     let verified = reuse::verify_graph(&loaded.graph, &placement);
     Ok(verified

@@ -27,6 +27,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         !(printer.is_json() && output::is_stdout(&args.output)),
         "--json and --output - both use standard output; name a file"
     );
+    output::check_writable([&args.output], &args.input)?;
     let loaded = input::read(&args.input)?.into_graph(&args.input, &args.model)?;
     output::write_file(&args.output, |out| npumem::formats::write_graph(out, &loaded.graph))?;
     if !output::is_stdout(&args.output) {

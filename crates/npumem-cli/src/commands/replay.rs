@@ -39,13 +39,12 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    for file in [&args.report, &args.snapshot].into_iter().flatten() {
-        ensure!(
-            !output::is_stdout(file),
-            "the summary uses standard output; name a file for --report and --snapshot"
-        );
-        output::check_writable(file)?;
-    }
+    let files = || [&args.report, &args.snapshot].into_iter().flatten();
+    ensure!(
+        !files().any(|file| output::is_stdout(file)),
+        "the summary uses standard output; name a file for --report and --snapshot"
+    );
+    output::check_writable(files(), &args.trace)?;
     let loaded = input::read(&args.trace)?.into_buffers(&args.trace, args.trace_device.as_deref())?;
     let buffers = loaded.buffers();
     let ours = replay(buffers, args.capacity, !args.no_virtual_memory).with_context(|| name(&args.trace))?;

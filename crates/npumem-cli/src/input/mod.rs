@@ -152,6 +152,10 @@ impl LoadedBuffers {
         self.derived.as_deref().or(self.lifetimes.as_ref().map(Lifetimes::buffers)).unwrap_or_default()
     }
 
+    pub(crate) fn ignored_columns(&self) -> &[String] {
+        self.lifetimes.as_ref().map_or(&[], Lifetimes::ignored_columns)
+    }
+
     /// Names the file and, if they are known, the rows of these buffers.
     pub(crate) fn place(&self, path: &Path, indices: &[usize]) -> String {
         let rows: Vec<String> = indices

@@ -134,3 +134,23 @@ fn ctrl_c_keeps_the_best_plan() {
     assert_eq!((output.status.code(), &result["interrupted"]), (Some(0), &json!(true)));
     assert_eq!(user.peak("check plan.csv"), result["peak_bytes"]);
 }
+
+#[test]
+fn no_output_replaces_the_input_or_another_output() {
+    let user = user();
+    let before = user.read("in.csv");
+    user.says(2, "plan in.csv --output ./in.csv", "would replace the input");
+    user.says(2, "replay in.csv --report in.csv", "would replace the input");
+    user.says(2, "import in.csv --output in.csv", "would replace the input");
+    user.says(2, "plan in.csv --output same --report same", "would replace another output");
+    assert_eq!(user.read("in.csv"), before);
+}
+
+#[test]
+fn the_summary_names_ignored_columns_and_fixed_offsets() {
+    let user = User::with(&[("in.csv", "id,lower,upper,size,aligment,offset\na,0,1,8,512,8\n")]);
+    user.says(0, "plan in.csv", "Columns ignored: `aligment`.");
+    user.says(1, "plan in.csv --capacity 8", "proved around the fixed offsets");
+    user.write("model.onnx", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n");
+    user.says(2, "plan model.onnx", "git lfs pull");
+}

@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use npumem::formats::write_lifetimes;
 use npumem::report::Report;
 use npumem::reuse::{self, Buffer, PackError};
+use serde_json::Map;
 
 use super::Job;
 use super::summary::{Fullest, LISTED, Summary};
@@ -43,7 +44,14 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<Summary> {
         (buffer.name().to_owned(), bytes, format!("(alive {}..{})", time.start, time.end))
     };
     let largest = load.alive().iter().take(LISTED).map(listed).collect();
+    let fixed = buffers.iter().filter(|buffer| buffer.fixed_offset().is_some()).count();
     let summary = Summary {
+        proviso: (fixed > 0).then(|| "around the fixed offsets".into()),
+        paragraphs: remarks(fixed, loaded.ignored_columns()),
+        keys: Map::from_iter([
+            ("fixed_offsets".into(), fixed.into()),
+            ("ignored_columns".into(), loaded.ignored_columns().into()),
+        ]),
         contents: format!(
             "{} buffers{}",
             count(buffers.len()),
@@ -72,6 +80,18 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<Summary> {
         output::write_file(path, |out| args.capacity.into_iter().fold(report, Report::capacity).write(out))?;
     }
     Ok(summary)
+}
+
+fn remarks(fixed: usize, ignored_columns: &[String]) -> Vec<String> {
+    let fixed = (fixed > 0).then(|| {
+        format!(
+            "Offsets that the input fixes: {}. To let them move, rename the column `offset` to `hint`.",
+            count(fixed)
+        )
+    });
+    let ignored = (!ignored_columns.is_empty())
+        .then(|| format!("Columns ignored: `{}`.", ignored_columns.join("`, `")));
+    fixed.into_iter().chain(ignored).collect()
 }
 
 fn alive_throughout(buffer: &Buffer) -> Buffer {

@@ -117,7 +117,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         piped + usize::from(printer.is_json()) <= 1,
         "only one of --json, --output - and --report - can use standard output; name a file"
     );
-    files().try_for_each(|file| output::check_writable(file))?;
+    output::check_writable(files(), path)?;
 
     let job = Job { args, path, started, cancel: Cancel::new() };
     let summary = match input::read(path)? {

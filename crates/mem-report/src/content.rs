@@ -1,0 +1,125 @@
+//! What a page shows, gathered from buffers or from a graph's plan.
+
+use std::ops::Range;
+
+use hashbrown::HashMap;
+use kernel_graph::{Graph, Role};
+use mem_reuse::{Buffer, Owner, Plan};
+use serde::Serialize;
+
+/// Rectangles as columns, which keeps a page of 100,000 small. Times count from `origin`.
+#[derive(Clone, Debug, Default, Serialize)]
+struct Blocks {
+    name: Vec<String>,
+    detail: Vec<String>,
+    lower: Vec<u64>,
+    upper: Vec<u64>,
+    offset: Vec<u64>,
+    bytes: Vec<u64>,
+    /// Indices into the report's labels.
+    op: Vec<usize>,
+    module: Vec<usize>,
+}
+
+/// What the page's scripts read.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Content {
+    title: String,
+    pub(crate) facts: Vec<(String, String)>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) lower_bound: Option<u64>,
+    pub(crate) capacity: Option<u64>,
+    weights: Option<u64>,
+    /// As text, since times may be too large for a JavaScript number.
+    origin: String,
+    /// The kernel at each time; empty if there is no graph.
+    steps: Vec<String>,
+    labels: Vec<String>,
+    blocks: Blocks,
+}
+
+impl Content {
+    pub(crate) fn of_buffers(title: impl Into<String>, buffers: &[Buffer], offsets: &[u64]) -> Self {
+        let origin = buffers.iter().map(|buffer| buffer.lifetime().start).min().unwrap_or(0);
+        let mut content = Self { title: title.into(), origin: origin.to_string(), ..Self::default() };
+        for (buffer, offset) in buffers.iter().zip(offsets) {
+            for (time, held) in buffer.holdings() {
+                let bytes = offset.saturating_add(held.start)..offset.saturating_add(held.end);
+                content.push(
+                    buffer.name().into(),
+                    String::new(),
+                    time.start.abs_diff(origin)..time.end.abs_diff(origin),
+                    bytes,
+                );
+            }
+        }
+        content
+    }
+
+    pub(crate) fn of_plan(title: impl Into<String>, graph: &Graph, plan: &Plan) -> Self {
+        let mut content = Self {
+            title: title.into(),
+            lower_bound: Some(plan.lower_bound_bytes()),
+            weights: Some(plan.weight_bytes()),
+            origin: "0".into(),
+            steps: plan.placement().order().iter().map(|&kernel| graph[kernel].name().into()).collect(),
+            ..Self::default()
+        };
+        let (mut labels, mut numbers) = (Vec::new(), HashMap::new());
+        let mut number = |label: &str| {
+            *numbers.entry_ref(label).or_insert_with(|| {
+                labels.push(label.to_owned());
+                labels.len() - 1
+            })
+        };
+        for buffer in plan.buffers() {
+            let mut detail = Vec::new();
+            let (kernel, kind) = match buffer.owner() {
+                Owner::Tensor(id) => {
+                    let tensor = &graph[id];
+                    let typed =
+                        tensor.dtype().zip(tensor.shape()).map(|(dtype, shape)| format!("{dtype}{shape:?}"));
+                    let producer =
+                        tensor.producer().map(|kernel| graph[kernel].op()).filter(|op| !op.is_empty());
+                    detail.extend(typed.or_else(|| producer.map(|op| format!("result of {op}"))));
+                    let others: Vec<&str> = buffer
+                        .tensors()
+                        .iter()
+                        .filter(|&&other| other != id)
+                        .map(|&other| graph[other].name())
+                        .collect();
+                    detail.extend((!others.is_empty()).then(|| format!("also {}", others.join(", "))));
+                    (tensor.producer(), (tensor.role() == Role::Input).then_some("(graph input)"))
+                }
+                Owner::Workspace(kernel, _) => (Some(kernel), Some("(workspace)")),
+                Owner::Bodies(kernel) => (Some(kernel), None),
+                _ => (None, None),
+            };
+            let (op, module) = kernel.map_or(("", ""), |kernel| (graph[kernel].op(), graph[kernel].module()));
+            content.blocks.op.push(number(kind.unwrap_or(op)));
+            content.blocks.module.push(number(if kernel.is_none() {
+                kind.unwrap_or_default()
+            } else {
+                module
+            }));
+            let steps = buffer.steps();
+            content.push(
+                buffer.owner().name(graph),
+                detail.join("; "),
+                steps.start as u64..steps.end as u64,
+                buffer.byte_range(),
+            );
+        }
+        Self { labels, ..content }
+    }
+
+    fn push(&mut self, name: String, detail: String, time: Range<u64>, bytes: Range<u64>) {
+        let blocks = &mut self.blocks;
+        blocks.name.push(name);
+        blocks.detail.push(detail);
+        blocks.lower.push(time.start);
+        blocks.upper.push(time.end);
+        blocks.offset.push(bytes.start);
+        blocks.bytes.push(bytes.end - bytes.start);
+    }
+}
