@@ -88,8 +88,9 @@ impl Replay {
             self.usage.failed_at = events(buffers).next().map(|(index, _)| index);
             return Ok(());
         }
+        // With room beside the pool, as an arena warns if it takes nearly the whole device.
         let mock = MockDevice::builder()
-            .capacity(limit + SPARE_BYTES)
+            .capacity(limit + limit / 8 + SPARE_BYTES)
             .backed(false)
             .virtual_memory(virtual_memory)
             .build();

@@ -72,3 +72,9 @@ print([(event['action'], event['size']) for event in events])";
         String::from_utf8_lossy(&output.stderr)
     );
 }
+
+#[test]
+fn the_size_of_the_mock_causes_no_warning() {
+    let user = User::with(&[("big.csv", "id,lower,upper,size\na,0,1,8000000000\n")]);
+    user.command("replay big.csv --no-virtual-memory").assert().success().stderr("");
+}
