@@ -10,6 +10,8 @@ use super::transpose::Matrix;
 /// The sides of the tile that a copy works through. It fits the first-level cache.
 const TILE_ALONG_HOST: usize = 256;
 const TILE_ACROSS: usize = 32;
+/// For rows that are copied without transposing. More of them would evict each other from the cache.
+const PLAIN_TILE_ACROSS: usize = 16;
 
 /// A loop, with its strides in elements.
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +87,8 @@ impl Block {
         let behind = take_least(|axis| axis.device, if is_short { along.device } else { 0 });
 
         for (right, along) in along.cut(TILE_ALONG_HOST) {
-            for (down, across) in across.cut(TILE_ACROSS) {
+            for (down, across) in across.cut(if along.device == 1 { PLAIN_TILE_ACROSS } else { TILE_ACROSS })
+            {
                 let (mut loops, mut from, mut to) = (outer.clone(), self.device, self.host);
                 for (first, axis) in [right, down] {
                     (from, to) = (from + first * axis.device, to + first * axis.host);
