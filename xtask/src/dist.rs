@@ -10,6 +10,7 @@ use crate::layers;
 use crate::shell::{self, Shell};
 
 const MODEL: &str = "benches/workloads/loop_if_legacy.onnx";
+const EXAMPLES_ALSO_USE: &str = "fastrand = \"2\"\ntempfile = \"3\"\n";
 
 /// A fresh clone, and a folder beside it for everything that is made from it.
 struct Outside<'a> {
@@ -78,7 +79,7 @@ impl Outside<'_> {
         Ok(version.into())
     }
 
-    /// A new project whose one dependency is `name`, and whose program is that crate's example.
+    /// A new project that depends on `name` alone of our crates, and whose program is that crate's example.
     fn depend_on(&self, name: &str, version: &str) -> Result<()> {
         let project = self.folder.join(format!("uses-{name}"));
         let examples = self.folder.join("archives").join(name).join("examples");
@@ -87,7 +88,7 @@ impl Outside<'_> {
         fs::create_dir(&project)?;
         let manifest = format!(
             "[package]\nname = \"uses-{name}\"\nedition = \"2024\"\n\n[[bin]]\nname = \"uses-{name}\"\npath = {main:?}\n\n\
-             [dependencies]\n{name} = \"{version}\"\n"
+             [dependencies]\n{name} = \"{version}\"\n{EXAMPLES_ALSO_USE}"
         );
         fs::write(project.join("Cargo.toml"), manifest)?;
         let mut run = self.cargo("run --quiet");

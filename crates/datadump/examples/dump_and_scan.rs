@@ -1,9 +1,9 @@
 //! Dumps a kernel that divides by zero on the mock device, and finds it again.
 
 use datadump::analysis::{Options, scan};
+use datadump::device_abstraction::mock::MockDevice;
+use datadump::kernel_graph::{DType, GraphBuilder, KernelSpec, Role, TensorSpec};
 use datadump::{DumpConfig, HostDumper, Selection};
-use device_abstraction::mock::MockDevice;
-use kernel_graph::{DType, GraphBuilder, KernelSpec, Role, TensorSpec};
 
 const CONFIG: &str = r#"{
     "common_dump_settings": {"dump_mode": 0, "path": "/dump", "net_name": "Net", "iteration": "all",

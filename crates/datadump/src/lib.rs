@@ -56,3 +56,7 @@ pub use error::{DumpError, Result};
 pub use host::{DumpReport, HostDumper};
 pub use selection::Selection;
 pub use tensor::{DataType, Format, HostOrder, Io, Layout, LayoutError, Slot, Statistics, TensorDesc};
+
+// So that a user of this crate alone can name the types in its API.
+pub use device_abstraction;
+pub use kernel_graph;

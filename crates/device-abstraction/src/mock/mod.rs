@@ -40,7 +40,7 @@ pub use hook::{Hook, HookResult};
 pub use kernel::{Kernel, KernelInfo, KernelMemory, KernelResult};
 
 use crate::raw::RawModel;
-use crate::{Context, DeviceError, Model, Result, Stream, TaskId};
+use crate::{Context, DeviceError, ModelHandle, Result, Stream, TaskId};
 use backend::Backend;
 use schedule::Work;
 
@@ -168,18 +168,18 @@ impl MockDevice {
     }
 
     /// Makes a model handle, for overflow detection and [`Self::add_task`].
-    pub fn create_model(&self) -> Model {
+    pub fn create_model(&self) -> ModelHandle {
         let raw = RawModel(self.backend.with(|state| state.new_handle()));
         // SAFETY: the mock only compares model handles, so any value is valid for ever.
-        unsafe { Model::from_raw(&self.context, raw) }
+        unsafe { ModelHandle::from_raw(&self.context, raw) }
     }
 
     /// Takes a task id ahead of time, as adding a kernel to a model does. Launch it with [`Kernel::task`].
-    pub fn add_task(&self, stream: &Stream, model: Option<&Model>) -> Result<TaskId> {
+    pub fn add_task(&self, stream: &Stream, model: Option<&ModelHandle>) -> Result<TaskId> {
         self.context.check_owns(stream.context(), "stream")?;
         self.backend.with(|state| {
             let lane = state.lane(stream.raw())?;
-            Ok(state.new_task(lane, model.map(Model::raw)))
+            Ok(state.new_task(lane, model.map(ModelHandle::raw)))
         })
     }
 

@@ -10,12 +10,12 @@ use crate::{DeviceError, OverflowMode, Result, TaskId};
 
 /// A model that the framework built with the runtime. Dropping this does not destroy it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Model {
+pub struct ModelHandle {
     context: Context,
     raw: RawModel,
 }
 
-impl Model {
+impl ModelHandle {
     /// Wraps the framework's handle.
     ///
     /// # Safety
@@ -36,7 +36,7 @@ impl Model {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DebugTarget {
     /// The tasks of a model.
-    Model(Model),
+    Model(ModelHandle),
     /// The tasks of a stream.
     Stream(Stream),
 }
@@ -106,12 +106,12 @@ impl DumpControl {
     }
 
     /// The id of the task last added to `model`, or else last launched by this thread.
-    pub fn last_task(&self, model: Option<&Model>) -> Result<TaskId> {
+    pub fn last_task(&self, model: Option<&ModelHandle>) -> Result<TaskId> {
         if let Some(model) = model {
             self.0.context.check_owns(&model.context, "model")?;
         }
-        // SAFETY: a `Model` is alive by its own contract, and this one is of this device.
-        unsafe { calls(&self.0.context)?.last_task(model.map(Model::raw)) }
+        // SAFETY: a `ModelHandle` is alive by its own contract, and this one is of this device.
+        unsafe { calls(&self.0.context)?.last_task(model.map(ModelHandle::raw)) }
     }
 
     fn raw_target(&self, target: &DebugTarget) -> Result<RawTarget> {

@@ -10,7 +10,7 @@ mod stream;
 
 pub use buffer::DeviceBuffer;
 pub use context::Context;
-pub use dump::{DebugTarget, DumpControl, Model};
+pub use dump::{DebugTarget, DumpControl, ModelHandle};
 pub use event::Event;
 pub use pinned::PinnedBuffer;
 pub use space::AddressSpace;

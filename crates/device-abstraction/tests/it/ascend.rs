@@ -6,7 +6,7 @@ use cann_standin::Form;
 use device_abstraction::ascend::Cann;
 use device_abstraction::conformance::{self, Outcome};
 use device_abstraction::raw::{RawModel, RawStream};
-use device_abstraction::{DebugTarget, DeviceError, Model, OverflowMode, Result, TaskId};
+use device_abstraction::{DebugTarget, DeviceError, ModelHandle, OverflowMode, Result, TaskId};
 use libloading::{Library, Symbol};
 use tempfile::TempDir;
 
@@ -161,7 +161,7 @@ fn dump_calls_keep_their_ids_apart_and_are_optional_one_by_one() {
         let context = installed.load().unwrap().open(0).unwrap();
         let (control, buffer) = (context.dump_control().unwrap(), context.alloc(2048).unwrap());
         // SAFETY: the stand-in takes any non-null model handle.
-        let model = unsafe { Model::from_raw(&context, RawModel(8)) };
+        let model = unsafe { ModelHandle::from_raw(&context, RawModel(8)) };
         let (debug_task, last_task) = (TaskId { stream: 3, task: 40 }, TaskId { stream: 3, task: 41 });
         control.load_info(&buffer).unwrap();
         assert_eq!(control.last_task(Some(&model)), Ok(last_task));
