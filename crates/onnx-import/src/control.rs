@@ -1,10 +1,10 @@
 //! The operators with bodies. Loop has a module of its own.
 
-use crate::fact::{Extent, Fact, Int};
+use crate::fact::{Extent, Fact, Int, Kind};
 use crate::infer::{Inference, Stop};
 use crate::ir::{Block, Node};
 use crate::loops;
-use crate::ops::{Fault, axis_in, ensure};
+use crate::ops::{Context, Fault, axis_in, ensure};
 
 pub(crate) type Outcome = Result<Vec<Fact>, Stop>;
 
@@ -39,7 +39,24 @@ fn branch(inference: &mut Inference<'_>, node: &Node) -> Outcome {
         return Ok(inference.run(if condition.is_true() { then_branch } else { else_branch }, Vec::new())?);
     }
     let (first, second) = (inference.run(then_branch, Vec::new())?, inference.run(else_branch, Vec::new())?);
-    Ok(first.iter().zip(&second).map(|(a, b)| a.join(b).unwrap_or(Fact::unbounded(a.dtype))).collect())
+    Ok(first.iter().zip(&second).map(|(a, b)| a.join(b).unwrap_or_else(|| larger(a, b))).collect())
+}
+
+/// For results that are each longer along some axis. The other one lives on as a [case](crate::cases).
+fn larger(first: &Fact, second: &Fact) -> Fact {
+    let are_tensors = first.kind == Kind::Tensor && second.kind == Kind::Tensor;
+    if !are_tensors || (first.dtype, first.rank()) != (second.dtype, second.rank()) {
+        return Fact::unbounded(first.dtype);
+    }
+    if first.count() < second.count() { second } else { first }.like().with_extent(Extent::Bounded)
+}
+
+/// The branches of an If that can run.
+pub(crate) fn branches<'a>(context: &Context<'a>) -> Vec<&'a Block> {
+    let condition = context.optional(0).and_then(Fact::certain);
+    let can_run = |&(_, when): &(&str, bool)| condition.is_none_or(|condition| condition.is_true() == when);
+    let names = [("then_branch", true), ("else_branch", false)].into_iter().filter(can_run);
+    names.filter_map(|(name, _)| body(context.node, name).ok()).collect()
 }
 
 fn scan(inference: &mut Inference<'_>, node: &Node) -> Outcome {

@@ -6,7 +6,7 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::expr::Expr;
 use crate::fact::{Fact, Int};
-use crate::ir::{Declared, Dim, Program, ValueId};
+use crate::ir::{Block, Declared, Dim, Program, ValueId};
 use crate::{Error, Options};
 
 fn symbols(declared: &Option<Box<Declared>>) -> impl Iterator<Item = &str> {
@@ -33,6 +33,9 @@ pub(crate) fn free_dims(program: &Program) -> Vec<String> {
 pub(crate) struct Bindings {
     pub(crate) dims: BTreeMap<String, i64>,
     pub(crate) shapes: HashMap<ValueId, Fact>,
+    /// The initializers that a run may replace, and all that is computed from them.
+    pub(crate) replaceable: HashSet<ValueId>,
+    pub(crate) worst_case: bool,
 }
 
 impl Bindings {
@@ -41,7 +44,12 @@ impl Bindings {
         let used: Vec<&str> = options.dims.values().chain(shape_exprs).flat_map(Expr::names).collect();
         check_known(program, free, &used, options)?;
 
-        let mut bindings = Bindings { dims: evaluate_dims(options)?, shapes: HashMap::new() };
+        let mut bindings = Bindings {
+            dims: evaluate_dims(options)?,
+            shapes: HashMap::new(),
+            replaceable: HashSet::new(),
+            worst_case: options.worst_case,
+        };
         bindings.check_bound(program, free, &used, options)?;
         if let Some((name, _)) = options.dims.iter().find(|(name, _)| !bindings.dims.contains_key(*name)) {
             return Err(Error::BadDim { binding: name.clone(), problem: "it depends on itself".to_owned() });
@@ -58,6 +66,10 @@ impl Bindings {
             if bindings.shapes.len() == before {
                 return Err(bad("the model has no tensor of that name"));
             }
+        }
+        if !bindings.shapes.is_empty() {
+            bindings.replaceable.extend(program.ids().filter(|&id| program[id].is_default));
+            spread(&program.main, &mut bindings.replaceable);
         }
         Ok(bindings)
     }
@@ -111,6 +123,19 @@ impl Bindings {
     pub(crate) fn resolve(&self, declared: &Declared) -> Option<Fact> {
         let dims: Option<Vec<Int>> = declared.dims.as_ref()?.iter().map(|dim| self.dim(dim)).collect();
         Some(Fact::new(declared.dtype.ok()?, dims?))
+    }
+}
+
+/// Adds what the block computes from these values.
+fn spread(block: &Block, values: &mut HashSet<ValueId>) {
+    for node in &block.nodes {
+        if node.reads().any(|read| values.contains(&read)) {
+            values.extend(node.results());
+            for body in &node.bodies {
+                values.extend(&body.inputs);
+                spread(body, values);
+            }
+        }
     }
 }
 

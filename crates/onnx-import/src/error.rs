@@ -19,38 +19,52 @@ pub enum Error {
     Io(#[from] io::Error),
     /// The bytes are not an ONNX model.
     #[error("not an ONNX model: {problem}; give the binary .onnx file, whole, as the exporter wrote it")]
+    #[non_exhaustive]
     NotOnnx { problem: String },
     /// The file ends inside a field.
     #[error(
         "the ONNX model is truncated: it has {length} bytes and needs at least {needed}; copy or export it again"
     )]
+    #[non_exhaustive]
     Truncated { length: u64, needed: u64 },
     /// The graph breaks a rule of the format.
     #[error("invalid ONNX model: {problem}; export it again, or run onnx.checker on it")]
+    #[non_exhaustive]
     Invalid { problem: String },
     /// The model is beyond a fixed limit of the importer.
     #[error("the model has more than {limit} {what}, which is the limit; simplify it")]
+    #[non_exhaustive]
     Limit { what: &'static str, limit: usize },
     /// Symbolic dimensions of the inputs have no value. All are listed.
     #[error("the model has dimensions without a value: {}; add{}", .dims.join(", "), dim_flags(.dims))]
+    #[non_exhaustive]
     UnboundDims { dims: Vec<String> },
     /// A binding names no dimension of the model, and no other binding uses it.
     #[error("--dim {name}: the model has no such dimension; {}", known_dims(.known))]
+    #[non_exhaustive]
     UnknownDim { name: String, known: Vec<String> },
     /// A binding cannot be parsed or evaluated.
     #[error("--dim {binding}: {problem}; write --dim NAME=VALUE, such as seq=128 or total=past+seq")]
+    #[non_exhaustive]
     BadDim { binding: String, problem: String },
     /// A shape given for a tensor cannot be parsed or used.
     #[error("--shape {tensor}: {problem}; write --shape TENSOR=DTYPE[D0,D1,..], such as boxes=int64[100,3]")]
+    #[non_exhaustive]
     BadShape { tensor: String, problem: String },
+    /// A name given to [`Options::unfold`](crate::Options::unfold) is not that of a fold.
+    #[error("cannot unfold `{name}`: the model has no such fold; use a name that `Imported::folds` lists")]
+    #[non_exhaustive]
+    UnknownFold { name: String },
     /// The type that should replace the float types is not one itself.
     #[error("--dtype {dtype}: not a floating-point type; use one such as float16, bfloat16 or float32")]
+    #[non_exhaustive]
     NotFloat { dtype: DType },
     /// A tensor's shape does not follow from the file, so the caller has to give it.
     #[error(
         "cannot tell the shape of `{tensor}`, {}: {reason}; give its shape or an upper bound with {}",
         origin(.node), shape_flag(.tensor, .worst_case)
     )]
+    #[non_exhaustive]
     NeedsShape {
         tensor: String,
         /// The producer; `None` for an input or an initializer.
@@ -63,11 +77,13 @@ pub enum Error {
     #[error(
         "`{tensor}` is {actual}, which does not fit the {bound} given for it; correct or drop that --shape"
     )]
+    #[non_exhaustive]
     BoundExceeded { tensor: String, actual: String, bound: String },
     /// The shapes that reach a node contradict each other, or its attributes.
     #[error(
         "shapes clash at node {node}: {problem} (its inputs: {inputs}); check the --dim and --shape values"
     )]
+    #[non_exhaustive]
     Clash { node: String, problem: String, inputs: String },
     /// The result is not a valid kernel graph.
     #[error("the model does not form a kernel graph: {0}")]
@@ -107,7 +123,9 @@ fn origin(node: &Option<String>) -> String {
 fn shape_flag(tensor: &str, worst_case: &Option<String>) -> String {
     let flag = format!("--shape '{tensor}=DTYPE[D0,D1,..]'");
     match worst_case {
-        Some(worst) => format!("{flag} (the worst case is --shape '{tensor}={worst}')"),
+        Some(worst) => format!(
+            "{flag} (the worst case is --shape '{tensor}={worst}'), or add --worst-case to take every known worst case"
+        ),
         None => flag,
     }
 }

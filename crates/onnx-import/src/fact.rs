@@ -8,6 +8,7 @@ use kernel_graph::DType;
 use smallvec::SmallVec;
 
 use crate::limits::{MAX_COUNT, MAX_ELEMENTS, MAX_RANK};
+use crate::ramp::Ramp;
 
 /// A dimension or an attribute. Both enter as 64-bit numbers, so a rule may add them and multiply two of
 /// them without overflow; [`Fact::check`] then refuses a result that is out of range.
@@ -91,7 +92,7 @@ pub(crate) enum Extent {
     Exact,
     /// The shape and the elements are those of the largest case; a run may see others.
     Bounded,
-    /// Decided by the data. The shape is the worst case, to be suggested but not used.
+    /// Decided by the data. The shape is the worst case, to be used only if the caller says so.
     Open,
 }
 
@@ -101,8 +102,11 @@ pub(crate) struct Fact {
     pub(crate) shape: Shape,
     /// As many elements as the shape says, in row-major order.
     pub(crate) data: Option<Arc<[Number]>>,
+    pub(crate) ramp: Option<Ramp>,
     pub(crate) kind: Kind,
     pub(crate) extent: Extent,
+    /// The one axis that the data decides, if the shape is open and the operator says.
+    pub(crate) open_axis: Option<usize>,
 }
 
 impl Fact {
@@ -111,8 +115,10 @@ impl Fact {
             dtype,
             shape: shape.into_iter().collect(),
             data: None,
+            ramp: None,
             kind: Kind::Tensor,
             extent: Extent::Exact,
+            open_axis: None,
         }
     }
 
@@ -146,7 +152,19 @@ impl Fact {
 
     /// The same elements in a shape of equal count.
     pub(crate) fn reshaped(&self, shape: impl IntoIterator<Item = Int>) -> Fact {
-        Fact { data: self.data.clone(), ..self.resized(shape) }
+        Fact { data: self.data.clone(), ramp: self.ramp, ..self.resized(shape) }
+    }
+
+    /// The worst case of a tensor whose length along this axis the data decides.
+    pub(crate) fn open_along(self, axis: usize) -> Fact {
+        Fact { extent: Extent::Open, open_axis: Some(axis), ..self }
+    }
+
+    /// Says which values it holds, if it has any and its type has room for them.
+    pub(crate) fn with_ramp(self, ramp: Option<Ramp>) -> Fact {
+        let is_kept = |end| Number::from_int(end).is_some_and(|end| end.convert(self.dtype) == Some(end));
+        let holds = |ramp: &Ramp| self.dtype != DType::Bool && ramp.ends().into_iter().all(is_kept);
+        Fact { ramp: ramp.filter(|ramp| self.count() > 0 && holds(ramp)), ..self }
     }
 
     pub(crate) fn with_extent(self, extent: Extent) -> Fact {
@@ -261,19 +279,18 @@ impl Fact {
         same_kind && self.dtype == other.dtype && self.shape == other.shape
     }
 
-    /// What holds of a value that may be either; `None` if their types or ranks differ.
+    /// What holds of a value that may be either; `None` unless one has room for the other along every axis.
     pub(crate) fn join(&self, other: &Fact) -> Option<Fact> {
         let extent = self.extent.max(other.extent);
         if self.same_layout(other) {
-            let same_data = self.data == other.data && self.kind == other.kind;
+            let same_data = self.data == other.data && self.ramp == other.ramp && self.kind == other.kind;
             return Some(if same_data { self.clone() } else { self.without_data() }.with_extent(extent));
         }
         let joined = match (&self.kind, &other.kind) {
             (Kind::Absent, _) => other.without_data(),
             (_, Kind::Absent) => self.without_data(),
-            (Kind::Tensor, Kind::Tensor) if self.dtype == other.dtype && self.rank() == other.rank() => {
-                self.resized(self.shape.iter().zip(&other.shape).map(|(&a, &b)| a.max(b)))
-            }
+            (Kind::Tensor, Kind::Tensor) if other.fits(self) => self.like(),
+            (Kind::Tensor, Kind::Tensor) if self.fits(other) => other.like(),
             (Kind::Sequence(ours), Kind::Sequence(theirs)) if self.dtype == other.dtype => {
                 let longer = if ours.len() < theirs.len() { theirs } else { ours };
                 let shared = ours.iter().zip(&**theirs).map(|(a, b)| a.join(b));

@@ -14,6 +14,13 @@ const MAX_TRIALS: usize = 12;
 pub(crate) fn choose(analysis: Analysis<'_>) -> Result<(Graph, Vec<bool>), Error> {
     let Analysis { program, facts, constants, options } = analysis;
     let groups = &constants.groups;
+    let is_known = |name: &str| match options.folding {
+        Folding::Off => program.values.iter().any(|value| *value.name == *name),
+        _ => groups.iter().any(|group| *program[group.largest].name == *name),
+    };
+    if let Some(name) = options.unfolded.iter().find(|name| !is_known(name)) {
+        return Err(Error::UnknownFold { name: name.clone() });
+    }
     let allowed: Vec<bool> =
         groups.iter().map(|group| !options.unfolded.contains(&*program[group.largest].name)).collect();
     let most = analysis.graph(&allowed)?;

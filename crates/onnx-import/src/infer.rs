@@ -2,9 +2,11 @@
 
 use std::ops::Index;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use kernel_graph::DType;
 
+use crate::cases::{self, Cases, Variants};
+use crate::control::Outcome;
 use crate::dims::Bindings;
 use crate::fact::{Extent, Fact, Kind};
 use crate::ir::{Block, Node, Program, ValueId};
@@ -17,6 +19,8 @@ pub(crate) struct Facts {
     by_value: Vec<Option<Fact>>,
     /// By block: whether it can run. Every value of such a block has a fact.
     reached: Vec<bool>,
+    /// The results of nodes in whose bodies a bound was taken.
+    over_bounds: HashSet<ValueId>,
 }
 
 impl Facts {
@@ -26,6 +30,15 @@ impl Facts {
 
     pub(crate) fn is_reached(&self, block: &Block) -> bool {
         self.reached[block.id]
+    }
+
+    /// `None` in a block that is not reached.
+    pub(crate) fn get(&self, id: ValueId) -> Option<&Fact> {
+        self.by_value[id.index()].as_ref()
+    }
+
+    pub(crate) fn rests_on_bound(&self, id: ValueId) -> bool {
+        self[id].extent != Extent::Exact || self.over_bounds.contains(&id)
     }
 
     /// Narrower types are quantised data, which keeps its width.
@@ -49,7 +62,13 @@ pub(crate) fn infer(program: &Program, bindings: &Bindings) -> Result<Facts, Err
     let mut inference = Inference {
         program,
         bindings,
-        facts: Facts { by_value: vec![None; program.values.len()], reached: vec![false; program.blocks] },
+        facts: Facts {
+            by_value: vec![None; program.values.len()],
+            reached: vec![false; program.blocks],
+            over_bounds: HashSet::new(),
+        },
+        cases: Cases::default(),
+        bounds_taken: 0,
         earlier: HashMap::new(),
         steps: 0,
         held: 0,
@@ -92,6 +111,9 @@ pub(crate) struct Inference<'a> {
     program: &'a Program,
     bindings: &'a Bindings,
     facts: Facts,
+    cases: Cases,
+    /// How often the caller's shape or a worst case has stood in for a node's result.
+    bounds_taken: usize,
     /// What values in loops were in the iterations before the latest.
     earlier: HashMap<ValueId, Fact>,
     steps: usize,
@@ -108,25 +130,51 @@ impl Inference<'_> {
         self.bindings.shapes.get(&id).map(|fact| fact.clone().with_extent(Extent::Bounded))
     }
 
+    /// Whether no other case gives this scalar a larger value.
+    pub(crate) fn is_largest_value(&self, id: ValueId) -> bool {
+        self.cases.of(id).all(|(_, other)| other.element(0) <= self.facts[id].element(0))
+    }
+
     /// Infers one run of a block, and returns its outputs.
     pub(crate) fn run(&mut self, block: &Block, inputs: Vec<Fact>) -> Result<Vec<Fact>, Error> {
-        self.steps += 1 + block.nodes.len();
+        // What cannot happen in a body may be the very reason why it does not run.
+        let impossible = self.cases.impossible.clone();
+        let outputs = self.block(block, inputs);
+        self.cases.impossible = impossible;
+        outputs
+    }
+
+    fn spend(&mut self, steps: usize) -> Result<(), Error> {
+        self.steps += steps;
         if self.steps > MAX_STEPS {
             return Err(Error::Limit { what: "nodes to infer, counting each iteration", limit: MAX_STEPS });
         }
+        Ok(())
+    }
+
+    fn block(&mut self, block: &Block, inputs: Vec<Fact>) -> Result<Vec<Fact>, Error> {
+        self.spend(1 + block.nodes.len())?;
         if inputs.len() != block.inputs.len() {
             let (name, has, gets) = (&block.name, block.inputs.len(), inputs.len());
             return Err(Error::invalid(format!("a `{name}` graph has {has} inputs, but is passed {gets}")));
         }
         for (&id, fact) in block.inputs.iter().zip(inputs) {
-            self.set(id, fact);
+            // An optional input of the model is bounded only in that it may be absent.
+            if block.id == self.program.main.id {
+                self.set(id, fact, Variants::new());
+            } else {
+                self.set_afresh(id, fact);
+            }
         }
         for (id, stored) in &block.initializers {
             let fact = match stored {
-                Ok(fact) => self.within_given(*id, fact.clone())?,
+                Ok(fact) => {
+                    let stored = self.within_given(*id, fact.clone())?;
+                    self.given(*id).filter(|_| self.program[*id].is_default).unwrap_or(stored)
+                }
                 Err(reason) => self.given(*id).ok_or_else(|| self.needs_shape(*id, None, reason, None))?,
             };
-            self.set(*id, fact);
+            self.set_afresh(*id, fact);
         }
         for node in &block.nodes {
             self.node(node)?;
@@ -172,7 +220,7 @@ impl Inference<'_> {
 
     fn node(&mut self, node: &Node) -> Result<(), Error> {
         let outcome = match (control::rule(node), node.op) {
-            (Some(rule), _) => rule(self, node),
+            (Some(rule), _) => self.with_bodies(node, rule),
             (None, Some(op)) => (op.rule)(&self.context(node)).map_err(Stop::Fault),
             (None, None) => {
                 Err(Fault::Unknown("the operator is not one that npumem knows".to_owned()).into())
@@ -180,9 +228,15 @@ impl Inference<'_> {
         };
         let bounded_input = node.operands().any(|operand| self.facts[operand].extent != Extent::Exact);
         let extent = if bounded_input { Extent::Bounded } else { Extent::Exact };
+        let mut variants = self.variants(node, outcome.is_ok())?;
         let mut outputs = match outcome {
             Ok(outputs) => outputs.into_iter(),
             Err(Stop::Error(error)) => return Err(error),
+            Err(Stop::Fault(Fault::Clash(_)))
+                if variants.iter().flatten().any(|(case, _)| case.is_branch()) =>
+            {
+                return self.without_rule(node, "it depends on the branch that an If takes", extent);
+            }
             Err(Stop::Fault(Fault::Clash(problem))) => return Err(self.clash(node, problem)),
             Err(Stop::Fault(Fault::Unknown(reason))) => return self.without_rule(node, &reason, extent),
             Err(Stop::Fault(Fault::NeedsValue(position))) => {
@@ -196,7 +250,20 @@ impl Inference<'_> {
         };
         for (position, id) in node.outputs.iter().enumerate() {
             match (*id, outputs.next()) {
-                (Some(id), Some(fact)) => self.settle(node, id, fact.with_extent(extent))?,
+                (Some(id), Some(fact)) => {
+                    let mut variants = variants.get_mut(position).map(std::mem::take).unwrap_or_default();
+                    let is_loop = !node.bodies.is_empty() && !node.is("If");
+                    let is_new_bound = if node.bodies.is_empty() { !bounded_input } else { is_loop };
+                    let mut fact = fact;
+                    if is_new_bound && fact.extent == Extent::Bounded {
+                        (variants, fact) = (cases::shorter(id, &fact, None), fact.without_data());
+                    }
+                    // A remainder rises and falls, so a few cases say nothing of its largest value.
+                    if node.is("Mod") && node.operands().any(|operand| self.values_vary(operand)) {
+                        fact = fact.without_data();
+                    }
+                    self.settle(node, id, fact.with_extent(extent), variants)?;
+                }
                 (Some(_), None) => return Err(self.clash(node, format!("it has no output {position}"))),
                 (None, _) => {}
             }
@@ -204,26 +271,119 @@ impl Inference<'_> {
         Ok(())
     }
 
-    /// Weighs what a rule found against what the caller gave.
-    fn settle(&mut self, node: &Node, id: ValueId, found: Fact) -> Result<(), Error> {
-        let validity = found.check();
-        let fact = match (found.extent, self.given(id)) {
-            (Extent::Open, None) => {
-                let worst_case = validity.is_ok().then(|| found.to_string());
+    fn with_bodies(&mut self, node: &Node, rule: fn(&mut Inference<'_>, &Node) -> Outcome) -> Outcome {
+        let is_loop = !node.is("If");
+        node.operands().filter(|_| is_loop).try_for_each(|id| self.check_each_axis(id))?;
+        let taken_before = self.bounds_taken;
+        let outputs = rule(self, node)?;
+        let returned = node.bodies.iter().flat_map(|body| &body.outputs);
+        returned.filter(|_| is_loop).try_for_each(|&id| self.check_each_axis(id))?;
+        if self.bounds_taken > taken_before {
+            self.facts.over_bounds.extend(node.results());
+        }
+        Ok(outputs)
+    }
+
+    /// Cases do not pass into or out of a loop, so there a bound has to hold along every axis.
+    fn check_each_axis(&self, id: ValueId) -> Result<(), Error> {
+        let Some(bound) = self.facts.get(id) else { return Ok(()) };
+        let is_longer = |other: &&Fact| other.rank() == bound.rank() && !other.fits(bound);
+        let Some(other) = self.cases.of(id).map(|(_, other)| other).find(is_longer) else { return Ok(()) };
+        let reason = format!("it may be {bound} or {other}, and a loop needs a bound for each axis");
+        Err(self.needs_shape(id, self.program.main.producer(id), &reason, None))
+    }
+
+    fn values_vary(&self, id: ValueId) -> bool {
+        self.cases.of(id).any(|(_, other)| other.data != self.facts[id].data)
+    }
+
+    /// By output: what it is in the cases in which the node's inputs differ from their bounds.
+    fn variants(&mut self, node: &Node, bounds_agree: bool) -> Result<Vec<Variants>, Error> {
+        if node.is("If") && bounds_agree {
+            let branches = control::branches(&self.context(node));
+            let of_output = |position: usize| {
+                let ids = branches.iter().map(|branch| branch.outputs[position]);
+                self.cases.of_branches(node, &ids.map(|id| (id, &self.facts[id])).collect::<Vec<_>>())
+            };
+            return Ok((0..node.outputs.len()).map(of_output).collect());
+        }
+        let reaching = self.cases.reaching(node);
+        let Some(op) = node.op.filter(|_| !reaching.is_empty()) else { return Ok(Vec::new()) };
+        self.spend(reaching.len())?;
+        let mut variants = vec![Variants::new(); node.outputs.len()];
+        for case in reaching {
+            let mut bounds = Vec::new();
+            for id in node.operands() {
+                if let Some((_, other)) = self.cases.of(id).find(|(own, _)| *own == case) {
+                    bounds.push((id, self.facts.by_value[id.index()].replace(other.clone())));
+                }
+            }
+            let outcome = (op.rule)(&self.context(node));
+            for (id, bound) in bounds.into_iter().rev() {
+                self.facts.by_value[id.index()] = bound;
+            }
+            match outcome {
+                Ok(outputs) if outputs.iter().all(|output| output.check().is_ok()) => {
+                    for (variants, output) in variants.iter_mut().zip(outputs) {
+                        variants.push((case, Fact { extent: Extent::Bounded, ..output }));
+                    }
+                }
+                Ok(_) | Err(Fault::Clash(_)) => {
+                    self.cases.impossible.insert(case);
+                }
+                Err(Fault::NeedsValue(_) | Fault::Unknown(_)) => {}
+            }
+        }
+        Ok(variants)
+    }
+
+    /// Weighs what a rule found against its other cases, and against what the caller gave.
+    fn settle(&mut self, node: &Node, id: ValueId, found: Fact, variants: Variants) -> Result<(), Error> {
+        let (validity, given) = (found.check(), self.given(id));
+        let beyond = cases::beyond(&found, &variants);
+        let is_replaced = |given: &Fact| {
+            self.bindings.replaceable.contains(&id) && found.fits(given) && found.shape != given.shape
+        };
+        let bound = match (found.extent, given, beyond) {
+            (Extent::Exact, Some(given), _) if is_replaced(&given) => given,
+            (Extent::Exact, ..) | (Extent::Bounded, None, None) => {
+                validity.map_err(|problem| self.clash(node, problem))?;
+                let fact = self.within_given(id, found)?;
+                self.set(id, fact, variants);
+                return Ok(());
+            }
+            (Extent::Bounded, None, Some(other)) => {
+                let reason = format!(
+                    "it does not grow with the bounds before it, as it is {found} at those and {other} within them"
+                );
+                return Err(self.needs_shape(id, Some(node), &reason, None));
+            }
+            (Extent::Open, None, None) if validity.is_ok() && self.bindings.worst_case => {
+                found.like().with_extent(Extent::Bounded)
+            }
+            (Extent::Open, None, _) => {
+                let worst_case = (validity.is_ok() && beyond.is_none()).then(|| found.to_string());
                 return Err(self.needs_shape(id, Some(node), "it depends on the data", worst_case));
             }
-            (Extent::Exact, _) | (_, None) => {
-                validity.map_err(|problem| self.clash(node, problem))?;
-                self.within_given(id, found)?
-            }
-            (_, Some(given))
+            (_, Some(given), _)
                 if validity.is_ok() && (given.dtype, given.rank()) != (found.dtype, found.rank()) =>
             {
                 return Err(self.exceeded(id, &found, &given));
             }
-            (_, Some(given)) => given,
+            (_, Some(given), _) => given,
         };
-        self.set(id, fact);
+        let is_explained = found.extent == Extent::Bounded && !variants.is_empty();
+        let mut variants = match self.given(id) {
+            Some(given) => cases::within(&given, variants),
+            None => variants,
+        };
+        if !is_explained {
+            // The outputs of one node share the count that the data decides.
+            let source = node.results().next().filter(|_| found.open_axis.is_some()).unwrap_or(id);
+            variants.extend(cases::shorter(source, &bound, found.open_axis));
+        }
+        self.bounds_taken += 1;
+        self.set(id, bound, variants);
         Ok(())
     }
 
@@ -236,22 +396,33 @@ impl Inference<'_> {
             let declared = self.program[id].declared.as_deref().filter(|_| is_foreign);
             let declared = declared.and_then(|declared| self.bindings.resolve(declared));
             let fact = self.given(id).or(declared.filter(|fact| fact.check().is_ok()));
-            self.set(
-                id,
-                fact.ok_or_else(|| self.needs_shape(id, Some(node), reason, None))?.with_extent(extent),
-            );
+            let fact = fact.ok_or_else(|| self.needs_shape(id, Some(node), reason, None))?;
+            self.bounds_taken += usize::from(fact.extent != Extent::Exact);
+            self.set_afresh(id, fact.with_extent(extent));
         }
         Ok(())
     }
 
-    fn set(&mut self, id: ValueId, mut fact: Fact) {
+    /// Sets a value of which it is not known how it varies, if it is bounded.
+    fn set_afresh(&mut self, id: ValueId, fact: Fact) {
+        match fact.extent {
+            Extent::Exact => self.set(id, fact, Variants::new()),
+            _ => self.set(id, fact.without_data(), cases::shorter(id, &fact, None)),
+        }
+    }
+
+    fn set(&mut self, id: ValueId, mut fact: Fact, mut variants: Variants) {
         let length = fact.data.as_ref().map_or(0, |data| data.len());
         if length > 2 * MAX_RANK && self.facts.by_value[id.index()].is_none() {
-            self.held += length;
+            self.held += length * (1 + variants.len());
             if self.held > MAX_HELD_ELEMENTS {
                 fact.data = None;
             }
         }
+        for (_, variant) in variants.iter_mut().filter(|_| fact.data.is_none()) {
+            variant.data = None;
+        }
+        self.cases.set(id, &fact, variants);
         if let Some(previous) = self.facts.by_value[id.index()].replace(fact) {
             self.earlier.entry(id).and_modify(|all| *all = covering(all, &previous)).or_insert(previous);
         }

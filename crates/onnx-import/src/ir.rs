@@ -45,6 +45,8 @@ pub(crate) struct Value {
     /// The [`Block::id`] of the graph that defines it.
     pub(crate) block: usize,
     pub(crate) declared: Option<Box<Declared>>,
+    /// Whether it is an initializer that is also an input of the model, so that a run may replace it.
+    pub(crate) is_default: bool,
 }
 
 /// A type as the file states it.
@@ -75,6 +77,16 @@ pub(crate) struct Block {
     pub(crate) outputs: Vec<ValueId>,
     /// What it, or a body within it, reads from the graphs around it.
     pub(crate) captures: Vec<ValueId>,
+}
+
+impl Block {
+    /// The node that makes a value, here or in a body.
+    pub(crate) fn producer(&self, id: ValueId) -> Option<&Node> {
+        self.nodes.iter().find_map(|node| match node.results().any(|result| result == id) {
+            true => Some(node),
+            false => node.bodies.iter().find_map(|body| body.producer(id)),
+        })
+    }
 }
 
 #[derive(Debug)]

@@ -36,6 +36,7 @@ mod read;
 mod sort;
 
 // Inference: a program and bindings to a fact for each value.
+mod cases;
 mod control;
 mod dims;
 mod expr;
@@ -43,6 +44,7 @@ mod fact;
 mod infer;
 mod loops;
 mod ops;
+mod ramp;
 
 // Building: facts to a kernel graph.
 mod aliases;

@@ -14,6 +14,8 @@ pub(crate) const MAX_ELEMENTS: usize = 1024;
 pub(crate) const MAX_HELD_ELEMENTS: usize = 1 << 21;
 /// The most iterations of a loop that are followed one by one, and the longest sequence.
 pub(crate) const MAX_ITERATIONS: i128 = 2048;
+/// The most cases other than its bound in which a value is inferred.
+pub(crate) const MAX_CASES: usize = 256;
 /// The most nodes that one import may infer, counting each iteration.
 pub(crate) const MAX_STEPS: usize = 4_000_000;
 /// The newest opset whose operators have been checked.

@@ -44,6 +44,7 @@ pub(crate) fn infer(inference: &mut Inference<'_>, node: &Node) -> Outcome {
         node,
         body: body(node, "body")?,
         limit: count
+            .filter(|_| node.input(0).is_some_and(|count| inference.is_largest_value(count)))
             .and_then(|count| count.element(0))
             .map(|count| count.int().max(0))
             .filter(|&count| count < ENDLESS),
@@ -70,6 +71,11 @@ pub(crate) fn infer(inference: &mut Inference<'_>, node: &Node) -> Outcome {
         && (any.scanned.is_empty() || looped.limit.is_some() && any.continues == Some(true))
     {
         return Ok(looped.results(state, any));
+    }
+    let never_runs = looped.enters == Some(false) || looped.limit == Some(0) && looped.limit_is_certain;
+    if never_runs && let Ok(any) = &any {
+        let stacks = any.scanned.iter().map(|item| stacked(item, 0, true));
+        return Ok(looped.initial.iter().cloned().chain(stacks).collect());
     }
     match (looped.follow(inference, steady.is_none())?, steady) {
         (Some(results), _) => Ok(results),

@@ -90,7 +90,7 @@ impl<'a> Lowering<'a> {
             return Err(Error::invalid(format!("the tensor `{name}` is defined twice")));
         }
         let name = unique(&mut self.taken, [&*frame.prefix, name].concat(), id.index());
-        self.values.push(Value { name, block: scope.block, declared: None });
+        self.values.push(Value { name, block: scope.block, declared: None, is_default: false });
         Ok(id)
     }
 
@@ -115,6 +115,11 @@ impl<'a> Lowering<'a> {
             initializers.push((self.define(&mut scope, frame, name)?, decode::sparse_tensor(tensor)));
         }
         // Old exporters list every initializer as an input too.
+        for input in graph.inputs.iter().filter(|_| parent.is_none()) {
+            if let Some(Some(value)) = scope.names.get(&*input.name) {
+                self.values[value.index()].is_default = true;
+            }
+        }
         let inputs: Vec<_> =
             graph.inputs.iter().filter(|input| !scope.names.contains_key(&*input.name)).collect();
         let inputs = inputs.into_iter().map(|input| self.define(&mut scope, frame, &input.name));

@@ -1,15 +1,16 @@
 //! The entry points: read once, import as often as needed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{Cursor, Read, Seek};
+use std::sync::{Mutex, PoisonError};
 
 use kernel_graph::{Graph, TensorId};
 
 use crate::constants::Constants;
 use crate::dims::{Bindings, free_dims};
 use crate::emit::Analysis;
-use crate::fact::Extent;
+use crate::infer::Facts;
 use crate::ir::{Node, Program, ValueId};
 use crate::{Error, Options, folding, infer, kv_cache, lower, read};
 
@@ -17,6 +18,8 @@ use crate::{Error, Options, folding, infer, kv_cache, lower, read};
 pub struct Model {
     program: Program,
     dims: Vec<String>,
+    /// The tensors whose given shape was reported as unused: a search imports many times.
+    warned: Mutex<BTreeSet<ValueId>>,
 }
 
 impl Model {
@@ -30,7 +33,7 @@ impl Model {
         let _span = tracing::debug_span!("read_onnx").entered();
         let (model, graph) = read::read(&mut source)?;
         let program = lower::lower(&model, &graph)?;
-        Ok(Self { dims: free_dims(&program), program })
+        Ok(Self { dims: free_dims(&program), program, warned: Mutex::default() })
     }
 
     /// [`read`](Self::read) from memory.
@@ -65,6 +68,7 @@ impl Model {
         }
         let bindings = Bindings::new(program, &self.dims, options)?;
         let mut facts = infer::infer(program, &bindings)?;
+        self.warn_of_unused_shapes(&bindings, &facts);
         if let Some(dtype) = options.float_dtype {
             facts.retype_floats(dtype);
         }
@@ -74,8 +78,9 @@ impl Model {
         tracing::debug!(nodes = program.main.nodes.len(), kernels = graph.kernels().len(), "imported");
 
         let tensor = |id: ValueId| graph.tensor_named(&program[id].name);
-        let values =
-            program.main.inputs.iter().copied().chain(program.main.nodes.iter().flat_map(Node::results));
+        let sources =
+            program.main.inputs.iter().copied().chain(program.main.initializers.iter().map(|&(id, _)| id));
+        let values = sources.chain(program.main.nodes.iter().flat_map(Node::results));
         let folds = constants.groups.iter().zip(is_folded).map(|(group, is_folded)| Fold {
             name: program[group.largest].name.to_string(),
             weight_growth: group.weight_growth,
@@ -85,10 +90,25 @@ impl Model {
             dims: bindings.dims.into_iter().map(|(name, value)| (name, value.cast_unsigned())).collect(),
             outputs: program.main.outputs.iter().copied().filter_map(tensor).collect(),
             kv_cache: kv_cache::find(program, &facts).into_iter().filter_map(tensor).collect(),
-            bounded: values.filter(|&id| facts[id].extent != Extent::Exact).filter_map(tensor).collect(),
+            bounded: values.filter(|&id| facts.rests_on_bound(id)).filter_map(tensor).collect(),
             folds: folds.collect(),
             graph,
         })
+    }
+
+    fn warn_of_unused_shapes(&self, bindings: &Bindings, facts: &Facts) {
+        let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        for id in self.program.ids().filter(|_| !bindings.shapes.is_empty()) {
+            if let (Some(given), Some(used)) = (bindings.shapes.get(&id), facts.get(id))
+                && used.count() < given.count()
+                && warned.insert(id)
+            {
+                let name = &self.program[id].name;
+                tracing::warn!(
+                    "--shape {name}: the model makes it {used}, so {given} is only checked as a limit"
+                );
+            }
+        }
     }
 }
 
@@ -136,7 +156,8 @@ impl Imported {
         &self.kv_cache
     }
 
-    /// The tensors of the main graph whose shape is, or follows from, an upper bound.
+    /// The tensors of the main graph whose shape is, or follows from, an upper bound; and the results of
+    /// a kernel whose body holds such a bound. Unless it is empty, a plan is for the largest case only.
     pub fn bounded(&self) -> &[TensorId] {
         &self.bounded
     }

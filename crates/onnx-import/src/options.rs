@@ -27,6 +27,7 @@ pub enum Folding {
 pub struct Options {
     pub(crate) dims: BTreeMap<String, Expr>,
     pub(crate) shapes: BTreeMap<String, (DType, Vec<Expr>)>,
+    pub(crate) worst_case: bool,
     pub(crate) float_dtype: Option<DType>,
     pub(crate) views: bool,
     pub(crate) in_place: bool,
@@ -53,6 +54,7 @@ impl Options {
         Self {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
+            worst_case: false,
             float_dtype: None,
             views: false,
             in_place: false,
@@ -88,6 +90,7 @@ impl Options {
     /// Gives the shape of a tensor that the file leaves open, or an upper bound for it.
     ///
     /// Where the shape can be inferred after all, the inferred one is used, and must lie within this.
+    /// But a larger shape wins over one that follows from an initializer which is also an input of the model.
     pub fn shape(
         mut self,
         tensor: impl Into<String>,
@@ -114,6 +117,13 @@ impl Options {
             Some(earlier) if earlier != shape => Err(bad(format!("`{tensor}` is given two shapes"))),
             _ => Ok(self),
         }
+    }
+
+    /// Whether a tensor whose size the data decides is bounded by its worst case, where that is known and no
+    /// [`shape`](Self::shape) is given for it. Off by default.
+    pub fn worst_case(mut self, on: bool) -> Self {
+        self.worst_case = on;
+        self
     }
 
     /// Gives this type to every float tensor of 16 bits or more, weights included.
@@ -153,7 +163,8 @@ impl Options {
     }
 
     /// Leaves the [`Fold`](crate::Fold) with this name undone, to compare totals with and without it.
-    /// A name that is no fold under these options has no effect.
+    /// The import fails with [`Error::UnknownFold`] if there is none. With [`Folding::Off`], which leaves every
+    /// fold undone, any tensor's name will do.
     pub fn unfold(mut self, name: impl Into<String>) -> Self {
         self.unfolded.insert(name.into());
         self

@@ -1,5 +1,7 @@
 //! The largest value of a dimension that fits a capacity.
 
+use std::cell::Cell;
+
 use npumem::onnx::{self, Model, Options};
 use npumem::reuse::{self, Fit, PlanError, Rules, Search};
 
@@ -16,6 +18,7 @@ const MAX_STRIDE: u64 = 64;
 #[non_exhaustive]
 pub enum Limit {
     /// It needs too much.
+    #[non_exhaustive]
     Memory {
         /// The value.
         value: u64,
@@ -25,6 +28,7 @@ pub enum Limit {
         proved: bool,
     },
     /// The model cannot take it, as when it has too few position embeddings.
+    #[non_exhaustive]
     Model {
         /// The value.
         value: u64,
@@ -43,6 +47,9 @@ pub struct Largest {
     pub best: Option<(u64, u64)>,
     /// What stops a larger one.
     pub limit: Limit,
+    /// The most tensors that were sized by an upper bound, in any value's plan. If there are any, "does not
+    /// fit" holds for those bounds only.
+    pub bounded_tensors: usize,
 }
 
 enum Trial {
@@ -65,9 +72,10 @@ pub fn largest_fitting(
     capacity: u64,
     on_trial: impl Fn(u64),
 ) -> Result<Largest, Error> {
+    let bounded = Cell::new(0);
     let try_value = |value: u64| {
         on_trial(value);
-        match trial(model, &options.clone().dim(dim, value), choose_folds, rules, value, capacity) {
+        match trial(model, &options.clone().dim(dim, value), choose_folds, rules, value, capacity, &bounded) {
             Err(error) if is_about_the_value(&error) => Ok(Trial::Refused(error)),
             other => other,
         }
@@ -77,7 +85,11 @@ pub fn largest_fitting(
     let (mut upper, mut limit) = loop {
         match try_value(value)? {
             Trial::Fits(total) if value >= MAX_VALUE => {
-                return Ok(Largest { best: Some((value, total)), limit: Limit::None });
+                return Ok(Largest {
+                    best: Some((value, total)),
+                    limit: Limit::None,
+                    bounded_tensors: bounded.get(),
+                });
             }
             Trial::Fits(total) => best = Some((value, total)),
             Trial::TooLarge(limit) => break (value, limit),
@@ -104,7 +116,7 @@ pub fn largest_fitting(
             Trial::Refused(error) => (upper, limit) = (middle, refused(middle, &error)),
         }
     }
-    Ok(Largest { best, limit })
+    Ok(Largest { best, limit, bounded_tensors: bounded.get() })
 }
 
 fn is_about_the_value(error: &Error) -> bool {
@@ -123,8 +135,10 @@ fn trial(
     rules: Rules,
     value: u64,
     capacity: u64,
+    bounded: &Cell<usize>,
 ) -> Result<Trial, Error> {
     let judge = |imported: onnx::Imported| {
+        bounded.set(bounded.get().max(imported.bounded().len()));
         // Where the bound does not fit, the first plan is answer enough.
         let plan = |effort| {
             reuse::plan(imported.graph(), rules, &Search::new().capacity(capacity).effort(effort))

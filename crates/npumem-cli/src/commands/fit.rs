@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use mem_sim::model::{Limit, largest_fitting};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use mem_sim::model::{Error, Limit, largest_fitting};
+use npumem::onnx;
 use npumem::reuse::Rules;
 use serde_json::json;
 
@@ -12,7 +13,7 @@ use crate::input::{self, Input, ModelArgs, name};
 use crate::output::Printer;
 use crate::progress;
 use crate::rules::{self, PlanningArgs};
-use crate::units::{parse_size, size};
+use crate::units::{count, parse_size, size};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -37,9 +38,10 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let (dim, file) = (&args.max, name(&args.input));
-    let is_bound =
-        args.model.dims.iter().any(|binding| binding.split('=').next().map(str::trim) == Some(dim));
-    ensure!(!is_bound, "`{dim}` is both bound by --dim and asked for by --max; remove its --dim");
+    ensure!(
+        !args.model.binds(dim),
+        "`{dim}` is both bound by --dim and asked for by --max; remove its --dim"
+    );
     let model = match input::read(&args.input)? {
         Input::Model(model) => model,
         other => bail!(
@@ -56,6 +58,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let choose_folds = args.model.folding().is_none();
     let found =
         largest_fitting(&model, &args.model.options()?, choose_folds, rules, dim, args.capacity, show)
+            .map_err(|error| blame_max(error, dim))
             .context(file.clone())?;
     bar.finish_and_clear();
 
@@ -70,19 +73,51 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         None => lines.push(format!("No {dim} fits.")),
     }
     let (limited_by, why) = match &found.limit {
-        Limit::Memory { value, total_bytes, proved: true } => {
+        Limit::Memory { value, total_bytes, proved: true, .. } => {
             ("capacity", format!("{dim}={value} needs {}.", size(*total_bytes)))
         }
         Limit::Memory { value, total_bytes, .. } => {
             ("capacity", format!("For {dim}={value} the best plan found needs {}.", size(*total_bytes)))
         }
-        Limit::Model { value, problem } => {
+        Limit::Model { value, problem, .. } => {
             ("model", format!("Memory is not the limit: the model does not take {dim}={value}: {problem}"))
         }
         _ => ("nothing", format!("The search ends there: memory does not limit {dim}.")),
     };
     json["limited_by"] = limited_by.into();
-    lines.extend([why, "Not counted: scratch inside kernels, and training state.".into()]);
+    json["bounded_tensors"] = found.bounded_tensors.into();
+    if let (None, Limit::Memory { total_bytes, .. }) = (found.best, &found.limit) {
+        json["needed_bytes"] = (*total_bytes).into();
+        json["short_bytes"] = total_bytes.saturating_sub(args.capacity).into();
+    }
+    lines.push(why);
+    if found.bounded_tensors > 0 {
+        lines.push(format!(
+            "Planned at an upper bound, as the size depends on data: {} tensors. \
+             \"Does not fit\" holds for those bounds only: with smaller data, a larger {dim} may fit.",
+            count(found.bounded_tensors)
+        ));
+    }
+    let fixed = args.model.fixed_shapes();
+    if let Some(first) = fixed.first() {
+        lines.push(format!(
+            "A --shape of plain numbers does not grow with {dim}: {}. \
+             If it should, write an expression, such as --shape '{first}=DTYPE[100*{dim},..]'.",
+            fixed.join(", ")
+        ));
+    }
+    lines.push("Not counted: scratch inside kernels, and training state.".into());
     printer.print(&lines.join("\n"), &json)?;
     Ok(found.best.is_some().into())
+}
+
+/// The importer knows the dimension of `--max` only as one more `--dim`.
+fn blame_max(error: Error, dim: &str) -> anyhow::Error {
+    match &error {
+        Error::Import(onnx::Error::UnknownDim { name, known, .. }) if name == dim => match &known[..] {
+            [] => anyhow!("--max {dim}: the model's shapes are all fixed; use `npumem plan --capacity`"),
+            _ => anyhow!("--max {dim}: the model has no such dimension; it has {}", known.join(", ")),
+        },
+        _ => error.into(),
+    }
 }

@@ -14,10 +14,13 @@ use super::{Input, name};
 pub(crate) struct ModelArgs {
     /// Bind a dimension, to a number or an expression such as total=past+seq. Repeatable.
     #[arg(long = "dim", value_name = "NAME=VALUE")]
-    pub(crate) dims: Vec<String>,
+    dims: Vec<String>,
     /// Give the shape, or an upper bound, of a tensor that the model leaves open. Repeatable.
     #[arg(long = "shape", value_name = "TENSOR=DTYPE[D0,D1,..]")]
     shapes: Vec<String>,
+    /// Bound each tensor whose size the data decides by its worst case, where that is known.
+    #[arg(long)]
+    worst_case: bool,
     /// Answer for float tensors of this type, such as float16.
     #[arg(long, value_parser = parse_dtype)]
     dtype: Option<DType>,
@@ -62,12 +65,36 @@ fn parse_dtype(text: &str) -> Result<DType, String> {
     DType::from_name(text).ok_or_else(|| format!("use one of {}", floats.collect::<Vec<_>>().join(", ")))
 }
 
+/// The dimension or tensor that a `NAME=VALUE` is about.
+fn subject(binding: &str) -> &str {
+    binding.rsplit_once('=').map_or(binding, |(name, _)| name).trim()
+}
+
+/// The given bindings, after the recorded ones that they do not replace.
+fn overriding(given: &[String], mut recorded: Vec<String>) -> Vec<String> {
+    recorded.retain(|old| given.iter().all(|new| subject(new) != subject(old)));
+    recorded.extend_from_slice(given);
+    recorded
+}
+
 impl ModelArgs {
     /// The folding that the user asked for, if any.
     pub(crate) fn folding(&self) -> Option<Folding> {
-        (self.literal || self.no_fold)
-            .then_some(Folding::Off)
-            .or(self.fold.map(|fold| Fold::TABLE[fold as usize].1))
+        let named = self.fold.map(|fold| Fold::TABLE[fold as usize].1);
+        named.or((self.literal || self.no_fold).then_some(Folding::Off))
+    }
+
+    pub(crate) fn binds(&self, dim: &str) -> bool {
+        self.dims.iter().any(|binding| subject(binding) == dim)
+    }
+
+    /// The tensors whose `--shape` names no dimension.
+    pub(crate) fn fixed_shapes(&self) -> Vec<&str> {
+        let is_fixed = |shape: &&String| {
+            let dims = shape.rsplit_once('[').map_or("", |(_, dims)| dims);
+            !dims.contains(char::is_alphabetic)
+        };
+        self.shapes.iter().filter(is_fixed).map(|shape| subject(shape)).collect()
     }
 
     /// The value of `--fold` that is in effect.
@@ -80,6 +107,7 @@ impl ModelArgs {
             if self.literal { Options::literal() } else { Options::new().views(!self.no_views) };
         options = self.dims.iter().try_fold(options, |options, binding| options.parse_dim(binding))?;
         options = self.shapes.iter().try_fold(options, |options, shape| options.parse_shape(shape))?;
+        options = options.worst_case(self.worst_case);
         options = self.dtype.into_iter().fold(options, Options::float_dtype);
         Ok(self.folding().into_iter().fold(options, Options::folding))
     }
@@ -98,8 +126,12 @@ impl ModelArgs {
 
     /// For a plan to record.
     pub(crate) fn to_flags(&self) -> Vec<String> {
-        let switches =
-            [(self.literal, "--literal"), (self.no_views, "--no-views"), (self.no_fold, "--no-fold")];
+        let switches = [
+            (self.worst_case, "--worst-case"),
+            (self.literal, "--literal"),
+            (self.no_views, "--no-views"),
+            (self.no_fold, "--no-fold"),
+        ];
         (self.dims.iter().map(|dim| format!("--dim={dim}")))
             .chain(self.shapes.iter().map(|shape| format!("--shape={shape}")))
             .chain(self.dtype.map(|dtype| format!("--dtype={dtype}")))
@@ -116,16 +148,14 @@ impl ModelArgs {
         let recorded = Self::try_parse_from(flags)
             .ok()
             .context("the plan's `options.import` holds unknown flags; remove that key")?;
-        let either = |given: &Vec<String>, recorded: Vec<String>| {
-            if given.is_empty() { recorded } else { given.clone() }
-        };
         Ok(Self {
-            dims: either(&self.dims, recorded.dims),
-            shapes: either(&self.shapes, recorded.shapes),
+            dims: overriding(&self.dims, recorded.dims),
+            shapes: overriding(&self.shapes, recorded.shapes),
+            worst_case: self.worst_case || recorded.worst_case,
             dtype: self.dtype.or(recorded.dtype),
             literal: self.literal || recorded.literal,
             no_views: self.no_views || recorded.no_views,
-            fold: self.fold.or(recorded.fold),
+            fold: self.fold.or(recorded.fold.filter(|_| self.folding().is_none())),
             no_fold: self.no_fold || recorded.no_fold,
         })
     }

@@ -7,6 +7,7 @@ use kernel_graph::DType;
 use super::context::broadcast;
 use super::{Context, Fault, Op, Outputs, Reads, like_input, op};
 use crate::fact::{Fact, Int, Number};
+use crate::ramp::Ramp;
 
 pub(super) const OPS: &[Op] = &[
     op("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Tan Tanh", like_input)
@@ -26,8 +27,8 @@ pub(super) const OPS: &[Op] = &[
     op("Reciprocal", |node| unary(node, |x| Int::from(x.abs() == 1) * x, f64::recip)).over_first_input(),
     op("IsInf IsNaN", |node| Ok(vec![node.input(0)?.retyped(DType::Bool)])).over_first_input(),
     op("Clip", clip).over_first_input(),
-    op("Add Sum", |node| arithmetic(node, Int::checked_add, |a, b| a + b)).over_any_input(),
-    op("Sub", |node| arithmetic(node, Int::checked_sub, |a, b| a - b)).over_any_input(),
+    op("Add Sum", add).over_any_input(),
+    op("Sub", subtract).over_any_input(),
     op("Mul", |node| arithmetic(node, Int::checked_mul, |a, b| a * b)).over_any_input(),
     op("Div", |node| arithmetic(node, Int::checked_div, |a, b| a / b)).over_any_input(),
     op("Pow", |node| arithmetic(node, |a, b| a.checked_pow(b.try_into().ok()?), f64::powf)).over_any_input(),
@@ -103,6 +104,22 @@ fn arithmetic(
     })
 }
 
+/// The values of the operand at `position`, moved by `sign` times the only other one, which is a single number.
+fn shifted_ramp(node: &Context<'_>, position: usize, sign: Int) -> Option<Ramp> {
+    let ramp = node.optional(position)?.ramp.filter(|_| node.node.inputs.len() == 2)?;
+    ramp.shifted(sign * node.scalar(1 - position).ok()?)
+}
+
+fn add(node: &Context<'_>) -> Outputs {
+    let sum = arithmetic(node, Int::checked_add, |a, b| a + b)?.remove(0);
+    Ok(vec![sum.with_ramp(shifted_ramp(node, 0, 1).or_else(|| shifted_ramp(node, 1, 1)))])
+}
+
+fn subtract(node: &Context<'_>) -> Outputs {
+    let difference = arithmetic(node, Int::checked_sub, |a, b| a - b)?.remove(0);
+    Ok(vec![difference.with_ramp(shifted_ramp(node, 0, -1))])
+}
+
 fn bitwise(node: &Context<'_>, step: fn(Int, Int) -> Int) -> Outputs {
     combine(node, None, |left, right| Number::from_int(step(left.int(), right.int())))
 }
@@ -145,7 +162,7 @@ fn clip(node: &Context<'_>) -> Outputs {
 
 fn cast(node: &Context<'_>, dtype: DType) -> Outputs {
     let x = node.input(0)?;
-    Ok(vec![x.retyped(dtype).filled(|at| x.element(at))])
+    Ok(vec![x.retyped(dtype).with_ramp(x.ramp).filled(|at| x.element(at))])
 }
 
 fn keeps_type(node: &Context<'_>) -> bool {

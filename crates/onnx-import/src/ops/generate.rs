@@ -6,6 +6,7 @@ use super::context::{ceil_div, missing};
 use super::{Context, Fault, Op, Outputs, Reads, axis_in, ensure, op};
 use crate::fact::{Fact, Int, Number};
 use crate::ir::Attribute;
+use crate::ramp::Ramp;
 
 pub(super) const OPS: &[Op] = &[
     op("Constant", constant),
@@ -58,7 +59,9 @@ fn range(node: &Context<'_>) -> Outputs {
     Ok(vec![if let (Number::Int(_), Number::Int(_)) = (start, delta) {
         let (start, delta) = (start.int(), delta.int());
         let count = ceil_div((limit.int() - start) * delta.signum(), delta.abs());
-        like.resized([count.max(0)]).filled(|at| Number::from_int(start + at as Int * delta))
+        like.resized([count.max(0)])
+            .with_ramp(Ramp::new(start, delta, count))
+            .filled(|at| Number::from_int(start + at as Int * delta))
     } else {
         let count = ((limit.float() - start.float()) / delta.float()).ceil() as Int;
         like.resized([count.max(0)])

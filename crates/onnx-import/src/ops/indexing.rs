@@ -4,6 +4,7 @@ use kernel_graph::DType;
 
 use super::{Context, Fault, Op, Outputs, ensure, like_input, op};
 use crate::fact::{Extent, Fact, Int, Number, Shape, product};
+use crate::ramp::Ramp;
 
 pub(super) const OPS: &[Op] = &[
     op("Gather", gather),
@@ -26,18 +27,21 @@ pub(super) fn gathered_shape(x: &Fact, indices: &Fact, axis: usize) -> Shape {
     x.shape[..axis].iter().chain(&indices.shape).chain(&x.shape[axis + 1..]).copied().collect()
 }
 
+/// Refuses the indices that are known, and outside a dimension in every run.
+fn check_indices(indices: &Fact, dim: Int) -> Result<(), Fault> {
+    let listed = indices.data.iter().flat_map(|data| data.iter()).map(|index| index.int());
+    let known = indices.ramp.into_iter().flat_map(Ramp::ends).chain(listed);
+    for index in known.filter(|_| indices.extent == Extent::Exact) {
+        ensure!((-dim..dim).contains(&index), "index {index} is outside a dimension of {dim}");
+    }
+    Ok(())
+}
+
 fn gather(node: &Context<'_>) -> Outputs {
     let (x, indices) = (node.input(0)?, node.input(1)?);
     let axis = node.axis(0, x.rank())?;
     let dim = x.shape[axis];
-    for &index in indices.data.iter().flat_map(|data| data.iter()).filter(|_| indices.extent == Extent::Exact)
-    {
-        ensure!(
-            (0..dim).contains(&wrapped(index, dim)),
-            "index {} is outside a dimension of {dim}",
-            index.int()
-        );
-    }
+    check_indices(indices, dim)?;
     Ok(vec![x.resized(gathered_shape(x, indices, axis)).filled_at(|index| {
         let (before, rest) = index.split_at(axis);
         let (own, after) = rest.split_at(indices.rank());
@@ -50,6 +54,7 @@ fn gather_elements(node: &Context<'_>) -> Outputs {
     let (x, indices) = (node.input(0)?, node.input(1)?);
     let axis = node.axis(0, x.rank())?;
     ensure!(x.rank() == indices.rank(), "the data and the indices differ in rank");
+    check_indices(indices, x.shape[axis])?;
     Ok(vec![indices.retyped(x.dtype).filled_at(|index| {
         let mut source = Shape::from_slice(index);
         source[axis] = wrapped(indices.at(index.iter().copied())?, x.shape[axis]);
@@ -85,7 +90,7 @@ fn top_k(node: &Context<'_>) -> Outputs {
             ensure!(k <= values.shape[axis], "k is {k}, but the axis has {}", values.shape[axis]);
             values.shape[axis] = k;
         }
-        Err(Fault::NeedsValue(_)) => values.extent = Extent::Open,
+        Err(Fault::NeedsValue(_)) => values = values.open_along(axis),
         Err(fault) => return Err(fault),
     }
     Ok(vec![values.clone(), Fact { dtype: DType::Int64, ..values }])
@@ -95,7 +100,7 @@ fn non_zero(node: &Context<'_>) -> Outputs {
     let x = node.input(0)?;
     let rows = x.rank() as Int;
     let Ok(elements) = node.numbers(0) else {
-        return Ok(vec![Fact::new(DType::Int64, [rows, x.count()]).with_extent(Extent::Open)]);
+        return Ok(vec![Fact::new(DType::Int64, [rows, x.count()]).open_along(1)]);
     };
     let found: Vec<Int> =
         (0..).zip(elements).filter(|(_, value)| value.is_true()).map(|(at, _)| at).collect();
@@ -117,19 +122,20 @@ fn along_axis(node: &Context<'_>) -> Result<(Fact, usize), Fault> {
 fn compress(node: &Context<'_>) -> Outputs {
     let (mut result, axis) = along_axis(node)?;
     let length = result.shape[axis].min(node.input(1)?.count());
-    result.shape[axis] = match node.numbers(1) {
+    let kept = match node.numbers(1) {
         Ok(condition) => condition.iter().take(length as usize).filter(|keep| keep.is_true()).count() as Int,
         Err(_) => {
-            result.extent = Extent::Open;
+            result = result.open_along(axis);
             length
         }
     };
+    result.shape[axis] = kept;
     Ok(vec![result])
 }
 
 fn unique(node: &Context<'_>) -> Outputs {
     let (values, axis) = along_axis(node)?;
     let inverse = Fact::new(DType::Int64, [values.shape[axis]]);
-    let per_value = inverse.clone().with_extent(Extent::Open);
-    Ok(vec![values.with_extent(Extent::Open), per_value.clone(), inverse, per_value])
+    let per_value = inverse.clone().open_along(0);
+    Ok(vec![values.open_along(axis), per_value.clone(), inverse, per_value])
 }

@@ -97,13 +97,17 @@ fn moves_only_ones(node: &Context<'_>) -> bool {
 
 fn expand(node: &Context<'_>) -> Outputs {
     let x = node.input(0)?;
-    Ok(vec![x.resized(broadcast(&x.shape, &node.values(1)?)?).filled_at(|index| x.broadcast_at(index))])
+    Ok(vec![
+        x.resized(broadcast(&x.shape, &node.values(1)?)?)
+            .with_ramp(x.ramp)
+            .filled_at(|index| x.broadcast_at(index)),
+    ])
 }
 
 fn tile(node: &Context<'_>) -> Outputs {
     let (x, repeats) = (node.input(0)?, node.values(1)?);
     ensure!(repeats.len() == x.rank(), "the repeats {repeats:?} do not match the rank");
-    let tiled = x.resized(x.shape.iter().zip(&repeats).map(|(dim, times)| dim * times));
+    let tiled = x.resized(x.shape.iter().zip(&repeats).map(|(dim, times)| dim * times)).with_ramp(x.ramp);
     Ok(vec![
         tiled.filled_at(|index| x.at(index.iter().zip(&x.shape).map(|(coordinate, dim)| coordinate % dim))),
     ])

@@ -131,6 +131,8 @@ fn runs(node: &Context<'_>) -> Result<Vec<Run>, Fault> {
 fn slice(node: &Context<'_>) -> Outputs {
     let (x, runs) = (node.input(0)?, runs(node)?);
     let piece = x.resized(runs.iter().map(|run| run.length));
+    let ramp = x.ramp.and_then(|ramp| ramp.part(x.count(), slice_offset(node)?[0], piece.count()));
+    let piece = piece.with_ramp(ramp);
     Ok(vec![
         piece.filled_at(|index| x.at(index.iter().zip(&runs).map(|(at, run)| run.start + at * run.step))),
     ])

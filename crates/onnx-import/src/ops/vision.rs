@@ -4,7 +4,7 @@ use kernel_graph::DType;
 
 use super::layout::axes_or_all;
 use super::{Context, Fault, Op, Outputs, ensure, op};
-use crate::fact::{Extent, Fact, Int, product};
+use crate::fact::{Fact, Int, product};
 use crate::ir::Attribute;
 
 pub(super) const OPS: &[Op] = &[
@@ -85,5 +85,5 @@ fn pool_regions(node: &Context<'_>, size: Vec<Int>) -> Outputs {
 fn non_max_suppression(node: &Context<'_>) -> Outputs {
     let [batch, classes, boxes] = node.dims(1)?;
     let per_class = node.optional_scalar(2).map_or(boxes, |limit| limit.unwrap_or(0).clamp(0, boxes));
-    Ok(vec![Fact::new(DType::Int64, [product(&[batch, classes, per_class]), 3]).with_extent(Extent::Open)])
+    Ok(vec![Fact::new(DType::Int64, [product(&[batch, classes, per_class]), 3]).open_along(0)])
 }

@@ -26,7 +26,10 @@ fn decoder() -> Message {
 #[test]
 fn all_unbound_dims_are_listed_with_their_flags() {
     let error = decoder().try_import(&dims(&["seq=1"])).unwrap_err();
-    assert!(matches!(&error, Error::UnboundDims { dims } if dims == &["batch", "past", "total"]), "{error}");
+    assert!(
+        matches!(&error, Error::UnboundDims { dims, .. } if dims == &["batch", "past", "total"]),
+        "{error}"
+    );
     assert_mentions(&error.to_string(), &["--dim batch=VALUE --dim past=VALUE --dim total=VALUE"]);
 }
 

@@ -120,6 +120,16 @@ fn a_growing_loop_is_sized_for_its_last_iteration() {
 }
 
 #[test]
+fn a_loop_that_never_runs_returns_what_it_was_given() {
+    let imported = growing_loop(new().vector("n", &[0])).try_import(&Options::new()).unwrap();
+    let graph = imported.graph();
+    assert_eq!(
+        (shape(graph, "y"), shape(graph, "all"), imported.bounded()),
+        (&[2][..], &[0, 2][..], &[][..])
+    );
+}
+
+#[test]
 fn a_growing_loop_of_unknown_length_needs_bounds() {
     for (graph, count) in [(new().input("n", INT64, ""), 49), (new().vector("n", &[1 << 20]), 1 << 20)] {
         let graph = growing_loop(graph);

@@ -2,6 +2,7 @@
 
 mod bindings;
 mod bodies;
+mod bounds;
 mod build;
 mod corpus;
 mod files;

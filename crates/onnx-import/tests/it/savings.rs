@@ -164,6 +164,10 @@ fn the_smallest_folding_dequantises_one_weight_at_a_time() {
     let fold = &all.folds()[2];
     let one_undone = quantised().import(&Options::new().unfold(fold.name()));
     assert_eq!(weight_bytes(all.graph()) + 4 - weight_bytes(&one_undone), fold.weight_growth());
+    for folding in [Folding::All, Folding::Smallest, Folding::Off] {
+        let refusal = quantised().refusal(&Options::new().folding(folding).unfold("w22"));
+        assert!(refusal.contains("cannot unfold `w22`"), "{refusal}");
+    }
 }
 
 #[test]

@@ -54,7 +54,11 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<Summary> {
         notes.push(format!(
             "Planned at an upper bound, as the size depends on data: {tensors} tensors, such as `{first}`."
         ));
+        if !summary.fits() {
+            notes.push("\"Does not fit\" holds for those bounds only: with smaller data, it may fit.".into());
+        }
     }
+    summary.keys.insert("bounded_tensors".into(), imported.bounded().len().into());
     summary.paragraphs.push(notes.join("\n"));
     Ok(summary)
 }
