@@ -19,7 +19,7 @@ pub struct Model {
     program: Program,
     dims: Vec<String>,
     /// The tensors whose given shape was reported as unused: a search imports many times.
-    warned: Mutex<BTreeSet<ValueId>>,
+    warned: Mutex<BTreeSet<String>>,
 }
 
 impl Model {
@@ -68,7 +68,7 @@ impl Model {
         }
         let bindings = Bindings::new(program, &self.dims, options)?;
         let mut facts = infer::infer(program, &bindings)?;
-        self.warn_of_unused_shapes(&bindings, &facts);
+        self.warn_of_unused_shapes(options, &bindings, &facts);
         if let Some(dtype) = options.float_dtype {
             facts.retype_floats(dtype);
         }
@@ -96,17 +96,21 @@ impl Model {
         })
     }
 
-    fn warn_of_unused_shapes(&self, bindings: &Bindings, facts: &Facts) {
+    fn warn_of_unused_shapes(&self, options: &Options, bindings: &Bindings, facts: &Facts) {
         let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
-        for id in self.program.ids().filter(|_| !bindings.shapes.is_empty()) {
-            if let (Some(given), Some(used)) = (bindings.shapes.get(&id), facts.get(id))
-                && used.count() < given.count()
-                && warned.insert(id)
-            {
-                let name = &self.program[id].name;
-                tracing::warn!(
-                    "--shape {name}: the model makes it {used}, so {given} is only checked as a limit"
-                );
+        for name in options.shapes.keys() {
+            // Bodies may each have a tensor of that name.
+            let named = bindings.shapes.iter().filter(|&(&id, _)| *self.program[id].name == **name);
+            let used = named.filter_map(|(&id, given)| Some((facts.get(id)?, given)));
+            let problem = match used.max_by_key(|(used, _)| used.count()) {
+                Some((used, given)) if used.count() >= given.count() => continue,
+                Some((used, given)) => {
+                    format!("the model makes it {used}, so {given} is only checked as a limit")
+                }
+                None => "it is in a body that never runs, so the shape is not used".to_owned(),
+            };
+            if warned.insert(name.clone()) {
+                tracing::warn!("--shape {name}: {problem}");
             }
         }
     }
