@@ -78,6 +78,7 @@ fn answers_that_rest_on_bounds_say_so() {
     assert_eq!((&result["bounded_tensors"], &result["peak_bytes"]), (&json!(1), &json!(400 + 800)));
     assert_eq!(user.peak("check model plan.json"), 1200);
     user.says(1, &format!("{plan} --capacity 1000"), "for those bounds only");
+    user.says(1, &format!("{plan} --capacity 1000"), "Does not fit (proved for the upper bounds");
 
     let fit = "fit model --max n --capacity 1200 --profile exact";
     let result = user.json(0, &format!("{fit} --worst-case"));

@@ -54,6 +54,8 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<Summary> {
         notes.push(format!(
             "Planned at an upper bound, as the size depends on data: {tensors} tensors, such as `{first}`."
         ));
+        let others = summary.proviso.take().map_or(String::new(), |others| format!(", {others}"));
+        summary.proviso = Some(format!("for the upper bounds{others}"));
         if !summary.fits() {
             notes.push("\"Does not fit\" holds for those bounds only: with smaller data, it may fit.".into());
         }
