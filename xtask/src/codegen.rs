@@ -13,12 +13,18 @@ struct Schema {
     proto: &'static str,
     /// The generated module, relative to the workspace.
     output: &'static str,
+    /// Users see its types, so they must be able to gain fields.
+    is_public: bool,
 }
 
 const SCHEMAS: &[Schema] = &[
-    Schema { proto: "onnx.proto", output: "crates/onnx-import/src/proto.rs" },
-    Schema { proto: "op_mapping_info.proto", output: "crates/datadump/src/proto/mapping.rs" },
-    Schema { proto: "dump_data.proto", output: "crates/datadump/src/proto/header.rs" },
+    Schema { proto: "onnx.proto", output: "crates/onnx-import/src/proto.rs", is_public: false },
+    Schema {
+        proto: "op_mapping_info.proto",
+        output: "crates/datadump/src/proto/mapping.rs",
+        is_public: true,
+    },
+    Schema { proto: "dump_data.proto", output: "crates/datadump/src/proto/header.rs", is_public: true },
 ];
 
 /// Writes every generated module or, with `check`, fails if one differs from its schema.
@@ -48,7 +54,11 @@ pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
 fn generate(root: &Path, schema: &Schema) -> Result<String> {
     let descriptors = protox::compile([schema.proto], [root.join("proto")])?;
     let folder = tempfile::tempdir()?;
-    prost_build::Config::new().out_dir(folder.path()).compile_fds(descriptors)?;
+    let mut config = prost_build::Config::new();
+    if schema.is_public {
+        config.type_attribute(".", "#[non_exhaustive]");
+    }
+    config.out_dir(folder.path()).compile_fds(descriptors)?;
 
     let files = fs::read_dir(folder.path())?.collect::<Result<Vec<_>, _>>()?;
     ensure!(files.len() == 1, "a schema must hold exactly one package, and this one has {}", files.len());

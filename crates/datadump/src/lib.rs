@@ -40,7 +40,7 @@ mod tensor;
 
 /// The messages that Ascend's runtime reads and writes, as [`prost`] types.
 ///
-/// They follow Huawei's schema, which gains fields, so end a struct literal with `..Default::default()`.
+/// They follow Huawei's schema, which gains fields, so build one from `default()`.
 #[allow(missing_docs, reason = "generated")]
 pub mod proto {
     pub mod header;

@@ -33,7 +33,9 @@ pub struct Errors {
     pub count: u64,
     /// Those beyond the tolerance. NaN equals NaN.
     pub differing: u64,
-    /// The host coordinates of the first of them.
+    /// Those of them that are NaN or infinite on either side.
+    pub not_finite: u64,
+    /// The host coordinates of the first that differs.
     pub first_index: Vec<u64>,
     /// What each side has there.
     pub first_values: (f64, f64),
@@ -48,15 +50,20 @@ pub struct Errors {
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Values(errors) => write!(
-                f,
-                "{} of {} values differ; max absolute error {}, max relative error {}, cosine similarity {}",
-                errors.differing,
-                errors.count,
-                six_digits(errors.max_absolute),
-                six_digits(errors.max_relative),
-                six_digits(errors.cosine)
-            ),
+            Self::Values(errors) => {
+                write!(f, "{} of {} values differ", errors.differing, errors.count)?;
+                match errors.not_finite {
+                    0 => f.write_str(";")?,
+                    some => write!(f, ", {some} by NaN or infinity; among the finite ones,")?,
+                }
+                write!(
+                    f,
+                    " max absolute error {}, max relative error {}, cosine similarity {}",
+                    six_digits(errors.max_absolute),
+                    six_digits(errors.max_relative),
+                    six_digits(errors.cosine)
+                )
+            }
             Self::Shapes(a, b) => write!(f, "the shapes differ: {a:?} and {b:?}"),
             Self::Figure(name, a, b) => write!(f, "the {name} differs: {a} and {b}"),
             Self::Bytes => f.write_str("the bytes or the types differ"),
@@ -131,6 +138,12 @@ impl<'a> Side<'a> {
     fn bytes_from(&self, value: usize) -> &[u8] {
         &self.bytes[value * self.scalar.width()..]
     }
+
+    /// A 64-bit integer, exactly.
+    fn wide_at(&self, value: usize) -> i128 {
+        let bits = u64::from_le_bytes(*self.bytes_from(value).first_chunk().expect("the value was read"));
+        if self.scalar == Scalar::I64 { bits.cast_signed().into() } else { bits.into() }
+    }
 }
 
 /// Also gives the position of the first value that differs.
@@ -153,22 +166,24 @@ fn compare_values([mut a, mut b]: [Side<'_>; 2], count: u64, options: &Options) 
             a.scalar.to_f64(a.bytes_from(offset), &mut left[..batch]);
             b.scalar.to_f64(b.bytes_from(offset), &mut right[..batch]);
             // A double cannot tell all 64-bit integers apart.
-            let by_bytes = exact && a.scalar == b.scalar && a.scalar.width() == 8 && absolute < 1.0;
+            let is_wide = exact && a.scalar.width() == 8 && b.scalar.width() == 8;
             for (at, (&x, &y)) in (offset..).zip(left.iter().zip(&right[..batch])) {
-                if !is_close(x, y, relative, absolute)
-                    || by_bytes && a.bytes_from(at)[..8] != b.bytes_from(at)[..8]
-                {
+                let error =
+                    if is_wide { a.wide_at(at).abs_diff(b.wide_at(at)) as f64 } else { (x - y).abs() };
+                let is_finite = x.is_finite() && y.is_finite();
+                if !is_close(x, y, relative, absolute) || is_wide && error > absolute {
                     if errors.differing == 0 {
                         (first, errors.first_values) = (start + at as u64, (x, y));
                     }
                     errors.differing += 1;
+                    errors.not_finite += u64::from(!is_finite);
                 }
-                if x.is_finite() && y.is_finite() {
+                if is_finite {
                     (dot, squares_a, squares_b) = (dot + x * y, squares_a + x * x, squares_b + y * y);
-                    if x != y {
-                        errors.max_absolute = errors.max_absolute.max((x - y).abs());
+                    if error > 0.0 {
+                        errors.max_absolute = errors.max_absolute.max(error);
                         errors.max_relative =
-                            errors.max_relative.max(if y == 0.0 { 0.0 } else { ((x - y) / y).abs() });
+                            errors.max_relative.max(if y == 0.0 { 0.0 } else { error / y.abs() });
                     }
                 }
             }

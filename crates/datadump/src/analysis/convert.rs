@@ -25,7 +25,7 @@ pub struct ConvertReport {
 /// bfloat16 and the 8-bit floats become float32. Tables and overflow records are passed over.
 ///
 /// # Errors
-/// `path` holds no tensor that can be read, or a file cannot be written. Those written before it stay.
+/// `path` holds no tensor that can be read, or a file cannot be written or would replace its source. Those written before it stay.
 pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<ConvertReport> {
     let _span = tracing::info_span!("convert").entered();
     let mut tree = Tree::open(path.as_ref())?;
@@ -62,7 +62,7 @@ pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Optio
                         report.written += 1;
                         report.unconverted.extend(unconverted.map(|why| (path, why)));
                     }
-                    Err(error @ DumpError::Write { .. }) => failure = Some(error),
+                    Err(error @ (DumpError::Write { .. } | DumpError::Usage(_))) => failure = Some(error),
                     Err(error) => pass.skipped.push(error),
                 }
                 if failure.is_some() {
@@ -86,6 +86,16 @@ fn convert_one(
     name: &str,
     options: &Options,
 ) -> Result<(PathBuf, Option<LayoutError>)> {
+    if folder
+        .join(name)
+        .canonicalize()
+        .is_ok_and(|target| tensor.path().canonicalize().is_ok_and(|it| it == target))
+    {
+        let source = tensor.path().display();
+        return Err(DumpError::Usage(format!(
+            "{source}: converting would replace it; choose another output folder"
+        )));
+    }
     match tensor.layout(options.order) {
         Ok(layout) => Ok((tensor.write_npy(Some(&layout), folder, name)?, None)),
         Err(LayoutError::Mismatch(why)) => {

@@ -78,8 +78,8 @@ impl Options {
         Self { threads: threads.max(1), ..self }
     }
 
-    /// Passes over the kernels whose name or type contains `pattern`, in any case. `name-regex(…)` must match
-    /// the whole name instead.
+    /// Passes over the kernels whose name or type contains `pattern`, in any case and with whole numbers:
+    /// `op1` is not in `op12`. `name-regex(…)` must match the whole name instead.
     pub fn ignore(mut self, pattern: &str) -> Result<Self> {
         let regex = whole_name_regex(pattern).map_err(DumpError::Usage)?;
         if pattern.is_empty() {
@@ -116,10 +116,16 @@ impl Options {
             Some(regex) => regex.is_match(&launch.name) || regex.is_match(&file_safe(&launch.name)),
             None => [&launch.name, &launch.op_type]
                 .iter()
-                .any(|text| file_safe(text).to_lowercase().contains(&ignored.part)),
+                .any(|text| has_part(&file_safe(text).to_lowercase(), &ignored.part)),
         };
         self.ignored.iter().enumerate().filter(move |(_, ignored)| matches(ignored)).map(|(index, _)| index)
     }
+}
+
+fn has_part(text: &str, part: &str) -> bool {
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    let cuts_a_number = |at: usize| text[..at].ends_with(is_digit) && text[at..].starts_with(is_digit);
+    text.match_indices(part).any(|(at, _)| !cuts_a_number(at) && !cuts_a_number(at + part.len()))
 }
 
 impl fmt::Debug for Options {

@@ -59,7 +59,9 @@ fn layouts_and_types_may_differ_but_shapes_and_large_integers_may_not() {
 
     assert_eq!(compare(floats(&[1.0; 2]), floats(&[1.0; 3])), Some(Difference::Shapes(vec![2], vec![3])));
     let seed = |value: u64| (TensorDesc::new(DataType::UINT64, &[]), 0, value.to_le_bytes().into());
-    assert!(compare(seed(1 << 60), seed((1 << 60) + 1)).is_some());
+    let said = |a, b| compare(a, b).unwrap().to_string();
+    assert!(said(seed(1 << 60), seed((1 << 60) + 1)).contains("max absolute error 1,"));
+    assert!(said(floats(&[1.0]), floats(&[f32::NAN])).contains("1 by NaN or infinity"));
 }
 
 #[test]

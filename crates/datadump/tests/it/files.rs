@@ -24,19 +24,20 @@ pub(crate) fn from_hex(text: &str) -> Vec<u8> {
 pub(crate) fn header(inputs: &[Tensor], outputs: &[Tensor]) -> DumpData {
     macro_rules! entries {
         ($type:ident, $tensors:expr) => {
-            Vec::from_iter($tensors.iter().map(|(desc, groups, bytes)| $type {
-                data_type: desc.data_type().number(),
-                format: desc.format().number().into(),
-                sub_format: *groups,
-                shape: Some(Shape { dim: desc.shape().into() }),
-                original_shape: Some(Shape { dim: desc.host_shape().into() }),
-                size: bytes.len() as u64,
-                ..$type::default()
+            Vec::from_iter($tensors.iter().map(|(desc, groups, bytes)| {
+                let mut entry = $type::default();
+                (entry.data_type, entry.format) = (desc.data_type().number(), desc.format().number().into());
+                (entry.sub_format, entry.size) = (*groups, bytes.len() as u64);
+                entry.shape.insert(Shape::default()).dim = desc.shape().into();
+                entry.original_shape.insert(Shape::default()).dim = desc.host_shape().into();
+                entry
             }))
         };
     }
-    let (input, output) = (entries!(OpInput, inputs), entries!(OpOutput, outputs));
-    DumpData { version: "2.0".into(), input, output, ..DumpData::default() }
+    let mut header = DumpData::default();
+    header.version = "2.0".into();
+    (header.input, header.output) = (entries!(OpInput, inputs), entries!(OpOutput, outputs));
+    header
 }
 
 pub(crate) fn framed(header: &DumpData, payload: &[u8]) -> Vec<u8> {

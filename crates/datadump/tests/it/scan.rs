@@ -33,6 +33,16 @@ fn steps_and_kernels_are_taken_in_execution_order() {
 }
 
 #[test]
+fn ignoring_a_numbered_kernel_does_not_hide_one_with_a_longer_number() {
+    let root = tempfile::tempdir().unwrap();
+    write_step(root.path(), 0, &[("Select-op1", &[1.0], &[-INF]), ("Select-op12", &[1.0], &[f32::NAN])]);
+    assert_eq!(
+        first(root.path(), Options::default().ignore("Select-op1").unwrap()),
+        found("output 0 of Select-op12 (Op), step 0, rank 0", Origin::Kernel)
+    );
+}
+
+#[test]
 fn a_mask_can_be_ignored_without_hiding_what_comes_of_it() {
     let root = tempfile::tempdir().unwrap();
     let kernels: [(_, &[f32], &[f32]); 4] = [

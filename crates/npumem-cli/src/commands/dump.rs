@@ -150,10 +150,16 @@ fn print(
     unmatched: &[String],
 ) -> Result<()> {
     let skipped: Vec<_> = skipped.iter().map(ToString::to_string).collect();
+    lines.extend(
+        (!skipped.is_empty()).then(|| "this result is incomplete, as not every file could be read".into()),
+    );
     lines.extend(listed("skipped", &skipped));
     lines.extend(unmatched.iter().map(|pattern| format!("note: --ignore {pattern:?} matched no kernel")));
     printer.print(
         &lines.join("\n"),
-        &merged(json, json!({ "skipped": skipped, "unmatched_ignores": unmatched })),
+        &merged(
+            json,
+            json!({ "complete": skipped.is_empty(), "skipped": skipped, "unmatched_ignores": unmatched }),
+        ),
     )
 }

@@ -67,6 +67,8 @@ fn scan_names_the_kernel_the_step_and_the_element() {
     assert!(
         npumem(folder, "dump scan a --ignore add --ignore Conv9", 0).contains("\"Conv9\" matched no kernel")
     );
+    assert!(npumem(folder, "dump scan a", 1).contains("--ignore 'name-regex(Default/Add-op1)'"));
+    npumem(folder, "dump scan a --ignore name-regex(Default/Add-op1)", 0);
     assert_eq!(json_of(folder, "dump scan a --allow -inf --allow saturated", 0)["clean"], true);
 }
 
@@ -104,6 +106,17 @@ fn a_damaged_file_is_skipped_in_a_folder_and_refused_alone() {
     }
 }
 
+#[test]
+fn a_skipped_file_makes_the_result_incomplete_and_no_input_is_converted_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let file = write(folder, "a", CLEAN);
+    fs::write(folder.join(format!("{file}1")), b"cut").unwrap();
+    assert_eq!(json_of(folder, "dump scan a", 0)["complete"], false);
+    npumem(folder, "dump convert a --output npy", 0);
+    assert!(npumem(folder, "dump convert npy --output npy", 2).contains("would replace it"));
+}
+
 /// Users' scripts read these keys. One may be added; none may go or change its meaning.
 #[test]
 fn the_json_of_each_command_is_frozen() {
@@ -118,7 +131,7 @@ fn the_json_of_each_command_is_frozen() {
         "kernel": "Default/Add-op1", "op_type": "Add", "task": 3, "stream": 7, "timestamp": 1_700_000_000_000_000_u64,
     });
     let place = with(launch.clone(), json!({"rank": 0, "step": 7, "io": "output", "slot": 0, "file": a}));
-    let report = |keys| with(json!({"skipped": [], "unmatched_ignores": []}), keys);
+    let report = |keys| with(json!({"complete": true, "skipped": [], "unmatched_ignores": []}), keys);
 
     let mut shown = json_of(folder, &format!("dump show {a}"), 0);
     shown["kernels"][0]["tensors"].as_array_mut().unwrap().remove(0);
@@ -143,7 +156,7 @@ fn the_json_of_each_command_is_frozen() {
     assert_eq!(json_of(folder, "dump scan a", 1), report(scanned));
 
     let first = json!({
-        "other_file": b, "count": 2, "differing": 1, "index": [1], "values": [65504.0, 32752.0],
+        "other_file": b, "count": 2, "differing": 1, "not_finite": 0, "index": [1], "values": [65504.0, 32752.0],
         "max_absolute_error": 32752.0, "max_relative_error": 1.0, "cosine_similarity": 1.0,
         "difference": "1 of 2 values differ; max absolute error 32752, max relative error 1, cosine similarity 1",
     });

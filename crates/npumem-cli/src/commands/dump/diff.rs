@@ -53,7 +53,12 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         lines.extend([format!("first divergence: {}", first.place), format!("  {}", first.difference)]);
         if let Difference::Values(errors) = &first.difference {
             let (index, (a, b)) = (&errors.first_index, errors.first_values);
-            lines.push(format!("  the first is at index {index:?}: {} and {}", six_digits(a), six_digits(b)));
+            let values = match (six_digits(a), six_digits(b)) {
+                (short_a, short_b) if short_a != short_b => format!("{short_a} and {short_b}"),
+                (short, _) if a == b => format!("both near {short}"),
+                _ => format!("{a} and {b}"),
+            };
+            lines.push(format!("  the first is at index {index:?}: {values}"));
         }
         lines.extend([&first.place.path, &first.other_path].map(|path| format!("  {}", path.display())));
         lines.extend(
@@ -88,7 +93,7 @@ fn divergence_json(divergence: &Divergence) -> Value {
     let errors = match &divergence.difference {
         Difference::Values(errors) => json!({
             "max_absolute_error": real(errors.max_absolute), "max_relative_error": real(errors.max_relative),
-            "cosine_similarity": real(errors.cosine), "count": errors.count, "differing": errors.differing,
+            "cosine_similarity": real(errors.cosine), "count": errors.count, "differing": errors.differing, "not_finite": errors.not_finite,
             "index": errors.first_index, "values": [real(errors.first_values.0), real(errors.first_values.1)],
         }),
         _ => Value::Null,

@@ -96,8 +96,18 @@ fn explain(finding: &Finding) -> Vec<String> {
         format!("  {} {shape:?} holds {amounts}; {first}", desc.data_type()),
         format!("  {origin}"),
         format!("  {}", place.path.display()),
-        format!("  if it is deliberate, such as a mask, pass --ignore {:?}", place.launch.name),
+        format!("  if it is deliberate, such as a mask, pass --ignore {}", only(&place.launch.name)),
     ]
+}
+
+/// A pattern for this kernel and no other, quoted for a shell.
+fn only(name: &str) -> String {
+    let escaped = |letter: char| match letter {
+        '\'' => r"\x27".into(),
+        _ if r"\.+*?()|[]{}^$".contains(letter) => format!("\\{letter}"),
+        _ => letter.to_string(),
+    };
+    format!("'name-regex({})'", name.chars().map(escaped).collect::<String>())
 }
 
 fn finding_json(finding: &Finding) -> Value {
