@@ -7,3 +7,6 @@ mod readme {}
 
 #[doc = include_str!("../../../docs/guide.md")]
 mod guide {}
+
+#[doc = include_str!("../../../docs/runtime.md")]
+mod runtime {}

@@ -26,6 +26,10 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NoConverter { first: Replica, second: Replica },
+    /// A replica's layout was named too late, or twice. Nothing changed.
+    #[error("`{}` cannot change its layout to `{wanted}`; name a layout once, before linking", replica.name())]
+    #[non_exhaustive]
+    LayoutSettled { replica: Replica, wanted: String },
     /// Data for a replica is not of its size.
     #[error("cannot write {given} bytes to `{}`, which has {}", replica.name(), replica.len())]
     #[non_exhaustive]
@@ -39,7 +43,12 @@ pub enum Error {
     /// Some copies failed. The others were made, and another refresh tries only these.
     #[error("cannot refresh {} from `{}`: {cause}", list(stale), from.name())]
     #[non_exhaustive]
-    Refresh { from: Replica, stale: Vec<Replica>, cause: Box<dyn std::error::Error + Send + Sync> },
+    Refresh {
+        from: Replica,
+        stale: Vec<Replica>,
+        #[source]
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
     /// The device failed.
     #[error(transparent)]
     Device(#[from] DeviceError),

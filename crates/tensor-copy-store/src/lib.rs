@@ -13,7 +13,8 @@
 //! let master = Replica::on_host("w", vec![0; 4]);
 //! let copy = Replica::on_device("w on the card", buffer.clone(), &stream)?;
 //! let store = CopyStore::new();
-//! store.insert(&copy, &master)?;
+//! store.insert(&copy, &master)?; // the second holds the value
+//! assert_eq!(store.refresh(&copy)?, 1);
 //!
 //! stream.fill(&buffer, 2)?; // stands for a kernel that updates the copy
 //! store.mark_modified(&copy);

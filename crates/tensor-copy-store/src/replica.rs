@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use device_abstraction::{DeviceBuffer, DeviceError, Event, Stream};
 use parking_lot::{Mutex, RwLock};
@@ -14,16 +14,16 @@ use crate::{Error, Result};
 /// The low bit of a replica's state. The rest counts the writes to its group.
 const STALE: u64 = 1;
 
-#[derive(Clone)]
 pub(crate) enum Memory {
-    Host(Arc<RwLock<Vec<u8>>>),
-    Device { buffer: DeviceBuffer, stream: Stream, event: Arc<Event> },
+    Host(RwLock<Vec<u8>>),
+    Device { buffer: DeviceBuffer, stream: Stream, event: Event },
 }
 
 struct Inner {
     id: u64,
     name: Box<str>,
-    layout: Box<str>,
+    /// Set when it is named, or else when the replica is first linked.
+    layout: OnceLock<Box<str>>,
     len: u64,
     memory: Memory,
     state: AtomicU64,
@@ -38,7 +38,7 @@ pub struct Replica(Arc<Inner>);
 impl Replica {
     /// Bytes on the host.
     pub fn on_host(name: &str, bytes: Vec<u8>) -> Self {
-        Self::new(name, "", bytes.len() as u64, Memory::Host(Arc::new(RwLock::new(bytes))))
+        Self::new(name, bytes.len() as u64, Memory::Host(RwLock::new(bytes)))
     }
 
     /// Bytes on a device. Copies to and from them are ordered with the work on `stream`.
@@ -46,22 +46,32 @@ impl Replica {
         if buffer.context() != stream.context() {
             return Err(DeviceError::WrongDevice("stream").into());
         }
-        let event = Arc::new(stream.context().create_event()?);
-        Ok(Self::new(name, "", buffer.len(), Memory::Device { buffer, stream: stream.clone(), event }))
+        let event = stream.context().create_event()?;
+        Ok(Self::new(name, buffer.len(), Memory::Device { buffer, stream: stream.clone(), event }))
     }
 
-    /// A new replica of the same memory, whose bytes are in `layout`, such as `NC1HWC0` or `float16`.
-    #[must_use]
-    pub fn in_layout(self, layout: &str) -> Self {
-        Self::new(self.name(), layout, self.len(), self.0.memory.clone())
+    /// Names the layout of its bytes, such as `NC1HWC0` or `float16`. It stays the same replica.
+    ///
+    /// # Errors
+    /// [`Error::LayoutSettled`] if it was given another layout, or was linked without one.
+    pub fn in_layout(self, layout: &str) -> Result<Self> {
+        if **self.0.layout.get_or_init(|| layout.into()) == *layout {
+            return Ok(self);
+        }
+        Err(Error::LayoutSettled { replica: self, wanted: layout.into() })
     }
 
-    fn new(name: &str, layout: &str, len: u64, memory: Memory) -> Self {
+    /// Its group was checked with the present layout, so that may no longer change.
+    pub(crate) fn settle_layout(&self) {
+        self.0.layout.get_or_init(Box::default);
+    }
+
+    fn new(name: &str, len: u64, memory: Memory) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(Arc::new(Inner {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             name: name.into(),
-            layout: layout.into(),
+            layout: OnceLock::new(),
             len,
             memory,
             state: AtomicU64::new(0),
@@ -76,7 +86,7 @@ impl Replica {
 
     /// Its layout; empty unless one was named.
     pub fn layout(&self) -> &str {
-        &self.0.layout
+        self.0.layout.get().map_or("", |layout| layout)
     }
 
     /// Its size in bytes.
@@ -105,7 +115,7 @@ impl Replica {
         }
     }
 
-    /// Whether another copy was modified, and the refresh of this one has yet to be queued.
+    /// Whether another copy holds a newer value, and the refresh of this one has yet to be queued.
     pub fn is_stale(&self) -> bool {
         self.stale_state().is_some()
     }

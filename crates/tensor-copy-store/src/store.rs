@@ -37,7 +37,10 @@ impl CopyStore {
         Self(Arc::new(Inner { converter: Some(Box::new(convert)), ..Inner::default() }))
     }
 
-    /// Declares that `copy` holds the value of `original`, which joins their groups. Nothing is copied.
+    /// Makes `copy` a copy of `original`, which joins their groups. **`original` holds the value**: `copy` and
+    /// its earlier copies are stale, and the next [`refresh`](Self::refresh) overwrites them.
+    ///
+    /// Between two members of one group it only adds a link.
     ///
     /// # Errors
     /// If the joint group would hold two sizes of one layout, or two layouts and there is no converter.
@@ -52,23 +55,23 @@ impl CopyStore {
 
     fn link(&self, copy: &Replica, original: &Replica, run: Option<Run>) -> Result<()> {
         let mut groups = self.0.groups.write();
-        self.admit(&groups, copy, original, None)?;
+        self.admit(&groups, copy, original, None)?.iter().for_each(|copy| copy.set_stale(true));
         groups.link(Link { ends: [copy.clone(), original.clone()], runs: run.into_iter().collect() });
         Ok(())
     }
 
-    /// Checks that the group of `copy` can join that of `original`, and passes staleness on to it.
-    fn admit(
+    /// Checks that the group of `copy` can join that of `original`, and returns the replicas that are new to it.
+    fn admit<'a>(
         &self,
-        groups: &Groups,
-        copy: &Replica,
-        original: &Replica,
+        groups: &'a Groups,
+        copy: &'a Replica,
+        original: &'a Replica,
         leaving: Option<&Replica>,
-    ) -> Result<()> {
+    ) -> Result<&'a [Replica]> {
         let members = |replica| groups.of(replica).map_or(slice::from_ref(replica), |group| &group[..]);
         let (copies, originals) = (members(copy), members(original));
         if originals.contains(copy) {
-            return Ok(());
+            return Ok(&[]);
         }
         for (first, second) in
             copies.iter().flat_map(|first| originals.iter().map(move |second| (first, second)))
@@ -83,10 +86,9 @@ impl CopyStore {
                 });
             }
         }
-        if original.is_stale() {
-            copies.iter().for_each(|copy| copy.set_stale(true));
-        }
-        Ok(())
+        copy.settle_layout();
+        original.settle_layout();
+        Ok(copies)
     }
 
     /// The replica's group, itself included; `None` if it has no copies. This never allocates.
@@ -110,7 +112,10 @@ impl CopyStore {
     /// As for [`insert`](Self::insert).
     pub fn replace(&self, old: &Replica, new: &Replica) -> Result<()> {
         let mut groups = self.0.groups.write();
-        self.admit(&groups, new, old, Some(old))?;
+        let joining = self.admit(&groups, new, old, Some(old))?;
+        if old.is_stale() {
+            joining.iter().for_each(|copy| copy.set_stale(true));
+        }
         let mut links = groups.take(old);
         links.extend(groups.take(new));
         for end in links.iter_mut().flat_map(|link| &mut link.ends).filter(|end| *end == old) {

@@ -63,9 +63,9 @@ impl Staging {
                 writer.record(event)?;
                 stream.wait(event)?;
                 stream.copy(from, to)?;
-                // The next write to the source must not overtake the copy.
-                stream.record(event)?;
-                writer.wait(event)
+                // The next write to the source must not overtake the copy. If the event fails, the host waits.
+                let ordered = stream.record(event).and_then(|()| writer.wait(event));
+                ordered.or_else(|error| stream.synchronize().and(Err(error)))
             }
             // Two locks are never held at once, so copies in opposite directions cannot deadlock.
             (End::Host(_), End::Host(_)) => self.write(to, 0, &self.read(from)?),

@@ -93,6 +93,48 @@ fn a_failed_copy_leaves_only_its_target_stale() {
 }
 
 #[test]
+fn a_fault_in_any_call_of_a_copy_on_one_device_leaves_no_race() {
+    for skip in 0.. {
+        let (mock, store) = (MockDevice::builder().seed(skip).build(), CopyStore::new());
+        let (from, to) = (on(&mock, "from", 4), on(&mock, "to", 4));
+        store.insert(&to, &from).unwrap();
+        mock.inject(None, skip, Fault::Driver);
+        if store.refresh(&from).is_ok() {
+            assert_eq!((skip, mock.failed_calls().len()), (5, 0));
+            break;
+        }
+        assert!(to.is_stale());
+        from.stream().unwrap().fill(from.buffer().unwrap(), 2).unwrap();
+        store.refresh(&from).unwrap();
+        assert_eq!(to.to_vec().unwrap(), [2; 4]);
+        mock.check().unwrap();
+    }
+}
+
+#[test]
+fn the_original_holds_the_value_for_all_that_join_it() {
+    let (a, b, master, store) = (host("a"), host("b"), Replica::on_host("w", vec![5; 4]), CopyStore::new());
+    store.insert(&b, &a).unwrap();
+    store.refresh(&a).unwrap();
+    store.insert(&b, &master).unwrap();
+    assert_eq!(store.refresh(&a).unwrap(), 2);
+    assert_eq!([&a, &b, &master].map(|replica| replica.to_vec().unwrap()), [[5; 4]; 3]);
+    store.insert(&master, &a).unwrap();
+    assert_eq!(store.refresh(&a).unwrap(), 0);
+}
+
+#[test]
+fn a_layout_is_named_once_and_before_linking() {
+    let (a, b, c) = (host("a"), host("b"), host("c"));
+    assert_eq!((a.clone().in_layout("u8").unwrap(), a.layout()), (a.clone(), "u8"));
+    assert!(a.clone().in_layout("u8").is_ok());
+    CopyStore::new().insert(&b, &c).unwrap();
+    for replica in [a, b, c] {
+        assert!(matches!(replica.in_layout("u16"), Err(Error::LayoutSettled { .. })));
+    }
+}
+
+#[test]
 fn a_dropped_write_is_not_forgotten() {
     let (a, b, c, store) = (host("a"), host("b"), host("c"), CopyStore::new());
     store.insert(&b, &a).unwrap();
@@ -105,7 +147,7 @@ fn a_dropped_write_is_not_forgotten() {
 
 #[test]
 fn layouts_are_converted_and_sizes_must_agree_within_one() {
-    let wide = Replica::on_host("wide", vec![0; 8]).in_layout("u16");
+    let wide = Replica::on_host("wide", vec![0; 8]).in_layout("u16").unwrap();
     let (narrow, odd) = (on(&MockDevice::new(1 << 20), "narrow", 4), Replica::on_host("odd", vec![0; 5]));
     assert!(matches!(CopyStore::new().insert(&wide, &narrow), Err(Error::NoConverter { .. })));
     let store = CopyStore::with_converter(|conversion| {
@@ -146,6 +188,7 @@ fn a_new_tensor_at_an_old_address_is_no_copy() {
 fn fetching_and_refreshing_a_clean_group_allocate_nothing() {
     let (w, store) = (host("w"), CopyStore::new());
     (0..20).for_each(|_| store.insert(&host("copy"), &w).unwrap());
+    assert_eq!(store.refresh(&w).unwrap(), 20);
     let counted = allocation_counter::measure(|| {
         assert_eq!(store.fetch(&w).unwrap().len(), 21);
         assert_eq!(store.refresh(&w).unwrap(), 0);

@@ -26,6 +26,7 @@ pub struct ExecutorBuilder {
     verify: bool,
     streams: Vec<Stream>,
     pool: Option<Pool>,
+    is_default_pool: bool,
     recorder: Option<Recorder>,
     copies: Option<CopyStore>,
     region: Option<SharedRegion>,
@@ -42,6 +43,7 @@ impl Default for ExecutorBuilder {
             verify: true,
             streams: Vec::new(),
             pool: None,
+            is_default_pool: true,
             recorder: None,
             copies: None,
             region: None,
@@ -68,9 +70,10 @@ impl ExecutorBuilder {
         Self { verify, ..self }
     }
 
-    /// The pool for dynamic tensors. By default, a graph that has any gets one in the arena.
+    /// The pool for dynamic tensors. By default, a graph that has any gets one in the arena, which
+    /// [`Executor::synchronize`] trims. One that is given here is never trimmed by the executor.
     pub fn pool(self, pool: &Pool) -> Self {
-        Self { pool: Some(pool.clone()), ..self }
+        Self { pool: Some(pool.clone()), is_default_pool: false, ..self }
     }
 
     /// The recorder. By default it has one of its own, with [`Settings::from_env`].
@@ -106,7 +109,9 @@ impl ExecutorBuilder {
     fn beside(mut self, other: &Executor) -> Self {
         self.partners.push(other.stream().clone());
         self.streams = other.streams().into();
-        self.pool = self.pool.or_else(|| other.queues.pool.clone());
+        if let (None, Some(pool)) = (&self.pool, other.pool()) {
+            (self.pool, self.is_default_pool) = (Some(pool.clone()), other.queues.is_default_pool);
+        }
         self.recorder.get_or_insert_with(|| other.recorder().clone());
         self.copies.get_or_insert_with(|| other.copy_store().clone());
         self
@@ -136,8 +141,8 @@ impl ExecutorBuilder {
             None if program.needs_pool() => Some(Pool::builder().build_in(arena)?),
             pool => pool,
         };
-        let queues =
-            Queues { streams, events, barrier: context.create_event()?, pool, profile: rules.profile() };
+        let (barrier, is_default_pool) = (context.create_event()?, self.is_default_pool);
+        let queues = Queues { streams, events, barrier, pool, is_default_pool, profile: rules.profile() };
 
         // Last, because the arena takes nothing back.
         let (table, region) = match self.region {
@@ -162,6 +167,7 @@ impl ExecutorBuilder {
             recorder: self.recorder.unwrap_or_else(|| Recorder::with_settings(Settings::from_env())),
             copies: self.copies.unwrap_or_default(),
             replicas: replicas.collect(),
+            unmarked: Vec::new(),
             #[cfg(feature = "dump")]
             dump: Default::default(),
         };

@@ -1,14 +1,16 @@
 //! Why a graph cannot be laid out or run.
 
+use std::error::Error;
 use std::path::PathBuf;
 
 use device_abstraction::DeviceError;
+use mem_adapter::OutOfMemory;
 use mem_reuse::GraphViolation;
 
 pub(super) type Result<T, E = ExecutorError> = std::result::Result<T, E>;
 
 /// What a launch callback returns.
-pub type LaunchResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+pub type LaunchResult = Result<(), Box<dyn Error + Send + Sync>>;
 
 /// Why a graph cannot be laid out or run. The executor stays usable after any of these.
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +55,8 @@ pub enum ExecutorError {
     Launch {
         kernel: String,
         step: u64,
-        cause: Box<dyn std::error::Error + Send + Sync>,
+        #[source]
+        cause: Box<dyn Error + Send + Sync>,
         record: Option<PathBuf>,
     },
     /// The device failed.
@@ -69,6 +72,20 @@ pub enum ExecutorError {
     #[cfg(feature = "dump")]
     #[error(transparent)]
     Dump(#[from] datadump::DumpError),
+}
+
+impl ExecutorError {
+    /// The diagnosis, if an arena or a pool found no room, however deep in a launch or a body that was.
+    pub fn out_of_memory(&self) -> Option<&OutOfMemory> {
+        self.causes().find_map(|cause| match cause.downcast_ref() {
+            Some(Self::Memory(error)) => error.out_of_memory(),
+            _ => cause.downcast_ref().and_then(mem_adapter::Error::out_of_memory),
+        })
+    }
+
+    fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        std::iter::successors(Some(self as &dyn Error), |&error| error.source())
+    }
 }
 
 fn mention(record: &Option<PathBuf>) -> String {

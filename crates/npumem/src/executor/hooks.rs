@@ -14,6 +14,7 @@ use tensor_copy_store::{CopyStore, Replica};
 
 use super::error::Result;
 use super::program::Instruction;
+use super::runtime::Queues;
 use super::table::AddressTable;
 
 /// A weight's or an external's replica, once it has one. Executors that share the weight share this.
@@ -31,11 +32,21 @@ pub(super) struct Site<'a> {
     pub(super) in_body: bool,
 }
 
+impl Site<'_> {
+    /// What a body writes outside itself, its kernel declares.
+    #[inline]
+    fn modifies(&self) -> &[TensorId] {
+        if self.in_body { &[] } else { &self.instruction.modifies }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Hooks {
     pub(super) recorder: Recorder,
     pub(super) copies: CopyStore,
     pub(super) replicas: BTreeMap<TensorId, ReplicaCell>,
+    /// What the present launch may have written, until its copies are marked stale.
+    pub(super) unmarked: Vec<TensorId>,
     #[cfg(feature = "dump")]
     pub(super) dump: super::dump::Dump,
 }
@@ -60,22 +71,47 @@ impl Hooks {
         self.record(site, table);
         #[cfg(feature = "dump")]
         self.dump.before_launch(site, table)?;
+        if !site.modifies().is_empty() {
+            self.unmarked.extend(site.modifies());
+        }
         Ok(())
     }
 
     /// The callback has succeeded. It may have moved or resized outputs.
     #[inline]
-    pub(super) fn after_launch(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
+    pub(super) fn after_launch(
+        &mut self,
+        site: Site<'_>,
+        table: &AddressTable,
+        queues: &Queues,
+    ) -> Result<()> {
         #[cfg(feature = "dump")]
         self.dump.after_launch(site, table)?;
-        // What a body writes outside itself, its kernel declares.
-        for root in site.instruction.modifies.iter().filter(|_| !site.in_body) {
-            if let Some(replica) = self.replica(*root) {
-                self.copies.mark_modified(replica);
+        if site.modifies().is_empty() { Ok(()) } else { self.refresh_written(site, queues) }
+    }
+
+    fn refresh_written(&mut self, site: Site<'_>, queues: &Queues) -> Result<()> {
+        self.mark_written();
+        for replica in site.modifies().iter().filter_map(|&root| self.replica(root)) {
+            // Such a copy may be another operand of this step, which any lane may be using.
+            let is_near = |copy: &Replica| copy != replica && copy.stream() == Some(queues.main());
+            if self.copies.fetch(replica).is_some_and(|group| group.iter().any(is_near)) {
+                queues.join()?;
+                self.copies.refresh(replica)?;
+                queues.fork()?;
+            } else {
                 self.copies.refresh_on(replica, site.stream)?;
             }
         }
         Ok(())
+    }
+
+    /// Makes the copies of what the last launch wrote stale. One that failed may have queued its write too.
+    pub(super) fn mark_written(&mut self) {
+        for replica in self.unmarked.iter().filter_map(|&root| self.replica(root)) {
+            self.copies.mark_modified(replica);
+        }
+        self.unmarked.clear();
     }
 
     #[inline]

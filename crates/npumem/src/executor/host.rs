@@ -33,9 +33,37 @@ impl Executor {
             staging.bytes()?[..len].copy_from_slice(&data[offset..][..len]);
             stream.upload(staging, 0, piece)
         })
-        .inspect_err(|_| _ = self.hooks.recorder.report_failure())?;
+        .inspect_err(|_| {
+            self.hooks.recorder.report_failure();
+            // Some pieces may have arrived.
+            replica
+                .filter(|replica| !replica.is_stale())
+                .inspect(|replica| self.hooks.copies.mark_modified(replica));
+        })?;
+        self.note_write(tensor)
+    }
+
+    /// Declares that a write to the tensor has just been queued on [`stream`](Self::stream), with the effects
+    /// of [`write`](Self::write): an input counts as fresh, an overlaid graph loses the region, and copies
+    /// are refreshed.
+    pub fn mark_written(&mut self, tensor: TensorId) -> Result<()> {
+        self.table.check_present(tensor)?;
+        let replica = self.hooks.replica(self.graph().root(tensor).0);
+        if replica.is_some_and(|replica| replica.is_stale() && replica.len() > self.table.tensor(tensor).size)
+        {
+            return Err(self
+                .table
+                .refuse(tensor, "is part of a stale replica; refresh that, then write it again"));
+        }
+        if is_planned(self.graph(), tensor) {
+            self.tenancy.claim(&self.arena, &mut *overlay::lock(&self.region)?)?;
+        }
+        self.note_write(tensor)
+    }
+
+    fn note_write(&mut self, tensor: TensorId) -> Result<()> {
         self.tenancy.note_write(&self.table, tensor);
-        if let Some(replica) = replica {
+        if let Some(replica) = self.hooks.replica(self.graph().root(tensor).0) {
             self.hooks.copies.mark_modified(replica);
             self.hooks.copies.refresh(replica)?;
         }
@@ -43,8 +71,13 @@ impl Executor {
     }
 
     /// Waits for the steps so far, and returns a tensor's bytes. Those of an intermediate may have been reused.
+    ///
+    /// # Errors
+    /// A value that an overlaid graph destroyed is refused, and so are the results of a step that failed.
     pub fn read(&mut self, tensor: TensorId) -> Result<Vec<u8>> {
         let (buffer, root) = (self.table.buffer(tensor)?, self.graph().root(tensor).0);
+        self.table.check_whole(tensor)?;
+        self.tenancy.check_finished(&self.table, tensor)?;
         let turns = overlay::lock(&self.region)?;
         if is_planned(self.graph(), tensor) {
             self.tenancy.check_readable(&self.arena, &turns, &self.table, tensor)?;

@@ -66,24 +66,55 @@ impl<'a> Launch<'a> {
         !self.kernel.outputs().is_empty() && self.kernel.outputs().iter().all(is_view)
     }
 
-    /// Sets the size of one of its outputs, or of a tensor that comes later. Call it before queueing the
-    /// kernel: a dynamic output gets a new block, and the launch is then recorded again.
+    /// Sets the size of one of its outputs, or of a tensor that comes later, until the next step starts; in a
+    /// body, until its next run. Call it before queueing the kernel: a dynamic output gets a new block, and
+    /// the launch is then recorded again.
+    ///
+    /// # Errors
+    /// As for [`AddressTable::set_size`], or the pool has no room. The tensor keeps the size that it had.
     pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
-        let (declared, queues) = (&self.table.graph[tensor], self.pass.queues);
+        let (declared, before) = (&self.table.graph[tensor], self.table.tensor(tensor));
         let is_output = declared.producer() == Some(self.kernel_id());
-        if bytes == self.table.tensor(tensor).size {
-            return Ok(());
-        } else if is_output && declared.role() == Role::Dynamic && declared.base().is_none() {
-            queues.release(self.table, tensor, self.site.stream)?;
-            self.table.set_size(tensor, bytes)?;
-            queues.acquire(self.table, tensor, self.site.stream)?;
+        let needs_block = is_output && declared.role() == Role::Dynamic && declared.base().is_none();
+        let outcome = if needs_block && (bytes != before.size || before.is_null()) {
+            self.reallocate(tensor, bytes).inspect_err(|_| _ = self.reallocate(tensor, before.size))
         } else {
-            self.table.set_size(tensor, bytes)?;
-        }
-        if is_output {
+            self.table.set_size_for_pass(tensor, bytes)
+        };
+        if is_output && self.table.tensor(tensor) != before {
             self.hooks.record(self.site, self.table);
         }
+        outcome
+    }
+
+    fn reallocate(&mut self, root: TensorId, bytes: u64) -> Result<()> {
+        self.pass.queues.release(self.table, root, self.site.stream)?;
+        self.table.set_size_for_pass(root, bytes)?;
+        self.pass.queues.acquire(self.table, root, self.site.stream)
+    }
+
+    /// Before the callback, which can still put the sizes of its outputs right.
+    pub(super) fn prepare_resized(&mut self) -> Result<()> {
+        self.check_whole(self.kernel.inputs())?;
+        for &output in self.kernel.outputs() {
+            let graph = &self.table.graph;
+            if graph[graph.root(output).0].producer() != Some(self.kernel_id()) {
+                self.table.cut_to_fit(output);
+            }
+        }
         Ok(())
+    }
+
+    /// After the callback.
+    pub(super) fn check_resized(&self) -> Result<()> {
+        self.table.check_none_cut()?;
+        self.check_whole(self.kernel.outputs())
+    }
+
+    fn check_whole(&self, operands: &[TensorId]) -> Result<()> {
+        let graph = &self.table.graph;
+        let has_memory = |&&tensor: &&TensorId| graph[graph.root(tensor).0].role() != Role::Folded;
+        operands.iter().filter(has_memory).try_for_each(|&tensor| self.table.check_whole(tensor))
     }
 
     /// Prepares one of the kernel's bodies. Its externals that have the name of one of the kernel's inputs
@@ -132,8 +163,7 @@ impl BodyRun<'_> {
 
     /// Calls `callback` for each of its kernels, once. A loop calls this for each iteration.
     pub fn run(&mut self, mut callback: impl FnMut(&mut Launch<'_>) -> LaunchResult) -> Result<()> {
-        self.pass.program.externals.iter().try_for_each(|&tensor| self.table.check_present(tensor))?;
-        self.pass.queues.release_all(self.pass.program, self.table, self.stream)?;
+        self.pass.reset(self.table, self.stream)?;
         self.pass.run(self.table, self.hooks, &mut callback)
     }
 }

@@ -10,6 +10,7 @@ use mem_recorder::Region;
 use mem_reuse::{Owner, Placement, Profile, Rules, verify_graph};
 
 use super::error::{ExecutorError, Result};
+use super::sizes::Sizes;
 use super::table::{AddressTable, Origin, Outside};
 
 /// Weights that another graph has already placed, by name.
@@ -160,8 +161,8 @@ fn table(
             .or(tensor.may_overwrite().iter().copied().find(is_written_over).map(Origin::InPlace))
             .unwrap_or(Origin::Fresh)
     };
-    let origins = graph.tensors().map(origin).collect();
-    let is_part = (graph.tensors())
+    let origins: Vec<_> = graph.tensors().map(origin).collect();
+    let is_part: Vec<_> = (graph.tensors())
         .map(|(id, tensor)| {
             rules.concat_parts() && tensor.may_lie_in().is_some_and(|whole| lies_in(id, whole))
         })
@@ -169,6 +170,7 @@ fn table(
 
     let mut table = AddressTable {
         graph: graph.clone(),
+        sizes: Sizes::new(&graph, &origins, &is_part),
         region,
         tensors,
         origins,

@@ -12,6 +12,7 @@ mod layout;
 mod overlay;
 mod program;
 mod runtime;
+mod sizes;
 mod table;
 
 use std::fmt;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 
 use device_abstraction::{DeviceBuffer, PinnedBuffer, Stream};
 use kernel_graph::{Graph, Role, TensorId};
-use mem_adapter::Arena;
+use mem_adapter::{Arena, Pool};
 use mem_recorder::Recorder;
 use mem_reuse::Placement;
 use tensor_copy_store::{CopyStore, Replica};
@@ -39,7 +40,10 @@ use runtime::{Callback, Pass, Queues};
 /// A planned graph on a device, with the streams and events that its plan assumes.
 ///
 /// Each step follows the work queued on [`stream`](Self::stream), and later work there follows the step.
-/// Dropping the executor waits for its streams. Its blocks of the arena last until the arena is reset.
+///
+/// Dropping the executor waits for its streams and frees its dynamic tensors. Its planned region lasts until
+/// [`Arena::reset_dynamic`], and its weights until [`Arena::release`]. To load a model again without taking
+/// more, keep the weights' memory with [`ExecutorBuilder::share_weights`], or release the arena.
 ///
 /// Its methods panic on an id of another graph, as indexing a [`Graph`] does.
 pub struct Executor {
@@ -85,6 +89,11 @@ impl Executor {
         &self.queues.streams
     }
 
+    /// The pool of its dynamic tensors; `None` if it needs none and was given none.
+    pub fn pool(&self) -> Option<&Pool> {
+        self.queues.pool.as_ref()
+    }
+
     /// The recorder that sees its launches.
     pub fn recorder(&self) -> &Recorder {
         &self.hooks.recorder
@@ -122,6 +131,8 @@ impl Executor {
 
     /// A weight or a bound external as a [`Replica`]. Once it has copies in the [store](Self::copy_store), they
     /// are refreshed after each kernel that writes it, and it is refreshed before a step if one of them is newer.
+    ///
+    /// Each call returns the same replica. Name its [layout](Replica::in_layout) before linking it.
     pub fn replica(&mut self, tensor: TensorId) -> Result<Replica> {
         let problem = "cannot have copies: only a weight or an external can, and not through an alias";
         let cell = self.hooks.replicas.get(&tensor).ok_or_else(|| self.table.refuse(tensor, problem))?;
@@ -138,7 +149,7 @@ impl Executor {
     /// A dynamic tensor may have any size, and loses its value from the last step.
     ///
     /// # Errors
-    /// [`ExecutorError::TooLarge`] beyond its planned size, or beyond the buffer that it is bound to.
+    /// As for [`AddressTable::set_size`].
     pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
         let root = self.graph().root(tensor).0;
         if self.graph()[root].role() == Role::Dynamic {
@@ -151,7 +162,8 @@ impl Executor {
     ///
     /// # Errors
     /// The first failure ends the step, as a panic does. The recorder then exports, if its mode says so, and
-    /// the next step starts from the first kernel. Weights keep the updates that were queued.
+    /// the next step starts from the first kernel. Weights keep the updates that were queued, and the copies
+    /// of those that the failed launch writes are stale. See also [`ExecutorError::out_of_memory`].
     pub fn step(&mut self, mut launch: impl FnMut(&mut Launch<'_>) -> LaunchResult) -> Result<()> {
         self.step_with(&mut launch)
     }
@@ -159,14 +171,14 @@ impl Executor {
     fn step_with(&mut self, callback: &mut Callback<'_>) -> Result<()> {
         let Self { program, queues, hooks, table, tenancy, .. } = self;
         let mut turns = overlay::lock(&self.region)?;
-        program.externals.iter().try_for_each(|&tensor| table.check_present(tensor))?;
+        program.check_bound(table)?;
         tenancy.claim(&self.arena, &mut turns)?;
         tenancy.start_step(table)?;
 
         let pass = Pass { queues, program, step: self.steps, within: None };
         self.steps += 1;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            queues.release_all(program, table, queues.main())?;
+            pass.reset(table, queues.main())?;
             hooks.before_step(pass.step, queues.main())?;
             queues.fork()?;
             pass.run(table, hooks, callback)
@@ -174,8 +186,12 @@ impl Executor {
         #[cfg(feature = "dump")]
         hooks.dump.after_step();
         let joined = queues.join();
+        hooks.mark_written();
         match outcome {
-            Ok(launched) => launched.and(joined).map_err(|error| self.report(error)),
+            Ok(launched) => {
+                let outcome = launched.and(joined).map(|()| tenancy.finish_step());
+                outcome.map_err(|error| self.report(error))
+            }
             Err(panic) => {
                 hooks.recorder.report_failure();
                 resume_unwind(panic)
@@ -184,12 +200,15 @@ impl Executor {
     }
 
     /// Waits for the steps so far. A kernel that failed on the device is reported here, or by a read.
+    ///
+    /// The default [pool](Self::pool) then gives its unused memory back to the arena.
     pub fn synchronize(&self) -> Result<()> {
         let mut outcome = Ok(());
         for stream in self.streams() {
             outcome = outcome.and(stream.synchronize());
         }
-        outcome.map_err(|error| self.report(error.into()))
+        outcome.map_err(|error| self.report(error.into()))?;
+        self.queues.trim()
     }
 
     fn report(&self, mut error: ExecutorError) -> ExecutorError {
@@ -205,9 +224,8 @@ impl Drop for Executor {
     fn drop(&mut self) {
         // A launch keeps no buffer alive, so the table must outlast the kernels.
         let waited = self.synchronize();
-        if let Err(error) =
-            waited.and(self.queues.release_all(&self.program, &mut self.table, self.queues.main()))
-        {
+        let freed = self.queues.release_all(&self.program, &mut self.table, self.queues.main());
+        if let Err(error) = waited.and(freed).and(self.queues.trim()) {
             tracing::warn!(%error, "an executor did not end cleanly");
         }
     }

@@ -35,8 +35,10 @@ pub(super) fn lock(region: &SharedRegion) -> Result<MutexGuard<'_, Turns>> {
 #[derive(Debug, Default)]
 pub(super) struct Tenancy {
     turn: Option<u64>,
-    /// Whether another graph has been in the region since this one's last step.
+    /// Whether another graph has been in the region since this one's last complete step.
     displaced: bool,
+    /// Whether the last step ended early.
+    is_unfinished: bool,
     /// The inputs that the caller has written, and those of them that are gone.
     written: BTreeSet<TensorId>,
     lost: BTreeSet<TensorId>,
@@ -66,10 +68,23 @@ impl Tenancy {
     pub(super) fn start_step(&mut self, table: &AddressTable) -> Result<()> {
         if let Some(&input) = self.lost.first() {
             return Err(
-                table.refuse(input, "was overwritten by a graph that overlays this one; write it again")
+                table.refuse(input, "was overwritten by a graph that overlays this one; `write` it again, or refill it and call `mark_written`")
             );
         }
-        self.displaced = false;
+        self.is_unfinished = true;
+        Ok(())
+    }
+
+    pub(super) fn finish_step(&mut self) {
+        (self.displaced, self.is_unfinished) = (false, false);
+    }
+
+    /// After a failed step, the bytes of a result may be those of whatever shares its memory.
+    pub(super) fn check_finished(&self, table: &AddressTable, tensor: TensorId) -> Result<()> {
+        let role = table.graph()[table.graph().root(tensor).0].role();
+        if self.is_unfinished && !matches!(role, Role::Input | Role::Weight | Role::External) {
+            return Err(table.refuse(tensor, "may have no value, as the last step failed; run another"));
+        }
         Ok(())
     }
 

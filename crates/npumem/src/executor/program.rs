@@ -7,6 +7,7 @@ use mem_reuse::{Placement, Streams};
 
 use super::error::{ExecutorError, Result};
 use super::lanes::{self, Route};
+use super::table::AddressTable;
 
 /// One launch. Its lists hold roots: tensors that alias no other.
 #[derive(Debug)]
@@ -25,7 +26,7 @@ pub(super) struct Program {
     pub(super) instructions: Vec<Instruction>,
     pub(super) lanes: usize,
     pub(super) events: usize,
-    /// The tensors that kernels use and that lie in an external buffer.
+    /// The externals that kernels use.
     pub(super) externals: Vec<TensorId>,
     /// The dynamic roots.
     pub(super) dynamic: Vec<TensorId>,
@@ -47,7 +48,7 @@ impl Program {
         for (&id, route) in order.iter().zip(routed.routes) {
             let kernel = &graph[id];
             let operands = kernel.inputs().iter().chain(kernel.outputs());
-            externals.extend(operands.clone().filter(|tensor| graph[root(tensor)].role() == Role::External));
+            externals.extend(operands.clone().map(root).filter(|&root| graph[root].role() == Role::External));
             let dynamic = distinct(operands.map(root).filter(|&root| graph[root].role() == Role::Dynamic));
             last_use.extend(dynamic.iter().map(|&root| (root, instructions.len())));
             let written = kernel.outputs().iter().filter(|&&output| graph[output].view_of().is_none());
@@ -79,6 +80,10 @@ impl Program {
         }
         let externals = externals.into_iter().collect();
         Ok(Self { instructions, lanes: routed.lanes, events: routed.events, externals, dynamic, bodies })
+    }
+
+    pub(super) fn check_bound(&self, table: &AddressTable) -> Result<()> {
+        self.externals.iter().try_for_each(|&tensor| table.check_present(tensor))
     }
 
     pub(super) fn needs_pool(&self) -> bool {

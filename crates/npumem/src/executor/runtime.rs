@@ -21,6 +21,8 @@ pub(super) struct Queues {
     /// For the start and the end of a step.
     pub(super) barrier: Event,
     pub(super) pool: Option<Pool>,
+    /// Whether an executor made the pool, so that nobody else is there to trim it.
+    pub(super) is_default_pool: bool,
     pub(super) profile: Profile,
 }
 
@@ -35,6 +37,13 @@ pub(super) struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    /// Undoes what the last pass left in the table.
+    pub(super) fn reset(self, table: &mut AddressTable, stream: &Stream) -> Result<()> {
+        self.queues.release_all(self.program, table, stream)?;
+        table.restore_sizes();
+        self.program.check_bound(table)
+    }
+
     pub(super) fn run(
         self,
         table: &mut AddressTable,
@@ -68,9 +77,15 @@ impl Pass<'_> {
         if !site.instruction.dynamic.is_empty() {
             self.prepare_dynamic(launch)?;
         }
+        if launch.table.sizes.need_checks {
+            launch.prepare_resized()?;
+        }
         launch.hooks.before_launch(site, launch.table)?;
         callback(launch)?;
-        launch.hooks.after_launch(site, launch.table)?;
+        if launch.table.sizes.need_checks {
+            launch.check_resized()?;
+        }
+        launch.hooks.after_launch(site, launch.table, queues)?;
         if let Some(event) = site.instruction.route.signal {
             site.stream.record(&queues.events[event])?;
         }
@@ -88,13 +103,7 @@ impl Pass<'_> {
                 _ => self.queues.acquire(table, root, site.stream)?,
             }
         }
-        // An output whose base this kernel makes can still be put right by `Launch::set_size`.
-        let is_settled = |&&output: &&TensorId| {
-            table.graph[table.graph.root(output).0].producer() != Some(site.instruction.kernel)
-        };
-        let mut operands =
-            launch.kernel.inputs().iter().chain(launch.kernel.outputs().iter().filter(is_settled));
-        operands.try_for_each(|&tensor| table.check_present(tensor))
+        launch.kernel.inputs().iter().try_for_each(|&input| table.check_present(input))
     }
 }
 
@@ -122,6 +131,11 @@ impl Queues {
             outcome = outcome.and(join(stream));
         }
         Ok(outcome?)
+    }
+
+    /// Gives the default pool's unused memory back to the arena. This waits for work on freed blocks.
+    pub(super) fn trim(&self) -> Result<()> {
+        Ok(self.pool.iter().filter(|_| self.is_default_pool).try_for_each(|pool| pool.trim().map(drop))?)
     }
 
     /// Gives a dynamic root a block of its present size.

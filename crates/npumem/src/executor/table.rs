@@ -11,6 +11,7 @@ use mem_reuse::Placement;
 
 use super::error::{ExecutorError, Result};
 use super::layout::{self, SharedWeights};
+use super::sizes::Sizes;
 
 /// How a tensor gets its bytes under a plan, by demand of the graph or by a permission that the plan took.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,7 @@ pub struct AddressTable {
     pub(super) tensors: Vec<Region>,
     pub(super) origins: Vec<Origin>,
     pub(super) is_part: Vec<bool>,
+    pub(super) sizes: Sizes,
     /// Each kernel's inputs, outputs and workspaces, from its entry in `starts` on.
     pub(super) operands: Vec<Region>,
     pub(super) starts: Vec<usize>,
@@ -151,28 +153,6 @@ impl AddressTable {
         Ok(self.attach(tensor, Some(buffer)))
     }
 
-    /// Sets how many bytes a tensor has from now on. At first it has those that the graph declares.
-    ///
-    /// # Errors
-    /// [`ExecutorError::TooLarge`] beyond its planned size, or beyond the buffer that it is bound to.
-    pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
-        let (root, offset) = self.graph.root(tensor);
-        let room = match self.graph[root].role() {
-            Role::External | Role::Dynamic => self.outside[&root]
-                .buffer
-                .as_ref()
-                .map_or(u64::MAX, |buffer| buffer.len().saturating_sub(offset)),
-            _ => self.graph[tensor].bytes(),
-        };
-        self.check_room(tensor, room, bytes)?;
-        let region = Region::new(self.tensor(tensor).address, bytes);
-        self.set(tensor, region);
-        if self.outside.contains_key(&root) {
-            self.follow_root(tensor);
-        }
-        Ok(())
-    }
-
     pub(super) fn check_room(&self, tensor: TensorId, room: u64, bytes: u64) -> Result<()> {
         if bytes <= room {
             return Ok(());
@@ -220,7 +200,7 @@ impl AddressTable {
     }
 
     /// An alias that reaches past its root's buffer gets no address, and is refused when it is used.
-    fn follow_root(&mut self, tensor: TensorId) {
+    pub(super) fn follow_root(&mut self, tensor: TensorId) {
         let ((root, offset), size) = (self.graph.root(tensor), self.tensor(tensor).size);
         let holds_it =
             |buffer: &&DeviceBuffer| offset.checked_add(size).is_some_and(|end| end <= buffer.len());
@@ -231,7 +211,7 @@ impl AddressTable {
         );
     }
 
-    fn set(&mut self, tensor: TensorId, region: Region) {
+    pub(super) fn set(&mut self, tensor: TensorId, region: Region) {
         self.tensors[tensor.index()] = region;
         let declared = &self.graph[tensor];
         for &id in declared.readers().iter().chain(&declared.producer()) {

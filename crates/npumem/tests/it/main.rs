@@ -1,11 +1,13 @@
 //! Tests of the executor, on the mock and on the stand-in CANN library.
 
+mod copies;
 #[cfg(feature = "dump")]
 mod dump;
 mod failures;
 mod memory;
 #[path = "../../examples/train_mlp/mlp.rs"]
 mod mlp;
+mod sizes;
 mod streams;
 mod training;
 

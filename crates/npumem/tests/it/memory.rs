@@ -184,6 +184,46 @@ fn overlaid_graphs_take_turns_in_one_region_and_share_weights() {
 }
 
 #[test]
+fn an_input_refilled_on_the_stream_is_declared_and_a_failed_step_has_no_results() {
+    let ((graph, [x, w, y]), bench) = (layer(4), Bench::new(0));
+    let mut first = bench.executor(&graph);
+    let mut second = bench.lay(Executor::builder().overlay(&first), &graph, Rules::new());
+    for executor in [&mut first, &mut second] {
+        executor.write(w, &[10]).unwrap();
+        executor.write(x, &[1]).unwrap();
+        bench.step(executor);
+    }
+    first.stream().fill(&first.addresses().buffer(x).unwrap(), 5).unwrap();
+    assert_refused(first.step(|_| Ok(())), "call `mark_written`");
+    first.mark_written(x).unwrap();
+    assert_refused(second.read(y), "`y` was overwritten");
+    assert_refused(first.step(|_| Err("no such operator".into())), "no such operator");
+    assert_refused(first.read(y), "`y` may have no value, as the last step failed");
+    assert_eq!([x, w].map(|tensor| first.read(tensor).unwrap()), [[5], [10]]);
+    bench.step(&mut first);
+    assert_eq!(first.read(y).unwrap(), [16; 4]);
+}
+
+#[test]
+fn a_model_is_loaded_again_over_its_weights_or_in_a_released_arena() {
+    let (graph, _) = graph_of([tensor("w", 40 << 20, Weight), tensor("y", 1, Output)], &[(0, &["w"], "y")]);
+    let bench = Bench::new(0);
+    let old = bench.executor(&graph);
+    let (builder, taken) = (Executor::builder().share_weights(&old), bench.arena.stats().needed_bytes);
+    drop(old);
+    bench.arena.reset_dynamic();
+    assert!(bench.arena.stats().static_bytes >= 40 << 20);
+    bench.step(&mut bench.lay(builder, &graph, Rules::new()));
+    assert_eq!(bench.arena.stats().needed_bytes, taken);
+
+    bench.arena.release().unwrap();
+    assert_eq!(bench.mock.allocated_bytes(), 0);
+    bench.arena.initialize().unwrap();
+    bench.step(&mut bench.executor(&graph));
+    assert_eq!(bench.arena.stats().needed_bytes, taken);
+}
+
+#[test]
 fn a_kernels_write_reaches_every_copy_and_a_read_copies_nothing_back() {
     let (graph, [c3, _]) = graph_of(
         [tensor("c3", 1, External), tensor("new", 1, Intermediate).overwrites("c3")],
