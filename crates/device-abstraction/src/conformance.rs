@@ -13,6 +13,7 @@ const POLL_LIMIT: Duration = Duration::from_secs(10);
 
 /// How one check went.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The device behaved as required.
     Passed,

@@ -45,7 +45,10 @@ pub enum DeviceError {
     #[error("{0}")]
     InvalidArgument(String),
     /// A buffer, stream or event was used with a context that did not make it.
-    #[error("the {0} belongs to another device; use `DeviceBuffer::copy_from` to move data between devices")]
+    #[error(
+        "the {0} was made by another `Context`: of another device, or of this one opened separately; \
+         share one `Context` for each device, and move data between them with `DeviceBuffer::copy_from`"
+    )]
     WrongDevice(&'static str),
     /// The device or its library lacks an optional capability.
     #[error("this device does not support {0}")]

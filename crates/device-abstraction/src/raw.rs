@@ -36,8 +36,9 @@ handles! {
     RawModel;
 }
 
-/// The two ends of a copy.
+/// The two ends of a copy. A backend answers a kind that it does not know with `DeviceError::Unsupported`.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Transfer {
     /// Host to device.
     Upload {
@@ -145,8 +146,9 @@ pub trait VirtualMemory {
     unsafe fn unmap(&self, at: DeviceAddress) -> Result<()>;
 }
 
-/// What overflow detection is switched on for.
+/// What overflow detection is switched on for. A backend answers an unknown kind as for a [`Transfer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum RawTarget {
     /// The tasks of a model.
     Model(RawModel),

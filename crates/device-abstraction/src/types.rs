@@ -86,6 +86,7 @@ pub struct TaskId {
 
 /// Which numeric overflows the device watches for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum OverflowMode {
     /// Overflow in an AI Core.
     AiCore = 1,

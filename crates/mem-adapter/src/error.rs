@@ -73,6 +73,10 @@ pub enum Cause {
     OtherProcesses,
     /// The arena's dynamic end is kept at its high-water mark, for a graph that ran earlier.
     DynamicMark,
+    /// Pools in the arena, other than the one asked, hold the room, whether or not they use it.
+    OtherPools,
+    /// The request is within the limit that was set, but not within the whole pages that it was rounded down to.
+    PageRounding,
 }
 
 /// The live blocks that share a tag.
@@ -97,6 +101,8 @@ pub struct OutOfMemory {
     pub requested: u64,
     /// The most that the allocator may hold. For a pool in an arena, that leaves out the arena's other blocks.
     pub limit: u64,
+    /// The size of the pages that the pool maps, if it does.
+    pub page_size: Option<u64>,
     /// What live blocks occupy.
     pub live: u64,
     /// What has been freed but may still be in use on the device.
@@ -116,6 +122,7 @@ pub struct OutOfMemory {
 pub(crate) struct Room {
     pub(crate) now: u64,
     pub(crate) without_mark: u64,
+    pub(crate) without_pools: u64,
     pub(crate) without_others: u64,
 }
 
@@ -125,6 +132,7 @@ impl Room {
         match needed {
             _ if needed <= self.now => Cause::Holes,
             _ if needed <= self.without_mark => Cause::DynamicMark,
+            _ if needed <= self.without_pools => Cause::OtherPools,
             _ if needed <= self.without_others => Cause::OtherProcesses,
             _ => Cause::LiveData,
         }
@@ -166,6 +174,18 @@ impl fmt::Display for OutOfMemory {
                 "other processes or allocators hold the memory; stop them or use another device"
             }
             Cause::DynamicMark => "the arena keeps room for an earlier graph; reset it in recycle mode",
+            Cause::OtherPools => {
+                "other pools in the arena hold the room; trim or drop them, or share one pool"
+            }
+            Cause::PageRounding => {
+                let page = self.page_size.unwrap_or(1).max(1);
+                let enough = self.live.saturating_add(self.requested).div_ceil(page).saturating_mul(page);
+                &format!(
+                    "the limit is rounded down to whole pages of {}; raise it to at least {enough} bytes, \
+                     or do without virtual memory",
+                    ByteSize(page)
+                )
+            }
         };
         let [requested, limit, live, pending, hole] =
             [self.requested, self.limit, self.live, self.pending, self.largest_hole].map(ByteSize);

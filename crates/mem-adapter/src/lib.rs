@@ -28,6 +28,7 @@
 
 mod arena;
 mod error;
+mod gaps;
 mod pool;
 mod range;
 

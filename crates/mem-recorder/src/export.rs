@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use tempfile::NamedTempFile;
 
 use crate::{Error, Record, Result};
 
@@ -13,35 +14,72 @@ use crate::{Error, Record, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Exported {
-    /// MindSpore's form: `KERNEL.mem_address_list.YYYYMMDDhhmmss.txt`.
+    /// MindSpore's form: `KERNEL.mem_address_list.YYYYMMDDhhmmss.txt`. If that name is taken, `.2`, `.3`
+    /// and so on follow the time.
     pub text: PathBuf,
     /// The JSON form, beside it.
     pub json: PathBuf,
 }
 
-pub(crate) fn write(record: &Record, folder: &Path, created: Timestamp) -> Result<Exported> {
-    let time = created.to_zoned_datetime(TimeZone::system()).strftime("%Y%m%d%H%M%S");
-    let write = |extension: &str, contents: String| {
-        let path = folder.join(format!("KERNEL.mem_address_list.{time}.{extension}"));
-        match replace(folder, &path, &contents) {
-            Ok(()) => Ok(path),
-            Err(cause) => Err(Error::Write { path, cause }),
-        }
+/// Writes to the first pair of names that no file has, whichever process made it.
+pub(crate) fn write_new(record: &Record, folder: &Path, created: Timestamp) -> Result<Exported> {
+    let time = created.to_zoned_datetime(TimeZone::system()).strftime("%Y%m%d%H%M%S").to_string();
+    let names = |number: u64| {
+        let suffix = if number == 1 { String::new() } else { format!(".{number}") };
+        let path = |extension| folder.join(format!("KERNEL.mem_address_list.{time}{suffix}.{extension}"));
+        Exported { text: path("txt"), json: path("json") }
     };
-    Ok(Exported { text: write("txt", record.to_text())?, json: write("json", record.to_json())? })
+    let (text, json) = (record.to_text(), record.to_json());
+    let mut number = 0;
+    loop {
+        number += 1;
+        let files = names(number);
+        if files.text.exists() || files.json.exists() || !claim(folder, &files.text, &text)? {
+            continue;
+        }
+        match claim(folder, &files.json, &json) {
+            Ok(true) => return Ok(files),
+            refused => {
+                // Half of a pair would seem to belong with a stranger's other half.
+                let removed = std::fs::remove_file(&files.text);
+                refused?;
+                removed.map_err(cannot_write(&files.text))?;
+            }
+        }
+    }
 }
 
-/// The file appears whole or not at all.
-fn replace(folder: &Path, path: &Path, contents: &str) -> io::Result<()> {
+/// Writes over files that the caller got from [`write_new`].
+pub(crate) fn replace(record: &Record, folder: &Path, files: &Exported) -> Result<()> {
+    for (path, contents) in [(&files.text, record.to_text()), (&files.json, record.to_json())] {
+        stage(folder, &contents).and_then(|file| Ok(file.persist(path)?)).map_err(cannot_write(path))?;
+    }
+    Ok(())
+}
+
+/// Makes the file, or returns `false` if its name is taken.
+fn claim(folder: &Path, path: &Path, contents: &str) -> Result<bool> {
+    match stage(folder, contents).map_err(cannot_write(path))?.persist_noclobber(path) {
+        Ok(_) => Ok(true),
+        Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(refusal) => Err(cannot_write(path)(refusal.error)),
+    }
+}
+
+/// A file that has no name of its own yet, so that a record appears whole or not at all.
+fn stage(folder: &Path, contents: &str) -> io::Result<NamedTempFile> {
     let mut folders = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
     folders.recursive(true).create(folder)?;
 
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(contents.as_bytes())?;
     #[cfg(unix)]
     file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o400))?;
-    file.persist(path)?;
-    Ok(())
+    Ok(file)
+}
+
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    |cause| Error::Write { path: path.into(), cause }
 }

@@ -8,6 +8,7 @@ use crate::{Region, Result, json, text};
 
 /// What a region is to its kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Operand {
     /// It is read.
     Input,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use crate::ring::Ring;
 use crate::{Exported, Launch, Mode, Record, Result, Settings, export};
@@ -18,6 +19,8 @@ struct Inner {
     ring: Ring,
     settings: Settings,
     created: Timestamp,
+    /// The files of [`Recorder::export`], the only ones that are ever written twice.
+    on_demand: Mutex<Option<Exported>>,
 }
 
 impl Default for Recorder {
@@ -34,7 +37,12 @@ impl Recorder {
 
     /// A recorder with these settings. It takes all its memory now.
     pub fn with_settings(settings: Settings) -> Self {
-        Self(Arc::new(Inner { ring: Ring::new(settings.capacity), settings, created: Timestamp::now() }))
+        Self(Arc::new(Inner {
+            ring: Ring::new(settings.capacity),
+            settings,
+            created: Timestamp::now(),
+            on_demand: Mutex::default(),
+        }))
     }
 
     /// Its settings.
@@ -58,20 +66,27 @@ impl Recorder {
         self.0.ring.clear();
     }
 
-    /// Writes both forms to [`Settings::folder`], whatever the mode, over its own earlier export.
+    /// Writes both forms to [`Settings::folder`], whatever the mode. It replaces the files of an earlier call
+    /// to this method on this recorder, and no others.
     pub fn export(&self) -> Result<Exported> {
-        self.0.export(&self.snapshot())
+        let mut earlier = self.0.on_demand.lock();
+        let record = self.snapshot();
+        match &*earlier {
+            Some(files) => export::replace(&record, &self.settings().folder(), files).map(|()| files.clone()),
+            None => Ok(earlier.insert(self.0.write_new(&record)?).clone()),
+        }
     }
 
-    /// Exports unless the mode is [`Mode::Off`]. An error is only logged, so that it cannot hide the failure.
+    /// Writes new files, unless the mode is [`Mode::Off`]; nothing replaces them later.
+    /// An error is only logged, so that it cannot hide the failure.
     pub fn report_failure(&self) -> Option<Exported> {
         if self.settings().mode() == Mode::Off {
             return None;
         }
-        self.export().inspect_err(|error| tracing::warn!("{error}")).ok()
+        self.0.write_new(&self.snapshot()).inspect_err(|error| tracing::warn!("{error}")).ok()
     }
 
-    /// Marks a normal end: in [`Mode::Always`], exports what it holds and then clears it.
+    /// Marks a normal end: in [`Mode::Always`], writes what it holds to new files and then clears it.
     pub fn finish(&self) -> Result<Option<Exported>> {
         self.0.finish()
     }
@@ -83,15 +98,14 @@ impl Recorder {
 }
 
 impl Inner {
-    fn export(&self, record: &Record) -> Result<Exported> {
-        export::write(record, &self.settings.folder(), self.created)
+    fn write_new(&self, record: &Record) -> Result<Exported> {
+        export::write_new(record, &self.settings.folder(), self.created)
     }
 
     fn finish(&self) -> Result<Option<Exported>> {
         let record = (self.settings.mode() == Mode::Always).then(|| self.ring.snapshot());
-        // An empty record must not replace the one that an earlier end wrote.
         let Some(record) = record.filter(|record| !record.launches.is_empty()) else { return Ok(None) };
-        let exported = self.export(&record)?;
+        let exported = self.write_new(&record)?;
         self.ring.clear();
         Ok(Some(exported))
     }

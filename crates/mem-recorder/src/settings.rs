@@ -102,7 +102,7 @@ impl Settings {
         Self { path: path.into(), ..self }
     }
 
-    /// Sets the rank. Recorders that write under one path need different ranks.
+    /// Sets the rank, which names the folder under the path.
     pub fn with_rank(self, rank: u32) -> Self {
         Self { rank, ..self }
     }

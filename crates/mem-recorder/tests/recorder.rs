@@ -220,3 +220,41 @@ fn variables_are_checked_and_the_file_wins() {
     let error = settings.with_config_file(file.path()).unwrap_err().to_string();
     assert!(error.ends_with("`rdr.enable` is \"yes\", but must be true or false"), "{error}");
 }
+
+#[test]
+fn no_recorder_replaces_the_files_of_another() {
+    let root = tempfile::tempdir().unwrap();
+    let recorders = [(); 8].map(|()| Recorder::with_settings(Settings::new().with_path(root.path())));
+    let exports = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..)
+            .zip(&recorders)
+            .map(|(number, recorder)| {
+                recorder.record(Launch::new(&format!("kernel-{number}")));
+                scope.spawn(|| recorder.export().and_then(|_| recorder.export()).unwrap())
+            })
+            .collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Vec<_>>()
+    });
+    assert_eq!(files_under(root.path()), 16);
+    for (number, files) in exports.iter().enumerate() {
+        assert_eq!(files.text.with_extension("json"), files.json);
+        for path in [&files.text, &files.json] {
+            assert!(fs::read_to_string(path).unwrap().contains(&format!("kernel-{number}")));
+        }
+    }
+}
+
+#[test]
+fn the_record_of_a_fault_outlives_later_faults_exports_and_the_end() {
+    let root = tempfile::tempdir().unwrap();
+    let recorder = with_samples(Settings::new().with_mode(Mode::Always).with_path(root.path()));
+    let fault = recorder.report_failure().unwrap();
+    // What is left of a pair still keeps its name.
+    fs::remove_file(&fault.text).unwrap();
+    recorder.record(Launch::new("later"));
+    let second = recorder.report_failure().unwrap();
+    assert_eq!(second.json, fault.json.with_extension("2.json"));
+    recorder.export().unwrap();
+    drop(recorder);
+    assert_eq!((fs::read_to_string(fault.json).unwrap(), files_under(root.path())), (JSON.into(), 7));
+}

@@ -1,5 +1,6 @@
 //! The parts of CANN that a release or a chip may lack: virtual memory and dumps.
 
+use std::num::NonZero;
 use std::ptr::null_mut;
 
 use super::device::{AscendDevice, handle, pointer};
@@ -35,7 +36,7 @@ impl AscendDevice {
             }
             .ok()?;
         }
-        let base = self.reserve(bytes as u64).ok()?;
+        let base = self.reserve(NonZero::new(bytes)?.get() as u64).ok()?;
         // SAFETY: the range was just reserved, and nothing is mapped in it.
         unsafe { self.unreserve(base) }.ok().map(|()| bytes as u64)
     }

@@ -22,26 +22,36 @@ mod loader;
 mod status;
 mod sys;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::ptr::null;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use crate::safe::WeakContext;
 use crate::{Context, Result};
 use device::AscendDevice;
 use loader::Loaded;
 
 /// The CANN runtime, loaded and initialised. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Cann(Arc<Loaded>);
+pub struct Cann {
+    loaded: Arc<Loaded>,
+    opened: Arc<Mutex<BTreeMap<u32, WeakContext>>>,
+}
 
 impl Cann {
     /// Loads CANN from the loader's search path, then from `ASCEND_HOME_PATH`, `ASCEND_TOOLKIT_HOME` and the
-    /// usual places of installation.
+    /// usual places of installation. As with [`load_from`](Self::load_from), that runs the library's code.
     pub fn load() -> Result<Self> {
         Self::initialise(loader::load(&loader::default_folders())?)
     }
 
     /// Loads CANN from the folder that holds its libraries, and from nowhere else.
+    ///
+    /// Loading runs the library's code with this process's rights, and nothing checks that it is CANN.
+    /// Pass only a folder that you trust as you would a program.
     pub fn load_from(folder: impl AsRef<Path>) -> Result<Self> {
         // An empty folder would mean the loader's search path.
         Self::initialise(loader::load(&[Path::new(".").join(folder)])?)
@@ -54,28 +64,31 @@ impl Cann {
             status::ALREADY_INITIALISED => drop(loaded.api.take_message()),
             code => loaded.api.check("aclInit", code)?,
         }
-        Ok(Self(Arc::new(loaded)))
+        Ok(Self { loaded: Arc::new(loaded), opened: Arc::default() })
     }
 
     /// The library that was loaded: a bare file name if the loader's search path found it.
     pub fn library(&self) -> &Path {
-        &self.0.path
+        &self.loaded.path
     }
 
     /// The optional functions that this CANN lacks.
     pub fn missing_functions(&self) -> Vec<&'static str> {
-        self.0.api.missing_optional()
+        self.loaded.api.missing_optional()
     }
 
     /// How many devices this process can see.
     pub fn device_count(&self) -> Result<u32> {
         let mut count = 0;
         // SAFETY: the pointer is to a live `u32`.
-        self.0.api.check("aclrtGetDeviceCount", unsafe { (self.0.api.aclrtGetDeviceCount)(&mut count) })?;
+        self.loaded
+            .api
+            .check("aclrtGetDeviceCount", unsafe { (self.loaded.api.aclrtGetDeviceCount)(&mut count) })?;
         Ok(count)
     }
 
     /// Opens a device in its default context, which is shared with all other users in this process.
+    /// While it is open, this value and its clones return the same [`Context`] for it.
     pub fn open(&self, index: u32) -> Result<Context> {
         let count = self.device_count()?;
         if index >= count {
@@ -83,7 +96,8 @@ impl Cann {
                 "there is no Ascend device {index}: this process sees {count}; check ASCEND_RT_VISIBLE_DEVICES"
             ));
         }
-        Ok(Context::new(Arc::new(AscendDevice::open(self.0.clone(), index)?)))
+        let open = || Ok(Context::new(Arc::new(AscendDevice::open(self.loaded.clone(), index)?)));
+        self.opened.lock().entry(index).or_default().get_or_open(open)
     }
 
     /// Uses the context that is current on this thread. A framework that made a context of its own needs
@@ -93,6 +107,6 @@ impl Cann {
     ///
     /// That context is not destroyed until the result and everything made from it are dropped.
     pub unsafe fn adopt_current_context(&self) -> Result<Context> {
-        Ok(Context::new(Arc::new(AscendDevice::in_current_context(self.0.clone(), false)?)))
+        Ok(Context::new(Arc::new(AscendDevice::in_current_context(self.loaded.clone(), false)?)))
     }
 }

@@ -1,6 +1,7 @@
 //! CANN's status codes, as errors.
 
 use std::ffi::{CStr, c_char};
+use std::ptr::NonNull;
 
 use super::sys::Api;
 use crate::{DeviceError, Result};
@@ -40,8 +41,10 @@ fn meaning(code: i32) -> &'static str {
 
 /// Copies the text that a CANN function returns, if the function exists and has any.
 pub(super) fn text(function: Option<unsafe extern "C" fn() -> *const c_char>) -> Option<String> {
-    // SAFETY: these functions take no argument, and return null or a C string that lasts until the next call.
-    let text = unsafe { function?().as_ref().map(|start| CStr::from_ptr(start)) }?;
+    // SAFETY: these functions take no argument.
+    let start = NonNull::new(unsafe { function?() }.cast_mut())?;
+    // SAFETY: they return null or a C string that lasts until the next call.
+    let text = unsafe { CStr::from_ptr(start.as_ptr()) };
     Some(text.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 

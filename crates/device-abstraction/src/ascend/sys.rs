@@ -31,6 +31,9 @@ pub(super) struct PhysicalProperties {
     reserved: u64,
 }
 
+#[cfg(target_pointer_width = "64")]
+const _: () = assert!(size_of::<PhysicalProperties>() == 32 && align_of::<PhysicalProperties>() == 8);
+
 impl PhysicalProperties {
     /// Pinned HBM in 2 MiB pages, on this device.
     pub(super) fn huge_pages(device: u32) -> Self {

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use parking_lot::Mutex;
 
 use super::calls::INTERNAL_ERROR;
+use super::reentry::Inside;
 use super::schedule::{PinnedRange, Work, guarded};
 use super::shadow::{HOST, Mode};
 use super::state::{HostBlock, State, TaskOwner};
@@ -28,13 +29,19 @@ impl Backend {
         Self { state: Mutex::new(State::new(settings.clone())), settings }
     }
 
-    pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+    pub(super) fn try_with<T>(&self, action: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let inside = Inside::enter()?;
         let mut state = self.state.lock();
         let result = action(&mut state);
         let spent = std::mem::take(&mut state.spent);
-        drop(state);
+        drop((state, inside));
         drop(spent);
         result
+    }
+
+    /// For controls that return no error. Inside a kernel it unwinds, which fails that kernel.
+    pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+        self.try_with(|state| Ok(action(state))).unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// A driver call: it is counted, and may be failed on purpose.
@@ -44,7 +51,7 @@ impl Backend {
         bytes: u64,
         action: impl FnOnce(&mut State) -> Result<T>,
     ) -> Result<T> {
-        self.with(|state| state.calls.enter(call, bytes).and_then(|()| action(state)))
+        self.try_with(|state| state.calls.enter(call, bytes).and_then(|()| action(state)))
     }
 }
 

@@ -27,6 +27,7 @@ mod hook;
 mod intervals;
 mod kernel;
 mod memory;
+mod reentry;
 mod schedule;
 mod shadow;
 mod state;
@@ -38,6 +39,8 @@ pub use calls::{Call, Fault};
 pub use finding::{Finding, FindingKind};
 pub use hook::{Hook, HookResult};
 pub use kernel::{Kernel, KernelInfo, KernelMemory, KernelResult};
+
+pub(crate) use reentry::refuse_inside_kernel;
 
 use crate::raw::RawModel;
 use crate::{Context, DeviceError, ModelHandle, Result, Stream, TaskId};
@@ -138,8 +141,9 @@ impl MockDevice {
 
     /// Queues `body` to run once as a kernel. Its error or panic comes back from the next wait that covers it.
     ///
-    /// The body runs with the device locked: it must reach memory through its argument, and not call the
-    /// device or drop its buffers. As on hardware, a launch keeps no buffer alive.
+    /// The body runs with the device locked: it must reach memory through its argument. A call to any mock
+    /// from inside it is an error, and so is the free of a buffer that it drops. As on hardware, a launch
+    /// keeps no buffer alive.
     pub fn launch(
         &self,
         stream: &Stream,
@@ -177,7 +181,7 @@ impl MockDevice {
     /// Takes a task id ahead of time, as adding a kernel to a model does. Launch it with [`Kernel::task`].
     pub fn add_task(&self, stream: &Stream, model: Option<&ModelHandle>) -> Result<TaskId> {
         self.context.check_owns(stream.context(), "stream")?;
-        self.backend.with(|state| {
+        self.backend.try_with(|state| {
             let lane = state.lane(stream.raw())?;
             Ok(state.new_task(lane, model.map(ModelHandle::raw)))
         })
@@ -191,7 +195,8 @@ impl MockDevice {
     /// While `stalled`, the stream runs only as far as a blocking wait needs it to.
     pub fn stall(&self, stream: &Stream, stalled: bool) -> Result<()> {
         self.context.check_owns(stream.context(), "stream")?;
-        self.backend.with(|state| state.lane(stream.raw()).map(|lane| state.lanes[lane].stalled = stalled))
+        self.backend
+            .try_with(|state| state.lane(stream.raw()).map(|lane| state.lanes[lane].stalled = stalled))
     }
 
     /// Runs all work that is not stalled. The host learns nothing from this, so no race is hidden.
@@ -240,12 +245,14 @@ impl MockDevice {
         self.backend.with(|state| state.leaks())
     }
 
-    /// Runs all queued work, and returns the first bug found, if any. Leaks are left to [`Self::leaks`].
+    /// Runs all queued work, and returns the first bug found, or else the first failure of a kernel, whether
+    /// or not a wait has reported it. Leaks are left to [`Self::leaks`].
     pub fn check(&self) -> Result<()> {
-        let first = self.backend.with(|state| {
+        self.backend.try_with(|state| {
             state.run_everything();
-            state.memory.findings.list().into_iter().next()
-        });
-        first.map_or(Ok(()), |finding| Err(DeviceError::Misuse(Box::new(finding))))
+            let bug = state.memory.findings.list().into_iter().next();
+            let bug = bug.map(|finding| DeviceError::Misuse(Box::new(finding)));
+            bug.or_else(|| state.first_failure.clone()).map_or(Ok(()), Err)
+        })
     }
 }

@@ -32,6 +32,18 @@ impl Drop for Allocation {
     }
 }
 
+/// Memory that someone else frees.
+struct Adopted<Owner> {
+    context: Context,
+    _owner: Owner,
+}
+
+impl<Owner: Send + Sync> Backing for Adopted<Owner> {
+    fn context(&self) -> &Context {
+        &self.context
+    }
+}
+
 /// A range of device memory.
 ///
 /// Clones and slices share the allocation. It is freed when the last of them is dropped and the work queued
@@ -53,6 +65,18 @@ impl DeviceBuffer {
         }
         let base = context.device().alloc(len)?;
         Ok(Self { backing: Arc::new(Allocation { context: context.clone(), base }), address: base, len })
+    }
+
+    pub(super) fn adopt(
+        context: &Context,
+        address: DeviceAddress,
+        len: u64,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        if (address.get() == 0 && len > 0) || address.get().checked_add(len).is_none() {
+            return invalid(format!("cannot adopt {len} bytes at {address}: that is not a range of memory"));
+        }
+        Ok(Self { backing: Arc::new(Adopted { context: context.clone(), _owner: owner }), address, len })
     }
 
     /// The device that it is on.

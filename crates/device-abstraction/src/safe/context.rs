@@ -5,8 +5,9 @@ use parking_lot::Mutex;
 
 use super::stream::StreamInner;
 use super::{AddressSpace, DeviceBuffer, DumpControl, Event, PinnedBuffer, Stream};
+use crate::mock::refuse_inside_kernel;
 use crate::raw::{Device, RawStream};
-use crate::{DeviceError, DeviceInfo, MemoryInfo, Result};
+use crate::{DeviceAddress, DeviceError, DeviceInfo, MemoryInfo, Result};
 
 /// An open device. Clones share it, and everything made from it keeps it open.
 #[derive(Clone)]
@@ -17,6 +18,19 @@ struct Inner {
     info: DeviceInfo,
     streams: Mutex<Vec<Weak<StreamInner>>>,
     drop_error: Mutex<Option<DeviceError>>,
+}
+
+/// A [`Context`] that does not keep its device open.
+#[derive(Debug, Default)]
+pub(crate) struct WeakContext(Weak<Inner>);
+
+impl WeakContext {
+    /// The context, which `open` makes anew if it has been closed.
+    pub(crate) fn get_or_open(&mut self, open: impl FnOnce() -> Result<Context>) -> Result<Context> {
+        let context = self.0.upgrade().map(Context).map_or_else(open, Ok)?;
+        self.0 = Arc::downgrade(&context.0);
+        Ok(context)
+    }
 }
 
 impl Context {
@@ -71,6 +85,22 @@ impl Context {
         self.track(Stream::new(self, raw, false))
     }
 
+    /// Wraps device memory that the framework allocated. It is never freed here: `owner` is dropped instead,
+    /// after the last clone and slice and the work queued on them. Pass `()` for memory that outlives those.
+    /// A stream may be locked while `owner` is dropped, so its destructor must not use streams or events.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `address` are memory of this device, and stay so until `owner` is dropped.
+    pub unsafe fn adopt_buffer(
+        &self,
+        address: DeviceAddress,
+        len: u64,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<DeviceBuffer> {
+        DeviceBuffer::adopt(self, address, len, owner)
+    }
+
     /// Creates an event, which counts as finished until it is first recorded.
     pub fn create_event(&self) -> Result<Event> {
         Event::new(self)
@@ -78,6 +108,7 @@ impl Context {
 
     /// Waits for all streams, then releases what only their work kept alive.
     pub fn synchronize(&self) -> Result<()> {
+        refuse_inside_kernel()?;
         let streams: Vec<_> = self.0.streams.lock().iter().filter_map(Weak::upgrade).collect();
         let positions: Vec<_> = streams.iter().map(|stream| stream.position()).collect();
         self.device().synchronize()?;

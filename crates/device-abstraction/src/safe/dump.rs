@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 
 use super::{Context, DeviceBuffer, Stream};
 use crate::error::invalid;
+use crate::mock::refuse_inside_kernel;
 use crate::raw::{Dump, RawModel, RawTarget};
 use crate::{DeviceError, OverflowMode, Result, TaskId};
 
@@ -34,6 +35,7 @@ impl ModelHandle {
 
 /// What overflow detection is switched on for.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DebugTarget {
     /// The tasks of a model.
     Model(ModelHandle),
@@ -86,6 +88,7 @@ impl DumpControl {
         self.0.context.check_owns(buffer.context(), "buffer")?;
         let buffer = buffer.slice(0, Self::OVERFLOW_BUFFER_BYTES)?;
         let raw = self.raw_target(target)?;
+        refuse_inside_kernel()?;
         let mut registered = self.0.registered.lock();
         // SAFETY: target and buffer are of this device, and are held until they are unregistered.
         let task = unsafe { calls(&self.0.context)?.register_overflow(raw, mode, buffer.address) }?;
@@ -96,6 +99,7 @@ impl DumpControl {
     /// Switches overflow detection off.
     pub fn unregister_overflow(&self, target: &DebugTarget) -> Result<()> {
         let raw = self.raw_target(target)?;
+        refuse_inside_kernel()?;
         let mut registered = self.0.registered.lock();
         // SAFETY: `target` keeps its handle alive, and is of this device.
         unsafe { calls(&self.0.context)?.unregister_overflow(raw) }?;

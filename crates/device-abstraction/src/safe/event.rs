@@ -6,6 +6,7 @@ use parking_lot::RwLock;
 use super::Context;
 use super::stream::StreamInner;
 use crate::Result;
+use crate::mock::refuse_inside_kernel;
 use crate::raw::RawEvent;
 
 pub(super) struct OwnedEvent {
@@ -38,6 +39,12 @@ impl Event {
         Ok(Self { handle: Arc::new(OwnedEvent::new(context)?), position: RwLock::new(None) })
     }
 
+    /// The driver's handle, for waiting on it in your own calls. It is valid while this event lives.
+    /// Record it only with [`Stream::record`](crate::Stream::record): this layer sees no other recording.
+    pub fn raw(&self) -> RawEvent {
+        self.handle.raw
+    }
+
     /// Whether the work before its last recording is finished. This does not wait.
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: `self` keeps the event alive.
@@ -52,6 +59,7 @@ impl Event {
     }
 
     fn observe(&self, is_done: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        refuse_inside_kernel()?;
         let guard = self.position.read();
         let Some((stream, position)) = &*guard else { return Ok(true) };
         let done = is_done()?;

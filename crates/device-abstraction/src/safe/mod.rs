@@ -10,6 +10,7 @@ mod stream;
 
 pub use buffer::DeviceBuffer;
 pub use context::Context;
+pub(crate) use context::WeakContext;
 pub use dump::{DebugTarget, DumpControl, ModelHandle};
 pub use event::Event;
 pub use pinned::PinnedBuffer;

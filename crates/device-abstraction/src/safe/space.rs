@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::buffer::Backing;
 use super::{Context, DeviceBuffer};
 use crate::error::invalid;
+use crate::mock::refuse_inside_kernel;
 use crate::raw::{RawPage, VirtualMemory};
 use crate::{DeviceAddress, DeviceError, Result};
 
@@ -60,6 +61,7 @@ impl AddressSpace {
 
     /// Puts new memory behind an unmapped page.
     pub fn map(&self, page: u64) -> Result<()> {
+        refuse_inside_kernel()?;
         let mut mapped = self.0.mapped.lock();
         self.0.check_vacant(&mapped, page)?;
         let physical = virtual_memory(&self.0.context)?.alloc_page(self.0.page_size)?;
@@ -68,12 +70,14 @@ impl AddressSpace {
 
     /// Returns a mapped page's memory to the driver. After an error, ask [`Self::is_mapped`].
     pub fn unmap(&self, page: u64) -> Result<()> {
+        refuse_inside_kernel()?;
         self.0.release(&mut self.0.mapped.lock(), page)
     }
 
     /// Moves the memory behind page `from` to the unmapped page `to`, so no other process can take it.
     /// After an error `to` is unmapped, and `from` may be.
     pub fn move_page(&self, from: u64, to: u64) -> Result<()> {
+        refuse_inside_kernel()?;
         let mut mapped = self.0.mapped.lock();
         self.0.check_vacant(&mapped, to)?;
         let physical = self.0.detach(&mut mapped, from)?;

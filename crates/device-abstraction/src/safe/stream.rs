@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::event::OwnedEvent;
 use super::{Context, DeviceBuffer, Event, Hold, PinnedBuffer};
 use crate::Result;
+use crate::mock::refuse_inside_kernel;
 use crate::raw::{Device, RawStream, Transfer};
 
 /// A stream that nobody waits for checks its own progress each time it holds this many more things.
@@ -57,6 +58,7 @@ impl StreamInner {
         holds: [Hold; N],
         call: impl FnOnce(&dyn Device) -> Result<()>,
     ) -> Result<u64> {
+        refuse_inside_kernel()?;
         let mut queue = self.queue.lock();
         if queue.holds.len() >= queue.holds_at_last_check + HOLDS_PER_CHECK {
             self.check_progress(&mut queue)?;
@@ -180,6 +182,7 @@ impl Stream {
     /// Makes `event` stand for the work queued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         self.context().check_owns(&event.handle.context, "event")?;
+        refuse_inside_kernel()?;
         let mut recorded = event.position.write();
         // SAFETY: both handles are alive and of this device, and the event is held.
         let record = |device: &dyn Device| unsafe { device.record_event(event.handle.raw, self.raw()) };
@@ -190,6 +193,7 @@ impl Stream {
     /// Orders later work after what `event` stands for now.
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.context().check_owns(&event.handle.context, "event")?;
+        refuse_inside_kernel()?;
         if event.position.read().is_some() {
             // SAFETY: both handles are alive and of this device, and the event is held.
             let wait = |device: &dyn Device| unsafe { device.wait_event(self.raw(), event.handle.raw) };
@@ -200,6 +204,7 @@ impl Stream {
 
     /// Waits for the work queued so far, then releases what only that work kept alive.
     pub fn synchronize(&self) -> Result<()> {
+        refuse_inside_kernel()?;
         let position = self.0.position();
         // SAFETY: `self` keeps the stream alive.
         unsafe { self.context().device().synchronize_stream(self.raw()) }?;

@@ -182,3 +182,20 @@ fn dump_calls_keep_their_ids_apart_and_are_optional_one_by_one() {
         assert_eq!(installed.violations_and_live_objects(), [0, 0]);
     }
 }
+
+#[test]
+fn opening_a_device_twice_shares_its_context() {
+    let installed = Installed::new(Form::Recent);
+    let cann = installed.load().unwrap();
+    for _ in 0..2 {
+        let (first, second) = (cann.open(0).unwrap(), cann.clone().open(0).unwrap());
+        assert!(first == second && first != cann.open(1).unwrap());
+        let buffer = first.alloc(64).unwrap();
+        second.create_stream().unwrap().fill(&buffer, 1).unwrap();
+
+        let separate = installed.load().unwrap().open(0).unwrap();
+        let error = separate.create_stream().unwrap().fill(&buffer, 1).unwrap_err();
+        assert!(error.to_string().contains("of this one opened separately"), "{error}");
+    }
+    assert_eq!(installed.violations_and_live_objects(), [0, 0]);
+}

@@ -1,4 +1,4 @@
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use device_abstraction::mock::{
     Call, Fault, FindingKind, Hook, HookResult, Kernel, KernelInfo, KernelMemory, MockDevice,
@@ -128,4 +128,51 @@ fn a_hook_sees_dump_messages_and_kernels() {
         ["load", "plain 1 false None", "exp 0 true Some(AiCore)"]
     );
     assert_eq!(mock.leaks(), []);
+}
+
+#[test]
+fn check_reports_a_kernel_that_failed_or_panicked_whoever_ran_it() {
+    for (panics, dropped_first) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mock = MockDevice::new(1 << 20);
+        let stream = mock.context().create_stream().unwrap();
+        mock.launch(&stream, "bad", move |_| if panics { panic!("wrong") } else { Err("wrong".into()) })
+            .unwrap();
+        let _kept = (!dropped_first).then_some(stream);
+        let error = mock.check().unwrap_err();
+        assert!(matches!(&error, DeviceError::KernelFailed { name, .. } if name == "bad"), "{error}");
+        assert_eq!(mock.check(), Err(error));
+    }
+}
+
+#[test]
+fn a_device_call_inside_a_kernel_is_an_error() {
+    for call in 0..9 {
+        let mock = MockDevice::new(1 << 20);
+        let context = mock.context();
+        let (stream, buffer) = (context.create_stream().unwrap(), context.alloc(4).unwrap());
+        let event = Arc::new(context.create_event().unwrap());
+        let captured = (mock.clone(), stream.clone(), buffer.clone(), event.clone());
+        mock.stall(&stream, true).unwrap();
+        mock.launch(&stream, "nested", move |_| {
+            let (mock, stream, buffer, event) = &captured;
+            Ok(match call {
+                0 => buffer.write(0, &[1; 4]),
+                1 => stream.fill(buffer, 1),
+                2 => stream.synchronize(),
+                3 => stream.record(event),
+                4 => stream.wait(event),
+                5 => event.synchronize(),
+                6 => mock.context().synchronize(),
+                7 => mock.check(),
+                _ => mock.findings().is_empty().then_some(()).ok_or(DeviceError::Unsupported("findings")),
+            }?)
+        })
+        .unwrap();
+        mock.stall(&stream, false).unwrap();
+        // Queueing this much runs the kernel while the stream is locked.
+        (0..2000).for_each(|_| stream.fill(&buffer, 0).and(stream.record(&event)).unwrap());
+        let error = stream.synchronize().unwrap_err().to_string();
+        assert!(error.contains("a device call was made inside a kernel"), "{call}: {error}");
+        assert_eq!(buffer.to_vec().unwrap(), [0; 4]);
+    }
 }

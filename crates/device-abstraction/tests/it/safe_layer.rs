@@ -106,3 +106,35 @@ fn a_pinned_buffer_waits_for_its_own_copy_only() {
     assert_eq!(pinned.bytes().unwrap(), [0, 0, 1, 1, 1, 1]);
     assert_eq!(stream.synchronize().unwrap_err().to_string(), "kernel later failed: it ran");
 }
+
+#[test]
+fn adopted_memory_keeps_its_owner_until_queued_work_is_done() {
+    let mock = MockDevice::new(1 << 20);
+    let context = mock.context();
+    let (stream, theirs) = (context.create_stream().unwrap(), context.alloc(64).unwrap());
+    let (at, token) = (theirs.address(), std::sync::Arc::new(()));
+    // SAFETY: `theirs` outlives the adopted buffer and its work.
+    let adopted = unsafe { context.adopt_buffer(at.offset(8), 4, token.clone()) }.unwrap();
+    assert!(adopted.slice(0, 5).is_err());
+    stream.fill(&adopted, 7).unwrap();
+    drop(adopted);
+    assert_eq!(std::sync::Arc::strong_count(&token), 2);
+    stream.synchronize().unwrap();
+    assert_eq!((std::sync::Arc::strong_count(&token), mock.call_count(Some(Call::Free))), (1, 0));
+    assert_eq!(theirs.to_vec().unwrap()[7..13], [0, 7, 7, 7, 7, 0]);
+    // SAFETY: the range is refused, and so never used.
+    assert!(unsafe { context.adopt_buffer(at, u64::MAX, ()) }.is_err());
+}
+
+#[test]
+fn an_events_raw_handle_is_the_drivers() {
+    let mock = MockDevice::new(1 << 20);
+    let context = mock.context();
+    let (stream, event) = (context.create_stream().unwrap(), context.create_event().unwrap());
+    let buffer = context.alloc(4).unwrap();
+    mock.stall(&stream, true).unwrap();
+    stream.fill(&buffer, 7).and(stream.record(&event)).unwrap();
+    // SAFETY: the event is alive.
+    unsafe { context.device().synchronize_event(event.raw()) }.unwrap();
+    assert_eq!((buffer.to_vec().unwrap(), mock.check()), (vec![7; 4], Ok(())));
+}

@@ -5,14 +5,16 @@ use std::ops::Range;
 use device_abstraction::{DeviceBuffer, MemoryInfo};
 
 use super::Arena;
-use super::state::{End, State};
+use super::state::{End, Holder, State};
 use crate::Result;
 use crate::error::Room;
+use crate::gaps::Gaps;
 
 /// Keeps the arena from being released.
 #[derive(Debug)]
 pub(crate) struct Lease {
     arena: Arena,
+    identity: u32,
     /// The address just past the arena.
     pub(crate) top: u64,
     pub(crate) capacity: u64,
@@ -26,32 +28,45 @@ impl Lease {
         let (top, capacity) = (state.memory.base + state.memory.size, state.capacity());
         let buffer = state.memory.buffer.clone();
         shared.pools += 1;
-        Ok(Self { arena: arena.clone(), top, capacity, buffer })
+        Ok(Self { arena: arena.clone(), identity: crate::new_identity(), top, capacity, buffer })
     }
 
     fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
         action(self.arena.0.shared.lock().state.as_mut().expect("a leased arena is not released"))
     }
 
-    /// Extends the static end by the bytes that `wanted` asks for, given where that end is now.
-    pub(crate) fn grow(&self, wanted: impl FnOnce(u64) -> Option<u64>) -> Option<Range<u64>> {
+    /// Borrows at most `most` bytes and adds them to `gaps`, so that a gap begins with a range that is `wanted`
+    /// bytes long, given its start. Returns that range and the bytes borrowed.
+    pub(crate) fn grow(
+        &self,
+        gaps: &mut Gaps,
+        most: u64,
+        wanted: impl Fn(u64) -> u64,
+    ) -> Option<(Range<u64>, u64)> {
         self.with(|state| {
-            let cursor = state.cursor(End::Static);
-            let size = wanted(cursor).filter(|size| *size <= state.room(End::Static))?;
-            if size > 0 {
-                state.push(End::Static, size, None);
+            let (range, pieces, borrowed) = state.free_ranges(End::Static, 0).find_map(|free| {
+                let start = gaps.ending_at(free.start).map_or(free.start, |gap| gap.start);
+                let range = start..start.checked_add(wanted(start))?.max(free.start);
+                let pieces = missing_pieces(state, gaps, &range)?;
+                let borrowed = pieces.iter().map(|piece| piece.end - piece.start).sum::<u64>();
+                (borrowed <= most).then_some((range, pieces, borrowed))
+            })?;
+            for piece in pieces {
+                state.take(End::Static, piece.start, piece.end - piece.start, Holder::Pool(self.identity));
+                gaps.give(piece);
             }
-            Some(cursor..cursor + size)
+            Some((range, borrowed))
         })
     }
 
-    /// Gives a lent range back, if nothing has been placed after it.
-    pub(crate) fn shrink(&self, range: &Range<u64>) -> bool {
-        self.with(|state| {
-            (state.cursor(End::Static) == range.end)
-                .then(|| state.pop_lent(range.end - range.start))
-                .is_some()
-        })
+    /// Returns a borrowed range that no queued work touches.
+    pub(crate) fn give_back(&self, range: Range<u64>) {
+        self.with(|state| state.take_back(range));
+    }
+
+    /// Returns all that is borrowed.
+    pub(crate) fn give_back_all(&self) {
+        self.with(|state| state.lent_to(self.identity).into_iter().for_each(|range| state.take_back(range)));
     }
 
     pub(crate) fn note_use(&self, live: u64) {
@@ -66,12 +81,30 @@ impl Lease {
         self.with(|state| state.held_by_others(device))
     }
 
-    /// The tag and size of each of the arena's own blocks.
+    /// The name and size of each block of the arena, and of each run that another pool holds.
     pub(crate) fn neighbours(&self) -> Vec<(String, u64)> {
-        self.with(|state| {
-            state.owners().filter_map(|(tag, size)| Some((format!("arena: {}", tag?), size))).collect()
-        })
+        let name = |holder: &Holder| match holder {
+            Holder::Block(tag) => Some(format!("arena: {tag}")),
+            Holder::Pool(pool) => (*pool != self.identity).then(|| "other pools in the arena".into()),
+        };
+        self.with(|state| state.owners().filter_map(|(holder, size)| Some((name(holder)?, size))).collect())
     }
+}
+
+/// The parts of `range` that are not in `gaps`, if all of them are free in the arena.
+fn missing_pieces(state: &State, gaps: &Gaps, range: &Range<u64>) -> Option<Vec<Range<u64>>> {
+    let (mut at, mut pieces) = (range.start, Vec::new());
+    while at < range.end {
+        at = match gaps.starting_at(at) {
+            Some(gap) => gap.end,
+            None => {
+                let end = state.free_from(at)?.end.min(range.end);
+                pieces.push(at..end);
+                end
+            }
+        };
+    }
+    Some(pieces)
 }
 
 impl Drop for Lease {

@@ -16,7 +16,7 @@ pub(crate) use lease::Lease;
 pub use report::{ArenaBlockInfo, ArenaDetails, ArenaStats};
 
 use crate::{ALIGNMENT, Error, Result, footprint};
-use state::{End, State};
+use state::{End, Holder, State};
 
 /// A block of an [`Arena`]. It is a name, not an owner: blocks are not freed one by one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,7 +115,8 @@ impl Arena {
         Ok(())
     }
 
-    /// Takes a block from the top. It may not pass the dynamic end's high-water mark.
+    /// Takes a block from the top, or from room that a pool gave back. It may not pass the dynamic end's
+    /// high-water mark.
     pub fn alloc_static(&self, bytes: u64, tag: &str) -> Result<ArenaBlock> {
         self.alloc(&mut self.0.shared.lock(), End::Static, bytes, tag)
     }
@@ -147,14 +148,12 @@ impl Arena {
     fn alloc(&self, shared: &mut Shared, end: End, bytes: u64, tag: &str) -> Result<ArenaBlock> {
         let epoch = shared.epochs[end as usize];
         let (state, size) = (shared.state()?, footprint(bytes));
-        if size > state.room(end) {
-            return Err(state.diagnose(self.context(), size).into());
-        }
+        let offset = state.place(end, size).ok_or_else(|| state.diagnose(self.context(), end, size))?;
         Ok(ArenaBlock {
             arena: self.0.identity,
             end,
             epoch,
-            address: state.push(end, size, Some(tag)),
+            address: state.take(end, offset, size, Holder::Block(tag.into())),
             size: bytes,
         })
     }
@@ -167,13 +166,12 @@ impl Arena {
             return Ok(block);
         }
         // Cleared before it is taken, so that a failed fill takes nothing.
-        if let (Some(buffer), Some(spare)) =
-            (&state.memory.buffer, state.room(End::Static).checked_sub(ALIGNMENT))
-        {
-            if state.may_have_held_data(state.mark + spare) {
+        if let (Some(buffer), Some(offset)) = (&state.memory.buffer, state.place(End::Static, ALIGNMENT)) {
+            let from_base = state.memory.size - offset - ALIGNMENT;
+            if state.may_have_held_data(from_base) {
                 self.context().synchronize()?;
             }
-            buffer.slice(state.mark + spare, ALIGNMENT)?.fill(0)?;
+            buffer.slice(from_base, ALIGNMENT)?.fill(0)?;
         }
         let block = self.alloc(&mut shared, End::Static, ALIGNMENT, "overflow")?;
         shared.state()?.overflow = Some(block);

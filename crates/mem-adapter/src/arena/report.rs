@@ -18,6 +18,9 @@ pub struct ArenaStats {
     pub base: DeviceAddress,
     /// What the static end occupies, pools included.
     pub static_bytes: u64,
+    /// What pools have given back between the blocks of the static end. Static blocks and pools can have it;
+    /// dynamic blocks cannot.
+    pub hole_bytes: u64,
     /// What the dynamic end has occupied since the last reset.
     pub dynamic_bytes: u64,
     /// The dynamic end's high-water mark, which static blocks may not pass.
@@ -64,7 +67,7 @@ pub struct ArenaBlockInfo {
     pub tag: String,
 }
 
-/// An arena's live blocks, oldest first. It displays them as tab-separated address, size and tag.
+/// An arena's live blocks, from each end inwards. It displays them as tab-separated address, size and tag.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ArenaDetails {

@@ -1,11 +1,15 @@
 //! The cursors and block lists of an initialised arena. Both ends count up from 0, so nothing underflows.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use device_abstraction::{Context, DeviceAddress, MemoryInfo};
 
 use super::builder::{MOST_BYTES, Memory};
 use super::{ArenaBlock, ArenaBlockInfo, ArenaDetails, ArenaStats};
-use crate::OutOfMemory;
 use crate::error::{Room, largest_owners};
+use crate::gaps::Gaps;
+use crate::{Cause, OutOfMemory};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum End {
@@ -13,19 +17,37 @@ pub(super) enum End {
     Dynamic,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Holder {
+    /// A block of the arena's own, with its tag.
+    Block(Box<str>),
+    /// The pool with this lease.
+    Pool(u32),
+}
+
+impl Holder {
+    fn tag(&self) -> &str {
+        match self {
+            Self::Block(tag) => tag,
+            Self::Pool(_) => "pool",
+        }
+    }
+}
+
 #[derive(Debug)]
 struct Record {
-    /// Its distance from its end of the arena.
-    offset: u64,
     size: u64,
-    /// `None` for what is lent to pools.
-    tag: Option<Box<str>>,
+    holder: Holder,
 }
 
 #[derive(Debug)]
 pub(super) struct State {
     pub(super) memory: Memory,
-    records: [Vec<Record>; 2],
+    /// By their distance from their end of the arena.
+    records: [BTreeMap<u64, Record>; 2],
+    /// What pools have given back between the records of the static end.
+    holes: Gaps,
+    hole_bytes: u64,
     lent: u64,
     pub(super) mark: u64,
     dynamic_peak: u64,
@@ -41,6 +63,8 @@ impl State {
         Self {
             memory,
             records,
+            holes: Gaps::default(),
+            hole_bytes: 0,
             lent: 0,
             mark: 0,
             dynamic_peak: 0,
@@ -52,12 +76,12 @@ impl State {
     }
 
     pub(super) fn cursor(&self, end: End) -> u64 {
-        self.records[end as usize].last().map_or(0, |record| record.offset + record.size)
+        self.records[end as usize].last_key_value().map_or(0, |(offset, record)| offset + record.size)
     }
 
     /// The bytes of both ends, without what is lent.
     fn own_bytes(&self) -> u64 {
-        self.cursor(End::Static) - self.lent + self.cursor(End::Dynamic)
+        self.cursor(End::Static) - self.hole_bytes - self.lent + self.cursor(End::Dynamic)
     }
 
     /// The most that can be handed out.
@@ -65,10 +89,28 @@ impl State {
         if self.memory.buffer.is_some() { self.memory.size } else { MOST_BYTES }
     }
 
-    /// The largest block that `end` can take.
-    pub(super) fn room(&self, end: End) -> u64 {
+    /// How far `end` can grow.
+    fn room(&self, end: End) -> u64 {
         let bottom = if end == End::Static { self.mark } else { self.cursor(End::Dynamic) };
         self.capacity() - self.cursor(End::Static) - bottom
+    }
+
+    /// The free ranges of `end` that have at least `size` bytes: holes, smallest first, then the room to grow.
+    pub(super) fn free_ranges(&self, end: End, size: u64) -> impl Iterator<Item = Range<u64>> {
+        let (cursor, room) = (self.cursor(end), self.room(end));
+        let holes = self.holes.fitting(size).take_while(move |_| end == End::Static);
+        holes.chain((size <= room).then_some(cursor..cursor + room))
+    }
+
+    /// The offset at which `end` would put a block.
+    pub(super) fn place(&self, end: End, size: u64) -> Option<u64> {
+        self.free_ranges(end, size).next().map(|range| range.start)
+    }
+
+    /// The free range of the static end that starts at `offset`.
+    pub(super) fn free_from(&self, offset: u64) -> Option<Range<u64>> {
+        let room = (offset == self.cursor(End::Static)).then(|| offset..offset + self.room(End::Static));
+        self.holes.starting_at(offset).or(room).filter(|range| !range.is_empty())
     }
 
     /// Whether a dynamic block has ever covered this offset from the base.
@@ -83,15 +125,27 @@ impl State {
         })
     }
 
-    /// Adds a block for which there is room. Without a tag, it is lent to a pool.
-    pub(super) fn push(&mut self, end: End, size: u64, tag: Option<&str>) -> DeviceAddress {
-        let offset = self.cursor(end);
-        let records = &mut self.records[end as usize];
-        match records.last_mut() {
-            Some(last) if tag.is_none() && last.tag.is_none() => last.size += size,
-            _ => records.push(Record { offset, size, tag: tag.map(Box::from) }),
+    /// Gives `holder` the first `size` bytes of the free range that starts at `offset`.
+    pub(super) fn take(&mut self, end: End, offset: u64, size: u64, holder: Holder) -> DeviceAddress {
+        if let Some(hole) = self.holes.starting_at(offset).filter(|_| end == End::Static) {
+            self.holes.take(&hole, &(offset..offset + size));
+            self.hole_bytes -= size;
         }
-        self.lent += if tag.is_none() { size } else { 0 };
+        let records = &mut self.records[end as usize];
+        let (mut start, mut stop) = (offset, offset + size);
+        if matches!(holder, Holder::Pool(_)) {
+            // One record for each run, so that whatever a pool gives back lies in a single one.
+            self.lent += size;
+            if records.get(&stop).is_some_and(|next| next.holder == holder) {
+                stop += records.remove(&stop).map_or(0, |next| next.size);
+            }
+            if let Some((&before, record)) = records.range(..start).next_back()
+                && (before + record.size, &record.holder) == (start, &holder)
+            {
+                start = before;
+            }
+        }
+        records.insert(start, Record { size: stop - start, holder });
         self.mark = self.mark.max(self.cursor(End::Dynamic));
         self.dynamic_peak = self.dynamic_peak.max(self.mark);
         self.needed = self.needed.max(self.cursor(End::Static) + self.mark);
@@ -100,13 +154,29 @@ impl State {
         self.address(end, offset, size)
     }
 
-    /// Takes back the last `size` bytes of the static end, which were lent.
-    pub(super) fn pop_lent(&mut self, size: u64) {
-        self.lent -= size;
-        self.records[End::Static as usize].pop_if(|last| {
-            last.size -= size;
-            last.size == 0
-        });
+    /// Takes back a range that was lent to one pool.
+    pub(super) fn take_back(&mut self, range: Range<u64>) {
+        let records = &mut self.records[End::Static as usize];
+        let (&start, record) = records.range(..=range.start).next_back().expect("the range was lent");
+        let (stop, holder) = (start + record.size, record.holder.clone());
+        records.remove(&start);
+        for kept in [start..range.start, range.end..stop].into_iter().filter(|kept| !kept.is_empty()) {
+            records.insert(kept.start, Record { size: kept.end - kept.start, holder: holder.clone() });
+        }
+        self.lent -= range.end - range.start;
+        self.hole_bytes += range.end - range.start;
+        let hole = self.holes.give(range);
+        if hole.start == self.cursor(End::Static) {
+            self.holes.take(&hole, &hole);
+            self.hole_bytes -= hole.end - hole.start;
+        }
+    }
+
+    /// The ranges that are lent to one pool.
+    pub(super) fn lent_to(&self, pool: u32) -> Vec<Range<u64>> {
+        let records = self.records[End::Static as usize].iter();
+        let lent = records.filter(|(_, record)| record.holder == Holder::Pool(pool));
+        lent.map(|(offset, record)| *offset..offset + record.size).collect()
     }
 
     pub(super) fn note_pool_use(&mut self, live: u64) {
@@ -122,11 +192,13 @@ impl State {
 
     /// How much someone who holds `held` bytes of the arena could hold in all.
     pub(super) fn room_beside(&self, held: u64) -> Room {
-        let without_mark = held + self.room(End::Dynamic);
+        let without_mark = held + self.hole_bytes + self.room(End::Dynamic);
+        let without_pools = without_mark + self.lent - held;
         Room {
-            now: held + self.room(End::Static),
+            now: held + self.hole_bytes + self.room(End::Static),
             without_mark,
-            without_others: without_mark + self.memory.lost_to_others,
+            without_pools,
+            without_others: without_pools + self.memory.lost_to_others,
         }
     }
 
@@ -134,23 +206,29 @@ impl State {
         device.total.saturating_sub(device.free).saturating_sub(self.memory.taken)
     }
 
-    /// The tag and size of each block; `None` for what is lent.
-    pub(super) fn owners(&self) -> impl Iterator<Item = (Option<&str>, u64)> {
-        self.records.iter().flatten().map(|record| (record.tag.as_deref(), record.size))
+    /// The holder and size of each block.
+    pub(super) fn owners(&self) -> impl Iterator<Item = (&Holder, u64)> {
+        self.records.iter().flat_map(BTreeMap::values).map(|record| (&record.holder, record.size))
     }
 
-    pub(super) fn diagnose(&self, context: &Context, requested: u64) -> OutOfMemory {
+    pub(super) fn diagnose(&self, context: &Context, end: End, requested: u64) -> OutOfMemory {
         let device = context.memory_info().ok();
+        let largest_hole = self.holes.iter().map(|hole| hole.end - hole.start).max().unwrap_or(0);
         OutOfMemory {
-            cause: self.room_beside(0).cause(requested),
+            cause: match self.room_beside(0).cause(requested) {
+                // The mark does not hold the dynamic end back.
+                Cause::DynamicMark if end == End::Dynamic => Cause::Holes,
+                cause => cause,
+            },
             requested,
             limit: self.memory.size,
-            live: self.own_bytes() + self.lent,
+            live: self.own_bytes(),
+            page_size: None,
             pending: 0,
-            largest_hole: self.room(End::Dynamic),
+            largest_hole: largest_hole.max(self.room(End::Dynamic)),
             device,
             held_by_others: device.map_or(0, |device| self.held_by_others(device)),
-            largest_owners: largest_owners(self.owners().map(|(tag, size)| (tag.unwrap_or("pool"), size))),
+            largest_owners: largest_owners(self.owners().map(|(holder, size)| (holder.tag(), size))),
         }
     }
 
@@ -159,7 +237,8 @@ impl State {
             device_bytes: self.memory.device_total,
             size: self.memory.size,
             base: DeviceAddress::new(self.memory.base),
-            static_bytes: self.cursor(End::Static),
+            static_bytes: self.cursor(End::Static) - self.hole_bytes,
+            hole_bytes: self.hole_bytes,
             dynamic_bytes: self.cursor(End::Dynamic),
             dynamic_mark: self.mark,
             dynamic_peak: self.dynamic_peak,
@@ -172,10 +251,10 @@ impl State {
 
     pub(super) fn details(&self) -> ArenaDetails {
         let [static_blocks, dynamic_blocks] = [End::Static, End::Dynamic].map(|end| {
-            let describe = |record: &Record| ArenaBlockInfo {
-                address: self.address(end, record.offset, record.size),
+            let describe = |(offset, record): (&u64, &Record)| ArenaBlockInfo {
+                address: self.address(end, *offset, record.size),
                 size: record.size,
-                tag: record.tag.as_deref().unwrap_or("pool").to_owned(),
+                tag: record.holder.tag().to_owned(),
             };
             self.records[end as usize].iter().map(describe).collect()
         });

@@ -106,11 +106,18 @@ impl PoolBuilder {
             context: context.clone(),
             layout,
             limit,
+            asked_limit: self.limit,
             limit_is_arena: matches!(layout, Layout::DownFrom(_))
                 && self.limit.is_none_or(|asked| round_down(asked, ALIGNMENT) > limit),
             meter: self.meter,
             lanes: LaneTable::new(),
-            central: Mutex::new(Central { source, slots: Vec::new(), peak_live: 0, peak_reserved: 0 }),
+            central: Mutex::new(Central {
+                source,
+                slots: Vec::new(),
+                peak_live: 0,
+                peak_reserved: 0,
+                retired_waits: 0,
+            }),
             whole,
         }))
     }

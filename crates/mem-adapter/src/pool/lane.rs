@@ -63,7 +63,8 @@ pub(super) enum Patience {
 }
 
 pub(super) struct Lane {
-    pub(super) stream: Stream,
+    /// `None` once it is retired.
+    pub(super) stream: Option<Stream>,
     pub(super) heaps: [Heap; 2],
     /// The bytes that live blocks asked for.
     pub(super) live: u64,
@@ -81,7 +82,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn new(stream: Stream) -> Self {
+    pub(super) fn new(stream: Option<Stream>) -> Self {
         Self {
             stream,
             heaps: [(); 2].map(|()| Heap { ranges: RangeAllocator::new(0), notes: Vec::new() }),
@@ -141,8 +142,8 @@ impl Lane {
     /// Queues the free behind each stream that uses the block. On failure the block stays live.
     fn defer(&mut self, class: Class, allocation: Allocation) -> Result<()> {
         let note = self.heaps[class as usize].note(allocation);
-        while self.spare_events.len() < note.users.len() {
-            self.spare_events.push(self.stream.context().create_event()?);
+        while let Some(user) = note.users.get(self.spare_events.len()) {
+            self.spare_events.push(user.context().create_event()?);
         }
         let first = self.spare_events.len() - note.users.len();
         note.users
@@ -202,13 +203,14 @@ impl Lane {
 
     /// Whether the work queued so far is finished.
     fn catch_up(&mut self, patience: Patience) -> Result<bool> {
+        let Some(stream) = &self.stream else { return Ok(true) };
         if patience == Patience::Wait {
             self.waits += 1;
-            self.stream.synchronize()?;
+            stream.synchronize()?;
             return Ok(true);
         }
-        let event = self.spare_events.pop().map_or_else(|| self.stream.context().create_event(), Ok)?;
-        let done = self.stream.record(&event).and_then(|()| event.is_done());
+        let event = self.spare_events.pop().map_or_else(|| stream.context().create_event(), Ok)?;
+        let done = stream.record(&event).and_then(|()| event.is_done());
         self.spare_events.push(event);
         Ok(done?)
     }
@@ -217,6 +219,6 @@ impl Lane {
     pub(super) fn quiesce(&mut self) -> Result<()> {
         self.retire(Patience::Wait)?;
         let users = self.heaps.iter().flat_map(|heap| &heap.notes).flat_map(|note| &note.users);
-        Ok(users.chain([&self.stream]).try_for_each(Stream::synchronize)?)
+        Ok(users.chain(&self.stream).try_for_each(Stream::synchronize)?)
     }
 }

@@ -4,7 +4,6 @@
 //! cannot serve locks the whole pool, and gets a range from the source: mapped pages, or the arena.
 
 mod builder;
-mod gaps;
 mod lane;
 mod pages;
 mod report;
@@ -23,7 +22,7 @@ pub use report::{BlockInfo, BlockState, Meter, PoolStats, Segment};
 
 use crate::{Allocation, Error, Result, footprint};
 use lane::{Class, Lane, Patience};
-use table::{LaneTable, MOST_STREAMS};
+use table::LaneTable;
 use whole::{Central, Whole};
 
 /// What to allocate. A number of bytes converts into one.
@@ -56,6 +55,11 @@ impl Request {
     /// Fails with [`Cause::PendingFrees`](crate::Cause) where the pool would otherwise wait for the device.
     pub fn no_wait(self) -> Self {
         Self { wait: false, ..self }
+    }
+
+    /// The ways of reclaiming memory that it allows, cheapest first.
+    fn patience(&self) -> &'static [Patience] {
+        if self.wait { &[Patience::Poll, Patience::Wait] } else { &[Patience::Poll] }
     }
 }
 
@@ -101,8 +105,9 @@ enum Layout {
 /// A block is allocated for a stream and may be freed as soon as its work is *queued* there. Use on any other
 /// stream must be ordered after the allocation by an event, and declared with [`record_use`](Self::record_use).
 ///
-/// Before it fails, the pool takes back the holes of all streams and waits for pending frees. It keeps the
-/// streams that it has allocated for (at most 1024) alive, and dropping it waits for them.
+/// Before it fails, the pool takes back the holes of all streams and waits for pending frees. It keeps a
+/// stream alive while it holds memory for it, and serves at most 1024 with live blocks at once. Dropping it
+/// waits for them, and frees every block.
 #[derive(Clone)]
 pub struct Pool(Arc<Inner>);
 
@@ -111,6 +116,8 @@ struct Inner {
     context: Context,
     layout: Layout,
     limit: u64,
+    /// The limit that was set, before rounding.
+    asked_limit: Option<u64>,
     /// Whether the limit is only the size of the arena.
     limit_is_arena: bool,
     meter: Option<Meter>,
@@ -138,32 +145,21 @@ impl Inner {
         }
     }
 
-    #[cold]
-    fn register(&self, stream: &Stream) -> Result<(u16, &Mutex<Lane>)> {
-        let mut central = self.central.lock();
-        self.lanes.find(stream.raw()).or_else(|slot| {
-            if central.slots.len() == MOST_STREAMS {
-                return Err(Error::Invalid(format!(
-                    "a pool serves at most {MOST_STREAMS} streams; reuse them"
-                )));
-            }
-            central.slots.push(slot);
-            Ok((slot, self.lanes.insert(slot, stream)))
-        })
-    }
-
     #[inline(always)]
     fn alloc(&self, stream: &Stream, mut request: Request, size: u64) -> Result<Block> {
         self.check_device(stream)?;
-        let (slot, lane) = self.lanes.find(stream.raw()).or_else(|_| self.register(stream))?;
-        let mut lane = lane.lock();
-        let at_hand = match request.bytes <= lane.allowance - lane.live {
-            true => lane.alloc(request.class, size, request.bytes, &mut request.tag),
-            false => None,
-        };
-        let allocation = match at_hand {
-            Some(allocation) => allocation,
-            None => self.alloc_after_miss(slot, lane, &mut request, size)?,
+        let (slot, allocation) = match self.lanes.lock(stream.raw()) {
+            Some((slot, mut lane)) => {
+                let at_hand = match request.bytes <= lane.allowance - lane.live {
+                    true => lane.alloc(request.class, size, request.bytes, &mut request.tag),
+                    false => None,
+                };
+                match at_hand {
+                    Some(allocation) => (slot, allocation),
+                    None => self.alloc_after_miss(stream, Some((slot, lane)), &mut request, size)?,
+                }
+            }
+            None => self.alloc_after_miss(stream, None, &mut request, size)?,
         };
         if let Some(meter) = &self.meter {
             meter.add(request.bytes);
@@ -182,21 +178,23 @@ impl Inner {
     #[cold]
     fn alloc_after_miss(
         &self,
-        slot: u16,
-        mut lane: MutexGuard<'_, Lane>,
+        stream: &Stream,
+        mut own: Option<(u16, MutexGuard<'_, Lane>)>,
         request: &mut Request,
         size: u64,
-    ) -> Result<Allocation> {
-        if lane.pending > 0 {
+    ) -> Result<(u16, Allocation)> {
+        if let Some((slot, lane)) = &mut own
+            && lane.pending > 0
+        {
             lane.retire(Patience::Poll)?;
             if request.bytes <= lane.allowance - lane.live
                 && let Some(allocation) = lane.alloc(request.class, size, request.bytes, &mut request.tag)
             {
-                return Ok(allocation);
+                return Ok((*slot, allocation));
             }
         }
-        drop(lane);
-        Whole::lock(self).alloc(slot, request, size)
+        drop(own);
+        Whole::lock(self).alloc(stream, request, size)
     }
 
     #[inline]
@@ -296,7 +294,7 @@ impl Pool {
         let lane = &mut *self.0.lane_of(&block)?;
         let (_, note) =
             lane.heaps[block.class as usize].live(block.allocation).ok_or(Error::Stale(block.address))?;
-        if *stream != lane.stream && !note.users.contains(stream) {
+        if Some(stream) != lane.stream.as_ref() && !note.users.contains(stream) {
             note.users.push(stream.clone());
         }
         Ok(())
@@ -311,7 +309,7 @@ impl Pool {
     }
 
     /// Waits for work on freed blocks, lets go of unused memory, and returns how many bytes that was.
-    /// In an arena, only what lies beyond the last live or static block can go.
+    /// In an arena, static blocks and other pools can then have it. Streams with no live block are let go too.
     pub fn trim(&self) -> Result<u64> {
         Whole::lock(&self.0).trim()
     }
@@ -340,8 +338,9 @@ impl Drop for Inner {
         let mut close =
             || whole.lanes.iter_mut().try_for_each(|lane| lane.quiesce()).and_then(|()| whole.trim());
         // The first failure may only be the report of an earlier kernel's.
-        if let Err(error) = close().or_else(|_| close()) {
-            tracing::warn!(%error, "cannot wait for the streams of a pool");
+        match close().or_else(|_| close()) {
+            Ok(_) => whole.central.source.close(),
+            Err(error) => tracing::warn!(%error, "cannot wait for the streams of a pool"),
         }
     }
 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use device_abstraction::{AddressSpace, Context, MemoryInfo};
 
-use super::gaps::Gaps;
 use super::source::Source;
 use crate::error::Room;
+use crate::gaps::Gaps;
 use crate::{RangeAllocator, Result, round_down};
 
 /// How many of the tightest gaps are compared for the pages that they already have.
@@ -203,11 +203,15 @@ impl Source for PageSource {
     fn room(&self, device: Option<MemoryInfo>) -> Room {
         let (free, total) = device.map_or((0, u64::MAX), |device| (device.free, device.total));
         let now = self.reserved() + round_down(free, self.page_size);
-        Room { now, without_mark: now, without_others: round_down(total, self.page_size) }
+        Room { now, without_mark: now, without_pools: now, without_others: round_down(total, self.page_size) }
     }
 
     fn held_by_others(&self, device: MemoryInfo) -> u64 {
         device.total.saturating_sub(device.free).saturating_sub(self.reserved())
+    }
+
+    fn page_size(&self) -> Option<u64> {
+        Some(self.page_size)
     }
 
     fn driver_calls(&self) -> u64 {

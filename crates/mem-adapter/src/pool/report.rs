@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use device_abstraction::DeviceAddress;
 use device_abstraction::raw::RawStream;
+use device_abstraction::{DeviceAddress, Stream};
 
 use super::Layout;
 use super::lane::{Class, Lane, Note};
@@ -42,6 +42,7 @@ pub struct PoolStats {
 
 /// What a stretch of a [`Segment`] is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum BlockState {
     /// Allocated.
     Live,
@@ -134,7 +135,7 @@ impl Whole<'_> {
             peak_reserved_bytes: self.central.peak_reserved,
             live_blocks: self.sum(|lane| lane.blocks),
             driver_calls: self.central.source.driver_calls(),
-            waits: self.sum(|lane| lane.waits),
+            waits: self.central.retired_waits + self.sum(|lane| lane.waits),
         }
     }
 
@@ -151,7 +152,7 @@ impl Whole<'_> {
         let mut blocks: Vec<_> =
             self.central.source.idle().into_iter().map(|gap| (None, false, describe(gap, None))).collect();
         for lane in &self.lanes {
-            let stream = Some(lane.stream.raw());
+            let stream = lane.stream.as_ref().map(Stream::raw);
             blocks.extend(
                 pieces(lane)
                     .map(|(class, range, note)| (stream, class == Class::Persistent, describe(range, note))),
@@ -187,7 +188,12 @@ impl Whole<'_> {
         let live = self.sum(|lane| lane.allocated);
         let unreclaimed = self.sum(|lane| lane.pending + lane.hole_bytes());
         let room = self.room(device);
-        let cause = match room.cause(live.saturating_add(requested)) {
+        let needed = live.saturating_add(requested);
+        let lost_to_rounding = source.page_size().is_some()
+            && self.pool.asked_limit.is_some_and(|asked| needed <= asked)
+            && needed <= source.room(device).without_others;
+        let cause = match room.cause(needed) {
+            Cause::LiveData if lost_to_rounding => Cause::PageRounding,
             Cause::Holes if !waited && unreclaimed > 0 => Cause::PendingFrees,
             cause => cause,
         };
@@ -201,10 +207,11 @@ impl Whole<'_> {
             cause,
             requested,
             limit: if matches!(self.pool.layout, Layout::DownFrom(_)) {
-                room.without_mark
+                room.without_pools
             } else {
                 self.pool.limit
             },
+            page_size: source.page_size(),
             live,
             pending: if cause == Cause::PendingFrees { unreclaimed } else { self.sum(|lane| lane.pending) },
             largest_hole: holes.map(|hole| hole.end - hole.start).max().unwrap_or(0),

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use device_abstraction::MemoryInfo;
 
-use super::gaps::Gaps;
 use crate::arena::Lease;
 use crate::error::Room;
+use crate::gaps::Gaps;
 use crate::{RangeAllocator, Result};
 
 /// Supplies the streams' heaps with ranges that have memory behind them, and takes them back.
@@ -17,6 +17,8 @@ pub(super) trait Source: Send {
     fn give(&mut self, range: Range<u64>);
     /// Lets go of as much unused memory as it can.
     fn trim(&mut self) -> Result<()>;
+    /// Lets go of the blocks that were never freed, too. No queued work touches them, and no call follows.
+    fn close(&mut self) {}
     /// The bytes held, used or not.
     fn reserved(&self) -> u64;
     /// The ranges that are held but belong to no stream, lowest first.
@@ -28,12 +30,15 @@ pub(super) trait Source: Send {
     fn neighbours(&self) -> Vec<(String, u64)> {
         Vec::new()
     }
+    fn page_size(&self) -> Option<u64> {
+        None
+    }
     /// Learns of a new peak of live bytes.
     fn note_peak(&self, _live: u64) {}
     fn driver_calls(&self) -> u64;
 }
 
-/// Grows the arena's static end by exactly what is missing, which costs no driver call.
+/// Borrows exactly what is missing from the arena's static end, which costs no driver call.
 pub(super) struct ArenaSource {
     lease: Lease,
     gaps: Gaps,
@@ -56,17 +61,15 @@ impl Source for ArenaSource {
             self.gaps.take(&gap, &part);
             return Ok(Some(part));
         }
-        let mut last_gap = 0..0;
-        let Some(grown) = self.lease.grow(|end| {
-            last_gap = self.gaps.ending_at(end).unwrap_or(end..end);
-            let at_hand = end - last_gap.start + heap.hole_ending_at(last_gap.start);
-            Some(size.saturating_sub(at_hand)).filter(|missing| *missing <= self.limit - self.reserved)
-        }) else {
+        let missing = |start| size.saturating_sub(heap.hole_ending_at(start));
+        let Some((part, borrowed)) = self.lease.grow(&mut self.gaps, self.limit - self.reserved, missing)
+        else {
             return Ok(None);
         };
-        self.reserved += grown.end - grown.start;
-        self.gaps.take(&last_gap, &last_gap);
-        Ok(Some(last_gap.start..grown.end))
+        self.reserved += borrowed;
+        let gap = self.gaps.starting_at(part.start).expect("the lease made this gap");
+        self.gaps.take(&gap, &part);
+        Ok(Some(part))
     }
 
     fn give(&mut self, range: Range<u64>) {
@@ -74,12 +77,15 @@ impl Source for ArenaSource {
     }
 
     fn trim(&mut self) -> Result<()> {
-        let last = self.gaps.iter().next_back();
-        if let Some(gap) = last.filter(|gap| self.lease.shrink(gap)) {
-            self.gaps.take(&gap, &gap);
+        for gap in std::mem::take(&mut self.gaps).iter() {
             self.reserved -= gap.end - gap.start;
+            self.lease.give_back(gap);
         }
         Ok(())
+    }
+
+    fn close(&mut self) {
+        self.lease.give_back_all();
     }
 
     fn reserved(&self) -> u64 {

@@ -1,31 +1,41 @@
 //! Finds a stream's lane without writing to anything that threads share.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use device_abstraction::Stream;
 use device_abstraction::raw::RawStream;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::lane::Lane;
 
 const SLOT_BITS: u32 = 11;
 const SLOTS: usize = 1 << SLOT_BITS;
-/// Half the slots stay empty, so that probes are short and always end.
+/// Half the slots stay free, so that a stream is found in a few probes.
 pub(super) const MOST_STREAMS: usize = SLOTS / 2;
+/// The key of an entry that no stream has.
+const VACANT: usize = usize::MAX;
 
 /// On cache lines of its own, so that two threads on two streams do not slow each other.
 #[repr(align(128))]
 struct Entry {
-    stream: RawStream,
+    /// Its stream's handle. It changes only under the lane's lock, so it can be trusted only there.
+    key: AtomicUsize,
     lane: Mutex<Lane>,
 }
 
-/// An open-addressed table that only grows.
-pub(super) struct LaneTable(Box<[OnceLock<Box<Entry>>]>);
+/// An open-addressed table. Entries never move or go; a retired one stays, vacant, for a later stream.
+pub(super) struct LaneTable(Box<[OnceLock<Box<Entry>>; SLOTS]>);
+
+#[inline]
+fn probes(stream: RawStream) -> impl Iterator<Item = usize> {
+    let home = ((stream.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOT_BITS)) as usize;
+    (home..home + SLOTS).map(|slot| slot % SLOTS)
+}
 
 impl LaneTable {
     pub(super) fn new() -> Self {
-        Self((0..SLOTS).map(|_| OnceLock::new()).collect())
+        Self(Box::new([const { OnceLock::new() }; SLOTS]))
     }
 
     #[inline]
@@ -33,22 +43,37 @@ impl LaneTable {
         Some(&self.0.get(usize::from(slot))?.get()?.lane)
     }
 
-    /// The stream's slot and lane, or else the slot that it would get.
-    #[inline]
-    pub(super) fn find(&self, stream: RawStream) -> Result<(u16, &Mutex<Lane>), u16> {
-        let mut slot = ((stream.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOT_BITS)) as usize;
-        while let Some(entry) = self.0[slot].get() {
-            if entry.stream == stream {
-                return Ok((slot as u16, &entry.lane));
+    /// The stream's slot and lane, if it has one.
+    #[inline(always)]
+    pub(super) fn lock(&self, stream: RawStream) -> Option<(u16, MutexGuard<'_, Lane>)> {
+        for slot in probes(stream) {
+            let entry = self.0[slot].get()?;
+            if entry.key.load(Ordering::Relaxed) == stream.0 {
+                let lane = entry.lane.lock();
+                return (entry.key.load(Ordering::Relaxed) == stream.0).then_some((slot as u16, lane));
             }
-            slot = (slot + 1) % SLOTS;
         }
-        Err(slot as u16)
+        None
     }
 
-    /// Fills the slot that `find` has just named. The caller holds the central lock.
-    pub(super) fn insert(&self, slot: u16, stream: &Stream) -> &Mutex<Lane> {
-        let entry = || Box::new(Entry { stream: stream.raw(), lane: Mutex::new(Lane::new(stream.clone())) });
-        &self.0[usize::from(slot)].get_or_init(entry).lane
+    /// Gives a lane to a stream that has none. The caller holds the central lock.
+    pub(super) fn insert(&self, stream: &Stream) -> (u16, MutexGuard<'_, Lane>) {
+        let vacant = || Box::new(Entry { key: AtomicUsize::new(VACANT), lane: Mutex::new(Lane::new(None)) });
+        let (slot, entry) = probes(stream.raw())
+            .map(|slot| (slot, self.0[slot].get_or_init(vacant)))
+            .find(|(_, entry)| entry.key.load(Ordering::Relaxed) == VACANT)
+            .expect("half the slots are free");
+        let mut lane = entry.lane.lock();
+        lane.stream = Some(stream.clone());
+        entry.key.store(stream.raw().0, Ordering::Relaxed);
+        (slot as u16, lane)
+    }
+
+    /// Lets go of the stream of a lane that holds nothing. Its new heaps refuse the blocks of the old ones.
+    pub(super) fn vacate(&self, slot: u16, mut lane: MutexGuard<'_, Lane>) {
+        if let Some(entry) = self.0[usize::from(slot)].get() {
+            entry.key.store(VACANT, Ordering::Relaxed);
+        }
+        *lane = Lane::new(None);
     }
 }

@@ -1,13 +1,15 @@
 //! The pool with every lock held: growth, reclaiming and peaks.
 
+use device_abstraction::Stream;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::lane::{Lane, Patience};
 use super::source::Source;
+use super::table::MOST_STREAMS;
 use super::{Inner, Request};
 use crate::error::Room;
-use crate::{Allocation, Result};
+use crate::{Allocation, Error, Result};
 
 /// What the streams share. Its lock is taken before any lane's.
 pub(super) struct Central {
@@ -16,6 +18,8 @@ pub(super) struct Central {
     pub(super) slots: Vec<u16>,
     pub(super) peak_live: u64,
     pub(super) peak_reserved: u64,
+    /// The waits of lanes that have been retired.
+    pub(super) retired_waits: u64,
 }
 
 pub(super) struct Whole<'a> {
@@ -44,18 +48,60 @@ impl<'a> Whole<'a> {
         Room {
             now: room.now.min(limit),
             without_mark: room.without_mark.min(limit),
+            without_pools: room.without_pools.min(limit),
             without_others: room.without_others.min(own_limit),
         }
     }
 
-    pub(super) fn alloc(&mut self, slot: u16, request: &mut Request, size: u64) -> Result<Allocation> {
-        let own = self.central.slots.iter().position(|other| *other == slot).expect("the lane is registered");
+    /// Returns the slot of the stream's lane too.
+    pub(super) fn alloc(
+        &mut self,
+        stream: &Stream,
+        request: &mut Request,
+        size: u64,
+    ) -> Result<(u16, Allocation)> {
+        let own = match self.lanes.iter().position(|lane| lane.stream.as_ref() == Some(stream)) {
+            Some(own) => own,
+            None => self.add_lane(stream, request)?,
+        };
         // When live blocks alone leave no room, waiting for the device would be in vain.
         let hopeless = size > self.pool.limit - self.sum(|lane| lane.allocated);
         let found = if hopeless { None } else { self.find(own, request, size)? };
         let allocation = found.ok_or_else(|| self.diagnose(size, request.wait))?;
         self.update_peaks(own);
-        Ok(allocation)
+        Ok((self.central.slots[own], allocation))
+    }
+
+    /// Returns its index. At the limit, the lanes that have no live block make way.
+    fn add_lane(&mut self, stream: &Stream, request: &Request) -> Result<usize> {
+        for &patience in request.patience() {
+            if self.lanes.len() == MOST_STREAMS {
+                for lane in self.lanes.iter_mut().filter(|lane| lane.blocks == 0) {
+                    lane.retire(patience)?;
+                    lane.surrender(&mut *self.central.source, patience)?;
+                }
+                self.remove_empty_lanes();
+            }
+        }
+        if self.lanes.len() == MOST_STREAMS {
+            return Err(Error::Invalid(format!(
+                "a pool serves at most {MOST_STREAMS} streams at once, and each of them has blocks that are \
+                 live or still in use; free those, or reuse a stream"
+            )));
+        }
+        let (slot, lane) = self.pool.lanes.insert(stream);
+        self.central.slots.push(slot);
+        self.lanes.push(lane);
+        Ok(self.lanes.len() - 1)
+    }
+
+    fn remove_empty_lanes(&mut self) {
+        for index in (0..self.lanes.len()).rev() {
+            if self.lanes[index].held == 0 {
+                self.central.retired_waits += self.lanes[index].waits;
+                self.pool.lanes.vacate(self.central.slots.remove(index), self.lanes.remove(index));
+            }
+        }
     }
 
     /// Tries ever more costly ways: growth, then what the device has finished with, then waiting for it.
@@ -65,8 +111,7 @@ impl<'a> Whole<'a> {
         }
         let _span = tracing::debug_span!("reclaim", size).entered();
         let count = self.lanes.len();
-        for &patience in if request.wait { &[Patience::Poll, Patience::Wait][..] } else { &[Patience::Poll] }
-        {
+        for &patience in request.patience() {
             for index in (own..own + count).map(|index| index % count) {
                 let had_pending = self.lanes[index].pending > 0;
                 self.lanes[index].retire(patience)?;
@@ -123,6 +168,8 @@ impl<'a> Whole<'a> {
             lane.surrender(source, Patience::Wait)?;
         }
         source.trim()?;
-        Ok(before - source.reserved())
+        let released = before - source.reserved();
+        self.remove_empty_lanes();
+        Ok(released)
     }
 }

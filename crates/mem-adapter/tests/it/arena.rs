@@ -1,5 +1,6 @@
+use device_abstraction::DeviceAddress;
 use device_abstraction::mock::{Call, Fault, MockDevice};
-use mem_adapter::{Arena, Cause, Error, Pool};
+use mem_adapter::{Arena, Block, Cause, Error, Pool};
 
 use crate::{GIB, MIB};
 
@@ -181,7 +182,7 @@ fn threads_fill_the_arena_exactly() {
 }
 
 #[test]
-fn a_pool_grows_around_static_blocks_and_gives_its_tail_back() {
+fn a_pool_grows_around_static_blocks_and_gives_its_room_back() {
     let (mock, arena) = arena(16 * MIB);
     let (pool, stream) = (Pool::builder().build_in(&arena).unwrap(), mock.context().create_stream().unwrap());
     pool.free(pool.alloc(&stream, 2 * MIB).unwrap()).unwrap();
@@ -194,12 +195,9 @@ fn a_pool_grows_around_static_blocks_and_gives_its_tail_back() {
     pool.free(block).unwrap();
     assert_eq!(
         (pool.trim(), arena.stats().static_bytes, arena.stats().used_peak),
-        (Ok(3 * MIB), 3 * MIB, 4 * MIB)
+        (Ok(5 * MIB), MIB, 4 * MIB)
     );
-    assert_eq!(
-        arena.details().static_blocks.iter().map(|block| &block.tag).collect::<Vec<_>>(),
-        ["pool", "weight"]
-    );
+    assert_eq!(arena.details().static_blocks.iter().map(|block| &block.tag).collect::<Vec<_>>(), ["weight"]);
 }
 
 #[test]
@@ -212,4 +210,95 @@ fn only_the_newest_dynamic_block_grows() {
     arena.alloc_dynamic(1, "above").unwrap();
     assert_eq!(arena.grow_dynamic(grown, 1024, "region").unwrap().size(), 1024);
     assert!(arena.grow_dynamic(grown, 1025, "region").is_err());
+}
+
+#[test]
+fn room_that_a_pool_gives_back_above_a_static_block_is_used_again() {
+    for way in ["trim", "drop", "drop with a live block"] {
+        let (mock, arena) = arena(GIB);
+        let stream = mock.context().create_stream().unwrap();
+        let [first, second] = [(); 2].map(|()| Pool::builder().build_in(&arena).unwrap());
+        let block = first.alloc(&stream, 800 * MIB).unwrap();
+        stream.fill(&first.buffer(block).unwrap(), 1).unwrap();
+        arena.alloc_static(512, "pin").unwrap();
+        if way != "drop with a live block" {
+            first.free(block).unwrap();
+        }
+        let _kept = (way == "trim").then_some(first).inspect(|pool| assert_eq!(pool.trim(), Ok(800 * MIB)));
+        assert_eq!((arena.stats().static_bytes, arena.stats().hole_bytes), (512, 800 * MIB));
+        assert_eq!(cause(arena.alloc_dynamic(800 * MIB, "")), Cause::Holes);
+
+        let again = second.alloc(&stream, 800 * MIB).unwrap();
+        assert_eq!(again.address(), block.address());
+        second.free(again).and(second.trim()).unwrap();
+        assert_eq!(arena.buffer(arena.overflow_block().unwrap()).unwrap().to_vec().unwrap(), [0; 512]);
+        assert_eq!(arena.alloc_static(800 * MIB - 512, "").unwrap().address(), block.address());
+        assert_eq!(mock.check(), Ok(()));
+    }
+}
+
+#[test]
+fn an_idle_pool_is_named_as_the_cause_and_the_holder() {
+    let (mock, arena) = arena(GIB);
+    let stream = mock.context().create_stream().unwrap();
+    let [idle, pool] = [(); 2].map(|()| Pool::builder().build_in(&arena).unwrap());
+    idle.free(idle.alloc(&stream, 600 * MIB).unwrap()).unwrap();
+    let refusals = [
+        (pool.alloc(&stream, 600 * MIB).unwrap_err(), "other pools in the arena"),
+        (arena.alloc_static(600 * MIB, "").unwrap_err(), "pool"),
+        (arena.alloc_dynamic(600 * MIB, "").unwrap_err(), "pool"),
+    ];
+    for (refusal, holder) in refusals {
+        let diagnosis = refusal.out_of_memory().unwrap();
+        assert_eq!((diagnosis.cause, diagnosis.live), (Cause::OtherPools, 0));
+        assert!(refusal.to_string().ends_with(&format!("600.0 MiB in 1 block: {holder}")), "{refusal}");
+    }
+    idle.trim().and(pool.alloc(&stream, 600 * MIB)).unwrap();
+}
+
+/// The model is one flag for each unit of the arena.
+#[test]
+fn pools_and_static_blocks_never_overlap_and_a_pool_is_refused_only_without_room() {
+    const UNITS: usize = 200;
+    for seed in 0..50 {
+        let (mut rng, (mock, arena)) = (fastrand::Rng::with_seed(seed), arena(UNITS as u64 * 512));
+        let stream = mock.context().create_stream().unwrap();
+        let pools = [(); 3].map(|()| Pool::builder().build_in(&arena).unwrap());
+        let (mut used, mut live, mut static_bytes) = ([false; UNITS], Vec::new(), 0);
+        let first_unit = |address: DeviceAddress| (address.get() - arena.stats().base.get()) as usize / 512;
+        for _ in 0..400 {
+            let (index, units) = (rng.usize(..3), rng.usize(1..30));
+            let bytes = units as u64 * 512;
+            let address = match rng.u8(..40) {
+                0 => arena
+                    .alloc_static(512, "")
+                    .ok()
+                    .inspect(|_| static_bytes += 512)
+                    .map(|b| (b.address(), 1)),
+                1..6 => pools[index].trim().map(|_| None).unwrap(),
+                6..22 if !live.is_empty() => {
+                    let (index, block): (usize, Block) = live.swap_remove(rng.usize(..live.len()));
+                    used[first_unit(block.address())..][..block.size() as usize / 512].fill(false);
+                    pools[index].free(block).map(|()| None).unwrap()
+                }
+                _ => {
+                    let block = pools[index].alloc(&stream, bytes).or_else(|_| {
+                        (1..3).try_for_each(|other| pools[(index + other) % 3].trim().map(drop))?;
+                        pools[index].alloc(&stream, bytes)
+                    });
+                    assert_eq!(block.is_ok(), used.windows(units).any(|run| !run.contains(&true)), "{seed}");
+                    block.ok().inspect(|block| live.push((index, *block))).map(|b| (b.address(), units))
+                }
+            };
+            if let Some((address, units)) = address {
+                let run = &mut used[first_unit(address)..][..units];
+                assert!(!run.contains(&true), "{seed}");
+                run.fill(true);
+            }
+            let lent: u64 = pools.iter().map(|pool| pool.stats().reserved_bytes).sum();
+            assert_eq!(arena.stats().static_bytes, static_bytes + lent);
+        }
+        drop(pools);
+        assert_eq!(arena.stats().static_bytes, static_bytes);
+    }
 }

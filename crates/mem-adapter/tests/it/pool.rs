@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use device_abstraction::Stream;
 use device_abstraction::ascend::Cann;
 use device_abstraction::mock::{Call, FindingKind, MockDevice};
 use mem_adapter::{Cause, Error, Meter, Pool, Request};
@@ -243,11 +244,60 @@ fn growth_extends_the_last_hole_and_driver_calls_are_counted_truly() {
 }
 
 #[test]
-fn one_stream_too_many_is_an_error() {
-    let mock = MockDevice::new(GIB);
-    let pool = Pool::builder().build(mock.context()).unwrap();
-    let refusal = |_| pool.alloc(&mock.context().create_stream().unwrap(), GIB).unwrap_err();
-    assert_eq!((0..1025).map(refusal).position(|error| matches!(error, Error::Invalid(_))), Some(1024));
+fn only_streams_with_live_blocks_count_towards_the_limit() {
+    let mock = MockDevice::builder().virtual_memory(false).build();
+    let pool = Pool::builder().limit(8 * MIB).build(mock.context()).unwrap();
+    let on_new_stream = || pool.alloc(&mock.context().create_stream().unwrap(), 512);
+    let blocks: Vec<_> = (0..1024).map(|_| on_new_stream().unwrap()).collect();
+    assert!(on_new_stream().unwrap_err().to_string().contains("at most 1024 streams at once"));
+    pool.free(blocks[7]).unwrap();
+    assert_eq!(on_new_stream().unwrap().address(), blocks[7].address());
+    assert_eq!(pool.free(blocks[7]), Err(Error::Stale(blocks[7].address())));
+}
+
+#[test]
+fn short_lived_streams_are_let_go() {
+    for trims in [false, true] {
+        on_both_kinds(8 * MIB, |Rig { pool, streams: [own, ..], mock }| {
+            let kept = pool.alloc(own, 512).unwrap();
+            // With trims, enough for every slot of the table to be used again.
+            for _ in 0..if trims { 5000 } else { 1100 } {
+                let stream = mock.context().create_stream().unwrap();
+                pool.free(pool.alloc(&stream, 512).unwrap()).unwrap();
+                if trims {
+                    pool.trim().unwrap();
+                }
+            }
+            pool.free(kept).and(pool.trim()).unwrap();
+            assert_eq!(mock.leaks().iter().filter(|leak| leak.message.starts_with("stream")).count(), 3);
+        });
+    }
+}
+
+#[test]
+fn lanes_are_retired_under_threads_that_use_them() {
+    on_both_kinds(16 * MIB, |Rig { pool, streams, mock }| {
+        let work = |own: &Stream| {
+            for _ in 0..300 {
+                for stream in [own, &mock.context().create_stream().unwrap()] {
+                    let block = pool.alloc(stream, 512).unwrap();
+                    stream.fill(&pool.buffer(block).unwrap(), 1).unwrap();
+                    pool.free(block).and(pool.trim()).unwrap();
+                }
+            }
+        };
+        std::thread::scope(|scope| streams.iter().for_each(|stream| drop(scope.spawn(|| work(stream)))));
+        assert_eq!(pool.stats().reserved_bytes, 0);
+    });
+}
+
+#[test]
+fn a_limit_that_is_not_whole_pages_is_named_as_the_cause() {
+    let rig = Rig::new(MockDevice::new(GIB), 3 * MIB);
+    let refusal = |bytes| rig.pool.alloc(&rig.streams[0], bytes).unwrap_err();
+    let causes = [3 * MIB, 3 * MIB + 1].map(|bytes| refusal(bytes).out_of_memory().unwrap().cause);
+    assert_eq!(causes, [Cause::PageRounding, Cause::LiveData]);
+    assert!(refusal(3 * MIB).to_string().contains("pages of 2.0 MiB; raise it to at least 4194304 bytes"));
 }
 
 #[test]

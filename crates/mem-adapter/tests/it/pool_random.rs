@@ -89,8 +89,8 @@ impl<'a> Program<'a> {
         Ok(())
     }
 
-    /// Whether a pool that knows only the live blocks could place the last request.
-    fn could_fit(&self) -> bool {
+    /// Whether a pool that knows only the live blocks could place the last request. An arena ends at `top`.
+    fn could_fit(&self, top: u64) -> bool {
         let mut taken: Vec<_> =
             self.live.iter().map(|(block, ..)| (block.address().get(), footprint(block.size()))).collect();
         taken.sort_unstable();
@@ -100,8 +100,6 @@ impl<'a> Program<'a> {
             pages.dedup();
             return pages.len() as u64 + self.asked.div_ceil(PAGE) <= LIMIT / PAGE;
         }
-        let last = self.pool.segments().pop().unwrap();
-        let top = last.address.get() + last.size;
         let ends = [top - LIMIT].into_iter().chain(taken.iter().map(|(start, len)| start + len));
         ends.zip(taken.iter().map(|(start, _)| *start).chain([top])).any(|(from, to)| to - from >= self.asked)
     }
@@ -113,13 +111,15 @@ fn it_agrees_with_a_naive_model_and_refuses_only_what_cannot_fit() {
     for seed in 0..30 {
         let rig = Rig::new(mock(seed, seed % 2 == 0), LIMIT);
         let mut program = Program::new(&rig.mock, &rig.pool, &rig.streams[..=seed as usize % 3], seed);
+        let mut top = 0;
         for _ in 0..300 {
             let reserved = rig.pool.stats().reserved_bytes;
+            top = top.max(rig.pool.segments().pop().map_or(0, |last| last.address.get() + last.size));
             if let Err(error) = program.step() {
                 let cause = error.out_of_memory().unwrap_or_else(|| panic!("seed {seed}: {error}")).cause;
                 let fits_in_sum = rig.pool.stats().allocated_bytes + program.asked <= LIMIT;
                 assert_eq!(cause, if fits_in_sum { Cause::Holes } else { Cause::LiveData });
-                assert!(!program.could_fit(), "seed {seed}: {error}");
+                assert!(!program.could_fit(top), "seed {seed}: {error}");
                 assert_eq!(rig.pool.stats().reserved_bytes, reserved);
                 causes.push(cause);
             }

@@ -12,6 +12,37 @@ pub use torch_model::model_pytorch;
 const MAX_LIVE_BYTES: u64 = 4 << 40;
 const SPARE_BYTES: u64 = 64 << 20;
 
+/// The device that a trace is replayed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Options {
+    capacity: Option<u64>,
+    virtual_memory: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { capacity: None, virtual_memory: true }
+    }
+}
+
+impl Options {
+    /// Unlimited memory, in pages that can be mapped.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most that the pool may hold; `None` for no limit. With virtual memory, only whole pages count.
+    pub fn capacity(self, bytes: impl Into<Option<u64>>) -> Self {
+        Self { capacity: bytes.into(), ..self }
+    }
+
+    /// With `false`, the device cannot map pages.
+    pub fn virtual_memory(self, virtual_memory: bool) -> Self {
+        Self { virtual_memory, ..self }
+    }
+}
+
 /// What an allocator needed for a trace, up to its end or its first failure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -52,8 +83,9 @@ fn events(buffers: &[Buffer]) -> impl Iterator<Item = (usize, bool)> + use<> {
 /// Replays on one stream. Each buffer is one allocation of its whole size; gaps and offsets play no part.
 ///
 /// # Errors
-/// If more than 4 TiB are alive at once. Running out of `capacity` is a result, not an error.
-pub fn replay(buffers: &[Buffer], capacity: Option<u64>, virtual_memory: bool) -> adapter::Result<Replay> {
+/// If more than 4 TiB are alive at once. Running out of capacity is a result, not an error.
+pub fn replay(buffers: &[Buffer], options: &Options) -> adapter::Result<Replay> {
+    let Options { capacity, virtual_memory } = *options;
     let whole: Vec<Buffer> =
         buffers.iter().map(|buffer| Buffer::new("", buffer.lifetime(), buffer.size())).collect();
     let peak_live_bytes = Load::max_of(&whole).bytes();

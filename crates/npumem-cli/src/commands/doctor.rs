@@ -99,6 +99,7 @@ impl Findings {
                 Outcome::Passed => ("passed", None),
                 Outcome::Skipped(reason) => ("skipped", Some(reason)),
                 Outcome::Failed(reason) => ("failed", Some(reason)),
+                other => ("failed", Some(format!("{other:?}"))),
             };
             self.problems.extend(
                 (outcome == "failed").then(|| format!("device {} failed: {}", info.index, check.name)),

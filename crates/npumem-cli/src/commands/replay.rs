@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mem_sim::replay::{Replay, Usage, model_pytorch, replay};
+use mem_sim::replay::{Options, Replay, Usage, model_pytorch, replay};
 use npumem::report::Report;
 use npumem::reuse::Buffer;
 use serde_json::json;
@@ -47,7 +47,8 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     output::check_writable(files(), &args.trace)?;
     let loaded = input::read(&args.trace)?.into_buffers(&args.trace, args.trace_device.as_deref())?;
     let buffers = loaded.buffers();
-    let ours = replay(buffers, args.capacity, !args.no_virtual_memory).with_context(|| name(&args.trace))?;
+    let options = Options::new().capacity(args.capacity).virtual_memory(!args.no_virtual_memory);
+    let ours = replay(buffers, &options).with_context(|| name(&args.trace))?;
     let model = model_pytorch(buffers, args.capacity);
     if let Some(path) = &args.report {
         output::write_file(path, |out| picture(args, buffers, &ours).write(out))?;

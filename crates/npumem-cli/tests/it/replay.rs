@@ -78,3 +78,12 @@ fn the_size_of_the_mock_causes_no_warning() {
     let user = User::with(&[("big.csv", "id,lower,upper,size\na,0,1,8000000000\n")]);
     user.command("replay big.csv --no-virtual-memory").assert().success().stderr("");
 }
+
+#[test]
+fn a_capacity_that_is_not_whole_pages_is_named_as_the_cause() {
+    let user = User::with(&[("trace.csv", "id,lower,upper,size\na,0,3,4096\nc,1,5,3000000\n")]);
+    let cause = "rounded down to whole pages of 2.0 MiB; raise it to at least 4194304 bytes";
+    user.says(1, "replay trace.csv --capacity 3500000", cause);
+    user.says(0, "replay trace.csv --capacity 4194304", "Fits.");
+    user.says(0, "replay trace.csv --capacity 3500000 --no-virtual-memory", "Fits.");
+}

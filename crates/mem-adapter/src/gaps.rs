@@ -1,17 +1,17 @@
-//! The ranges that belong to no stream. No queued work touches them, so any stream may have them.
+//! Free ranges that merge with their neighbours. No queued work touches them, so anyone may have them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-#[derive(Default)]
-pub(super) struct Gaps {
+#[derive(Debug, Default)]
+pub(crate) struct Gaps {
     ends: BTreeMap<u64, u64>,
     by_size: BTreeSet<(u64, u64)>,
 }
 
 impl Gaps {
     /// Adds a range, and returns the gap that it has become part of.
-    pub(super) fn give(&mut self, mut range: Range<u64>) -> Range<u64> {
+    pub(crate) fn give(&mut self, mut range: Range<u64>) -> Range<u64> {
         if let Some(before) = self.ending_at(range.start) {
             self.remove(&before);
             range.start = before.start;
@@ -25,23 +25,27 @@ impl Gaps {
     }
 
     /// Removes `part`, which lies in `gap`.
-    pub(super) fn take(&mut self, gap: &Range<u64>, part: &Range<u64>) {
+    pub(crate) fn take(&mut self, gap: &Range<u64>, part: &Range<u64>) {
         self.remove(gap);
         self.insert(gap.start..part.start);
         self.insert(part.end..gap.end);
     }
 
-    pub(super) fn ending_at(&self, end: u64) -> Option<Range<u64>> {
+    pub(crate) fn ending_at(&self, end: u64) -> Option<Range<u64>> {
         self.ends.range(..end).next_back().map(|(start, end)| *start..*end).filter(|gap| gap.end == end)
     }
 
+    pub(crate) fn starting_at(&self, start: u64) -> Option<Range<u64>> {
+        self.ends.get(&start).map(|end| start..*end)
+    }
+
     /// The gaps of at least `size`, smallest first.
-    pub(super) fn fitting(&self, size: u64) -> impl Iterator<Item = Range<u64>> {
+    pub(crate) fn fitting(&self, size: u64) -> impl Iterator<Item = Range<u64>> {
         self.by_size.range((size, 0)..).map(|&(size, start)| start..start + size)
     }
 
     /// All gaps, lowest first.
-    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = Range<u64>> {
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = Range<u64>> {
         self.ends.iter().map(|(start, end)| *start..*end)
     }
 
