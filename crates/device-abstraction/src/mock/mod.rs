@@ -245,14 +245,19 @@ impl MockDevice {
         self.backend.with(|state| state.leaks())
     }
 
-    /// Runs all queued work, and returns the first bug found, or else the first failure of a kernel, whether
-    /// or not a wait has reported it. Leaks are left to [`Self::leaks`].
+    /// Runs all queued work, and returns the first bug found, or else a kernel's error or panic that has not
+    /// come back to the program from a wait. Leaks are left to [`Self::leaks`].
     pub fn check(&self) -> Result<()> {
         self.backend.try_with(|state| {
             state.run_everything();
             let bug = state.memory.findings.list().into_iter().next();
             let bug = bug.map(|finding| DeviceError::Misuse(Box::new(finding)));
-            bug.or_else(|| state.first_failure.clone()).map_or(Ok(()), Err)
-        })
+            bug.or_else(|| state.failures.first().map(|(_, error)| error.clone())).map_or(Ok(()), Err)
+        })?;
+        // The wait that reported it may have been a destructor's.
+        match self.context.peek_drop_error() {
+            Some(error @ DeviceError::KernelFailed { .. }) => Err(error),
+            _ => Ok(()),
+        }
     }
 }

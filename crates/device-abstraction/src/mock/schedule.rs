@@ -157,11 +157,10 @@ impl State {
         }
         let lane = self.running;
         let Some((actor, work)) = self.lanes[lane].queue.pop_front() else { return false };
-        if let Err(error) = self.execute(&actor, work) {
-            self.first_failure.get_or_insert_with(|| error.clone());
-            if self.failures.len() < QUEUE_DEPTH {
-                self.failures.push((actor.stamp, error));
-            }
+        if let Err(error) = self.execute(&actor, work)
+            && self.failures.len() < QUEUE_DEPTH
+        {
+            self.failures.push((actor.stamp, error));
         }
         self.lanes[lane].finished += 1;
         true

@@ -70,8 +70,6 @@ pub(super) struct State {
     pub(super) burst: u32,
     /// Failed tasks that no wait has reported yet.
     pub(super) failures: Vec<(Stamp, DeviceError)>,
-    /// Kept for good, since the wait that reports it may be a destructor's.
-    pub(super) first_failure: Option<DeviceError>,
     pub(super) events: BTreeMap<usize, Option<Mark>>,
     pub(super) pinned: BTreeMap<usize, HostBlock>,
     pub(super) hook: Option<Box<dyn Hook>>,
@@ -92,7 +90,6 @@ impl State {
             running: HOST,
             burst: 1,
             failures: Vec::new(),
-            first_failure: None,
             events: BTreeMap::new(),
             pinned: BTreeMap::new(),
             hook: None,

@@ -136,6 +136,16 @@ impl Context {
         self.0.drop_error.lock().take()
     }
 
+    /// Logs a failure that a destructor of yours cannot return, and keeps it for [`Self::take_drop_error`].
+    pub fn report_drop_error(&self, error: DeviceError) {
+        tracing::warn!(%error, "a device call failed in a destructor");
+        self.0.drop_error.lock().get_or_insert(error);
+    }
+
+    pub(crate) fn peek_drop_error(&self) -> Option<DeviceError> {
+        self.0.drop_error.lock().clone()
+    }
+
     fn track(&self, stream: Stream) -> Stream {
         let mut streams = self.0.streams.lock();
         streams.retain(|stream| stream.strong_count() > 0);
@@ -145,10 +155,7 @@ impl Context {
 
     /// Keeps a destructor's failure for the caller, and says whether the call succeeded.
     pub(super) fn note_drop(&self, result: Result<()>) -> bool {
-        let Err(error) = result else { return true };
-        tracing::warn!(%error, "a device call failed in a destructor");
-        self.0.drop_error.lock().get_or_insert(error);
-        false
+        result.map_err(|error| self.report_drop_error(error)).is_ok()
     }
 
     pub(crate) fn check_owns(&self, owner: &Context, what: &'static str) -> Result<()> {

@@ -335,12 +335,13 @@ impl Drop for Inner {
         if let Some(meter) = &self.meter {
             meter.subtract(live_bytes);
         }
-        let mut close =
-            || whole.lanes.iter_mut().try_for_each(|lane| lane.quiesce()).and_then(|()| whole.trim());
         // The first failure may only be the report of an earlier kernel's.
-        match close().or_else(|_| close()) {
-            Ok(_) => whole.central.source.close(),
-            Err(error) => tracing::warn!(%error, "cannot wait for the streams of a pool"),
+        for _ in 0..2 {
+            match whole.lanes.iter_mut().try_for_each(|lane| lane.quiesce()).and_then(|()| whole.trim()) {
+                Ok(_) => return whole.central.source.close(),
+                Err(Error::Device(error)) => self.context.report_drop_error(*error),
+                Err(error) => tracing::warn!(%error, "cannot wait for the streams of a pool"),
+            }
         }
     }
 }

@@ -320,3 +320,12 @@ fn it_runs_through_the_ascend_shim() {
         assert_eq!((context.memory_info().unwrap().free, context.take_drop_error()), (GIB, None));
     }
 }
+
+#[test]
+fn dropping_a_pool_does_not_hide_a_failed_kernel() {
+    let Rig { pool, streams: [stream, ..], mock } = Rig::new(MockDevice::new(GIB), 8 * MIB);
+    pool.alloc(&stream, 512).unwrap();
+    mock.launch(&stream, "bad", |_| Err("trap".into())).unwrap();
+    drop(pool);
+    assert_eq!(mock.check().unwrap_err().to_string(), "kernel bad failed: trap");
+}
