@@ -81,9 +81,8 @@ impl Cann {
     pub fn device_count(&self) -> Result<u32> {
         let mut count = 0;
         // SAFETY: the pointer is to a live `u32`.
-        self.loaded
-            .api
-            .check("aclrtGetDeviceCount", unsafe { (self.loaded.api.aclrtGetDeviceCount)(&mut count) })?;
+        let code = unsafe { (self.loaded.api.aclrtGetDeviceCount)(&mut count) };
+        self.loaded.api.check("aclrtGetDeviceCount", code)?;
         Ok(count)
     }
 
