@@ -12,7 +12,7 @@ fn brief_search() -> Search {
 
 /// The packer verifies its own plan, and must never find it wrong.
 pub fn pack_briefly(buffers: &[Buffer], choice: usize) {
-    // Even a brief search takes a thousand times as long as reading, so most inputs get only a first plan.
+    // Even a brief search takes far longer than reading, so most inputs get only a first plan.
     let search = if choice.is_multiple_of(32) { brief_search() } else { brief_search().effort(0.0) };
     let result = pack(buffers, &search);
     assert!(!matches!(result, Err(PackError::Unverified(_))), "{result:?}");

@@ -70,7 +70,7 @@ impl Header {
         let mut body_start = 0;
         for (row, line) in (1..).zip(text.split_inclusive('\n')).take(MAX_TITLE_LINES) {
             body_start += line.len();
-            for delimiter in DELIMITERS {
+            for delimiter in DELIMITERS.into_iter().filter(|delimiter| line.as_bytes().contains(delimiter)) {
                 let (header, repeated) = Self::from_line(line, delimiter, row, body_start);
                 match (header.required_found(), repeated) {
                     (REQUIRED, None) => return Ok(header),
