@@ -28,9 +28,12 @@ struct Entry {
 pub(super) struct LaneTable(Box<[OnceLock<Box<Entry>>; SLOTS]>);
 
 #[inline]
+fn home(stream: RawStream) -> usize {
+    ((stream.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOT_BITS)) as usize
+}
+
 fn probes(stream: RawStream) -> impl Iterator<Item = usize> {
-    let home = ((stream.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOT_BITS)) as usize;
-    (home..home + SLOTS).map(|slot| slot % SLOTS)
+    (home(stream)..home(stream) + SLOTS).map(|slot| slot % SLOTS)
 }
 
 impl LaneTable {
@@ -46,14 +49,19 @@ impl LaneTable {
     /// The stream's slot and lane, if it has one.
     #[inline(always)]
     pub(super) fn lock(&self, stream: RawStream) -> Option<(u16, MutexGuard<'_, Lane>)> {
-        for slot in probes(stream) {
-            let entry = self.0[slot].get()?;
-            if entry.key.load(Ordering::Relaxed) == stream.0 {
-                let lane = entry.lane.lock();
-                return (entry.key.load(Ordering::Relaxed) == stream.0).then_some((slot as u16, lane));
-            }
+        let mut slot = home(stream);
+        let mut entry = &**self.0[slot].get()?;
+        if entry.key.load(Ordering::Relaxed) != stream.0 {
+            (slot, entry) = self.search(stream)?;
         }
-        None
+        let lane = entry.lane.lock();
+        (entry.key.load(Ordering::Relaxed) == stream.0).then_some((slot as u16, lane))
+    }
+
+    #[cold]
+    fn search(&self, stream: RawStream) -> Option<(usize, &Entry)> {
+        let mut entries = probes(stream).map_while(|slot| Some((slot, &**self.0[slot].get()?)));
+        entries.find(|(_, entry)| entry.key.load(Ordering::Relaxed) == stream.0)
     }
 
     /// Gives a lane to a stream that has none. The caller holds the central lock.
