@@ -210,7 +210,11 @@ impl Drop for DataDumper {
     fn drop(&mut self) {
         for release in [Self::unload, Self::unregister_overflow] {
             // The first try may only be reporting a kernel that failed earlier.
-            if let Err(error) = release(self).or_else(|_| release(self)) {
+            let Err(first) = release(self) else { continue };
+            if let DumpError::Device(error) = first {
+                self.context().report_drop_error(error);
+            }
+            if let Err(error) = release(self) {
                 tracing::warn!(%error, "the device-side dump could not be stopped");
             }
         }

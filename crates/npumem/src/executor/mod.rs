@@ -225,8 +225,10 @@ impl Drop for Executor {
         // A launch keeps no buffer alive, so the table must outlast the kernels.
         let waited = self.synchronize();
         let freed = self.queues.release_all(&self.program, &mut self.table, self.queues.main());
-        if let Err(error) = waited.and(freed).and(self.queues.trim()) {
-            tracing::warn!(%error, "an executor did not end cleanly");
+        match waited.and(freed).and(self.queues.trim()) {
+            Err(ExecutorError::Device(error)) => self.stream().context().report_drop_error(error),
+            Err(error) => tracing::warn!(%error, "an executor did not end cleanly"),
+            Ok(()) => {}
         }
     }
 }

@@ -121,3 +121,17 @@ fn the_ascend_shim_runs_a_step_but_refuses_exact_sizes() {
         .unwrap();
     assert_eq!(executor.read(y).unwrap(), b"a tensor");
 }
+
+#[test]
+fn a_kernel_failure_that_only_the_drop_saw_still_fails_the_mocks_check() {
+    let bench = Bench::new(0);
+    let mut executor = bench.executor(&diamond().0);
+    bench.mock.stall(executor.stream(), true).unwrap();
+    let fail = |launch: &mut npumem::Launch<'_>| {
+        bench.mock.launch(launch.stream(), "bad", |_| Err("assertion".into()))?;
+        Ok(())
+    };
+    executor.step(fail).unwrap();
+    drop(executor);
+    assert!(bench.mock.check().unwrap_err().to_string().contains("assertion"));
+}
