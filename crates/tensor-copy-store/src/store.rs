@@ -1,10 +1,10 @@
 //! The store.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::{fmt, slice};
 
+use crossbeam::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use device_abstraction::Stream;
-use parking_lot::RwLock;
 
 use crate::groups::{Groups, Link, bypass};
 use crate::transfer::{Converter, End, Staging, room_for};
@@ -19,7 +19,8 @@ pub struct CopyStore(Arc<Inner>);
 
 #[derive(Default)]
 struct Inner {
-    groups: RwLock<Groups>,
+    /// Sharded, since readers of a plain lock contend for its one word.
+    groups: ShardedLock<Groups>,
     staging: Staging,
     converter: Option<Box<Converter>>,
 }
@@ -53,8 +54,16 @@ impl CopyStore {
         self.link(copy, original, Some(run))
     }
 
+    fn groups(&self) -> ShardedLockReadGuard<'_, Groups> {
+        self.0.groups.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn groups_mut(&self) -> ShardedLockWriteGuard<'_, Groups> {
+        self.0.groups.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn link(&self, copy: &Replica, original: &Replica, run: Option<Run>) -> Result<()> {
-        let mut groups = self.0.groups.write();
+        let mut groups = self.groups_mut();
         self.admit(&groups, copy, original, None)?.iter().for_each(|copy| copy.set_stale(true));
         groups.link(Link { ends: [copy.clone(), original.clone()], runs: run.into_iter().collect() });
         Ok(())
@@ -91,14 +100,14 @@ impl CopyStore {
         Ok(copies)
     }
 
-    /// The replica's group, itself included; `None` if it has no copies. This never allocates.
+    /// The replica's group, itself included; `None` if it has no copies. After a thread's first call, this never allocates.
     pub fn fetch(&self, replica: &Replica) -> Option<Group> {
-        self.0.groups.read().of(replica).cloned()
+        self.groups().of(replica).cloned()
     }
 
     /// Takes a replica out of its group, and says whether it was in one. The rest stay copies of each other.
     pub fn remove(&self, replica: &Replica) -> bool {
-        let mut groups = self.0.groups.write();
+        let mut groups = self.groups_mut();
         let mut links = groups.take(replica);
         let was_linked = !links.is_empty();
         bypass(&mut links, replica);
@@ -111,7 +120,7 @@ impl CopyStore {
     /// # Errors
     /// As for [`insert`](Self::insert).
     pub fn replace(&self, old: &Replica, new: &Replica) -> Result<()> {
-        let mut groups = self.0.groups.write();
+        let mut groups = self.groups_mut();
         let joining = self.admit(&groups, new, old, Some(old))?;
         if old.is_stale() {
             joining.iter().for_each(|copy| copy.set_stale(true));
@@ -127,21 +136,21 @@ impl CopyStore {
 
     /// Cuts the links that were made for `run`, and no others.
     pub fn clear_run(&self, run: Run) {
-        let mut groups = self.0.groups.write();
+        let mut groups = self.groups_mut();
         let links = groups.take_run(run);
         groups.install(links);
     }
 
     /// Cuts every link.
     pub fn clear(&self) {
-        let groups = std::mem::take(&mut *self.0.groups.write());
+        let groups = std::mem::take(&mut *self.groups_mut());
         // After the unlock: letting go of a replica's stream waits for it.
         drop(groups);
     }
 
     /// How many replicas have copies.
     pub fn len(&self) -> usize {
-        self.0.groups.read().len()
+        self.groups().len()
     }
 
     /// Whether no replica has copies.
@@ -151,7 +160,7 @@ impl CopyStore {
 
     /// Declares that a write to the replica has been made or queued. It is now current, and its copies stale.
     pub fn mark_modified(&self, replica: &Replica) {
-        match self.0.groups.read().of(replica) {
+        match self.groups().of(replica) {
             Some(group) => group.make_others_stale(replica),
             None => replica.set_stale(false),
         }

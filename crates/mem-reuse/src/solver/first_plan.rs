@@ -1,16 +1,11 @@
 //! The plan that a search starts from. There is always one, however little time is left.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
-use hashbrown::HashMap;
-
 use super::instance::{Instance, Item, Layout};
 use super::meter::Meter;
 use super::placed::Placed;
 use super::promotion::Ranking;
 use super::skyline::Skyline;
-use super::window;
+use super::{haste, window};
 
 /// A skyline pass jumps about in time, and is several times faster while its items fit in the cache.
 const STRETCH: usize = 4_096;
@@ -18,17 +13,17 @@ const STRETCH: usize = 4_096;
 /// One skyline pass around the fixed offsets; and another around the hints, which wins a tie.
 pub(super) fn first_plan(instance: &Instance, goal: u64, meter: &mut Meter<'_>) -> Layout {
     if meter.must_stop() {
-        return finish_in_haste(instance, instance.fixed_offsets());
+        return haste::finish(instance, instance.fixed_offsets());
     }
     let is_free = |item: &Item| item.fixed_offset().or(item.hint()).is_none();
     if instance.items.len() > 8 * STRETCH && instance.items.iter().all(is_free) && window::is_thin(instance) {
-        return finish_in_haste(instance, stretch_by_stretch(instance, meter));
+        return haste::finish(instance, stretch_by_stretch(instance, meter));
     }
     let mut skyline = Skyline::new(instance);
     let scores = Ranking::Length.scores(instance);
     let mut complete = |mut offsets: Vec<Option<u64>>, meter: &mut Meter<'_>| {
         skyline.place(instance, &scores, &mut offsets, meter);
-        finish_in_haste(instance, offsets)
+        haste::finish(instance, offsets)
     };
     match valid_hints(instance, meter).map(|offsets| complete(offsets, meter)) {
         Some(hinted) if hinted.peak <= goal => hinted,
@@ -57,8 +52,9 @@ fn stretch_by_stretch(instance: &Instance, meter: &mut Meter<'_>) -> Vec<Option<
         offsets.extend(&placed[..items.len()]);
         reaching_in.extend(items.zip(placed).filter_map(|(item, offset)| Some((item, offset?))));
     }
-    offsets.resize(instance.items.len(), None);
-    offsets
+    // Cut short, it is no use: the rest would go on top of it, which doubles the peak.
+    let is_whole = offsets.len() == instance.items.len() && offsets.iter().all(Option::is_some);
+    if is_whole { offsets } else { instance.fixed_offsets() }
 }
 
 /// The fixed offsets and, from the bottom up, each hint that contradicts nothing before it.
@@ -91,51 +87,4 @@ fn valid_hints(instance: &Instance, meter: &mut Meter<'_>) -> Option<Vec<Option<
         }
     }
     Some(offsets)
-}
-
-/// Puts the items that have no offset above all others, reusing a slot only within a size class.
-fn finish_in_haste(instance: &Instance, offsets: Vec<Option<u64>>) -> Layout {
-    let mut top = instance
-        .items
-        .iter()
-        .zip(&offsets)
-        .filter_map(|(item, &at)| Some(at? + item.size))
-        .max()
-        .unwrap_or(0);
-    let mut rest: Vec<usize> = (0..offsets.len()).filter(|&item| offsets[item].is_none()).collect();
-    rest.sort_by_key(|&item| instance.span(item).start);
-    let mut offsets: Vec<u64> = offsets.into_iter().map(Option::unwrap_or_default).collect();
-    let class_of = |index: usize| {
-        let item = &instance.items[index];
-        let shift = item.size.max(4).ilog2() - 2;
-        (shift, item.size >> shift, item.alignment)
-    };
-    let mut class_sizes = HashMap::new();
-    for &index in &rest {
-        let size = class_sizes.entry(class_of(index)).or_insert(0);
-        *size = instance.items[index].size.max(*size);
-    }
-    // Slots are as large as their class's largest member, which could overflow only for absurd sizes.
-    let padded = |&index: &usize| {
-        u128::from(class_sizes[&class_of(index)]) + u128::from(instance.items[index].alignment)
-    };
-    let may_share = u128::from(top) + rest.iter().map(padded).sum::<u128>() < u128::from(u64::MAX);
-    let mut slots: HashMap<_, BinaryHeap<Reverse<(u32, u64)>>> = HashMap::new();
-    for index in rest {
-        let (item, span, class) = (&instance.items[index], instance.span(index), class_of(index));
-        let slots = slots.entry(class).or_default();
-        offsets[index] = match slots.peek() {
-            Some(&Reverse((free_from, offset))) if may_share && free_from <= span.start => {
-                slots.pop();
-                offset
-            }
-            _ => {
-                let offset = item.align_up(top);
-                top = offset + if may_share { class_sizes[&class] } else { item.size };
-                offset
-            }
-        };
-        slots.push(Reverse((span.end, offsets[index])));
-    }
-    instance.layout(offsets)
 }

@@ -10,6 +10,7 @@ mod clocks;
 mod dips;
 mod first_fit;
 mod first_plan;
+mod haste;
 mod instance;
 mod meter;
 mod pairs;

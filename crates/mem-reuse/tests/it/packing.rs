@@ -205,6 +205,21 @@ fn a_stopped_search_still_returns_a_valid_plan_and_claims_no_proof() {
 }
 
 #[test]
+fn a_plan_made_with_no_time_at_all_is_valid_and_no_worse_than_an_allocator() {
+    let no_time = Search::new().time_limit(Duration::ZERO);
+    for seed in 0..300 {
+        let buffers = naive::random_buffers(&mut Rng::with_seed(seed), 30, 20, 50, seed % 32);
+        if let Ok(packing) = pack(&buffers, &no_time) {
+            assert!(naive::is_valid(&buffers, packing.offsets()), "seed {seed}");
+        }
+    }
+    let mut rng = Rng::with_seed(1);
+    let rows: Vec<_> = (0..5000).map(|at| (at, at + rng.i64(1..200), rng.u64(1..1 << 20))).collect();
+    let packing = pack(&plain(&rows), &no_time).unwrap();
+    assert!(packing.peak_bytes() < packing.lower_bound_bytes() * 5 / 4, "{}", packing.peak_bytes());
+}
+
+#[test]
 fn progress_only_improves_and_can_cancel() {
     let buffers = naive::random_buffers(&mut Rng::with_seed(7), 400, 80, 100_000, 2 | 4);
     let (peaks, cancel) = (Arc::new(Mutex::new(Vec::new())), Cancel::new());
