@@ -13,7 +13,9 @@ pub(crate) enum Section {
     Graphs,
     /// ONNX models, beside ExecuTorch's planner and onnxruntime.
     Models,
-    /// The pool, beside the offset-allocator crate.
+    /// The pool's memory on traces, beside plain best fit and a model of PyTorch's policy.
+    Traces,
+    /// The pool's speed, beside the offset-allocator crate.
     Pool,
     /// The executor, the recorder and the copy store, beside MindSpore's way of doing each.
     Runtime,
@@ -32,6 +34,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             Section::Packing => figures("packing"),
             Section::Graphs => figures("graphs"),
             Section::Models => figures("models"),
+            Section::Traces => figures("traces"),
             Section::Pool => shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool")),
             Section::Runtime => {
                 shell::run(&mut shell.cargo("bench --quiet --package benches --bench runtime"))
