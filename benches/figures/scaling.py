@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import BENCHES, Run, binary, measure, table
+from harness import BENCHES, Run, binary, excess, measure, table
 
 # The command, the kind of input, its usual size and the unit of that.
 JOBS = [
@@ -53,9 +53,22 @@ def exhausting_row(title: str, kind: str, size: int) -> list[object]:
     return [title, "planned" if measured.result else "refused", cost(measured)]
 
 
+def time_limit_row(kind: str, size: int, unit: str, seconds: int) -> list[object]:
+    measured = run(f"plan --time-limit {seconds}", kind, size)
+    gap = excess(measured.peak, measured.result["lower_bound_bytes"])
+    return [f"{size:,} {unit}", f"{seconds} s", f"{measured.wall_seconds:.2f} s", gap]
+
+
 def main() -> None:
     headings = ["Command", "Usual size", "Usual", "Ten times", "Growth"]
     table("CPU time and peak memory", headings, (growth_row(*job) for job in JOBS))
+    large = [
+        ("lifetimes", 100_000, "buffers"),
+        ("lifetimes", 1_000_000, "buffers"),
+        ("graph", 100_000, "kernels"),
+    ]
+    rows = (time_limit_row(*job, seconds) for job in large for seconds in (1, 3))
+    table("Time limits", ["Input", "Limit", "Wall time", "Over the bound"], rows)
     table("Past the limits", ["Input", "Outcome", "Cost"], (exhausting_row(*job) for job in EXHAUSTING))
 
 

@@ -10,3 +10,9 @@ mod guide {}
 
 #[doc = include_str!("../../../docs/runtime.md")]
 mod runtime {}
+
+#[doc = include_str!("../../../docs/onnx.md")]
+mod onnx {}
+
+#[doc = include_str!("../../../docs/dump.md")]
+mod dump {}

@@ -216,6 +216,12 @@ fn variables_are_checked_and_the_file_wins() {
     fs::write(&file, r#"{"rdr": {"mode": 1, "path": "/other"}, "sys": {"mem_reuse": true}}"#).unwrap();
     let settings = settings.with_config_file(file.path()).unwrap();
     assert_eq!((settings.mode(), settings.folder()), (Mode::OnFailure, "/other/rank_5/rdr".into()));
+    let utf16: Vec<u8> =
+        "\u{feff}{\"rdr\": {\"mode\": 2}}".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(&file, utf16).unwrap();
+    assert_eq!(settings.clone().with_config_file(file.path()).unwrap().mode(), Mode::Always);
+    file.as_file().set_len(17 << 20).unwrap();
+    assert!(settings.clone().with_config_file(file.path()).unwrap_err().to_string().contains("over 16 MiB"));
     fs::write(&file, r#"{"rdr": {"enable": "yes"}}"#).unwrap();
     let error = settings.with_config_file(file.path()).unwrap_err().to_string();
     assert!(error.ends_with("`rdr.enable` is \"yes\", but must be true or false"), "{error}");

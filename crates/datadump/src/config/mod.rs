@@ -71,12 +71,13 @@ impl DumpConfig {
         File::open(path)
             .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
             .map_err(DumpError::reading(path))?;
-        match std::str::from_utf8(&bytes) {
+        // A byte order mark may select UTF-16, as PowerShell writes it.
+        match encoding_rs::UTF_8.decode(&bytes) {
             _ if bytes.len() as u64 > FILE_LIMIT => {
                 Err("it is over 16 MiB; give a MindSpore dump configuration".into())
             }
-            Ok(json) => parse::parse(json),
-            Err(_) => Err("it is not UTF-8 text; save it as UTF-8".into()),
+            (json, _, false) => parse::parse(&json),
+            (_, _, true) => Err("it is not UTF-8 text; save it as UTF-8".into()),
         }
         .map_err(|problem| DumpError::Config { path: Some(path.into()), problem })
     }

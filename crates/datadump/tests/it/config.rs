@@ -138,3 +138,17 @@ fn a_large_file_given_as_a_configuration_is_not_read_whole() {
     file.as_file().set_len(1 << 30).unwrap();
     assert!(DumpConfig::from_file(&file).unwrap_err().to_string().contains("over 16 MiB"));
 }
+
+#[test]
+fn a_file_saved_as_utf16_gives_the_same_configuration() {
+    let json = r#"{"common_dump_settings": {"dump_mode": 0, "path": "/déjà", "net_name": "Net", "iteration": "all"}}"#;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        std::fs::write(&file, Vec::from_iter(format!("\u{feff}{json}").encode_utf16().flat_map(to_bytes)))
+            .unwrap();
+        assert_eq!(
+            DumpConfig::from_file(&file).unwrap().folder(),
+            DumpConfig::from_json(json).unwrap().folder()
+        );
+    }
+}

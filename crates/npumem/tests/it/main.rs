@@ -67,7 +67,7 @@ impl Bench {
 }
 
 fn placed(graph: &Graph, rules: Rules) -> Placement {
-    plan(graph, rules, &Search::new().effort(0.001)).unwrap().placement().clone()
+    plan(graph, rules, &Search::new().effort(0.001)).unwrap().into_placement()
 }
 
 fn tensor(name: &str, bytes: u64, role: Role) -> TensorSpec {
