@@ -8,7 +8,8 @@ use flate2::read::MultiGzDecoder;
 use crate::Error;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-const MAX_BYTES: u64 = 4 << 30;
+/// The most that [`decompress`] and [`read_text`] return.
+pub const MAX_TEXT_BYTES: u64 = 4 << 30;
 /// Real inputs shrink at most some fifty times, so more than this, past the first bytes, is refused.
 const MAX_EXPANSION: u64 = 200;
 const FREE_EXPANSION_BYTES: u64 = 64 << 20;
@@ -19,7 +20,7 @@ const FREE_EXPANSION_BYTES: u64 = 64 << 20;
 /// If reading fails, the gzip data is damaged, or the result is over 4 GiB; or as soon as it is over both
 /// 64 MiB and 200 times the compressed bytes read so far.
 pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
-    let mut source = source.take(MAX_BYTES + 1);
+    let mut source = source.take(MAX_TEXT_BYTES + 1);
     let mut bytes = Vec::new();
     source.by_ref().take(2).read_to_end(&mut bytes)?;
     if bytes == GZIP_MAGIC {
@@ -27,16 +28,16 @@ pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
     } else {
         source.read_to_end(&mut bytes)?;
     }
-    if bytes.len() as u64 > MAX_BYTES {
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(Error::whole(format!(
             "it holds more than the limit of {} GiB; split it",
-            MAX_BYTES >> 30
+            MAX_TEXT_BYTES >> 30
         )));
     }
     Ok(bytes)
 }
 
-/// `packed` is past its magic number. Stops early once the result is over [`MAX_BYTES`].
+/// `packed` is past its magic number. Stops early once the result is over [`MAX_TEXT_BYTES`].
 fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
     let allowance = packed.limit();
     let mut decoder = MultiGzDecoder::new(GZIP_MAGIC.chain(packed));
@@ -53,7 +54,7 @@ fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
                 "its gzip data expands more than the limit of {MAX_EXPANSION} times; if that is right, unpack it first"
             )));
         }
-        if read == 0 || expanded > MAX_BYTES {
+        if read == 0 || expanded > MAX_TEXT_BYTES {
             return Ok(bytes);
         }
     }

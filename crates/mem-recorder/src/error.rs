@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs, reason = "the messages document the fields")]
 pub enum Error {
     /// A record could not be written.
-    #[error("cannot write {}: {cause}; check the folder, or set MS_RDR_PATH", path.display())]
+    #[error("cannot write {}: {cause}; choose a folder that is writable and has room (by default, MS_RDR_PATH)", path.display())]
     #[non_exhaustive]
     Write { path: PathBuf, cause: io::Error },
     /// A configuration file could not be used.

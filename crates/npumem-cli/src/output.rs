@@ -111,7 +111,10 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::
         Some((target, draft)) => {
             fill(draft.as_file()).and_then(|()| draft.persist(target).map(drop).map_err(Into::into))
         }
-        None => fill(&File::options().write(true).open(path)?),
+        None => match fill(&File::options().write(true).open(path)?) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => other,
+        },
     });
     written.with_context(|| cannot_write(path))
 }

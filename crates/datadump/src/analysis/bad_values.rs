@@ -107,6 +107,14 @@ impl BadValues {
         }
     }
 
+    /// The [`consequences`](Self::consequences), except that an infinity which is still there has not flipped.
+    pub(super) fn explain_among(self, outputs: Self) -> Self {
+        let infinities = Self::from(BadValue::PositiveInfinity).with(BadValue::NegativeInfinity.into());
+        let new = infinities.without(self);
+        let has_both_now = infinities.without(outputs).is_empty();
+        if has_both_now && new != infinities { self.consequences().without(new) } else { self.consequences() }
+    }
+
     /// The kinds that a table's figures show, or `None` if it has no figure that could show one.
     pub(super) fn shown_by(figures: &Figures, data_type: DataType) -> Option<Self> {
         // Where the type is not given, an extreme of exactly ±65504 is still worth reporting.

@@ -76,7 +76,7 @@ pub struct ScanReport {
 /// Finds the first tensor, in execution order, with NaN, infinity or saturated float16 values.
 ///
 /// The bad values of an ignored kernel are deliberate, and later kernels may take them in and pass them on.
-/// One that turns a deliberate infinity into NaN is still found.
+/// One that turns a deliberate infinity into NaN, or adds one of the other sign, is still found.
 ///
 /// # Errors
 /// `path` cannot be read, or holds nothing that can be checked.
@@ -208,7 +208,7 @@ impl Scan<'_> {
         }
 
         // Without all the inputs, any deliberate value may be among them.
-        let taken_in = if inputs_known { inputs.consequences() } else { self.deliberate };
+        let taken_in = if inputs_known { inputs.explain_among(outputs) } else { self.deliberate };
         let (arrived, made) = (inputs.without(self.deliberate), outputs.without(taken_in));
         if ignored || arrived.with(made).is_empty() {
             self.deliberate = self.deliberate.with(inputs.with(outputs).consequences());

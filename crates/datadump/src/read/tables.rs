@@ -48,6 +48,8 @@ impl From<&Statistics> for Figures {
     }
 }
 
+/// A table is held in memory whole.
+const MOST_LINES: u64 = 10_000_000;
 /// A line with two of these is a header.
 const TELLTALE_COLUMNS: [&str; 6] = ["Op Name", "IO", "Slot", "Input/Output", "Data Size", "Shape"];
 
@@ -216,6 +218,16 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
         let previous_time = kernels.last().map_or(0, |last| last.launch.time);
         let number = cells.position().map_or(0, csv::Position::line);
         let at_line = |problem: String| source.unreadable(format!("line {number}: {problem}"));
+        if number > MOST_LINES {
+            return Err(at_line("the table is longer than the limit of 10 million lines; split it".into()));
+        }
+        let holds_a_row = |cell: &str| {
+            cell.contains(['\n', '\r'])
+                && cell.bytes().filter(|&byte| byte == delimiter).count() + 1 >= header.len()
+        };
+        if cells.iter().any(holds_a_row) {
+            return Err(at_line("a quote runs on over the lines below; close or remove it".into()));
+        }
         let tensor = line.tensor(source).map_err(at_line)?;
         let launch = whole_file.clone().map_or_else(|| line.launch(previous_time), Ok).map_err(at_line)?;
         match kernels.last_mut() {

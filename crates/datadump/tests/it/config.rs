@@ -141,7 +141,8 @@ fn a_large_file_given_as_a_configuration_is_not_read_whole() {
 
 #[test]
 fn a_file_saved_as_utf16_gives_the_same_configuration() {
-    let json = r#"{"common_dump_settings": {"dump_mode": 0, "path": "/déjà", "net_name": "Net", "iteration": "all"}}"#;
+    let json = r#"{"common_dump_settings": {"dump_mode": 0, "path": "/déjà", "net_name": "Net", "iteration": "all",
+                   "input_output": 0, "support_device": [0]}}"#;
     let file = tempfile::NamedTempFile::new().unwrap();
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
         std::fs::write(&file, Vec::from_iter(format!("\u{feff}{json}").encode_utf16().flat_map(to_bytes)))

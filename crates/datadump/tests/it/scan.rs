@@ -43,6 +43,16 @@ fn ignoring_a_numbered_kernel_does_not_hide_one_with_a_longer_number() {
 }
 
 #[test]
+fn an_overflow_beside_a_masks_infinity_is_found() {
+    let root = tempfile::tempdir().unwrap();
+    write_step(root.path(), 0, &[("mask", &[1.0, 1.0], &[3e38, -INF]), ("mul", &[3e38, -INF], &[INF, -INF])]);
+    assert_eq!(
+        first(root.path(), Options::default().ignore("mask").unwrap()),
+        found("output 0 of mul (Op), step 0, rank 0", Origin::Kernel)
+    );
+}
+
+#[test]
 fn a_mask_can_be_ignored_without_hiding_what_comes_of_it() {
     let root = tempfile::tempdir().unwrap();
     let kernels: [(_, &[f32], &[f32]); 4] = [

@@ -57,3 +57,11 @@ fn what_would_be_a_guess_names_the_line_and_the_column() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn no_line_is_lost_to_a_stray_quote() {
+    let merged = format!("{HEADER}\n{}\n{}\n", ROW.replace(",d,", ",\"d,"), ROW.replace(",d,", ",e\","));
+    for text in [merged, format!("{HEADER},note\n{ROW},\"5 inch\n{ROW},ok\n")] {
+        assert!(open(&text).unwrap_err().to_string().contains("line 2: a quote runs on"), "{text}");
+    }
+}

@@ -39,7 +39,10 @@ impl Row<'_> {
         if !self.cells.as_slice().contains('\n') {
             return Ok(());
         }
-        match self.cells.iter().position(|cell| cell.lines().skip(1).any(is_a_row)) {
+        let spans_a_row = |cell: &str| {
+            cell.contains('\n') && cell.split(char::from(self.header.delimiter)).count() >= self.header.width
+        };
+        match self.cells.iter().position(|cell| spans_a_row(cell) || cell.lines().skip(1).any(is_a_row)) {
             Some(at) => Err(Error::at(
                 format!("row {}, column {}", self.number, at + 1),
                 "its quote runs on over the rows below; close or remove it",
@@ -50,21 +53,26 @@ impl Row<'_> {
 
     /// Whether it is a spreadsheet's total of the rows `above`, whose sizes add up to `sum`.
     pub(super) fn is_total(&self, above: &[Buffer], sum: u64) -> Result<bool, Error> {
-        let id = self.cell(Column::Id);
+        let id = self.cell(Column::Id).trim_end_matches([':', ' ']);
         let is_labelled = ["total", "sum", "grand total"].iter().any(|label| id.eq_ignore_ascii_case(label));
         if !is_labelled || above.is_empty() || self.number_in(Column::Size) != Some(sum.into()) {
             return Ok(false);
         }
-        let starts: i128 = above.iter().map(|buffer| i128::from(buffer.lifetime().start)).sum();
-        let ends: i128 = above.iter().map(|buffer| i128::from(buffer.lifetime().end)).sum();
-        let ends = ends - if self.header.is_inclusive() { above.len() as i128 } else { 0 };
-        if (self.number_in(Column::Lower), self.number_in(Column::Upper)) == (Some(starts), Some(ends)) {
-            return Err(self.fault(
-                Column::Id,
-                "this looks like a total of the rows above; delete it, or rename it if it is a buffer",
-            ));
+        let times = match (self.number_in(Column::Lower), self.number_in(Column::Upper)) {
+            (Some(lower), Some(upper)) => (lower, upper),
+            _ => return Ok(self.optional(Column::Lower).or(self.optional(Column::Upper)).is_none()),
+        };
+        let starts = above.iter().map(|buffer| i128::from(buffer.lifetime().start));
+        let ends = above
+            .iter()
+            .map(|buffer| i128::from(buffer.lifetime().end) - i128::from(self.header.is_inclusive()));
+        let extremes = starts.clone().min().zip(ends.clone().max());
+        if times == (starts.sum(), ends.sum()) || Some(times) == extremes {
+            let problem =
+                "this looks like a total of the rows above; delete it, or rename it if it is a buffer";
+            return Err(self.fault(Column::Id, problem));
         }
-        Ok(self.optional(Column::Lower).or(self.optional(Column::Upper)).is_none())
+        Ok(false)
     }
 
     fn number_in(&self, column: Column) -> Option<i128> {

@@ -143,10 +143,15 @@ fn no_row_is_lost_to_a_quote_or_invented_from_a_total() {
     for rows in ["a,0,9,3,\"5 inch\nb,0,9,3,x\n", "a,0,9,3,\"5 inch\nb,0,9,3,6 inch\"\nc,0,9,3,y\n"] {
         assert!(outcome(rows).unwrap_err().contains("row 2, column 5: its quote runs on"));
     }
-    assert_eq!(outcome("a,0,9,3,\"one,\ntwo, three, four, five\"\nb,0,9,3,x\n"), Ok(2));
+    assert_eq!(outcome("a,0,9,3,\"one,\ntwo, three\"\nb,0,9,3,x\n"), Ok(2));
     assert_eq!(outcome("a,0,3,100\nb,3,9,200\nTotal,,,300\n"), Ok(2));
     assert_eq!(outcome("a,0,3,100\nb,3,9,200\nsum,8,10,300\n"), Ok(3));
-    assert!(outcome("a,0,3,100\nb,3,9,200\nTotal,3,12,300\n").unwrap_err().contains("looks like a total"));
+    for total in ["Total,3,12,300", "Total:,3,12,300", "TOTAL,0,9,300"] {
+        assert!(
+            outcome(&format!("a,0,3,100\nb,3,9,200\n{total}")).unwrap_err().contains("looks like a total")
+        );
+    }
+    assert!(outcome("\"a,0,3,10,x\nb\",1,4,20,y").unwrap_err().contains("its quote runs on"));
 }
 
 #[test]

@@ -163,19 +163,13 @@ impl<'a> Planner<'a> {
             .flatten()
             .map(|m| m.extent.end - m.extent.start)
             .sum();
-        let better_order = (rules.reorder() && rules.reuse() && rules.streams() != Streams::AnyOrder)
-            .then(|| {
-                reorder::better_order(
-                    graph,
-                    rules,
-                    &given,
-                    &demanded,
-                    self.search.effort,
-                    &self.stop_after(3),
-                )
-            })
+        let may_reorder = rules.reorder() && rules.reuse() && rules.streams() != Streams::AnyOrder;
+        let stop = self.stop_after(3);
+        let better_order = may_reorder
+            .then(|| reorder::better_order(graph, rules, &given, &demanded, self.search.effort, &stop))
             .flatten()
             .filter(|order| verify::check_forced_writes(graph, order, rules).is_ok());
+        let was_cut_short = may_reorder && stop.is_due();
         // Preparing an order takes about as long as verifying it will, and that must fit in the limit too.
         let reserve = if rules.reorder() { Duration::ZERO } else { self.started.elapsed() * 3 };
         let mut plan =
@@ -187,6 +181,11 @@ impl<'a> Planner<'a> {
             // Contiguity that holds in the given order may not in the new one.
             let reordered = self.plan_in_order(precedence, demanded, 1, reserve).ok();
             plan = better_of(plan, reordered);
+        }
+        if was_cut_short {
+            // Too few orders were tried for their bound to mean anything.
+            let sizes = plan.buffers.iter().map(|buffer| buffer.bytes.end - buffer.bytes.start);
+            plan.lower_bound = plan.lower_bound.min(sizes.max().unwrap_or(0));
         }
         Ok(Plan { no_reuse, given_order_peak_bytes, ..plan })
     }

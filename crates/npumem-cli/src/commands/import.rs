@@ -30,6 +30,13 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     output::check_writable([&args.output], &args.input)?;
     let loaded = input::read(&args.input)?.into_graph(&args.input, &args.model)?;
     output::write_file(&args.output, |out| npumem::formats::write_graph(out, &loaded.graph))?;
+    let bounded = loaded.bounded_tensors;
+    if bounded > 0 {
+        tracing::warn!(
+            "the sizes of {} tensors are upper bounds, which the graph does not record",
+            count(bounded)
+        );
+    }
     if !output::is_stdout(&args.output) {
         let (kernels, tensors) = (loaded.graph.kernels().len(), loaded.graph.tensors().len());
         let advice = if loaded.somas.is_some() {
@@ -43,7 +50,8 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
             count(tensors),
             args.output.display()
         );
-        printer.print(&text, &json!({ "kernels": kernels, "tensors": tensors }))?;
+        printer
+            .print(&text, &json!({ "kernels": kernels, "tensors": tensors, "bounded_tensors": bounded }))?;
     }
     Ok(Answer::Yes)
 }

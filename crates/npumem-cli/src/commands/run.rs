@@ -181,7 +181,7 @@ fn load(args: &Args) -> Result<(Arc<Graph>, Placement)> {
         None => {
             let search = args.capacity.map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
             let plan = reuse::plan(&loaded.graph, args.planning.over(loaded.default_rules), &search);
-            plan.with_context(|| name(&args.input))?.placement().clone()
+            plan.with_context(|| name(&args.input))?.into_placement()
         }
     };
     Ok((loaded.graph.into(), placement))

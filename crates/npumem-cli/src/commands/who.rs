@@ -45,7 +45,9 @@ fn read(path: &Path) -> Result<Record> {
     let text = if path == Path::new("-") {
         formats::read_text(io::stdin().lock())?
     } else {
-        formats::read_text(BufReader::new(File::open(path).context("cannot read it (check the path)")?))?
+        let file = File::open(path).context("cannot read it (check the path)")?;
+        crate::input::refuse_if_huge(&file)?;
+        formats::read_text(BufReader::new(file))?
     };
     let record = Record::parse(text.as_bytes())?;
     ensure!(!record.launches.is_empty(), "it holds no launches; export the record after the fault");

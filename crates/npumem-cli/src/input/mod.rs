@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use npumem::formats::{self, Format, Lifetimes, PlanFile, ProfilerTrace, SomasDump};
 use npumem::graph::Graph;
 use npumem::onnx::Model;
@@ -31,6 +31,8 @@ pub(crate) struct LoadedGraph {
     pub(crate) default_rules: Rules,
     /// MindSpore's own offsets, from a SOMAS dump.
     pub(crate) somas: Option<Placement>,
+    /// How many of its sizes are only upper bounds.
+    pub(crate) bounded_tensors: usize,
 }
 
 /// Plain lifetimes from any source.
@@ -63,7 +65,15 @@ fn read_unnamed(path: &Path) -> Result<Input> {
     if Model::is_signature(file.fill_buf().context(unreadable)?) && file.get_ref().metadata()?.is_file() {
         return Ok(Input::Model(Model::read(file)?.into()));
     }
+    refuse_if_huge(file.get_ref())?;
     parse(formats::decompress(file)?)
+}
+
+/// The readers would find this out too, but only after filling that much memory.
+pub(crate) fn refuse_if_huge(file: &File) -> Result<()> {
+    let limit = formats::MAX_TEXT_BYTES;
+    ensure!(file.metadata()?.len() <= limit, "it holds more than the limit of {} GiB; split it", limit >> 30);
+    Ok(())
 }
 
 fn parse(bytes: Vec<u8>) -> Result<Input> {
@@ -107,10 +117,13 @@ impl Input {
     /// `path` is for messages.
     pub(crate) fn into_graph(self, path: &Path, model_args: &ModelArgs) -> Result<LoadedGraph> {
         model_args.refuse_unless_model(&self, path)?;
+        let mut bounded_tensors = 0;
         let (graph, somas) = match self {
             Input::Graph(graph) => (graph, None),
             Input::Model(model) => {
-                (model.import(&model_args.options()?).with_context(|| name(path))?.into_graph(), None)
+                let imported = model.import(&model_args.options()?).with_context(|| name(path))?;
+                bounded_tensors = imported.bounded().len();
+                (imported.into_graph(), None)
             }
             Input::Somas(dump) => {
                 let (graph, placement) = dump.into_parts();
@@ -126,6 +139,7 @@ impl Input {
             graph,
             default_rules: somas.as_ref().map_or_else(Rules::new, Placement::rules),
             somas,
+            bounded_tensors,
         })
     }
 

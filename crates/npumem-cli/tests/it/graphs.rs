@@ -61,3 +61,11 @@ fn mindspores_plan_is_valid_and_ours_is_no_larger() {
     assert_eq!(reordered["given_order_peak_bytes"], 351_185_408);
     assert!(reordered["peak_bytes"].as_u64().unwrap() <= 338_358_784);
 }
+
+#[test]
+fn a_reordering_that_had_no_time_proves_nothing() {
+    let user = User::with_copy(&crate::user::workload("resnet50_train.ir.gz"), "somas");
+    let plan = "plan somas --single-stream --reorder --capacity 545616384";
+    assert_eq!(user.json(1, &format!("{plan} --time-limit 0"))["verdict"], "not_found");
+    assert_eq!(user.json(0, plan)["verdict"], "fits");
+}

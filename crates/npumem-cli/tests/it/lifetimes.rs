@@ -154,3 +154,11 @@ fn the_summary_names_ignored_columns_and_fixed_offsets() {
     user.write("model.onnx", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n");
     user.says(2, "plan model.onnx", "git lfs pull");
 }
+
+#[test]
+fn a_file_past_the_limit_is_refused_by_its_length() {
+    let user = user();
+    std::fs::File::create(user.path("huge")).unwrap().set_len(5 << 30).unwrap();
+    user.says(2, "plan huge", "limit of 4 GiB");
+    user.says(2, "who huge 0x10", "limit of 4 GiB");
+}

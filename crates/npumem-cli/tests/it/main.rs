@@ -4,6 +4,7 @@ mod corpus;
 mod doctor;
 mod dump;
 mod graphs;
+mod keys;
 mod lifetimes;
 mod manual;
 mod models;
