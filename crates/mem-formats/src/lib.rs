@@ -34,7 +34,7 @@ pub use plan_json::PlanFile;
 pub use profiler::ProfilerTrace;
 pub use snapshot::Snapshot;
 pub use somas::SomasDump;
-pub use text::{Format, MAX_TEXT_BYTES, decompress, read_text};
+pub use text::{Format, check_size, decompress, read_text};
 
 // So that a user of this crate alone can name the types in its API.
 pub use kernel_graph;

@@ -8,8 +8,7 @@ use flate2::read::MultiGzDecoder;
 use crate::Error;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-/// The most that [`decompress`] and [`read_text`] return.
-pub const MAX_TEXT_BYTES: u64 = 4 << 30;
+const MAX_BYTES: u64 = 4 << 30;
 /// Real inputs shrink at most some fifty times, so more than this, past the first bytes, is refused.
 const MAX_EXPANSION: u64 = 200;
 const FREE_EXPANSION_BYTES: u64 = 64 << 20;
@@ -20,7 +19,7 @@ const FREE_EXPANSION_BYTES: u64 = 64 << 20;
 /// If reading fails, the gzip data is damaged, or the result is over 4 GiB; or as soon as it is over both
 /// 64 MiB and 200 times the compressed bytes read so far.
 pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
-    let mut source = source.take(MAX_TEXT_BYTES + 1);
+    let mut source = source.take(MAX_BYTES + 1);
     let mut bytes = Vec::new();
     source.by_ref().take(2).read_to_end(&mut bytes)?;
     if bytes == GZIP_MAGIC {
@@ -28,16 +27,25 @@ pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
     } else {
         source.read_to_end(&mut bytes)?;
     }
-    if bytes.len() as u64 > MAX_TEXT_BYTES {
-        return Err(Error::whole(format!(
-            "it holds more than the limit of {} GiB; split it",
-            MAX_TEXT_BYTES >> 30
-        )));
-    }
+    check_size(bytes.len() as u64)?;
     Ok(bytes)
 }
 
-/// `packed` is past its magic number. Stops early once the result is over [`MAX_TEXT_BYTES`].
+/// Refuses a file by its length, as [`decompress`] would only after filling that much memory.
+///
+/// # Errors
+/// If `bytes` is over 4 GiB.
+pub fn check_size(bytes: u64) -> Result<(), Error> {
+    if bytes > MAX_BYTES {
+        return Err(Error::whole(format!(
+            "it holds more than the limit of {} GiB; split it",
+            MAX_BYTES >> 30
+        )));
+    }
+    Ok(())
+}
+
+/// `packed` is past its magic number. Stops early once the result is over [`MAX_BYTES`].
 fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
     let allowance = packed.limit();
     let mut decoder = MultiGzDecoder::new(GZIP_MAGIC.chain(packed));
@@ -54,7 +62,7 @@ fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
                 "its gzip data expands more than the limit of {MAX_EXPANSION} times; if that is right, unpack it first"
             )));
         }
-        if read == 0 || expanded > MAX_TEXT_BYTES {
+        if read == 0 || expanded > MAX_BYTES {
             return Ok(bytes);
         }
     }

@@ -46,14 +46,14 @@ pub(crate) fn describe(error: &anyhow::Error) -> String {
 }
 
 /// A reader that has gone away, such as `head`, is not an error.
+fn allow_closed_pipe(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+}
+
 pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write to standard output")
-        }
-        _ => Ok(()),
-    }
+    let written = write(&mut out).and_then(|()| out.flush());
+    written.or_else(allow_closed_pipe).context("cannot write to standard output")
 }
 
 pub(crate) fn is_stdout(path: &Path) -> bool {
@@ -111,10 +111,7 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::
         Some((target, draft)) => {
             fill(draft.as_file()).and_then(|()| draft.persist(target).map(drop).map_err(Into::into))
         }
-        None => match fill(&File::options().write(true).open(path)?) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            other => other,
-        },
+        None => fill(&File::options().write(true).open(path)?).or_else(allow_closed_pipe),
     });
     written.with_context(|| cannot_write(path))
 }

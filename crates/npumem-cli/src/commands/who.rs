@@ -1,17 +1,14 @@
 //! `npumem who`.
 
-use std::fs::File;
-use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use npumem::device::DeviceAddress;
-use npumem::formats;
 use npumem::recorder::{Record, Touch};
 use serde_json::{Value, json};
 
 use super::Answer;
-use crate::input::name;
+use crate::input::{name, read_text};
 use crate::output::Printer;
 use crate::units::count;
 
@@ -42,14 +39,7 @@ fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
 }
 
 fn read(path: &Path) -> Result<Record> {
-    let text = if path == Path::new("-") {
-        formats::read_text(io::stdin().lock())?
-    } else {
-        let file = File::open(path).context("cannot read it (check the path)")?;
-        crate::input::refuse_if_huge(&file)?;
-        formats::read_text(BufReader::new(file))?
-    };
-    let record = Record::parse(text.as_bytes())?;
+    let record = Record::parse(read_text(path)?.as_bytes())?;
     ensure!(!record.launches.is_empty(), "it holds no launches; export the record after the fault");
     Ok(record)
 }

@@ -6,13 +6,15 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use npumem::formats::{self, Format, Lifetimes, PlanFile, ProfilerTrace, SomasDump};
 use npumem::graph::Graph;
 use npumem::onnx::Model;
 use npumem::reuse::{Buffer, Placement, Profile, Rules};
 
 pub(crate) use model::{Fold, ModelArgs};
+
+const UNREADABLE: &str = "cannot read it (check the path, and that it is a file)";
 
 #[derive(Debug)]
 pub(crate) enum Input {
@@ -59,21 +61,24 @@ fn read_unnamed(path: &Path) -> Result<Input> {
     if path == Path::new("-") {
         return parse(formats::decompress(io::stdin().lock())?);
     }
-    let unreadable = "cannot read it (check the path, and that it is a file)";
-    let mut file = BufReader::new(File::open(path).context(unreadable)?);
+    let mut file = BufReader::new(File::open(path).context(UNREADABLE)?);
+    let metadata = file.get_ref().metadata()?;
     // A model on disk is not read whole, since its weights can be skipped.
-    if Model::is_signature(file.fill_buf().context(unreadable)?) && file.get_ref().metadata()?.is_file() {
+    if Model::is_signature(file.fill_buf().context(UNREADABLE)?) && metadata.is_file() {
         return Ok(Input::Model(Model::read(file)?.into()));
     }
-    refuse_if_huge(file.get_ref())?;
+    formats::check_size(metadata.len())?;
     parse(formats::decompress(file)?)
 }
 
-/// The readers would find this out too, but only after filling that much memory.
-pub(crate) fn refuse_if_huge(file: &File) -> Result<()> {
-    let limit = formats::MAX_TEXT_BYTES;
-    ensure!(file.metadata()?.len() <= limit, "it holds more than the limit of {} GiB; split it", limit >> 30);
-    Ok(())
+/// For an input that can only be text. The caller adds its [`name`] to an error.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    if path == Path::new("-") {
+        return Ok(formats::read_text(io::stdin().lock())?);
+    }
+    let file = File::open(path).context(UNREADABLE)?;
+    formats::check_size(file.metadata()?.len())?;
+    Ok(formats::read_text(BufReader::new(file))?)
 }
 
 fn parse(bytes: Vec<u8>) -> Result<Input> {
