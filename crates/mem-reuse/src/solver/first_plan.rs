@@ -1,5 +1,7 @@
 //! The plan that a search starts from. There is always one, however little time is left.
 
+use std::time::Instant;
+
 use super::instance::{Instance, Item, Layout};
 use super::meter::Meter;
 use super::placed::Placed;
@@ -39,7 +41,12 @@ fn stretch_by_stretch(instance: &Instance, meter: &mut Meter<'_>) -> Vec<Option<
     let loads = instance.loads(|piece| piece.end - piece.start);
     let mut offsets = Vec::with_capacity(instance.items.len());
     let mut reaching_in: Vec<(usize, u64)> = Vec::new();
+    let started = Instant::now();
     while offsets.len() < instance.items.len() && !meter.must_stop() {
+        // Giving up only at the deadline would leave no time for the plan that replaces this one.
+        if meter.will_be_late(started.elapsed(), offsets.len(), instance.items.len()) {
+            break;
+        }
         // A seam wastes some room, so it goes where there is most to spare.
         let seams = offsets.len() + STRETCH..instance.items.len().min(offsets.len() + 2 * STRETCH);
         let seam = seams.min_by_key(|&item| loads[instance.span(item).start as usize]);

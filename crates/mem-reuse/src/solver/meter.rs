@@ -1,6 +1,6 @@
 //! Counts work in steps, and watches the clock and the cancel token.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::Cancel;
 
@@ -52,6 +52,15 @@ impl<'a> Meter<'a> {
         self.stopped
     }
 
+    /// Whether work that took `spent` for `done` of `total` items will, at that pace, miss the deadline.
+    pub(crate) fn will_be_late(&self, spent: Duration, done: usize, total: usize) -> bool {
+        // The first few items say too little about the pace.
+        done > total / 8
+            && self.stop.deadline.is_some_and(|deadline| {
+                Instant::now() + spent.mul_f64((total - done) as f64 / done as f64) > deadline
+            })
+    }
+
     /// Gives `work` an allowance of its own, whatever is left of the round's.
     pub(crate) fn with_allowance<T>(&mut self, steps: u64, work: impl FnOnce(&mut Self) -> T) -> T {
         let allowance = std::mem::replace(&mut self.allowance, self.spent + steps);
@@ -63,5 +72,20 @@ impl<'a> Meter<'a> {
     /// Whether to start more work in this round.
     pub(crate) fn has_allowance(&mut self) -> bool {
         self.spent < self.allowance && !self.must_stop()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_late_only_if_its_pace_is_known_and_misses_a_deadline() {
+        let hour = Duration::from_secs(3600);
+        let timed = Stop { deadline: Some(Instant::now() + 2 * hour), cancel: Cancel::default() };
+        let untimed = Stop { deadline: None, ..timed.clone() };
+        let is_late = |stop, done| Meter::new(stop, 0).will_be_late(hour, done, 100);
+        assert_eq!([0, 5, 25, 50, 100].map(|done| is_late(&timed, done)), [false, false, true, false, false]);
+        assert!(!is_late(&untimed, 25));
     }
 }
