@@ -42,7 +42,13 @@ impl Row<'_> {
         let spans_a_row = |cell: &str| {
             cell.contains('\n') && cell.split(char::from(self.header.delimiter)).count() >= self.header.width
         };
-        match self.cells.iter().position(|cell| spans_a_row(cell) || cell.lines().skip(1).any(is_a_row)) {
+        // An id is written out again among other columns, so it must not look like a row of any table.
+        let id = self.cell(Column::Id);
+        let doubtful_id = self.header.columns[Column::Id as usize]
+            .filter(|_| id.contains('\n') && id.split(',').count() >= 4)
+            .map(|(at, _)| at);
+        let swallows = |cell: &str| spans_a_row(cell) || cell.lines().skip(1).any(is_a_row);
+        match self.cells.iter().position(swallows).or(doubtful_id) {
             Some(at) => Err(Error::at(
                 format!("row {}, column {}", self.number, at + 1),
                 "its quote runs on over the rows below; close or remove it",

@@ -155,6 +155,20 @@ fn no_row_is_lost_to_a_quote_or_invented_from_a_total() {
 }
 
 #[test]
+fn an_id_that_would_not_read_back_is_refused_in_any_layout() {
+    for text in [
+        "id,lower,upper,size,a,b,c,d\n\"c, 2,-1,\nb,2,4,x\",1,7,2\n",
+        "id;lower;upper;size\n\"a\nb,1,2,3\";1;7;2\n",
+        "id,note,lower,upper,size\n\"a\nb,1,2,3\",x,1,7,2\n",
+    ] {
+        let error = Lifetimes::parse(text).unwrap_err().to_string();
+        assert!(error.contains("row 2, column 1: its quote runs on"), "{error}");
+    }
+    let plain = Lifetimes::parse("id,lower,upper,size\n\"one,\ntwo\",1,7,2\n").unwrap();
+    assert_eq!(plain.buffers()[0].name(), "one,\ntwo");
+}
+
+#[test]
 fn offsets_must_match_the_buffers() {
     assert!(write_lifetimes(Vec::new(), &[Buffer::new("a", 0..1, 8)], &[]).is_err());
 }
