@@ -21,7 +21,8 @@ trait Allocator {
 impl Allocator for offset_allocator::Allocator {
     type Handle = offset_allocator::Allocation;
     fn take(&mut self, bytes: u64) -> Self::Handle {
-        self.allocate(bytes.max(1).div_ceil(ALIGNMENT) as u32).expect("the peer has room")
+        self.allocate(bytes.max(1).div_ceil(ALIGNMENT) as u32)
+            .expect("the peer has room")
     }
     fn give(&mut self, handle: Self::Handle) {
         self.free(handle);
@@ -31,7 +32,8 @@ impl Allocator for offset_allocator::Allocator {
 impl Allocator for RangeAllocator {
     type Handle = Allocation;
     fn take(&mut self, bytes: u64) -> Allocation {
-        self.alloc(bytes.max(1).next_multiple_of(ALIGNMENT)).expect("the range has room")
+        self.alloc(bytes.max(1).next_multiple_of(ALIGNMENT))
+            .expect("the range has room")
     }
     fn give(&mut self, handle: Allocation) {
         self.free(handle).expect("the handle is live");
@@ -52,14 +54,28 @@ impl Allocator for PoolOnStream {
 
 fn peer(blocks: usize) -> offset_allocator::Allocator {
     // Its holes take nodes too.
-    offset_allocator::Allocator::with_max_allocs((CAPACITY / ALIGNMENT) as u32, 2 * blocks as u32 + 16)
+    offset_allocator::Allocator::with_max_allocs(
+        (CAPACITY / ALIGNMENT) as u32,
+        2 * blocks as u32 + 16,
+    )
 }
 
 fn pool_on_streams<const N: usize>() -> [PoolOnStream; N] {
-    let mock = MockDevice::builder().capacity(CAPACITY).backed(false).build();
-    let pool = Pool::builder().build(mock.context()).expect("the mock has room");
-    [(); N]
-        .map(|()| PoolOnStream(pool.clone(), mock.context().create_stream().expect("the mock has streams")))
+    let mock = MockDevice::builder()
+        .capacity(CAPACITY)
+        .backed(false)
+        .build();
+    let pool = Pool::builder()
+        .build(mock.context())
+        .expect("the mock has room");
+    [(); N].map(|()| {
+        PoolOnStream(
+            pool.clone(),
+            mock.context()
+                .create_stream()
+                .expect("the mock has streams"),
+        )
+    })
 }
 
 /// A closure that replays the trace. It has run once, so a pool has already grown.
@@ -81,13 +97,32 @@ fn replayer<A: Allocator>(mut allocator: A, trace: &Trace) -> impl FnMut() {
 }
 
 fn on_trace(criterion: &mut Criterion, ratios: &mut Ratios, trace: &Trace) {
-    let (group, operations) = (format!("trace/{}", trace.name), trace.operations.len() as u64);
+    let (group, operations) = (
+        format!("trace/{}", trace.name),
+        trace.operations.len() as u64,
+    );
     let [pool] = pool_on_streams();
-    let theirs = measure(criterion, &group, PEER, operations, replayer(peer(trace.slots), trace));
-    let ranges =
-        measure(criterion, &group, "ranges", operations, replayer(RangeAllocator::new(CAPACITY), trace));
+    let theirs = measure(
+        criterion,
+        &group,
+        PEER,
+        operations,
+        replayer(peer(trace.slots), trace),
+    );
+    let ranges = measure(
+        criterion,
+        &group,
+        "ranges",
+        operations,
+        replayer(RangeAllocator::new(CAPACITY), trace),
+    );
     let pool = measure(criterion, &group, "pool", operations, replayer(pool, trace));
-    ratios.add(&format!("range allocator, {}", trace.name), ranges, PEER, theirs);
+    ratios.add(
+        &format!("range allocator, {}", trace.name),
+        ranges,
+        PEER,
+        theirs,
+    );
     ratios.add(&format!("whole pool, {}", trace.name), pool, PEER, theirs);
 }
 
@@ -97,9 +132,13 @@ type Sizes = fn(&mut fastrand::Rng) -> u64;
 /// A closure that replaces a batch of random blocks, among `live` blocks and about half as many holes.
 fn churner<A: Allocator>(mut allocator: A, live: usize, size: Sizes) -> impl FnMut() {
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut handles: Vec<_> = (0..2 * live).map(|_| allocator.take(size(&mut rng))).collect();
+    let mut handles: Vec<_> = (0..2 * live)
+        .map(|_| allocator.take(size(&mut rng)))
+        .collect();
     rng.shuffle(&mut handles);
-    handles.drain(live..).for_each(|handle| allocator.give(handle));
+    handles
+        .drain(live..)
+        .for_each(|handle| allocator.give(handle));
     move || {
         let start = rng.usize(..=live - BATCH);
         let batch = &mut handles[start..][..BATCH];
@@ -109,12 +148,20 @@ fn churner<A: Allocator>(mut allocator: A, live: usize, size: Sizes) -> impl FnM
 }
 
 fn by_live_blocks(criterion: &mut Criterion, ratios: &mut Ratios) {
-    let kinds: [(&str, Sizes); 2] =
-        [("equal", |_| 4096), ("mixed", |rng| rng.u64(..1 << 20) >> rng.u8(..10))];
+    let kinds: [(&str, Sizes); 2] = [
+        ("equal", |_| 4096),
+        ("mixed", |rng| rng.u64(..1 << 20) >> rng.u8(..10)),
+    ];
     for (kind, size) in kinds {
         for live in [1000, 10_000, 100_000, 1_000_000] {
             let (group, operations) = (format!("live/{kind}/{live}"), 2 * BATCH as u64);
-            let theirs = measure(criterion, &group, PEER, operations, churner(peer(2 * live), live, size));
+            let theirs = measure(
+                criterion,
+                &group,
+                PEER,
+                operations,
+                churner(peer(2 * live), live, size),
+            );
             let ours = measure(
                 criterion,
                 &group,
@@ -122,7 +169,12 @@ fn by_live_blocks(criterion: &mut Criterion, ratios: &mut Ratios) {
                 operations,
                 churner(RangeAllocator::new(CAPACITY), live, size),
             );
-            ratios.add(&format!("range allocator, {live} live blocks of {kind} sizes"), ours, PEER, theirs);
+            ratios.add(
+                &format!("range allocator, {live} live blocks of {kind} sizes"),
+                ours,
+                PEER,
+                theirs,
+            );
         }
     }
 }
@@ -132,25 +184,42 @@ fn on_threads<const N: usize>(criterion: &mut Criterion, trace: &Trace) -> Optio
     // Enough work that starting the threads does not count.
     let repeats = 300_000usize.div_ceil(trace.operations.len());
     let mut replayers = pool_on_streams::<N>().map(|pool| replayer(pool, trace));
-    measure(criterion, "threads", &N.to_string(), (N * repeats * trace.operations.len()) as u64, || {
-        std::thread::scope(|scope| {
-            for replay in &mut replayers {
-                scope.spawn(move || (0..repeats).for_each(|_| replay()));
-            }
-        });
-    })
+    measure(
+        criterion,
+        "threads",
+        &N.to_string(),
+        (N * repeats * trace.operations.len()) as u64,
+        || {
+            std::thread::scope(|scope| {
+                for replay in &mut replayers {
+                    scope.spawn(move || (0..repeats).for_each(|_| replay()));
+                }
+            });
+        },
+    )
 }
 
 fn main() -> std::io::Result<()> {
-    let (mut criterion, mut ratios, traces) =
-        (benches::quick_criterion(), Ratios::default(), benches::traces()?);
+    let (mut criterion, mut ratios, traces) = (
+        benches::quick_criterion(),
+        Ratios::default(),
+        benches::traces()?,
+    );
     for trace in &traces {
         on_trace(&mut criterion, &mut ratios, trace);
     }
     by_live_blocks(&mut criterion, &mut ratios);
     if let Some(trace) = traces.first() {
-        let (one, two) = (on_threads::<1>(&mut criterion, trace), on_threads::<2>(&mut criterion, trace));
-        ratios.add("whole pool, two threads on two streams", two, "one thread", one);
+        let (one, two) = (
+            on_threads::<1>(&mut criterion, trace),
+            on_threads::<2>(&mut criterion, trace),
+        );
+        ratios.add(
+            "whole pool, two threads on two streams",
+            two,
+            "one thread",
+            one,
+        );
     }
     criterion.final_summary();
     ratios.print();

@@ -21,7 +21,10 @@ const MAP: &str = "a locked map of sets";
 const TEXT: &str = "text under a lock";
 
 fn kernel_name(index: usize) -> String {
-    format!("Default/network-WithLossCell/backbone-ResNet/layer{}/Conv2D-op{index}", index % 4)
+    format!(
+        "Default/network-WithLossCell/backbone-ResNet/layer{}/Conv2D-op{index}",
+        index % 4
+    )
 }
 
 /// Calls `work` on each of `threads` threads, often enough that starting them does not count.
@@ -35,11 +38,17 @@ fn on_threads(
     if threads == 1 {
         return measure(criterion, group, name, COUNT as u64, work);
     }
-    measure(criterion, &format!("{group} on {threads} threads"), name, (threads * 50 * COUNT) as u64, || {
-        std::thread::scope(|scope| {
-            (0..threads).for_each(|_| _ = scope.spawn(|| (0..50).for_each(|_| work())))
-        });
-    })
+    measure(
+        criterion,
+        &format!("{group} on {threads} threads"),
+        name,
+        (threads * 50 * COUNT) as u64,
+        || {
+            std::thread::scope(|scope| {
+                (0..threads).for_each(|_| _ = scope.spawn(|| (0..50).for_each(|_| work())))
+            });
+        },
+    )
 }
 
 /// A weight's address to those of its copies.
@@ -52,17 +61,25 @@ impl MapOfSets {
     }
 
     fn fetch(&self, key: usize) -> BTreeSet<usize> {
-        self.0.lock().unwrap().get(&key).cloned().unwrap_or_default()
+        self.0
+            .lock()
+            .unwrap()
+            .get(&key)
+            .cloned()
+            .unwrap_or_default()
     }
 }
 
 fn store(criterion: &mut Criterion, ratios: &mut Ratios) {
     let (store, peer) = (CopyStore::new(), MapOfSets::default());
-    let groups: Vec<[Replica; 3]> =
-        (0..COUNT).map(|_| ["w", "a", "b"].map(|name| Replica::on_host(name, vec![]))).collect();
+    let groups: Vec<[Replica; 3]> = (0..COUNT)
+        .map(|_| ["w", "a", "b"].map(|name| Replica::on_host(name, vec![])))
+        .collect();
     let fill = |run| {
         for [weight, copies @ ..] in &groups {
-            copies.iter().for_each(|copy| store.insert_for(run, copy, weight).unwrap());
+            copies
+                .iter()
+                .for_each(|copy| store.insert_for(run, copy, weight).unwrap());
         }
     };
     let fill_peer = || (0..2 * COUNT).for_each(|copy| peer.insert(copy / 2, copy));
@@ -82,12 +99,19 @@ fn store(criterion: &mut Criterion, ratios: &mut Ratios) {
     fill_peer();
     for threads in [1, 2] {
         let ours = on_threads(criterion, "store/fetch", "ours", threads, || {
-            groups.iter().for_each(|[weight, ..]| _ = black_box(store.fetch(weight)));
+            groups
+                .iter()
+                .for_each(|[weight, ..]| _ = black_box(store.fetch(weight)));
         });
         let theirs = on_threads(criterion, "store/fetch", MAP, threads, || {
             (0..COUNT).for_each(|key| _ = black_box(peer.fetch(key)))
         });
-        ratios.add(&format!("copy store, fetch, {threads} thread(s)"), ours, MAP, theirs);
+        ratios.add(
+            &format!("copy store, fetch, {threads} thread(s)"),
+            ours,
+            MAP,
+            theirs,
+        );
     }
 }
 
@@ -104,11 +128,14 @@ impl TextLog {
         }
         names.insert(name.into());
         writeln!(text, "{name}")?;
-        for (heading, regions) in
-            ["kernel_inputs", "kernel_workspaces", "kernel_outputs"].iter().zip(operands)
+        for (heading, regions) in ["kernel_inputs", "kernel_workspaces", "kernel_outputs"]
+            .iter()
+            .zip(operands)
         {
             writeln!(text, "{heading} {}", regions.len())?;
-            regions.iter().try_for_each(|region| writeln!(text, "&{} #{}", region.address, region.size))?;
+            regions
+                .iter()
+                .try_for_each(|region| writeln!(text, "&{} #{}", region.address, region.size))?;
         }
         Ok(writeln!(text)?)
     }
@@ -119,16 +146,25 @@ fn recorder(criterion: &mut Criterion, ratios: &mut Ratios) {
     let names: Vec<String> = (0..COUNT).map(kernel_name).collect();
     let regions = [Region::new(DeviceAddress::new(0x12c0_c001_3000), 1 << 20); 16];
     for (inputs, threads) in [(2, 1), (2, 2), (16, 1)] {
-        let (group, operands) =
-            (format!("recorder/{inputs} inputs"), [&regions[..inputs], &regions[..1], &regions[..1]]);
+        let (group, operands) = (
+            format!("recorder/{inputs} inputs"),
+            [&regions[..inputs], &regions[..1], &regions[..1]],
+        );
         let ours = on_threads(criterion, &group, "ours", threads, || {
             for name in &names {
                 let [inputs, workspaces, outputs] = black_box(operands);
-                recorder.record(Launch::new(name).inputs(inputs).workspaces(workspaces).outputs(outputs));
+                recorder.record(
+                    Launch::new(name)
+                        .inputs(inputs)
+                        .workspaces(workspaces)
+                        .outputs(outputs),
+                );
             }
         });
         let theirs = on_threads(criterion, &group, TEXT, threads, || {
-            names.iter().for_each(|name| peer.record(name, black_box(operands)).unwrap());
+            names
+                .iter()
+                .for_each(|name| peer.record(name, black_box(operands)).unwrap());
         });
         ratios.add(
             &format!("recorder, a launch with {inputs} inputs, {threads} thread(s)"),
@@ -146,8 +182,9 @@ fn layers(streams: usize) -> Graph {
     for index in 0..COUNT {
         let weight = graph.tensor(TensorSpec::sized(format!("w{index}"), 4096).role(Role::Weight));
         let next = graph.tensor(TensorSpec::sized(format!("t{index}"), 4096));
-        let kernel =
-            KernelSpec::new(kernel_name(index)).stream((index / 50 % streams) as u32).workspaces([512]);
+        let kernel = KernelSpec::new(kernel_name(index))
+            .stream((index / 50 % streams) as u32)
+            .workspaces([512]);
         graph.kernel(kernel.inputs([last, weight]).outputs([next]));
         last = next;
     }
@@ -156,10 +193,15 @@ fn layers(streams: usize) -> Graph {
 
 fn executor(criterion: &mut Criterion, ratios: &mut Ratios) {
     for streams in [1, 4] {
-        let (graph, group, peer) =
-            (layers(streams), format!("executor/{streams} streams"), TextLog::default());
+        let (graph, group, peer) = (
+            layers(streams),
+            format!("executor/{streams} streams"),
+            TextLog::default(),
+        );
         let plan = plan(&graph, Rules::new(), &Search::new().effort(0.01)).unwrap();
-        let arena = Arena::builder().build(MockDevice::new(1 << 30).context()).unwrap();
+        let arena = Arena::builder()
+            .build(MockDevice::new(1 << 30).context())
+            .unwrap();
         let mut executor = Executor::new(&arena, graph, plan.placement()).unwrap();
         let ours = measure(criterion, &group, "ours", COUNT as u64, || {
             let launch = |launch: &mut npumem::Launch<'_>| {
@@ -171,11 +213,19 @@ fn executor(criterion: &mut Criterion, ratios: &mut Ratios) {
         let table = executor.addresses();
         let theirs = measure(criterion, &group, TEXT, COUNT as u64, || {
             for (id, kernel) in table.graph().kernels() {
-                peer.record(kernel.name(), [table.inputs(id), table.workspaces(id), table.outputs(id)])
-                    .unwrap();
+                peer.record(
+                    kernel.name(),
+                    [table.inputs(id), table.workspaces(id), table.outputs(id)],
+                )
+                .unwrap();
             }
         });
-        ratios.add(&format!("executor, a recorded launch, {streams} mock stream(s)"), ours, TEXT, theirs);
+        ratios.add(
+            &format!("executor, a recorded launch, {streams} mock stream(s)"),
+            ours,
+            TEXT,
+            theirs,
+        );
     }
 }
 

@@ -30,7 +30,9 @@ pub fn measure(
 ) -> Option<f64> {
     let mut samples = Vec::new();
     let mut group = criterion.benchmark_group(group);
-    group.throughput(Throughput::Elements(operations)).sampling_mode(SamplingMode::Flat);
+    group
+        .throughput(Throughput::Elements(operations))
+        .sampling_mode(SamplingMode::Flat);
     group.bench_function(name, |bencher| {
         bencher.iter_custom(|iterations| {
             let start = Instant::now();
@@ -105,7 +107,8 @@ pub fn traces() -> io::Result<Vec<Trace>> {
         Some(corpus) => PathBuf::from(corpus).join("models/traces"),
         None => Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads"),
     };
-    let at = |path: &Path, error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+    let at =
+        |path: &Path, error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
     let mut traces = Vec::new();
     for entry in fs::read_dir(&folder).map_err(|error| at(&folder, error))? {
         let entry = entry?;
@@ -126,7 +129,12 @@ fn read_trace(name: &str, path: &Path) -> io::Result<Trace> {
             Ok(&[lower, upper, bytes]) if lower < upper => {
                 events.extend([(lower, Some(bytes), index), (upper, None, index)])
             }
-            _ => return Err(io::Error::other(format!("line {} is not id,lower,upper,size", index + 1))),
+            _ => {
+                return Err(io::Error::other(format!(
+                    "line {} is not id,lower,upper,size",
+                    index + 1
+                )));
+            }
         }
     }
     // At one instant frees come first, then allocations in the order of the file.
@@ -144,5 +152,9 @@ fn read_trace(name: &str, path: &Path) -> io::Result<Trace> {
             operations.push(Operation::Free { slot });
         }
     }
-    Ok(Trace { name: name.to_owned(), operations, slots: vacant.len() })
+    Ok(Trace {
+        name: name.to_owned(),
+        operations,
+        slots: vacant.len(),
+    })
 }

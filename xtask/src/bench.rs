@@ -26,16 +26,30 @@ pub(crate) enum Section {
 }
 
 pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
-    shell::run(&mut shell.cargo("build --quiet --release --package npumem-cli --package benches --bins"))?;
+    shell::run(
+        &mut shell.cargo("build --quiet --release --package npumem-cli --package benches --bins"),
+    )?;
     let binaries = shell.target_folder()?.join("release");
-    let figures = |name: &str| shell::run(shell.python(&format!("benches/figures/{name}.py")).arg(&binaries));
-    for section in if sections.is_empty() { Section::value_variants() } else { sections } {
+    let figures = |name: &str| {
+        shell::run(
+            shell
+                .python(&format!("benches/figures/{name}.py"))
+                .arg(&binaries),
+        )
+    };
+    for section in if sections.is_empty() {
+        Section::value_variants()
+    } else {
+        sections
+    } {
         match section {
             Section::Packing => figures("packing"),
             Section::Graphs => figures("graphs"),
             Section::Models => figures("models"),
             Section::Traces => figures("traces"),
-            Section::Pool => shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool")),
+            Section::Pool => {
+                shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool"))
+            }
             Section::Runtime => {
                 shell::run(&mut shell.cargo("bench --quiet --package benches --bench runtime"))
             }

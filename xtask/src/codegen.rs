@@ -18,21 +18,29 @@ struct Schema {
 }
 
 const SCHEMAS: &[Schema] = &[
-    Schema { proto: "onnx.proto", output: "crates/onnx-import/src/proto.rs", is_public: false },
+    Schema {
+        proto: "onnx.proto",
+        output: "crates/onnx-import/src/proto.rs",
+        is_public: false,
+    },
     Schema {
         proto: "op_mapping_info.proto",
         output: "crates/datadump/src/proto/mapping.rs",
         is_public: true,
     },
-    Schema { proto: "dump_data.proto", output: "crates/datadump/src/proto/header.rs", is_public: true },
+    Schema {
+        proto: "dump_data.proto",
+        output: "crates/datadump/src/proto/header.rs",
+        is_public: true,
+    },
 ];
 
 /// Writes every generated module or, with `check`, fails if one differs from its schema.
 pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
     let mut stale = Vec::new();
     for schema in SCHEMAS {
-        let code =
-            generate(root, schema).with_context(|| format!("cannot compile proto/{}", schema.proto))?;
+        let code = generate(root, schema)
+            .with_context(|| format!("cannot compile proto/{}", schema.proto))?;
         let path = root.join(schema.output);
         if fs::read_to_string(&path).is_ok_and(|committed| committed == code) {
             continue;
@@ -61,9 +69,16 @@ fn generate(root: &Path, schema: &Schema) -> Result<String> {
     config.out_dir(folder.path()).compile_fds(descriptors)?;
 
     let files = fs::read_dir(folder.path())?.collect::<Result<Vec<_>, _>>()?;
-    ensure!(files.len() == 1, "a schema must hold exactly one package, and this one has {}", files.len());
+    ensure!(
+        files.len() == 1,
+        "a schema must hold exactly one package, and this one has {}",
+        files.len()
+    );
     let messages = fs::read_to_string(files[0].path())?;
-    let header = format!("// Made from proto/{} by `cargo xtask codegen`. Do not edit.\n", schema.proto);
+    let header = format!(
+        "// Made from proto/{} by `cargo xtask codegen`. Do not edit.\n",
+        schema.proto
+    );
     rustfmt(root, &(header + &messages))
 }
 
@@ -76,8 +91,15 @@ fn rustfmt(root: &Path, code: &str) -> Result<String> {
         .stdout(Stdio::piped())
         .spawn()
         .context("cannot start rustfmt; run `rustup component add rustfmt`")?;
-    child.stdin.take().context("rustfmt has no standard input")?.write_all(code.as_bytes())?;
+    child
+        .stdin
+        .take()
+        .context("rustfmt has no standard input")?
+        .write_all(code.as_bytes())?;
     let output = child.wait_with_output()?;
-    ensure!(output.status.success(), "rustfmt refused the generated code");
+    ensure!(
+        output.status.success(),
+        "rustfmt refused the generated code"
+    );
     Ok(String::from_utf8(output.stdout)?)
 }

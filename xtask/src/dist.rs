@@ -24,7 +24,11 @@ pub(crate) fn run(shell: &Shell<'_>) -> Result<()> {
         println!("Left out: the changes that are not committed.");
     }
     let folder = tempfile::tempdir()?;
-    let outside = Outside { shell, folder: folder.path(), clone: folder.path().join("clone") };
+    let outside = Outside {
+        shell,
+        folder: folder.path(),
+        clone: folder.path().join("clone"),
+    };
     shell::run(shell.command("git", "clone --quiet .").arg(&outside.clone))?;
 
     let url = format!("file://{}", outside.clone.display());
@@ -40,17 +44,33 @@ impl Outside<'_> {
     /// One target folder serves all builds, so that dependencies are compiled once.
     fn cargo(&self, arguments: &str) -> Command {
         let mut cargo = self.shell.cargo(arguments);
-        cargo.current_dir(self.folder).env("CARGO_TARGET_DIR", self.folder.join("target"));
-        cargo.env("CARGO_PROFILE_DEV_DEBUG", "0").env("CARGO_INCREMENTAL", "0");
+        cargo
+            .current_dir(self.folder)
+            .env("CARGO_TARGET_DIR", self.folder.join("target"));
+        cargo
+            .env("CARGO_PROFILE_DEV_DEBUG", "0")
+            .env("CARGO_INCREMENTAL", "0");
         cargo
     }
 
     fn install(&self, root: &str, source: &[&str]) -> Result<()> {
-        shell::run(self.cargo(&format!("install --quiet --debug --root {root}")).args(source))?;
+        shell::run(
+            self.cargo(&format!("install --quiet --debug --root {root}"))
+                .args(source),
+        )?;
         for (job, expected) in [("plan", "Lower bound"), ("run --device mock", "mock")] {
-            let mut npumem = self.shell.command(self.folder.join(root).join("bin/npumem"), job);
-            let said = shell::output(npumem.current_dir(&self.clone).args([MODEL, "--dim", "batch=2"]))?;
-            ensure!(said.contains(expected), "`npumem {job}` did not say {expected:?}:\n{said}");
+            let mut npumem = self
+                .shell
+                .command(self.folder.join(root).join("bin/npumem"), job);
+            let said = shell::output(
+                npumem
+                    .current_dir(&self.clone)
+                    .args([MODEL, "--dim", "batch=2"]),
+            )?;
+            ensure!(
+                said.contains(expected),
+                "`npumem {job}` did not say {expected:?}:\n{said}"
+            );
         }
         Ok(())
     }
@@ -59,19 +79,31 @@ impl Outside<'_> {
     fn unpack_archives(&self) -> Result<String> {
         let mut package = self.cargo("package --quiet --locked --no-verify");
         shell::run(
-            package.current_dir(&self.clone).args(layers::published().flat_map(|name| ["--package", name])),
+            package
+                .current_dir(&self.clone)
+                .args(layers::published().flat_map(|name| ["--package", name])),
         )?;
         let metadata = self.shell.metadata()?;
-        let version = metadata["packages"][0]["version"].as_str().context("cargo names no version")?;
+        let version = metadata["packages"][0]["version"]
+            .as_str()
+            .context("cargo names no version")?;
         let mut patches = String::from("[patch.crates-io]\n");
         for name in layers::published() {
             let unpacked = self.folder.join("archives").join(name);
             fs::create_dir_all(&unpacked)?;
-            let archive = self.folder.join(format!("target/package/{name}-{version}.crate"));
+            let archive = self
+                .folder
+                .join(format!("target/package/{name}-{version}.crate"));
             shell::output(
-                self.shell.command("tar", "--strip-components 1 -xzf").arg(archive).current_dir(&unpacked),
+                self.shell
+                    .command("tar", "--strip-components 1 -xzf")
+                    .arg(archive)
+                    .current_dir(&unpacked),
             )?;
-            ensure!(unpacked.join("LICENSE").is_file(), "the archive of {name} has no licence");
+            ensure!(
+                unpacked.join("LICENSE").is_file(),
+                "the archive of {name} has no licence"
+            );
             patches += &format!("{name} = {{ path = \"archives/{name}\" }}\n");
         }
         fs::create_dir(self.folder.join(".cargo"))?;
@@ -83,8 +115,16 @@ impl Outside<'_> {
     fn depend_on(&self, name: &str, version: &str) -> Result<()> {
         let project = self.folder.join(format!("uses-{name}"));
         let examples = self.folder.join("archives").join(name).join("examples");
-        let example = examples.read_dir()?.next().with_context(|| format!("{name} has no example"))??.path();
-        let main = if example.is_dir() { example.join("main.rs") } else { example };
+        let example = examples
+            .read_dir()?
+            .next()
+            .with_context(|| format!("{name} has no example"))??
+            .path();
+        let main = if example.is_dir() {
+            example.join("main.rs")
+        } else {
+            example
+        };
         fs::create_dir(&project)?;
         let manifest = format!(
             "[package]\nname = \"uses-{name}\"\nedition = \"2024\"\n\n[[bin]]\nname = \"uses-{name}\"\npath = {main:?}\n\n\
@@ -96,7 +136,10 @@ impl Outside<'_> {
             run.arg(self.clone.join(MODEL)).arg("batch=2");
         }
         let said = shell::output(run.current_dir(&project))?;
-        let last = said.lines().last().with_context(|| format!("the example of {name} printed nothing"))?;
+        let last = said
+            .lines()
+            .last()
+            .with_context(|| format!("the example of {name} printed nothing"))?;
         println!("{name}: {last}");
         Ok(())
     }

@@ -21,16 +21,28 @@ pub(crate) fn run(shell: &Shell<'_>, chosen: &[String], seconds: u64) -> Result<
         );
     }
     targets.retain(|(name, _)| chosen.is_empty() || chosen.contains(name));
-    shell::output(&mut shell.cargo("fuzz --version")).context("run `cargo install cargo-fuzz` first")?;
+    shell::output(&mut shell.cargo("fuzz --version"))
+        .context("run `cargo install cargo-fuzz` first")?;
 
     let work = shell.target_folder()?.join("fuzz");
     for (name, folder) in targets {
-        let (corpus, faults) = (work.join("corpus").join(&name), work.join("faults").join(&name));
-        [&corpus, &faults].into_iter().try_for_each(fs::create_dir_all)?;
+        let (corpus, faults) = (
+            work.join("corpus").join(&name),
+            work.join("faults").join(&name),
+        );
+        [&corpus, &faults]
+            .into_iter()
+            .try_for_each(fs::create_dir_all)?;
         let seeds = Some(folder.join("seeds").join(&name)).filter(|seeds| seeds.is_dir());
-        let mut fuzz =
-            shell.cargo(&format!("fuzz run {name} --sanitizer none --debug-assertions --codegen-units 16"));
-        fuzz.arg("--fuzz-dir").arg(folder).arg("--target-dir").arg(&work).arg(corpus).args(seeds);
+        let mut fuzz = shell.cargo(&format!(
+            "fuzz run {name} --sanitizer none --debug-assertions --codegen-units 16"
+        ));
+        fuzz.arg("--fuzz-dir")
+            .arg(folder)
+            .arg("--target-dir")
+            .arg(&work)
+            .arg(corpus)
+            .args(seeds);
         fuzz.args(format!("-- -max_total_time={seconds} {LIMITS}").split(' '));
         shell::run(fuzz.arg(format!("-artifact_prefix={}/", faults.display())))?;
     }
@@ -43,7 +55,12 @@ fn targets(root: &Path) -> Result<Vec<(String, PathBuf)>> {
     for package in root.join("crates").read_dir()? {
         let folder = package?.path().join("fuzz");
         for source in folder.join("fuzz_targets").read_dir().into_iter().flatten() {
-            let name = source?.path().file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let name = source?
+                .path()
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
             targets.push((name, folder.clone()));
         }
     }

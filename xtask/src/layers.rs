@@ -43,14 +43,18 @@ pub(crate) fn libraries() -> impl Iterator<Item = &'static str> {
 
 pub(crate) fn check(metadata: &Value) -> Result<()> {
     let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
-    for package in list(&metadata["packages"]).iter().filter(|package| package["publish"].is_null()) {
+    for package in list(&metadata["packages"])
+        .iter()
+        .filter(|package| package["publish"].is_null())
+    {
         let name = &package["name"];
         let (_, allowed) = LAYERS
             .iter()
             .find(|(known, _)| name == known)
             .with_context(|| format!("{name} has no layer; add it to xtask/src/layers.rs"))?;
-        for dependency in
-            list(&package["dependencies"]).iter().filter(|it| !it["path"].is_null() && it["kind"] != "dev")
+        for dependency in list(&package["dependencies"])
+            .iter()
+            .filter(|it| !it["path"].is_null() && it["kind"] != "dev")
         {
             let used = &dependency["name"];
             ensure!(

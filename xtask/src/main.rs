@@ -52,7 +52,9 @@ enum Task {
 }
 
 fn main() -> anyhow::Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask lies in the workspace");
     let shell = shell::Shell::new(root)?;
     match Task::parse() {
         Task::Ci { full } => ci::run(&shell, full),

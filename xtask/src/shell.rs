@@ -30,22 +30,30 @@ impl<'a> Shell<'a> {
             );
         }
         let python = match env::var_os("NPUMEM_PYTHON") {
-            Some(path) if Path::new(&path).components().count() > 1 => std::path::absolute(path)?.into(),
+            Some(path) if Path::new(&path).components().count() > 1 => {
+                std::path::absolute(path)?.into()
+            }
             name => name.unwrap_or_else(|| "python3".into()),
         };
-        Ok(Self { root, corpus, python })
+        Ok(Self {
+            root,
+            corpus,
+            python,
+        })
     }
 
     pub(crate) fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(arguments.split_whitespace()).current_dir(self.root).env_remove("NPUMEM_CORPUS");
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.root)
+            .env_remove("NPUMEM_CORPUS");
         command.envs(self.corpus.iter().map(|corpus| ("NPUMEM_CORPUS", corpus)));
         // `cargo run` describes xtask in these, and build scripts that watch them would run again.
         for (name, _) in env::vars_os() {
-            if name
-                .to_str()
-                .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-            {
+            if name.to_str().is_some_and(|name| {
+                name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+            }) {
                 command.env_remove(name);
             }
         }
@@ -53,7 +61,10 @@ impl<'a> Shell<'a> {
     }
 
     pub(crate) fn cargo(&self, arguments: &str) -> Command {
-        self.command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), arguments)
+        self.command(
+            env::var_os("CARGO").unwrap_or_else(|| "cargo".into()),
+            arguments,
+        )
     }
 
     pub(crate) fn python(&self, arguments: &str) -> Command {
@@ -61,16 +72,23 @@ impl<'a> Shell<'a> {
     }
 
     pub(crate) fn metadata(&self) -> Result<Value> {
-        Ok(serde_json::from_str(&output(&mut self.cargo("metadata --format-version 1 --no-deps"))?)?)
+        Ok(serde_json::from_str(&output(
+            &mut self.cargo("metadata --format-version 1 --no-deps"),
+        )?)?)
     }
 
     pub(crate) fn target_folder(&self) -> Result<PathBuf> {
-        Ok(self.metadata()?["target_directory"].as_str().context("cargo names no target folder")?.into())
+        Ok(self.metadata()?["target_directory"]
+            .as_str()
+            .context("cargo names no target folder")?
+            .into())
     }
 }
 
 fn describe(command: &Command) -> String {
-    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+    let program = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default();
     std::iter::once(program)
         .chain(command.get_args())
         .map(OsStr::to_string_lossy)
@@ -81,7 +99,9 @@ fn describe(command: &Command) -> String {
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let (line, started) = (describe(command), Instant::now());
     eprintln!("$ {line}");
-    let status = command.status().with_context(|| format!("cannot start `{line}`"))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot start `{line}`"))?;
     ensure!(status.success(), "`{line}` failed");
     eprintln!("  took {:.0} s", started.elapsed().as_secs_f64());
     Ok(())
@@ -89,7 +109,13 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 
 pub(crate) fn output(command: &mut Command) -> Result<String> {
     let line = describe(command);
-    let output = command.output().with_context(|| format!("cannot start `{line}`"))?;
-    ensure!(output.status.success(), "`{line}` failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .with_context(|| format!("cannot start `{line}`"))?;
+    ensure!(
+        output.status.success(),
+        "`{line}` failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(String::from_utf8(output.stdout)?)
 }

@@ -35,7 +35,8 @@ fn main() -> Result<()> {
         ["layout", name, format, host, device, file] => {
             let format = Format::from_name(format).ok_or("unknown format")?;
             layout(
-                &TensorDesc::new(data_type(name)?, &shape(host)?).on_device(format, &shape(device)?),
+                &TensorDesc::new(data_type(name)?, &shape(host)?)
+                    .on_device(format, &shape(device)?),
                 file,
             )?
         }
@@ -51,7 +52,10 @@ fn data_type(name: &str) -> Result<DataType> {
 }
 
 fn shape(text: &str) -> Result<Vec<u64>> {
-    Ok(text.split('x').map(str::parse).collect::<std::result::Result<_, _>>()?)
+    Ok(text
+        .split('x')
+        .map(str::parse)
+        .collect::<std::result::Result<_, _>>()?)
 }
 
 fn cpu_seconds<T>(work: impl FnOnce() -> T) -> f64 {
@@ -62,12 +66,20 @@ fn cpu_seconds<T>(work: impl FnOnce() -> T) -> f64 {
 }
 
 fn least_seconds<T>(mut work: impl FnMut() -> T) -> f64 {
-    (0..REPEATS).map(|_| cpu_seconds(&mut work)).fold(f64::INFINITY, f64::min)
+    (0..REPEATS)
+        .map(|_| cpu_seconds(&mut work))
+        .fold(f64::INFINITY, f64::min)
 }
 
 fn statistics(data_type: DataType, bytes: &[u8]) -> Result<Value> {
     let found = Statistics::of(data_type, bytes).ok_or("the type cannot be decoded")?;
-    let words = || black_box(bytes).as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+    let words = || {
+        black_box(bytes)
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&word| u64::from_le_bytes(word))
+    };
     Ok(json!({
         "seconds": least_seconds(|| Statistics::of(data_type, black_box(bytes))),
         "read_seconds": least_seconds(|| words().fold(0, u64::wrapping_add)),
@@ -92,7 +104,11 @@ fn unselected(kernels: usize) -> Result<Value> {
     let mut last = graph.tensor(TensorSpec::sized("x", 64).role(Role::Input));
     for index in 0..kernels {
         let next = graph.tensor(TensorSpec::sized(format!("t{index}"), 64));
-        graph.kernel(KernelSpec::new(format!("Default/Add-op{index}")).inputs([last]).outputs([next]));
+        graph.kernel(
+            KernelSpec::new(format!("Default/Add-op{index}"))
+                .inputs([last])
+                .outputs([next]),
+        );
         last = next;
     }
     let graph = graph.build()?;
@@ -100,15 +116,29 @@ fn unselected(kernels: usize) -> Result<Value> {
 
     // One executor serves all three, so that its place in memory favours none.
     let mock = MockDevice::new(1 << 30);
-    let mut executor = Executor::new(&Arena::builder().build(mock.context())?, graph, plan.placement())?;
+    let mut executor = Executor::new(
+        &Arena::builder().build(mock.context())?,
+        graph,
+        plan.placement(),
+    )?;
     let (config, mut least) = (DumpConfig::from_json(UNSELECTED)?, [f64::INFINITY; 3]);
     for _ in 0..20 {
-        for (route, least) in [None, Some(Route::Host), Some(Route::Device)].into_iter().zip(&mut least) {
-            let select =
-                |route| Selection::new(&config.clone().with_route(route), executor.graph(), mock.context());
+        for (route, least) in [None, Some(Route::Host), Some(Route::Device)]
+            .into_iter()
+            .zip(&mut least)
+        {
+            let select = |route| {
+                Selection::new(
+                    &config.clone().with_route(route),
+                    executor.graph(),
+                    mock.context(),
+                )
+            };
             match route.map(select) {
                 None => {}
-                Some(selection) if route == Some(Route::Host) => executor.start_host_dump(selection)?,
+                Some(selection) if route == Some(Route::Host) => {
+                    executor.start_host_dump(selection)?
+                }
                 Some(selection) => {
                     let target = DebugTarget::Stream(executor.stream().clone());
                     let add_task = |_, stream: &_| mock.add_task(stream, None);

@@ -2,15 +2,24 @@
 
 use std::ffi::c_char;
 
-use crate::runtime::{BAD_HANDLE, CURRENT, DEVICES, NO_CONTEXT, Outcome, call, lock, put, refuse, require};
+use crate::runtime::{
+    BAD_HANDLE, CURRENT, DEVICES, NO_CONTEXT, Outcome, call, lock, put, refuse, require,
+};
 
 fn device_index(device: i32) -> Outcome<usize> {
-    usize::try_from(device).ok().filter(|index| *index < DEVICES).ok_or((107_001, "no such device"))
+    usize::try_from(device)
+        .ok()
+        .filter(|index| *index < DEVICES)
+        .ok_or((107_001, "no such device"))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn aclInit(_configuration: *const c_char) -> i32 {
-    if std::mem::replace(&mut lock().initialised, true) { refuse(100_002, "initialised twice") } else { 0 }
+    if std::mem::replace(&mut lock().initialised, true) {
+        refuse(100_002, "initialised twice")
+    } else {
+        0
+    }
 }
 
 #[cfg(feature = "recent")]
@@ -18,7 +27,11 @@ extern "C" fn aclInit(_configuration: *const c_char) -> i32 {
 extern "C" fn aclGetRecentErrMsg() -> *const c_char {
     use std::{cell::RefCell, ffi::CString};
     thread_local!(static LENT: RefCell<Option<CString>> = const { RefCell::new(None) });
-    LENT.set(crate::runtime::MESSAGE.take().and_then(|text| CString::new(text).ok()));
+    LENT.set(
+        crate::runtime::MESSAGE
+            .take()
+            .and_then(|text| CString::new(text).ok()),
+    );
     LENT.with_borrow(|text| text.as_ref().map_or(std::ptr::null(), |text| text.as_ptr()))
 }
 
@@ -39,7 +52,9 @@ extern "C" fn aclrtSetDevice(device: i32) -> i32 {
         let device = device_index(device)?;
         if runtime.device_uses[device] == 0 {
             runtime.default_contexts[device] = runtime.issue(1);
-            runtime.contexts.insert(runtime.default_contexts[device], device);
+            runtime
+                .contexts
+                .insert(runtime.default_contexts[device], device);
         }
         runtime.device_uses[device] += 1;
         CURRENT.set(runtime.default_contexts[device]);
@@ -51,7 +66,10 @@ extern "C" fn aclrtSetDevice(device: i32) -> i32 {
 extern "C" fn aclrtResetDevice(device: i32) -> i32 {
     call(|runtime| {
         let device = device_index(device)?;
-        require(runtime.device_uses[device] > 0, "the device is reset more often than it was set")?;
+        require(
+            runtime.device_uses[device] > 0,
+            "the device is reset more often than it was set",
+        )?;
         runtime.device_uses[device] -= 1;
         if runtime.device_uses[device] == 0 {
             runtime.contexts.remove(&runtime.default_contexts[device]);
@@ -86,6 +104,10 @@ extern "C" fn aclrtGetCurrentContext(context: Option<&mut usize>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtSetCurrentContext(context: usize) -> i32 {
     call(|runtime| {
-        runtime.contexts.get(&context).map(|_| CURRENT.set(context)).ok_or((BAD_HANDLE, "not a context"))
+        runtime
+            .contexts
+            .get(&context)
+            .map(|_| CURRENT.set(context))
+            .ok_or((BAD_HANDLE, "not a context"))
     })
 }

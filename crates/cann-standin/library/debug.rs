@@ -7,13 +7,24 @@ const DEBUG_TASK_ID: u32 = 40;
 const LAST_TASK_ID: u32 = 41;
 
 fn register(runtime: &mut Runtime, target: usize, mode: u32, buffer: usize) -> Outcome {
-    require(target != 0 && (1..=3).contains(&mode), "a null handle or an unknown mode")?;
+    require(
+        target != 0 && (1..=3).contains(&mode),
+        "a null handle or an unknown mode",
+    )?;
     runtime.visit(buffer, 2048, |_, _| {})?;
-    runtime.registered.insert(target).then_some(()).ok_or((507_029, "already registered"))
+    runtime
+        .registered
+        .insert(target)
+        .then_some(())
+        .ok_or((507_029, "already registered"))
 }
 
 fn unregister(runtime: &mut Runtime, target: usize) -> Outcome {
-    runtime.registered.remove(&target).then_some(()).ok_or((507_030, "not registered"))
+    runtime
+        .registered
+        .remove(&target)
+        .then_some(())
+        .ok_or((507_030, "not registered"))
 }
 
 #[unsafe(no_mangle)]
@@ -33,7 +44,10 @@ extern "C" fn rtDebugRegister(
     task_id: Option<&mut u32>,
 ) -> i32 {
     call_in_context(|runtime| {
-        require(!runtime.streams.contains_key(&model), "a stream is not a model")?;
+        require(
+            !runtime.streams.contains_key(&model),
+            "a stream is not a model",
+        )?;
         register(runtime, model, mode, buffer)?;
         put(stream_id, STREAM_ID).and(put(task_id, DEBUG_TASK_ID))
     })
@@ -67,7 +81,11 @@ extern "C" fn rtDebugUnRegisterForStream(stream: usize) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rtModelGetTaskId(model: usize, task_id: Option<&mut u32>, stream_id: Option<&mut u32>) -> i32 {
+extern "C" fn rtModelGetTaskId(
+    model: usize,
+    task_id: Option<&mut u32>,
+    stream_id: Option<&mut u32>,
+) -> i32 {
     call_in_context(|_| {
         require(model != 0, "a null model")?;
         put(task_id, LAST_TASK_ID).and(put(stream_id, STREAM_ID))
@@ -76,6 +94,9 @@ extern "C" fn rtModelGetTaskId(model: usize, task_id: Option<&mut u32>, stream_i
 
 #[cfg(feature = "recent")]
 #[unsafe(no_mangle)]
-extern "C" fn rtGetTaskIdAndStreamID(task_id: Option<&mut u32>, stream_id: Option<&mut u32>) -> i32 {
+extern "C" fn rtGetTaskIdAndStreamID(
+    task_id: Option<&mut u32>,
+    stream_id: Option<&mut u32>,
+) -> i32 {
     call_in_context(|_| put(task_id, LAST_TASK_ID).and(put(stream_id, STREAM_ID)))
 }

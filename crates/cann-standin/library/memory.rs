@@ -1,6 +1,8 @@
 //! Allocation, copies and fills.
 
-use crate::runtime::{BAD_ARGUMENT, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, put, require};
+use crate::runtime::{
+    BAD_ARGUMENT, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, put, require,
+};
 use crate::streams::Work;
 
 const CAPACITY: usize = 1 << 30;
@@ -27,11 +29,20 @@ impl Runtime {
 
     pub(crate) fn new_block(&mut self, len: usize) -> Outcome<usize> {
         if len > self.free_bytes()? {
-            return Err((OUT_OF_MEMORY, "the stand-in device has too little memory left"));
+            return Err((
+                OUT_OF_MEMORY,
+                "the stand-in device has too little memory left",
+            ));
         }
         // Aligned to 64 and no more, which is all that CANN promises.
         let key = self.issue(len) + 64;
-        self.blocks.insert(key, Block { device: self.device()?, bytes: vec![0; len] });
+        self.blocks.insert(
+            key,
+            Block {
+                device: self.device()?,
+                bytes: vec![0; len],
+            },
+        );
         Ok(key)
     }
 
@@ -45,8 +56,15 @@ impl Runtime {
         let fault = (BAD_ARGUMENT, "the range is not device memory");
         let mut done = 0;
         while done < len {
-            let (base, key) = self.mappings.range(..=start + done).next_back().ok_or(fault)?;
-            let rest = self.blocks.get_mut(key).and_then(|block| block.bytes.get_mut(start + done - base..));
+            let (base, key) = self
+                .mappings
+                .range(..=start + done)
+                .next_back()
+                .ok_or(fault)?;
+            let rest = self
+                .blocks
+                .get_mut(key)
+                .and_then(|block| block.bytes.get_mut(start + done - base..));
             let rest = rest.filter(|rest| !rest.is_empty()).ok_or(fault)?;
             let step = rest.len().min(len - done);
             each(&mut rest[..step], done);
@@ -70,33 +88,59 @@ impl Runtime {
         count: usize,
         kind: i32,
     ) -> Outcome<Transfer> {
-        require(to != 0 && from != 0 && 0 < count && count <= capacity, "a null pointer or a bad count")?;
+        require(
+            to != 0 && from != 0 && 0 < count && count <= capacity,
+            "a null pointer or a bad count",
+        )?;
         let on_device = [from, to].map(|end| self.visit(end, count, |_, _| {}).is_ok());
-        let fits_kind =
-            matches!((kind, on_device), (1, [false, true]) | (2, [true, false]) | (3, [true, true]));
+        let fits_kind = matches!(
+            (kind, on_device),
+            (1, [false, true]) | (2, [true, false]) | (3, [true, true])
+        );
         require(fits_kind, "the kind of copy does not match its pointers")?;
-        Ok(Transfer { to, from, count, kind })
+        Ok(Transfer {
+            to,
+            from,
+            count,
+            kind,
+        })
     }
 
-    pub(crate) fn copy(&mut self, Transfer { to, from, count, kind }: Transfer) -> Outcome {
+    pub(crate) fn copy(
+        &mut self,
+        Transfer {
+            to,
+            from,
+            count,
+            kind,
+        }: Transfer,
+    ) -> Outcome {
         let mut data = vec![0; count];
         if kind == 1 {
             // SAFETY: CANN's caller vouches for the host range.
             unsafe { data.as_mut_ptr().copy_from(from as *const u8, count) };
         } else {
-            self.visit(from, count, |bytes, at| data[at..][..bytes.len()].copy_from_slice(bytes))?;
+            self.visit(from, count, |bytes, at| {
+                data[at..][..bytes.len()].copy_from_slice(bytes)
+            })?;
         }
         if kind == 2 {
             // SAFETY: CANN's caller vouches for the host range.
             unsafe { data.as_ptr().copy_to(to as *mut u8, count) };
             return Ok(());
         }
-        self.visit(to, count, |bytes, at| bytes.copy_from_slice(&data[at..][..bytes.len()]))
+        self.visit(to, count, |bytes, at| {
+            bytes.copy_from_slice(&data[at..][..bytes.len()])
+        })
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn aclrtGetMemInfo(attribute: i32, free: Option<&mut usize>, total: Option<&mut usize>) -> i32 {
+extern "C" fn aclrtGetMemInfo(
+    attribute: i32,
+    free: Option<&mut usize>,
+    total: Option<&mut usize>,
+) -> i32 {
     // The old form plays a card that has DDR and no HBM.
     let present = attribute == i32::from(cfg!(feature = "recent"));
     call_in_context(|runtime| {
@@ -108,7 +152,10 @@ extern "C" fn aclrtGetMemInfo(attribute: i32, free: Option<&mut usize>, total: O
 #[unsafe(no_mangle)]
 extern "C" fn aclrtMalloc(address: Option<&mut usize>, size: usize, policy: i32) -> i32 {
     call_in_context(|runtime| {
-        require(size > 0 && (0..=7).contains(&policy), "a size of 0 or an unknown policy")?;
+        require(
+            size > 0 && (0..=7).contains(&policy),
+            "a size of 0 or an unknown policy",
+        )?;
         let base = runtime.new_block(size.min(CAPACITY).next_multiple_of(32) + 32)?;
         runtime.mappings.insert(base, base);
         put(address, base)
@@ -118,7 +165,10 @@ extern "C" fn aclrtMalloc(address: Option<&mut usize>, size: usize, policy: i32)
 #[unsafe(no_mangle)]
 extern "C" fn aclrtFree(address: usize) -> i32 {
     call_in_context(|runtime| {
-        require(runtime.mappings.get(&address) == Some(&address), "not an allocation")?;
+        require(
+            runtime.mappings.get(&address) == Some(&address),
+            "not an allocation",
+        )?;
         runtime.mappings.remove(&address);
         runtime.blocks.remove(&address);
         Ok(())
@@ -141,13 +191,20 @@ extern "C" fn aclrtMallocHost(address: Option<&mut usize>, size: usize) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtFreeHost(address: usize) -> i32 {
-    call_in_context(|runtime| require(runtime.pinned.remove(&address).is_some(), "not pinned memory"))
+    call_in_context(|runtime| {
+        require(
+            runtime.pinned.remove(&address).is_some(),
+            "not pinned memory",
+        )
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtMemcpy(to: usize, capacity: usize, from: usize, count: usize, kind: i32) -> i32 {
     call_in_context(|runtime| {
-        runtime.transfer(to, capacity, from, count, kind).and_then(|copy| runtime.copy(copy))
+        runtime
+            .transfer(to, capacity, from, count, kind)
+            .and_then(|copy| runtime.copy(copy))
     })
 }
 
@@ -164,7 +221,11 @@ extern "C" fn aclrtMemcpyAsync(
         let transfer = runtime.transfer(to, capacity, from, count, kind)?;
         let position = runtime.enqueue(stream, Work::Copy(transfer))?;
         let deferred = kind == 3 || runtime.is_pinned(if kind == 1 { from } else { to }, count);
-        if deferred { Ok(()) } else { runtime.run(stream, position) }
+        if deferred {
+            Ok(())
+        } else {
+            runtime.run(stream, position)
+        }
     })
 }
 
@@ -187,6 +248,15 @@ extern "C" fn aclrtMemsetAsync(
 ) -> i32 {
     call_in_context(|runtime| {
         require(0 < count && count <= capacity, "a bad count")?;
-        runtime.enqueue(stream, Work::Fill { start, count, value: value as u8 }).map(drop)
+        runtime
+            .enqueue(
+                stream,
+                Work::Fill {
+                    start,
+                    count,
+                    value: value as u8,
+                },
+            )
+            .map(drop)
     })
 }

@@ -14,11 +14,17 @@ struct Properties {
 fn check_properties(runtime: &Runtime, properties: Option<&Properties>) -> Outcome {
     let device = runtime.device()? as u32;
     let expected = |given: &Properties| given.words == [0, 0, 4, device, 1] && given.reserved == 0;
-    require(properties.is_some_and(expected), "the properties do not describe huge pages of this device")
+    require(
+        properties.is_some_and(expected),
+        "the properties do not describe huge pages of this device",
+    )
 }
 
 fn whole_pages(size: usize) -> Outcome {
-    require(size > 0 && size.is_multiple_of(PAGE), "not a multiple of the granularity")
+    require(
+        size > 0 && size.is_multiple_of(PAGE),
+        "not a multiple of the granularity",
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -44,7 +50,10 @@ extern "C" fn aclrtReserveMemAddress(
 ) -> i32 {
     call_in_context(|runtime| {
         whole_pages(size)?;
-        require((alignment, wanted, flags) == (0, 0, 0), "a reserved argument is not 0")?;
+        require(
+            (alignment, wanted, flags) == (0, 0, 0),
+            "a reserved argument is not 0",
+        )?;
         let start = runtime.issue(size);
         runtime.reservations.insert(start, size);
         put(base, start)
@@ -55,7 +64,10 @@ extern "C" fn aclrtReserveMemAddress(
 extern "C" fn aclrtReleaseMemAddress(base: usize) -> i32 {
     call_in_context(|runtime| {
         let is_empty = |size: &usize| runtime.mappings.range(base..base + size).next().is_none();
-        require(runtime.reservations.get(&base).is_some_and(is_empty), "not an empty reservation")?;
+        require(
+            runtime.reservations.get(&base).is_some_and(is_empty),
+            "not an empty reservation",
+        )?;
         runtime.reservations.remove(&base);
         Ok(())
     })
@@ -79,23 +91,41 @@ extern "C" fn aclrtMallocPhysical(
 #[unsafe(no_mangle)]
 extern "C" fn aclrtFreePhysical(page: usize) -> i32 {
     call_in_context(|runtime| {
-        require(runtime.mappings.values().all(|mapped| *mapped != page), "the page is still mapped")?;
+        require(
+            runtime.mappings.values().all(|mapped| *mapped != page),
+            "the page is still mapped",
+        )?;
         require(runtime.blocks.remove(&page).is_some(), "not a page")
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn aclrtMapMem(start: usize, size: usize, offset: usize, page: usize, flags: u64) -> i32 {
+extern "C" fn aclrtMapMem(
+    start: usize,
+    size: usize,
+    offset: usize,
+    page: usize,
+    flags: u64,
+) -> i32 {
     call_in_context(|runtime| {
         require((offset, flags) == (0, 0), "a reserved argument is not 0")?;
         require(
-            runtime.blocks.get(&page).is_some_and(|block| block.bytes.len() == size),
+            runtime
+                .blocks
+                .get(&page)
+                .is_some_and(|block| block.bytes.len() == size),
             "not a page of this size",
         )?;
         let reserved = runtime.reservations.range(..=start).next_back();
-        require(reserved.is_some_and(|(base, len)| start + size <= base + len), "the range is not reserved")?;
+        require(
+            reserved.is_some_and(|(base, len)| start + size <= base + len),
+            "the range is not reserved",
+        )?;
         require(start.is_multiple_of(PAGE), "the address is not aligned")?;
-        require(runtime.mappings.range(start..start + size).next().is_none(), "the range is already mapped")?;
+        require(
+            runtime.mappings.range(start..start + size).next().is_none(),
+            "the range is already mapped",
+        )?;
         runtime.mappings.insert(start, page);
         Ok(())
     })
@@ -103,5 +133,10 @@ extern "C" fn aclrtMapMem(start: usize, size: usize, offset: usize, page: usize,
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtUnmapMem(start: usize) -> i32 {
-    call_in_context(|runtime| require(runtime.mappings.remove(&start).is_some(), "no mapping starts there"))
+    call_in_context(|runtime| {
+        require(
+            runtime.mappings.remove(&start).is_some(),
+            "no mapping starts there",
+        )
+    })
 }

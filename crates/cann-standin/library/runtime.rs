@@ -50,7 +50,10 @@ impl Runtime {
     }
 
     pub(crate) fn device(&self) -> Outcome<usize> {
-        self.contexts.get(&CURRENT.get()).copied().ok_or((NO_CONTEXT, "the context is a null pointer"))
+        self.contexts
+            .get(&CURRENT.get())
+            .copied()
+            .ok_or((NO_CONTEXT, "the context is a null pointer"))
     }
 }
 
@@ -60,12 +63,17 @@ pub(crate) fn lock() -> MutexGuard<'static, Runtime> {
 }
 
 pub(crate) fn require(holds: bool, rule: &'static str) -> Outcome {
-    if holds { Ok(()) } else { Err((BAD_ARGUMENT, rule)) }
+    if holds {
+        Ok(())
+    } else {
+        Err((BAD_ARGUMENT, rule))
+    }
 }
 
 /// Stores a result through the caller's pointer.
 pub(crate) fn put<T>(out: Option<&mut T>, value: T) -> Outcome {
-    out.map(|out| *out = value).ok_or((BAD_ARGUMENT, "an output pointer is null"))
+    out.map(|out| *out = value)
+        .ok_or((BAD_ARGUMENT, "an output pointer is null"))
 }
 
 /// A failure that a correct caller can meet too.
@@ -76,7 +84,11 @@ pub(crate) fn refuse(code: i32, text: &str) -> i32 {
 
 pub(crate) fn call(body: impl FnOnce(&mut Runtime) -> Outcome) -> i32 {
     let mut runtime = lock();
-    let outcome = if runtime.initialised { body(&mut runtime) } else { Err((100_001, "call aclInit first")) };
+    let outcome = if runtime.initialised {
+        body(&mut runtime)
+    } else {
+        Err((100_001, "call aclInit first"))
+    };
     let Err((code, text)) = outcome else { return 0 };
     runtime.violations += u64::from(code != OUT_OF_MEMORY);
     refuse(code, text)

@@ -7,8 +7,15 @@ use crate::runtime::{BAD_HANDLE, CURRENT, Outcome, Runtime, call_in_context, put
 
 pub(crate) enum Work {
     Copy(Transfer),
-    Fill { start: usize, count: usize, value: u8 },
-    Wait { stream: usize, position: usize },
+    Fill {
+        start: usize,
+        count: usize,
+        value: u8,
+    },
+    Wait {
+        stream: usize,
+        position: usize,
+    },
 }
 
 pub(crate) struct Stream {
@@ -35,12 +42,22 @@ impl Runtime {
     }
 
     fn event(&mut self, handle: usize) -> Outcome<&mut Event> {
-        self.events.get_mut(&handle).ok_or((BAD_HANDLE, "not an event"))
+        self.events
+            .get_mut(&handle)
+            .ok_or((BAD_HANDLE, "not an event"))
     }
 
     fn new_event(&mut self, out: Option<&mut usize>, waitable: bool, reusable: bool) -> Outcome {
         let handle = self.issue(1);
-        self.events.insert(handle, Event { recorded: None, waitable, reusable, waited_for: false });
+        self.events.insert(
+            handle,
+            Event {
+                recorded: None,
+                waitable,
+                reusable,
+                waited_for: false,
+            },
+        );
         put(out, handle)
     }
 
@@ -51,12 +68,22 @@ impl Runtime {
     }
 
     pub(crate) fn run(&mut self, handle: usize, position: usize) -> Outcome {
-        while let Some(stream) = self.streams.get_mut(&handle).filter(|stream| stream.finished < position) {
-            let Some(work) = stream.queue.pop_front() else { break };
+        while let Some(stream) = self
+            .streams
+            .get_mut(&handle)
+            .filter(|stream| stream.finished < position)
+        {
+            let Some(work) = stream.queue.pop_front() else {
+                break;
+            };
             stream.finished += 1;
             match work {
                 Work::Copy(transfer) => self.copy(transfer),
-                Work::Fill { start, count, value } => self.visit(start, count, |bytes, _| bytes.fill(value)),
+                Work::Fill {
+                    start,
+                    count,
+                    value,
+                } => self.visit(start, count, |bytes, _| bytes.fill(value)),
                 Work::Wait { stream, position } => self.run(stream, position),
             }?;
         }
@@ -65,7 +92,9 @@ impl Runtime {
 
     /// Whether the event was complete. If it was not, its stream takes one step.
     fn poll(&mut self, event: usize) -> Outcome<bool> {
-        let Some((stream, position)) = self.event(event)?.recorded else { return Ok(true) };
+        let Some((stream, position)) = self.event(event)?.recorded else {
+            return Ok(true);
+        };
         match self.streams.get(&stream).map(|stream| stream.finished) {
             Some(finished) if finished < position => self.run(stream, finished + 1).map(|()| false),
             _ => Ok(true),
@@ -77,9 +106,14 @@ impl Runtime {
 extern "C" fn aclrtCreateStream(stream: Option<&mut usize>) -> i32 {
     call_in_context(|runtime| {
         let handle = runtime.issue(1);
-        runtime
-            .streams
-            .insert(handle, Stream { context: CURRENT.get(), finished: 0, queue: VecDeque::new() });
+        runtime.streams.insert(
+            handle,
+            Stream {
+                context: CURRENT.get(),
+                finished: 0,
+                queue: VecDeque::new(),
+            },
+        );
         put(stream, handle)
     })
 }
@@ -87,7 +121,10 @@ extern "C" fn aclrtCreateStream(stream: Option<&mut usize>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtDestroyStream(stream: usize) -> i32 {
     call_in_context(|runtime| {
-        require(runtime.stream(stream)?.queue.is_empty(), "synchronise a stream before destroying it")?;
+        require(
+            runtime.stream(stream)?.queue.is_empty(),
+            "synchronise a stream before destroying it",
+        )?;
         runtime.streams.remove(&stream);
         Ok(())
     })
@@ -95,7 +132,12 @@ extern "C" fn aclrtDestroyStream(stream: usize) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtSynchronizeStream(stream: usize) -> i32 {
-    call_in_context(|runtime| runtime.stream(stream).map(drop).and_then(|()| runtime.run(stream, usize::MAX)))
+    call_in_context(|runtime| {
+        runtime
+            .stream(stream)
+            .map(drop)
+            .and_then(|()| runtime.run(stream, usize::MAX))
+    })
 }
 
 #[cfg(feature = "recent")]
@@ -108,9 +150,14 @@ extern "C" fn aclrtStreamQuery(stream: usize, busy: Option<&mut i32>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtSynchronizeDevice() -> i32 {
     call_in_context(|runtime| {
-        let own = runtime.streams.iter().filter(|(_, stream)| stream.context == CURRENT.get());
+        let own = runtime
+            .streams
+            .iter()
+            .filter(|(_, stream)| stream.context == CURRENT.get());
         let handles: Vec<usize> = own.map(|(handle, _)| *handle).collect();
-        handles.into_iter().try_for_each(|stream| runtime.run(stream, usize::MAX))
+        handles
+            .into_iter()
+            .try_for_each(|stream| runtime.run(stream, usize::MAX))
     })
 }
 
@@ -130,15 +177,26 @@ extern "C" fn aclrtCreateEventExWithFlag(event: Option<&mut usize>, flags: u32) 
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtDestroyEvent(event: usize) -> i32 {
-    call_in_context(|runtime| runtime.events.remove(&event).map(drop).ok_or((BAD_HANDLE, "not an event")))
+    call_in_context(|runtime| {
+        runtime
+            .events
+            .remove(&event)
+            .map(drop)
+            .ok_or((BAD_HANDLE, "not an event"))
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtRecordEvent(event: usize, stream: usize) -> i32 {
     call_in_context(|runtime| {
-        let position = runtime.stream(stream).map(|stream| stream.finished + stream.queue.len())?;
+        let position = runtime
+            .stream(stream)
+            .map(|stream| stream.finished + stream.queue.len())?;
         let event = runtime.event(event)?;
-        require(event.reusable || !event.waited_for, "reset the event before recording it again")?;
+        require(
+            event.reusable || !event.waited_for,
+            "reset the event before recording it again",
+        )?;
         event.recorded = Some((stream, position));
         Ok(())
     })
@@ -148,17 +206,33 @@ extern "C" fn aclrtRecordEvent(event: usize, stream: usize) -> i32 {
 extern "C" fn aclrtStreamWaitEvent(stream: usize, event: usize) -> i32 {
     call_in_context(|runtime| {
         let event = runtime.event(event)?;
-        require(event.waitable, "the event was created without the flag for waits between streams")?;
+        require(
+            event.waitable,
+            "the event was created without the flag for waits between streams",
+        )?;
         event.waited_for = true;
-        let (source, position) = event.recorded.ok_or((BAD_HANDLE, "the event was never recorded"))?;
-        runtime.enqueue(stream, Work::Wait { stream: source, position }).map(drop)
+        let (source, position) = event
+            .recorded
+            .ok_or((BAD_HANDLE, "the event was never recorded"))?;
+        runtime
+            .enqueue(
+                stream,
+                Work::Wait {
+                    stream: source,
+                    position,
+                },
+            )
+            .map(drop)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtSynchronizeEvent(event: usize) -> i32 {
     call_in_context(|runtime| {
-        runtime.event(event)?.recorded.map_or(Ok(()), |(stream, at)| runtime.run(stream, at))
+        runtime
+            .event(event)?
+            .recorded
+            .map_or(Ok(()), |(stream, at)| runtime.run(stream, at))
     })
 }
 

@@ -30,7 +30,11 @@ pub enum Form {
 pub fn install(form: Form, cache: &Path, root: &Path) -> io::Result<PathBuf> {
     let folder = root.join("lib64");
     fs::create_dir_all(&folder)?;
-    let path = folder.join(if form == Form::Old { "libascendcl.so" } else { "libacl_rt.so" });
+    let path = folder.join(if form == Form::Old {
+        "libascendcl.so"
+    } else {
+        "libacl_rt.so"
+    });
     fs::copy(build(form, cache)?, &path)?;
     Ok(path)
 }
@@ -40,10 +44,16 @@ fn build(form: Form, cache: &Path) -> io::Result<PathBuf> {
     let _alone = BUILDING.lock();
 
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("library");
-    let mut files = fs::read_dir(&sources)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut files = fs::read_dir(&sources)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
     files.sort();
     let mut hasher = DefaultHasher::new();
-    (form, files.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?).hash(&mut hasher);
+    (
+        form,
+        files.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?,
+    )
+        .hash(&mut hasher);
     let built = cache.join(format!("cann-standin-{:016x}.so", hasher.finish()));
     if built.exists() {
         return Ok(built);
@@ -58,14 +68,25 @@ fn build(form: Form, cache: &Path) -> io::Result<PathBuf> {
         Form::Incomplete => &[],
     };
     let output = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
-        .args(["--edition=2024", "--crate-type=cdylib", "--crate-name=standin", "--cap-lints=allow"])
+        .args([
+            "--edition=2024",
+            "--crate-type=cdylib",
+            "--crate-name=standin",
+            "--cap-lints=allow",
+        ])
         .args(["-Cstrip=debuginfo", "-o"])
         .arg(scratch.join("standin.so"))
-        .args(features.iter().map(|feature| format!("--cfg=feature=\"{feature}\"")))
+        .args(
+            features
+                .iter()
+                .map(|feature| format!("--cfg=feature=\"{feature}\"")),
+        )
         .arg(sources.join("lib.rs"))
         .output()?;
     if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).into_owned()));
+        return Err(io::Error::other(
+            String::from_utf8_lossy(&output.stderr).into_owned(),
+        ));
     }
     fs::rename(scratch.join("standin.so"), &built)?;
     fs::remove_dir_all(scratch)?;

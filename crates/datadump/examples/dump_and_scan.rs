@@ -15,12 +15,21 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut graph = GraphBuilder::new();
     let x = graph.tensor(TensorSpec::shaped("x", DType::Float32, [3]).role(Role::Input));
     let y = graph.tensor(TensorSpec::shaped("y", DType::Float32, [3]).role(Role::Output));
-    let kernel = graph.kernel(KernelSpec::new("invert").op("Reciprocal").inputs([x]).outputs([y]));
+    let kernel = graph.kernel(
+        KernelSpec::new("invert")
+            .op("Reciprocal")
+            .inputs([x])
+            .outputs([y]),
+    );
     let graph = graph.build()?;
 
     let (mock, folder) = (MockDevice::new(1 << 20), tempfile::tempdir()?);
     let context = mock.context();
-    let (stream, inputs, outputs) = (context.create_stream()?, [context.alloc(12)?], [context.alloc(12)?]);
+    let (stream, inputs, outputs) = (
+        context.create_stream()?,
+        [context.alloc(12)?],
+        [context.alloc(12)?],
+    );
     inputs[0].write(0, [4.0_f32, 0.0, 2.0].map(f32::to_le_bytes).as_flattened())?;
     let (from, to) = (inputs[0].address(), outputs[0].address());
 
@@ -29,13 +38,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     dumper.begin_step(0);
     dumper.before_launch(kernel, &stream, &inputs)?;
     mock.launch(&stream, "invert", move |memory| {
-        let inverses: Vec<_> = memory.read_f32(from, 3)?.into_iter().map(f32::recip).collect();
+        let inverses: Vec<_> = memory
+            .read_f32(from, 3)?
+            .into_iter()
+            .map(f32::recip)
+            .collect();
         Ok(memory.write_f32(to, &inverses)?)
     })?;
     dumper.after_launch(kernel, &stream, &outputs)?;
-    println!("dumped {} tensors on the mock device", dumper.flush()?.tensors);
+    println!(
+        "dumped {} tensors on the mock device",
+        dumper.flush()?.tensors
+    );
 
-    let finding = scan(folder.path(), &Options::default())?.finding.ok_or("the dump is clean")?;
+    let finding = scan(folder.path(), &Options::default())?
+        .finding
+        .ok_or("the dump is clean")?;
     let (index, value) = finding.element.ok_or("the dump has no values")?;
     println!("{} has {value} at {index:?}", finding.place);
     Ok(())

@@ -73,14 +73,23 @@ pub enum DumpError {
 
 impl DumpError {
     pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
-        |cause| Self::Read { path: path.into(), cause }
+        |cause| Self::Read {
+            path: path.into(),
+            cause,
+        }
     }
 
     pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
-        |cause| Self::Write { path: path.into(), cause }
+        |cause| Self::Write {
+            path: path.into(),
+            cause,
+        }
     }
 
     pub(crate) fn unreadable(path: &Path, problem: impl Into<String>) -> Self {
-        Self::Unreadable { path: path.into(), problem: problem.into() }
+        Self::Unreadable {
+            path: path.into(),
+            problem: problem.into(),
+        }
     }
 }

@@ -20,7 +20,9 @@ const NAME_LIMIT: usize = 255;
 /// Microseconds since 1970. No two calls give the same, so names never clash and sort in call order.
 pub(crate) fn timestamp() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64);
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_micros() as u64);
     LAST.fetch_max(now, Ordering::Relaxed);
     LAST.fetch_add(1, Ordering::Relaxed)
 }
@@ -37,8 +39,11 @@ pub(crate) fn write_whole(
     let short = (name.len() > NAME_LIMIT).then(|| short_name(name));
     let path = folder.join(short.as_deref().unwrap_or(name));
     // Readers pass over hidden files, so they never see this one half written.
-    let partial =
-        folder.join(format!(".{}-{}.partial", std::process::id(), COUNTER.fetch_add(1, Ordering::Relaxed)));
+    let partial = folder.join(format!(
+        ".{}-{}.partial",
+        std::process::id(),
+        COUNTER.fetch_add(1, Ordering::Relaxed)
+    ));
     let file = File::create(&partial)
         .or_else(|_| fs::create_dir_all(folder).and_then(|()| File::create(&partial)))
         .map_err(DumpError::writing(&path))?;
@@ -60,13 +65,21 @@ pub(crate) fn write_whole(
 /// [`write_whole`] for bytes that are at hand.
 pub(crate) fn write_parts(folder: &Path, name: &str, parts: &[&[u8]]) -> Result<PathBuf> {
     write_whole(folder, name, |file, path| {
-        parts.iter().try_for_each(|part| file.write_all(part)).map_err(DumpError::writing(path))
+        parts
+            .iter()
+            .try_for_each(|part| file.write_all(part))
+            .map_err(DumpError::writing(path))
     })
 }
 
 fn short_name(name: &str) -> String {
-    let hash = Md5::digest(name).iter().take(8).fold(0, |hash, &byte| hash << 8 | u64::from(byte));
-    let extension = [".npy", ".csv"].into_iter().find(|extension| name.ends_with(extension));
+    let hash = Md5::digest(name)
+        .iter()
+        .take(8)
+        .fold(0, |hash, &byte| hash << 8 | u64::from(byte));
+    let extension = [".npy", ".csv"]
+        .into_iter()
+        .find(|extension| name.ends_with(extension));
     format!("{hash}{}", extension.unwrap_or_default())
 }
 

@@ -51,11 +51,15 @@ pub mod proto {
 }
 
 pub use config::{DumpConfig, Note, Route};
-pub use device::{DataDumper, RuntimeInfo, SimulatedDump, StepCounters, strip_unique_id, unique_name};
+pub use device::{
+    DataDumper, RuntimeInfo, SimulatedDump, StepCounters, strip_unique_id, unique_name,
+};
 pub use error::{DumpError, Result};
 pub use host::{DumpReport, HostDumper};
 pub use selection::Selection;
-pub use tensor::{DataType, Format, HostOrder, Io, Layout, LayoutError, Slot, Statistics, TensorDesc};
+pub use tensor::{
+    DataType, Format, HostOrder, Io, Layout, LayoutError, Slot, Statistics, TensorDesc,
+};
 
 // So that a user of this crate alone can name the types in its API.
 pub use device_abstraction;

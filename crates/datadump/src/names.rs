@@ -12,18 +12,31 @@ const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 
 /// A name as one field of a file name. It cannot name another folder.
 pub(crate) fn file_safe(name: &str) -> String {
-    name.replace(|c: char| matches!(c, ' ' | '.' | '/' | '\\') || c.is_control(), "_")
+    name.replace(
+        |c: char| matches!(c, ' ' | '.' | '/' | '\\') || c.is_control(),
+        "_",
+    )
 }
 
 /// Text as a CSV cell that a spreadsheet shows as it is.
 pub(crate) fn as_cell(text: &str) -> String {
-    let text = if text.starts_with(FORMULA_STARTS) { format!("'{text}") } else { text.to_owned() };
-    if text.contains([',', ';', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+    let text = if text.starts_with(FORMULA_STARTS) {
+        format!("'{text}")
+    } else {
+        text.to_owned()
+    };
+    if text.contains([',', ';', '"']) {
+        format!("\"{}\"", text.replace('"', "\"\""))
+    } else {
+        text
+    }
 }
 
 /// Undoes the mark that [`as_cell`] puts before a formula.
 pub(crate) fn from_cell(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(cell)
+    cell.strip_prefix('\'')
+        .filter(|rest| rest.starts_with(FORMULA_STARTS))
+        .unwrap_or(cell)
 }
 
 /// One launch of a kernel, as a dump names it.
@@ -44,8 +57,18 @@ pub struct Launch {
 
 impl Launch {
     pub(crate) fn new(op_type: &str, name: &str, task: u32, stream: u32, time: u64) -> Self {
-        let op_type = file_safe(if op_type.is_empty() { UNKNOWN_TYPE } else { op_type });
-        Self { op_type, name: file_safe(name), task: Some(task), stream: Some(stream), time }
+        let op_type = file_safe(if op_type.is_empty() {
+            UNKNOWN_TYPE
+        } else {
+            op_type
+        });
+        Self {
+            op_type,
+            name: file_safe(name),
+            task: Some(task),
+            stream: Some(stream),
+            time,
+        }
     }
 
     pub(crate) fn is_same_task(&self, other: &Self) -> bool {
@@ -56,7 +79,10 @@ impl Launch {
     /// `<op_type>.<op_name>.<task_id>.<stream_id>.<microseconds>`
     pub(crate) fn file_stem(&self) -> String {
         let (task, stream) = (self.task.unwrap_or(0), self.stream.unwrap_or(0));
-        format!("{}.{}.{task}.{stream}.{}", self.op_type, self.name, self.time)
+        format!(
+            "{}.{}.{task}.{stream}.{}",
+            self.op_type, self.name, self.time
+        )
     }
 
     /// Reads what [`Self::file_stem`] writes, also without the stream, and with the four fields that an FFTS+
@@ -64,21 +90,35 @@ impl Launch {
     pub(crate) fn parse(stem: &str) -> Option<Self> {
         let mut fields = stem.split('.');
         let (op_type, name) = (fields.next()?.to_owned(), fields.next()?.to_owned());
-        let numbers = fields.map(|field| field.parse().ok()).collect::<Option<Vec<u64>>>()?;
+        let numbers = fields
+            .map(|field| field.parse().ok())
+            .collect::<Option<Vec<u64>>>()?;
         let (task, stream, time) = match numbers[..] {
             [task, time] => (task, None, time),
             [task, stream, time, ..] => (task, Some(stream.try_into().ok()?), time),
             _ => return None,
         };
-        Some(Self { op_type, name, task: Some(task.try_into().ok()?), stream, time })
+        Some(Self {
+            op_type,
+            name,
+            task: Some(task.try_into().ok()?),
+            stream,
+            time,
+        })
     }
 
     /// Reads `<stem>.<io>.<slot>[.<format>[.<type>]]`.
     pub(crate) fn parse_tensor(name: &str) -> Option<(Self, Slot, Option<Format>)> {
         let fields: Vec<_> = name.split('.').collect();
-        let (at, io) =
-            fields.iter().enumerate().skip(4).find_map(|(at, field)| Some((at, Io::from_name(field)?)))?;
-        let slot = Slot { io, index: fields.get(at + 1)?.parse().ok()? };
+        let (at, io) = fields
+            .iter()
+            .enumerate()
+            .skip(4)
+            .find_map(|(at, field)| Some((at, Io::from_name(field)?)))?;
+        let slot = Slot {
+            io,
+            index: fields.get(at + 1)?.parse().ok()?,
+        };
         let format = fields.get(at + 2).and_then(|name| Format::from_name(name));
         Some((Self::parse(&fields[..at].join("."))?, slot, format))
     }
@@ -89,6 +129,10 @@ impl fmt::Display for Launch {
         // The names come from files, and must not steer a terminal.
         let printable = |text: &str| text.replace(char::is_control, "\u{FFFD}");
         f.write_str(&printable(&self.name))?;
-        if self.op_type.is_empty() { Ok(()) } else { write!(f, " ({})", printable(&self.op_type)) }
+        if self.op_type.is_empty() {
+            Ok(())
+        } else {
+            write!(f, " ({})", printable(&self.op_type))
+        }
     }
 }

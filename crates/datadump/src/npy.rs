@@ -52,25 +52,44 @@ pub(crate) struct Encoder {
 impl Encoder {
     /// For `bytes` bytes of a row-major tensor. A type that cannot be decoded is written as flat bytes.
     pub(crate) fn new(data_type: DataType, shape: &[u64], bytes: u64) -> Self {
-        let (native, count) = (DESCRIPTIONS.iter().find(|known| known.0 == data_type), element_count(shape));
+        let (native, count) = (
+            DESCRIPTIONS.iter().find(|known| known.0 == data_type),
+            element_count(shape),
+        );
         let (description, shape, widening, remaining) = match (native, data_type.scalar()) {
             (Some(&(_, description)), _) => (description, shape, Widening::None, bytes),
             (None, Some(scalar)) => {
                 let description = if data_type.parts() == 2 { "<c8" } else { "<f4" };
-                (description, shape, Widening::ToFloat32(scalar), count * data_type.parts() * 4)
+                (
+                    description,
+                    shape,
+                    Widening::ToFloat32(scalar),
+                    count * data_type.parts() * 4,
+                )
             }
             _ if data_type == DataType::UINT1 => ("|u1", shape, Widening::Bits, count),
             _ => ("|u1", &[bytes][..], Widening::None, bytes),
         };
         let comma = if shape.len() == 1 { "," } else { "" };
         let dims = join_dims(shape, ", ");
-        let text =
-            format!("{{'descr': '{description}', 'fortran_order': False, 'shape': ({dims}{comma}), }}");
+        let text = format!(
+            "{{'descr': '{description}', 'fortran_order': False, 'shape': ({dims}{comma}), }}"
+        );
         let padded = (text.len() + 11).next_multiple_of(64) - 10;
-        let mut header = [MAGIC, &[1, 0], &(padded as u16).to_le_bytes(), text.as_bytes()].concat();
+        let mut header = [
+            MAGIC,
+            &[1, 0],
+            &(padded as u16).to_le_bytes(),
+            text.as_bytes(),
+        ]
+        .concat();
         header.resize(padded + 9, b' ');
         header.push(b'\n');
-        Self { header, widening, remaining }
+        Self {
+            header,
+            widening,
+            remaining,
+        }
     }
 
     /// The length of the file, before anything is written.
@@ -91,9 +110,9 @@ impl Encoder {
         };
         match self.widening {
             Widening::None => emit(bytes),
-            Widening::Bits => {
-                bytes.iter().try_for_each(|byte| emit(&[7, 6, 5, 4, 3, 2, 1, 0].map(|bit| byte >> bit & 1)))
-            }
+            Widening::Bits => bytes
+                .iter()
+                .try_for_each(|byte| emit(&[7, 6, 5, 4, 3, 2, 1, 0].map(|bit| byte >> bit & 1))),
             Widening::ToFloat32(scalar) => {
                 let (mut values, mut wide) = ([0.0; Scalar::BATCH], Vec::new());
                 bytes.chunks(64 * Scalar::BATCH).try_for_each(|part| {
@@ -127,15 +146,24 @@ pub(crate) fn read_header(file: &mut impl Read) -> Result<Header, String> {
     file.read_exact(&mut length[..length_bytes]).map_err(cut)?;
     let length = u64::from_le_bytes(length);
     if !(1..=3).contains(&start[6]) || length > HEADER_LIMIT {
-        return Err(format!("its .npy header is damaged: version {}, {length} bytes", start[6]));
+        return Err(format!(
+            "its .npy header is damaged: version {}, {length} bytes",
+            start[6]
+        ));
     }
     let mut text = vec![0; length as usize];
     file.read_exact(&mut text).map_err(cut)?;
 
-    let text = String::from_utf8_lossy(&text).replace('"', "'").replace(' ', "");
+    let text = String::from_utf8_lossy(&text)
+        .replace('"', "'")
+        .replace(' ', "");
     let field = |key: &str, end: char| {
-        let value = text.split_once(key).and_then(|(_, rest)| rest.split_once(end));
-        value.map(|(value, _)| value).ok_or("its .npy header is damaged, or does not describe a plain array")
+        let value = text
+            .split_once(key)
+            .and_then(|(_, rest)| rest.split_once(end));
+        value
+            .map(|(value, _)| value)
+            .ok_or("its .npy header is damaged, or does not describe a plain array")
     };
     let description = field("'descr':'", '\'')?;
     let same_type = |known: &str| match description.split_at_checked(1) {
@@ -143,11 +171,17 @@ pub(crate) fn read_header(file: &mut impl Read) -> Result<Header, String> {
         _ => false,
     };
     let Some(&(data_type, _)) = DESCRIPTIONS.iter().find(|known| same_type(known.1)) else {
-        return Err(format!("its elements are of type {description:?}; save them as little-endian numbers"));
+        return Err(format!(
+            "its elements are of type {description:?}; save them as little-endian numbers"
+        ));
     };
-    let dims = field("'shape':(", ')')?.split(',').filter(|dim| !dim.is_empty());
-    let shape: Shape =
-        dims.map(str::parse).collect::<Result<_, _>>().map_err(|_| "its .npy shape is damaged")?;
+    let dims = field("'shape':(", ')')?
+        .split(',')
+        .filter(|dim| !dim.is_empty());
+    let shape: Shape = dims
+        .map(str::parse)
+        .collect::<Result<_, _>>()
+        .map_err(|_| "its .npy shape is damaged")?;
     Ok(Header {
         desc: TensorDesc::new(data_type, &shape),
         column_major: text.contains("'fortran_order':True"),

@@ -41,11 +41,18 @@ pub(crate) struct Described {
 impl Described {
     /// A tensor without a type that dumps have a number for is dumped as bytes.
     fn new(tensor: &Tensor) -> Self {
-        let desc = match (tensor.dtype().and_then(DataType::from_dtype), tensor.shape()) {
+        let desc = match (
+            tensor.dtype().and_then(DataType::from_dtype),
+            tensor.shape(),
+        ) {
             (Some(data_type), Some(shape)) => TensorDesc::new(data_type, shape),
             _ => TensorDesc::new(DataType::UINT8, &[tensor.bytes()]),
         };
-        Self { desc, bytes: tensor.bytes(), dynamic: tensor.role() == Role::Dynamic }
+        Self {
+            desc,
+            bytes: tensor.bytes(),
+            dynamic: tensor.role() == Role::Dynamic,
+        }
     }
 }
 
@@ -57,21 +64,29 @@ impl Selection {
         if config.route == Some(Route::Device) {
             fit_to_device(config, graph, &mut chosen, &mut notes);
         }
-        let nesting =
-            graph.kernels().filter(|(id, kernel)| chosen[id.index()] && !kernel.bodies().is_empty());
+        let nesting = graph
+            .kernels()
+            .filter(|(id, kernel)| chosen[id.index()] && !kernel.bodies().is_empty());
         let effect = "the kernels of its bodies are not dumped";
-        notes.extend(
-            nesting.map(|(_, kernel)| Note::Kernel { name: kernel.name().into(), effect: effect.into() }),
-        );
+        notes.extend(nesting.map(|(_, kernel)| Note::Kernel {
+            name: kernel.name().into(),
+            effect: effect.into(),
+        }));
         let device = context.info().index;
         let listed = config.devices.contains(&device);
         if !listed {
-            notes.push(Note::UnlistedDevice { device, listed: config.devices.clone() });
+            notes.push(Note::UnlistedDevice {
+                device,
+                listed: config.devices.clone(),
+            });
         }
         let mut config = config.clone();
         config.route = config.route.filter(|_| listed);
         if config.route.is_some()
-            && config.folder().read_dir().is_ok_and(|mut entries| entries.next().is_some())
+            && config
+                .folder()
+                .read_dir()
+                .is_ok_and(|mut entries| entries.next().is_some())
         {
             notes.push(Note::FolderNotEmpty(config.folder()));
         }
@@ -82,17 +97,35 @@ impl Selection {
             kernels[id.index()] = (chosen[id.index()] && config.route.is_some()).then(|| {
                 let (name, op) = (kernel.name().into(), kernel.op().into());
                 let (inputs, outputs) = (kernel.inputs().into(), kernel.outputs().into());
-                Box::new(Selected { name, op, stream: kernel.stream(), position, inputs, outputs })
+                Box::new(Selected {
+                    name,
+                    op,
+                    stream: kernel.stream(),
+                    position,
+                    inputs,
+                    outputs,
+                })
             });
         }
-        let tensors = graph.tensors().map(|(_, tensor)| Described::new(tensor)).collect();
-        Self { context: context.clone(), config, kernels, tensors, notes }
+        let tensors = graph
+            .tensors()
+            .map(|(_, tensor)| Described::new(tensor))
+            .collect();
+        Self {
+            context: context.clone(),
+            config,
+            kernels,
+            tensors,
+            notes,
+        }
     }
 
     /// Says how a tensor lies on the device, where that is not the dense array that the graph describes.
     pub fn describe(&mut self, tensor: TensorId, desc: TensorDesc) -> Result<()> {
         let Some(described) = self.tensors.get_mut(tensor.index()) else {
-            return Err(DumpError::Usage(format!("{tensor:?} belongs to another graph")));
+            return Err(DumpError::Usage(format!(
+                "{tensor:?} belongs to another graph"
+            )));
         };
         let needed = desc.bytes().unwrap_or(described.bytes);
         if needed > described.bytes {
@@ -109,11 +142,17 @@ impl Selection {
     pub fn is_for(&self, graph: &Graph, context: &Context) -> bool {
         let is_same = |(id, kernel): (KernelId, &Kernel)| {
             self.get(id).is_none_or(|own| {
-                own.name == kernel.name() && own.inputs == kernel.inputs() && own.outputs == kernel.outputs()
+                own.name == kernel.name()
+                    && own.inputs == kernel.inputs()
+                    && own.outputs == kernel.outputs()
             })
         };
         self.context == *context
-            && self.tensors.iter().map(|own| own.bytes).eq(graph.tensors().map(|(_, tensor)| tensor.bytes()))
+            && self
+                .tensors
+                .iter()
+                .map(|own| own.bytes)
+                .eq(graph.tensors().map(|(_, tensor)| tensor.bytes()))
             && self.kernels.len() == graph.kernels().len()
             && graph.kernels().all(is_same)
     }
@@ -140,7 +179,11 @@ impl Selection {
 
     /// [`Self::notes`], and the items of `iteration` that match none of the steps that `ran`.
     pub fn notes_after(&self, ran: Range<u64>) -> Vec<Note> {
-        self.notes.iter().cloned().chain(self.config.steps.unmatched(ran)).collect()
+        self.notes
+            .iter()
+            .cloned()
+            .chain(self.config.steps.unmatched(ran))
+            .collect()
     }
 
     pub(crate) fn get(&self, kernel: KernelId) -> Option<&Selected> {
@@ -159,16 +202,28 @@ impl Selection {
         kernel: &'a Selected,
         io: Io,
     ) -> impl Iterator<Item = (Slot, &'a Described)> {
-        let tensors = if io == Io::Input { &kernel.inputs } else { &kernel.outputs };
-        let tensors = if self.config.wants(io) { &tensors[..] } else { &[] };
-        (0..).zip(tensors).map(move |(index, tensor)| (Slot { io, index }, &self.tensors[tensor.index()]))
+        let tensors = if io == Io::Input {
+            &kernel.inputs
+        } else {
+            &kernel.outputs
+        };
+        let tensors = if self.config.wants(io) {
+            &tensors[..]
+        } else {
+            &[]
+        };
+        (0..)
+            .zip(tensors)
+            .map(move |(index, tensor)| (Slot { io, index }, &self.tensors[tensor.index()]))
     }
 }
 
 fn match_selectors(config: &DumpConfig, graph: &Graph, notes: &mut Vec<Note>) -> Vec<bool> {
     let mut chosen = vec![config.selectors.is_none(); graph.kernels().len()];
     for selector in config.selectors.iter().flatten() {
-        let matching = graph.kernels().filter(|(_, kernel)| selector.matches(kernel.name(), kernel.op()));
+        let matching = graph
+            .kernels()
+            .filter(|(_, kernel)| selector.matches(kernel.name(), kernel.op()));
         if matching.map(|(id, _)| chosen[id.index()] = true).count() == 0 {
             notes.push(Note::UnmatchedKernel(selector.entry.clone()));
         }
@@ -185,7 +240,10 @@ fn fit_to_device(config: &DumpConfig, graph: &Graph, chosen: &mut [bool], notes:
         let effect = if !chosen[id.index()] {
             continue;
         } else if kernel.is_collective() {
-            let producers = kernel.inputs().iter().filter_map(|&input| graph[input].ready_after());
+            let producers = kernel
+                .inputs()
+                .iter()
+                .filter_map(|&input| graph[input].ready_after());
             producers.for_each(|producer| chosen[producer.index()] = true);
             "the device cannot dump a collective, so the kernels that feed it are dumped"
         } else if operands.any(|&tensor| graph[graph.root(tensor).0].role() == Role::Dynamic) {
@@ -194,9 +252,15 @@ fn fit_to_device(config: &DumpConfig, graph: &Graph, chosen: &mut [bool], notes:
             continue;
         };
         chosen[id.index()] = false;
-        notes.push(Note::Kernel { name: kernel.name().into(), effect: effect.into() });
+        notes.push(Note::Kernel {
+            name: kernel.name().into(),
+            effect: effect.into(),
+        });
     }
     if config.byte_budget.is_some() {
-        notes.push(Note::setting("the byte budget", "it needs e2e_dump_settings, and is ignored"));
+        notes.push(Note::setting(
+            "the byte budget",
+            "it needs e2e_dump_settings, and is ignored",
+        ));
     }
 }

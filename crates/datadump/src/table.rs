@@ -37,12 +37,28 @@ pub(crate) const CATEGORIES: &[(Category, &str, &str)] = &[
     (Category::Mean, "avg", "Avg Value"),
     (Category::L2Norm, "l2norm", "L2Norm Value"),
     (Category::Count, "count", "Count"),
-    (Category::Negative, "negative zero count", "Negative Zero Count"),
-    (Category::Positive, "positive zero count", "Positive Zero Count"),
+    (
+        Category::Negative,
+        "negative zero count",
+        "Negative Zero Count",
+    ),
+    (
+        Category::Positive,
+        "positive zero count",
+        "Positive Zero Count",
+    ),
     (Category::Zero, "zero count", "Zero Count"),
     (Category::Nan, "nan count", "NaN Count"),
-    (Category::NegativeInfinity, "negative inf count", "Negative Inf Count"),
-    (Category::PositiveInfinity, "positive inf count", "Positive Inf Count"),
+    (
+        Category::NegativeInfinity,
+        "negative inf count",
+        "Negative Inf Count",
+    ),
+    (
+        Category::PositiveInfinity,
+        "positive inf count",
+        "Positive Inf Count",
+    ),
     (Category::Md5, "md5", "MD5"),
     (Category::Md5, "hash:md5", "MD5"),
     (Category::Sha1, "hash", "SHA1"),
@@ -51,16 +67,23 @@ pub(crate) const CATEGORIES: &[(Category, &str, &str)] = &[
 
 impl Category {
     pub(crate) fn column(self) -> &'static str {
-        CATEGORIES.iter().find(|known| known.0 == self).map_or("", |known| known.2)
+        CATEGORIES
+            .iter()
+            .find(|known| known.0 == self)
+            .map_or("", |known| known.2)
     }
 
     fn cell(self, tensor: &Row<'_>) -> String {
         match (self, &tensor.statistics) {
             (Self::Md5, _) => hex(&Md5::digest(tensor.bytes)),
-            (Self::Sha1, _) => sliced_sha1(tensor.bytes, tensor.desc.data_type.width().unwrap_or(1)),
+            (Self::Sha1, _) => {
+                sliced_sha1(tensor.bytes, tensor.desc.data_type.width().unwrap_or(1))
+            }
             (_, None) => "null".into(),
             // An empty tensor has no extremes, and NaN here would pass for a bad value.
-            (Self::Max | Self::Min | Self::Mean, Some(figures)) if figures.count == 0 => "null".into(),
+            (Self::Max | Self::Min | Self::Mean, Some(figures)) if figures.count == 0 => {
+                "null".into()
+            }
             (Self::Max, Some(figures)) => six_digits(figures.max()),
             (Self::Min, Some(figures)) => six_digits(figures.min()),
             (Self::Mean, Some(figures)) => six_digits(figures.mean()),
@@ -85,8 +108,13 @@ pub(crate) struct Row<'a> {
 }
 
 pub(crate) fn host_header(categories: &[Category]) -> String {
-    let columns: String = categories.iter().map(|category| format!(",{}", category.column())).collect();
-    format!("Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape{columns}\n")
+    let columns: String = categories
+        .iter()
+        .map(|category| format!(",{}", category.column()))
+        .collect();
+    format!(
+        "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape{columns}\n"
+    )
 }
 
 pub(crate) const DEVICE_HEADER: &str = "Input/Output,Index,Data Size,Data Type,Format,Shape,Max Value,\
@@ -107,7 +135,10 @@ impl Row<'_> {
             self.bytes.len(),
             self.desc.data_type,
             join_dims(&self.desc.shape, ","),
-            categories.iter().map(|category| category.cell(self) + ",").collect::<String>(),
+            categories
+                .iter()
+                .map(|category| category.cell(self) + ",")
+                .collect::<String>(),
         )
     }
 
@@ -115,15 +146,31 @@ impl Row<'_> {
         use Category::*;
         format!(
             "{},{},{},{},{},{},{}\n",
-            if self.slot.io == Io::Input { "Input" } else { "Output" },
+            if self.slot.io == Io::Input {
+                "Input"
+            } else {
+                "Output"
+            },
             self.slot.index,
             self.bytes.len(),
             self.desc.data_type.device_name(),
             self.desc.format,
-            if self.desc.shape.is_empty() { "-".into() } else { join_dims(&self.desc.shape, "x") },
-            [Max, Min, Mean, Count, Nan, NegativeInfinity, PositiveInfinity]
-                .map(|figure| figure.cell(self))
-                .join(","),
+            if self.desc.shape.is_empty() {
+                "-".into()
+            } else {
+                join_dims(&self.desc.shape, "x")
+            },
+            [
+                Max,
+                Min,
+                Mean,
+                Count,
+                Nan,
+                NegativeInfinity,
+                PositiveInfinity
+            ]
+            .map(|figure| figure.cell(self))
+            .join(","),
         )
     }
 }
@@ -137,18 +184,29 @@ fn sliced_sha1(bytes: &[u8], width: usize) -> String {
     if bytes.len() <= SHA1_SLICE * width {
         return digest(bytes);
     }
-    digest(bytes.chunks(SHA1_SLICE * width).map(digest).collect::<String>().as_bytes())
+    digest(
+        bytes
+            .chunks(SHA1_SLICE * width)
+            .map(digest)
+            .collect::<String>()
+            .as_bytes(),
+    )
 }
 
 /// A number as C's `%g` prints it, which is how the tables of a dump have them.
 pub fn six_digits(value: f64) -> String {
     let scientific = format!("{value:.5e}");
-    let Some((mantissa, Ok(exponent))) = scientific.split_once('e').map(|(m, e)| (m, e.parse::<i32>()))
+    let Some((mantissa, Ok(exponent))) = scientific
+        .split_once('e')
+        .map(|(m, e)| (m, e.parse::<i32>()))
     else {
         return value.to_string().to_ascii_lowercase();
     };
     let trim = |digits: &str| match digits.contains('.') {
-        true => digits.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        true => digits
+            .trim_end_matches('0')
+            .trim_end_matches('.')
+            .to_owned(),
         false => digits.to_owned(),
     };
     match exponent {

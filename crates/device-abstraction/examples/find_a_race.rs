@@ -10,7 +10,9 @@ fn step(wait: bool) -> Result<()> {
     let (result, mut host) = (context.alloc(8)?, context.alloc_pinned(8)?);
 
     let at = result.address();
-    mock.launch(&compute, "loss", move |memory| Ok(memory.write_f32(at, &[0.25, 0.5])?))?;
+    mock.launch(&compute, "loss", move |memory| {
+        Ok(memory.write_f32(at, &[0.25, 0.5])?)
+    })?;
     if wait {
         let computed = context.create_event()?;
         compute.record(&computed)?;

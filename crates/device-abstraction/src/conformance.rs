@@ -46,7 +46,10 @@ pub struct Report {
 impl Report {
     /// Whether no check failed.
     pub fn passed(&self) -> bool {
-        !self.checks.iter().any(|check| matches!(check.outcome, Outcome::Failed(_)))
+        !self
+            .checks
+            .iter()
+            .any(|check| matches!(check.outcome, Outcome::Failed(_)))
     }
 }
 
@@ -60,11 +63,20 @@ const CHECKS: &[(&str, CheckFn)] = &[
     ("fills touch only their range", fills),
     ("running out of memory is recoverable", out_of_memory),
     ("a stream runs its work in order", stream_order),
-    ("events order streams, and can be reused", events_order_streams),
+    (
+        "events order streams, and can be reused",
+        events_order_streams,
+    ),
     ("polling an event sees its work finish", polling),
-    ("synchronising the device waits for all streams", device_synchronisation),
+    (
+        "synchronising the device waits for all streams",
+        device_synchronisation,
+    ),
     ("any thread can use and release memory", threads),
-    ("mapped pages are contiguous and can be moved", virtual_memory),
+    (
+        "mapped pages are contiguous and can be moved",
+        virtual_memory,
+    ),
 ];
 
 /// Runs every check. A failure does not stop the later ones.
@@ -72,7 +84,9 @@ pub fn run(context: &Context) -> Report {
     let run_one = |&(name, check): &(&'static str, CheckFn)| {
         let _span = tracing::debug_span!("conformance", name).entered();
         let verdict = check(context);
-        let released = context.take_drop_error().map_or(Ok(()), |error| Err(error.into()));
+        let released = context
+            .take_drop_error()
+            .map_or(Ok(()), |error| Err(error.into()));
         let outcome = match verdict.and(released) {
             Ok(()) => Outcome::Passed,
             Err(error) => match error.downcast_ref() {
@@ -82,7 +96,10 @@ pub fn run(context: &Context) -> Report {
         };
         Check { name, outcome }
     };
-    Report { device: context.info().clone(), checks: CHECKS.iter().map(run_one).collect() }
+    Report {
+        device: context.info().clone(),
+        checks: CHECKS.iter().map(run_one).collect(),
+    }
 }
 
 fn pattern(seed: u64, len: usize) -> Vec<u8> {
@@ -95,8 +112,17 @@ fn same(found: &[u8], expected: &[u8]) -> Verdict {
     if found == expected {
         return Ok(());
     }
-    let at = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
-    Err(format!("byte {at} is {:?}, not {:?}", found.get(at), expected.get(at)).into())
+    let at = found
+        .iter()
+        .zip(expected)
+        .take_while(|(found, expected)| found == expected)
+        .count();
+    Err(format!(
+        "byte {at} is {:?}, not {:?}",
+        found.get(at),
+        expected.get(at)
+    )
+    .into())
 }
 
 fn memory_information(context: &Context) -> Verdict {
@@ -111,11 +137,16 @@ fn allocations(context: &Context) -> Verdict {
     let buffers = [1, 63, 512, 4097, LEN as u64].map(|len| context.alloc(len));
     let mut buffers = buffers.into_iter().collect::<Result<Vec<_>, _>>()?;
     buffers.sort_by_key(|buffer| buffer.address());
-    if let Some(buffer) = buffers.iter().find(|buffer| !buffer.address().get().is_multiple_of(MIN_ALIGNMENT))
+    if let Some(buffer) = buffers
+        .iter()
+        .find(|buffer| !buffer.address().get().is_multiple_of(MIN_ALIGNMENT))
     {
         return Err(format!("{buffer:?} is not aligned to {MIN_ALIGNMENT}").into());
     }
-    match buffers.windows(2).find(|pair| pair[0].address().offset(pair[0].len()) > pair[1].address()) {
+    match buffers
+        .windows(2)
+        .find(|pair| pair[0].address().offset(pair[0].len()) > pair[1].address())
+    {
         Some(pair) => Err(format!("{pair:?} overlap").into()),
         None => Ok(()),
     }
@@ -126,7 +157,9 @@ fn copies(context: &Context) -> Verdict {
     let (data, mut expected) = (pattern(1, LEN), pattern(2, LEN));
     source.write(0, &data)?;
     target.write(0, &expected)?;
-    target.slice(128, 1001)?.copy_from(&source.slice(64, 1001)?)?;
+    target
+        .slice(128, 1001)?
+        .copy_from(&source.slice(64, 1001)?)?;
     expected[128..][..1001].copy_from_slice(&data[64..][..1001]);
     target.write(5003, &data[..7])?;
     expected[5003..][..7].copy_from_slice(&data[..7]);
@@ -185,8 +218,11 @@ fn events_order_streams(context: &Context) -> Verdict {
 }
 
 fn polling(context: &Context) -> Verdict {
-    let (buffer, stream, event) =
-        (context.alloc(LEN as u64)?, context.create_stream()?, context.create_event()?);
+    let (buffer, stream, event) = (
+        context.alloc(LEN as u64)?,
+        context.create_stream()?,
+        context.create_event()?,
+    );
     for value in 1..=8 {
         stream.fill(&buffer, value)?;
     }
@@ -227,7 +263,9 @@ fn threads(context: &Context) -> Verdict {
 }
 
 fn virtual_memory(context: &Context) -> Verdict {
-    let page = context.page_size().ok_or(DeviceError::Unsupported("virtual memory"))?;
+    let page = context
+        .page_size()
+        .ok_or(DeviceError::Unsupported("virtual memory"))?;
     let space = context.reserve(4, page)?;
     space.map(1)?;
     space.map(0)?;

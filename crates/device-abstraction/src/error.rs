@@ -91,7 +91,10 @@ impl DeviceError {
 }
 
 fn list_attempts(attempts: &[(PathBuf, String)]) -> String {
-    attempts.iter().map(|(path, reason)| format!("\n  {}: {reason}", path.display())).collect()
+    attempts
+        .iter()
+        .map(|(path, reason)| format!("\n  {}: {reason}", path.display()))
+        .collect()
 }
 
 pub(crate) fn invalid<T>(message: impl Into<String>) -> Result<T> {

@@ -36,6 +36,7 @@ mod types;
 pub use error::{DeviceError, Result};
 pub use raw::Device;
 pub use safe::{
-    AddressSpace, Context, DebugTarget, DeviceBuffer, DumpControl, Event, ModelHandle, PinnedBuffer, Stream,
+    AddressSpace, Context, DebugTarget, DeviceBuffer, DumpControl, Event, ModelHandle,
+    PinnedBuffer, Stream,
 };
 pub use types::{DeviceAddress, DeviceInfo, MemoryInfo, OverflowMode, TaskId};

@@ -70,7 +70,10 @@ pub enum Transfer {
 /// The safe layer relies on an implementation for three things: [`alloc_host`](Self::alloc_host) returns
 /// memory of the size asked for; a copy touches only the host range given, and none after it has failed to
 /// be queued; and work that a successful wait or query covers is really finished.
-#[expect(clippy::missing_safety_doc, reason = "the module states the one contract of all methods")]
+#[expect(
+    clippy::missing_safety_doc,
+    reason = "the module states the one contract of all methods"
+)]
 pub unsafe trait Device: Debug + Send + Sync {
     /// What the device is.
     fn info(&self) -> DeviceInfo;
@@ -95,7 +98,13 @@ pub unsafe trait Device: Debug + Send + Sync {
     /// Queues a copy on `stream`. Without one it copies now, unordered with every stream.
     unsafe fn copy(&self, transfer: Transfer, bytes: u64, stream: Option<RawStream>) -> Result<()>;
     /// Queues a fill on `stream`. Without one it fills now, unordered with every stream.
-    unsafe fn fill(&self, at: DeviceAddress, value: u8, bytes: u64, stream: Option<RawStream>) -> Result<()>;
+    unsafe fn fill(
+        &self,
+        at: DeviceAddress,
+        value: u8,
+        bytes: u64,
+        stream: Option<RawStream>,
+    ) -> Result<()>;
 
     /// Creates a stream.
     fn create_stream(&self) -> Result<RawStream>;
@@ -128,7 +137,10 @@ pub unsafe trait Device: Debug + Send + Sync {
 }
 
 /// Addresses and physical memory, obtained separately. Sizes are multiples of the granularity.
-#[expect(clippy::missing_safety_doc, reason = "the module states the one contract of all methods")]
+#[expect(
+    clippy::missing_safety_doc,
+    reason = "the module states the one contract of all methods"
+)]
 pub trait VirtualMemory {
     /// The smallest page size.
     fn granularity(&self) -> u64;
@@ -157,7 +169,10 @@ pub enum RawTarget {
 }
 
 /// The runtime's calls for dumping tensors and detecting overflow.
-#[expect(clippy::missing_safety_doc, reason = "the module states the one contract of all methods")]
+#[expect(
+    clippy::missing_safety_doc,
+    reason = "the module states the one contract of all methods"
+)]
 pub trait Dump {
     /// Hands over an encoded `OpMappingInfo` in device memory, to load or to unload, and waits.
     unsafe fn load_info(&self, message: DeviceAddress, bytes: u32) -> Result<()>;

@@ -51,18 +51,32 @@ pub struct DeviceInfo {
 impl DeviceInfo {
     /// Describes a piece of hardware.
     pub fn hardware(name: impl Into<String>, index: u32) -> Self {
-        Self { name: name.into(), index, simulated: false }
+        Self {
+            name: name.into(),
+            index,
+            simulated: false,
+        }
     }
 
     /// Describes a simulation.
     pub fn simulation(name: impl Into<String>, index: u32) -> Self {
-        Self { name: name.into(), index, simulated: true }
+        Self {
+            name: name.into(),
+            index,
+            simulated: true,
+        }
     }
 }
 
 impl fmt::Display for DeviceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}{}", self.name, self.index, if self.simulated { " (simulated)" } else { "" })
+        write!(
+            f,
+            "{}:{}{}",
+            self.name,
+            self.index,
+            if self.simulated { " (simulated)" } else { "" }
+        )
     }
 }
 

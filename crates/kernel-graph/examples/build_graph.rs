@@ -8,13 +8,31 @@ fn main() -> Result<(), GraphError> {
     let a = graph.tensor(TensorSpec::sized("a", 1024));
     let v = graph.tensor(TensorSpec::sized("v", 512).view_of(a, 512));
     let y = graph.tensor(TensorSpec::sized("y", 512).role(Role::Output));
-    graph.kernel(KernelSpec::new("matmul").inputs([x]).outputs([a]).workspaces([2048]));
-    graph.kernel(KernelSpec::new("softmax").stream(1).inputs([v]).outputs([y]));
+    graph.kernel(
+        KernelSpec::new("matmul")
+            .inputs([x])
+            .outputs([a])
+            .workspaces([2048]),
+    );
+    graph.kernel(
+        KernelSpec::new("softmax")
+            .stream(1)
+            .inputs([v])
+            .outputs([y]),
+    );
     let graph = graph.build()?;
 
     for &id in graph.order() {
-        let waits: Vec<&str> = graph[id].waits().iter().map(|&earlier| graph[earlier].name()).collect();
-        println!("{} on stream {} waits for {waits:?}", graph[id].name(), graph[id].stream());
+        let waits: Vec<&str> = graph[id]
+            .waits()
+            .iter()
+            .map(|&earlier| graph[earlier].name())
+            .collect();
+        println!(
+            "{} on stream {} waits for {waits:?}",
+            graph[id].name(),
+            graph[id].stream()
+        );
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 use crate::id::Target;
 use crate::tensor::{Aliases, Size};
 use crate::{
-    Graph, GraphError, Kernel, KernelId, KernelSpec, Tensor, TensorId, TensorRef, TensorSpec, order, validate,
+    Graph, GraphError, Kernel, KernelId, KernelSpec, Tensor, TensorId, TensorRef, TensorSpec,
+    order, validate,
 };
 
 /// Describes a [`Graph`]. Nothing is checked until [`build`](Self::build).
@@ -37,7 +38,8 @@ impl GraphBuilder {
 
     /// Demands that these tensors lie back to back, as a collective's do, but without guard bytes.
     pub fn contiguous(&mut self, tensors: impl IntoIterator<Item: Into<TensorRef>>) {
-        self.contiguous.push(tensors.into_iter().map(Into::into).collect());
+        self.contiguous
+            .push(tensors.into_iter().map(Into::into).collect());
     }
 
     /// Checks the description and returns the graph.
@@ -45,19 +47,34 @@ impl GraphBuilder {
     /// # Errors
     /// The first fault found, naming the tensor or kernel.
     pub fn build(mut self) -> Result<Graph, GraphError> {
-        let tensor_names: Vec<String> =
-            self.tensors.iter_mut().map(|t| std::mem::take(&mut t.name)).collect();
-        let kernel_names: Vec<String> =
-            self.kernels.iter_mut().map(|k| std::mem::take(&mut k.name)).collect();
+        let tensor_names: Vec<String> = self
+            .tensors
+            .iter_mut()
+            .map(|t| std::mem::take(&mut t.name))
+            .collect();
+        let kernel_names: Vec<String> = self
+            .kernels
+            .iter_mut()
+            .map(|k| std::mem::take(&mut k.name))
+            .collect();
         let names = Names {
             tensors: Scope::new("tensor", &tensor_names)?,
             kernels: Scope::new("kernel", &kernel_names)?,
         };
-        let tensors =
-            self.tensors.into_iter().zip(&tensor_names).map(|(spec, name)| names.tensor(spec, name));
-        let kernels =
-            self.kernels.into_iter().zip(&kernel_names).map(|(spec, name)| names.kernel(spec, name));
-        let lists = self.contiguous.iter().map(|list| names.ids(list, &|| "a contiguous list".to_owned()));
+        let tensors = self
+            .tensors
+            .into_iter()
+            .zip(&tensor_names)
+            .map(|(spec, name)| names.tensor(spec, name));
+        let kernels = self
+            .kernels
+            .into_iter()
+            .zip(&kernel_names)
+            .map(|(spec, name)| names.kernel(spec, name));
+        let lists = self
+            .contiguous
+            .iter()
+            .map(|list| names.ids(list, &|| "a contiguous list".to_owned()));
         let mut graph = Graph {
             tensors: tensors.collect::<Result<_, _>>()?,
             kernels: kernels.collect::<Result<_, _>>()?,
@@ -86,20 +103,33 @@ impl<'a> Scope<'a> {
         let mut index_of = HashMap::with_capacity(names.len());
         for (index, name) in (0..).zip(names) {
             if index_of.insert(name.as_str(), index).is_some() {
-                return Err(GraphError::RepeatedName { kind, name: name.clone() });
+                return Err(GraphError::RepeatedName {
+                    kind,
+                    name: name.clone(),
+                });
             }
         }
-        Ok(Self { kind, names, index_of })
+        Ok(Self {
+            kind,
+            names,
+            index_of,
+        })
     }
 
     fn resolve(&self, target: &Target, user: User<'_>) -> Result<u32, GraphError> {
-        let unknown = |name| GraphError::UnknownName { user: user(), kind: self.kind, name };
+        let unknown = |name| GraphError::UnknownName {
+            user: user(),
+            kind: self.kind,
+            name,
+        };
         match target {
             Target::Index(index) if (*index as usize) < self.names.len() => Ok(*index),
             Target::Index(index) => Err(unknown(format!("#{index} of another builder"))),
-            Target::Name(name) => {
-                self.index_of.get(&**name).copied().ok_or_else(|| unknown(name.to_string()))
-            }
+            Target::Name(name) => self
+                .index_of
+                .get(&**name)
+                .copied()
+                .ok_or_else(|| unknown(name.to_string())),
         }
     }
 
@@ -116,16 +146,25 @@ struct Names<'a> {
 }
 
 impl Names<'_> {
-    fn ids<C: FromIterator<TensorId>>(&self, list: &[TensorRef], user: User<'_>) -> Result<C, GraphError> {
-        list.iter().map(|tensor| self.tensors.resolve(&tensor.0, user).map(TensorId)).collect()
+    fn ids<C: FromIterator<TensorId>>(
+        &self,
+        list: &[TensorRef],
+        user: User<'_>,
+    ) -> Result<C, GraphError> {
+        list.iter()
+            .map(|tensor| self.tensors.resolve(&tensor.0, user).map(TensorId))
+            .collect()
     }
 
     fn tensor(&self, spec: TensorSpec, name: &str) -> Result<Tensor, GraphError> {
         let (bytes, shaped) = match spec.size {
             Size::Bytes(bytes) => (bytes, None),
             Size::Shaped(dtype, shape) => {
-                let bytes =
-                    dtype.bytes_for(&shape).ok_or_else(|| GraphError::TooLarge { tensor: name.into() })?;
+                let bytes = dtype
+                    .bytes_for(&shape)
+                    .ok_or_else(|| GraphError::TooLarge {
+                        tensor: name.into(),
+                    })?;
                 (bytes, Some((dtype, shape)))
             }
         };
@@ -135,7 +174,11 @@ impl Names<'_> {
             shaped,
             role: spec.role,
             lifelong: spec.lifelong,
-            aliases: spec.aliases.map(|aliases| self.aliases(*aliases, name)).transpose()?.flatten(),
+            aliases: spec
+                .aliases
+                .map(|aliases| self.aliases(*aliases, name))
+                .transpose()?
+                .flatten(),
             producer: None,
             ready_after: None,
             readers: SmallVec::new(),
@@ -149,8 +192,11 @@ impl Names<'_> {
     ) -> Result<Option<Box<Aliases<TensorId>>>, GraphError> {
         let user = || format!("tensor `{name}`");
         let id = |tensor: TensorRef| self.tensors.resolve(&tensor.0, &user).map(TensorId);
-        let at =
-            |place: Option<(TensorRef, u64)>| place.map(|(base, offset)| Ok((id(base)?, offset))).transpose();
+        let at = |place: Option<(TensorRef, u64)>| {
+            place
+                .map(|(base, offset)| Ok((id(base)?, offset)))
+                .transpose()
+        };
         let aliases = Aliases {
             view_of: at(spec.view_of)?,
             overwrites: spec.overwrites.map(id).transpose()?,
@@ -158,14 +204,21 @@ impl Names<'_> {
             may_view: at(spec.may_view)?,
             may_lie_in: at(spec.may_lie_in)?,
         };
-        let placed = aliases.view_of.or(aliases.may_view).or(aliases.may_lie_in).is_some();
+        let placed = aliases
+            .view_of
+            .or(aliases.may_view)
+            .or(aliases.may_lie_in)
+            .is_some();
         let in_place = aliases.overwrites.is_some() || !aliases.may_overwrite.is_empty();
         Ok((placed || in_place).then(|| Box::new(aliases)))
     }
 
     fn kernel(&self, spec: KernelSpec, name: &str) -> Result<Kernel, GraphError> {
         let user = || format!("kernel `{name}`");
-        let after = spec.after.iter().map(|kernel| self.kernels.resolve(&kernel.0, &user).map(KernelId));
+        let after = spec
+            .after
+            .iter()
+            .map(|kernel| self.kernels.resolve(&kernel.0, &user).map(KernelId));
         Ok(Kernel {
             name: name.into(),
             op: spec.op.into(),

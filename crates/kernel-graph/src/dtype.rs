@@ -74,8 +74,11 @@ impl DType {
         if shape.contains(&0) {
             return Some(0);
         }
-        let bits =
-            shape.iter().try_fold(u128::from(self.bits()), |bits, &dim| bits.checked_mul(dim.into()))?;
+        let bits = shape
+            .iter()
+            .try_fold(u128::from(self.bits()), |bits, &dim| {
+                bits.checked_mul(dim.into())
+            })?;
         bits.div_ceil(8).try_into().ok()
     }
 }

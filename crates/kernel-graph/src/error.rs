@@ -10,9 +10,15 @@ pub enum GraphError {
     #[non_exhaustive]
     RepeatedName { kind: &'static str, name: String },
     /// A reference leads nowhere.
-    #[error("{user} refers to the {kind} `{name}`, which is not declared; declare it or correct the name")]
+    #[error(
+        "{user} refers to the {kind} `{name}`, which is not declared; declare it or correct the name"
+    )]
     #[non_exhaustive]
-    UnknownName { user: String, kind: &'static str, name: String },
+    UnknownName {
+        user: String,
+        kind: &'static str,
+        name: String,
+    },
     /// A shape's size does not fit in 64 bits.
     #[error("tensor `{tensor}` has 2^64 bytes or more; check its shape")]
     #[non_exhaustive]
@@ -23,7 +29,11 @@ pub enum GraphError {
          second an output of its own that `overwrites` it"
     )]
     #[non_exhaustive]
-    TwoProducers { tensor: String, first: String, second: String },
+    TwoProducers {
+        tensor: String,
+        first: String,
+        second: String,
+    },
     /// A tensor that needs a producer has none.
     #[error(
         "no kernel produces tensor `{tensor}`; list it in a kernel's outputs, or give it the role `input`, \
@@ -36,7 +46,11 @@ pub enum GraphError {
         "kernel `{reader}` reads `{tensor}` before `{writer}` writes it on the same stream; put the writer first"
     )]
     #[non_exhaustive]
-    ReadBeforeWrite { tensor: String, reader: String, writer: String },
+    ReadBeforeWrite {
+        tensor: String,
+        reader: String,
+        writer: String,
+    },
     /// Kernels wait for one another.
     #[error(
         "kernels wait for each other in a cycle: {}; remove one of these dependencies",
@@ -50,7 +64,13 @@ pub enum GraphError {
          shrink it or lower the offset"
     )]
     #[non_exhaustive]
-    PastBase { tensor: String, bytes: u64, offset: u64, base: String, base_bytes: u64 },
+    PastBase {
+        tensor: String,
+        bytes: u64,
+        offset: u64,
+        base: String,
+        base_bytes: u64,
+    },
     /// A tensor's role, aliases and kernels contradict each other.
     #[error("tensor `{tensor}` {problem}")]
     #[non_exhaustive]
@@ -59,7 +79,11 @@ pub enum GraphError {
 
 fn cycle_text(kernels: &[String]) -> String {
     const SHOWN: usize = 8;
-    let mut names: Vec<String> = kernels.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    let mut names: Vec<String> = kernels
+        .iter()
+        .take(SHOWN)
+        .map(|name| format!("`{name}`"))
+        .collect();
     if kernels.len() > SHOWN {
         names.push(format!("{} more", kernels.len() - SHOWN));
     }

@@ -21,25 +21,35 @@ impl Graph {
     pub fn tensors(
         &self,
     ) -> impl ExactSizeIterator<Item = (TensorId, &Tensor)> + DoubleEndedIterator + Clone {
-        self.tensors.iter().enumerate().map(|(index, tensor)| (TensorId(index as u32), tensor))
+        self.tensors
+            .iter()
+            .enumerate()
+            .map(|(index, tensor)| (TensorId(index as u32), tensor))
     }
 
     /// The kernels, in declaration order.
     pub fn kernels(
         &self,
     ) -> impl ExactSizeIterator<Item = (KernelId, &Kernel)> + DoubleEndedIterator + Clone {
-        self.kernels.iter().enumerate().map(|(index, kernel)| (KernelId(index as u32), kernel))
+        self.kernels
+            .iter()
+            .enumerate()
+            .map(|(index, kernel)| (KernelId(index as u32), kernel))
     }
 
     /// Looks a tensor up by name.
     pub fn tensor_named(&self, name: &str) -> Option<TensorId> {
-        let found = self.tensors_by_name.binary_search_by(|&id| self[id].name().cmp(name));
+        let found = self
+            .tensors_by_name
+            .binary_search_by(|&id| self[id].name().cmp(name));
         found.ok().map(|at| self.tensors_by_name[at])
     }
 
     /// Looks a kernel up by name.
     pub fn kernel_named(&self, name: &str) -> Option<KernelId> {
-        let found = self.kernels_by_name.binary_search_by(|&id| self[id].name().cmp(name));
+        let found = self
+            .kernels_by_name
+            .binary_search_by(|&id| self[id].name().cmp(name));
         found.ok().map(|at| self.kernels_by_name[at])
     }
 

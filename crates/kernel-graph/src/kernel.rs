@@ -46,7 +46,10 @@ pub struct KernelSpec {
 impl KernelSpec {
     /// A kernel on stream 0 that touches nothing yet.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     /// Sets the operator type, such as `MatMul`.
@@ -109,7 +112,10 @@ impl KernelSpec {
 
     /// Adds a [`Body`].
     pub fn body(mut self, name: impl Into<String>, graph: Graph) -> Self {
-        self.bodies.push(Body { name: name.into(), graph });
+        self.bodies.push(Body {
+            name: name.into(),
+            graph,
+        });
         self
     }
 }

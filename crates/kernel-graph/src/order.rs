@@ -11,8 +11,10 @@ use crate::{Graph, GraphError, KernelId};
 /// The topological order that is closest to declaration order.
 pub(crate) fn launch_order(graph: &Graph) -> Result<Vec<KernelId>, GraphError> {
     let mut last_on_stream = HashMap::new();
-    let previous: Vec<Option<KernelId>> =
-        graph.kernels().map(|(id, kernel)| last_on_stream.insert(kernel.stream, id)).collect();
+    let previous: Vec<Option<KernelId>> = graph
+        .kernels()
+        .map(|(id, kernel)| last_on_stream.insert(kernel.stream, id))
+        .collect();
     let predecessors = |id: KernelId| graph[id].waits.iter().copied().chain(previous[id.index()]);
 
     let mut followers = vec![SmallVec::<[KernelId; 4]>::new(); graph.kernels.len()];
@@ -23,8 +25,11 @@ pub(crate) fn launch_order(graph: &Graph) -> Result<Vec<KernelId>, GraphError> {
             pending[id.index()] += 1;
         }
     }
-    let mut ready: BinaryHeap<_> =
-        graph.kernels().filter(|(id, _)| pending[id.index()] == 0).map(|(id, _)| Reverse(id)).collect();
+    let mut ready: BinaryHeap<_> = graph
+        .kernels()
+        .filter(|(id, _)| pending[id.index()] == 0)
+        .map(|(id, _)| Reverse(id))
+        .collect();
     let mut order = Vec::with_capacity(graph.kernels.len());
     while let Some(Reverse(id)) = ready.pop() {
         order.push(id);
@@ -40,11 +45,21 @@ pub(crate) fn launch_order(graph: &Graph) -> Result<Vec<KernelId>, GraphError> {
         return Ok(order);
     };
     // A cycle of data and events is reported as one even if it also contradicts a stream's order.
-    let cycle =
-        find_cycle(stuck, |id| predecessors(id).find(is_stuck).expect("a stuck kernel waits for another"));
-    let closes_without_streams =
-        (0..cycle.len()).all(|at| graph[cycle[at]].waits.contains(&cycle[(at + 1) % cycle.len()]));
-    let early_read = if closes_without_streams { None } else { read_before_write(graph) };
+    let cycle = find_cycle(stuck, |id| {
+        predecessors(id)
+            .find(is_stuck)
+            .expect("a stuck kernel waits for another")
+    });
+    let closes_without_streams = (0..cycle.len()).all(|at| {
+        graph[cycle[at]]
+            .waits
+            .contains(&cycle[(at + 1) % cycle.len()])
+    });
+    let early_read = if closes_without_streams {
+        None
+    } else {
+        read_before_write(graph)
+    };
     Err(early_read.unwrap_or_else(|| GraphError::Cycle {
         kernels: cycle.iter().map(|&id| graph[id].name().into()).collect(),
     }))

@@ -30,7 +30,10 @@ pub enum Role {
 impl Role {
     /// Whether a tensor with this role, and whatever aliases it, lies in the planned region.
     pub const fn is_planned(self) -> bool {
-        matches!(self, Role::Intermediate | Role::Input | Role::Output | Role::Summary)
+        matches!(
+            self,
+            Role::Intermediate | Role::Input | Role::Output | Role::Summary
+        )
     }
 }
 
@@ -86,12 +89,25 @@ impl TensorSpec {
     }
 
     /// A dense tensor.
-    pub fn shaped(name: impl Into<String>, dtype: DType, shape: impl IntoIterator<Item = u64>) -> Self {
-        Self::new(name.into(), Size::Shaped(dtype, shape.into_iter().collect()))
+    pub fn shaped(
+        name: impl Into<String>,
+        dtype: DType,
+        shape: impl IntoIterator<Item = u64>,
+    ) -> Self {
+        Self::new(
+            name.into(),
+            Size::Shaped(dtype, shape.into_iter().collect()),
+        )
     }
 
     fn new(name: String, size: Size) -> Self {
-        Self { name, size, role: Role::default(), lifelong: None, aliases: None }
+        Self {
+            name,
+            size,
+            role: Role::default(),
+            lifelong: None,
+            aliases: None,
+        }
     }
 
     /// Sets the role; the default is [`Role::Intermediate`].
@@ -120,7 +136,9 @@ impl TensorSpec {
 
     /// May be written over one of these inputs of its kernel.
     pub fn may_overwrite(mut self, inputs: impl IntoIterator<Item: Into<TensorRef>>) -> Self {
-        self.aliases().may_overwrite.extend(inputs.into_iter().map(Into::into));
+        self.aliases()
+            .may_overwrite
+            .extend(inputs.into_iter().map(Into::into));
         self
     }
 
@@ -227,7 +245,9 @@ impl Tensor {
 
     /// The inputs of its kernel that it may be written over.
     pub fn may_overwrite(&self) -> &[TensorId] {
-        self.aliases.as_ref().map_or(&[], |aliases| &aliases.may_overwrite)
+        self.aliases
+            .as_ref()
+            .map_or(&[], |aliases| &aliases.may_overwrite)
     }
 
     /// The tensor that it may be a view of, and from which offset.

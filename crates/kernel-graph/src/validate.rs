@@ -14,7 +14,10 @@ pub(crate) fn link(graph: &mut Graph) -> Result<(), GraphError> {
     link_bases(graph)?;
     check_updates(graph)?;
     for kernel in &mut graph.kernels {
-        let producers = kernel.inputs.iter().filter_map(|input| graph.tensors[input.index()].ready_after);
+        let producers = kernel
+            .inputs
+            .iter()
+            .filter_map(|input| graph.tensors[input.index()].ready_after);
         kernel.waits = producers.chain(kernel.after.iter().copied()).collect();
         kernel.waits.sort_unstable();
         kernel.waits.dedup();
@@ -23,7 +26,10 @@ pub(crate) fn link(graph: &mut Graph) -> Result<(), GraphError> {
 }
 
 fn inconsistent<T>(tensor: &Tensor, problem: impl Into<String>) -> Result<T, GraphError> {
-    Err(GraphError::Inconsistent { tensor: tensor.name().into(), problem: problem.into() })
+    Err(GraphError::Inconsistent {
+        tensor: tensor.name().into(),
+        problem: problem.into(),
+    })
 }
 
 fn link_kernels(graph: &mut Graph) -> Result<(), GraphError> {
@@ -49,7 +55,10 @@ fn check_role(tensor: &Tensor) -> Result<(), GraphError> {
     let (produced, aliased) = (tensor.producer.is_some(), tensor.base().is_some());
     match tensor.role {
         Role::Folded if produced || !tensor.readers.is_empty() || tensor.aliases.is_some() => {
-            inconsistent(tensor, "is folded away, yet it is used; give it the role `weight`")
+            inconsistent(
+                tensor,
+                "is folded away, yet it is used; give it the role `weight`",
+            )
         }
         Role::Input if produced || aliased => inconsistent(
             tensor,
@@ -62,7 +71,9 @@ fn check_role(tensor: &Tensor) -> Result<(), GraphError> {
         Role::Input | Role::Weight | Role::Folded => Ok(()),
         Role::External if !aliased => Ok(()),
         _ if produced || tensor.view_of().is_some() => Ok(()),
-        _ => Err(GraphError::NoProducer { tensor: tensor.name().into() }),
+        _ => Err(GraphError::NoProducer {
+            tensor: tensor.name().into(),
+        }),
     }
 }
 
@@ -71,10 +82,18 @@ fn check_aliases(graph: &Graph, id: TensorId) -> Result<(), GraphError> {
     if tensor.view_of().is_some() && tensor.overwrites().is_some() {
         return inconsistent(tensor, "has both `view_of` and `overwrites`; keep one");
     }
-    for (base, offset) in [tensor.base(), tensor.may_view(), tensor.may_lie_in()].into_iter().flatten() {
+    for (base, offset) in [tensor.base(), tensor.may_view(), tensor.may_lie_in()]
+        .into_iter()
+        .flatten()
+    {
         check_extent(tensor, &graph[base], offset)?;
     }
-    for source in tensor.may_overwrite().iter().copied().chain(tensor.may_view().map(|(base, _)| base)) {
+    for source in tensor
+        .may_overwrite()
+        .iter()
+        .copied()
+        .chain(tensor.may_view().map(|(base, _)| base))
+    {
         if !reads(graph, tensor.producer, source) {
             let source = graph[source].name();
             return inconsistent(
@@ -97,7 +116,10 @@ fn check_aliases(graph: &Graph, id: TensorId) -> Result<(), GraphError> {
         && !reads(graph, Some(kernel), base)
     {
         let (base, kernel) = (graph[base].name(), graph[kernel].name());
-        return inconsistent(tensor, format!("is a view of `{base}`; add that to the inputs of `{kernel}`"));
+        return inconsistent(
+            tensor,
+            format!("is a view of `{base}`; add that to the inputs of `{kernel}`"),
+        );
     }
     Ok(())
 }
@@ -110,11 +132,18 @@ fn check_extent(tensor: &Tensor, base: &Tensor, offset: u64) -> Result<(), Graph
     if base.role == Role::Folded {
         return inconsistent(
             base,
-            format!("is folded away, yet `{}` aliases it; give it the role `weight`", tensor.name),
+            format!(
+                "is folded away, yet `{}` aliases it; give it the role `weight`",
+                tensor.name
+            ),
         );
     }
     // A run-time size cannot be checked here.
-    if base.role == Role::Dynamic || offset.checked_add(tensor.bytes).is_some_and(|end| end <= base.bytes) {
+    if base.role == Role::Dynamic
+        || offset
+            .checked_add(tensor.bytes)
+            .is_some_and(|end| end <= base.bytes)
+    {
         return Ok(());
     }
     Err(GraphError::PastBase {
@@ -149,7 +178,9 @@ fn link_bases(graph: &mut Graph) -> Result<(), GraphError> {
             if let Some((base, offset)) = tensor.base() {
                 let (base_root, base_offset) = roots[base.index()].expect("bases are linked first");
                 let Some(offset) = base_offset.checked_add(offset) else {
-                    return Err(GraphError::TooLarge { tensor: tensor.name().into() });
+                    return Err(GraphError::TooLarge {
+                        tensor: tensor.name().into(),
+                    });
                 };
                 root = (base_root, offset);
                 ready_after = ready_after.or(graph[base].ready_after);
@@ -170,12 +201,19 @@ fn link_bases(graph: &mut Graph) -> Result<(), GraphError> {
 }
 
 fn check_updates(graph: &Graph) -> Result<(), GraphError> {
-    for kernel in graph.kernels.iter().filter(|kernel| !kernel.updates.is_empty()) {
+    for kernel in graph
+        .kernels
+        .iter()
+        .filter(|kernel| !kernel.updates.is_empty())
+    {
         let inputs: HashSet<TensorId> = kernel.inputs.iter().copied().collect();
         if let Some(&id) = kernel.updates.iter().find(|id| !inputs.contains(*id)) {
             return inconsistent(
                 &graph[id],
-                format!("is in `updates` of `{}`; add it to its inputs too", kernel.name),
+                format!(
+                    "is in `updates` of `{}`; add it to its inputs too",
+                    kernel.name
+                ),
             );
         }
     }

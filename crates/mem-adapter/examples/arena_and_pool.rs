@@ -18,6 +18,10 @@ fn main() -> Result<(), Error> {
             break error;
         }
     };
-    println!("On {}:\n{}\n\n{refusal}", mock.context().info(), arena.stats());
+    println!(
+        "On {}:\n{}\n\n{refusal}",
+        mock.context().info(),
+        arena.stats()
+    );
     Ok(())
 }

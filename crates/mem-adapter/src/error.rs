@@ -49,7 +49,11 @@ pub enum Error {
 impl Error {
     /// The diagnosis, if this is a failure to find room.
     pub fn out_of_memory(&self) -> Option<&OutOfMemory> {
-        if let Self::OutOfMemory(diagnosis) = self { Some(diagnosis) } else { None }
+        if let Self::OutOfMemory(diagnosis) = self {
+            Some(diagnosis)
+        } else {
+            None
+        }
     }
 }
 
@@ -148,7 +152,14 @@ pub(crate) fn largest_owners<'a>(blocks: impl Iterator<Item = (&'a str, u64)>) -
     let mut totals: Vec<_> = totals.into_iter().collect();
     totals.sort_by_key(|(_, (bytes, _))| std::cmp::Reverse(*bytes));
     totals.truncate(OWNERS_SHOWN);
-    totals.into_iter().map(|(tag, (bytes, blocks))| TagTotal { tag: tag.into(), bytes, blocks }).collect()
+    totals
+        .into_iter()
+        .map(|(tag, (bytes, blocks))| TagTotal {
+            tag: tag.into(),
+            bytes,
+            blocks,
+        })
+        .collect()
 }
 
 impl From<OutOfMemory> for Error {
@@ -163,7 +174,9 @@ impl std::error::Error for OutOfMemory {}
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self.cause {
-            Cause::LiveData => "live data leaves no room; free tensors, shrink the batch or raise the limit",
+            Cause::LiveData => {
+                "live data leaves no room; free tensors, shrink the batch or raise the limit"
+            }
             Cause::Holes => {
                 "the free memory lies in holes between live blocks; make long-lived blocks persistent"
             }
@@ -173,13 +186,19 @@ impl fmt::Display for OutOfMemory {
             Cause::OtherProcesses => {
                 "other processes or allocators hold the memory; stop them or use another device"
             }
-            Cause::DynamicMark => "the arena keeps room for an earlier graph; reset it in recycle mode",
+            Cause::DynamicMark => {
+                "the arena keeps room for an earlier graph; reset it in recycle mode"
+            }
             Cause::OtherPools => {
                 "other pools in the arena hold the room; trim or drop them, or share one pool"
             }
             Cause::PageRounding => {
                 let page = self.page_size.unwrap_or(1).max(1);
-                let enough = self.live.saturating_add(self.requested).div_ceil(page).saturating_mul(page);
+                let enough = self
+                    .live
+                    .saturating_add(self.requested)
+                    .div_ceil(page)
+                    .saturating_mul(page);
                 &format!(
                     "the limit is rounded down to whole pages of {}; raise it to at least {enough} bytes, \
                      or do without virtual memory",
@@ -187,18 +206,44 @@ impl fmt::Display for OutOfMemory {
                 )
             }
         };
-        let [requested, limit, live, pending, hole] =
-            [self.requested, self.limit, self.live, self.pending, self.largest_hole].map(ByteSize);
-        write!(f, "out of memory for {requested} ({} bytes): {why}", self.requested)?;
-        write!(f, "\n  limit {limit}, live {live}, pending {pending}, largest hole {hole}")?;
+        let [requested, limit, live, pending, hole] = [
+            self.requested,
+            self.limit,
+            self.live,
+            self.pending,
+            self.largest_hole,
+        ]
+        .map(ByteSize);
+        write!(
+            f,
+            "out of memory for {requested} ({} bytes): {why}",
+            self.requested
+        )?;
+        write!(
+            f,
+            "\n  limit {limit}, live {live}, pending {pending}, largest hole {hole}"
+        )?;
         if let Some(device) = self.device {
-            let [total, free, others] = [device.total, device.free, self.held_by_others].map(ByteSize);
-            write!(f, "\n  device {total}, free {free}, held by others {others}")?;
+            let [total, free, others] =
+                [device.total, device.free, self.held_by_others].map(ByteSize);
+            write!(
+                f,
+                "\n  device {total}, free {free}, held by others {others}"
+            )?;
         }
         self.largest_owners.iter().try_for_each(|owner| {
-            let tag = if owner.tag.is_empty() { "(no tag)" } else { &owner.tag };
+            let tag = if owner.tag.is_empty() {
+                "(no tag)"
+            } else {
+                &owner.tag
+            };
             let plural = if owner.blocks == 1 { "" } else { "s" };
-            write!(f, "\n  {} in {} block{plural}: {tag}", ByteSize(owner.bytes), owner.blocks)
+            write!(
+                f,
+                "\n  {} in {} block{plural}: {tag}",
+                ByteSize(owner.bytes),
+                owner.blocks
+            )
         })
     }
 }

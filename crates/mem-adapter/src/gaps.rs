@@ -32,7 +32,11 @@ impl Gaps {
     }
 
     pub(crate) fn ending_at(&self, end: u64) -> Option<Range<u64>> {
-        self.ends.range(..end).next_back().map(|(start, end)| *start..*end).filter(|gap| gap.end == end)
+        self.ends
+            .range(..end)
+            .next_back()
+            .map(|(start, end)| *start..*end)
+            .filter(|gap| gap.end == end)
     }
 
     pub(crate) fn starting_at(&self, start: u64) -> Option<Range<u64>> {
@@ -41,7 +45,9 @@ impl Gaps {
 
     /// The gaps of at least `size`, smallest first.
     pub(crate) fn fitting(&self, size: u64) -> impl Iterator<Item = Range<u64>> {
-        self.by_size.range((size, 0)..).map(|&(size, start)| start..start + size)
+        self.by_size
+            .range((size, 0)..)
+            .map(|&(size, start)| start..start + size)
     }
 
     /// All gaps, lowest first.

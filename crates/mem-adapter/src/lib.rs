@@ -36,7 +36,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use arena::{Arena, ArenaBlock, ArenaBlockInfo, ArenaBuilder, ArenaDetails, ArenaStats};
 pub use error::{Cause, Error, OutOfMemory, Result, TagTotal};
-pub use pool::{Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment};
+pub use pool::{
+    Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment,
+};
 pub use range::{Allocation, RangeAllocator};
 
 /// Every block's address and footprint are multiples of this many bytes.
@@ -46,7 +48,10 @@ pub const ALIGNMENT: u64 = 512;
 /// A size that cannot be rounded saturates, and so fits nowhere.
 #[inline]
 fn footprint(bytes: u64) -> u64 {
-    bytes.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX)
+    bytes
+        .max(1)
+        .checked_next_multiple_of(ALIGNMENT)
+        .unwrap_or(u64::MAX)
 }
 
 fn round_down(bytes: u64, unit: u64) -> u64 {

@@ -30,18 +30,33 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn whole(problem: impl Into<String>) -> Self {
-        Self::Whole { problem: problem.into() }
+        Self::Whole {
+            problem: problem.into(),
+        }
     }
 
     pub(crate) fn at(place: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self::At { place: place.into(), problem: problem.into() }
+        Self::At {
+            place: place.into(),
+            problem: problem.into(),
+        }
     }
 }
 
 /// Quotes text from a file, cut short and without control characters.
 pub(crate) fn quoted(text: &str) -> String {
     const SHOWN: usize = 60;
-    let shown: String =
-        text.chars().take(SHOWN).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect();
-    format!("`{shown}{}`", if text.chars().nth(SHOWN).is_some() { "..." } else { "" })
+    let shown: String = text
+        .chars()
+        .take(SHOWN)
+        .map(|c| if c.is_control() { '\u{fffd}' } else { c })
+        .collect();
+    format!(
+        "`{shown}{}`",
+        if text.chars().nth(SHOWN).is_some() {
+            "..."
+        } else {
+            ""
+        }
+    )
 }

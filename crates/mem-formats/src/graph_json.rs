@@ -21,8 +21,11 @@ const ROLES: [(&str, Role); 8] = [
     ("dynamic", Role::Dynamic),
     ("folded", Role::Folded),
 ];
-const LIFELONG: [(&str, Lifelong); 3] =
-    [("from_start", Lifelong::FromStart), ("to_end", Lifelong::ToEnd), ("always", Lifelong::Always)];
+const LIFELONG: [(&str, Lifelong); 3] = [
+    ("from_start", Lifelong::FromStart),
+    ("to_end", Lifelong::ToEnd),
+    ("always", Lifelong::Always),
+];
 
 /// The file has a version; a body has a name.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +37,11 @@ struct GraphRecord {
     name: Option<String>,
     tensors: Vec<TensorRecord>,
     kernels: Vec<KernelRecord>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     contiguous: Vec<Vec<String>>,
 }
 
@@ -54,19 +61,35 @@ struct TensorRecord {
     lifelong: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     view_of: Option<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     view_offset: Whole,
     #[serde(skip_serializing_if = "Option::is_none")]
     overwrites: Option<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     may_overwrite: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     may_view: Option<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     may_view_offset: Whole,
     #[serde(skip_serializing_if = "Option::is_none")]
     may_lie_in: Option<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     may_lie_in_offset: Whole,
 }
 
@@ -74,25 +97,65 @@ struct TensorRecord {
 #[serde(deny_unknown_fields, expecting = "a kernel")]
 struct KernelRecord {
     name: String,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     op: String,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     module: String,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     stream: Whole,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     after: Vec<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     collective: bool,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     inputs: Vec<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     outputs: Vec<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     updates: Vec<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     workspaces: Vec<Whole>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     bodies: Vec<GraphRecord>,
 }
 
@@ -109,15 +172,27 @@ pub fn parse_graph(text: &str) -> Result<Graph, Error> {
 /// # Errors
 /// If `out` fails.
 pub fn write_graph(out: impl Write, graph: &Graph) -> io::Result<()> {
-    json::write(out, &GraphRecord { version: Some(Whole(VERSION)), ..GraphRecord::of(graph) })
+    json::write(
+        out,
+        &GraphRecord {
+            version: Some(Whole(VERSION)),
+            ..GraphRecord::of(graph)
+        },
+    )
 }
 
 fn names(graph: &Graph, tensors: &[TensorId]) -> Vec<String> {
-    tensors.iter().map(|&id| graph[id].name().to_owned()).collect()
+    tensors
+        .iter()
+        .map(|&id| graph[id].name().to_owned())
+        .collect()
 }
 
 fn name_in<T: PartialEq>(table: &[(&str, T)], value: T) -> Option<String> {
-    table.iter().find(|(_, known)| *known == value).map(|(name, _)| (*name).to_owned())
+    table
+        .iter()
+        .find(|(_, known)| *known == value)
+        .map(|(name, _)| (*name).to_owned())
 }
 
 impl GraphRecord {
@@ -125,8 +200,14 @@ impl GraphRecord {
         Self {
             version: None,
             name: None,
-            tensors: graph.tensors().map(|(_, tensor)| TensorRecord::of(graph, tensor)).collect(),
-            kernels: graph.kernels().map(|(_, kernel)| KernelRecord::of(graph, kernel)).collect(),
+            tensors: graph
+                .tensors()
+                .map(|(_, tensor)| TensorRecord::of(graph, tensor))
+                .collect(),
+            kernels: graph
+                .kernels()
+                .map(|(_, kernel)| KernelRecord::of(graph, kernel))
+                .collect(),
             contiguous: graph.contiguous().map(|list| names(graph, list)).collect(),
         }
     }
@@ -135,16 +216,16 @@ impl GraphRecord {
         let mut graph = GraphBuilder::new();
         for (at, tensor) in self.tensors.into_iter().enumerate() {
             let spec = tensor.to_spec();
-            graph.tensor(
-                spec.map_err(|problem| {
-                    Error::at(format!("tensors[{at}], {}", quoted(&tensor.name)), problem)
-                })?,
-            );
+            graph.tensor(spec.map_err(|problem| {
+                Error::at(format!("tensors[{at}], {}", quoted(&tensor.name)), problem)
+            })?);
         }
         for kernel in self.kernels {
             graph.kernel(kernel.into_spec()?);
         }
-        self.contiguous.into_iter().for_each(|list| graph.contiguous(list));
+        self.contiguous
+            .into_iter()
+            .for_each(|list| graph.contiguous(list));
         Ok(graph.build()?)
     }
 }
@@ -159,10 +240,14 @@ impl TensorRecord {
         Self {
             name: tensor.name().into(),
             dtype: tensor.dtype().map(|dtype| dtype.name().into()),
-            shape: tensor.shape().map(|shape| shape.iter().copied().map(Whole).collect()),
+            shape: tensor
+                .shape()
+                .map(|shape| shape.iter().copied().map(Whole).collect()),
             bytes: tensor.shape().is_none().then(|| Whole(tensor.bytes())),
             role: name_in(&ROLES[1..], tensor.role()),
-            lifelong: tensor.lifelong().and_then(|lifelong| name_in(&LIFELONG, lifelong)),
+            lifelong: tensor
+                .lifelong()
+                .and_then(|lifelong| name_in(&LIFELONG, lifelong)),
             view_of,
             view_offset,
             overwrites: tensor.overwrites().map(name),
@@ -175,14 +260,24 @@ impl TensorRecord {
     }
 
     fn to_spec(&self) -> Result<TensorSpec, String> {
-        let role =
-            self.role.as_deref().map_or(Ok(Role::Intermediate), |role| lookup(role, ROLES.into_iter()))?;
+        let role = self
+            .role
+            .as_deref()
+            .map_or(Ok(Role::Intermediate), |role| {
+                lookup(role, ROLES.into_iter())
+            })?;
         let dtypes = DType::ALL.iter().map(|&dtype| (dtype.name(), dtype));
-        let dtype = self.dtype.as_deref().map(|dtype| lookup(dtype, dtypes)).transpose()?;
+        let dtype = self
+            .dtype
+            .as_deref()
+            .map(|dtype| lookup(dtype, dtypes))
+            .transpose()?;
         let mut spec = match (dtype, &self.shape, self.bytes) {
             (Some(dtype), Some(shape), bytes) => {
                 let shape: Vec<u64> = shape.iter().map(|dim| dim.0).collect();
-                if let Some(Whole(bytes)) = bytes.filter(|bytes| dtype.bytes_for(&shape) != Some(bytes.0)) {
+                if let Some(Whole(bytes)) =
+                    bytes.filter(|bytes| dtype.bytes_for(&shape) != Some(bytes.0))
+                {
                     return Err(format!(
                         "its `bytes`, {bytes}, is not the size of its `dtype` and `shape`; remove one"
                     ));
@@ -195,15 +290,32 @@ impl TensorRecord {
         };
         type Alias = fn(TensorSpec, String, u64) -> TensorSpec;
         let places: [(_, _, _, Alias); 3] = [
-            ("view_of", &self.view_of, self.view_offset, TensorSpec::view_of),
-            ("may_view", &self.may_view, self.may_view_offset, TensorSpec::may_view),
-            ("may_lie_in", &self.may_lie_in, self.may_lie_in_offset, TensorSpec::may_lie_in),
+            (
+                "view_of",
+                &self.view_of,
+                self.view_offset,
+                TensorSpec::view_of,
+            ),
+            (
+                "may_view",
+                &self.may_view,
+                self.may_view_offset,
+                TensorSpec::may_view,
+            ),
+            (
+                "may_lie_in",
+                &self.may_lie_in,
+                self.may_lie_in_offset,
+                TensorSpec::may_lie_in,
+            ),
         ];
         for (key, base, Whole(offset), alias) in places {
             match base {
                 Some(base) => spec = alias(spec, base.clone(), offset),
                 None if offset > 0 => {
-                    return Err(format!("it has an offset but no `{key}`; add that or remove the offset"));
+                    return Err(format!(
+                        "it has an offset but no `{key}`; add that or remove the offset"
+                    ));
                 }
                 None => {}
             }
@@ -232,7 +344,11 @@ impl KernelRecord {
             op: kernel.op().into(),
             module: kernel.module().into(),
             stream: Whole(kernel.stream().into()),
-            after: kernel.after().iter().map(|&id| graph[id].name().to_owned()).collect(),
+            after: kernel
+                .after()
+                .iter()
+                .map(|&id| graph[id].name().to_owned())
+                .collect(),
             collective: kernel.is_collective(),
             inputs: names(graph, kernel.inputs()),
             outputs: names(graph, kernel.outputs()),
@@ -244,22 +360,30 @@ impl KernelRecord {
 
     fn into_spec(self) -> Result<KernelSpec, Error> {
         let place = || format!("kernel {}", quoted(&self.name));
-        let stream = self
-            .stream
-            .0
-            .try_into()
-            .map_err(|_| Error::at(place(), "its `stream` is over 2^32 - 1; use a lower number"))?;
-        let mut spec =
-            KernelSpec::new(&self.name).op(self.op).module(self.module).stream(stream).after(self.after);
+        let stream =
+            self.stream.0.try_into().map_err(|_| {
+                Error::at(place(), "its `stream` is over 2^32 - 1; use a lower number")
+            })?;
+        let mut spec = KernelSpec::new(&self.name)
+            .op(self.op)
+            .module(self.module)
+            .stream(stream)
+            .after(self.after);
         for (at, mut body) in self.bodies.into_iter().enumerate() {
             let name = body.name.take().unwrap_or_else(|| format!("body{at}"));
             let graph = body.into_graph().map_err(|error| {
-                Error::at(format!("{}, body {}", place(), quoted(&name)), error.to_string())
+                Error::at(
+                    format!("{}, body {}", place(), quoted(&name)),
+                    error.to_string(),
+                )
             })?;
             spec = spec.body(name, graph);
         }
-        let spec =
-            spec.inputs(self.inputs).outputs(self.outputs).updates(self.updates).collective(self.collective);
+        let spec = spec
+            .inputs(self.inputs)
+            .outputs(self.outputs)
+            .updates(self.updates)
+            .collective(self.collective);
         Ok(spec.workspaces(self.workspaces.into_iter().map(|bytes| bytes.0)))
     }
 }

@@ -15,11 +15,17 @@ pub(crate) const VERSION: u64 = 1;
 pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Error> {
     // Tracking the path is slow, so it is done only to explain a failure.
     serde_json::from_str(text).map_err(|error| {
-        let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
-        let path = tracked.err().map(|tracked| tracked.path().to_string()).filter(|path| path.len() > 1);
+        let tracked =
+            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
+        let path = tracked
+            .err()
+            .map(|tracked| tracked.path().to_string())
+            .filter(|path| path.len() > 1);
         let position = format!("line {} column {}", error.line(), error.column());
         let message = error.to_string();
-        let message = message.strip_suffix(&format!(" at {position}")).unwrap_or(&message);
+        let message = message
+            .strip_suffix(&format!(" at {position}"))
+            .unwrap_or(&message);
         if message == "recursion limit exceeded" {
             return Error::at(
                 position,
@@ -64,10 +70,18 @@ pub(crate) fn lookup<T: Copy>(
     name: &str,
     table: impl Iterator<Item = (&'static str, T)> + Clone,
 ) -> Result<T, String> {
-    table.clone().find(|(known, _)| *known == name).map(|(_, value)| value).ok_or_else(|| {
-        let known: Vec<&str> = table.map(|(known, _)| known).collect();
-        format!("{} is not known; use one of {}", crate::error::quoted(name), known.join(", "))
-    })
+    table
+        .clone()
+        .find(|(known, _)| *known == name)
+        .map(|(_, value)| value)
+        .ok_or_else(|| {
+            let known: Vec<&str> = table.map(|(known, _)| known).collect();
+            format!(
+                "{} is not known; use one of {}",
+                crate::error::quoted(name),
+                known.join(", ")
+            )
+        })
 }
 
 /// A `u64` that may be written as `4096.0`, as long as a float holds it exactly.
@@ -114,7 +128,10 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// Writes each top-level key, and each element of its list, on a line of its own: short enough to read and diff.
 pub(crate) fn write(mut out: impl Write, value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, RecordPerLine { depth: 0 }))?;
+    value.serialize(&mut serde_json::Serializer::with_formatter(
+        &mut out,
+        RecordPerLine { depth: 0 },
+    ))?;
     out.write_all(b"\n")
 }
 
@@ -123,7 +140,12 @@ struct RecordPerLine {
 }
 
 impl RecordPerLine {
-    fn separate<W: ?Sized + Write>(&self, out: &mut W, first: bool, line_depth: usize) -> io::Result<()> {
+    fn separate<W: ?Sized + Write>(
+        &self,
+        out: &mut W,
+        first: bool,
+        line_depth: usize,
+    ) -> io::Result<()> {
         match (first, self.depth == line_depth) {
             (true, false) => Ok(()),
             (false, false) => out.write_all(b", "),

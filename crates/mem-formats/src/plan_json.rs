@@ -26,7 +26,11 @@ struct PlanRecord {
     tensors: Vec<TensorRecord>,
     #[serde(default, deserialize_with = "or_default")]
     workspaces: Vec<WorkspaceRecord>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     bodies: Vec<AreaRecord>,
 }
 
@@ -51,7 +55,11 @@ struct OptionsRecord {
     concat_parts: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     slice_views: Option<bool>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     import: Vec<String>,
 }
 
@@ -120,7 +128,10 @@ impl PlanFile {
 
     /// The flags recorded by [`with_import_flags`](Self::with_import_flags).
     pub fn import_flags(&self) -> &[String] {
-        self.0.options.as_ref().map_or(&[], |options| &options.import)
+        self.0
+            .options
+            .as_ref()
+            .map_or(&[], |options| &options.import)
     }
 
     /// Reads plan JSON.
@@ -144,21 +155,32 @@ impl PlanFile {
     /// # Errors
     /// If it names something twice, or something that the graph lacks or needs more bytes for.
     pub fn to_placement(&self, graph: &Graph, defaults: Rules) -> Result<Placement, Error> {
-        let rules = self.0.options.as_ref().map_or(Ok(defaults), |options| options.over(defaults));
-        self.0.to_placement(graph, rules.map_err(|problem| Error::at("options", problem))?)
+        let rules = self
+            .0
+            .options
+            .as_ref()
+            .map_or(Ok(defaults), |options| options.over(defaults));
+        self.0.to_placement(
+            graph,
+            rules.map_err(|problem| Error::at("options", problem))?,
+        )
     }
 }
 
 impl OptionsRecord {
     fn over(&self, rules: Rules) -> Result<Rules, String> {
-        let profile = self
-            .profile
-            .as_deref()
-            .map(|name| lookup(name, Profile::ALL.iter().map(|&known| (known.name(), known))));
-        let streams = self
-            .streams
-            .as_deref()
-            .map(|name| lookup(name, Streams::ALL.iter().map(|&known| (known.name(), known))));
+        let profile = self.profile.as_deref().map(|name| {
+            lookup(
+                name,
+                Profile::ALL.iter().map(|&known| (known.name(), known)),
+            )
+        });
+        let streams = self.streams.as_deref().map(|name| {
+            lookup(
+                name,
+                Streams::ALL.iter().map(|&known| (known.name(), known)),
+            )
+        });
         Ok(rules
             .with_profile(profile.transpose()?.unwrap_or(rules.profile()))
             .with_streams(streams.transpose()?.unwrap_or(rules.streams()))
@@ -182,15 +204,19 @@ impl PlanRecord {
             })
         });
         let workspaces = graph.kernels().flat_map(|(id, kernel)| {
-            kernel.workspaces().iter().enumerate().filter_map(move |(index, &bytes)| {
-                let offset = Whole(placement.workspace(id, index)?);
-                Some(WorkspaceRecord {
-                    kernel: kernel.name().into(),
-                    index: Whole(index as u64),
-                    offset,
-                    bytes: Some(Whole(bytes)),
+            kernel
+                .workspaces()
+                .iter()
+                .enumerate()
+                .filter_map(move |(index, &bytes)| {
+                    let offset = Whole(placement.workspace(id, index)?);
+                    Some(WorkspaceRecord {
+                        kernel: kernel.name().into(),
+                        index: Whole(index as u64),
+                        offset,
+                        bytes: Some(Whole(bytes)),
+                    })
                 })
-            })
         });
         let area = |(id, kernel): (KernelId, &Kernel)| {
             let area = placement.body_area(id)?;
@@ -209,7 +235,13 @@ impl PlanRecord {
             version: None,
             peak_bytes: Whole(placement.peak_bytes()),
             options: None,
-            order: Some(placement.order().iter().map(|&id| graph[id].name().to_owned()).collect()),
+            order: Some(
+                placement
+                    .order()
+                    .iter()
+                    .map(|&id| graph[id].name().to_owned())
+                    .collect(),
+            ),
             tensors: tensors.collect(),
             workspaces: workspaces.collect(),
             bodies: graph.kernels().filter_map(area).collect(),
@@ -225,12 +257,18 @@ impl PlanRecord {
                 .kernel_named(name)
                 .ok_or_else(|| fault(list, at, format!("there is no kernel {}", quoted(name))))
         };
-        let check = |list, at, name: &str, is_repeated: bool, bytes: Option<Whole>, needed: u64| match bytes {
-            _ if is_repeated => Err(fault(list, at, format!("{} is placed twice", quoted(name)))),
-            Some(Whole(bytes)) if bytes < needed => {
-                Err(fault(list, at, format!("{} has {bytes} bytes but needs {needed}", quoted(name))))
+        let check = |list, at, name: &str, is_repeated: bool, bytes: Option<Whole>, needed: u64| {
+            match bytes {
+                _ if is_repeated => {
+                    Err(fault(list, at, format!("{} is placed twice", quoted(name))))
+                }
+                Some(Whole(bytes)) if bytes < needed => Err(fault(
+                    list,
+                    at,
+                    format!("{} has {bytes} bytes but needs {needed}", quoted(name)),
+                )),
+                _ => Ok(()),
             }
-            _ => Ok(()),
         };
         let mut placement = Placement::new(graph, rules, self.peak_bytes.0);
         if let Some(order) = &self.order {
@@ -242,11 +280,30 @@ impl PlanRecord {
                     .collect::<Result<_, _>>()?,
             );
         }
-        for (at, TensorRecord { name, offset, bytes }) in self.tensors.iter().enumerate() {
-            let id = graph
-                .tensor_named(name)
-                .ok_or_else(|| fault("tensors", at, format!("there is no tensor {}", quoted(name))))?;
-            check("tensors", at, name, placement.tensor(id).is_some(), *bytes, graph[id].bytes())?;
+        for (
+            at,
+            TensorRecord {
+                name,
+                offset,
+                bytes,
+            },
+        ) in self.tensors.iter().enumerate()
+        {
+            let id = graph.tensor_named(name).ok_or_else(|| {
+                fault(
+                    "tensors",
+                    at,
+                    format!("there is no tensor {}", quoted(name)),
+                )
+            })?;
+            check(
+                "tensors",
+                at,
+                name,
+                placement.tensor(id).is_some(),
+                *bytes,
+                graph[id].bytes(),
+            )?;
             placement.set_tensor(id, offset.0);
         }
         for (at, record) in self.workspaces.iter().enumerate() {
@@ -255,7 +312,11 @@ impl PlanRecord {
                 usize::try_from(record.index.0).unwrap_or(usize::MAX),
             );
             let missing = || {
-                fault("workspaces", at, format!("kernel {} has no workspace {index}", quoted(&record.kernel)))
+                fault(
+                    "workspaces",
+                    at,
+                    format!("kernel {} has no workspace {index}", quoted(&record.kernel)),
+                )
             };
             let needed = *graph[id].workspaces().get(index).ok_or_else(missing)?;
             check(
@@ -270,12 +331,21 @@ impl PlanRecord {
         }
         for (at, record) in self.bodies.iter().enumerate() {
             let id = kernel("bodies", at, &record.kernel)?;
-            check("bodies", at, &record.kernel, placement.body_area(id).is_some(), None, 0)?;
+            check(
+                "bodies",
+                at,
+                &record.kernel,
+                placement.body_area(id).is_some(),
+                None,
+                0,
+            )?;
             let plans = graph[id]
                 .bodies()
                 .iter()
                 .zip(&record.plans)
-                .map(|(body, plan)| plan.to_placement(body.graph(), rules.with_donate_inputs(false)));
+                .map(|(body, plan)| {
+                    plan.to_placement(body.graph(), rules.with_donate_inputs(false))
+                });
             let plans = plans
                 .collect::<Result<_, _>>()
                 .map_err(|error| Error::at(format!("bodies[{at}]"), error.to_string()))?;

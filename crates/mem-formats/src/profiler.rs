@@ -63,7 +63,11 @@ impl ProfilerTrace {
             json::parse::<TraceRecord<'_>>(text)?.events
         };
         let mut by_device: BTreeMap<String, Vec<(f64, MemoryRecord)>> = BTreeMap::new();
-        for (at, event) in events.iter().enumerate().filter(|(_, event)| event.name == "[memory]") {
+        for (at, event) in events
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| event.name == "[memory]")
+        {
             let fault = |what| {
                 Error::at(
                     format!("traceEvents[{at}]"),
@@ -91,7 +95,10 @@ impl ProfilerTrace {
             ));
         }
         Ok(Self {
-            devices: by_device.into_iter().map(|(device, events)| (device, to_buffers(events))).collect(),
+            devices: by_device
+                .into_iter()
+                .map(|(device, events)| (device, to_buffers(events)))
+                .collect(),
         })
     }
 
@@ -103,8 +110,12 @@ impl ProfilerTrace {
     pub fn into_buffers(mut self, device: Option<&str>) -> Result<(String, Vec<Buffer>), Error> {
         let known = self.devices.keys().cloned().collect::<Vec<_>>().join(", ");
         if let Some(device) = device {
-            let unknown =
-                || Error::whole(format!("it has no device {}; choose one of {known}", quoted(device)));
+            let unknown = || {
+                Error::whole(format!(
+                    "it has no device {}; choose one of {known}",
+                    quoted(device)
+                ))
+            };
             return self.devices.remove_entry(device).ok_or_else(unknown);
         }
         if self.devices.len() > 1 {
@@ -112,7 +123,9 @@ impl ProfilerTrace {
         }
         let only = self.devices.pop_first().filter(|_| self.devices.is_empty());
         only.ok_or_else(|| {
-            Error::whole(format!("it has several devices; choose one of {known} with --trace-device"))
+            Error::whole(format!(
+                "it has several devices; choose one of {known} with --trace-device"
+            ))
         })
     }
 }

@@ -65,11 +65,22 @@ pub struct Snapshot {
 }
 
 fn event(action: &'static str, address: u64, size: u64, frames: Vec<Frame>) -> Event {
-    Event { action, addr: Some(address), device_free: None, size, stream: 0, frames }
+    Event {
+        action,
+        addr: Some(address),
+        device_free: None,
+        size,
+        stream: 0,
+        frames,
+    }
 }
 
 fn frames(name: &str) -> Vec<Frame> {
-    vec![Frame { filename: "buffer", name: name.into(), line: 0 }]
+    vec![Frame {
+        filename: "buffer",
+        name: name.into(),
+        line: 0,
+    }]
 }
 
 impl Snapshot {
@@ -82,7 +93,8 @@ impl Snapshot {
     pub fn alloc(&mut self, name: &str, bytes: Range<u64>, requested: u64) {
         let extent = self.extent.get_or_insert(bytes.clone());
         *extent = extent.start.min(bytes.start)..extent.end.max(bytes.end);
-        self.events.push(event("alloc", bytes.start, requested, frames(name)));
+        self.events
+            .push(event("alloc", bytes.start, requested, frames(name)));
         let (address, size) = (bytes.start, bytes.end.saturating_sub(bytes.start));
         self.live.insert(
             address,
@@ -100,8 +112,9 @@ impl Snapshot {
     pub fn free(&mut self, address: u64) {
         if let Some(block) = self.live.remove(&address) {
             self.events.extend(
-                ["free_requested", "free_completed"]
-                    .map(|action| event(action, address, block.requested_size, block.frames.clone())),
+                ["free_requested", "free_completed"].map(|action| {
+                    event(action, address, block.requested_size, block.frames.clone())
+                }),
             );
         }
     }
@@ -120,18 +133,29 @@ impl Snapshot {
     /// # Errors
     /// If `out` fails.
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
-        let first = self
+        let first = self.extent.as_ref().map(|extent| {
+            event(
+                "segment_alloc",
+                extent.start,
+                extent.end - extent.start,
+                Vec::new(),
+            )
+        });
+        let segments = self
             .extent
-            .as_ref()
-            .map(|extent| event("segment_alloc", extent.start, extent.end - extent.start, Vec::new()));
-        let segments = self.extent.iter().map(|extent| self.segment(extent)).collect();
-        let record = Record { segments, device_traces: [first.iter().chain(&self.events).collect()] };
-        serde_pickle::to_writer(&mut out, &record, serde_pickle::SerOptions::new()).map_err(|error| {
-            match error {
+            .iter()
+            .map(|extent| self.segment(extent))
+            .collect();
+        let record = Record {
+            segments,
+            device_traces: [first.iter().chain(&self.events).collect()],
+        };
+        serde_pickle::to_writer(&mut out, &record, serde_pickle::SerOptions::new()).map_err(
+            |error| match error {
                 serde_pickle::Error::Io(error) => error,
                 other => io::Error::other(other),
-            }
-        })
+            },
+        )
     }
 
     /// The viewer finds addresses by adding up sizes, so holes are blocks too.

@@ -51,12 +51,19 @@ fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
     let mut decoder = MultiGzDecoder::new(GZIP_MAGIC.chain(packed));
     let mut bytes = Vec::new();
     loop {
-        let read = decoder.by_ref().take(1 << 20).read_to_end(&mut bytes).map_err(|error| {
-            Error::whole(format!(
-                "its gzip data is damaged or cut short ({error}); copy or compress it again"
-            ))
-        })?;
-        let (expanded, consumed) = (bytes.len() as u64, allowance - decoder.get_ref().get_ref().1.limit());
+        let read = decoder
+            .by_ref()
+            .take(1 << 20)
+            .read_to_end(&mut bytes)
+            .map_err(|error| {
+                Error::whole(format!(
+                    "its gzip data is damaged or cut short ({error}); copy or compress it again"
+                ))
+            })?;
+        let (expanded, consumed) = (
+            bytes.len() as u64,
+            allowance - decoder.get_ref().get_ref().1.limit(),
+        );
         if expanded > FREE_EXPANSION_BYTES.max(consumed * MAX_EXPANSION) {
             return Err(Error::whole(format!(
                 "its gzip data expands more than the limit of {MAX_EXPANSION} times; if that is right, unpack it first"
@@ -94,10 +101,14 @@ pub fn read_text(source: impl Read) -> Result<String, Error> {
         ),
     };
     if text.starts_with("PK\u{3}\u{4}") {
-        return Err(Error::whole("it is a zip archive or a workbook; unpack it, or save the sheet as CSV"));
+        return Err(Error::whole(
+            "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
+        ));
     }
     if text.starts_with("version https://git-lfs.") {
-        return Err(Error::whole("it is a Git LFS pointer, not the file itself; run `git lfs pull`"));
+        return Err(Error::whole(
+            "it is a Git LFS pointer, not the file itself; run `git lfs pull`",
+        ));
     }
     if is_damaged || text.contains('\0') {
         return Err(Error::whole(
@@ -128,15 +139,22 @@ impl Format {
     pub fn detect(text: &str) -> Self {
         let start = text.trim_start();
         let has_key = |key: &str| {
-            text.match_indices(key).any(|(at, _)| text[at + key.len()..].trim_start().starts_with(':'))
+            text.match_indices(key)
+                .any(|(at, _)| text[at + key.len()..].trim_start().starts_with(':'))
         };
-        let is_array = start.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']));
+        let is_array = start
+            .strip_prefix('[')
+            .is_some_and(|rest| rest.trim_start().starts_with(['{', ']']));
         if start.starts_with("All Parameters:") || start.starts_with("All Tensors:") {
             Format::Somas
         } else if is_array || (start.starts_with('{') && has_key("\"traceEvents\"")) {
             Format::ProfilerTrace
         } else if start.starts_with('{') || start.starts_with("//") || start.starts_with("/*") {
-            if has_key("\"peak_bytes\"") { Format::Plan } else { Format::Graph }
+            if has_key("\"peak_bytes\"") {
+                Format::Plan
+            } else {
+                Format::Graph
+            }
         } else {
             Format::Lifetimes
         }

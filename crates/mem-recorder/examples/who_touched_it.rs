@@ -5,7 +5,8 @@ use mem_recorder::{Launch, Recorder, Region};
 
 fn main() {
     let recorder = Recorder::new();
-    let [x, a, y] = [0x1000, 0x2000, 0x3000].map(|address| Region::new(DeviceAddress::new(address), 1000));
+    let [x, a, y] =
+        [0x1000, 0x2000, 0x3000].map(|address| Region::new(DeviceAddress::new(address), 1000));
     recorder.record(Launch::new("MatMul-op0").inputs(&[x]).outputs(&[a]));
     recorder.record(Launch::new("Gelu-op1").inputs(&[a]).outputs(&[a]));
     recorder.record(Launch::new("Add-op2").inputs(&[x, a]).outputs(&[y]));
@@ -14,6 +15,9 @@ fn main() {
     print!("{}", record.to_text());
     for touch in record.who(fault).ending_before {
         let past = fault.get() - touch.region.end().get();
-        println!("{fault} is {past} bytes past {} {} of {}", touch.operand, touch.index, touch.launch.name);
+        println!(
+            "{fault} is {past} bytes past {} {} of {}",
+            touch.operand, touch.index, touch.launch.name
+        );
     }
 }

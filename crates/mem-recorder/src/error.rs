@@ -20,9 +20,15 @@ pub enum Error {
     #[non_exhaustive]
     Config { path: PathBuf, problem: String },
     /// The input is not a record in the text form.
-    #[error("line {line}: expected {expected}, but found {found}; give a whole `mem_address_list` file")]
+    #[error(
+        "line {line}: expected {expected}, but found {found}; give a whole `mem_address_list` file"
+    )]
     #[non_exhaustive]
-    Text { line: usize, expected: String, found: String },
+    Text {
+        line: usize,
+        expected: String,
+        found: String,
+    },
     /// The input is not a record in JSON.
     #[error("{problem}; give a whole `mem_address_list` file")]
     #[non_exhaustive]

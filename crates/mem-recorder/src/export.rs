@@ -23,11 +23,25 @@ pub struct Exported {
 
 /// Writes to the first pair of names that no file has, whichever process made it.
 pub(crate) fn write_new(record: &Record, folder: &Path, created: Timestamp) -> Result<Exported> {
-    let time = created.to_zoned_datetime(TimeZone::system()).strftime("%Y%m%d%H%M%S").to_string();
+    let time = created
+        .to_zoned_datetime(TimeZone::system())
+        .strftime("%Y%m%d%H%M%S")
+        .to_string();
     let names = |number: u64| {
-        let suffix = if number == 1 { String::new() } else { format!(".{number}") };
-        let path = |extension| folder.join(format!("KERNEL.mem_address_list.{time}{suffix}.{extension}"));
-        Exported { text: path("txt"), json: path("json") }
+        let suffix = if number == 1 {
+            String::new()
+        } else {
+            format!(".{number}")
+        };
+        let path = |extension| {
+            folder.join(format!(
+                "KERNEL.mem_address_list.{time}{suffix}.{extension}"
+            ))
+        };
+        Exported {
+            text: path("txt"),
+            json: path("json"),
+        }
     };
     let (text, json) = (record.to_text(), record.to_json());
     let mut number = 0;
@@ -51,15 +65,23 @@ pub(crate) fn write_new(record: &Record, folder: &Path, created: Timestamp) -> R
 
 /// Writes over files that the caller got from [`write_new`].
 pub(crate) fn replace(record: &Record, folder: &Path, files: &Exported) -> Result<()> {
-    for (path, contents) in [(&files.text, record.to_text()), (&files.json, record.to_json())] {
-        stage(folder, &contents).and_then(|file| Ok(file.persist(path)?)).map_err(cannot_write(path))?;
+    for (path, contents) in [
+        (&files.text, record.to_text()),
+        (&files.json, record.to_json()),
+    ] {
+        stage(folder, &contents)
+            .and_then(|file| Ok(file.persist(path)?))
+            .map_err(cannot_write(path))?;
     }
     Ok(())
 }
 
 /// Makes the file, or returns `false` if its name is taken.
 fn claim(folder: &Path, path: &Path, contents: &str) -> Result<bool> {
-    match stage(folder, contents).map_err(cannot_write(path))?.persist_noclobber(path) {
+    match stage(folder, contents)
+        .map_err(cannot_write(path))?
+        .persist_noclobber(path)
+    {
         Ok(_) => Ok(true),
         Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Err(refusal) => Err(cannot_write(path)(refusal.error)),
@@ -76,10 +98,14 @@ fn stage(folder: &Path, contents: &str) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(contents.as_bytes())?;
     #[cfg(unix)]
-    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o400))?;
+    file.as_file()
+        .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o400))?;
     Ok(file)
 }
 
 fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    |cause| Error::Write { path: path.into(), cause }
+    |cause| Error::Write {
+        path: path.into(),
+        cause,
+    }
 }

@@ -29,7 +29,10 @@ impl Region {
 
     /// Whether `address` is one of its bytes.
     pub fn contains(self, address: DeviceAddress) -> bool {
-        address.get().checked_sub(self.address.get()).is_some_and(|offset| offset < self.size)
+        address
+            .get()
+            .checked_sub(self.address.get())
+            .is_some_and(|offset| offset < self.size)
     }
 }
 
@@ -54,7 +57,12 @@ impl<'a> Launch<'a> {
     /// A launch in step 0 on stream 0, with no operands yet.
     #[inline]
     pub fn new(name: &'a str) -> Self {
-        Self { name, step: 0, stream: 0, operands: [&[]; 3] }
+        Self {
+            name,
+            step: 0,
+            stream: 0,
+            operands: [&[]; 3],
+        }
     }
 
     /// Sets the step.

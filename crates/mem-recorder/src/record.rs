@@ -116,11 +116,23 @@ impl Record {
 
     /// Which kernels touched `address`, and whose buffer ends just before it.
     pub fn who(&self, address: DeviceAddress) -> Who<'_> {
-        let below = |touch: &Touch<'_>| touch.region.end() <= address && !touch.region.contains(address);
-        let nearest = self.touches().filter(below).map(|touch| touch.region.end()).max();
+        let below =
+            |touch: &Touch<'_>| touch.region.end() <= address && !touch.region.contains(address);
+        let nearest = self
+            .touches()
+            .filter(below)
+            .map(|touch| touch.region.end())
+            .max();
         Who {
-            touching: self.touches().filter(|touch| touch.region.contains(address)).collect(),
-            ending_before: self.touches().filter(below).filter(|t| Some(t.region.end()) == nearest).collect(),
+            touching: self
+                .touches()
+                .filter(|touch| touch.region.contains(address))
+                .collect(),
+            ending_before: self
+                .touches()
+                .filter(below)
+                .filter(|t| Some(t.region.end()) == nearest)
+                .collect(),
         }
     }
 
@@ -128,10 +140,20 @@ impl Record {
     fn touches(&self) -> impl Iterator<Item = Touch<'_>> {
         let launches = self.launches.iter().rev().enumerate();
         let all = launches.flat_map(|(launches_ago, launch)| {
-            launch.operands().into_iter().rev().flat_map(move |(operand, regions)| {
-                let touch = move |(index, &region)| Touch { launch, launches_ago, operand, index, region };
-                regions.iter().enumerate().map(touch)
-            })
+            launch
+                .operands()
+                .into_iter()
+                .rev()
+                .flat_map(move |(operand, regions)| {
+                    let touch = move |(index, &region)| Touch {
+                        launch,
+                        launches_ago,
+                        operand,
+                        index,
+                        region,
+                    };
+                    regions.iter().enumerate().map(touch)
+                })
         });
         all.filter(|touch| !touch.region.is_null())
     }

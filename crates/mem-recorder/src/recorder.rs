@@ -72,7 +72,9 @@ impl Recorder {
         let mut earlier = self.0.on_demand.lock();
         let record = self.snapshot();
         match &*earlier {
-            Some(files) => export::replace(&record, &self.settings().folder(), files).map(|()| files.clone()),
+            Some(files) => {
+                export::replace(&record, &self.settings().folder(), files).map(|()| files.clone())
+            }
             None => Ok(earlier.insert(self.0.write_new(&record)?).clone()),
         }
     }
@@ -83,7 +85,10 @@ impl Recorder {
         if self.settings().mode() == Mode::Off {
             return None;
         }
-        self.0.write_new(&self.snapshot()).inspect_err(|error| tracing::warn!("{error}")).ok()
+        self.0
+            .write_new(&self.snapshot())
+            .inspect_err(|error| tracing::warn!("{error}"))
+            .ok()
     }
 
     /// Marks a normal end: in [`Mode::Always`], writes what it holds to new files and then clears it.
@@ -104,7 +109,9 @@ impl Inner {
 
     fn finish(&self) -> Result<Option<Exported>> {
         let record = (self.settings.mode() == Mode::Always).then(|| self.ring.snapshot());
-        let Some(record) = record.filter(|record| !record.launches.is_empty()) else { return Ok(None) };
+        let Some(record) = record.filter(|record| !record.launches.is_empty()) else {
+            return Ok(None);
+        };
         let exported = self.write_new(&record)?;
         self.ring.clear();
         Ok(Some(exported))

@@ -63,12 +63,17 @@ impl Ring {
     /// The ring is at most 4 GiB, so the lengths of whatever fits in it fit in 32 bits.
     pub(crate) fn new(bytes: u64) -> Self {
         let count = 1 << (bytes.min(1 << 32) / SLOT_BYTES as u64).max(1).ilog2();
-        Self { slots: (0..count).map(|_| Aligned::default()).collect(), next: Cursor(AtomicU64::new(1)) }
+        Self {
+            slots: (0..count).map(|_| Aligned::default()).collect(),
+            next: Cursor(AtomicU64::new(1)),
+        }
     }
 
     #[inline]
     fn lock(&self, position: u64) -> MutexGuard<'_, Slot> {
-        self.slots[position as usize & (self.slots.len() - 1)].0.lock()
+        self.slots[position as usize & (self.slots.len() - 1)]
+            .0
+            .lock()
     }
 
     /// The slot for `position`, unless a later launch has it already.
@@ -86,8 +91,11 @@ impl Ring {
 
     pub(crate) fn push(&self, launch: &Launch<'_>) {
         let (name, [inputs, workspaces, outputs]) = (launch.name.as_bytes(), launch.operands);
-        let count =
-            HEADER_CELLS + inputs.len() + workspaces.len() + outputs.len() + name.len().div_ceil(CELL);
+        let count = HEADER_CELLS
+            + inputs.len()
+            + workspaces.len()
+            + outputs.len()
+            + name.len().div_ceil(CELL);
         let slots = count.div_ceil(CELLS_PER_SLOT);
         if slots > self.slots.len() {
             self.lock(0).dropped += 1;
@@ -101,7 +109,9 @@ impl Ring {
         let operand = |region: &Region| cell(region.address.get(), region.size);
         let (mut lists, mut name) = (launch.operands, name);
         for position in first..first + slots as u64 {
-            let Some(mut slot) = self.claim(position, position == first) else { return };
+            let Some(mut slot) = self.claim(position, position == first) else {
+                return;
+            };
             let mut at = 0;
             if position == first {
                 slot.cells[..HEADER_CELLS].copy_from_slice(&header);
@@ -109,7 +119,10 @@ impl Ring {
             }
             for list in &mut lists {
                 let (now, later) = list.split_at(list.len().min(CELLS_PER_SLOT - at));
-                slot.cells[at..].iter_mut().zip(now).for_each(|(cell, region)| *cell = operand(region));
+                slot.cells[at..]
+                    .iter_mut()
+                    .zip(now)
+                    .for_each(|(cell, region)| *cell = operand(region));
                 (at, *list) = (at + now.len(), later);
             }
             let room = slot.cells[at..].as_flattened_mut();
@@ -121,10 +134,16 @@ impl Ring {
 
     /// A launch that is being written meanwhile is left out, or counted as dropped.
     pub(crate) fn snapshot(&self) -> Record {
-        let mut slots: Vec<Slot> = self.slots.iter().map(|slot| slot.0.lock().clone()).collect();
+        let mut slots: Vec<Slot> = self
+            .slots
+            .iter()
+            .map(|slot| slot.0.lock().clone())
+            .collect();
         slots.sort_by_key(|slot| slot.position);
-        let mut record =
-            Record { dropped: slots.iter().map(|slot| slot.dropped).sum(), launches: Vec::new() };
+        let mut record = Record {
+            dropped: slots.iter().map(|slot| slot.dropped).sum(),
+            launches: Vec::new(),
+        };
         for at in (0..slots.len()).filter(|&at| slots[at].starts_launch) {
             match decode(&slots[at..]) {
                 Some(launch) => record.launches.push(launch),
@@ -146,16 +165,35 @@ impl Ring {
 
 /// The launch that starts in the first of `slots`, if all of it is there.
 fn decode(slots: &[Slot]) -> Option<RecordedLaunch> {
-    let run = slots.iter().zip(slots[0].position..).take_while(|(slot, position)| slot.position == *position);
+    let run = slots
+        .iter()
+        .zip(slots[0].position..)
+        .take_while(|(slot, position)| slot.position == *position);
     let mut cells = run.flat_map(|(slot, _)| slot.cells);
-    let ((step, stream_and_name), (counts, outputs)) = (halves(cells.next()?), halves(cells.next()?));
+    let ((step, stream_and_name), (counts, outputs)) =
+        (halves(cells.next()?), halves(cells.next()?));
     let ((stream, name_len), (inputs, workspaces)) = (unpair(stream_and_name), unpair(counts));
     let mut regions = |count: usize| -> Option<Vec<Region>> {
         let region = |(address, size)| Region::new(DeviceAddress::new(address), size);
-        (0..count).map(|_| cells.next().map(halves).map(region)).collect()
+        (0..count)
+            .map(|_| cells.next().map(halves).map(region))
+            .collect()
     };
-    let (inputs, workspaces, outputs) = (regions(inputs)?, regions(workspaces)?, regions(outputs as usize)?);
+    let (inputs, workspaces, outputs) = (
+        regions(inputs)?,
+        regions(workspaces)?,
+        regions(outputs as usize)?,
+    );
     let name: Vec<u8> = cells.flatten().take(name_len).collect();
-    let name = String::from_utf8(name).ok().filter(|name| name.len() == name_len)?;
-    Some(RecordedLaunch { name, step: Some(step), stream: Some(stream as u32), inputs, workspaces, outputs })
+    let name = String::from_utf8(name)
+        .ok()
+        .filter(|name| name.len() == name_len)?;
+    Some(RecordedLaunch {
+        name,
+        step: Some(step),
+        stream: Some(stream as u32),
+        inputs,
+        workspaces,
+        outputs,
+    })
 }

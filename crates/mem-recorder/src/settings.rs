@@ -34,7 +34,13 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { capacity: 4 << 20, enabled: false, at_normal_end: false, path: ".".into(), rank: 0 }
+        Self {
+            capacity: 4 << 20,
+            enabled: false,
+            at_normal_end: false,
+            path: ".".into(),
+            rank: 0,
+        }
     }
 }
 
@@ -59,30 +65,58 @@ impl Settings {
                 tracing::warn!("{name}={value} is ignored; it must be {expected}");
             }
         };
-        apply("MS_RDR_ENABLE", "0 or 1", |this, value| either(value, "0", "1").map(|on| this.enabled = on));
+        apply("MS_RDR_ENABLE", "0 or 1", |this, value| {
+            either(value, "0", "1").map(|on| this.enabled = on)
+        });
         apply("MS_RDR_MODE", "1 or 2", |this, value| {
             either(value, "1", "2").map(|on| this.at_normal_end = on)
         });
-        apply("MS_RDR_PATH", PATH_RULE, |this, value| checked_path(value).map(|path| this.path = path));
-        apply("RANK_ID", "a number", |this, value| value.parse().ok().map(|rank| this.rank = rank));
+        apply("MS_RDR_PATH", PATH_RULE, |this, value| {
+            checked_path(value).map(|path| this.path = path)
+        });
+        apply("RANK_ID", "a number", |this, value| {
+            value.parse().ok().map(|rank| this.rank = rank)
+        });
         settings
     }
 
     /// Takes `rdr.enable`, `rdr.mode` and `rdr.path` from MindSpore's `env_config_path` file, where it has them.
     pub fn with_config_file(mut self, path: &Path) -> Result<Self> {
-        let refuse = |problem: String| Error::Config { path: path.into(), problem };
+        let refuse = |problem: String| Error::Config {
+            path: path.into(),
+            problem,
+        };
         let text = read_config(path).map_err(refuse)?;
-        let config: Value = serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))?;
-        let Some(section) = config.get("rdr") else { return Ok(self) };
-        let section = section.as_object().ok_or_else(|| refuse("`rdr` must be an object".into()))?;
+        let config: Value =
+            serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))?;
+        let Some(section) = config.get("rdr") else {
+            return Ok(self);
+        };
+        let section = section
+            .as_object()
+            .ok_or_else(|| refuse("`rdr` must be an object".into()))?;
         for (key, value) in section {
             let (expected, taken) = match key.as_str() {
                 "enable" => ("true or false", value.as_bool().map(|on| self.enabled = on)),
-                "mode" => ("1 or 2", either(&value.to_string(), "1", "2").map(|on| self.at_normal_end = on)),
-                "path" => (PATH_RULE, value.as_str().and_then(checked_path).map(|path| self.path = path)),
-                _ => return Err(refuse(format!("`rdr.{key}` is unknown; use `enable`, `mode` or `path`"))),
+                "mode" => (
+                    "1 or 2",
+                    either(&value.to_string(), "1", "2").map(|on| self.at_normal_end = on),
+                ),
+                "path" => (
+                    PATH_RULE,
+                    value
+                        .as_str()
+                        .and_then(checked_path)
+                        .map(|path| self.path = path),
+                ),
+                _ => {
+                    return Err(refuse(format!(
+                        "`rdr.{key}` is unknown; use `enable`, `mode` or `path`"
+                    )));
+                }
             };
-            taken.ok_or_else(|| refuse(format!("`rdr.{key}` is {value}, but must be {expected}")))?;
+            taken
+                .ok_or_else(|| refuse(format!("`rdr.{key}` is {value}, but must be {expected}")))?;
         }
         Ok(self)
     }
@@ -90,17 +124,27 @@ impl Settings {
     /// Sets the ring's size, rounded down to a power of two from 256 bytes to 4 GiB.
     /// A launch with 6 operands and a name of 96 bytes takes 256 bytes, and a larger one more.
     pub fn with_capacity(self, bytes: u64) -> Self {
-        Self { capacity: bytes, ..self }
+        Self {
+            capacity: bytes,
+            ..self
+        }
     }
 
     /// Sets when records are written.
     pub fn with_mode(self, mode: Mode) -> Self {
-        Self { enabled: mode != Mode::Off, at_normal_end: mode == Mode::Always, ..self }
+        Self {
+            enabled: mode != Mode::Off,
+            at_normal_end: mode == Mode::Always,
+            ..self
+        }
     }
 
     /// Sets the folder under which they are written.
     pub fn with_path(self, path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), ..self }
+        Self {
+            path: path.into(),
+            ..self
+        }
     }
 
     /// Sets the rank, which names the folder under the path.
@@ -126,7 +170,9 @@ impl Settings {
 const PATH_RULE: &str = "an absolute path of at most 1024 letters, digits and `-_./`";
 
 fn checked_path(path: &str) -> Option<PathBuf> {
-    let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    let is_plain = path
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
     (path.starts_with('/') && path.len() <= 1024 && is_plain).then(|| path.into())
 }
 

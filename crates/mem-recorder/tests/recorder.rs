@@ -16,10 +16,22 @@ fn at(address: u64, size: u64) -> Region {
 
 fn with_samples(settings: Settings) -> Recorder {
     let recorder = Recorder::with_settings(settings);
-    let (inputs, sum) = ([at(0x1000, 64), at(0x1200, 64), Region::default()], [at(0x1400, 64)]);
-    recorder.record(Launch::new("Default/Add-op1").step(7).inputs(&inputs).outputs(&sum));
+    let (inputs, sum) = (
+        [at(0x1000, 64), at(0x1200, 64), Region::default()],
+        [at(0x1400, 64)],
+    );
     recorder.record(
-        Launch::new("Default/Sort-op2").step(7).stream(1).inputs(&sum).workspaces(&[at(0x1000, 512)]),
+        Launch::new("Default/Add-op1")
+            .step(7)
+            .inputs(&inputs)
+            .outputs(&sum),
+    );
+    recorder.record(
+        Launch::new("Default/Sort-op2")
+            .step(7)
+            .stream(1)
+            .inputs(&sum)
+            .workspaces(&[at(0x1000, 512)]),
     );
     recorder
 }
@@ -37,16 +49,41 @@ fn both_forms_are_as_frozen() {
 
 #[test]
 fn either_form_says_who() {
-    for form in [TEXT, JSON, &format!("\u{feff}{}", TEXT.replace('\n', "\r\n"))] {
+    for form in [
+        TEXT,
+        JSON,
+        &format!("\u{feff}{}", TEXT.replace('\n', "\r\n")),
+    ] {
         let record = Record::parse(form.as_bytes()).unwrap();
         let ask = |address| {
             let who = record.who(DeviceAddress::new(address));
-            [who.touching, who.ending_before]
-                .map(|list| list.iter().map(|t| (t.launches_ago, t.operand, t.index)).collect::<Vec<_>>())
+            [who.touching, who.ending_before].map(|list| {
+                list.iter()
+                    .map(|t| (t.launches_ago, t.operand, t.index))
+                    .collect::<Vec<_>>()
+            })
         };
-        assert_eq!(ask(0x103f), [vec![(0, Operand::Workspace, 0), (1, Operand::Input, 0)], vec![]]);
-        assert_eq!(ask(0x1200), [vec![(1, Operand::Input, 1)], vec![(0, Operand::Workspace, 0)]]);
-        assert_eq!(ask(0x1440), [vec![], vec![(0, Operand::Input, 0), (1, Operand::Output, 0)]]);
+        assert_eq!(
+            ask(0x103f),
+            [
+                vec![(0, Operand::Workspace, 0), (1, Operand::Input, 0)],
+                vec![]
+            ]
+        );
+        assert_eq!(
+            ask(0x1200),
+            [
+                vec![(1, Operand::Input, 1)],
+                vec![(0, Operand::Workspace, 0)]
+            ]
+        );
+        assert_eq!(
+            ask(0x1440),
+            [
+                vec![],
+                vec![(0, Operand::Input, 0), (1, Operand::Output, 0)]
+            ]
+        );
     }
 }
 
@@ -64,11 +101,26 @@ fn odd_names_survive_the_text_form() {
 #[test]
 fn damaged_files_are_refused_with_the_place() {
     for (input, expected) in [
-        (TEXT.replace("#512", "#many"), "line 13: expected `&ADDRESS #SIZE`"),
-        (TEXT.replace("inputs 3", "inputs 1"), "line 4: expected `kernel_workspaces COUNT`"),
-        ("id,lower,upper,size".into(), "line 1: expected `kernel_inputs COUNT`, but found the end"),
-        (JSON.replace("\"version\": 1", "\"version\": 2"), "has version 2"),
-        (JSON.replace("0x1200", "0xg"), "\"0xg\" is not an address like \"0x1400\" at line 2"),
+        (
+            TEXT.replace("#512", "#many"),
+            "line 13: expected `&ADDRESS #SIZE`",
+        ),
+        (
+            TEXT.replace("inputs 3", "inputs 1"),
+            "line 4: expected `kernel_workspaces COUNT`",
+        ),
+        (
+            "id,lower,upper,size".into(),
+            "line 1: expected `kernel_inputs COUNT`, but found the end",
+        ),
+        (
+            JSON.replace("\"version\": 1", "\"version\": 2"),
+            "has version 2",
+        ),
+        (
+            JSON.replace("0x1200", "0xg"),
+            "\"0xg\" is not an address like \"0x1400\" at line 2",
+        ),
         (JSON[..100].into(), "EOF while parsing"),
     ] {
         let error = Record::parse(input.as_bytes()).unwrap_err().to_string();
@@ -84,10 +136,17 @@ fn the_ring_keeps_the_newest_launches_and_counts_the_rest() {
         let mut all = Vec::new();
         for step in 0..100 {
             let name = "é".repeat(rng.usize(..120));
-            let lists = [(); 3]
-                .map(|()| (0..rng.usize(..9)).map(|_| at(rng.u64(..), rng.u64(..))).collect::<Vec<_>>());
+            let lists = [(); 3].map(|()| {
+                (0..rng.usize(..9))
+                    .map(|_| at(rng.u64(..), rng.u64(..)))
+                    .collect::<Vec<_>>()
+            });
             recorder.record(
-                Launch::new(&name).step(step).inputs(&lists[0]).workspaces(&lists[1]).outputs(&lists[2]),
+                Launch::new(&name)
+                    .step(step)
+                    .inputs(&lists[0])
+                    .workspaces(&lists[1])
+                    .outputs(&lists[2]),
             );
             all.push((name, Some(step), lists));
             let record = recorder.snapshot();
@@ -121,7 +180,10 @@ fn threads_never_tear_a_launch_or_lose_count() {
         let record = recorder.snapshot();
         for launch in &record.launches {
             let (step, stream) = (launch.step.unwrap(), launch.stream.unwrap());
-            assert_eq!(launch.inputs, vec![at(step, stream.into()); step as usize % 30]);
+            assert_eq!(
+                launch.inputs,
+                vec![at(step, stream.into()); step as usize % 30]
+            );
         }
         record.launches.len() as u64 + record.dropped
     };
@@ -142,10 +204,14 @@ fn threads_never_tear_a_launch_or_lose_count() {
 
 #[test]
 fn recording_allocates_nothing() {
-    let (recorder, name) = (Recorder::with_settings(Settings::new().with_capacity(8192)), "n".repeat(500));
+    let (recorder, name) = (
+        Recorder::with_settings(Settings::new().with_capacity(8192)),
+        "n".repeat(500),
+    );
     let counted = allocation_counter::measure(|| {
-        (0..500)
-            .for_each(|len| recorder.record(Launch::new(&name[..len]).outputs(&[at(1, 1); 50][..len % 50])));
+        (0..500).for_each(|len| {
+            recorder.record(Launch::new(&name[..len]).outputs(&[at(1, 1); 50][..len % 50]))
+        });
     });
     assert_eq!(counted.count_total, 0);
 }
@@ -160,25 +226,51 @@ fn exports_have_mindspores_paths_and_modes() {
     assert_eq!(recorder.export().unwrap(), files);
     assert_eq!(fs::read_to_string(&files.text).unwrap(), TEXT);
     assert_eq!(fs::read_to_string(&files.json).unwrap(), JSON);
-    let name = files.text.strip_prefix(root.path()).unwrap().to_str().unwrap();
-    let time =
-        name.strip_prefix("rank_3/rdr/KERNEL.mem_address_list.").unwrap().strip_suffix(".txt").unwrap();
+    let name = files
+        .text
+        .strip_prefix(root.path())
+        .unwrap()
+        .to_str()
+        .unwrap();
+    let time = name
+        .strip_prefix("rank_3/rdr/KERNEL.mem_address_list.")
+        .unwrap()
+        .strip_suffix(".txt")
+        .unwrap();
     assert!(time.len() == 14 && time.parse::<u64>().is_ok(), "{name}");
-    let modes =
-        files.text.ancestors().take(3).map(|path| path.metadata().unwrap().permissions().mode() & 0o777);
+    let modes = files
+        .text
+        .ancestors()
+        .take(3)
+        .map(|path| path.metadata().unwrap().permissions().mode() & 0o777);
     assert_eq!(modes.collect::<Vec<_>>(), [0o400, 0o700, 0o700]);
 
-    let blocked = with_samples(Settings::new().with_path(&files.text).with_mode(Mode::OnFailure));
-    assert!(blocked.export().unwrap_err().to_string().starts_with("cannot write"));
+    let blocked = with_samples(
+        Settings::new()
+            .with_path(&files.text)
+            .with_mode(Mode::OnFailure),
+    );
+    assert!(
+        blocked
+            .export()
+            .unwrap_err()
+            .to_string()
+            .starts_with("cannot write")
+    );
     assert_eq!(blocked.report_failure(), None);
 }
 
 #[test]
 fn the_mode_decides_what_a_panic_and_a_normal_end_write() {
-    for (mode, on_panic, at_end) in [(Mode::Off, 0, 0), (Mode::OnFailure, 2, 0), (Mode::Always, 2, 2)] {
+    for (mode, on_panic, at_end) in [
+        (Mode::Off, 0, 0),
+        (Mode::OnFailure, 2, 0),
+        (Mode::Always, 2, 2),
+    ] {
         let roots = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let [failing, ending] =
-            roots.each_ref().map(|root| with_samples(Settings::new().with_mode(mode).with_path(root.path())));
+        let [failing, ending] = roots
+            .each_ref()
+            .map(|root| with_samples(Settings::new().with_mode(mode).with_path(root.path())));
         let panicked = catch_unwind(AssertUnwindSafe(|| {
             let _guard = failing.guard();
             panic!("in a launch");
@@ -187,14 +279,21 @@ fn the_mode_decides_what_a_panic_and_a_normal_end_write() {
         drop(ending.guard());
         assert_eq!(files_under(roots[1].path()), 0);
         drop(ending);
-        assert_eq!(roots.each_ref().map(|root| files_under(root.path())), [on_panic, at_end]);
+        assert_eq!(
+            roots.each_ref().map(|root| files_under(root.path())),
+            [on_panic, at_end]
+        );
     }
 }
 
 #[test]
 fn finishing_clears_and_a_later_drop_keeps_the_file() {
     let root = tempfile::tempdir().unwrap();
-    let recorder = with_samples(Settings::new().with_mode(Mode::Always).with_path(root.path()));
+    let recorder = with_samples(
+        Settings::new()
+            .with_mode(Mode::Always)
+            .with_path(root.path()),
+    );
     let files = recorder.finish().unwrap().unwrap();
     assert_eq!(recorder.snapshot(), Record::default());
     drop(recorder);
@@ -205,32 +304,67 @@ fn finishing_clears_and_a_later_drop_keeps_the_file() {
 fn variables_are_checked_and_the_file_wins() {
     let from = |values: [&str; 4]| {
         let names = ["MS_RDR_ENABLE", "MS_RDR_MODE", "MS_RDR_PATH", "RANK_ID"];
-        Settings::from_variables(|name| Some(values[names.iter().position(|known| *known == name)?].into()))
+        Settings::from_variables(|name| {
+            Some(values[names.iter().position(|known| *known == name)?].into())
+        })
     };
     assert_eq!(from(["true", "3", "relative", "-1"]), Settings::new());
     assert_eq!(from(["0", "2", "", ""]).mode(), Mode::Off);
     let settings = from(["1", "2", "/data/rdr", "5"]);
-    assert_eq!((settings.mode(), settings.folder()), (Mode::Always, "/data/rdr/rank_5/rdr".into()));
+    assert_eq!(
+        (settings.mode(), settings.folder()),
+        (Mode::Always, "/data/rdr/rank_5/rdr".into())
+    );
 
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, r#"{"rdr": {"mode": 1, "path": "/other"}, "sys": {"mem_reuse": true}}"#).unwrap();
+    fs::write(
+        &file,
+        r#"{"rdr": {"mode": 1, "path": "/other"}, "sys": {"mem_reuse": true}}"#,
+    )
+    .unwrap();
     let settings = settings.with_config_file(file.path()).unwrap();
-    assert_eq!((settings.mode(), settings.folder()), (Mode::OnFailure, "/other/rank_5/rdr".into()));
-    let utf16: Vec<u8> =
-        "\u{feff}{\"rdr\": {\"mode\": 2}}".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(
+        (settings.mode(), settings.folder()),
+        (Mode::OnFailure, "/other/rank_5/rdr".into())
+    );
+    let utf16: Vec<u8> = "\u{feff}{\"rdr\": {\"mode\": 2}}"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     fs::write(&file, utf16).unwrap();
-    assert_eq!(settings.clone().with_config_file(file.path()).unwrap().mode(), Mode::Always);
+    assert_eq!(
+        settings
+            .clone()
+            .with_config_file(file.path())
+            .unwrap()
+            .mode(),
+        Mode::Always
+    );
     file.as_file().set_len(17 << 20).unwrap();
-    assert!(settings.clone().with_config_file(file.path()).unwrap_err().to_string().contains("over 16 MiB"));
+    assert!(
+        settings
+            .clone()
+            .with_config_file(file.path())
+            .unwrap_err()
+            .to_string()
+            .contains("over 16 MiB")
+    );
     fs::write(&file, r#"{"rdr": {"enable": "yes"}}"#).unwrap();
-    let error = settings.with_config_file(file.path()).unwrap_err().to_string();
-    assert!(error.ends_with("`rdr.enable` is \"yes\", but must be true or false"), "{error}");
+    let error = settings
+        .with_config_file(file.path())
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.ends_with("`rdr.enable` is \"yes\", but must be true or false"),
+        "{error}"
+    );
 }
 
 #[test]
 fn no_recorder_replaces_the_files_of_another() {
     let root = tempfile::tempdir().unwrap();
-    let recorders = [(); 8].map(|()| Recorder::with_settings(Settings::new().with_path(root.path())));
+    let recorders =
+        [(); 8].map(|()| Recorder::with_settings(Settings::new().with_path(root.path())));
     let exports = std::thread::scope(|scope| {
         let threads: Vec<_> = (0..)
             .zip(&recorders)
@@ -239,13 +373,20 @@ fn no_recorder_replaces_the_files_of_another() {
                 scope.spawn(|| recorder.export().and_then(|_| recorder.export()).unwrap())
             })
             .collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Vec<_>>()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect::<Vec<_>>()
     });
     assert_eq!(files_under(root.path()), 16);
     for (number, files) in exports.iter().enumerate() {
         assert_eq!(files.text.with_extension("json"), files.json);
         for path in [&files.text, &files.json] {
-            assert!(fs::read_to_string(path).unwrap().contains(&format!("kernel-{number}")));
+            assert!(
+                fs::read_to_string(path)
+                    .unwrap()
+                    .contains(&format!("kernel-{number}"))
+            );
         }
     }
 }
@@ -253,7 +394,11 @@ fn no_recorder_replaces_the_files_of_another() {
 #[test]
 fn the_record_of_a_fault_outlives_later_faults_exports_and_the_end() {
     let root = tempfile::tempdir().unwrap();
-    let recorder = with_samples(Settings::new().with_mode(Mode::Always).with_path(root.path()));
+    let recorder = with_samples(
+        Settings::new()
+            .with_mode(Mode::Always)
+            .with_path(root.path()),
+    );
     let fault = recorder.report_failure().unwrap();
     // What is left of a pair still keeps its name.
     fs::remove_file(&fault.text).unwrap();
@@ -262,5 +407,11 @@ fn the_record_of_a_fault_outlives_later_faults_exports_and_the_end() {
     assert_eq!(second.json, fault.json.with_extension("2.json"));
     recorder.export().unwrap();
     drop(recorder);
-    assert_eq!((fs::read_to_string(fault.json).unwrap(), files_under(root.path())), (JSON.into(), 7));
+    assert_eq!(
+        (
+            fs::read_to_string(fault.json).unwrap(),
+            files_under(root.path())
+        ),
+        (JSON.into(), 7)
+    );
 }

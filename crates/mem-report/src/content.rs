@@ -39,9 +39,21 @@ pub(crate) struct Content {
 }
 
 impl Content {
-    pub(crate) fn of_buffers(title: impl Into<String>, buffers: &[Buffer], offsets: &[u64]) -> Self {
-        let origin = buffers.iter().map(|buffer| buffer.lifetime().start).min().unwrap_or(0);
-        let mut content = Self { title: title.into(), origin: origin.to_string(), ..Self::default() };
+    pub(crate) fn of_buffers(
+        title: impl Into<String>,
+        buffers: &[Buffer],
+        offsets: &[u64],
+    ) -> Self {
+        let origin = buffers
+            .iter()
+            .map(|buffer| buffer.lifetime().start)
+            .min()
+            .unwrap_or(0);
+        let mut content = Self {
+            title: title.into(),
+            origin: origin.to_string(),
+            ..Self::default()
+        };
         for (buffer, offset) in buffers.iter().zip(offsets) {
             for (time, held) in buffer.holdings() {
                 let bytes = offset.saturating_add(held.start)..offset.saturating_add(held.end);
@@ -62,7 +74,12 @@ impl Content {
             lower_bound: Some(plan.lower_bound_bytes()),
             weights: Some(plan.weight_bytes()),
             origin: "0".into(),
-            steps: plan.placement().order().iter().map(|&kernel| graph[kernel].name().into()).collect(),
+            steps: plan
+                .placement()
+                .order()
+                .iter()
+                .map(|&kernel| graph[kernel].name().into())
+                .collect(),
             ..Self::default()
         };
         let (mut labels, mut numbers) = (Vec::new(), HashMap::new());
@@ -77,10 +94,14 @@ impl Content {
             let (kernel, kind) = match buffer.owner() {
                 Owner::Tensor(id) => {
                     let tensor = &graph[id];
-                    let typed =
-                        tensor.dtype().zip(tensor.shape()).map(|(dtype, shape)| format!("{dtype}{shape:?}"));
-                    let producer =
-                        tensor.producer().map(|kernel| graph[kernel].op()).filter(|op| !op.is_empty());
+                    let typed = tensor
+                        .dtype()
+                        .zip(tensor.shape())
+                        .map(|(dtype, shape)| format!("{dtype}{shape:?}"));
+                    let producer = tensor
+                        .producer()
+                        .map(|kernel| graph[kernel].op())
+                        .filter(|op| !op.is_empty());
                     detail.extend(typed.or_else(|| producer.map(|op| format!("result of {op}"))));
                     let others: Vec<&str> = buffer
                         .tensors()
@@ -88,14 +109,21 @@ impl Content {
                         .filter(|&&other| other != id)
                         .map(|&other| graph[other].name())
                         .collect();
-                    detail.extend((!others.is_empty()).then(|| format!("also {}", others.join(", "))));
-                    (tensor.producer(), (tensor.role() == Role::Input).then_some("(graph input)"))
+                    detail.extend(
+                        (!others.is_empty()).then(|| format!("also {}", others.join(", "))),
+                    );
+                    (
+                        tensor.producer(),
+                        (tensor.role() == Role::Input).then_some("(graph input)"),
+                    )
                 }
                 Owner::Workspace(kernel, _) => (Some(kernel), Some("(workspace)")),
                 Owner::Bodies(kernel) => (Some(kernel), None),
                 _ => (None, None),
             };
-            let (op, module) = kernel.map_or(("", ""), |kernel| (graph[kernel].op(), graph[kernel].module()));
+            let (op, module) = kernel.map_or(("", ""), |kernel| {
+                (graph[kernel].op(), graph[kernel].module())
+            });
             content.blocks.op.push(number(kind.unwrap_or(op)));
             content.blocks.module.push(number(if kernel.is_none() {
                 kind.unwrap_or_default()

@@ -20,5 +20,9 @@ pub(crate) fn write(mut out: impl Write, content: &Content) -> io::Result<()> {
         out,
         "{MARKUP}<style>\n{STYLE}</style>\n<script id=\"data\" type=\"application/json\">{data}</script>\n"
     )?;
-    write!(out, "<script>\n\"use strict\";\n{}</script>\n", SCRIPTS.join("\n"))
+    write!(
+        out,
+        "<script>\n\"use strict\";\n{}</script>\n",
+        SCRIPTS.join("\n")
+    )
 }

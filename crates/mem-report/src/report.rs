@@ -26,7 +26,10 @@ impl Report {
 
     /// The plan of a graph, with its kernels, operator types and modules.
     pub fn of_plan(title: impl Into<String>, graph: &Graph, plan: &Plan) -> Self {
-        Self { content: Content::of_plan(title, graph, plan), has_every_offset: true }
+        Self {
+            content: Content::of_plan(title, graph, plan),
+            has_every_offset: true,
+        }
     }
 
     /// Draws a line at the least possible peak.
@@ -59,7 +62,10 @@ impl Report {
     /// If `out` fails, or there was not one offset for each buffer.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         if !self.has_every_offset {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "give one offset for each buffer"));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "give one offset for each buffer",
+            ));
         }
         crate::page::write(out, &self.content)
     }

@@ -21,11 +21,26 @@ fn graph_report() -> Report {
     graph.tensor(TensorSpec::sized(HOSTILE, 4096));
     graph.tensor(TensorSpec::sized("y", 2048).role(Role::Output));
     graph.kernel(
-        KernelSpec::new("first").op(HOSTILE).module("net/layer.1/conv/deep").inputs(["x"]).outputs([HOSTILE]),
+        KernelSpec::new("first")
+            .op(HOSTILE)
+            .module("net/layer.1/conv/deep")
+            .inputs(["x"])
+            .outputs([HOSTILE]),
     );
-    graph.kernel(KernelSpec::new("second").op("Relu").module("net/head").inputs([HOSTILE]).outputs(["y"]));
+    graph.kernel(
+        KernelSpec::new("second")
+            .op("Relu")
+            .module("net/head")
+            .inputs([HOSTILE])
+            .outputs(["y"]),
+    );
     let graph = graph.build().unwrap();
-    let plan = plan(&graph, Rules::new().with_profile(Profile::Exact), &Search::new()).unwrap();
+    let plan = plan(
+        &graph,
+        Rules::new().with_profile(Profile::Exact),
+        &Search::new(),
+    )
+    .unwrap();
     Report::of_plan(HOSTILE, &graph, &plan).capacity(8192)
 }
 
@@ -54,23 +69,37 @@ fn in_browser(report: &Report, script: &str) -> Option<Value> {
         "--no-first-run",
         "--disable-background-networking",
     ]);
-    command.args(["--disable-component-update", "--disable-sync", "--window-size=1200,800", "--dump-dom"]);
+    command.args([
+        "--disable-component-update",
+        "--disable-sync",
+        "--window-size=1200,800",
+        "--dump-dom",
+    ]);
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::uid(&file.metadata().unwrap()) == 0 {
         command.arg("--no-sandbox");
     }
     let output = command
-        .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+        .arg(format!(
+            "--user-data-dir={}",
+            folder.path().join("profile").display()
+        ))
         .arg(&file)
         .output()
         .unwrap();
     let dom = String::from_utf8_lossy(&output.stdout);
-    let encoded =
-        dom.split("@@").nth(1).unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+    let encoded = dom
+        .split("@@")
+        .nth(1)
+        .unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr)));
     let mut parts = encoded.split('%');
     let mut text = parts.next().unwrap().as_bytes().to_vec();
     parts.for_each(|part| {
-        text.extend([u8::from_str_radix(&part[..2], 16).unwrap()].iter().chain(&part.as_bytes()[2..]))
+        text.extend(
+            [u8::from_str_radix(&part[..2], 16).unwrap()]
+                .iter()
+                .chain(&part.as_bytes()[2..]),
+        )
     });
     Some(serde_json::from_slice(&text).unwrap())
 }
@@ -85,8 +114,17 @@ fn the_page_is_self_contained_and_names_cannot_end_its_data() {
             && !page.contains("http://")
             && !page.contains("https://")
     );
-    let data = page.split_once("application/json\">").unwrap().1.split_once("</script>").unwrap().0;
-    assert_eq!(serde_json::from_str::<Value>(data).unwrap()["blocks"]["name"], json!(["x", HOSTILE, "y"]));
+    let data = page
+        .split_once("application/json\">")
+        .unwrap()
+        .1
+        .split_once("</script>")
+        .unwrap()
+        .0;
+    assert_eq!(
+        serde_json::from_str::<Value>(data).unwrap()["blocks"]["name"],
+        json!(["x", HOSTILE, "y"])
+    );
 }
 
 #[test]
@@ -98,7 +136,9 @@ fn tables_hover_and_search_show_the_plan_with_names_as_text() {
         point('pointerdown', at(0.5, 10)); point('pointerup', at(0.5, 10));
         Object.assign(element('search'), { value: 'IMG' }).dispatchEvent(new Event('input'));
         return { ...atPeak, tip, instant: element('instant').textContent, matches: view.matches, images: document.images.length };";
-    let Some(seen) = in_browser(&graph_report(), script) else { return };
+    let Some(seen) = in_browser(&graph_report(), script) else {
+        return;
+    };
     let expected = json!({
         "alive": [HOSTILE, "y", "x"],
         "ops": [HOSTILE, "4 KiB", "57.1%", "4 KiB"],
@@ -113,8 +153,9 @@ fn tables_hover_and_search_show_the_plan_with_names_as_text() {
 
 #[test]
 fn one_of_a_hundred_thousand_buffers_can_be_found_and_zoomed_to() {
-    let buffers: Vec<Buffer> =
-        (0..100_000).map(|at| Buffer::new(format!("b{at}."), at..at + 100, 512)).collect();
+    let buffers: Vec<Buffer> = (0..100_000)
+        .map(|at| Buffer::new(format!("b{at}."), at..at + 100, 512))
+        .collect();
     let offsets: Vec<u64> = (0..100_000).map(|at| at % 100 * 512).collect();
     let script = "
         chart.dispatchEvent(new WheelEvent('wheel', { deltaY: -100, ...at(50000, 100) }));
@@ -124,15 +165,18 @@ fn one_of_a_hundred_thousand_buffers_can_be_found_and_zoomed_to() {
         drawChart();
         point('pointermove', at(77800, 77 * 512 + 256));
         return [zoomed, element('tip').textContent.split('\\n')[0], rows('alive').length];";
-    let Some(seen) = in_browser(&Report::of_buffers("many", &buffers, &offsets), script) else { return };
+    let Some(seen) = in_browser(&Report::of_buffers("many", &buffers, &offsets), script) else {
+        return;
+    };
     assert_eq!(seen, json!([true, "b77777.", 100]));
 }
 
 #[test]
 fn an_empty_plan_draws() {
-    let Some(seen) =
-        in_browser(&Report::of_buffers("none", &[], &[]), "return element('instant').textContent;")
-    else {
+    let Some(seen) = in_browser(
+        &Report::of_buffers("none", &[], &[]),
+        "return element('instant').textContent;",
+    ) else {
         return;
     };
     assert_eq!(seen, "At time 0: 0 B in 0 buffers");

@@ -12,6 +12,10 @@ fn main() -> Result<(), PackError> {
     for (buffer, offset) in buffers.iter().zip(packing.offsets()) {
         println!("{:8} at {offset}", buffer.name());
     }
-    println!("peak {}, lower bound {}", packing.peak_bytes(), packing.lower_bound_bytes());
+    println!(
+        "peak {}, lower bound {}",
+        packing.peak_bytes(),
+        packing.lower_bound_bytes()
+    );
     Ok(())
 }

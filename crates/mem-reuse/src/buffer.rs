@@ -20,7 +20,10 @@ impl Gap {
 
     /// The buffer holds only the bytes `held`, counted from its own start, `during` this time.
     pub fn partial(during: Range<i64>, held: Range<u64>) -> Self {
-        Self { during, held: Some(held) }
+        Self {
+            during,
+            held: Some(held),
+        }
     }
 
     /// When the gap applies.
@@ -58,7 +61,13 @@ pub struct Buffer {
 impl Buffer {
     /// A buffer with alignment 1. The name appears only in messages.
     pub fn new(name: impl Into<Box<str>>, lifetime: Range<i64>, size: u64) -> Self {
-        Self { name: name.into(), lifetime, size, alignment: 1, constraints: None }
+        Self {
+            name: name.into(),
+            lifetime,
+            size,
+            alignment: 1,
+            constraints: None,
+        }
     }
 
     /// Its offset must be a multiple of `alignment`, which need not be a power of two.
@@ -89,9 +98,13 @@ impl Buffer {
 
     /// Pads its size as `profile` says, and aligns it both as before and as that says. `None` past 2^64.
     pub fn padded(self, profile: Profile) -> Option<Self> {
-        let alignment =
-            Some(lcm(self.alignment, profile.alignment())).filter(|&alignment| alignment < u64::MAX)?;
-        Some(Self { size: profile.padded(self.size)?, alignment, ..self })
+        let alignment = Some(lcm(self.alignment, profile.alignment()))
+            .filter(|&alignment| alignment < u64::MAX)?;
+        Some(Self {
+            size: profile.padded(self.size)?,
+            alignment,
+            ..self
+        })
     }
 
     /// Its name.
@@ -116,7 +129,9 @@ impl Buffer {
 
     /// Its gaps, in order of time.
     pub fn gaps(&self) -> &[Gap] {
-        self.constraints.as_ref().map_or(&[], |constraints| &constraints.gaps)
+        self.constraints
+            .as_ref()
+            .map_or(&[], |constraints| &constraints.gaps)
     }
 
     /// Where it must lie.
@@ -133,25 +148,46 @@ impl Buffer {
     pub fn holdings(&self) -> impl Iterator<Item = (Range<i64>, Range<u64>)> {
         let gaps = self.gaps();
         let whole = (0..=gaps.len()).map(move |at| {
-            let from = at.checked_sub(1).map_or(self.lifetime.start, |before| gaps[before].during.end);
-            (from..gaps.get(at).map_or(self.lifetime.end, |gap| gap.during.start), 0..self.size)
+            let from = at
+                .checked_sub(1)
+                .map_or(self.lifetime.start, |before| gaps[before].during.end);
+            (
+                from..gaps
+                    .get(at)
+                    .map_or(self.lifetime.end, |gap| gap.during.start),
+                0..self.size,
+            )
         });
-        let partial = gaps.iter().filter_map(|gap| Some((gap.during(), gap.held()?)));
-        whole.chain(partial).filter(|(time, bytes)| !time.is_empty() && !bytes.is_empty())
+        let partial = gaps
+            .iter()
+            .filter_map(|gap| Some((gap.during(), gap.held()?)));
+        whole
+            .chain(partial)
+            .filter(|(time, bytes)| !time.is_empty() && !bytes.is_empty())
     }
 
     /// What makes this buffer meaningless on its own, if anything, and the remedy; worded to follow its name.
     pub fn fault(&self) -> Option<String> {
-        let Range { start: lower, end: upper } = self.lifetime;
+        let Range {
+            start: lower,
+            end: upper,
+        } = self.lifetime;
         if upper < lower {
-            return Some(format!("ends at {upper}, before it starts at {lower}; swap the two"));
+            return Some(format!(
+                "ends at {upper}, before it starts at {lower}; swap the two"
+            ));
         }
         if self.alignment == 0 {
             return Some("has alignment 0; use 1 for none".into());
         }
-        if self.size == u64::MAX || self.fixed_offset().is_some_and(|at| at.checked_add(self.size).is_none())
+        if self.size == u64::MAX
+            || self
+                .fixed_offset()
+                .is_some_and(|at| at.checked_add(self.size).is_none())
         {
-            return Some("reaches the end of a 64-bit address space; check its size and offset".into());
+            return Some(
+                "reaches the end of a 64-bit address space; check its size and offset".into(),
+            );
         }
         let mut earliest = lower;
         for gap in self.gaps() {
@@ -161,7 +197,11 @@ impl Buffer {
                     "has the gap {start}-{end}; gaps must run forwards, not overlap, and lie within {lower}-{upper}"
                 ));
             }
-            if gap.held.as_ref().is_some_and(|held| held.start > held.end || held.end > self.size) {
+            if gap
+                .held
+                .as_ref()
+                .is_some_and(|held| held.start > held.end || held.end > self.size)
+            {
                 return Some(format!(
                     "holds bytes outside its {} in the gap {start}-{end}; correct them",
                     self.size

@@ -16,8 +16,12 @@ impl Load {
     /// Finds the first instant with the most bytes alive.
     pub fn max_of(buffers: &[Buffer]) -> Self {
         let holdings = || buffers.iter().flat_map(Buffer::holdings);
-        let mut starts: Vec<_> = holdings().map(|(time, held)| (time.start, held.end - held.start)).collect();
-        let mut ends: Vec<_> = holdings().map(|(time, held)| (time.end, held.end - held.start)).collect();
+        let mut starts: Vec<_> = holdings()
+            .map(|(time, held)| (time.start, held.end - held.start))
+            .collect();
+        let mut ends: Vec<_> = holdings()
+            .map(|(time, held)| (time.end, held.end - held.start))
+            .collect();
         starts.sort_unstable_by_key(|&(time, _)| time);
         ends.sort_unstable_by_key(|&(time, _)| time);
         let mut ends = ends.into_iter().peekable();
@@ -37,10 +41,18 @@ impl Load {
     pub(crate) fn at(buffers: &[Buffer], time: i64) -> Self {
         let held = |buffer: &Buffer| buffer.holdings().find(|(during, _)| during.contains(&time));
         let mut alive: Vec<(usize, u64)> = (buffers.iter().enumerate())
-            .filter_map(|(index, buffer)| held(buffer).map(|(_, bytes)| (index, bytes.end - bytes.start)))
+            .filter_map(|(index, buffer)| {
+                held(buffer).map(|(_, bytes)| (index, bytes.end - bytes.start))
+            })
             .collect();
         alive.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        Self { bytes: alive.iter().fold(0, |sum, &(_, bytes)| bytes.saturating_add(sum)), time, alive }
+        Self {
+            bytes: alive
+                .iter()
+                .fold(0, |sum, &(_, bytes)| bytes.saturating_add(sum)),
+            time,
+            alive,
+        }
     }
 
     /// The bytes alive then: the max load.

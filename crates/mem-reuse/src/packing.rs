@@ -13,7 +13,11 @@ pub enum PackError {
     /// A buffer makes no sense on its own.
     #[error("buffer `{name}` {problem}")]
     #[non_exhaustive]
-    Malformed { index: usize, name: String, problem: String },
+    Malformed {
+        index: usize,
+        name: String,
+        problem: String,
+    },
     /// Sizes, alignments and fixed offsets add up past 2^64.
     #[error("with buffer `{name}` the sizes add up past 2^64; check the sizes and their unit")]
     #[non_exhaustive]
@@ -22,7 +26,9 @@ pub enum PackError {
     #[error("no plan can keep the fixed offsets: {0}")]
     FixedOffsets(Violation),
     /// The verifier refused the packer's own plan.
-    #[error("the planner made an invalid plan, which is a bug; please report it with the input: {0}")]
+    #[error(
+        "the planner made an invalid plan, which is a bug; please report it with the input: {0}"
+    )]
     Unverified(Violation),
 }
 
@@ -82,12 +88,19 @@ pub fn pack(buffers: &[Buffer], search: &Search) -> Result<Packing, PackError> {
     let _span = tracing::info_span!("pack", buffers = buffers.len()).entered();
     let no_reuse = check(buffers)?;
     let (instance, times) = to_instance(buffers);
-    let max_load =
-        times.get(instance.max_load().1 as usize).map_or_else(Load::default, |&at| Load::at(buffers, at));
+    let max_load = times
+        .get(instance.max_load().1 as usize)
+        .map_or_else(Load::default, |&at| Load::at(buffers, at));
     drop(times);
     let solution = solver::solve(instance, max_load.bytes(), search, started);
     let peak = verify(buffers, &solution.offsets).map_err(PackError::Unverified)?;
-    Ok(Packing { offsets: solution.offsets, peak, lower_bound: solution.lower_bound, no_reuse, max_load })
+    Ok(Packing {
+        offsets: solution.offsets,
+        peak,
+        lower_bound: solution.lower_bound,
+        no_reuse,
+        max_load,
+    })
 }
 
 /// Returns the sum of sizes. Once this passes, stacking every buffer above the fixed ones cannot overflow.
@@ -96,7 +109,11 @@ fn check(buffers: &[Buffer]) -> Result<u64, PackError> {
     for (index, buffer) in buffers.iter().enumerate() {
         let name = || buffer.name().to_owned();
         if let Some(problem) = buffer.fault() {
-            return Err(PackError::Malformed { index, name: name(), problem });
+            return Err(PackError::Malformed {
+                index,
+                name: name(),
+                problem,
+            });
         }
         let size = u128::from(buffer.size());
         sum += size;
@@ -105,13 +122,19 @@ fn check(buffers: &[Buffer]) -> Result<u64, PackError> {
             None => stacked += size + u128::from(buffer.alignment() - 1),
         }
         if sum.max(stacked + fixed_top) >= u128::from(u64::MAX) {
-            return Err(PackError::Overflow { index, name: name() });
+            return Err(PackError::Overflow {
+                index,
+                name: name(),
+            });
         }
     }
     let (indices, offsets): (Vec<usize>, Vec<u64>) = (buffers.iter().enumerate())
         .filter_map(|(index, buffer)| Some((index, buffer.fixed_offset()?)))
         .unzip();
-    let fixed: Vec<Buffer> = indices.iter().map(|&index| buffers[index].clone()).collect();
+    let fixed: Vec<Buffer> = indices
+        .iter()
+        .map(|&index| buffers[index].clone())
+        .collect();
     verify(&fixed, &offsets).map_err(|mut violation| {
         match &mut violation {
             Violation::Clash(clash) => clash.buffers = clash.buffers.map(|at| indices[at]),
@@ -134,7 +157,9 @@ fn to_instance(buffers: &[Buffer]) -> (Instance, Vec<i64>) {
             Piece::on_timeline(0..0, held)
         });
         instance.push(
-            Item::new(buffer.size(), buffer.alignment()).fixed(buffer.fixed_offset()).hinted(buffer.hint()),
+            Item::new(buffer.size(), buffer.alignment())
+                .fixed(buffer.fixed_offset())
+                .hinted(buffer.hint()),
             pieces,
         );
     }
@@ -144,7 +169,10 @@ fn to_instance(buffers: &[Buffer]) -> (Instance, Vec<i64>) {
         if times.last() != Some(&time) {
             times.push(time);
         }
-        let (piece, rank) = (&mut instance.pieces[event as usize / 2], times.len() as u32 - 1);
+        let (piece, rank) = (
+            &mut instance.pieces[event as usize / 2],
+            times.len() as u32 - 1,
+        );
         if event % 2 == 0 {
             piece.birth = rank;
         } else {

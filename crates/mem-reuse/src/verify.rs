@@ -35,15 +35,29 @@ pub enum Violation {
         "buffer `{name}` lies at {offset}, which is not a multiple of its alignment {alignment}; move it"
     )]
     #[non_exhaustive]
-    Misaligned { index: usize, name: String, offset: u64, alignment: u64 },
+    Misaligned {
+        index: usize,
+        name: String,
+        offset: u64,
+        alignment: u64,
+    },
     /// A fixed buffer lies elsewhere.
     #[error("buffer `{name}` lies at {offset} but is fixed at {fixed}; move it back")]
     #[non_exhaustive]
-    Moved { index: usize, name: String, offset: u64, fixed: u64 },
+    Moved {
+        index: usize,
+        name: String,
+        offset: u64,
+        fixed: u64,
+    },
     /// A buffer makes no sense, or ends past 2^64.
     #[error("buffer `{name}` {problem}")]
     #[non_exhaustive]
-    Malformed { index: usize, name: String, problem: String },
+    Malformed {
+        index: usize,
+        name: String,
+        problem: String,
+    },
     /// There are more or fewer offsets than buffers.
     #[error("there are {offsets} offsets for {buffers} buffers; give one for each")]
     #[non_exhaustive]
@@ -76,14 +90,21 @@ struct Tenancy {
 pub fn verify(buffers: &[Buffer], offsets: &[u64]) -> Result<u64, Violation> {
     let _span = tracing::debug_span!("verify").entered();
     if buffers.len() != offsets.len() {
-        return Err(Violation::Count { buffers: buffers.len(), offsets: offsets.len() });
+        return Err(Violation::Count {
+            buffers: buffers.len(),
+            offsets: offsets.len(),
+        });
     }
     let mut tenancies = Vec::with_capacity(buffers.len());
     let mut peak = 0;
     for (index, (buffer, &offset)) in buffers.iter().zip(offsets).enumerate() {
         let end = check_alone(index, buffer, offset)?;
         for (time, held) in buffer.holdings() {
-            tenancies.push(Tenancy { time, bytes: offset + held.start..offset + held.end, buffer: index });
+            tenancies.push(Tenancy {
+                time,
+                bytes: offset + held.start..offset + held.end,
+                buffer: index,
+            });
             peak = peak.max(end);
         }
     }
@@ -114,15 +135,29 @@ pub fn verify(buffers: &[Buffer], offsets: &[u64]) -> Result<u64, Violation> {
 /// Returns the buffer's end.
 fn check_alone(index: usize, buffer: &Buffer, offset: u64) -> Result<u64, Violation> {
     let name = || buffer.name().to_owned();
-    let malformed = |problem| Violation::Malformed { index, name: name(), problem };
+    let malformed = |problem| Violation::Malformed {
+        index,
+        name: name(),
+        problem,
+    };
     if let Some(problem) = buffer.fault() {
         return Err(malformed(problem));
     }
     if !offset.is_multiple_of(buffer.alignment()) {
-        return Err(Violation::Misaligned { index, name: name(), offset, alignment: buffer.alignment() });
+        return Err(Violation::Misaligned {
+            index,
+            name: name(),
+            offset,
+            alignment: buffer.alignment(),
+        });
     }
     if let Some(fixed) = buffer.fixed_offset().filter(|&fixed| fixed != offset) {
-        return Err(Violation::Moved { index, name: name(), offset, fixed });
+        return Err(Violation::Moved {
+            index,
+            name: name(),
+            offset,
+            fixed,
+        });
     }
     offset
         .checked_add(buffer.size())

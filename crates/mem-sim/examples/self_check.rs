@@ -10,14 +10,26 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut last = graph.tensor(TensorSpec::sized("x", 1 << 20).role(Role::Input));
     for index in 0..10 {
         let next = graph.tensor(TensorSpec::sized(format!("t{index}"), 1 << 20));
-        graph.kernel(KernelSpec::new(format!("k{index}")).stream(index % 2).inputs([last]).outputs([next]));
+        graph.kernel(
+            KernelSpec::new(format!("k{index}"))
+                .stream(index % 2)
+                .inputs([last])
+                .outputs([next]),
+        );
         last = next;
     }
     let (graph, rules, mock) = (graph.build()?, Rules::new(), MockDevice::new(1 << 30));
     let plan = plan(&graph, rules, &Search::new())?;
-    let mut executor = Executor::new(&Arena::builder().build(mock.context())?, graph, plan.placement())?;
+    let mut executor = Executor::new(
+        &Arena::builder().build(mock.context())?,
+        graph,
+        plan.placement(),
+    )?;
     let outcome = SelfCheck::new(&mut executor, rules, Coverage::Full)?.run(3)?;
     mock.check()?;
-    println!("on the mock device, in {} planned bytes: {outcome:#?}", plan.peak_bytes());
+    println!(
+        "on the mock device, in {} planned bytes: {outcome:#?}",
+        plan.peak_bytes()
+    );
     Ok(())
 }

@@ -14,7 +14,10 @@ use npumem::reuse::{Placement, Profile, Rules, Search, Streams, plan, verify_gra
 use npumem::{Executor, Launch, LaunchResult, onnx};
 
 fn placed(graph: &Graph, rules: Rules) -> Placement {
-    plan(graph, rules, &Search::new().effort(0.001)).unwrap().placement().clone()
+    plan(graph, rules, &Search::new().effort(0.001))
+        .unwrap()
+        .placement()
+        .clone()
 }
 
 /// Also says whether the mock found nothing.
@@ -26,18 +29,29 @@ fn run_with(
     after: impl FnMut(&mut Launch<'_>) -> LaunchResult,
 ) -> (Outcome, bool) {
     let mock = MockDevice::builder().seed(seed).build();
-    let arena =
-        Arena::builder().size(Needs::of(graph, placement).arena_bytes()).build(mock.context()).unwrap();
-    let mut executor = Executor::builder().verify(false).build(&arena, graph.clone(), placement).unwrap();
-    let outcome =
-        SelfCheck::new(&mut executor, placement.rules(), coverage).unwrap().run_with(3, after).unwrap();
+    let arena = Arena::builder()
+        .size(Needs::of(graph, placement).arena_bytes())
+        .build(mock.context())
+        .unwrap();
+    let mut executor = Executor::builder()
+        .verify(false)
+        .build(&arena, graph.clone(), placement)
+        .unwrap();
+    let outcome = SelfCheck::new(&mut executor, placement.rules(), coverage)
+        .unwrap()
+        .run_with(3, after)
+        .unwrap();
     (outcome, mock.check().is_ok())
 }
 
 #[track_caller]
 fn assert_clean(what: &str, graph: &Graph, placement: &Placement, seed: u64, coverage: Coverage) {
     let (outcome, is_race_free) = run_with(graph, placement, seed, coverage, |_| Ok(()));
-    assert_eq!((outcome.corruption, is_race_free, outcome.steps), (None, true, 3), "{what}, seed {seed}");
+    assert_eq!(
+        (outcome.corruption, is_race_free, outcome.steps),
+        (None, true, 3),
+        "{what}, seed {seed}"
+    );
     assert!(outcome.launches >= 3 * graph.kernels().len() as u64 && outcome.checked_bytes > 0);
 }
 
@@ -45,10 +59,16 @@ fn assert_clean(what: &str, graph: &Graph, placement: &Placement, seed: u64, cov
 fn random_graph(rng: &mut fastrand::Rng, captures: &[(String, u64)], depth: u32) -> Graph {
     let mut graph = GraphBuilder::new();
     let mut live: Vec<(String, u64)> = captures.to_vec();
-    captures
-        .iter()
-        .for_each(|(name, bytes)| _ = graph.tensor(TensorSpec::sized(name, *bytes).role(Role::External)));
-    let size = |rng: &mut fastrand::Rng| if rng.bool() { 512 * rng.u64(1..8) } else { rng.u64(1..4000) };
+    captures.iter().for_each(|(name, bytes)| {
+        _ = graph.tensor(TensorSpec::sized(name, *bytes).role(Role::External))
+    });
+    let size = |rng: &mut fastrand::Rng| {
+        if rng.bool() {
+            512 * rng.u64(1..8)
+        } else {
+            rng.u64(1..4000)
+        }
+    };
     for role in [Role::Input, Role::Weight, Role::External] {
         live.push((format!("{role:?}{depth}"), size(rng)));
         let (name, bytes) = &live[live.len() - 1];
@@ -58,10 +78,16 @@ fn random_graph(rng: &mut fastrand::Rng, captures: &[(String, u64)], depth: u32)
     for index in 0..12 {
         let (name, mut bytes) = (format!("t{depth}.{index}"), size(rng));
         let (first, first_bytes) = live[rng.usize(..live.len())].clone();
-        let mut kernel = KernelSpec::new(format!("make {name}")).stream(rng.u32(..3)).workspaces([size(rng)]);
+        let mut kernel = KernelSpec::new(format!("make {name}"))
+            .stream(rng.u32(..3))
+            .workspaces([size(rng)]);
         kernel = kernel.inputs([&first, &live[rng.usize(..live.len())].0]);
         let (kind, offset) = (rng.u8(..9), rng.u64(..first_bytes) / 512 * 512);
-        bytes = if kind < 3 { first_bytes - offset } else { bytes };
+        bytes = if kind < 3 {
+            first_bytes - offset
+        } else {
+            bytes
+        };
         let tensor = TensorSpec::sized(&name, bytes);
         let tensor = match kind {
             0 => tensor.view_of(&first, offset),
@@ -72,12 +98,19 @@ fn random_graph(rng: &mut fastrand::Rng, captures: &[(String, u64)], depth: u32)
             5 if bytes > 1024 => {
                 let part = format!("part of {name}");
                 graph.tensor(TensorSpec::sized(&part, 512).may_lie_in(&name, 512));
-                graph.kernel(KernelSpec::new(format!("make {part}")).inputs([&first]).outputs([&part]));
+                graph.kernel(
+                    KernelSpec::new(format!("make {part}"))
+                        .inputs([&first])
+                        .outputs([&part]),
+                );
                 kernel = kernel.inputs([part]);
                 tensor
             }
             6 if depth > 0 => {
-                kernel = kernel.body("body", random_graph(rng, &[(first, first_bytes)], depth - 1));
+                kernel = kernel.body(
+                    "body",
+                    random_graph(rng, &[(first, first_bytes)], depth - 1),
+                );
                 tensor
             }
             _ => tensor,
@@ -89,9 +122,15 @@ fn random_graph(rng: &mut fastrand::Rng, captures: &[(String, u64)], depth: u32)
     }
     // An optimiser's step on the end of the weight, after all that could read it.
     let (weight, bytes) = &live[captures.len() + 1];
-    let tail = graph.tensor(TensorSpec::sized("tail", bytes - bytes / 2).view_of(weight, bytes / 2));
+    let tail =
+        graph.tensor(TensorSpec::sized("tail", bytes - bytes / 2).view_of(weight, bytes / 2));
     let new = graph.tensor(TensorSpec::sized("new", bytes - bytes / 2).overwrites(tail));
-    graph.kernel(KernelSpec::new("update").inputs([tail]).outputs([new]).after(names));
+    graph.kernel(
+        KernelSpec::new("update")
+            .inputs([tail])
+            .outputs([new])
+            .after(names),
+    );
     graph.build().unwrap()
 }
 
@@ -105,8 +144,18 @@ fn every_verified_plan_runs_clean() {
             .with_donate_inputs(rng.bool())
             .with_reorder(rng.bool());
         let graph = random_graph(&mut rng, &[], 2);
-        let coverage = if rng.bool() { Coverage::Full } else { Coverage::Sampled };
-        assert_clean("a random graph", &graph, &placed(&graph, rules), seed, coverage);
+        let coverage = if rng.bool() {
+            Coverage::Full
+        } else {
+            Coverage::Sampled
+        };
+        assert_clean(
+            "a random graph",
+            &graph,
+            &placed(&graph, rules),
+            seed,
+            coverage,
+        );
     }
 }
 
@@ -118,10 +167,18 @@ fn a_moved_tensor_is_caught_exactly_when_the_verifier_refuses_it() {
         let (mut rng, mut graph) = (fastrand::Rng::with_seed(seed), GraphBuilder::new());
         let mut tensors = vec![graph.tensor(TensorSpec::sized("t0", 640).role(Role::Input))];
         for index in 1..8 {
-            let (input, role) =
-                (tensors[rng.usize(..index)], if index == 7 { Role::Output } else { Role::Intermediate });
+            let (input, role) = (
+                tensors[rng.usize(..index)],
+                if index == 7 {
+                    Role::Output
+                } else {
+                    Role::Intermediate
+                },
+            );
             tensors
-                .push(graph.tensor(TensorSpec::sized(format!("t{index}"), 64 * rng.u64(1..40)).role(role)));
+                .push(graph.tensor(
+                    TensorSpec::sized(format!("t{index}"), 64 * rng.u64(1..40)).role(role),
+                ));
             graph.kernel(
                 KernelSpec::new(format!("make t{index}"))
                     .inputs([input, tensors[index - 1]])
@@ -129,11 +186,19 @@ fn a_moved_tensor_is_caught_exactly_when_the_verifier_refuses_it() {
             );
         }
         let graph = graph.build().unwrap();
-        let mut placement = placed(&graph, Rules::new().with_profile(Profile::Exact).with_reuse(false));
+        let mut placement = placed(
+            &graph,
+            Rules::new().with_profile(Profile::Exact).with_reuse(false),
+        );
         let moved = tensors[rng.usize(..8)];
-        placement.set_tensor(moved, rng.u64(..=placement.peak_bytes() - graph[moved].bytes()) / 64 * 64);
+        placement.set_tensor(
+            moved,
+            rng.u64(..=placement.peak_bytes() - graph[moved].bytes()) / 64 * 64,
+        );
 
-        let corruption = run_with(&graph, &placement, seed, Coverage::Full, |_| Ok(())).0.corruption;
+        let corruption = run_with(&graph, &placement, seed, Coverage::Full, |_| Ok(()))
+            .0
+            .corruption;
         assert_eq!(
             corruption.is_some(),
             verify_graph(&graph, &placement).is_err(),
@@ -141,7 +206,10 @@ fn a_moved_tensor_is_caught_exactly_when_the_verifier_refuses_it() {
         );
         if let Some(corruption) = corruption {
             let culprit = corruption.culprit.unwrap();
-            assert!([&*corruption.tensor, &culprit.buffer].contains(&graph[moved].name()), "seed {seed}");
+            assert!(
+                [&*corruption.tensor, &culprit.buffer].contains(&graph[moved].name()),
+                "seed {seed}"
+            );
             assert_eq!(culprit.kernel, Some(format!("make {}", culprit.buffer)));
             caught += 1;
         }
@@ -152,8 +220,8 @@ fn a_moved_tensor_is_caught_exactly_when_the_verifier_refuses_it() {
 /// `a` is read on stream 1, while stream 0 goes on to make `b`.
 fn unordered_reader() -> (Graph, [TensorId; 2]) {
     let mut graph = GraphBuilder::new();
-    let [a, b] =
-        [("a", 1 << 16), ("b", 512)].map(|(name, bytes)| graph.tensor(TensorSpec::sized(name, bytes)));
+    let [a, b] = [("a", 1 << 16), ("b", 512)]
+        .map(|(name, bytes)| graph.tensor(TensorSpec::sized(name, bytes)));
     graph.kernel(KernelSpec::new("k0").outputs([a]));
     graph.kernel(KernelSpec::new("k1").stream(1).inputs([a]));
     graph.kernel(KernelSpec::new("k2").outputs([b]));
@@ -163,15 +231,24 @@ fn unordered_reader() -> (Graph, [TensorId; 2]) {
 #[test]
 fn the_checks_do_not_hide_a_race_between_streams() {
     let (graph, [a, b]) = unordered_reader();
-    let mut placement = Placement::new(&graph, Rules::new().with_profile(Profile::Aligned), 1 << 16);
+    let mut placement =
+        Placement::new(&graph, Rules::new().with_profile(Profile::Aligned), 1 << 16);
     placement.set_tensor(a, 0);
     placement.set_tensor(b, 4096);
     for coverage in [Coverage::Full, Coverage::Sampled] {
-        let runs: Vec<_> =
-            (0..8).map(|seed| run_with(&graph, &placement, seed, coverage, |_| Ok(()))).collect();
+        let runs: Vec<_> = (0..8)
+            .map(|seed| run_with(&graph, &placement, seed, coverage, |_| Ok(())))
+            .collect();
         assert!(runs.iter().all(|(_, is_race_free)| !is_race_free));
-        let message = runs.iter().find_map(|(outcome, _)| outcome.corruption.as_ref()).unwrap().to_string();
-        assert!(message.starts_with("`a` was overwritten at byte 4096"), "{message}");
+        let message = runs
+            .iter()
+            .find_map(|(outcome, _)| outcome.corruption.as_ref())
+            .unwrap()
+            .to_string();
+        assert!(
+            message.starts_with("`a` was overwritten at byte 4096"),
+            "{message}"
+        );
         assert!(
             message.contains("by kernel `k2` writing `b`, while kernel `k1` still needed it"),
             "{message}"
@@ -182,15 +259,28 @@ fn the_checks_do_not_hide_a_race_between_streams() {
 #[test]
 fn a_stray_write_is_seen_and_blamed_on_no_kernel() {
     let (graph, [a, _]) = unordered_reader();
-    let (outcome, _) = run_with(&graph, &placed(&graph, Rules::new()), 0, Coverage::Full, |launch| {
-        if launch.kernel().name() == "k0" && launch.step() == 1 {
-            launch.stream().fill(&launch.addresses().buffer(a)?.slice(30_000, 16)?, 0)?;
-        }
-        Ok(())
-    });
+    let (outcome, _) = run_with(
+        &graph,
+        &placed(&graph, Rules::new()),
+        0,
+        Coverage::Full,
+        |launch| {
+            if launch.kernel().name() == "k0" && launch.step() == 1 {
+                launch
+                    .stream()
+                    .fill(&launch.addresses().buffer(a)?.slice(30_000, 16)?, 0)?;
+            }
+            Ok(())
+        },
+    );
     let corruption = outcome.corruption.unwrap();
     assert_eq!(
-        (&*corruption.tensor, corruption.offset, corruption.step, corruption.culprit),
+        (
+            &*corruption.tensor,
+            corruption.offset,
+            corruption.step,
+            corruption.culprit
+        ),
         ("a", 30_000, 1, None)
     );
 }
@@ -201,14 +291,24 @@ fn the_same_kernels_run_through_the_ascend_shim() {
     for form in [cann_standin::Form::Recent, cann_standin::Form::Old] {
         let root = tempfile::tempdir_in(cache).unwrap();
         cann_standin::install(form, cache, root.path()).unwrap();
-        let context = Cann::load_from(root.path().join("lib64")).unwrap().open(0).unwrap();
+        let context = Cann::load_from(root.path().join("lib64"))
+            .unwrap()
+            .open(0)
+            .unwrap();
         let graph = random_graph(&mut fastrand::Rng::with_seed(1), &[], 1);
-        let (placement, arena) =
-            (placed(&graph, Rules::new()), Arena::builder().size(1 << 20).build(&context).unwrap());
+        let (placement, arena) = (
+            placed(&graph, Rules::new()),
+            Arena::builder().size(1 << 20).build(&context).unwrap(),
+        );
         let mut executor = Executor::new(&arena, graph, &placement).unwrap();
-        let outcome =
-            SelfCheck::new(&mut executor, placement.rules(), Coverage::Full).unwrap().run(3).unwrap();
-        assert_eq!((outcome.corruption, outcome.steps, executor.streams().len()), (None, 3, 3));
+        let outcome = SelfCheck::new(&mut executor, placement.rules(), Coverage::Full)
+            .unwrap()
+            .run(3)
+            .unwrap();
+        assert_eq!(
+            (outcome.corruption, outcome.steps, executor.streams().len()),
+            (None, 3, 3)
+        );
     }
 }
 
@@ -233,13 +333,25 @@ fn text_of(path: &Path) -> String {
 #[test]
 fn corpus_models_run_three_steps_clean() {
     for path in corpus("onnx", ".onnx") {
-        let expected: serde_json::Value = text_of(&path.with_extension("expected.json.gz")).parse().unwrap();
+        let expected: serde_json::Value = text_of(&path.with_extension("expected.json.gz"))
+            .parse()
+            .unwrap();
         let dims = expected["dims"].as_object().unwrap().iter();
-        let options = dims
-            .fold(onnx::Options::new(), |options, (name, size)| options.dim(name, size.as_u64().unwrap()));
-        let graph =
-            onnx::Model::read(File::open(&path).unwrap()).unwrap().import(&options).unwrap().into_graph();
-        assert_clean(&path.to_string_lossy(), &graph, &placed(&graph, Rules::new()), 0, Coverage::Sampled);
+        let options = dims.fold(onnx::Options::new(), |options, (name, size)| {
+            options.dim(name, size.as_u64().unwrap())
+        });
+        let graph = onnx::Model::read(File::open(&path).unwrap())
+            .unwrap()
+            .import(&options)
+            .unwrap()
+            .into_graph();
+        assert_clean(
+            &path.to_string_lossy(),
+            &graph,
+            &placed(&graph, Rules::new()),
+            0,
+            Coverage::Sampled,
+        );
     }
 }
 
@@ -248,7 +360,14 @@ fn corpus_somas_dumps_run_three_steps_clean_under_ten_seeds() {
     for path in corpus("somas", ".ir.gz") {
         let (graph, theirs) = SomasDump::parse(&text_of(&path)).unwrap().into_parts();
         let ours = placed(&graph, theirs.rules());
-        (0..10)
-            .for_each(|seed| assert_clean(&path.to_string_lossy(), &graph, &ours, seed, Coverage::Sampled));
+        (0..10).for_each(|seed| {
+            assert_clean(
+                &path.to_string_lossy(),
+                &graph,
+                &ours,
+                seed,
+                Coverage::Sampled,
+            )
+        });
     }
 }

@@ -10,7 +10,10 @@ pub(crate) fn parse_device(text: &str) -> Result<Device, &'static str> {
     match text {
         "mock" => Some(Device::Mock),
         "ascend" => Some(Device::Ascend(0)),
-        _ => text.strip_prefix("ascend:").and_then(|index| index.parse().ok()).map(Device::Ascend),
+        _ => text
+            .strip_prefix("ascend:")
+            .and_then(|index| index.parse().ok())
+            .map(Device::Ascend),
     }
     .ok_or("write mock, ascend, or ascend:N for the card with index N")
 }

@@ -58,10 +58,13 @@ fn main() -> ExitCode {
 /// minimalloc has no commands, so its `--input` alone means `plan`.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    let is_input = |argument: &OsString| argument.to_string_lossy().split('=').next() == Some("--input");
-    let has_command = arguments
-        .iter()
-        .any(|argument| argument.to_str().is_some_and(<Command as clap::Subcommand>::has_subcommand));
+    let is_input =
+        |argument: &OsString| argument.to_string_lossy().split('=').next() == Some("--input");
+    let has_command = arguments.iter().any(|argument| {
+        argument
+            .to_str()
+            .is_some_and(<Command as clap::Subcommand>::has_subcommand)
+    });
     if arguments.iter().any(is_input) && !has_command {
         arguments.insert(1, "plan".into());
     }
@@ -71,7 +74,9 @@ fn arguments() -> Vec<OsString> {
 fn start_logging(verbosity: u8) {
     let level = ["warn", "debug", "trace"][usize::from(verbosity).min(2)];
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)))
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)),
+        )
         .with_span_events(FmtSpan::CLOSE)
         .with_timer(tracing_subscriber::fmt::time::uptime())
         .with_ansi(std::io::stderr().is_terminal())

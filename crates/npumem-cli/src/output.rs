@@ -25,14 +25,26 @@ impl Printer {
     /// Prints one of the two forms. Call it once.
     pub(crate) fn print(&self, text: &str, json: &Value) -> Result<()> {
         to_stdout(|out| {
-            if self.json { writeln!(out, "{json}") } else { writeln!(out, "{}", printable(text.trim_end())) }
+            if self.json {
+                writeln!(out, "{json}")
+            } else {
+                writeln!(out, "{}", printable(text.trim_end()))
+            }
         })
     }
 }
 
 /// Names from files must not steer the terminal.
 pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() && c != '\n' && c != '\t' { '\u{fffd}' } else { c }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() && c != '\n' && c != '\t' {
+                '\u{fffd}'
+            } else {
+                c
+            }
+        })
+        .collect()
 }
 
 /// An error with its causes, leaving out those that it already quotes.
@@ -40,20 +52,32 @@ pub(crate) fn describe(error: &anyhow::Error) -> String {
     let messages = error.chain().map(ToString::to_string);
     printable(
         &messages
-            .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") })
+            .reduce(|all, cause| {
+                if all.contains(&cause) {
+                    all
+                } else {
+                    format!("{all}: {cause}")
+                }
+            })
             .unwrap_or_default(),
     )
 }
 
 /// A reader that has gone away, such as `head`, is not an error.
 fn allow_closed_pipe(error: io::Error) -> io::Result<()> {
-    if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        Ok(())
+    } else {
+        Err(error)
+    }
 }
 
 pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let written = write(&mut out).and_then(|()| out.flush());
-    written.or_else(allow_closed_pipe).context("cannot write to standard output")
+    written
+        .or_else(allow_closed_pipe)
+        .context("cannot write to standard output")
 }
 
 pub(crate) fn is_stdout(path: &Path) -> bool {
@@ -79,19 +103,33 @@ fn resolve(path: &Path) -> io::Result<Option<(PathBuf, tempfile::NamedTempFile)>
     }
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let create = |name: &Path| File::create_new(name);
-    let draft =
-        tempfile::Builder::new().prefix(".npumem").make_in(target.parent().unwrap_or(&target), create)?;
-    existing.map_or(Ok(()), |found| draft.as_file().set_permissions(found.permissions()))?;
+    let draft = tempfile::Builder::new()
+        .prefix(".npumem")
+        .make_in(target.parent().unwrap_or(&target), create)?;
+    existing.map_or(Ok(()), |found| {
+        draft.as_file().set_permissions(found.permissions())
+    })?;
     Ok(Some((target, draft)))
 }
 
 /// Fails now, before any long work, if [`write_file`] surely would, or would replace `input` or another output.
-pub(crate) fn check_writable<'a>(outputs: impl IntoIterator<Item = &'a PathBuf>, input: &Path) -> Result<()> {
-    let mut taken: Vec<_> = fs::canonicalize(input).into_iter().map(|file| (file, "the input")).collect();
+pub(crate) fn check_writable<'a>(
+    outputs: impl IntoIterator<Item = &'a PathBuf>,
+    input: &Path,
+) -> Result<()> {
+    let mut taken: Vec<_> = fs::canonicalize(input)
+        .into_iter()
+        .map(|file| (file, "the input"))
+        .collect();
     for path in outputs.into_iter().filter(|path| !is_stdout(path)) {
-        let Some((target, _)) = resolve(path).with_context(|| cannot_write(path))? else { continue };
+        let Some((target, _)) = resolve(path).with_context(|| cannot_write(path))? else {
+            continue;
+        };
         if let Some((_, other)) = taken.iter().find(|(file, _)| *file == target) {
-            bail!("{}: writing it would replace {other}; choose another name", path.display());
+            bail!(
+                "{}: writing it would replace {other}; choose another name",
+                path.display()
+            );
         }
         taken.push((target, "another output"));
     }
@@ -99,7 +137,10 @@ pub(crate) fn check_writable<'a>(outputs: impl IntoIterator<Item = &'a PathBuf>,
 }
 
 /// Writes beside `path` and renames, so a failure leaves what was there. `-` is standard output.
-pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub(crate) fn write_file(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     if is_stdout(path) {
         return to_stdout(write);
     }

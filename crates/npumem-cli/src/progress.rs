@@ -9,9 +9,11 @@ use crate::units::{percent, rough_size};
 
 /// A bar on standard error that is drawn only on a terminal, and erased when dropped.
 pub(crate) fn bar(length: u64) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{bar:24} {percent:>3}% {wide_msg}").expect("the template is valid");
-    ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
+    let style = ProgressStyle::with_template("{bar:24} {percent:>3}% {wide_msg}")
+        .expect("the template is valid");
+    ProgressBar::new(length)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 /// Shows the search on `bar`, and lets Ctrl-C end it with the best plan so far. A second one ends the process.
@@ -29,12 +31,17 @@ pub(crate) fn watch(search: Search, bar: &ProgressBar, cancel: &Cancel) -> Searc
         tracing::warn!(%error, "Ctrl-C will not keep the best plan");
     }
     let bar = bar.clone();
-    search.cancel_on(cancel.clone()).on_progress(move |progress| {
-        let gap = percent(progress.peak_bytes - progress.lower_bound_bytes, progress.lower_bound_bytes);
-        bar.set_position((progress.fraction * bar.length().unwrap_or(0) as f64) as u64);
-        bar.set_message(format!(
-            "peak {}, {gap} over the bound; Ctrl-C keeps it",
-            rough_size(progress.peak_bytes)
-        ));
-    })
+    search
+        .cancel_on(cancel.clone())
+        .on_progress(move |progress| {
+            let gap = percent(
+                progress.peak_bytes - progress.lower_bound_bytes,
+                progress.lower_bound_bytes,
+            );
+            bar.set_position((progress.fraction * bar.length().unwrap_or(0) as f64) as u64);
+            bar.set_message(format!(
+                "peak {}, {gap} over the bound; Ctrl-C keeps it",
+                rough_size(progress.peak_bytes)
+            ));
+        })
 }

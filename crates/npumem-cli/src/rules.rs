@@ -49,7 +49,11 @@ pub(crate) struct PlanningArgs {
 
 fn profile_parser() -> impl TypedValueParser<Value = Profile> {
     let named = |name: String| {
-        Profile::ALL.iter().copied().find(|profile| profile.name() == name).unwrap_or_default()
+        Profile::ALL
+            .iter()
+            .copied()
+            .find(|profile| profile.name() == name)
+            .unwrap_or_default()
     };
     PossibleValuesParser::new(Profile::ALL.iter().map(|profile| profile.name())).map(named)
 }
@@ -57,8 +61,10 @@ fn profile_parser() -> impl TypedValueParser<Value = Profile> {
 impl RuleArgs {
     /// `rules`, changed by the flags that were given.
     pub(crate) fn over(&self, rules: Rules) -> Rules {
-        let streams =
-            self.single_stream.then_some(Streams::Single).or(self.any_order.then_some(Streams::AnyOrder));
+        let streams = self
+            .single_stream
+            .then_some(Streams::Single)
+            .or(self.any_order.then_some(Streams::AnyOrder));
         rules
             .with_profile(self.profile.unwrap_or(rules.profile()))
             .with_streams(streams.unwrap_or(rules.streams()))
@@ -71,7 +77,11 @@ impl RuleArgs {
 
     /// Whether a flag was given that means nothing without kernels.
     pub(crate) fn needs_graph(&self) -> bool {
-        *self != Self { profile: self.profile, ..Self::default() }
+        *self
+            != Self {
+                profile: self.profile,
+                ..Self::default()
+            }
     }
 }
 
@@ -92,7 +102,11 @@ pub(crate) fn describe(rules: Rules) -> String {
         Streams::AnyOrder => "any order",
         _ => "the graph's streams",
     };
-    let inputs = if rules.donate_inputs() { "donated" } else { "preserved" };
+    let inputs = if rules.donate_inputs() {
+        "donated"
+    } else {
+        "preserved"
+    };
     format!(
         "{} sizes, {streams}, inputs {inputs}{}",
         rules.profile().name(),

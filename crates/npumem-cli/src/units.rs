@@ -6,7 +6,10 @@ use std::time::Duration;
 pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let parsed = text.parse().ok().or_else(|| {
-        text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()).filter(|&size| size < u64::MAX)
+        text.parse::<bytesize::ByteSize>()
+            .ok()
+            .map(|size| size.as_u64())
+            .filter(|&size| size < u64::MAX)
     });
     parsed.ok_or_else(|| "write a size below 2^64 like 1048576, 512MiB or 30GB".into())
 }

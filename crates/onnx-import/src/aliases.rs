@@ -19,7 +19,9 @@ pub(crate) struct Aliases {
 }
 
 fn is_exact(facts: &Facts, node: &Node) -> bool {
-    node.operands().chain(node.results()).all(|id| facts[id].extent == Extent::Exact)
+    node.operands()
+        .chain(node.results())
+        .all(|id| facts[id].extent == Extent::Exact)
 }
 
 /// The node's result and its first operand, if they have the same bytes.
@@ -42,7 +44,8 @@ fn same_size(first: &Fact, second: &Fact) -> bool {
 fn byte_offset(piece: &Fact, whole: &Fact, start: Int) -> Option<u64> {
     let bits = Int::from(piece.dtype.bits());
     let is_aligned = start * bits % 8 == 0 && piece.count() * bits % 8 == 0;
-    (is_aligned && piece.count() > 0 && piece.dtype == whole.dtype).then_some((start * bits / 8) as u64)
+    (is_aligned && piece.count() > 0 && piece.dtype == whole.dtype)
+        .then_some((start * bits / 8) as u64)
 }
 
 /// The aliases of a block's kernel results. `roles` has every value that the kernels touch.
@@ -52,8 +55,13 @@ pub(crate) fn find(
     roles: &HashMap<ValueId, Role>,
     options: &Options,
 ) -> HashMap<ValueId, Aliases> {
-    let mut search =
-        Search { facts, roles, found: HashMap::new(), roots: HashMap::new(), returned: HashSet::new() };
+    let mut search = Search {
+        facts,
+        roles,
+        found: HashMap::new(),
+        roots: HashMap::new(),
+        returned: HashSet::new(),
+    };
     for node in schedule.steps.iter().map(|step| step.node) {
         if options.views && search.view(node) {
             continue;
@@ -91,7 +99,9 @@ impl Search<'_> {
     }
 
     fn view(&mut self, node: &Node) -> bool {
-        let Some((result, base)) = view(self.facts, node) else { return false };
+        let Some((result, base)) = view(self.facts, node) else {
+            return false;
+        };
         let root = self.root(base);
         // The caller owns each output, so none may be an input, a weight or another output.
         let is_allowed = match self.roles[&result] {
@@ -107,16 +117,22 @@ impl Search<'_> {
     }
 
     fn in_place(&mut self, node: &Node) {
-        let (Some(op), Some(result)) = (node.op, node.output(0)) else { return };
+        let (Some(op), Some(result)) = (node.op, node.output(0)) else {
+            return;
+        };
         if op.in_place == InPlace::Never || node.results().count() > 1 || !self.is_planned(result) {
             return;
         }
         let mut candidates = Vec::new();
         for (position, operand) in node.inputs.iter().enumerate() {
-            let Some(operand) = operand.filter(|_| position == 0 || op.in_place == InPlace::AnyInput) else {
+            let Some(operand) =
+                operand.filter(|_| position == 0 || op.in_place == InPlace::AnyInput)
+            else {
                 continue;
             };
-            if !candidates.contains(&operand) && self.can_overwrite(node, op.in_place, operand, result) {
+            if !candidates.contains(&operand)
+                && self.can_overwrite(node, op.in_place, operand, result)
+            {
                 candidates.push(operand);
             }
         }
@@ -127,27 +143,37 @@ impl Search<'_> {
 
     fn can_overwrite(&self, node: &Node, mode: InPlace, old: ValueId, new: ValueId) -> bool {
         let fact = &self.facts[old];
-        if fact.kind != Kind::Tensor || !same_size(fact, &self.facts[new]) || !self.is_planned(old) {
+        if fact.kind != Kind::Tensor || !same_size(fact, &self.facts[new]) || !self.is_planned(old)
+        {
             return false;
         }
         match mode {
             // Such an operator may read its other operands in any order.
             InPlace::FirstInput => {
-                node.operands().filter(|&other| self.root(other) == self.root(old)).count() == 1
+                node.operands()
+                    .filter(|&other| self.root(other) == self.root(old))
+                    .count()
+                    == 1
             }
             // A bounded operand may be smaller at run time, and then be broadcast.
             _ => {
                 fact.extent == Extent::Exact
-                    || node.operands().all(|other| other == old || self.facts[other].count() == 1)
+                    || node
+                        .operands()
+                        .all(|other| other == old || self.facts[other].count() == 1)
             }
         }
     }
 
     fn slices(&mut self, node: &Node) {
         let starts = node.op.and_then(|op| op.slices?(&self.facts.context(node)));
-        let (Some(starts), Some(whole)) = (starts, node.input(0)) else { return };
+        let (Some(starts), Some(whole)) = (starts, node.input(0)) else {
+            return;
+        };
         for (piece, start) in node.outputs.iter().zip(starts) {
-            let Some(piece) = piece.filter(|piece| self.roles[piece] == Role::Intermediate) else { continue };
+            let Some(piece) = piece.filter(|piece| self.roles[piece] == Role::Intermediate) else {
+                continue;
+            };
             if let Some(offset) = byte_offset(&self.facts[piece], &self.facts[whole], start) {
                 self.found.entry(piece).or_default().may_view = Some((whole, offset));
             }
@@ -156,16 +182,24 @@ impl Search<'_> {
 
     fn parts(&mut self, node: &Node) {
         let starts = node.op.and_then(|op| op.parts?(&self.facts.context(node)));
-        let (Some(starts), Some(whole)) = (starts, node.output(0).filter(|&whole| self.is_planned(whole)))
-        else {
+        let (Some(starts), Some(whole)) = (
+            starts,
+            node.output(0).filter(|&whole| self.is_planned(whole)),
+        ) else {
             return;
         };
         for (part, start) in node.operands().zip(starts) {
-            let is_free = [part, self.root(part)].iter().all(|id| self.roles[id] == Role::Intermediate);
+            let is_free = [part, self.root(part)]
+                .iter()
+                .all(|id| self.roles[id] == Role::Intermediate);
             if let Some(offset) =
                 byte_offset(&self.facts[part], &self.facts[whole], start).filter(|_| is_free)
             {
-                self.found.entry(part).or_default().may_lie_in.get_or_insert((whole, offset));
+                self.found
+                    .entry(part)
+                    .or_default()
+                    .may_lie_in
+                    .get_or_insert((whole, offset));
             }
         }
     }

@@ -13,7 +13,11 @@ use crate::limits::MAX_CASES;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Case {
     /// One axis is shorter. `None` is the axis that the data decides in each output of an operator.
-    Shorter { source: ValueId, axis: Option<usize>, length: Int },
+    Shorter {
+        source: ValueId,
+        axis: Option<usize>,
+        length: Int,
+    },
     /// Every axis with this bound is shorter, as equal bounds often stand for one count.
     AllShorter { bound: Int, length: Int },
     /// One If takes this branch.
@@ -39,14 +43,23 @@ pub(crate) struct Cases {
 
 impl Cases {
     pub(crate) fn of(&self, id: ValueId) -> impl Iterator<Item = &(Case, Fact)> {
-        self.by_value.get(&id).into_iter().flatten().filter(|(case, _)| !self.impossible.contains(case))
+        self.by_value
+            .get(&id)
+            .into_iter()
+            .flatten()
+            .filter(|(case, _)| !self.impossible.contains(case))
     }
 
     /// Those in which any operand differs from its bound.
     pub(crate) fn reaching(&self, node: &Node) -> Vec<Case> {
         let mut seen = HashSet::new();
-        let all = node.operands().flat_map(|id| self.of(id)).map(|&(case, _)| case);
-        all.filter(|&case| seen.insert(case)).take(MAX_CASES).collect()
+        let all = node
+            .operands()
+            .flat_map(|id| self.of(id))
+            .map(|&(case, _)| case);
+        all.filter(|&case| seen.insert(case))
+            .take(MAX_CASES)
+            .collect()
     }
 
     /// Keeps the first variant of each case, if it differs from the bound.
@@ -66,7 +79,10 @@ impl Cases {
     /// The variants of an If's output, given that output of each branch that can run.
     pub(crate) fn of_branches(&self, node: &Node, results: &[(ValueId, &Fact)]) -> Variants {
         let mut variants = Variants::new();
-        if results.iter().any(|(_, fact)| !fact.same_layout(results[0].1)) {
+        if results
+            .iter()
+            .any(|(_, fact)| !fact.same_layout(results[0].1))
+        {
             for (at, (_, fact)) in results.iter().enumerate() {
                 let fact = (*fact).clone().with_extent(Extent::Bounded);
                 variants.push((Case::Branch { node: node.id, at }, fact.clone()));
@@ -78,7 +94,13 @@ impl Cases {
                 if variants.iter().all(|(earlier, _)| earlier != case) {
                     variants.push((*case, fact.clone()));
                 } else if !fact.fits(bound) {
-                    variants.push((Case::Branch { node: node.id, at: 2 + variants.len() }, fact.clone()));
+                    variants.push((
+                        Case::Branch {
+                            node: node.id,
+                            at: 2 + variants.len(),
+                        },
+                        fact.clone(),
+                    ));
                 }
             }
         }
@@ -94,14 +116,28 @@ pub(crate) fn shorter(source: ValueId, bound: &Fact, open_axis: Option<usize>) -
         let full = bound.shape[axis];
         // A length of 1 is nearly always a fixed one, unless the operator says otherwise.
         let may_vary = full > 1 || open_axis.is_some();
-        for length in
-            [full - 1, full / 2, 1, 0].into_iter().filter(|length| may_vary && (0..full).contains(length))
+        for length in [full - 1, full / 2, 1, 0]
+            .into_iter()
+            .filter(|length| may_vary && (0..full).contains(length))
         {
             let mut fact = bound.like().with_extent(Extent::Bounded);
             fact.shape[axis] = length;
             let axis = open_axis.is_none().then_some(axis);
-            variants.push((Case::Shorter { source, axis, length }, fact.clone()));
-            variants.push((Case::AllShorter { bound: full, length }, fact));
+            variants.push((
+                Case::Shorter {
+                    source,
+                    axis,
+                    length,
+                },
+                fact.clone(),
+            ));
+            variants.push((
+                Case::AllShorter {
+                    bound: full,
+                    length,
+                },
+                fact,
+            ));
         }
     }
     variants
@@ -109,13 +145,26 @@ pub(crate) fn shorter(source: ValueId, bound: &Fact, open_axis: Option<usize>) -
 
 /// The variants, cut down to a bound that the caller vouches for.
 pub(crate) fn within(bound: &Fact, variants: Variants) -> Variants {
-    let cut = |fact: &Fact| bound.resized(fact.shape.iter().zip(&bound.shape).map(|(&a, &b)| a.min(b)));
-    let comparable = variants.iter().filter(|(_, fact)| fact.rank() == bound.rank());
-    comparable.map(|(case, fact)| (*case, cut(fact).with_extent(Extent::Bounded))).collect()
+    let cut =
+        |fact: &Fact| bound.resized(fact.shape.iter().zip(&bound.shape).map(|(&a, &b)| a.min(b)));
+    let comparable = variants
+        .iter()
+        .filter(|(_, fact)| fact.rank() == bound.rank());
+    comparable
+        .map(|(case, fact)| (*case, cut(fact).with_extent(Extent::Bounded)))
+        .collect()
 }
 
 /// The largest variant, if `bound` has no room for it.
 pub(crate) fn beyond<'a>(bound: &Fact, variants: &'a Variants) -> Option<&'a Fact> {
-    let room = if bound.check().is_ok() { bound.count() } else { -1 };
-    variants.iter().map(|(_, fact)| fact).max_by_key(|fact| fact.count()).filter(|fact| fact.count() > room)
+    let room = if bound.check().is_ok() {
+        bound.count()
+    } else {
+        -1
+    };
+    variants
+        .iter()
+        .map(|(_, fact)| fact)
+        .max_by_key(|fact| fact.count())
+        .filter(|fact| fact.count() > room)
 }

@@ -35,7 +35,11 @@ impl Constants {
         let mut search = Search {
             facts,
             options,
-            found: Constants { is_constant, origins: program.ids().collect(), groups: Vec::new() },
+            found: Constants {
+                is_constant,
+                origins: program.ids().collect(),
+                groups: Vec::new(),
+            },
             leaders: program.ids().collect(),
             stored: Vec::new(),
             computed: Vec::new(),
@@ -43,7 +47,10 @@ impl Constants {
         };
         search.block(&program.main);
         let groups = search.groups();
-        Constants { groups, ..search.found }
+        Constants {
+            groups,
+            ..search.found
+        }
     }
 
     pub(crate) fn contains(&self, id: ValueId) -> bool {
@@ -72,7 +79,9 @@ impl Search<'_> {
     }
 
     fn is_foldable(&self, node: &Node) -> bool {
-        let is_exact = node.results().all(|result| self.facts[result].extent == Extent::Exact);
+        let is_exact = node
+            .results()
+            .all(|result| self.facts[result].extent == Extent::Exact);
         let is_determined = match node.op.map(|op| op.reads) {
             Some(Reads::Values) => node.operands().all(|operand| self.found.contains(operand)),
             Some(Reads::Shapes) => true,
@@ -91,10 +100,16 @@ impl Search<'_> {
             } else if self.is_foldable(node) {
                 self.fold(node);
             } else {
-                let large: Vec<ValueId> = node.operands().filter(|&operand| self.is_large(operand)).collect();
+                let large: Vec<ValueId> = node
+                    .operands()
+                    .filter(|&operand| self.is_large(operand))
+                    .collect();
                 self.read_by_kernels.extend(large);
                 let facts = self.facts;
-                node.bodies.iter().filter(|body| facts.is_reached(body)).for_each(|body| self.block(body));
+                node.bodies
+                    .iter()
+                    .filter(|body| facts.is_reached(body))
+                    .for_each(|body| self.block(body));
             }
         }
     }
@@ -113,8 +128,13 @@ impl Search<'_> {
         if let Some((view, base)) = aliases::view(self.facts, node).filter(|_| self.options.views) {
             self.found.origins[view.index()] = self.found.origin(base);
         }
-        let results: Vec<ValueId> = node.results().filter(|&result| self.is_large(result)).collect();
-        let Some(&first) = results.first() else { return };
+        let results: Vec<ValueId> = node
+            .results()
+            .filter(|&result| self.is_large(result))
+            .collect();
+        let Some(&first) = results.first() else {
+            return;
+        };
         for member in node.operands().chain(node.results()) {
             if self.is_large(member) {
                 let leader = self.leader(member);
@@ -141,18 +161,30 @@ impl Search<'_> {
         for id in std::mem::take(&mut self.computed) {
             members.entry(self.leader(id)).or_default().1.push(id);
         }
-        members.into_values().filter_map(|(stored, computed)| self.group(&stored, computed)).collect()
+        members
+            .into_values()
+            .filter_map(|(stored, computed)| self.group(&stored, computed))
+            .collect()
     }
 
     /// Unfolded, the weights are what is stored. Folded, they are what kernels read.
     fn group(&self, stored: &[ValueId], computed: Vec<ValueId>) -> Option<Group> {
         let is_read = |id: &&ValueId| self.read_by_kernels.contains(*id);
         let bytes = |id: &ValueId| self.facts[*id].bytes();
-        let kept: HashSet<ValueId> =
-            stored.iter().chain(&computed).filter(is_read).map(|&id| self.found.origin(id)).collect();
+        let kept: HashSet<ValueId> = stored
+            .iter()
+            .chain(&computed)
+            .filter(is_read)
+            .map(|&id| self.found.origin(id))
+            .collect();
         let folded = kept.iter().map(bytes).fold(0, u64::saturating_add);
-        let weight_growth = folded.saturating_sub(stored.iter().map(bytes).fold(0, u64::saturating_add));
+        let weight_growth =
+            folded.saturating_sub(stored.iter().map(bytes).fold(0, u64::saturating_add));
         let largest = *computed.iter().filter(is_read).max_by_key(|id| bytes(id))?;
-        (weight_growth > 0).then_some(Group { largest, weight_growth, computed })
+        (weight_growth > 0).then_some(Group {
+            largest,
+            weight_growth,
+            computed,
+        })
     }
 }

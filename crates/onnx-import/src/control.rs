@@ -36,10 +36,24 @@ pub(crate) fn body<'a>(node: &'a Node, name: &str) -> Result<&'a Block, Fault> {
 fn branch(inference: &mut Inference<'_>, node: &Node) -> Outcome {
     let (then_branch, else_branch) = (body(node, "then_branch")?, body(node, "else_branch")?);
     if let Some(condition) = inference.context(node).input(0)?.certain() {
-        return Ok(inference.run(if condition.is_true() { then_branch } else { else_branch }, Vec::new())?);
+        return Ok(inference.run(
+            if condition.is_true() {
+                then_branch
+            } else {
+                else_branch
+            },
+            Vec::new(),
+        )?);
     }
-    let (first, second) = (inference.run(then_branch, Vec::new())?, inference.run(else_branch, Vec::new())?);
-    Ok(first.iter().zip(&second).map(|(a, b)| a.join(b).unwrap_or_else(|| larger(a, b))).collect())
+    let (first, second) = (
+        inference.run(then_branch, Vec::new())?,
+        inference.run(else_branch, Vec::new())?,
+    );
+    Ok(first
+        .iter()
+        .zip(&second)
+        .map(|(a, b)| a.join(b).unwrap_or_else(|| larger(a, b)))
+        .collect())
 }
 
 /// For results that are each longer along some axis. The other one lives on as a [case](crate::cases).
@@ -48,41 +62,74 @@ fn larger(first: &Fact, second: &Fact) -> Fact {
     if !are_tensors || (first.dtype, first.rank()) != (second.dtype, second.rank()) {
         return Fact::unbounded(first.dtype);
     }
-    if first.count() < second.count() { second } else { first }.like().with_extent(Extent::Bounded)
+    if first.count() < second.count() {
+        second
+    } else {
+        first
+    }
+    .like()
+    .with_extent(Extent::Bounded)
 }
 
 /// The branches of an If that can run.
 pub(crate) fn branches<'a>(context: &Context<'a>) -> Vec<&'a Block> {
     let condition = context.optional(0).and_then(Fact::certain);
-    let can_run = |&(_, when): &(&str, bool)| condition.is_none_or(|condition| condition.is_true() == when);
-    let names = [("then_branch", true), ("else_branch", false)].into_iter().filter(can_run);
-    names.filter_map(|(name, _)| body(context.node, name).ok()).collect()
+    let can_run =
+        |&(_, when): &(&str, bool)| condition.is_none_or(|condition| condition.is_true() == when);
+    let names = [("then_branch", true), ("else_branch", false)]
+        .into_iter()
+        .filter(can_run);
+    names
+        .filter_map(|(name, _)| body(context.node, name).ok())
+        .collect()
 }
 
 fn scan(inference: &mut Inference<'_>, node: &Node) -> Outcome {
     let context = inference.context(node);
     // In opset 8 the first input gives lengths, and every other operand has a batch axis.
     let is_batched = node.opset < 9;
-    let inputs = (usize::from(is_batched)..node.inputs.len()).map(|position| context.input(position));
-    let mut inputs: Vec<Fact> =
-        inputs.map(|input| input.map(Fact::without_data)).collect::<Result<_, _>>()?;
+    let inputs =
+        (usize::from(is_batched)..node.inputs.len()).map(|position| context.input(position));
+    let mut inputs: Vec<Fact> = inputs
+        .map(|input| input.map(Fact::without_data))
+        .collect::<Result<_, _>>()?;
     let scanned = context.positive("num_scan_inputs")?;
-    ensure!(scanned <= inputs.len() as Int, "it has fewer than {scanned} inputs");
+    ensure!(
+        scanned <= inputs.len() as Int,
+        "it has fewer than {scanned} inputs"
+    );
     let states = inputs.len() - scanned as usize;
-    let axes = |name| context.ints(name).unwrap_or_default().into_iter().chain(std::iter::repeat(0));
+    let axes = |name| {
+        context
+            .ints(name)
+            .unwrap_or_default()
+            .into_iter()
+            .chain(std::iter::repeat(0))
+    };
     let (input_axes, output_axes) = (axes("scan_input_axes"), axes("scan_output_axes"));
 
-    let batch = if is_batched { Some(remove_axes(&mut inputs, std::iter::repeat(0))?) } else { None };
+    let batch = if is_batched {
+        Some(remove_axes(&mut inputs, std::iter::repeat(0))?)
+    } else {
+        None
+    };
     let length = remove_axes(&mut inputs[states..], input_axes)?;
     let initial = inputs[..states].to_vec();
     let outputs = inference.run(body(node, "body")?, inputs)?;
-    let mut outputs: Vec<Fact> =
-        outputs.iter().map(|output| output.like().with_extent(output.extent)).collect();
+    let mut outputs: Vec<Fact> = outputs
+        .iter()
+        .map(|output| output.like().with_extent(output.extent))
+        .collect();
     for (before, after) in initial.iter().zip(&outputs) {
-        ensure!(before.same_layout(after), "a state changes from {before} to {after}");
+        ensure!(
+            before.same_layout(after),
+            "a state changes from {before} to {after}"
+        );
     }
     for (output, axis) in outputs.iter_mut().skip(states).zip(output_axes) {
-        output.shape.insert(axis_in(axis, output.rank() + 1)?, length);
+        output
+            .shape
+            .insert(axis_in(axis, output.rank() + 1)?, length);
     }
     for output in &mut outputs {
         output.shape.insert_many(0, batch);
@@ -96,31 +143,42 @@ fn remove_axes(tensors: &mut [Fact], axes: impl Iterator<Item = Int>) -> Result<
     for (tensor, axis) in tensors.iter_mut().zip(axes) {
         let length = tensor.shape.remove(axis_in(axis, tensor.rank())?);
         let first = *common.get_or_insert(length);
-        ensure!(length == first, "it scans over lengths of both {first} and {length}");
+        ensure!(
+            length == first,
+            "it scans over lengths of both {first} and {length}"
+        );
     }
     Ok(common.unwrap_or(0))
 }
 
 fn sequence_map(inference: &mut Inference<'_>, node: &Node) -> Outcome {
     let body = body(node, "body")?;
-    let (length, dtype) = (inference.context(node).items(0)?.len(), inference.context(node).any(0)?.dtype);
+    let (length, dtype) = (
+        inference.context(node).items(0)?.len(),
+        inference.context(node).any(0)?.dtype,
+    );
     let mut results = vec![Vec::new(); body.outputs.len()];
     for at in 0..length {
         let context = inference.context(node);
         let argument = |position| match context.items(position) {
-            Ok(items) => {
-                items.get(at).ok_or_else(|| Fault::Clash("its sequences differ in length".to_owned()))
-            }
+            Ok(items) => items
+                .get(at)
+                .ok_or_else(|| Fault::Clash("its sequences differ in length".to_owned())),
             Err(_) => context.any(position),
         };
-        let inputs =
-            (0..node.inputs.len()).map(|position| argument(position).cloned()).collect::<Result<_, _>>()?;
+        let inputs = (0..node.inputs.len())
+            .map(|position| argument(position).cloned())
+            .collect::<Result<_, _>>()?;
         for (items, item) in results.iter_mut().zip(inference.run(body, inputs)?) {
             items.push(item);
         }
     }
     let sequence = |items: Vec<Fact>| {
-        let extent = items.iter().map(|item| item.extent).max().unwrap_or(Extent::Exact);
+        let extent = items
+            .iter()
+            .map(|item| item.extent)
+            .max()
+            .unwrap_or(Extent::Exact);
         Fact::sequence(items.first().map_or(dtype, |item| item.dtype), items).with_extent(extent)
     };
     Ok(results.into_iter().map(sequence).collect())

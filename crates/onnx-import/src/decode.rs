@@ -59,7 +59,10 @@ pub(crate) fn tensor(tensor: &proto::Tensor) -> Stored {
 
 /// Runtimes make sparse tensors dense when they load them.
 pub(crate) fn sparse_tensor(tensor: &proto::SparseTensor) -> Stored {
-    shaped(tensor.values.as_ref().map_or(0, |values| values.data_type), &tensor.dims)
+    shaped(
+        tensor.values.as_ref().map_or(0, |values| values.data_type),
+        &tensor.dims,
+    )
 }
 
 fn element(tensor: &proto::Tensor, dtype: DType, at: usize) -> Option<Number> {
@@ -75,7 +78,10 @@ fn element(tensor: &proto::Tensor, dtype: DType, at: usize) -> Option<Number> {
     } else {
         let width = dtype.bits() as usize / 8;
         let bytes = tensor.raw_data.get(at * width..(at + 1) * width)?;
-        bytes.iter().rev().fold(0, |bits: u64, &byte| bits << 8 | u64::from(byte))
+        bytes
+            .iter()
+            .rev()
+            .fold(0, |bits: u64, &byte| bits << 8 | u64::from(byte))
     };
     match dtype {
         Float16 => Some(Number::Float(f16::from_bits(bits as u16).into())),
@@ -93,25 +99,58 @@ fn element(tensor: &proto::Tensor, dtype: DType, at: usize) -> Option<Number> {
 
 /// A declared type. A dimension with neither value nor name is called `owner:axis`.
 pub(crate) fn declared(owner: &str, value_type: &proto::Type) -> Declared {
-    if let Some(element) = value_type.optional.as_ref().and_then(|optional| optional.element.as_deref()) {
-        return Declared { optional: true, ..declared(owner, element) };
+    if let Some(element) = value_type
+        .optional
+        .as_ref()
+        .and_then(|optional| optional.element.as_deref())
+    {
+        return Declared {
+            optional: true,
+            ..declared(owner, element)
+        };
     }
-    let Some(tensor) = value_type.tensor.as_ref().or(value_type.sparse_tensor.as_ref()) else {
-        let dtype = Err("it is a sequence, a map or of no declared type, so the file does not give its size");
-        return Declared { dtype, dims: None, optional: false };
+    let Some(tensor) = value_type
+        .tensor
+        .as_ref()
+        .or(value_type.sparse_tensor.as_ref())
+    else {
+        let dtype = Err(
+            "it is a sequence, a map or of no declared type, so the file does not give its size",
+        );
+        return Declared {
+            dtype,
+            dims: None,
+            optional: false,
+        };
     };
     let dim = |(axis, dim): (usize, &proto::Dim)| match (dim.value, dim.name.trim()) {
         (Some(value @ 0..), _) => Dim::Fixed(value),
         (_, "" | "?" | "-1" | "None") => Dim::Symbol(format!("{owner}:{axis}").into()),
         (_, name) => Dim::Symbol(name.into()),
     };
-    let dims = tensor.shape.as_ref().map(|shape| shape.dims.iter().enumerate().map(dim).collect());
-    Declared { dtype: dtype(tensor.data_type.into()), dims, optional: false }
+    let dims = tensor
+        .shape
+        .as_ref()
+        .map(|shape| shape.dims.iter().enumerate().map(dim).collect());
+    Declared {
+        dtype: dtype(tensor.data_type.into()),
+        dims,
+        optional: false,
+    }
 }
 
 /// Any attribute but a graph.
 pub(crate) fn attribute(attribute: &proto::Attribute) -> Attribute {
-    let proto::Attribute { float, int, text, floats, ints, texts, kind, .. } = attribute;
+    let proto::Attribute {
+        float,
+        int,
+        text,
+        floats,
+        ints,
+        texts,
+        kind,
+        ..
+    } = attribute;
     // Files older than IR version 2 have no kind.
     let is = |code, present: bool| *kind == code || *kind == 0 && present;
     if let Some(stored) = &attribute.tensor {
@@ -129,6 +168,8 @@ pub(crate) fn attribute(attribute: &proto::Attribute) -> Attribute {
     } else if is(7, !ints.is_empty()) {
         Attribute::Ints(ints[..].into())
     } else {
-        Attribute::Other { length: texts.len() }
+        Attribute::Other {
+            length: texts.len(),
+        }
     }
 }

@@ -22,8 +22,15 @@ pub(crate) struct Analysis<'a> {
 impl Analysis<'_> {
     /// The graph in which these of the constants' groups are folded.
     pub(crate) fn graph(self, is_folded: &[bool]) -> Result<Graph, Error> {
-        let groups = self.constants.groups.iter().zip(is_folded).filter(|&(_, &is_folded)| !is_folded);
-        let unfolded = groups.flat_map(|(group, _)| group.computed.iter().copied()).collect();
+        let groups = self
+            .constants
+            .groups
+            .iter()
+            .zip(is_folded)
+            .filter(|&(_, &is_folded)| !is_folded);
+        let unfolded = groups
+            .flat_map(|(group, _)| group.computed.iter().copied())
+            .collect();
         let (main, is_needed) = schedule(self.program, self.facts, self.constants, &unfolded);
         self.block(&main, &is_needed, Role::Output)
     }
@@ -32,7 +39,12 @@ impl Analysis<'_> {
         &self.program[id].name
     }
 
-    fn block(self, schedule: &Schedule<'_>, is_needed: &[bool], output_role: Role) -> Result<Graph, Error> {
+    fn block(
+        self,
+        schedule: &Schedule<'_>,
+        is_needed: &[bool],
+        output_role: Role,
+    ) -> Result<Graph, Error> {
         let block = schedule.block;
         let outputs: HashSet<ValueId> = block.outputs.iter().copied().collect();
         let values = self.roles(schedule, &outputs, is_needed, output_role);
@@ -50,7 +62,9 @@ impl Analysis<'_> {
             }
             if role == Role::Weight {
                 // Weights that are views of one another are stored once.
-                let first = *weights_by_origin.entry(self.constants.origin(id)).or_insert(id);
+                let first = *weights_by_origin
+                    .entry(self.constants.origin(id))
+                    .or_insert(id);
                 if first != id {
                     tensor = tensor.role(Role::Intermediate).view_of(self.name(first), 0);
                 }
@@ -69,7 +83,11 @@ impl Analysis<'_> {
                 .inputs(step.reads.iter().map(|read| ids[read]))
                 .outputs(node.results().map(|result| ids[&result]));
             // A branch writes straight into the If's outputs; a loop's body has to keep its own.
-            let output_role = if node.is("If") { Role::External } else { Role::Output };
+            let output_role = if node.is("If") {
+                Role::External
+            } else {
+                Role::Output
+            };
             for body in &step.bodies {
                 kernel = kernel.body(&*body.block.name, self.block(body, is_needed, output_role)?);
             }
@@ -87,18 +105,28 @@ impl Analysis<'_> {
         output_role: Role,
     ) -> Vec<(ValueId, Role)> {
         let block = schedule.block;
-        let produced: HashSet<ValueId> = schedule.steps.iter().flat_map(|step| step.node.results()).collect();
+        let produced: HashSet<ValueId> = schedule
+            .steps
+            .iter()
+            .flat_map(|step| step.node.results())
+            .collect();
         let role = |id: ValueId| match produced.contains(&id) {
             true if outputs.contains(&id) => output_role,
             true => Role::Intermediate,
             false if is_needed[id.index()] || self.options.folding == Folding::Off => Role::Weight,
             false => Role::Folded,
         };
-        let own =
-            block.initializers.iter().map(|&(id, _)| id).chain(block.nodes.iter().flat_map(Node::results));
+        let own = block
+            .initializers
+            .iter()
+            .map(|&(id, _)| id)
+            .chain(block.nodes.iter().flat_map(Node::results));
         let inputs = block.inputs.iter().map(|&id| (id, Role::Input));
         let captures = schedule.captures.iter().map(|&id| (id, Role::External));
-        inputs.chain(captures).chain(own.map(|id| (id, role(id)))).collect()
+        inputs
+            .chain(captures)
+            .chain(own.map(|id| (id, role(id))))
+            .collect()
     }
 
     fn with_aliases(self, mut tensor: TensorSpec, aliases: &Aliases) -> TensorSpec {

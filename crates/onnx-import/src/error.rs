@@ -18,7 +18,9 @@ pub enum Error {
     #[error("cannot read the model: {0}")]
     Io(#[from] io::Error),
     /// The bytes are not an ONNX model.
-    #[error("not an ONNX model: {problem}; give the binary .onnx file, whole, as the exporter wrote it")]
+    #[error(
+        "not an ONNX model: {problem}; give the binary .onnx file, whole, as the exporter wrote it"
+    )]
     #[non_exhaustive]
     NotOnnx { problem: String },
     /// The file ends inside a field.
@@ -44,19 +46,27 @@ pub enum Error {
     #[non_exhaustive]
     UnknownDim { name: String, known: Vec<String> },
     /// A binding cannot be parsed or evaluated.
-    #[error("--dim {binding}: {problem}; write --dim NAME=VALUE, such as seq=128 or total=past+seq")]
+    #[error(
+        "--dim {binding}: {problem}; write --dim NAME=VALUE, such as seq=128 or total=past+seq"
+    )]
     #[non_exhaustive]
     BadDim { binding: String, problem: String },
     /// A shape given for a tensor cannot be parsed or used.
-    #[error("--shape {tensor}: {problem}; write --shape TENSOR=DTYPE[D0,D1,..], such as boxes=int64[100,3]")]
+    #[error(
+        "--shape {tensor}: {problem}; write --shape TENSOR=DTYPE[D0,D1,..], such as boxes=int64[100,3]"
+    )]
     #[non_exhaustive]
     BadShape { tensor: String, problem: String },
     /// A name given to [`Options::unfold`](crate::Options::unfold) is not that of a fold.
-    #[error("cannot unfold `{name}`: the model has no such fold; use a name that `Imported::folds` lists")]
+    #[error(
+        "cannot unfold `{name}`: the model has no such fold; use a name that `Imported::folds` lists"
+    )]
     #[non_exhaustive]
     UnknownFold { name: String },
     /// The type that should replace the float types is not one itself.
-    #[error("--dtype {dtype}: not a floating-point type; use one such as float16, bfloat16 or float32")]
+    #[error(
+        "--dtype {dtype}: not a floating-point type; use one such as float16, bfloat16 or float32"
+    )]
     #[non_exhaustive]
     NotFloat { dtype: DType },
     /// A tensor's shape does not follow from the file, so the caller has to give it.
@@ -78,13 +88,21 @@ pub enum Error {
         "`{tensor}` is {actual}, which does not fit the {bound} given for it; correct or drop that --shape"
     )]
     #[non_exhaustive]
-    BoundExceeded { tensor: String, actual: String, bound: String },
+    BoundExceeded {
+        tensor: String,
+        actual: String,
+        bound: String,
+    },
     /// The shapes that reach a node contradict each other, or its attributes.
     #[error(
         "shapes clash at node {node}: {problem} (its inputs: {inputs}); check the --dim and --shape values"
     )]
     #[non_exhaustive]
-    Clash { node: String, problem: String, inputs: String },
+    Clash {
+        node: String,
+        problem: String,
+        inputs: String,
+    },
     /// The result is not a valid kernel graph.
     #[error("the model does not form a kernel graph: {0}")]
     Graph(#[from] GraphError),
@@ -92,17 +110,24 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn invalid(problem: impl Into<String>) -> Self {
-        Error::Invalid { problem: problem.into() }
+        Error::Invalid {
+            problem: problem.into(),
+        }
     }
 
     pub(crate) fn too_deep() -> Self {
-        Error::Limit { what: "levels of nested bodies or function calls", limit: MAX_NESTING }
+        Error::Limit {
+            what: "levels of nested bodies or function calls",
+            limit: MAX_NESTING,
+        }
     }
 }
 
 fn dim_flags(dims: &[String]) -> String {
     dims.iter().fold(String::new(), |mut flags, dim| {
-        let plain = dim.chars().all(|c| c.is_alphanumeric() || "_.:-/".contains(c));
+        let plain = dim
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_.:-/".contains(c));
         let quote = if plain { "" } else { "'" };
         let _ = write!(flags, " --dim {quote}{dim}=VALUE{quote}");
         flags
@@ -117,7 +142,10 @@ fn known_dims(known: &[String]) -> String {
 }
 
 fn origin(node: &Option<String>) -> String {
-    node.as_ref().map_or("an input of the model".to_owned(), |node| format!("made by node {node}"))
+    node.as_ref()
+        .map_or("an input of the model".to_owned(), |node| {
+            format!("made by node {node}")
+        })
 }
 
 fn shape_flag(tensor: &str, worst_case: &Option<String>) -> String {

@@ -24,7 +24,10 @@ pub(crate) enum Operator {
 impl Expr {
     /// Parses `+ - * / // %`, brackets, `min(..)` and `max(..)`. Division rounds down.
     pub(crate) fn parse(text: &str) -> Result<Expr, String> {
-        let mut parser = Parser { rest: text, terms: 0 };
+        let mut parser = Parser {
+            rest: text,
+            terms: 0,
+        };
         let expr = parser.sum()?;
         match parser.rest.trim() {
             "" => Ok(expr),
@@ -69,7 +72,11 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn eat(&mut self, token: &str) -> bool {
-        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .trim_start()
+            .strip_prefix(token)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn chain(
@@ -85,16 +92,31 @@ impl Parser<'_> {
     }
 
     fn sum(&mut self) -> Result<Expr, String> {
-        self.chain(&[("+", Operator::Add), ("-", Operator::Subtract)], Self::product)
+        self.chain(
+            &[("+", Operator::Add), ("-", Operator::Subtract)],
+            Self::product,
+        )
     }
 
     fn product(&mut self) -> Result<Expr, String> {
         use Operator::*;
-        self.chain(&[("*", Multiply), ("//", Divide), ("/", Divide), ("%", Remainder)], Self::term)
+        self.chain(
+            &[
+                ("*", Multiply),
+                ("//", Divide),
+                ("/", Divide),
+                ("%", Remainder),
+            ],
+            Self::term,
+        )
     }
 
     fn closed(&mut self, expr: Expr) -> Result<Expr, String> {
-        if self.eat(")") { Ok(expr) } else { Err("a `)` is missing".to_owned()) }
+        if self.eat(")") {
+            Ok(expr)
+        } else {
+            Err("a `)` is missing".to_owned())
+        }
     }
 
     fn term(&mut self) -> Result<Expr, String> {
@@ -107,10 +129,16 @@ impl Parser<'_> {
             return self.closed(inner);
         }
         if self.eat("-") {
-            return Ok(Expr::Binary(Operator::Subtract, Expr::Number(0).into(), self.term()?.into()));
+            return Ok(Expr::Binary(
+                Operator::Subtract,
+                Expr::Number(0).into(),
+                self.term()?.into(),
+            ));
         }
         let text = self.rest.trim_start();
-        let end = text.find(|c: char| !c.is_alphanumeric() && !"_.:".contains(c)).unwrap_or(text.len());
+        let end = text
+            .find(|c: char| !c.is_alphanumeric() && !"_.:".contains(c))
+            .unwrap_or(text.len());
         let word;
         (word, self.rest) = text.split_at(end);
         if word.is_empty() {
@@ -140,7 +168,9 @@ mod tests {
     use super::Expr;
 
     fn value(text: &str) -> Option<i64> {
-        Expr::parse(text).ok()?.evaluate(&|name| (name == "seq").then_some(7))
+        Expr::parse(text)
+            .ok()?
+            .evaluate(&|name| (name == "seq").then_some(7))
     }
 
     #[test]
@@ -154,7 +184,18 @@ mod tests {
     #[test]
     fn refuses_what_has_no_value() {
         let deep = "(".repeat(100_000);
-        for text in ["", "1.5", "seq +", "(1", "1)", "4k", "1/0", "past", "9223372036854775807+1", &deep] {
+        for text in [
+            "",
+            "1.5",
+            "seq +",
+            "(1",
+            "1)",
+            "4k",
+            "1/0",
+            "past",
+            "9223372036854775807+1",
+            &deep,
+        ] {
             assert_eq!(value(text), None, "{text:.20}");
         }
     }

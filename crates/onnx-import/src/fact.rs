@@ -17,7 +17,8 @@ pub(crate) type Shape = SmallVec<[Int; 4]>;
 
 /// The product, saturating.
 pub(crate) fn product(dims: &[Int]) -> Int {
-    dims.iter().fold(1, |product, &dim| product.saturating_mul(dim))
+    dims.iter()
+        .fold(1, |product, &dim| product.saturating_mul(dim))
 }
 
 /// One element. Booleans are the integers 0 and 1.
@@ -127,8 +128,13 @@ impl Fact {
     }
 
     pub(crate) fn sequence(dtype: DType, items: Vec<Fact>) -> Fact {
-        let count = items.iter().fold(0, |total: Int, item| total.saturating_add(item.count()));
-        Fact { kind: Kind::Sequence(items.into()), ..Fact::new(dtype, [count]) }
+        let count = items
+            .iter()
+            .fold(0, |total: Int, item| total.saturating_add(item.count()));
+        Fact {
+            kind: Kind::Sequence(items.into()),
+            ..Fact::new(dtype, [count])
+        }
     }
 
     /// A tensor that the data decides, with no worst case to suggest.
@@ -152,23 +158,38 @@ impl Fact {
 
     /// The same elements in a shape of equal count.
     pub(crate) fn reshaped(&self, shape: impl IntoIterator<Item = Int>) -> Fact {
-        Fact { data: self.data.clone(), ramp: self.ramp, ..self.resized(shape) }
+        Fact {
+            data: self.data.clone(),
+            ramp: self.ramp,
+            ..self.resized(shape)
+        }
     }
 
     /// The worst case of a tensor whose length along this axis the data decides.
     pub(crate) fn open_along(self, axis: usize) -> Fact {
-        Fact { extent: Extent::Open, open_axis: Some(axis), ..self }
+        Fact {
+            extent: Extent::Open,
+            open_axis: Some(axis),
+            ..self
+        }
     }
 
     /// Says which values it holds, if it has any and its type has room for them.
     pub(crate) fn with_ramp(self, ramp: Option<Ramp>) -> Fact {
-        let is_kept = |end| Number::from_int(end).is_some_and(|end| end.convert(self.dtype) == Some(end));
+        let is_kept =
+            |end| Number::from_int(end).is_some_and(|end| end.convert(self.dtype) == Some(end));
         let holds = |ramp: &Ramp| self.dtype != DType::Bool && ramp.ends().into_iter().all(is_kept);
-        Fact { ramp: ramp.filter(|ramp| self.count() > 0 && holds(ramp)), ..self }
+        Fact {
+            ramp: ramp.filter(|ramp| self.count() > 0 && holds(ramp)),
+            ..self
+        }
     }
 
     pub(crate) fn with_extent(self, extent: Extent) -> Fact {
-        Fact { extent: self.extent.max(extent), ..self }
+        Fact {
+            extent: self.extent.max(extent),
+            ..self
+        }
     }
 
     pub(crate) fn without_data(&self) -> Fact {
@@ -176,13 +197,19 @@ impl Fact {
             Kind::Sequence(items) => Kind::Sequence(items.iter().map(Fact::without_data).collect()),
             other => other.clone(),
         };
-        Fact { kind, extent: self.extent, ..self.like() }
+        Fact {
+            kind,
+            extent: self.extent,
+            ..self.like()
+        }
     }
 
     /// Computes each element from its row-major position, if the tensor is small and all are known.
     pub(crate) fn filled(mut self, mut element: impl FnMut(usize) -> Option<Number>) -> Fact {
         if self.check().is_ok() && self.count() <= MAX_ELEMENTS as Int {
-            self.data = (0..self.count() as usize).map(|at| element(at)?.convert(self.dtype)).collect();
+            self.data = (0..self.count() as usize)
+                .map(|at| element(at)?.convert(self.dtype))
+                .collect();
         }
         self
     }
@@ -212,7 +239,9 @@ impl Fact {
     pub(crate) fn at(&self, index: impl IntoIterator<Item = Int>) -> Option<Number> {
         self.data.as_ref()?;
         let step = |position, (coordinate, &dim)| {
-            (0..dim).contains(&coordinate).then(|| position * dim + coordinate)
+            (0..dim)
+                .contains(&coordinate)
+                .then(|| position * dim + coordinate)
         };
         self.element(index.into_iter().zip(&self.shape).try_fold(0, step)? as usize)
     }
@@ -220,12 +249,16 @@ impl Fact {
     /// The element that broadcasting brings to these coordinates of a result.
     pub(crate) fn broadcast_at(&self, index: &[Int]) -> Option<Number> {
         let own = &index[index.len().checked_sub(self.rank())?..];
-        self.at(own.iter().zip(&self.shape).map(|(&coordinate, &dim)| if dim == 1 { 0 } else { coordinate }))
+        self.at(own
+            .iter()
+            .zip(&self.shape)
+            .map(|(&coordinate, &dim)| if dim == 1 { 0 } else { coordinate }))
     }
 
     /// The only element, if every run sees this one.
     pub(crate) fn certain(&self) -> Option<Number> {
-        self.element(0).filter(|_| self.extent == Extent::Exact && self.count() == 1)
+        self.element(0)
+            .filter(|_| self.extent == Extent::Exact && self.count() == 1)
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -249,11 +282,22 @@ impl Fact {
     /// Whether the shape is one that a tensor can have.
     pub(crate) fn check(&self) -> Result<(), String> {
         if self.rank() > MAX_RANK {
-            Err(format!("a tensor would have {} dimensions, and the limit is {MAX_RANK}", self.rank()))
+            Err(format!(
+                "a tensor would have {} dimensions, and the limit is {MAX_RANK}",
+                self.rank()
+            ))
         } else if self.shape.iter().any(|&dim| dim < 0) {
             Err(format!("{self} has a negative dimension"))
-        } else if self.shape.iter().fold(1, |count: Int, &dim| count.saturating_mul(dim.max(1))) > MAX_COUNT {
-            Err(format!("{self} has more than 2^{} elements", MAX_COUNT.ilog2()))
+        } else if self
+            .shape
+            .iter()
+            .fold(1, |count: Int, &dim| count.saturating_mul(dim.max(1)))
+            > MAX_COUNT
+        {
+            Err(format!(
+                "{self} has more than 2^{} elements",
+                MAX_COUNT.ilog2()
+            ))
         } else if let Kind::Sequence(items) = &self.kind {
             items.iter().try_for_each(Fact::check)
         } else {
@@ -265,14 +309,19 @@ impl Fact {
     pub(crate) fn fits(&self, bound: &Fact) -> bool {
         self.dtype == bound.dtype
             && self.rank() == bound.rank()
-            && self.shape.iter().zip(&bound.shape).all(|(dim, limit)| dim <= limit)
+            && self
+                .shape
+                .iter()
+                .zip(&bound.shape)
+                .all(|(dim, limit)| dim <= limit)
     }
 
     /// Whether both take the same memory in the same way, whatever their elements.
     pub(crate) fn same_layout(&self, other: &Fact) -> bool {
         let same_kind = match (&self.kind, &other.kind) {
             (Kind::Sequence(ours), Kind::Sequence(theirs)) => {
-                ours.len() == theirs.len() && ours.iter().zip(&**theirs).all(|(a, b)| a.same_layout(b))
+                ours.len() == theirs.len()
+                    && ours.iter().zip(&**theirs).all(|(a, b)| a.same_layout(b))
             }
             (ours, theirs) => ours == theirs,
         };
@@ -283,8 +332,16 @@ impl Fact {
     pub(crate) fn join(&self, other: &Fact) -> Option<Fact> {
         let extent = self.extent.max(other.extent);
         if self.same_layout(other) {
-            let same_data = self.data == other.data && self.ramp == other.ramp && self.kind == other.kind;
-            return Some(if same_data { self.clone() } else { self.without_data() }.with_extent(extent));
+            let same_data =
+                self.data == other.data && self.ramp == other.ramp && self.kind == other.kind;
+            return Some(
+                if same_data {
+                    self.clone()
+                } else {
+                    self.without_data()
+                }
+                .with_extent(extent),
+            );
         }
         let joined = match (&self.kind, &other.kind) {
             (Kind::Absent, _) => other.without_data(),
@@ -292,9 +349,16 @@ impl Fact {
             (Kind::Tensor, Kind::Tensor) if other.fits(self) => self.like(),
             (Kind::Tensor, Kind::Tensor) if self.fits(other) => other.like(),
             (Kind::Sequence(ours), Kind::Sequence(theirs)) if self.dtype == other.dtype => {
-                let longer = if ours.len() < theirs.len() { theirs } else { ours };
+                let longer = if ours.len() < theirs.len() {
+                    theirs
+                } else {
+                    ours
+                };
                 let shared = ours.iter().zip(&**theirs).map(|(a, b)| a.join(b));
-                let rest = longer[ours.len().min(theirs.len())..].iter().cloned().map(Some);
+                let rest = longer[ours.len().min(theirs.len())..]
+                    .iter()
+                    .cloned()
+                    .map(Some);
                 Fact::sequence(self.dtype, shared.chain(rest).collect::<Option<_>>()?)
             }
             _ => return None,

@@ -12,17 +12,26 @@ const MAX_TRIALS: usize = 12;
 
 /// The graph, and for each of the constants' groups whether it is folded there.
 pub(crate) fn choose(analysis: Analysis<'_>) -> Result<(Graph, Vec<bool>), Error> {
-    let Analysis { program, facts, constants, options } = analysis;
+    let Analysis {
+        program,
+        facts,
+        constants,
+        options,
+    } = analysis;
     let groups = &constants.groups;
     let is_known = |name: &str| match options.folding {
         Folding::Off => program.values.iter().any(|value| *value.name == *name),
-        _ => groups.iter().any(|group| *program[group.largest].name == *name),
+        _ => groups
+            .iter()
+            .any(|group| *program[group.largest].name == *name),
     };
     if let Some(name) = options.unfolded.iter().find(|name| !is_known(name)) {
         return Err(Error::UnknownFold { name: name.clone() });
     }
-    let allowed: Vec<bool> =
-        groups.iter().map(|group| !options.unfolded.contains(&*program[group.largest].name)).collect();
+    let allowed: Vec<bool> = groups
+        .iter()
+        .map(|group| !options.unfolded.contains(&*program[group.largest].name))
+        .collect();
     let most = analysis.graph(&allowed)?;
     if options.folding != Folding::Smallest || !allowed.contains(&true) {
         return Ok((most, allowed));
@@ -56,40 +65,72 @@ struct Trial {
 impl Trial {
     fn of(graph: Graph, is_folded: Vec<bool>) -> Self {
         let peak = peak(&graph);
-        Trial { total: peak + weights(&graph), peak, graph, is_folded }
+        Trial {
+            total: peak + weights(&graph),
+            peak,
+            graph,
+            is_folded,
+        }
     }
 
     /// A tie goes to `other`, which has more folds and so fewer kernels.
     fn or_if_no_larger(self, other: Trial) -> Trial {
-        if other.total <= self.total { other } else { self }
+        if other.total <= self.total {
+            other
+        } else {
+            self
+        }
     }
 }
 
 fn weights(graph: &Graph) -> u128 {
-    let own = graph.tensors().filter(|(_, tensor)| tensor.role() == Role::Weight);
+    let own = graph
+        .tensors()
+        .filter(|(_, tensor)| tensor.role() == Role::Weight);
     let bodies = graph.kernels().flat_map(|(_, kernel)| kernel.bodies());
-    own.map(|(_, tensor)| tensor.bytes().into()).chain(bodies.map(|body| weights(body.graph()))).sum()
+    own.map(|(_, tensor)| tensor.bytes().into())
+        .chain(bodies.map(|body| weights(body.graph())))
+        .sum()
 }
 
 /// The most bytes alive at once, with inputs preserved, views shared and writes in place where they can be.
 fn peak(graph: &Graph) -> u128 {
     let root = |id| graph.root(id).0;
-    let bytes = |id: TensorId| if graph[id].role().is_planned() { u128::from(graph[id].bytes()) } else { 0 };
+    let bytes = |id: TensorId| {
+        if graph[id].role().is_planned() {
+            u128::from(graph[id].bytes())
+        } else {
+            0
+        }
+    };
     let mut last_use = vec![0; graph.tensors().len()];
     let mut alive = 0;
     for (id, tensor) in graph.tensors() {
         let last = match tensor.role() {
             Role::Input | Role::Output => usize::MAX,
-            _ => tensor.readers().last().copied().or(tensor.producer()).map_or(0, |kernel| kernel.index()),
+            _ => tensor
+                .readers()
+                .last()
+                .copied()
+                .or(tensor.producer())
+                .map_or(0, |kernel| kernel.index()),
         };
         last_use[root(id).index()] = last.max(last_use[root(id).index()]);
-        alive += if tensor.role() == Role::Input { bytes(id) } else { 0 };
+        alive += if tensor.role() == Role::Input {
+            bytes(id)
+        } else {
+            0
+        };
     }
 
     let mut peak = alive;
     for (at, (_, kernel)) in graph.kernels().enumerate() {
         let mut shared = 0;
-        for &output in kernel.outputs().iter().filter(|&&output| root(output) == output) {
+        for &output in kernel
+            .outputs()
+            .iter()
+            .filter(|&&output| root(output) == output)
+        {
             alive += bytes(output);
             if graph[output]
                 .may_overwrite()
@@ -99,9 +140,19 @@ fn peak(graph: &Graph) -> u128 {
                 shared += bytes(output);
             }
         }
-        let scratch = kernel.bodies().iter().map(|body| self::peak(body.graph())).max().unwrap_or(0);
+        let scratch = kernel
+            .bodies()
+            .iter()
+            .map(|body| self::peak(body.graph()))
+            .max()
+            .unwrap_or(0);
         peak = peak.max(alive - shared + scratch);
-        for id in kernel.inputs().iter().chain(kernel.outputs()).map(|&id| root(id)) {
+        for id in kernel
+            .inputs()
+            .iter()
+            .chain(kernel.outputs())
+            .map(|&id| root(id))
+        {
             if last_use[id.index()] == at {
                 last_use[id.index()] = usize::MAX;
                 alive -= bytes(id);

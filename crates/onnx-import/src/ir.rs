@@ -82,10 +82,12 @@ pub(crate) struct Block {
 impl Block {
     /// The node that makes a value, here or in a body.
     pub(crate) fn producer(&self, id: ValueId) -> Option<&Node> {
-        self.nodes.iter().find_map(|node| match node.results().any(|result| result == id) {
-            true => Some(node),
-            false => node.bodies.iter().find_map(|body| body.producer(id)),
-        })
+        self.nodes
+            .iter()
+            .find_map(|node| match node.results().any(|result| result == id) {
+                true => Some(node),
+                false => node.bodies.iter().find_map(|body| body.producer(id)),
+            })
     }
 }
 
@@ -118,7 +120,11 @@ impl Node {
 
     /// Its operands, and what its bodies capture.
     pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
-        self.operands().chain(self.bodies.iter().flat_map(|body| body.captures.iter().copied()))
+        self.operands().chain(
+            self.bodies
+                .iter()
+                .flat_map(|body| body.captures.iter().copied()),
+        )
     }
 
     pub(crate) fn input(&self, position: usize) -> Option<ValueId> {
@@ -137,7 +143,10 @@ impl Node {
     /// How errors name it.
     pub(crate) fn label(&self) -> String {
         let separator = if self.domain.is_empty() { "" } else { "." };
-        format!("`{}` ({}{separator}{})", self.name, self.domain, self.op_type)
+        format!(
+            "`{}` ({}{separator}{})",
+            self.name, self.domain, self.op_type
+        )
     }
 }
 

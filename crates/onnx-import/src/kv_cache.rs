@@ -30,16 +30,30 @@ pub(crate) fn find(program: &Program, facts: &Facts) -> Vec<ValueId> {
     let pairs = pairs.filter(|(past, present)| inputs.contains(past) && outputs.contains(present));
     let by_place: HashSet<ValueId> = pairs.flat_map(|(past, present)| [past, present]).collect();
 
-    let is_cache =
-        |id: ValueId| by_place.contains(&id) || facts[id].rank() >= 3 && has_cache_name(&program[id].name);
+    let is_cache = |id: ValueId| {
+        by_place.contains(&id) || facts[id].rank() >= 3 && has_cache_name(&program[id].name)
+    };
     let mut seen = HashSet::new();
-    main.inputs.iter().chain(&main.outputs).copied().filter(|&id| is_cache(id) && seen.insert(id)).collect()
+    main.inputs
+        .iter()
+        .chain(&main.outputs)
+        .copied()
+        .filter(|&id| is_cache(id) && seen.insert(id))
+        .collect()
 }
 
 fn cache_operands(node: &Node, facts: &Facts) -> Positions {
     // A cache that is spelt out grows along the length of `[batch, heads, length, head size]`.
-    if node.is("Concat") && node.output(0).is_some_and(|output| facts[output].rank() == 4) {
-        return if matches!(facts.context(node).int("axis"), Some(2 | -2)) { &[(0, 0)] } else { &[] };
+    if node.is("Concat")
+        && node
+            .output(0)
+            .is_some_and(|output| facts[output].rank() == 4)
+    {
+        return if matches!(facts.context(node).int("axis"), Some(2 | -2)) {
+            &[(0, 0)]
+        } else {
+            &[]
+        };
     }
     let entry = CACHE_OPERANDS
         .iter()
@@ -49,7 +63,10 @@ fn cache_operands(node: &Node, facts: &Facts) -> Positions {
 
 fn has_cache_name(name: &str) -> bool {
     let name = name.to_lowercase();
-    let words: Vec<&str> = name.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<&str> = name
+        .split(|c: char| !c.is_alphabetic())
+        .filter(|word| !word.is_empty())
+        .collect();
     let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
     let is_state = has(&["past", "present", "cache"]);
     is_state && (words.len() == 1 || has(&["key", "keys", "value", "values", "k", "v", "kv"]))

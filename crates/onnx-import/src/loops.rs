@@ -44,7 +44,10 @@ pub(crate) fn infer(inference: &mut Inference<'_>, node: &Node) -> Outcome {
         node,
         body: body(node, "body")?,
         limit: count
-            .filter(|_| node.input(0).is_some_and(|count| inference.is_largest_value(count)))
+            .filter(|_| {
+                node.input(0)
+                    .is_some_and(|count| inference.is_largest_value(count))
+            })
             .and_then(|count| count.element(0))
             .map(|count| count.int().max(0))
             .filter(|&count| count < ENDLESS),
@@ -72,7 +75,8 @@ pub(crate) fn infer(inference: &mut Inference<'_>, node: &Node) -> Outcome {
     {
         return Ok(looped.results(state, any));
     }
-    let never_runs = looped.enters == Some(false) || looped.limit == Some(0) && looped.limit_is_certain;
+    let never_runs =
+        looped.enters == Some(false) || looped.limit == Some(0) && looped.limit_is_certain;
     if never_runs && let Ok(any) = &any {
         let stacks = any.scanned.iter().map(|item| stacked(item, 0, true));
         return Ok(looped.initial.iter().cloned().chain(stacks).collect());
@@ -92,29 +96,52 @@ impl Loop<'_> {
         number: Option<Int>,
         state: Vec<Fact>,
     ) -> Result<Iteration, Error> {
-        let number = number.map_or(Fact::new(DType::Int64, []), |number| Fact::scalar(DType::Int64, number));
-        let inputs = [number, Fact::scalar(DType::Bool, 1)].into_iter().chain(state).collect();
+        let number = number.map_or(Fact::new(DType::Int64, []), |number| {
+            Fact::scalar(DType::Int64, number)
+        });
+        let inputs = [number, Fact::scalar(DType::Bool, 1)]
+            .into_iter()
+            .chain(state)
+            .collect();
         let mut carried = inference.run(self.body, inputs)?;
         let scanned = carried.split_off(1 + self.initial.len());
         let condition = carried.remove(0);
         // Without a condition input, the body's is ignored.
-        let continues = if self.node.input(1).is_some() { truth(&condition) } else { Some(true) };
-        Ok(Iteration { continues, carried, scanned })
+        let continues = if self.node.input(1).is_some() {
+            truth(&condition)
+        } else {
+            Some(true)
+        };
+        Ok(Iteration {
+            continues,
+            carried,
+            scanned,
+        })
     }
 
     /// The outputs, when `any` describes every iteration.
     fn results(&self, carried: Vec<Fact>, any: &Iteration) -> Vec<Fact> {
-        let is_exact = self.limit_is_certain && self.enters == Some(true) && any.continues == Some(true);
+        let is_exact =
+            self.limit_is_certain && self.enters == Some(true) && any.continues == Some(true);
         let stack = |item: &Fact| {
-            self.limit.map_or(Fact::unbounded(item.dtype), |count| stacked(item, count, is_exact))
+            self.limit.map_or(Fact::unbounded(item.dtype), |count| {
+                stacked(item, count, is_exact)
+            })
         };
-        carried.into_iter().chain(any.scanned.iter().map(stack)).collect()
+        carried
+            .into_iter()
+            .chain(any.scanned.iter().map(stack))
+            .collect()
     }
 
     /// Runs the iterations one by one; `None` if they are too many, or their end is unknown.
     ///
     /// With `may_guard`, it goes past exits that the data decides, and covers them all.
-    fn follow(&self, inference: &mut Inference<'_>, may_guard: bool) -> Result<Option<Vec<Fact>>, Error> {
+    fn follow(
+        &self,
+        inference: &mut Inference<'_>,
+        may_guard: bool,
+    ) -> Result<Option<Vec<Fact>>, Error> {
         let is_short = self.limit.is_some_and(|limit| limit <= MAX_ITERATIONS);
         if !is_short && self.node.input(1).is_none() {
             return Ok(None);
@@ -137,13 +164,24 @@ impl Loop<'_> {
         }
         let is_exact = early_exits.is_none();
         let scanned = self.body.outputs.len() - 1 - self.initial.len();
-        let Some(items) = items.or((scanned == 0).then(Vec::new)) else { return Ok(None) };
+        let Some(items) = items.or((scanned == 0).then(Vec::new)) else {
+            return Ok(None);
+        };
         let stacks = items.iter().map(|item| stacked(item, count, is_exact));
-        Ok(Some(join_all(early_exits, state).into_iter().chain(stacks).collect()))
+        Ok(Some(
+            join_all(early_exits, state)
+                .into_iter()
+                .chain(stacks)
+                .collect(),
+        ))
     }
 
     /// Infers the body at the bounds that the caller gave for the values that change shape.
-    fn bound(&self, inference: &mut Inference<'_>, mut state: Vec<Fact>) -> Result<Vec<Fact>, Error> {
+    fn bound(
+        &self,
+        inference: &mut Inference<'_>,
+        mut state: Vec<Fact>,
+    ) -> Result<Vec<Fact>, Error> {
         let mut is_given = vec![false; state.len()];
         for (position, carried) in state.iter_mut().enumerate() {
             carried.extent = Extent::Bounded;
@@ -165,11 +203,23 @@ impl Loop<'_> {
 }
 
 fn stacked(item: &Fact, count: Int, is_exact: bool) -> Fact {
-    let stack = item.resized([count].into_iter().chain(item.shape.iter().copied())).with_extent(item.extent);
-    if is_exact { stack } else { stack.with_extent(Extent::Bounded) }
+    let stack = item
+        .resized([count].into_iter().chain(item.shape.iter().copied()))
+        .with_extent(item.extent);
+    if is_exact {
+        stack
+    } else {
+        stack.with_extent(Extent::Bounded)
+    }
 }
 
 fn join_all(earlier: Option<Vec<Fact>>, latest: Vec<Fact>) -> Vec<Fact> {
-    let Some(earlier) = earlier else { return latest };
-    earlier.iter().zip(&latest).map(|(a, b)| a.join(b).unwrap_or(Fact::unbounded(a.dtype))).collect()
+    let Some(earlier) = earlier else {
+        return latest;
+    };
+    earlier
+        .iter()
+        .zip(&latest)
+        .map(|(a, b)| a.join(b).unwrap_or(Fact::unbounded(a.dtype)))
+        .collect()
 }

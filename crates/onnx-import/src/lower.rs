@@ -8,9 +8,14 @@ use crate::{Error, decode, modules, ops, proto, sort};
 
 pub(crate) fn lower(model: &proto::Model, graph: &proto::Graph) -> Result<Program, Error> {
     if let Some(opset) = opset_of(&model.opsets, "").filter(|&opset| opset > NEWEST_OPSET) {
-        tracing::warn!("the model uses opset {opset}; it is read by the rules of opset {NEWEST_OPSET}");
+        tracing::warn!(
+            "the model uses opset {opset}; it is read by the rules of opset {NEWEST_OPSET}"
+        );
     }
-    let functions = model.functions.iter().map(|f| ((standard(&f.domain), &*f.name, &*f.overload), f));
+    let functions = model
+        .functions
+        .iter()
+        .map(|f| ((standard(&f.domain), &*f.name, &*f.overload), f));
     let mut lowering = Lowering {
         functions: functions.collect(),
         model_opsets: &model.opsets,
@@ -19,9 +24,17 @@ pub(crate) fn lower(model: &proto::Model, graph: &proto::Graph) -> Result<Progra
         blocks: 0,
         nodes: 0,
     };
-    let frame = Frame { opsets: &model.opsets, arguments: Vec::new(), prefix: String::new() };
+    let frame = Frame {
+        opsets: &model.opsets,
+        arguments: Vec::new(),
+        prefix: String::new(),
+    };
     let main = lowering.block("", graph, None, &frame, 0)?;
-    Ok(Program { values: lowering.values, main, blocks: lowering.blocks })
+    Ok(Program {
+        values: lowering.values,
+        main,
+        blocks: lowering.blocks,
+    })
 }
 
 /// The standard domain has two spellings.
@@ -30,7 +43,10 @@ fn standard(domain: &str) -> &str {
 }
 
 fn opset_of(opsets: &[proto::Opset], domain: &str) -> Option<i64> {
-    opsets.iter().find(|opset| standard(&opset.domain) == domain).map(|opset| opset.version)
+    opsets
+        .iter()
+        .find(|opset| standard(&opset.domain) == domain)
+        .map(|opset| opset.version)
 }
 
 struct Lowering<'a> {
@@ -74,7 +90,10 @@ struct Scope<'a, 'p> {
 
 impl Scope<'_, '_> {
     fn find(&self, name: &str) -> Option<Option<ValueId>> {
-        self.names.get(name).copied().or_else(|| self.parent?.find(name))
+        self.names
+            .get(name)
+            .copied()
+            .or_else(|| self.parent?.find(name))
     }
 }
 
@@ -87,10 +106,17 @@ impl<'a> Lowering<'a> {
     ) -> Result<ValueId, Error> {
         let id = ValueId(self.values.len() as u32);
         if scope.names.insert(name, Some(id)).is_some() {
-            return Err(Error::invalid(format!("the tensor `{name}` is defined twice")));
+            return Err(Error::invalid(format!(
+                "the tensor `{name}` is defined twice"
+            )));
         }
         let name = unique(&mut self.taken, [&*frame.prefix, name].concat(), id.index());
-        self.values.push(Value { name, block: scope.block, declared: None, is_default: false });
+        self.values.push(Value {
+            name,
+            block: scope.block,
+            declared: None,
+            is_default: false,
+        });
         Ok(id)
     }
 
@@ -104,15 +130,25 @@ impl<'a> Lowering<'a> {
     ) -> Result<Block, Error> {
         let (id, first_value) = (self.blocks, self.values.len());
         self.blocks += 1;
-        let mut scope = Scope { block: id, names: HashMap::new(), parent };
+        let mut scope = Scope {
+            block: id,
+            names: HashMap::new(),
+            parent,
+        };
 
         let mut initializers = Vec::new();
         for tensor in &graph.initializers {
-            initializers.push((self.define(&mut scope, frame, &tensor.name)?, decode::tensor(tensor)));
+            initializers.push((
+                self.define(&mut scope, frame, &tensor.name)?,
+                decode::tensor(tensor),
+            ));
         }
         for tensor in &graph.sparse_initializers {
             let name = tensor.values.as_ref().map_or("", |values| &values.name);
-            initializers.push((self.define(&mut scope, frame, name)?, decode::sparse_tensor(tensor)));
+            initializers.push((
+                self.define(&mut scope, frame, name)?,
+                decode::sparse_tensor(tensor),
+            ));
         }
         // Old exporters list every initializer as an input too.
         for input in graph.inputs.iter().filter(|_| parent.is_none()) {
@@ -120,39 +156,80 @@ impl<'a> Lowering<'a> {
                 self.values[value.index()].is_default = true;
             }
         }
-        let inputs: Vec<_> =
-            graph.inputs.iter().filter(|input| !scope.names.contains_key(&*input.name)).collect();
-        let inputs = inputs.into_iter().map(|input| self.define(&mut scope, frame, &input.name));
+        let inputs: Vec<_> = graph
+            .inputs
+            .iter()
+            .filter(|input| !scope.names.contains_key(&*input.name))
+            .collect();
+        let inputs = inputs
+            .into_iter()
+            .map(|input| self.define(&mut scope, frame, &input.name));
         let inputs = inputs.collect::<Result<_, _>>()?;
 
         let mut nodes = Vec::with_capacity(graph.nodes.len());
-        self.node_list(&graph.nodes, HashSet::new(), &mut scope, frame, depth, &mut nodes)?;
+        self.node_list(
+            &graph.nodes,
+            HashSet::new(),
+            &mut scope,
+            frame,
+            depth,
+            &mut nodes,
+        )?;
         let output = |output: &proto::ValueInfo| {
-            let missing = || Error::invalid(format!("nothing produces the output `{}`", output.name));
+            let missing =
+                || Error::invalid(format!("nothing produces the output `{}`", output.name));
             scope.find(&output.name).flatten().ok_or_else(missing)
         };
         let outputs: Vec<ValueId> = graph.outputs.iter().map(output).collect::<Result<_, _>>()?;
 
-        for info in graph.value_infos.iter().chain(&graph.outputs).chain(&graph.inputs) {
-            if let (Some(Some(value)), Some(value_type)) = (scope.names.get(&*info.name), &info.value_type) {
-                self.values[value.index()].declared = Some(decode::declared(&info.name, value_type).into());
+        for info in graph
+            .value_infos
+            .iter()
+            .chain(&graph.outputs)
+            .chain(&graph.inputs)
+        {
+            if let (Some(Some(value)), Some(value_type)) =
+                (scope.names.get(&*info.name), &info.value_type)
+            {
+                self.values[value.index()].declared =
+                    Some(decode::declared(&info.name, value_type).into());
             }
         }
         let mut node_names = HashSet::with_capacity(nodes.len());
         for node in &mut nodes {
-            node.name = unique(&mut node_names, std::mem::take(&mut node.name).into(), node.id);
+            node.name = unique(
+                &mut node_names,
+                std::mem::take(&mut node.name).into(),
+                node.id,
+            );
         }
-        let reads = nodes.iter().flat_map(Node::reads).chain(outputs.iter().copied());
-        let mut captures: Vec<ValueId> = reads.filter(|read| self.values[read.index()].block != id).collect();
+        let reads = nodes
+            .iter()
+            .flat_map(Node::reads)
+            .chain(outputs.iter().copied());
+        let mut captures: Vec<ValueId> = reads
+            .filter(|read| self.values[read.index()].block != id)
+            .collect();
         captures.sort_unstable();
         captures.dedup();
         if parent.is_some() {
-            for value in self.values[first_value..].iter().filter(|value| value.block == id) {
+            for value in self.values[first_value..]
+                .iter()
+                .filter(|value| value.block == id)
+            {
                 self.taken.remove(&value.name);
             }
         }
         let nodes = sort::running_order(nodes)?;
-        Ok(Block { id, name: name.into(), inputs, initializers, nodes, outputs, captures })
+        Ok(Block {
+            id,
+            name: name.into(),
+            inputs,
+            initializers,
+            nodes,
+            outputs,
+            captures,
+        })
     }
 
     fn node_list(
@@ -168,12 +245,18 @@ impl<'a> Lowering<'a> {
             return Err(Error::too_deep());
         }
         // Outputs come first, as some tools save nodes out of order. A function's results are `bound` already.
-        for name in nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty()) {
+        for name in nodes
+            .iter()
+            .flat_map(|node| &node.outputs)
+            .filter(|name| !name.is_empty())
+        {
             if !bound.remove(&**name) {
                 self.define(scope, frame, name)?;
             }
         }
-        nodes.iter().try_for_each(|node| self.node(node, scope, frame, depth, into))
+        nodes
+            .iter()
+            .try_for_each(|node| self.node(node, scope, frame, depth, into))
     }
 
     fn node(
@@ -197,7 +280,10 @@ impl<'a> Lowering<'a> {
         let find = |name: &String| match &**name {
             "" => Ok(None),
             _ => scope.find(name).ok_or_else(|| {
-                Error::invalid(format!("node {} reads `{name}`, which nothing produces", node.label()))
+                Error::invalid(format!(
+                    "node {} reads `{name}`, which nothing produces",
+                    node.label()
+                ))
             }),
         };
         let inputs = source.inputs.iter().map(find).collect::<Result<_, _>>()?;
@@ -205,27 +291,49 @@ impl<'a> Lowering<'a> {
         (node.inputs, node.outputs) = (inputs, outputs);
 
         let arguments = frame.attributes(source);
-        if let Some(&function) = self.functions.get(&(domain, &*source.op_type, &*source.overload)) {
+        if let Some(&function) = self
+            .functions
+            .get(&(domain, &*source.op_type, &*source.overload))
+        {
             return self.inline(function, &node, arguments, scope.block, depth, into);
         }
         let (mut attributes, mut bodies) = (Vec::new(), Vec::new());
         for (name, attribute) in arguments {
             match &attribute.graph {
-                Some(graph) => bodies.push(self.block(name, graph, Some(scope), frame, depth + 1)?),
+                Some(graph) => {
+                    bodies.push(self.block(name, graph, Some(scope), frame, depth + 1)?)
+                }
                 None => attributes.push((name.into(), decode::attribute(attribute))),
             }
         }
-        into.push(Node { attributes: attributes.into(), bodies: bodies.into(), ..node });
+        into.push(Node {
+            attributes: attributes.into(),
+            bodies: bodies.into(),
+            ..node
+        });
         Ok(())
     }
 
-    fn blank(&mut self, prefix: &str, name: &str, domain: &str, op_type: &str) -> Result<Node, Error> {
+    fn blank(
+        &mut self,
+        prefix: &str,
+        name: &str,
+        domain: &str,
+        op_type: &str,
+    ) -> Result<Node, Error> {
         let id = self.nodes;
         self.nodes += 1;
         if self.nodes > MAX_NODES {
-            return Err(Error::Limit { what: "nodes once its functions are inlined", limit: MAX_NODES });
+            return Err(Error::Limit {
+                what: "nodes once its functions are inlined",
+                limit: MAX_NODES,
+            });
         }
-        let name = if name.is_empty() { format!("{prefix}{op_type}_{id}") } else { [prefix, name].concat() };
+        let name = if name.is_empty() {
+            format!("{prefix}{op_type}_{id}")
+        } else {
+            [prefix, name].concat()
+        };
         Ok(Node {
             id,
             name: name.into(),
@@ -250,20 +358,44 @@ impl<'a> Lowering<'a> {
         depth: usize,
         into: &mut Vec<Node>,
     ) -> Result<(), Error> {
-        if call.inputs.len() > function.inputs.len() || call.outputs.len() > function.outputs.len() {
-            return Err(Error::invalid(format!("node {} has more operands than its function", call.label())));
+        if call.inputs.len() > function.inputs.len() || call.outputs.len() > function.outputs.len()
+        {
+            return Err(Error::invalid(format!(
+                "node {} has more operands than its function",
+                call.label()
+            )));
         }
-        arguments.extend(function.defaults.iter().map(|default| (&*default.name, default)));
-        let frame = Frame { opsets: &function.opsets, arguments, prefix: format!("{}/", call.name) };
-        let parameters = function.inputs.iter().enumerate().map(|(at, name)| (&**name, call.input(at)));
-        let mut scope = Scope { block, names: parameters.collect(), parent: None };
+        arguments.extend(
+            function
+                .defaults
+                .iter()
+                .map(|default| (&*default.name, default)),
+        );
+        let frame = Frame {
+            opsets: &function.opsets,
+            arguments,
+            prefix: format!("{}/", call.name),
+        };
+        let parameters = function
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(at, name)| (&**name, call.input(at)));
+        let mut scope = Scope {
+            block,
+            names: parameters.collect(),
+            parent: None,
+        };
 
         // A result takes the caller's name, unless it is a parameter or an earlier result: then it is copied.
         let mut copies = Vec::new();
         let mut bound = HashSet::new();
         for (name, result) in function.outputs.iter().zip(&call.outputs) {
             let Some(result) = *result else { continue };
-            let is_produced = function.nodes.iter().any(|node| node.outputs.contains(name));
+            let is_produced = function
+                .nodes
+                .iter()
+                .any(|node| node.outputs.contains(name));
             if is_produced && !scope.names.contains_key(&**name) {
                 scope.names.insert(name, Some(result));
                 bound.insert(&**name);
@@ -273,10 +405,15 @@ impl<'a> Lowering<'a> {
         }
         self.node_list(&function.nodes, bound, &mut scope, &frame, depth + 1, into)?;
         for (name, result) in copies {
-            let missing =
-                || Error::invalid(format!("the function of node {} never sets `{name}`", call.label()));
+            let missing = || {
+                Error::invalid(format!(
+                    "the function of node {} never sets `{name}`",
+                    call.label()
+                ))
+            };
             let mut copy = self.blank(&frame.prefix, "", "", "Identity")?;
-            copy.inputs.push(Some(scope.find(name).flatten().ok_or_else(missing)?));
+            copy.inputs
+                .push(Some(scope.find(name).flatten().ok_or_else(missing)?));
             copy.outputs.push(Some(result));
             into.push(copy);
         }

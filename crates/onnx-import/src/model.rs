@@ -33,7 +33,11 @@ impl Model {
         let _span = tracing::debug_span!("read_onnx").entered();
         let (model, graph) = read::read(&mut source)?;
         let program = lower::lower(&model, &graph)?;
-        Ok(Self { dims: free_dims(&program), program, warned: Mutex::default() })
+        Ok(Self {
+            dims: free_dims(&program),
+            program,
+            warned: Mutex::default(),
+        })
     }
 
     /// [`read`](Self::read) from memory.
@@ -73,24 +77,56 @@ impl Model {
             facts.retype_floats(dtype);
         }
         let constants = Constants::find(program, &facts, options);
-        let (graph, is_folded) =
-            folding::choose(Analysis { program, facts: &facts, constants: &constants, options })?;
-        tracing::debug!(nodes = program.main.nodes.len(), kernels = graph.kernels().len(), "imported");
+        let (graph, is_folded) = folding::choose(Analysis {
+            program,
+            facts: &facts,
+            constants: &constants,
+            options,
+        })?;
+        tracing::debug!(
+            nodes = program.main.nodes.len(),
+            kernels = graph.kernels().len(),
+            "imported"
+        );
 
         let tensor = |id: ValueId| graph.tensor_named(&program[id].name);
-        let sources =
-            program.main.inputs.iter().copied().chain(program.main.initializers.iter().map(|&(id, _)| id));
+        let sources = program
+            .main
+            .inputs
+            .iter()
+            .copied()
+            .chain(program.main.initializers.iter().map(|&(id, _)| id));
         let values = sources.chain(program.main.nodes.iter().flat_map(Node::results));
-        let folds = constants.groups.iter().zip(is_folded).map(|(group, is_folded)| Fold {
-            name: program[group.largest].name.to_string(),
-            weight_growth: group.weight_growth,
-            is_folded,
-        });
+        let folds = constants
+            .groups
+            .iter()
+            .zip(is_folded)
+            .map(|(group, is_folded)| Fold {
+                name: program[group.largest].name.to_string(),
+                weight_growth: group.weight_growth,
+                is_folded,
+            });
         Ok(Imported {
-            dims: bindings.dims.into_iter().map(|(name, value)| (name, value.cast_unsigned())).collect(),
-            outputs: program.main.outputs.iter().copied().filter_map(tensor).collect(),
-            kv_cache: kv_cache::find(program, &facts).into_iter().filter_map(tensor).collect(),
-            bounded: values.filter(|&id| facts.rests_on_bound(id)).filter_map(tensor).collect(),
+            dims: bindings
+                .dims
+                .into_iter()
+                .map(|(name, value)| (name, value.cast_unsigned()))
+                .collect(),
+            outputs: program
+                .main
+                .outputs
+                .iter()
+                .copied()
+                .filter_map(tensor)
+                .collect(),
+            kv_cache: kv_cache::find(program, &facts)
+                .into_iter()
+                .filter_map(tensor)
+                .collect(),
+            bounded: values
+                .filter(|&id| facts.rests_on_bound(id))
+                .filter_map(tensor)
+                .collect(),
             folds: folds.collect(),
             graph,
         })
@@ -100,7 +136,10 @@ impl Model {
         let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
         for name in options.shapes.keys() {
             // Bodies may each have a tensor of that name.
-            let named = bindings.shapes.iter().filter(|&(&id, _)| *self.program[id].name == **name);
+            let named = bindings
+                .shapes
+                .iter()
+                .filter(|&(&id, _)| *self.program[id].name == **name);
             let used = named.filter_map(|(&id, given)| Some((facts.get(id)?, given)));
             let problem = match used.max_by_key(|(used, _)| used.count()) {
                 Some((used, given)) if used.count() >= given.count() => continue,
@@ -119,7 +158,10 @@ impl Model {
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nodes = self.program.main.nodes.len();
-        f.debug_struct("Model").field("nodes", &nodes).field("dims", &self.dims).finish_non_exhaustive()
+        f.debug_struct("Model")
+            .field("nodes", &nodes)
+            .field("dims", &self.dims)
+            .finish_non_exhaustive()
     }
 }
 
@@ -147,7 +189,9 @@ impl Imported {
 
     /// The bound dimensions by name, with expressions evaluated.
     pub fn dims(&self) -> impl ExactSizeIterator<Item = (&str, u64)> {
-        self.dims.iter().map(|(name, &value)| (name.as_str(), value))
+        self.dims
+            .iter()
+            .map(|(name, &value)| (name.as_str(), value))
     }
 
     /// The model's outputs, in its order. One that is also an input or an initializer keeps that role.

@@ -39,7 +39,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self::literal().views(true).in_place(true).concat_parts(true).slice_views(true).folding(Folding::All)
+        Self::literal()
+            .views(true)
+            .in_place(true)
+            .concat_parts(true)
+            .slice_views(true)
+            .folding(Folding::All)
     }
 }
 
@@ -78,7 +83,10 @@ impl Options {
     /// # Errors
     /// [`Error::BadDim`] if the text is malformed, or the name already has a different binding.
     pub fn parse_dim(mut self, binding: &str) -> Result<Self, Error> {
-        let bad = |problem: String| Error::BadDim { binding: binding.to_owned(), problem };
+        let bad = |problem: String| Error::BadDim {
+            binding: binding.to_owned(),
+            problem,
+        };
         let (name, value) = split_name(binding).map_err(bad)?;
         let expr = Expr::parse(value).map_err(bad)?;
         match self.dims.insert(name.to_owned(), expr.clone()) {
@@ -97,7 +105,10 @@ impl Options {
         dtype: DType,
         dims: impl IntoIterator<Item = u64>,
     ) -> Self {
-        self.shapes.insert(tensor.into(), (dtype, dims.into_iter().map(number).collect()));
+        self.shapes.insert(
+            tensor.into(),
+            (dtype, dims.into_iter().map(number).collect()),
+        );
         self
     }
 
@@ -106,15 +117,33 @@ impl Options {
     /// # Errors
     /// [`Error::BadShape`] if the text is malformed, or the tensor already has a different shape.
     pub fn parse_shape(mut self, text: &str) -> Result<Self, Error> {
-        let bad = |problem: String| Error::BadShape { tensor: text.to_owned(), problem };
+        let bad = |problem: String| Error::BadShape {
+            tensor: text.to_owned(),
+            problem,
+        };
         let (tensor, value) = split_name(text).map_err(bad)?;
-        let parts = value.trim().strip_suffix(']').and_then(|value| value.split_once('['));
-        let (dtype, dims) = parts.ok_or_else(|| bad("the dimensions need square brackets".to_owned()))?;
-        let dtype = DType::from_name(dtype.trim())
-            .ok_or_else(|| bad(format!("`{dtype}` is not a type such as float32, int64 or bool")))?;
-        let shape = (dtype, split_dims(dims).map(Expr::parse).collect::<Result<_, _>>().map_err(bad)?);
+        let parts = value
+            .trim()
+            .strip_suffix(']')
+            .and_then(|value| value.split_once('['));
+        let (dtype, dims) =
+            parts.ok_or_else(|| bad("the dimensions need square brackets".to_owned()))?;
+        let dtype = DType::from_name(dtype.trim()).ok_or_else(|| {
+            bad(format!(
+                "`{dtype}` is not a type such as float32, int64 or bool"
+            ))
+        })?;
+        let shape = (
+            dtype,
+            split_dims(dims)
+                .map(Expr::parse)
+                .collect::<Result<_, _>>()
+                .map_err(bad)?,
+        );
         match self.shapes.insert(tensor.to_owned(), shape.clone()) {
-            Some(earlier) if earlier != shape => Err(bad(format!("`{tensor}` is given two shapes"))),
+            Some(earlier) if earlier != shape => {
+                Err(bad(format!("`{tensor}` is given two shapes")))
+            }
             _ => Ok(self),
         }
     }

@@ -14,7 +14,11 @@ impl Ramp {
     /// `None` if it is empty, or leaves 64 bits.
     pub(crate) fn new(start: Int, step: Int, length: Int) -> Option<Ramp> {
         let narrow = |value: Int| i64::try_from(value).ok();
-        let ramp = Ramp { start: narrow(start)?, step: narrow(step)?, length: narrow(length)? };
+        let ramp = Ramp {
+            start: narrow(start)?,
+            step: narrow(step)?,
+            length: narrow(length)?,
+        };
         narrow(ramp.ends()[1]).filter(|_| length > 0).map(|_| ramp)
     }
 
@@ -28,7 +32,11 @@ impl Ramp {
     }
 
     pub(crate) fn shifted(self, by: Int) -> Option<Ramp> {
-        Ramp::new(Int::from(self.start) + by, self.step.into(), self.length.into())
+        Ramp::new(
+            Int::from(self.start) + by,
+            self.step.into(),
+            self.length.into(),
+        )
     }
 
     /// The `length` elements from `offset` on, of a tensor that has `count`.

@@ -75,9 +75,15 @@ pub(crate) fn read(source: &mut dyn Source) -> Result<(proto::Model, proto::Grap
     let length = source.seek(SeekFrom::End(0))?.saturating_sub(start);
     source.seek(SeekFrom::Start(start))?;
 
-    let mut stream = Stream { source: BufReader::new(source), at: 0, length, kept: Vec::new() };
+    let mut stream = Stream {
+        source: BufReader::new(source),
+        at: 0,
+        length,
+        kept: Vec::new(),
+    };
     stream.message(Kind::Model, length, 0)?;
-    let mut model = proto::Model::decode(&stream.kept[..]).map_err(|error| not_onnx(error.to_string()))?;
+    let mut model =
+        proto::Model::decode(&stream.kept[..]).map_err(|error| not_onnx(error.to_string()))?;
     match (model.graph.take(), model.opsets.is_empty()) {
         (None, _) => Err(not_onnx("it holds no graph")),
         // The opsets follow the graph, so this is also what a cut just after the graph looks like.
@@ -87,7 +93,9 @@ pub(crate) fn read(source: &mut dyn Source) -> Result<(proto::Model, proto::Grap
 }
 
 fn not_onnx(problem: impl Into<String>) -> Error {
-    Error::NotOnnx { problem: problem.into() }
+    Error::NotOnnx {
+        problem: problem.into(),
+    }
 }
 
 struct Stream<'a> {
@@ -122,11 +130,16 @@ impl Stream<'_> {
         let (mut payload_size, mut payload_limit) = (0, INDEX_PAYLOAD);
         while self.at < end {
             let field = self.field(kind, end)?;
-            if kind == Kind::Tensor && field.key == 2 << 3 && !matches!(field.number, Some(6 | 7 | 9)) {
+            if kind == Kind::Tensor
+                && field.key == 2 << 3
+                && !matches!(field.number, Some(6 | 7 | 9))
+            {
                 payload_limit = SMALL_PAYLOAD;
             }
             match action(kind, field.key >> 3) {
-                Action::Enter(inner) if field.is_delimited() => self.enter(inner, &field, graphs)?,
+                Action::Enter(inner) if field.is_delimited() => {
+                    self.enter(inner, &field, graphs)?
+                }
                 Action::Enter(_) => return Err(self.malformed()),
                 Action::CopyIfShort if field.size > MAX_TEXT => self.skip(&field)?,
                 Action::Copy | Action::CopyIfShort => {
@@ -185,9 +198,10 @@ impl Stream<'_> {
         let needed = self.at.saturating_add(size);
         match (needed <= end, kind, key >> 3) {
             (true, ..) => Ok(Field { key, number, size }),
-            (false, Kind::Model, 2..=8 | 14 | 20 | 25 | 26) => {
-                Err(Error::Truncated { length: self.length, needed })
-            }
+            (false, Kind::Model, 2..=8 | 14 | 20 | 25 | 26) => Err(Error::Truncated {
+                length: self.length,
+                needed,
+            }),
             _ => Err(self.malformed()),
         }
     }
@@ -196,7 +210,10 @@ impl Stream<'_> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             if self.at == self.length {
-                return Err(Error::Truncated { length: self.length, needed: self.length + 1 });
+                return Err(Error::Truncated {
+                    length: self.length,
+                    needed: self.length + 1,
+                });
             }
             let mut byte = [0];
             self.source.read_exact(&mut byte)?;
@@ -224,10 +241,14 @@ impl Stream<'_> {
 
     fn skip(&mut self, field: &Field) -> io::Result<()> {
         self.at += field.size;
-        self.source.seek_relative(field.size.try_into().map_err(io::Error::other)?)
+        self.source
+            .seek_relative(field.size.try_into().map_err(io::Error::other)?)
     }
 
     fn malformed(&self) -> Error {
-        not_onnx(format!("the protobuf encoding breaks near byte {}", self.at))
+        not_onnx(format!(
+            "the protobuf encoding breaks near byte {}",
+            self.at
+        ))
     }
 }

@@ -31,7 +31,13 @@ pub(crate) fn schedule<'a>(
     unfolded: &HashSet<ValueId>,
 ) -> (Schedule<'a>, Vec<bool>) {
     let is_needed = vec![false; program.values.len()];
-    let mut scheduler = Scheduler { program, facts, constants, unfolded, is_needed };
+    let mut scheduler = Scheduler {
+        program,
+        facts,
+        constants,
+        unfolded,
+        is_needed,
+    };
     (scheduler.block(&program.main), scheduler.is_needed)
 }
 
@@ -65,12 +71,21 @@ impl<'a> Scheduler<'a, '_> {
         }
         steps.reverse();
 
-        let reads = steps.iter().flat_map(|step| &step.reads).chain(&block.outputs);
-        let mut captures: Vec<ValueId> =
-            reads.copied().filter(|&id| self.program[id].block != block.id).collect();
+        let reads = steps
+            .iter()
+            .flat_map(|step| &step.reads)
+            .chain(&block.outputs);
+        let mut captures: Vec<ValueId> = reads
+            .copied()
+            .filter(|&id| self.program[id].block != block.id)
+            .collect();
         captures.sort_unstable();
         captures.dedup();
-        Schedule { block, steps: self.constants_last(steps), captures }
+        Schedule {
+            block,
+            steps: self.constants_last(steps),
+            captures,
+        }
     }
 
     fn step(&mut self, node: &'a Node) -> Step<'a> {
@@ -92,7 +107,11 @@ impl<'a> Scheduler<'a, '_> {
         for read in &reads {
             self.is_needed[read.index()] = true;
         }
-        Step { node, reads, bodies }
+        Step {
+            node,
+            reads,
+            bodies,
+        }
     }
 
     /// Moves each kernel that computes a constant down to its first reader. Quantisers put every weight's
@@ -100,7 +119,9 @@ impl<'a> Scheduler<'a, '_> {
     fn constants_last(&self, steps: Vec<Step<'a>>) -> Vec<Step<'a>> {
         let (movable, fixed): (Vec<usize>, Vec<usize>) =
             (0..steps.len()).partition(|&at| self.is_constant(steps[at].node));
-        let results = movable.iter().flat_map(|&at| steps[at].node.results().map(move |id| (id, at)));
+        let results = movable
+            .iter()
+            .flat_map(|&at| steps[at].node.results().map(move |id| (id, at)));
         let producers: HashMap<ValueId, usize> = results.collect();
 
         let mut pending: Vec<Option<Step<'a>>> = steps.into_iter().map(Some).collect();
@@ -110,7 +131,9 @@ impl<'a> Scheduler<'a, '_> {
             let reads = pending[at].iter().flat_map(|step| step.reads.iter().rev());
             let depth = stack.len();
             stack.extend(
-                reads.filter_map(|read| producers.get(read)).filter(|&&producer| pending[producer].is_some()),
+                reads
+                    .filter_map(|read| producers.get(read))
+                    .filter(|&&producer| pending[producer].is_some()),
             );
             if stack.len() == depth {
                 stack.pop();

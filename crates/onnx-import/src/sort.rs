@@ -10,9 +10,16 @@ use crate::ir::{Node, ValueId};
 
 /// The nodes with each after its producers, and otherwise in file order.
 pub(crate) fn running_order(nodes: Vec<Node>) -> Result<Vec<Node>, Error> {
-    let results = nodes.iter().enumerate().flat_map(|(at, node)| node.results().map(move |id| (id, at)));
+    let results = nodes
+        .iter()
+        .enumerate()
+        .flat_map(|(at, node)| node.results().map(move |id| (id, at)));
     let producers: HashMap<ValueId, usize> = results.collect();
-    let waits = |at: usize| nodes[at].reads().filter_map(|read| producers.get(&read).copied());
+    let waits = |at: usize| {
+        nodes[at]
+            .reads()
+            .filter_map(|read| producers.get(&read).copied())
+    };
     if (0..nodes.len()).all(|at| waits(at).all(|producer| producer < at)) {
         return Ok(nodes);
     }
@@ -25,7 +32,10 @@ pub(crate) fn running_order(nodes: Vec<Node>) -> Result<Vec<Node>, Error> {
             *count += 1;
         }
     }
-    let mut ready: BinaryHeap<_> = (0..nodes.len()).filter(|&at| waiting[at] == 0).map(Reverse).collect();
+    let mut ready: BinaryHeap<_> = (0..nodes.len())
+        .filter(|&at| waiting[at] == 0)
+        .map(Reverse)
+        .collect();
     let mut pending: Vec<Option<Node>> = nodes.into_iter().map(Some).collect();
     let mut sorted = Vec::with_capacity(pending.len());
     while let Some(Reverse(at)) = ready.pop() {
@@ -38,7 +48,10 @@ pub(crate) fn running_order(nodes: Vec<Node>) -> Result<Vec<Node>, Error> {
         }
     }
     match pending.iter().flatten().next() {
-        Some(node) => Err(Error::invalid(format!("node {} is in a cycle, or waits for one", node.label()))),
+        Some(node) => Err(Error::invalid(format!(
+            "node {} is in a cycle, or waits for one",
+            node.label()
+        ))),
         None => Ok(sorted),
     }
 }

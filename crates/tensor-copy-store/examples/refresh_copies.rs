@@ -17,7 +17,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     copies[1].write(&[1, 2, 3, 4])?;
     store.mark_modified(&copies[1]);
-    println!("before the refresh: {:?}", store.fetch(&master).as_deref().unwrap_or_default());
+    println!(
+        "before the refresh: {:?}",
+        store.fetch(&master).as_deref().unwrap_or_default()
+    );
     println!("{} copies made", store.refresh(&copies[1])?);
     for replica in copies.iter().chain([&master]) {
         println!("{}: {:?}", replica.name(), replica.to_vec()?);

@@ -55,5 +55,9 @@ pub enum Error {
 }
 
 fn list(replicas: &[Replica]) -> String {
-    replicas.iter().map(|replica| format!("`{}`", replica.name())).collect::<Vec<_>>().join(", ")
+    replicas
+        .iter()
+        .map(|replica| format!("`{}`", replica.name()))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -57,7 +57,9 @@ impl Group {
         let _marking = self.0.marking.lock();
         // In this order, a refresh on another thread always finds a current member.
         current.set_stale(false);
-        self.iter().filter(|member| *member != current).for_each(|member| member.set_stale(true));
+        self.iter()
+            .filter(|member| *member != current)
+            .for_each(|member| member.set_stale(true));
     }
 }
 
@@ -76,23 +78,43 @@ impl Groups {
 
     /// Adds a link, which can only join groups, and so needs no search for connected parts.
     pub(crate) fn link(&mut self, link: Link) {
-        let [first, second] = link.ends.each_ref().map(|end| self.of(end).map(|group| &*group.0));
-        let second = second.filter(|second| first.is_none_or(|first| !std::ptr::eq(first, *second)));
+        let [first, second] = link
+            .ends
+            .each_ref()
+            .map(|end| self.of(end).map(|group| &*group.0));
+        let second =
+            second.filter(|second| first.is_none_or(|first| !std::ptr::eq(first, *second)));
         let groups = first.iter().chain(&second);
-        let repeats =
-            |other: &Link| other.runs == link.runs && link.ends.iter().all(|end| other.ends.contains(end));
-        if link.ends[0] == link.ends[1] || first.is_some_and(|group| group.links.iter().any(repeats)) {
+        let repeats = |other: &Link| {
+            other.runs == link.runs && link.ends.iter().all(|end| other.ends.contains(end))
+        };
+        if link.ends[0] == link.ends[1]
+            || first.is_some_and(|group| group.links.iter().any(repeats))
+        {
             return;
         }
-        let members = groups.clone().flat_map(|group| &group.members).chain(&link.ends).cloned().collect();
-        let links = groups.flat_map(|group| &group.links).cloned().chain([link]).collect();
+        let members = groups
+            .clone()
+            .flat_map(|group| &group.members)
+            .chain(&link.ends)
+            .cloned()
+            .collect();
+        let links = groups
+            .flat_map(|group| &group.links)
+            .cloned()
+            .chain([link])
+            .collect();
         self.add(members, links);
     }
 
     fn add(&mut self, mut members: Vec<Replica>, links: Vec<Link>) {
         members.sort_by_key(Replica::id);
         members.dedup();
-        let group = Group(Arc::new(Inner { members, links, marking: Mutex::new(()) }));
+        let group = Group(Arc::new(Inner {
+            members,
+            links,
+            marking: Mutex::new(()),
+        }));
         for member in group.iter() {
             self.0.insert(member.id(), group.clone());
         }
@@ -100,7 +122,9 @@ impl Groups {
 
     /// Dissolves a replica's group, and returns its links.
     pub(crate) fn take(&mut self, replica: &Replica) -> Vec<Link> {
-        let Some(group) = self.of(replica).cloned() else { return Vec::new() };
+        let Some(group) = self.of(replica).cloned() else {
+            return Vec::new();
+        };
         for member in group.iter() {
             self.0.remove(&member.id());
         }
@@ -114,13 +138,19 @@ impl Groups {
             .filter(|(_, group)| group.0.links.iter().any(|link| link.runs.contains(&run)))
             .map(|(_, group)| group[0].clone())
             .collect();
-        touched.iter().flat_map(|first| self.take(first)).filter(|link| !link.runs.contains(&run)).collect()
+        touched
+            .iter()
+            .flat_map(|first| self.take(first))
+            .filter(|link| !link.runs.contains(&run))
+            .collect()
     }
 
     /// Makes a group of each connected part of `links`, none of whose ends is in a group.
     pub(crate) fn install(&mut self, mut links: Vec<Link>) {
         links.retain(|link| link.ends[0] != link.ends[1]);
-        links.iter_mut().for_each(|link| link.ends.sort_by_key(Replica::id));
+        links
+            .iter_mut()
+            .for_each(|link| link.ends.sort_by_key(Replica::id));
         let key = |link: &Link| (link.ends[0].id(), link.ends[1].id(), link.runs.clone());
         links.sort_by_key(key);
         links.dedup_by_key(|link| key(link));
@@ -131,29 +161,47 @@ impl Groups {
         }
         let mut parts: BTreeMap<u64, Vec<Link>> = BTreeMap::new();
         for link in links {
-            parts.entry(leaders.find(link.ends[0].id())).or_default().push(link);
+            parts
+                .entry(leaders.find(link.ends[0].id()))
+                .or_default()
+                .push(link);
         }
         for links in parts.into_values() {
-            self.add(links.iter().flat_map(|link| link.ends.clone()).collect(), links);
+            self.add(
+                links.iter().flat_map(|link| link.ends.clone()).collect(),
+                links,
+            );
         }
     }
 }
 
 /// Takes `leaving` out of `links`. Its neighbours stay linked for as long as they would have through it.
 pub(crate) fn bypass(links: &mut Vec<Link>, leaving: &Replica) {
-    let cut: Vec<Link> = links.extract_if(.., |link| link.ends.contains(leaving)).collect();
+    let cut: Vec<Link> = links
+        .extract_if(.., |link| link.ends.contains(leaving))
+        .collect();
     let mut hubs: Vec<(Replica, Runs)> = Vec::new();
-    for Link { ends: [first, second], runs } in cut {
+    for Link {
+        ends: [first, second],
+        runs,
+    } in cut
+    {
         let neighbour = if first == *leaving { second } else { first };
         if let Some((hub, _)) = hubs.iter().find(|(_, hub_runs)| *hub_runs == runs) {
-            links.push(Link { ends: [hub.clone(), neighbour], runs });
+            links.push(Link {
+                ends: [hub.clone(), neighbour],
+                runs,
+            });
             continue;
         }
         for (hub, hub_runs) in &hubs {
             let mut runs: Runs = runs.iter().chain(hub_runs).copied().collect();
             runs.sort_unstable();
             runs.dedup();
-            links.push(Link { ends: [hub.clone(), neighbour.clone()], runs });
+            links.push(Link {
+                ends: [hub.clone(), neighbour.clone()],
+                runs,
+            });
         }
         hubs.push((neighbour, runs));
     }

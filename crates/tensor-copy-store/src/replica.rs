@@ -16,7 +16,11 @@ const STALE: u64 = 1;
 
 pub(crate) enum Memory {
     Host(RwLock<Vec<u8>>),
-    Device { buffer: DeviceBuffer, stream: Stream, event: Event },
+    Device {
+        buffer: DeviceBuffer,
+        stream: Stream,
+        event: Event,
+    },
 }
 
 struct Inner {
@@ -47,7 +51,15 @@ impl Replica {
             return Err(DeviceError::WrongDevice("stream").into());
         }
         let event = stream.context().create_event()?;
-        Ok(Self::new(name, buffer.len(), Memory::Device { buffer, stream: stream.clone(), event }))
+        Ok(Self::new(
+            name,
+            buffer.len(),
+            Memory::Device {
+                buffer,
+                stream: stream.clone(),
+                event,
+            },
+        ))
     }
 
     /// Names the layout of its bytes, such as `NC1HWC0` or `float16`. It stays the same replica.
@@ -58,7 +70,10 @@ impl Replica {
         if **self.0.layout.get_or_init(|| layout.into()) == *layout {
             return Ok(self);
         }
-        Err(Error::LayoutSettled { replica: self, wanted: layout.into() })
+        Err(Error::LayoutSettled {
+            replica: self,
+            wanted: layout.into(),
+        })
     }
 
     /// Its group was checked with the present layout, so that may no longer change.
@@ -128,7 +143,10 @@ impl Replica {
     /// Replaces its bytes, in stream order. Follow with [`mark_modified`](crate::CopyStore::mark_modified).
     pub fn write(&self, data: &[u8]) -> Result<()> {
         if data.len() as u64 != self.len() {
-            return Err(Error::WrongLength { replica: self.clone(), given: data.len() as u64 });
+            return Err(Error::WrongLength {
+                replica: self.clone(),
+                given: data.len() as u64,
+            });
         }
         Ok(Staging::default().write(self.end(None), 0, data)?)
     }
@@ -144,7 +162,9 @@ impl Replica {
     pub(crate) fn set_stale(&self, stale: bool) {
         self.0
             .state
-            .update(Ordering::AcqRel, Ordering::Acquire, |state| (state | STALE) + 1 + u64::from(stale));
+            .update(Ordering::AcqRel, Ordering::Acquire, |state| {
+                (state | STALE) + 1 + u64::from(stale)
+            });
     }
 
     fn stale_state(&self) -> Option<u64> {
@@ -154,10 +174,17 @@ impl Replica {
     /// Runs `copy` if it is stale, and says whether it was. A write to the group meanwhile leaves it stale.
     pub(crate) fn renew<E>(&self, copy: impl FnOnce() -> Result<bool, E>) -> Result<bool, E> {
         let _incoming = self.0.incoming.lock();
-        let Some(state) = self.stale_state() else { return Ok(false) };
+        let Some(state) = self.stale_state() else {
+            return Ok(false);
+        };
         let copied = copy()?;
         if copied {
-            _ = self.0.state.compare_exchange(state, state & !STALE, Ordering::AcqRel, Ordering::Acquire);
+            _ = self.0.state.compare_exchange(
+                state,
+                state & !STALE,
+                Ordering::AcqRel,
+                Ordering::Acquire,
+            );
         }
         Ok(copied)
     }

@@ -35,7 +35,10 @@ impl CopyStore {
     pub fn with_converter(
         convert: impl Fn(Conversion<'_>) -> ConversionResult + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(Inner { converter: Some(Box::new(convert)), ..Inner::default() }))
+        Self(Arc::new(Inner {
+            converter: Some(Box::new(convert)),
+            ..Inner::default()
+        }))
     }
 
     /// Makes `copy` a copy of `original`, which joins their groups. **`original` holds the value**: `copy` and
@@ -59,13 +62,21 @@ impl CopyStore {
     }
 
     fn groups_mut(&self) -> ShardedLockWriteGuard<'_, Groups> {
-        self.0.groups.write().unwrap_or_else(PoisonError::into_inner)
+        self.0
+            .groups
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn link(&self, copy: &Replica, original: &Replica, run: Option<Run>) -> Result<()> {
         let mut groups = self.groups_mut();
-        self.admit(&groups, copy, original, None)?.iter().for_each(|copy| copy.set_stale(true));
-        groups.link(Link { ends: [copy.clone(), original.clone()], runs: run.into_iter().collect() });
+        self.admit(&groups, copy, original, None)?
+            .iter()
+            .for_each(|copy| copy.set_stale(true));
+        groups.link(Link {
+            ends: [copy.clone(), original.clone()],
+            runs: run.into_iter().collect(),
+        });
         Ok(())
     }
 
@@ -77,16 +88,25 @@ impl CopyStore {
         original: &'a Replica,
         leaving: Option<&Replica>,
     ) -> Result<&'a [Replica]> {
-        let members = |replica| groups.of(replica).map_or(slice::from_ref(replica), |group| &group[..]);
+        let members = |replica| {
+            groups
+                .of(replica)
+                .map_or(slice::from_ref(replica), |group| &group[..])
+        };
         let (copies, originals) = (members(copy), members(original));
         if originals.contains(copy) {
             return Ok(&[]);
         }
-        for (first, second) in
-            copies.iter().flat_map(|first| originals.iter().map(move |second| (first, second)))
+        for (first, second) in copies
+            .iter()
+            .flat_map(|first| originals.iter().map(move |second| (first, second)))
         {
             let same_layout = first.layout() == second.layout();
-            let agree = if same_layout { first.len() == second.len() } else { self.0.converter.is_some() };
+            let agree = if same_layout {
+                first.len() == second.len()
+            } else {
+                self.0.converter.is_some()
+            };
             if !agree && Some(second) != leaving {
                 let (first, second) = (first.clone(), second.clone());
                 return Err(match same_layout {
@@ -127,7 +147,11 @@ impl CopyStore {
         }
         let mut links = groups.take(old);
         links.extend(groups.take(new));
-        for end in links.iter_mut().flat_map(|link| &mut link.ends).filter(|end| *end == old) {
+        for end in links
+            .iter_mut()
+            .flat_map(|link| &mut link.ends)
+            .filter(|end| *end == old)
+        {
             *end = new.clone();
         }
         groups.install(links);
@@ -186,12 +210,21 @@ impl CopyStore {
     fn refresh_group(&self, replica: &Replica, stream: Option<&Stream>) -> Result<usize> {
         let group = self.fetch(replica);
         let members = group.as_deref().unwrap_or_default();
-        let Some(source) = [replica].into_iter().chain(members).find(|member| !member.is_stale()) else {
-            return Err(Error::NoCurrentCopy { replica: replica.clone() });
+        let Some(source) = [replica]
+            .into_iter()
+            .chain(members)
+            .find(|member| !member.is_stale())
+        else {
+            return Err(Error::NoCurrentCopy {
+                replica: replica.clone(),
+            });
         };
         let stream_of = |member: &Replica| stream.filter(|_| member == replica);
         let (mut copied, mut stale, mut first_cause) = (0, Vec::new(), None);
-        for target in members.iter().filter(|member| *member != source && member.is_stale()) {
+        for target in members
+            .iter()
+            .filter(|member| *member != source && member.is_stale())
+        {
             let ends = [source.end(stream_of(source)), target.end(stream_of(target))];
             // A source that another thread has just made stale must not be passed on as current.
             let copy = || match source.is_stale() {
@@ -206,17 +239,38 @@ impl CopyStore {
                 }
             }
         }
-        first_cause.map_or(Ok(copied), |cause| Err(Error::Refresh { from: source.clone(), stale, cause }))
+        first_cause.map_or(Ok(copied), |cause| {
+            Err(Error::Refresh {
+                from: source.clone(),
+                stale,
+                cause,
+            })
+        })
     }
 
-    fn copy(&self, from: &Replica, to: &Replica, [reading, writing]: [End<'_>; 2]) -> ConversionResult {
+    fn copy(
+        &self,
+        from: &Replica,
+        to: &Replica,
+        [reading, writing]: [End<'_>; 2],
+    ) -> ConversionResult {
         let staging = &self.0.staging;
-        let Some(convert) = self.0.converter.as_ref().filter(|_| from.layout() != to.layout()) else {
+        let Some(convert) = self
+            .0
+            .converter
+            .as_ref()
+            .filter(|_| from.layout() != to.layout())
+        else {
             return Ok(staging.copy(reading, writing)?);
         };
         let mut target = room_for(to.len())?;
         target.resize(to.len() as usize, 0);
-        convert(Conversion { from, to, source: &staging.read(reading)?, target: &mut target })?;
+        convert(Conversion {
+            from,
+            to,
+            source: &staging.read(reading)?,
+            target: &mut target,
+        })?;
         Ok(staging.write(writing, 0, &target)?)
     }
 }

@@ -32,7 +32,11 @@ pub(crate) type Converter = dyn Fn(Conversion<'_>) -> ConversionResult + Send + 
 #[derive(Clone, Copy)]
 pub(crate) enum End<'a> {
     Host(&'a RwLock<Vec<u8>>),
-    Device { buffer: &'a DeviceBuffer, stream: &'a Stream, event: &'a Event },
+    Device {
+        buffer: &'a DeviceBuffer,
+        stream: &'a Stream,
+        event: &'a Event,
+    },
 }
 
 impl Replica {
@@ -40,9 +44,15 @@ impl Replica {
     pub(crate) fn end<'a>(&'a self, stream: Option<&'a Stream>) -> End<'a> {
         match self.memory() {
             Memory::Host(bytes) => End::Host(bytes),
-            Memory::Device { buffer, stream: own, event } => {
-                End::Device { buffer, stream: stream.unwrap_or(own), event }
-            }
+            Memory::Device {
+                buffer,
+                stream: own,
+                event,
+            } => End::Device {
+                buffer,
+                stream: stream.unwrap_or(own),
+                event,
+            },
         }
     }
 }
@@ -54,9 +64,18 @@ pub(crate) struct Staging(Mutex<Vec<(Context, PinnedBuffer)>>);
 impl Staging {
     pub(crate) fn copy(&self, from: End<'_>, to: End<'_>) -> Result<()> {
         match (from, to) {
-            (End::Device { buffer: from, stream: writer, .. }, End::Device { buffer: to, stream, event })
-                if from.context() == to.context() =>
-            {
+            (
+                End::Device {
+                    buffer: from,
+                    stream: writer,
+                    ..
+                },
+                End::Device {
+                    buffer: to,
+                    stream,
+                    event,
+                },
+            ) if from.context() == to.context() => {
                 if writer == stream {
                     return stream.copy(from, to);
                 }
@@ -92,11 +111,13 @@ impl Staging {
             End::Device { buffer, stream, .. } => (buffer, stream),
         };
         self.with_pinned(buffer.context(), buffer.len(), |pinned| {
-            (0..buffer.len()).step_by(PIECE_BYTES as usize).try_for_each(|offset| {
-                let len = PIECE_BYTES.min(buffer.len() - offset);
-                stream.download(&buffer.slice(offset, len)?, pinned, 0)?;
-                visit(offset, &pinned.bytes()?[..len as usize])
-            })
+            (0..buffer.len())
+                .step_by(PIECE_BYTES as usize)
+                .try_for_each(|offset| {
+                    let len = PIECE_BYTES.min(buffer.len() - offset);
+                    stream.download(&buffer.slice(offset, len)?, pinned, 0)?;
+                    visit(offset, &pinned.bytes()?[..len as usize])
+                })
         })
     }
 
@@ -110,10 +131,12 @@ impl Staging {
         };
         self.with_pinned(buffer.context(), data.len() as u64, |pinned| {
             let offsets = (offset..).step_by(PIECE_BYTES as usize);
-            data.chunks(PIECE_BYTES as usize).zip(offsets).try_for_each(|(piece, offset)| {
-                pinned.bytes()?[..piece.len()].copy_from_slice(piece);
-                stream.upload(pinned, 0, &buffer.slice(offset, piece.len() as u64)?)
-            })
+            data.chunks(PIECE_BYTES as usize)
+                .zip(offsets)
+                .try_for_each(|(piece, offset)| {
+                    pinned.bytes()?[..piece.len()].copy_from_slice(piece);
+                    stream.upload(pinned, 0, &buffer.slice(offset, piece.len() as u64)?)
+                })
         })
     }
 
@@ -125,7 +148,10 @@ impl Staging {
     ) -> Result<()> {
         let len = bytes.min(PIECE_BYTES).next_power_of_two() as usize;
         let mut spare = self.0.lock();
-        let found = spare.iter().position(|(owner, _)| owner == context).map(|at| spare.swap_remove(at).1);
+        let found = spare
+            .iter()
+            .position(|(owner, _)| owner == context)
+            .map(|at| spare.swap_remove(at).1);
         drop(spare);
         let mut pinned = match found.filter(|pinned| pinned.len() >= len) {
             Some(pinned) => pinned,
@@ -142,6 +168,8 @@ pub(crate) fn room_for(len: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     match usize::try_from(len) {
         Ok(len) if bytes.try_reserve_exact(len).is_ok() => Ok(bytes),
-        _ => Err(DeviceError::InvalidArgument(format!("the host has no room for {len} bytes"))),
+        _ => Err(DeviceError::InvalidArgument(format!(
+            "the host has no room for {len} bytes"
+        ))),
     }
 }

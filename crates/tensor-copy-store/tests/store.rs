@@ -10,7 +10,10 @@ fn host(name: &str) -> Replica {
 }
 
 fn on(mock: &MockDevice, name: &str, len: u64) -> Replica {
-    let (buffer, stream) = (mock.context().alloc(len).unwrap(), mock.context().create_stream().unwrap());
+    let (buffer, stream) = (
+        mock.context().alloc(len).unwrap(),
+        mock.context().create_stream().unwrap(),
+    );
     stream.fill(&buffer, 1).unwrap();
     Replica::on_device(name, buffer, &stream).unwrap()
 }
@@ -22,7 +25,12 @@ fn two_mocks(seed: u64) -> [MockDevice; 2] {
 #[test]
 fn a_write_to_a_copy_of_a_copy_reaches_all_and_a_read_copies_nothing() {
     let mocks = two_mocks(0);
-    let (w, c1, c2, c3) = (host("w"), on(&mocks[0], "c1", 4), on(&mocks[1], "c2", 4), on(&mocks[0], "c3", 4));
+    let (w, c1, c2, c3) = (
+        host("w"),
+        on(&mocks[0], "c1", 4),
+        on(&mocks[1], "c2", 4),
+        on(&mocks[0], "c3", 4),
+    );
     let store = CopyStore::new();
     for (copy, original) in [(&c1, &w), (&c2, &w), (&c3, &c1)] {
         store.insert(copy, original).unwrap();
@@ -48,12 +56,19 @@ fn copies_on_one_device_keep_stream_order_without_the_host_waiting() {
         let [from, to, seen] = [1, 1, 8].map(|len| context.alloc(len).unwrap());
         let source = Replica::on_device("from", from.clone(), &reader).unwrap();
         let store = CopyStore::new();
-        store.insert(&Replica::on_device("to", to.clone(), &reader).unwrap(), &source).unwrap();
+        store
+            .insert(
+                &Replica::on_device("to", to.clone(), &reader).unwrap(),
+                &source,
+            )
+            .unwrap();
         for value in 0..8 {
             writer.fill(&from, value).unwrap();
             store.mark_modified(&source);
             store.refresh_on(&source, &writer).unwrap();
-            reader.copy(&to, &seen.slice(value.into(), 1).unwrap()).unwrap();
+            reader
+                .copy(&to, &seen.slice(value.into(), 1).unwrap())
+                .unwrap();
         }
         assert_eq!(mock.call_count(Some(Call::Synchronize)), 0);
         context.synchronize().unwrap();
@@ -65,7 +80,11 @@ fn copies_on_one_device_keep_stream_order_without_the_host_waiting() {
 #[test]
 fn a_tensor_larger_than_the_staging_crosses_devices() {
     let (mocks, len) = (two_mocks(1), (17 << 20) + 3);
-    let (from, to, store) = (on(&mocks[0], "from", len), on(&mocks[1], "to", len), CopyStore::new());
+    let (from, to, store) = (
+        on(&mocks[0], "from", len),
+        on(&mocks[1], "to", len),
+        CopyStore::new(),
+    );
     let mut data = (0..=250).collect::<Vec<u8>>().repeat(len as usize / 250);
     data.truncate(len as usize);
     store.insert(&to, &from).unwrap();
@@ -78,7 +97,11 @@ fn a_tensor_larger_than_the_staging_crosses_devices() {
 #[test]
 fn a_failed_copy_leaves_only_its_target_stale() {
     let mocks = two_mocks(2);
-    let (w, broken, sound) = (host("w"), on(&mocks[0], "broken", 4), on(&mocks[1], "sound", 4));
+    let (w, broken, sound) = (
+        host("w"),
+        on(&mocks[0], "broken", 4),
+        on(&mocks[1], "sound", 4),
+    );
     let store = CopyStore::new();
     store.insert(&broken, &w).unwrap();
     store.insert(&sound, &w).unwrap();
@@ -86,8 +109,16 @@ fn a_failed_copy_leaves_only_its_target_stale() {
     store.mark_modified(&w);
     mocks[0].inject(Some(Call::Copy), 0, Fault::Driver);
     let error = store.refresh(&w).unwrap_err();
-    assert!(error.to_string().starts_with("cannot refresh `broken` from `w`: mock Copy failed"), "{error}");
-    assert_eq!([&w, &broken, &sound].map(Replica::is_stale), [false, true, false]);
+    assert!(
+        error
+            .to_string()
+            .starts_with("cannot refresh `broken` from `w`: mock Copy failed"),
+        "{error}"
+    );
+    assert_eq!(
+        [&w, &broken, &sound].map(Replica::is_stale),
+        [false, true, false]
+    );
     assert_eq!(store.refresh(&w).unwrap(), 1);
     assert_eq!(broken.to_vec().unwrap(), [5; 4]);
 }
@@ -104,7 +135,10 @@ fn a_fault_in_any_call_of_a_copy_on_one_device_leaves_no_race() {
             break;
         }
         assert!(to.is_stale());
-        from.stream().unwrap().fill(from.buffer().unwrap(), 2).unwrap();
+        from.stream()
+            .unwrap()
+            .fill(from.buffer().unwrap(), 2)
+            .unwrap();
         store.refresh(&from).unwrap();
         assert_eq!(to.to_vec().unwrap(), [2; 4]);
         mock.check().unwrap();
@@ -113,12 +147,20 @@ fn a_fault_in_any_call_of_a_copy_on_one_device_leaves_no_race() {
 
 #[test]
 fn the_original_holds_the_value_for_all_that_join_it() {
-    let (a, b, master, store) = (host("a"), host("b"), Replica::on_host("w", vec![5; 4]), CopyStore::new());
+    let (a, b, master, store) = (
+        host("a"),
+        host("b"),
+        Replica::on_host("w", vec![5; 4]),
+        CopyStore::new(),
+    );
     store.insert(&b, &a).unwrap();
     store.refresh(&a).unwrap();
     store.insert(&b, &master).unwrap();
     assert_eq!(store.refresh(&a).unwrap(), 2);
-    assert_eq!([&a, &b, &master].map(|replica| replica.to_vec().unwrap()), [[5; 4]; 3]);
+    assert_eq!(
+        [&a, &b, &master].map(|replica| replica.to_vec().unwrap()),
+        [[5; 4]; 3]
+    );
     store.insert(&master, &a).unwrap();
     assert_eq!(store.refresh(&a).unwrap(), 0);
 }
@@ -126,11 +168,17 @@ fn the_original_holds_the_value_for_all_that_join_it() {
 #[test]
 fn a_layout_is_named_once_and_before_linking() {
     let (a, b, c) = (host("a"), host("b"), host("c"));
-    assert_eq!((a.clone().in_layout("u8").unwrap(), a.layout()), (a.clone(), "u8"));
+    assert_eq!(
+        (a.clone().in_layout("u8").unwrap(), a.layout()),
+        (a.clone(), "u8")
+    );
     assert!(a.clone().in_layout("u8").is_ok());
     CopyStore::new().insert(&b, &c).unwrap();
     for replica in [a, b, c] {
-        assert!(matches!(replica.in_layout("u16"), Err(Error::LayoutSettled { .. })));
+        assert!(matches!(
+            replica.in_layout("u16"),
+            Err(Error::LayoutSettled { .. })
+        ));
     }
 }
 
@@ -142,24 +190,46 @@ fn a_dropped_write_is_not_forgotten() {
     store.insert(&c, &b).unwrap();
     assert!(c.is_stale());
     store.remove(&a);
-    assert!(matches!(store.refresh(&b), Err(Error::NoCurrentCopy { .. })));
+    assert!(matches!(
+        store.refresh(&b),
+        Err(Error::NoCurrentCopy { .. })
+    ));
 }
 
 #[test]
 fn layouts_are_converted_and_sizes_must_agree_within_one() {
-    let wide = Replica::on_host("wide", vec![0; 8]).in_layout("u16").unwrap();
-    let (narrow, odd) = (on(&MockDevice::new(1 << 20), "narrow", 4), Replica::on_host("odd", vec![0; 5]));
-    assert!(matches!(CopyStore::new().insert(&wide, &narrow), Err(Error::NoConverter { .. })));
+    let wide = Replica::on_host("wide", vec![0; 8])
+        .in_layout("u16")
+        .unwrap();
+    let (narrow, odd) = (
+        on(&MockDevice::new(1 << 20), "narrow", 4),
+        Replica::on_host("odd", vec![0; 5]),
+    );
+    assert!(matches!(
+        CopyStore::new().insert(&wide, &narrow),
+        Err(Error::NoConverter { .. })
+    ));
     let store = CopyStore::with_converter(|conversion| {
         if conversion.to.layout() != "u16" {
             return Err("cannot narrow".into());
         }
-        conversion.target.iter_mut().step_by(2).zip(conversion.source).for_each(|(to, from)| *to = *from);
+        conversion
+            .target
+            .iter_mut()
+            .step_by(2)
+            .zip(conversion.source)
+            .for_each(|(to, from)| *to = *from);
         Ok(())
     });
     store.insert(&wide, &narrow).unwrap();
-    assert!(matches!(store.insert(&odd, &wide), Err(Error::SizeMismatch { .. })));
-    assert!(matches!(store.replace(&wide, &odd), Err(Error::SizeMismatch { .. })));
+    assert!(matches!(
+        store.insert(&odd, &wide),
+        Err(Error::SizeMismatch { .. })
+    ));
+    assert!(matches!(
+        store.replace(&wide, &odd),
+        Err(Error::SizeMismatch { .. })
+    ));
     assert!(matches!(odd.write(&[0]), Err(Error::WrongLength { .. })));
     assert_eq!(store.len(), 2);
 
@@ -167,7 +237,13 @@ fn layouts_are_converted_and_sizes_must_agree_within_one() {
     store.refresh(&narrow).unwrap();
     assert_eq!(wide.to_vec().unwrap(), [1, 0, 1, 0, 1, 0, 1, 0]);
     store.mark_modified(&wide);
-    assert!(store.refresh(&wide).unwrap_err().to_string().ends_with("cannot narrow"));
+    assert!(
+        store
+            .refresh(&wide)
+            .unwrap_err()
+            .to_string()
+            .ends_with("cannot narrow")
+    );
 }
 
 #[test]
@@ -237,14 +313,22 @@ fn groups_match_a_naive_model() {
                 }
             }
             let mut reached = BTreeSet::from([b]);
-            while let Some((ends, _)) =
-                links.iter().find(|([x, y], _)| reached.contains(x) != reached.contains(y))
+            while let Some((ends, _)) = links
+                .iter()
+                .find(|([x, y], _)| reached.contains(x) != reached.contains(y))
             {
                 reached.extend(ends);
             }
-            let expected: Vec<Replica> = reached.iter().filter_map(|&at| replicas.get(at).cloned()).collect();
+            let expected: Vec<Replica> = reached
+                .iter()
+                .filter_map(|&at| replicas.get(at).cloned())
+                .collect();
             let found = store.fetch(&replicas[b]);
-            assert_eq!(found.as_deref(), Some(&expected[..]).filter(|group| group.len() > 1), "seed {seed}");
+            assert_eq!(
+                found.as_deref(),
+                Some(&expected[..]).filter(|group| group.len() > 1),
+                "seed {seed}"
+            );
         }
     }
 }

@@ -9,9 +9,13 @@ pub fn read_every_way(name: &str, bytes: &[u8]) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).expect("room for the file");
-    let Ok(file) = DumpFile::open(&path) else { return };
+    let Ok(file) = DumpFile::open(&path) else {
+        return;
+    };
     for tensor in file.kernels.iter().flat_map(|kernel| &kernel.tensors) {
-        tensor.statistics().expect("a file that opens has all its bytes");
+        tensor
+            .statistics()
+            .expect("a file that opens has all its bytes");
     }
     let options = Options::default().threads(1);
     let _ = scan(&path, &options);

@@ -21,7 +21,12 @@ pub enum BadValue {
 }
 
 impl BadValue {
-    const ALL: [Self; 4] = [Self::Nan, Self::PositiveInfinity, Self::NegativeInfinity, Self::Saturated];
+    const ALL: [Self; 4] = [
+        Self::Nan,
+        Self::PositiveInfinity,
+        Self::NegativeInfinity,
+        Self::Saturated,
+    ];
 
     fn of(value: f64, scalar: Scalar) -> Option<Self> {
         match value {
@@ -77,12 +82,18 @@ impl BadValues {
 
     /// The kinds that it holds.
     pub fn iter(self) -> impl Iterator<Item = BadValue> {
-        BadValue::ALL.into_iter().filter(move |&kind| self.contains(kind))
+        BadValue::ALL
+            .into_iter()
+            .filter(move |&kind| self.contains(kind))
     }
 
     /// The kinds among the values that were counted.
     pub fn counted(statistics: &Statistics) -> Self {
-        Self::from_kinds(BadValue::ALL.into_iter().filter(|kind| kind.count_in(statistics) > 0))
+        Self::from_kinds(
+            BadValue::ALL
+                .into_iter()
+                .filter(|kind| kind.count_in(statistics) > 0),
+        )
     }
 
     fn from_kinds(kinds: impl Iterator<Item = BadValue>) -> Self {
@@ -109,56 +120,82 @@ impl BadValues {
 
     /// The [`consequences`](Self::consequences), except that an infinity which is still there has not flipped.
     pub(super) fn explain_among(self, outputs: Self) -> Self {
-        let infinities = Self::from(BadValue::PositiveInfinity).with(BadValue::NegativeInfinity.into());
+        let infinities =
+            Self::from(BadValue::PositiveInfinity).with(BadValue::NegativeInfinity.into());
         let new = infinities.without(self);
         let has_both_now = infinities.without(outputs).is_empty();
-        if has_both_now && new != infinities { self.consequences().without(new) } else { self.consequences() }
+        if has_both_now && new != infinities {
+            self.consequences().without(new)
+        } else {
+            self.consequences()
+        }
     }
 
     /// The kinds that a table's figures show, or `None` if it has no figure that could show one.
     pub(super) fn shown_by(figures: &Figures, data_type: DataType) -> Option<Self> {
         // Where the type is not given, an extreme of exactly ±65504 is still worth reporting.
         let scalar = data_type.scalar().unwrap_or(Scalar::F16);
-        let counts = [figures.nan, figures.positive_infinity, figures.negative_infinity];
-        let counted =
-            BadValue::ALL.into_iter().zip(counts).filter(|(_, count)| *count > Some(0)).map(|(kind, _)| kind);
+        let counts = [
+            figures.nan,
+            figures.positive_infinity,
+            figures.negative_infinity,
+        ];
+        let counted = BadValue::ALL
+            .into_iter()
+            .zip(counts)
+            .filter(|(_, count)| *count > Some(0))
+            .map(|(kind, _)| kind);
         // A sum can overflow, or meet both infinities, so it is asked only when nothing better is there.
         let reals = match (figures.max, figures.min) {
             (None, None) if counts == [None; 3] => [figures.mean, figures.l2_norm],
             (max, min) => [max, min],
         };
-        let shown = reals.into_iter().flatten().filter_map(|value| BadValue::of(value, scalar));
+        let shown = reals
+            .into_iter()
+            .flatten()
+            .filter_map(|value| BadValue::of(value, scalar));
         (reals != [None; 2] || counts != [None; 3]).then(|| Self::from_kinds(counted.chain(shown)))
     }
 
     /// The host coordinates and the value of the first element of one of these kinds.
-    pub(super) fn first_in(self, tensor: &StoredTensor, order: HostOrder) -> Result<Option<(Vec<u64>, f64)>> {
-        let (None, Some(scalar), Some(layout)) =
-            (tensor.figures(), tensor.desc().data_type.scalar(), tensor.any_layout(order))
-        else {
+    pub(super) fn first_in(
+        self,
+        tensor: &StoredTensor,
+        order: HostOrder,
+    ) -> Result<Option<(Vec<u64>, f64)>> {
+        let (None, Some(scalar), Some(layout)) = (
+            tensor.figures(),
+            tensor.desc().data_type.scalar(),
+            tensor.any_layout(order),
+        ) else {
             return Ok(None);
         };
         let (width, parts) = (layout.width(), tensor.desc().data_type.parts() as usize);
         let (mut first, mut values) = (None::<(usize, f64)>, Vec::new());
         tensor.chunks(|offset, chunk| {
-            let counted =
-                Statistics::of(tensor.desc().data_type, chunk).map(|statistics| Self::counted(&statistics));
+            let counted = Statistics::of(tensor.desc().data_type, chunk)
+                .map(|statistics| Self::counted(&statistics));
             if layout.is_identity() && first.is_some()
                 || counted.is_some_and(|counted| counted.0 & self.0 == 0)
             {
                 return Ok(());
             }
             values.resize(chunk.len() / scalar.width(), 0.0);
-            let batches = chunk.chunks(Scalar::BATCH * scalar.width()).zip(values.chunks_mut(Scalar::BATCH));
+            let batches = chunk
+                .chunks(Scalar::BATCH * scalar.width())
+                .zip(values.chunks_mut(Scalar::BATCH));
             batches.for_each(|(bytes, values)| scalar.to_f64(bytes, values));
             let start = offset / width;
             layout.runs(start..start + chunk.len() / width, |run| {
                 let values = &values[(run.device - start) * parts..][..run.len * parts];
-                let is_sought =
-                    |&value: &f64| BadValue::of(value, scalar).is_some_and(|kind| self.contains(kind));
+                let is_sought = |&value: &f64| {
+                    BadValue::of(value, scalar).is_some_and(|kind| self.contains(kind))
+                };
                 if let Some(at) = values.iter().position(is_sought) {
                     let host = run.host + at / parts * run.host_stride;
-                    first = first.filter(|&(earlier, _)| earlier < host).or(Some((host, values[at])));
+                    first = first
+                        .filter(|&(earlier, _)| earlier < host)
+                        .or(Some((host, values[at])));
                 }
             });
             Ok(())

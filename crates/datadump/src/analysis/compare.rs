@@ -81,11 +81,20 @@ pub(super) enum Outcome {
 pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Result<Outcome> {
     let layouts = [a, b].map(|tensor| tensor.any_layout(options.order));
     let shape = |tensor: &StoredTensor, layout: &Option<Layout>| {
-        layout.as_ref().map_or(tensor.desc().shape(), Layout::host_shape).to_vec()
+        layout
+            .as_ref()
+            .map_or(tensor.desc().shape(), Layout::host_shape)
+            .to_vec()
     };
     let shapes = (shape(a, &layouts[0]), shape(b, &layouts[1]));
     // Writers disagree on dimensions of 1, and on whether a scalar has one.
-    let significant = |shape: &[u64]| shape.iter().copied().filter(|&dim| dim != 1).collect::<Vec<_>>();
+    let significant = |shape: &[u64]| {
+        shape
+            .iter()
+            .copied()
+            .filter(|&dim| dim != 1)
+            .collect::<Vec<_>>()
+    };
     if significant(&shapes.0) != significant(&shapes.1) {
         return Ok(Outcome::Different(Difference::Shapes(shapes.0, shapes.1)));
     }
@@ -94,18 +103,27 @@ pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> 
     }
     let types = [a, b].map(|tensor| tensor.desc().data_type);
     let difference = match (types.map(|data_type| data_type.scalar()), &layouts) {
-        ([Some(left), Some(right)], [Some(layout), Some(_)]) if types[0].parts() == types[1].parts() => {
-            let sides =
-                [Side::open(a, layouts[0].as_ref(), left)?, Side::open(b, layouts[1].as_ref(), right)?];
+        ([Some(left), Some(right)], [Some(layout), Some(_)])
+            if types[0].parts() == types[1].parts() =>
+        {
+            let sides = [
+                Side::open(a, layouts[0].as_ref(), left)?,
+                Side::open(b, layouts[1].as_ref(), right)?,
+            ];
             let parts = types[0].parts();
-            let (mut errors, first) = compare_values(sides, element_count(&shapes.0) * parts, options)?;
+            let (mut errors, first) =
+                compare_values(sides, element_count(&shapes.0) * parts, options)?;
             errors.first_index = layout.coordinates(first / parts);
             (errors.differing > 0).then_some(Difference::Values(errors))
         }
         _ if types[0] != types[1] || a.bytes() != b.bytes() => Some(Difference::Bytes),
         _ => {
-            let sides = [Side::open(a, None, Scalar::U8)?, Side::open(b, None, Scalar::U8)?];
-            (compare_values(sides, a.bytes(), options)?.0.max_absolute > 0.0).then_some(Difference::Bytes)
+            let sides = [
+                Side::open(a, None, Scalar::U8)?,
+                Side::open(b, None, Scalar::U8)?,
+            ];
+            (compare_values(sides, a.bytes(), options)?.0.max_absolute > 0.0)
+                .then_some(Difference::Bytes)
         }
     };
     Ok(difference.map_or(Outcome::Same, Outcome::Different))
@@ -127,12 +145,19 @@ struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn open(tensor: &'a StoredTensor, layout: Option<&Layout>, scalar: Scalar) -> Result<Self> {
-        Ok(Self { tensor, reader: tensor.host_reader(layout)?, scalar, bytes: Vec::new() })
+        Ok(Self {
+            tensor,
+            reader: tensor.host_reader(layout)?,
+            scalar,
+            bytes: Vec::new(),
+        })
     }
 
     fn read(&mut self, values: usize) -> Result<()> {
         self.bytes.resize(values * self.scalar.width(), 0);
-        self.reader.read_exact(&mut self.bytes).map_err(DumpError::reading(self.tensor.path()))
+        self.reader
+            .read_exact(&mut self.bytes)
+            .map_err(DumpError::reading(self.tensor.path()))
     }
 
     fn bytes_from(&self, value: usize) -> &[u8] {
@@ -141,19 +166,44 @@ impl<'a> Side<'a> {
 
     /// A 64-bit integer, exactly.
     fn wide_at(&self, value: usize) -> i128 {
-        let bits = u64::from_le_bytes(*self.bytes_from(value).first_chunk().expect("the value was read"));
-        if self.scalar == Scalar::I64 { bits.cast_signed().into() } else { bits.into() }
+        let bits = u64::from_le_bytes(
+            *self
+                .bytes_from(value)
+                .first_chunk()
+                .expect("the value was read"),
+        );
+        if self.scalar == Scalar::I64 {
+            bits.cast_signed().into()
+        } else {
+            bits.into()
+        }
     }
 }
 
 /// Also gives the position of the first value that differs.
-fn compare_values([mut a, mut b]: [Side<'_>; 2], count: u64, options: &Options) -> Result<(Errors, u64)> {
+fn compare_values(
+    [mut a, mut b]: [Side<'_>; 2],
+    count: u64,
+    options: &Options,
+) -> Result<(Errors, u64)> {
     const CHUNK_VALUES: usize = CHUNK_BYTES / 4;
     // An index or a count that is off by one is wrong, however large it is.
     let exact = a.scalar.is_integer() && b.scalar.is_integer();
-    let (relative, absolute) =
-        (if exact { 0.0 } else { options.relative_tolerance }, options.absolute_tolerance);
-    let (mut errors, mut first) = (Errors { count, ..Errors::default() }, 0);
+    let (relative, absolute) = (
+        if exact {
+            0.0
+        } else {
+            options.relative_tolerance
+        },
+        options.absolute_tolerance,
+    );
+    let (mut errors, mut first) = (
+        Errors {
+            count,
+            ..Errors::default()
+        },
+        0,
+    );
     let (mut dot, mut squares_a, mut squares_b) = (0.0, 0.0, 0.0);
     let (mut left, mut right) = ([0.0; Scalar::BATCH], [0.0; Scalar::BATCH]);
 
@@ -168,8 +218,11 @@ fn compare_values([mut a, mut b]: [Side<'_>; 2], count: u64, options: &Options) 
             // A double cannot tell all 64-bit integers apart.
             let is_wide = exact && a.scalar.width() == 8 && b.scalar.width() == 8;
             for (at, (&x, &y)) in (offset..).zip(left.iter().zip(&right[..batch])) {
-                let error =
-                    if is_wide { a.wide_at(at).abs_diff(b.wide_at(at)) as f64 } else { (x - y).abs() };
+                let error = if is_wide {
+                    a.wide_at(at).abs_diff(b.wide_at(at)) as f64
+                } else {
+                    (x - y).abs()
+                };
                 let is_finite = x.is_finite() && y.is_finite();
                 if !is_close(x, y, relative, absolute) || is_wide && error > absolute {
                     if errors.differing == 0 {
@@ -179,11 +232,14 @@ fn compare_values([mut a, mut b]: [Side<'_>; 2], count: u64, options: &Options) 
                     errors.not_finite += u64::from(!is_finite);
                 }
                 if is_finite {
-                    (dot, squares_a, squares_b) = (dot + x * y, squares_a + x * x, squares_b + y * y);
+                    (dot, squares_a, squares_b) =
+                        (dot + x * y, squares_a + x * x, squares_b + y * y);
                     if error > 0.0 {
                         errors.max_absolute = errors.max_absolute.max(error);
                         errors.max_relative =
-                            errors.max_relative.max(if y == 0.0 { 0.0 } else { error / y.abs() });
+                            errors
+                                .max_relative
+                                .max(if y == 0.0 { 0.0 } else { error / y.abs() });
                     }
                 }
             }
@@ -209,23 +265,38 @@ fn compare_figures(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Res
         ("L2 norm", a.l2_norm, b.l2_norm),
     ];
     let reals = reals.into_iter().filter_map(|(name, a, b)| {
-        Some((name, is_close(a?, b?, relative, options.absolute_tolerance), six_digits(a?), six_digits(b?)))
+        Some((
+            name,
+            is_close(a?, b?, relative, options.absolute_tolerance),
+            six_digits(a?),
+            six_digits(b?),
+        ))
     });
     let counts = [
         ("NaN count", a.nan, b.nan),
         ("-inf count", a.negative_infinity, b.negative_infinity),
         ("+inf count", a.positive_infinity, b.positive_infinity),
     ];
-    let counts =
-        counts.into_iter().filter_map(|(name, a, b)| Some((name, a? == b?, a?.to_string(), b?.to_string())));
+    let counts = counts
+        .into_iter()
+        .filter_map(|(name, a, b)| Some((name, a? == b?, a?.to_string(), b?.to_string())));
     let mut checks: Vec<_> = reals.chain(counts).collect();
     // A hash knows no tolerance, so it counts only when none is wanted or there is nothing else.
     if checks.is_empty() || options.relative_tolerance == 0.0 && options.absolute_tolerance == 0.0 {
         checks.extend(
-            a.hash.zip(b.hash).filter(|(a, b)| a.len() == b.len()).map(|(a, b)| ("hash", a == b, a, b)),
+            a.hash
+                .zip(b.hash)
+                .filter(|(a, b)| a.len() == b.len())
+                .map(|(a, b)| ("hash", a == b, a, b)),
         );
     }
-    let otherwise = if checks.is_empty() { Outcome::Unknown } else { Outcome::Same };
+    let otherwise = if checks.is_empty() {
+        Outcome::Unknown
+    } else {
+        Outcome::Same
+    };
     let failed = checks.into_iter().find(|(_, same, ..)| !same);
-    Ok(failed.map_or(otherwise, |(name, _, a, b)| Outcome::Different(Difference::Figure(name, a, b))))
+    Ok(failed.map_or(otherwise, |(name, _, a, b)| {
+        Outcome::Different(Difference::Figure(name, a, b))
+    }))
 }

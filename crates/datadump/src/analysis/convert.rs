@@ -26,10 +26,17 @@ pub struct ConvertReport {
 ///
 /// # Errors
 /// `path` holds no tensor that can be read, or a file cannot be written or would replace its source. Those written before it stay.
-pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<ConvertReport> {
+pub fn convert(
+    path: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    options: &Options,
+) -> Result<ConvertReport> {
     let _span = tracing::info_span!("convert").entered();
     let mut tree = Tree::open(path.as_ref())?;
-    let (mut pass, mut report) = (Pass::new(options, &mut [&mut tree]), ConvertReport::default());
+    let (mut pass, mut report) = (
+        Pass::new(options, &mut [&mut tree]),
+        ConvertReport::default(),
+    );
     for folder in &tree.folders {
         let mut tensors = Vec::new();
         pass.open_files(&tree, folder, |name, file| {
@@ -38,9 +45,10 @@ pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Optio
             let name = name.trim_start_matches('.');
             for tensor in file.kernels.into_iter().flat_map(|kernel| kernel.tensors) {
                 match (file.kind, tensor.slot()) {
-                    (FileKind::Device, slot) => {
-                        tensors.push((format!("{name}.{}.{}.npy", slot.io.name(), slot.index), tensor))
-                    }
+                    (FileKind::Device, slot) => tensors.push((
+                        format!("{name}.{}.{}.npy", slot.io.name(), slot.index),
+                        tensor,
+                    )),
                     (FileKind::Npy, _) => {
                         tensors.push((format!("{}.npy", name.trim_end_matches(".npy")), tensor))
                     }
@@ -49,8 +57,11 @@ pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Optio
             }
         })?;
 
-        let (target, skipped, mut failure) =
-            (output.as_ref().join(&folder.relative), pass.skipped.len(), None);
+        let (target, skipped, mut failure) = (
+            output.as_ref().join(&folder.relative),
+            pass.skipped.len(),
+            None,
+        );
         let _ = in_order(
             &tensors,
             options.threads,
@@ -60,9 +71,13 @@ pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Optio
                 match result {
                     Ok((path, unconverted)) => {
                         report.written += 1;
-                        report.unconverted.extend(unconverted.map(|why| (path, why)));
+                        report
+                            .unconverted
+                            .extend(unconverted.map(|why| (path, why)));
                     }
-                    Err(error @ (DumpError::Write { .. } | DumpError::Usage(_))) => failure = Some(error),
+                    Err(error @ (DumpError::Write { .. } | DumpError::Usage(_))) => {
+                        failure = Some(error)
+                    }
                     Err(error) => pass.skipped.push(error),
                 }
                 if failure.is_some() {
@@ -77,7 +92,10 @@ pub fn convert(path: impl AsRef<Path>, output: impl AsRef<Path>, options: &Optio
     if report.written == 0 {
         return Err(pass.nothing_in(path.as_ref()));
     }
-    Ok(ConvertReport { skipped: pass.skipped, ..report })
+    Ok(ConvertReport {
+        skipped: pass.skipped,
+        ..report
+    })
 }
 
 fn convert_one(
@@ -98,12 +116,16 @@ fn convert_one(
     }
     match tensor.layout(options.order) {
         Ok(layout) => Ok((tensor.write_npy(Some(&layout), folder, name)?, None)),
-        Err(LayoutError::Mismatch(why)) => {
-            Err(DumpError::unreadable(tensor.path(), format!("{}: {why}", tensor.slot())))
-        }
+        Err(LayoutError::Mismatch(why)) => Err(DumpError::unreadable(
+            tensor.path(),
+            format!("{}: {why}", tensor.slot()),
+        )),
         Err(why) => {
             let unpacked = tensor.desc().data_type == DataType::UINT1;
-            Ok((tensor.write_npy(None, folder, name)?, (!unpacked).then_some(why)))
+            Ok((
+                tensor.write_npy(None, folder, name)?,
+                (!unpacked).then_some(why),
+            ))
         }
     }
 }

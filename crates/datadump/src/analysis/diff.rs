@@ -61,26 +61,43 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
     let roots = [a.as_ref(), b.as_ref()];
     let (mut left, mut right) = (Tree::open(roots[0])?, Tree::open(roots[1])?);
     let pass = Pass::new(options, &mut [&mut left, &mut right]);
-    let mut diff = Diff { options, trees: [&left, &right], pass, report: DiffReport::default() };
+    let mut diff = Diff {
+        options,
+        trees: [&left, &right],
+        pass,
+        report: DiffReport::default(),
+    };
 
     let key = folder_key(&left, &right);
     let mut counterparts = HashMap::<_, VecDeque<usize>>::new();
-    (0..)
-        .zip(&right.folders)
-        .for_each(|(index, folder)| counterparts.entry(key(folder)).or_default().push_back(index));
+    (0..).zip(&right.folders).for_each(|(index, folder)| {
+        counterparts
+            .entry(key(folder))
+            .or_default()
+            .push_back(index)
+    });
     for folders in left.steps() {
-        let mut counterpart = |folder| Some(&right.folders[counterparts.get_mut(&key(folder))?.pop_front()?]);
-        diff.step(&folders.iter().map(|folder| [Some(folder), counterpart(folder)]).collect::<Vec<_>>())?;
+        let mut counterpart =
+            |folder| Some(&right.folders[counterparts.get_mut(&key(folder))?.pop_front()?]);
+        diff.step(
+            &folders
+                .iter()
+                .map(|folder| [Some(folder), counterpart(folder)])
+                .collect::<Vec<_>>(),
+        )?;
     }
     let mut rest: Vec<_> = counterparts.into_values().flatten().collect();
     rest.sort_unstable();
-    rest.into_iter().try_for_each(|index| diff.step(&[[None, Some(&right.folders[index])]]))?;
+    rest.into_iter()
+        .try_for_each(|index| diff.step(&[[None, Some(&right.folders[index])]]))?;
 
     let Diff { pass, report, .. } = diff;
     match (report.compared, &report.first_unmatched) {
-        (1.., _) => {
-            Ok(DiffReport { unmatched_patterns: pass.unmatched_patterns(), skipped: pass.skipped, ..report })
-        }
+        (1.., _) => Ok(DiffReport {
+            unmatched_patterns: pass.unmatched_patterns(),
+            skipped: pass.skipped,
+            ..report
+        }),
         (_, [Some(a), Some(b)]) => Err(DumpError::Usage(format!(
             "{} and {} have no tensor in common: one starts with {a}, the other with {b}; dump the same kernels and steps",
             roots[0].display(),
@@ -93,12 +110,19 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
 fn folder_key(a: &Tree, b: &Tree) -> impl Fn(&Folder) -> [Option<u64>; 3] + use<> {
     let levels = |folder: &Folder| [folder.rank, folder.graph, folder.step];
     let varies = |tree: &Tree, level: usize| {
-        let mut values = tree.folders.iter().filter_map(|folder| levels(folder)[level]);
-        values.next().is_some_and(|first| values.any(|value| value != first))
+        let mut values = tree
+            .folders
+            .iter()
+            .filter_map(|folder| levels(folder)[level]);
+        values
+            .next()
+            .is_some_and(|first| values.any(|value| value != first))
     };
     let counts: [_; 3] = std::array::from_fn(|level| varies(a, level) || varies(b, level));
     // A stray file makes a folder without levels, which must not take the place of a step.
-    let both_have_steps = [a, b].iter().all(|tree| tree.folders.iter().any(|folder| folder.step.is_some()));
+    let both_have_steps = [a, b]
+        .iter()
+        .all(|tree| tree.folders.iter().any(|folder| folder.step.is_some()));
     move |folder| {
         std::array::from_fn(|level| {
             levels(folder)[level]
@@ -148,14 +172,16 @@ impl Diff<'_> {
                 match outcome {
                     Ok(Outcome::Same) => self.report.compared += 1,
                     Ok(Outcome::Different(difference)) => self.differs(a, b, difference),
-                    Ok(Outcome::Unknown) => {
-                        (0..).zip([a, b]).for_each(|(side, tensor)| self.unmatched(side, tensor))
-                    }
+                    Ok(Outcome::Unknown) => (0..)
+                        .zip([a, b])
+                        .for_each(|(side, tensor)| self.unmatched(side, tensor)),
                     Err(error) => self.pass.skipped.push(error),
                 }
             },
         );
-        self.trees.into_iter().try_for_each(|tree| self.pass.fail_if_alone(tree, skipped))
+        self.trees
+            .into_iter()
+            .try_for_each(|tree| self.pass.fail_if_alone(tree, skipped))
     }
 
     fn kernels<'f>(
@@ -163,7 +189,9 @@ impl Diff<'_> {
         side: usize,
         folder: Option<&'f Folder>,
     ) -> Result<Vec<(&'f Folder, KernelDump)>> {
-        let Some(folder) = folder else { return Ok(Vec::new()) };
+        let Some(folder) = folder else {
+            return Ok(Vec::new());
+        };
         let mut kernels = self.pass.kernels(self.trees[side], folder)?;
         kernels.retain(|kernel| !self.pass.ignores(&kernel.launch));
         Ok(kernels.into_iter().map(|kernel| (folder, kernel)).collect())
@@ -176,7 +204,11 @@ impl Diff<'_> {
         pairs: &mut Vec<[Located<'t>; 2]>,
     ) {
         // Two files of one tensor each are meant for each other, whatever they are called.
-        if let ([a], [b], true) = (&left[..], &right[..], self.trees.iter().all(|tree| tree.is_one_file)) {
+        if let ([a], [b], true) = (
+            &left[..],
+            &right[..],
+            self.trees.iter().all(|tree| tree.is_one_file),
+        ) {
             return pairs.push([*a, *b]);
         }
         let key = |tensor: &Located<'_>| (file_safe(&tensor.1.launch.name), tensor.2.slot());
@@ -185,7 +217,11 @@ impl Diff<'_> {
             .zip(&right)
             .for_each(|(index, tensor)| waiting.entry(key(tensor)).or_default().push_back(index));
         for a in left {
-            match waiting.get_mut(&key(&a)).and_then(VecDeque::pop_front).map(|index| right[index]) {
+            match waiting
+                .get_mut(&key(&a))
+                .and_then(VecDeque::pop_front)
+                .map(|index| right[index])
+            {
                 // Its output is compared instead, which has the same bytes.
                 Some(b) if a.2.is_overwritten() || b.2.is_overwritten() => {}
                 Some(b) => pairs.push([a, b]),
@@ -194,7 +230,8 @@ impl Diff<'_> {
         }
         let mut rest: Vec<_> = waiting.into_values().flatten().collect();
         rest.sort_unstable();
-        rest.into_iter().for_each(|index| self.unmatched(1, right[index]));
+        rest.into_iter()
+            .for_each(|index| self.unmatched(1, right[index]));
     }
 
     fn differs(&mut self, a: Located<'_>, b: Located<'_>, difference: Difference) {
@@ -218,6 +255,11 @@ impl Diff<'_> {
 fn located<'a>(kernels: &'a [(&Folder, KernelDump)]) -> Vec<Located<'a>> {
     kernels
         .iter()
-        .flat_map(|(folder, kernel)| kernel.tensors.iter().map(move |tensor| Located(folder, kernel, tensor)))
+        .flat_map(|(folder, kernel)| {
+            kernel
+                .tensors
+                .iter()
+                .map(move |tensor| Located(folder, kernel, tensor))
+        })
         .collect()
 }

@@ -21,10 +21,19 @@ pub(super) struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub(super) fn new(options: &'a Options, trees: &mut [&mut Tree]) -> Self {
-        let skipped = trees.iter_mut().flat_map(|tree| tree.unreadable.drain(..)).collect();
+        let skipped = trees
+            .iter_mut()
+            .flat_map(|tree| tree.unreadable.drain(..))
+            .collect();
         let total = trees.iter().map(|tree| tree.bytes).sum();
         (options.progress)(0, total);
-        Self { options, skipped, done: 0, total, matched: vec![false; options.ignored.len()] }
+        Self {
+            options,
+            skipped,
+            done: 0,
+            total,
+            matched: vec![false; options.ignored.len()],
+        }
     }
 
     pub(super) fn advance(&mut self, bytes: u64) {
@@ -33,12 +42,23 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn ignores(&mut self, launch: &Launch) -> bool {
-        self.options.ignoring(launch).map(|index| self.matched[index] = true).count() > 0
+        self.options
+            .ignoring(launch)
+            .map(|index| self.matched[index] = true)
+            .count()
+            > 0
     }
 
     pub(super) fn unmatched_patterns(&self) -> Vec<String> {
-        let unmatched = self.options.ignored.iter().zip(&self.matched).filter(|(_, matched)| !**matched);
-        unmatched.map(|(ignored, _)| ignored.pattern.clone()).collect()
+        let unmatched = self
+            .options
+            .ignored
+            .iter()
+            .zip(&self.matched)
+            .filter(|(_, matched)| !**matched);
+        unmatched
+            .map(|(ignored, _)| ignored.pattern.clone())
+            .collect()
     }
 
     /// Reads the headers of a folder's files.
@@ -49,7 +69,10 @@ impl<'a> Pass<'a> {
         mut take: impl FnMut(&str, DumpFile),
     ) -> Result<()> {
         let before = self.skipped.len();
-        let files = folder.files().map_err(|error| self.skipped.push(error)).unwrap_or_default();
+        let files = folder
+            .files()
+            .map_err(|error| self.skipped.push(error))
+            .unwrap_or_default();
         for_all(
             &files,
             self.options.threads,
@@ -108,18 +131,30 @@ fn assemble(mut parts: Vec<(FileKind, KernelDump)>) -> Vec<KernelDump> {
             kernels.push(part);
             continue;
         }
-        let task = Launch { name: file_safe(&part.launch.name), time: 0, ..part.launch.clone() };
+        let task = Launch {
+            name: file_safe(&part.launch.name),
+            time: 0,
+            ..part.launch.clone()
+        };
         let launches = launches.entry(task).or_default();
         for tensor in part.tensors {
             let first = launches.first().copied().unwrap_or(kernels.len());
-            let seen: &mut usize = appearances.entry((first, kind as u8, tensor.slot())).or_default();
+            let seen: &mut usize = appearances
+                .entry((first, kind as u8, tensor.slot()))
+                .or_default();
             if *seen == launches.len() {
                 launches.push(kernels.len());
-                kernels.push(KernelDump { launch: part.launch.clone(), ..KernelDump::default() });
+                kernels.push(KernelDump {
+                    launch: part.launch.clone(),
+                    ..KernelDump::default()
+                });
             }
             let kernel = &mut kernels[launches[*seen]];
             *seen += 1;
-            if let Err(at) = kernel.tensors.binary_search_by_key(&tensor.slot(), |other| other.slot()) {
+            if let Err(at) = kernel
+                .tensors
+                .binary_search_by_key(&tensor.slot(), |other| other.slot())
+            {
                 kernel.tensors.insert(at, tensor);
             }
         }

@@ -75,7 +75,10 @@ impl Options {
 
     /// Sets the number of threads.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: threads.max(1), ..self }
+        Self {
+            threads: threads.max(1),
+            ..self
+        }
     }
 
     /// Passes over the kernels whose name or type contains `pattern`, in any case and with whole numbers:
@@ -97,17 +100,27 @@ impl Options {
 
     /// Makes [`scan`] take this kind of value for an ordinary one.
     pub fn allow(self, kind: BadValue) -> Self {
-        Self { allowed: self.allowed.with(kind.into()), ..self }
+        Self {
+            allowed: self.allowed.with(kind.into()),
+            ..self
+        }
     }
 
     /// Makes [`diff`] accept `|a − b| ≤ absolute + relative · |b|`. The defaults are NumPy's, 1e-5 and 1e-8.
     pub fn tolerance(self, relative: f64, absolute: f64) -> Self {
-        Self { relative_tolerance: relative, absolute_tolerance: absolute, ..self }
+        Self {
+            relative_tolerance: relative,
+            absolute_tolerance: absolute,
+            ..self
+        }
     }
 
     /// Has `progress` called with the bytes read so far and the bytes in all.
     pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
-        Self { progress: Arc::new(progress), ..self }
+        Self {
+            progress: Arc::new(progress),
+            ..self
+        }
     }
 
     /// The indices of the patterns that match.
@@ -118,14 +131,20 @@ impl Options {
                 .iter()
                 .any(|text| has_part(&file_safe(text).to_lowercase(), &ignored.part)),
         };
-        self.ignored.iter().enumerate().filter(move |(_, ignored)| matches(ignored)).map(|(index, _)| index)
+        self.ignored
+            .iter()
+            .enumerate()
+            .filter(move |(_, ignored)| matches(ignored))
+            .map(|(index, _)| index)
     }
 }
 
 fn has_part(text: &str, part: &str) -> bool {
     let is_digit = |letter: char| letter.is_ascii_digit();
-    let cuts_a_number = |at: usize| text[..at].ends_with(is_digit) && text[at..].starts_with(is_digit);
-    text.match_indices(part).any(|(at, _)| !cuts_a_number(at) && !cuts_a_number(at + part.len()))
+    let cuts_a_number =
+        |at: usize| text[..at].ends_with(is_digit) && text[at..].starts_with(is_digit);
+    text.match_indices(part)
+        .any(|(at, _)| !cuts_a_number(at) && !cuts_a_number(at + part.len()))
 }
 
 impl fmt::Debug for Options {
@@ -168,7 +187,8 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {}", self.slot, self.launch)?;
-        self.step.map_or(Ok(()), |step| write!(f, ", step {step}"))?;
+        self.step
+            .map_or(Ok(()), |step| write!(f, ", step {step}"))?;
         self.rank.map_or(Ok(()), |rank| write!(f, ", rank {rank}"))
     }
 }

@@ -24,7 +24,10 @@ pub(super) fn in_order<'a, Item: Sync, Out: Send>(
             scope.spawn(move || {
                 loop {
                     let index = next.fetch_add(1, Ordering::Relaxed);
-                    if items.get(index).is_none_or(|item| results.send((index, work(item))).is_err()) {
+                    if items
+                        .get(index)
+                        .is_none_or(|item| results.send((index, work(item))).is_err())
+                    {
                         break;
                     }
                 }

@@ -84,7 +84,12 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
     let _span = tracing::info_span!("scan").entered();
     let mut tree = Tree::open(path.as_ref())?;
     let pass = Pass::new(options, &mut [&mut tree]);
-    let mut scan = Scan { options, pass, deliberate: BadValues::default(), report: ScanReport::default() };
+    let mut scan = Scan {
+        options,
+        pass,
+        deliberate: BadValues::default(),
+        report: ScanReport::default(),
+    };
     for folders in tree.steps() {
         scan.step(&tree, folders)?;
         if scan.report.finding.is_some() {
@@ -100,7 +105,11 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
             pass.nothing_in(path.as_ref())
         });
     }
-    Ok(ScanReport { unmatched_patterns: pass.unmatched_patterns(), skipped: pass.skipped, ..report })
+    Ok(ScanReport {
+        unmatched_patterns: pass.unmatched_patterns(),
+        skipped: pass.skipped,
+        ..report
+    })
 }
 
 struct Scan<'a> {
@@ -117,11 +126,17 @@ fn examine(tensor: &StoredTensor, options: &Options) -> Result<Examined> {
     let examined = match tensor.figures() {
         _ if tensor.is_overwritten() => None,
         _ if tensor.desc().shape.contains(&0)
-            || tensor.desc().data_type.scalar().is_some_and(|scalar| scalar.is_integer()) =>
+            || tensor
+                .desc()
+                .data_type
+                .scalar()
+                .is_some_and(|scalar| scalar.is_integer()) =>
         {
             Some((BadValues::default(), None))
         }
-        Some(figures) => BadValues::shown_by(figures, tensor.desc().data_type).map(|kinds| (kinds, None)),
+        Some(figures) => {
+            BadValues::shown_by(figures, tensor.desc().data_type).map(|kinds| (kinds, None))
+        }
         None => tensor
             .statistics_in(options.order)?
             .map(|statistics| (BadValues::counted(&statistics), Some(statistics))),
@@ -135,8 +150,11 @@ impl Scan<'_> {
         for folder in folders {
             let dumped = self.pass.kernels(tree, folder)?;
             self.note_overflows(folder, &dumped);
-            kernels
-                .extend(dumped.into_iter().map(|kernel| (folder, self.pass.ignores(&kernel.launch), kernel)));
+            kernels.extend(
+                dumped
+                    .into_iter()
+                    .map(|kernel| (folder, self.pass.ignores(&kernel.launch), kernel)),
+            );
         }
         kernels.sort_by_key(|(_, _, kernel)| kernel.launch.time);
 
@@ -152,13 +170,22 @@ impl Scan<'_> {
             |&((folder, ignored, kernel), tensor), result| {
                 self.pass.advance(tensor.stored_bytes());
                 self.report.tensors += u64::from(matches!(result, Ok(Some(_))));
-                self.report.unchecked += u64::from(matches!(result, Ok(None)) && !tensor.is_overwritten());
-                examined.push(result.map_err(|error| self.pass.skipped.push(error)).unwrap_or(None));
+                self.report.unchecked +=
+                    u64::from(matches!(result, Ok(None)) && !tensor.is_overwritten());
+                examined.push(
+                    result
+                        .map_err(|error| self.pass.skipped.push(error))
+                        .unwrap_or(None),
+                );
                 if examined.len() == kernel.tensors.len() {
                     self.report.finding = self.judge(folder, kernel, *ignored, &examined);
                     examined.clear();
                 }
-                if self.report.finding.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                if self.report.finding.is_some() {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
             },
         );
         self.pass.fail_if_alone(tree, skipped)
@@ -168,7 +195,9 @@ impl Scan<'_> {
         for record in kernels.iter().flat_map(|kernel| &kernel.overflows) {
             let has_ids = |launch: &&Launch| {
                 launch.task.map(u64::from) == Some(record.task)
-                    && launch.stream.is_none_or(|stream| u64::from(stream) == record.stream)
+                    && launch
+                        .stream
+                        .is_none_or(|stream| u64::from(stream) == record.stream)
             };
             let kernel = kernels
                 .iter()
@@ -193,7 +222,13 @@ impl Scan<'_> {
         examined: &[Examined],
     ) -> Option<Finding> {
         self.report.kernels += 1;
-        let side = |io| kernel.tensors.iter().zip(examined).filter(move |(tensor, _)| tensor.slot().io == io);
+        let side = |io| {
+            kernel
+                .tensors
+                .iter()
+                .zip(examined)
+                .filter(move |(tensor, _)| tensor.slot().io == io)
+        };
         let kinds_on = |io| {
             side(io)
                 .filter_map(|(_, examined)| *examined)
@@ -202,13 +237,19 @@ impl Scan<'_> {
         let (inputs, outputs) = (kinds_on(Io::Input), kinds_on(Io::Output));
         let mut slots = (0..).zip(side(Io::Input));
         let inputs_known = side(Io::Input).next().is_some()
-            && slots.all(|(index, (tensor, examined))| tensor.slot().index == index && examined.is_some());
+            && slots.all(|(index, (tensor, examined))| {
+                tensor.slot().index == index && examined.is_some()
+            });
         if inputs.with(outputs).is_empty() {
             return None;
         }
 
         // Without all the inputs, any deliberate value may be among them.
-        let taken_in = if inputs_known { inputs.explain_among(outputs) } else { self.deliberate };
+        let taken_in = if inputs_known {
+            inputs.explain_among(outputs)
+        } else {
+            self.deliberate
+        };
         let (arrived, made) = (inputs.without(self.deliberate), outputs.without(taken_in));
         if ignored || arrived.with(made).is_empty() {
             self.deliberate = self.deliberate.with(inputs.with(outputs).consequences());
@@ -232,6 +273,13 @@ impl Scan<'_> {
             .map_err(|error| self.pass.skipped.push(error))
             .unwrap_or(None);
         let place = Place::new(folder, &kernel.launch, tensor);
-        Some(Finding { place, desc: tensor.desc().clone(), origin, kinds, statistics, element })
+        Some(Finding {
+            place,
+            desc: tensor.desc().clone(),
+            origin,
+            kinds,
+            statistics,
+            element,
+        })
     }
 }

@@ -61,7 +61,10 @@ impl DumpConfig {
     /// # Errors
     /// [`DumpError::Config`] names a key that is missing or wrong. One that has no effect is a [note](Self::notes).
     pub fn from_json(json: &str) -> Result<Self> {
-        parse::parse(json).map_err(|problem| DumpError::Config { path: None, problem })
+        parse::parse(json).map_err(|problem| DumpError::Config {
+            path: None,
+            problem,
+        })
     }
 
     /// Reads a configuration from a file of at most 16 MiB.
@@ -79,19 +82,28 @@ impl DumpConfig {
             (json, _, false) => parse::parse(&json),
             (_, _, true) => Err("it is not UTF-8 text; save it as UTF-8".into()),
         }
-        .map_err(|problem| DumpError::Config { path: Some(path.into()), problem })
+        .map_err(|problem| DumpError::Config {
+            path: Some(path.into()),
+            problem,
+        })
     }
 
     /// Replaces the folder that the file names.
     #[must_use]
     pub fn with_path(self, path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), ..self }
+        Self {
+            path: path.into(),
+            ..self
+        }
     }
 
     /// Replaces the route that the file asks for. A file that switches dumping off stays off.
     #[must_use]
     pub fn with_route(self, route: Route) -> Self {
-        Self { route: self.route.map(|_| route), ..self }
+        Self {
+            route: self.route.map(|_| route),
+            ..self
+        }
     }
 
     /// Sets this process's rank in a collective job, for the folder `rank_<r>`. The default is 0.
@@ -109,7 +121,10 @@ impl DumpConfig {
     /// Limits the `.npy` bytes of the host route. A tensor that does not fit is skipped and counted.
     #[must_use]
     pub fn with_byte_budget(self, bytes: u64) -> Self {
-        Self { byte_budget: Some(bytes), ..self }
+        Self {
+            byte_budget: Some(bytes),
+            ..self
+        }
     }
 
     /// The route that it asks for, or `None` if it switches dumping off.
@@ -129,12 +144,17 @@ impl DumpConfig {
 
     /// The folder that gets one folder for each dumped step.
     pub fn folder(&self) -> PathBuf {
-        self.rank_folder().join(&self.net_name).join(self.graph_id.to_string())
+        self.rank_folder()
+            .join(&self.net_name)
+            .join(self.graph_id.to_string())
     }
 
     /// The settings that have no effect, or another than they ask for.
     pub fn notes(&self) -> Vec<Note> {
-        let applying = self.notes.iter().filter(|(route, _)| route.is_none() || *route == self.route);
+        let applying = self
+            .notes
+            .iter()
+            .filter(|(route, _)| route.is_none() || *route == self.route);
         applying.map(|(_, note)| note.clone()).collect()
     }
 

@@ -38,7 +38,10 @@ pub enum Note {
 
 impl Note {
     pub(crate) fn setting(key: impl Into<String>, effect: impl Into<String>) -> Self {
-        Self::Setting { key: key.into(), effect: effect.into() }
+        Self::Setting {
+            key: key.into(),
+            effect: effect.into(),
+        }
     }
 }
 
@@ -56,7 +59,11 @@ impl fmt::Display for Note {
             }
             Self::Kernel { name, effect } => write!(f, "kernel {name}: {effect}"),
             Self::FolderNotEmpty(folder) => {
-                write!(f, "{} holds an earlier dump, and this one is mixed with it", folder.display())
+                write!(
+                    f,
+                    "{} holds an earlier dump, and this one is mixed with it",
+                    folder.display()
+                )
             }
         }
     }

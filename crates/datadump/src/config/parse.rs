@@ -25,18 +25,30 @@ impl Section {
         wanted: &str,
         read: impl FnOnce(&Value) -> Option<T>,
     ) -> Result<Option<T>> {
-        let Some(value) = self.keys.remove(key) else { return Ok(None) };
-        read(&value).map(Some).ok_or_else(|| format!("{}{key} must be {wanted}, not {value}", self.prefix))
+        let Some(value) = self.keys.remove(key) else {
+            return Ok(None);
+        };
+        read(&value)
+            .map(Some)
+            .ok_or_else(|| format!("{}{key} must be {wanted}, not {value}", self.prefix))
     }
 
-    fn require<T>(&mut self, key: &str, wanted: &str, read: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
+    fn require<T>(
+        &mut self,
+        key: &str,
+        wanted: &str,
+        read: impl FnOnce(&Value) -> Option<T>,
+    ) -> Result<T> {
         self.take(key, wanted, read)?
             .ok_or_else(|| format!("{}{key} is missing; set it to {wanted}", self.prefix))
     }
 
     fn section(&mut self, key: &str) -> Result<Option<Self>> {
         let keys = self.take(key, "an object", |value| value.as_object().cloned())?;
-        Ok(keys.map(|keys| Self { prefix: format!("{key}."), keys }))
+        Ok(keys.map(|keys| Self {
+            prefix: format!("{key}."),
+            keys,
+        }))
     }
 
     fn flag(&mut self, key: &str) -> Result<Option<bool>> {
@@ -54,12 +66,19 @@ impl Section {
     }
 
     fn debug_mode(&mut self) -> Result<Option<u64>> {
-        self.take("op_debug_mode", "0 (normal), 1 to 3 (overflow) or 4 (faults)", up_to(4))
+        self.take(
+            "op_debug_mode",
+            "0 (normal), 1 to 3 (overflow) or 4 (faults)",
+            up_to(4),
+        )
     }
 
     fn note_unknown(self, config: &mut DumpConfig) {
         for key in self.keys.keys() {
-            config.note(&format!("{}{key}", self.prefix), "this key is not known, and is ignored");
+            config.note(
+                &format!("{}{key}", self.prefix),
+                "this key is not known, and is ignored",
+            );
         }
     }
 }
@@ -77,9 +96,13 @@ fn text(value: &Value) -> Option<String> {
 }
 
 pub(super) fn parse(json: &str) -> Result<DumpConfig> {
-    let keys = serde_json::from_str(json.trim_start_matches('\u{FEFF}'))
-        .map_err(|error| format!("it is not a JSON object: {error}; write plain JSON, without comments"))?;
-    let mut root = Section { prefix: String::new(), keys };
+    let keys = serde_json::from_str(json.trim_start_matches('\u{FEFF}')).map_err(|error| {
+        format!("it is not a JSON object: {error}; write plain JSON, without comments")
+    })?;
+    let mut root = Section {
+        prefix: String::new(),
+        keys,
+    };
     let Some(mut common) = root.section("common_dump_settings")? else {
         return Err(match root.keys.contains_key("dump") {
             true => {
@@ -88,7 +111,10 @@ pub(super) fn parse(json: &str) -> Result<DumpConfig> {
             false => "common_dump_settings is missing; give a MindSpore dump configuration".into(),
         });
     };
-    let (mut host, mut legacy) = (root.section("e2e_dump_settings")?, root.section("async_dump_settings")?);
+    let (mut host, mut legacy) = (
+        root.section("e2e_dump_settings")?,
+        root.section("async_dump_settings")?,
+    );
 
     let mut config = read_common(&mut common)?;
     let mut debug_mode = common.debug_mode()?;
@@ -103,13 +129,19 @@ pub(super) fn parse(json: &str) -> Result<DumpConfig> {
         debug_mode = legacy.debug_mode()?.or(debug_mode);
         if legacy.flag("enable")? != Some(true) && config.route == Some(Route::Device) {
             config.route = None;
-            config.note("enable", "no section has it set to true, so nothing is dumped");
+            config.note(
+                "enable",
+                "no section has it set to true, so nothing is dumped",
+            );
         }
     }
     read_content(&mut common, &mut config)?;
     apply_debug_mode(debug_mode.unwrap_or(0), &mut config);
 
-    for section in [Some(root), Some(common), host, legacy].into_iter().flatten() {
+    for section in [Some(root), Some(common), host, legacy]
+        .into_iter()
+        .flatten()
+    {
         section.note_unknown(&mut config);
     }
     Ok(config)
@@ -126,22 +158,36 @@ impl DumpConfig {
 }
 
 fn read_common(common: &mut Section) -> Result<DumpConfig> {
-    let mode = common.require("dump_mode", "0 (all kernels) or 1 (those in kernels)", up_to(2))?;
-    let net_name =
-        common.require("net_name", "a name", |value| text(value).filter(|name| !name.is_empty()))?;
+    let mode = common.require(
+        "dump_mode",
+        "0 (all kernels) or 1 (those in kernels)",
+        up_to(2),
+    )?;
+    let net_name = common.require("net_name", "a name", |value| {
+        text(value).filter(|name| !name.is_empty())
+    })?;
     let iteration = common.require("iteration", "\"all\", or steps like \"0|5-8\"", |value| {
         text(value).or_else(|| value.as_u64().map(|step| step.to_string()))
     })?;
-    let sides = common.require("input_output", "0 (both), 1 (inputs) or 2 (outputs)", up_to(2))?;
-    let entries = common.take("kernels", "an array of names", list(text))?.unwrap_or_default();
-    let selectors = entries.iter().filter_map(|entry| Selector::parse(entry).transpose());
+    let sides = common.require(
+        "input_output",
+        "0 (both), 1 (inputs) or 2 (outputs)",
+        up_to(2),
+    )?;
+    let entries = common
+        .take("kernels", "an array of names", list(text))?
+        .unwrap_or_default();
+    let selectors = entries
+        .iter()
+        .filter_map(|entry| Selector::parse(entry).transpose());
     let device = |value: &Value| value.as_u64()?.try_into().ok();
 
     let mut config = DumpConfig {
         route: Some(Route::Device),
         path: read_path(common)?,
         net_name: file_safe(&net_name),
-        steps: Steps::parse(&iteration).map_err(|why| format!("{}iteration: {why}", common.prefix))?,
+        steps: Steps::parse(&iteration)
+            .map_err(|why| format!("{}iteration: {why}", common.prefix))?,
         first_step: common.number("initial_iteration")?.unwrap_or(0),
         selectors: None,
         only: [None, Some(Io::Input), Some(Io::Output)][sides as usize],
@@ -157,10 +203,14 @@ fn read_common(common: &mut Section) -> Result<DumpConfig> {
         notes: Vec::new(),
     };
     if mode > 0 {
-        let selectors: Vec<_> =
-            selectors.collect::<Result<_>>().map_err(|why| format!("{}kernels: {why}", common.prefix))?;
+        let selectors: Vec<_> = selectors
+            .collect::<Result<_>>()
+            .map_err(|why| format!("{}kernels: {why}", common.prefix))?;
         if mode == 2 {
-            config.note("dump_mode", "2 (set_dump marks) is not supported; only those in kernels are dumped");
+            config.note(
+                "dump_mode",
+                "2 (set_dump marks) is not supported; only those in kernels are dumped",
+            );
         } else if selectors.is_empty() {
             config.note("kernels", "it names no kernel, so every kernel is dumped");
         }
@@ -170,9 +220,13 @@ fn read_common(common: &mut Section) -> Result<DumpConfig> {
 }
 
 fn read_path(common: &mut Section) -> Result<PathBuf> {
-    let given = common.take("path", "a folder", text)?.filter(|path| !path.is_empty()).map(PathBuf::from);
+    let given = common
+        .take("path", "a folder", text)?
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
     let fallback = || {
-        let folder = std::env::var_os("MS_DIAGNOSTIC_DATA_PATH").filter(|folder| !folder.is_empty())?;
+        let folder =
+            std::env::var_os("MS_DIAGNOSTIC_DATA_PATH").filter(|folder| !folder.is_empty())?;
         Some(PathBuf::from(folder).join("debug_dump"))
     };
     let prefix = &common.prefix;
@@ -184,44 +238,75 @@ fn read_path(common: &mut Section) -> Result<PathBuf> {
 fn read_host(host: &mut Section, config: &mut DumpConfig) -> Result<()> {
     config.to_host_layout = host.flag("trans_flag")?.unwrap_or(true);
     if host.choice("stat_calc_mode", &["host", "device"])? == Some("device") {
-        config.note("stat_calc_mode", "\"device\" is not supported; statistics are computed on the host");
+        config.note(
+            "stat_calc_mode",
+            "\"device\" is not supported; statistics are computed on the host",
+        );
     }
     if host.choice("device_stat_precision_mode", &["high", "low"])? == Some("low") {
-        config.note("device_stat_precision_mode", "\"low\" is not supported; sums are in double precision");
+        config.note(
+            "device_stat_precision_mode",
+            "\"low\" is not supported; sums are in double precision",
+        );
     }
     host.number("sample_num")?;
     if host.take("sample_mode", "0 or 1", up_to(1))? == Some(1) {
-        config.note("sample_mode", "sampling is not supported; whole tensors are dumped");
+        config.note(
+            "sample_mode",
+            "sampling is not supported; whole tensors are dumped",
+        );
     }
     if host.flag("save_kernel_args")? == Some(true) {
-        config.note("save_kernel_args", "it is not supported; no attributes are written");
+        config.note(
+            "save_kernel_args",
+            "it is not supported; no attributes are written",
+        );
     }
     Ok(())
 }
 
 fn read_content(common: &mut Section, config: &mut DumpConfig) -> Result<()> {
-    let saved = common.choice("saved_data", &["tensor", "statistic", "full"])?.unwrap_or("tensor");
+    let saved = common
+        .choice("saved_data", &["tensor", "statistic", "full"])?
+        .unwrap_or("tensor");
     let file_format = common.choice("file_format", &["bin", "npy"])?;
     let names: Vec<_> = CATEGORIES.iter().map(|known| known.1).collect();
-    let category = |value: &Value| CATEGORIES.iter().find(|known| value == known.1).map(|known| known.0);
-    let categories =
-        common.take("statistic_category", &format!("an array from {names:?}"), list(category))?;
+    let category = |value: &Value| {
+        CATEGORIES
+            .iter()
+            .find(|known| value == known.1)
+            .map(|known| known.0)
+    };
+    let categories = common.take(
+        "statistic_category",
+        &format!("an array from {names:?}"),
+        list(category),
+    )?;
 
     config.tensors = saved != "statistic";
     if saved == "full" {
         let effect = "the device writes tensors or statistics, not both; tensors are dumped";
         config.note_on(Route::Device, "saved_data", effect);
     } else if saved == "statistic" && categories.is_some() {
-        config.note_on(Route::Device, "statistic_category", "the device writes its own fixed columns");
+        config.note_on(
+            Route::Device,
+            "statistic_category",
+            "the device writes its own fixed columns",
+        );
     }
     if config.tensors && file_format == Some("npy") {
         let effect = "the device writes its own format; `npumem dump convert` makes .npy files";
         config.note_on(Route::Device, "file_format", effect);
     } else if config.tensors && file_format == Some("bin") {
-        config.note_on(Route::Host, "file_format", "the host route writes tensors as .npy");
+        config.note_on(
+            Route::Host,
+            "file_format",
+            "the host route writes tensors as .npy",
+        );
     }
     if saved != "tensor" {
-        config.statistics = Some(categories.unwrap_or(vec![Category::Max, Category::Min, Category::L2Norm]));
+        config.statistics =
+            Some(categories.unwrap_or(vec![Category::Max, Category::Min, Category::L2Norm]));
     }
     Ok(())
 }
@@ -242,10 +327,16 @@ fn apply_debug_mode(mode: u64, config: &mut DumpConfig) {
     }
     if config.overflow.is_some() {
         if config.selectors.take().is_some() {
-            config.note("dump_mode", "overflow detection watches every kernel, so kernels is ignored");
+            config.note(
+                "dump_mode",
+                "overflow detection watches every kernel, so kernels is ignored",
+            );
         }
         if config.only.take().is_some() {
-            config.note("input_output", "overflow detection dumps both inputs and outputs");
+            config.note(
+                "input_output",
+                "overflow detection dumps both inputs and outputs",
+            );
         }
     }
     if config.overflow_limit.is_some() {
@@ -253,6 +344,8 @@ fn apply_debug_mode(mode: u64, config: &mut DumpConfig) {
             "overflow_number",
             "it needs op_debug_mode 3 and e2e_dump_settings, and is ignored",
         );
-        config.notes.push((config.overflow.map(|_| Route::Device), note));
+        config
+            .notes
+            .push((config.overflow.map(|_| Route::Device), note));
     }
 }

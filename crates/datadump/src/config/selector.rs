@@ -19,7 +19,10 @@ enum Rule {
 
 /// The expression of a `name-regex(…)` entry, or `None` for any other entry.
 pub(crate) fn whole_name_regex(entry: &str) -> Result<Option<Regex>, String> {
-    let Some(pattern) = entry.strip_prefix("name-regex(").and_then(|rest| rest.strip_suffix(')')) else {
+    let Some(pattern) = entry
+        .strip_prefix("name-regex(")
+        .and_then(|rest| rest.strip_suffix(')'))
+    else {
         return Ok(None);
     };
     // On its own first, so that a stray bracket cannot pair up with ours.
@@ -39,7 +42,10 @@ impl Selector {
             None if text.contains('/') || text.contains("-op") => Rule::FullName(text),
             None => Rule::TypePart(text.to_lowercase()),
         };
-        Ok(Some(Self { entry: entry.into(), rule }))
+        Ok(Some(Self {
+            entry: entry.into(),
+            rule,
+        }))
     }
 
     /// MindSpore's names end in `/<type>-op<n>`. Other graphs keep the type apart, so `op` is tried too.
@@ -51,7 +57,9 @@ impl Selector {
                 Rule::TypePart(part) => {
                     let last = name.rsplit_once('/').map_or(name, |(_, last)| last);
                     let stem = last.rsplit_once('-').map_or(last, |(stem, _)| stem);
-                    [stem, op].iter().any(|text| text.to_lowercase().contains(part))
+                    [stem, op]
+                        .iter()
+                        .any(|text| text.to_lowercase().contains(part))
                 }
             }
     }

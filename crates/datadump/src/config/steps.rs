@@ -32,8 +32,19 @@ impl Steps {
 
     /// Reads `dump_step` as the device does.
     pub(crate) fn parse_on_device(text: &str) -> Result<Self, String> {
-        let ranges = if text.is_empty() { Self::all() } else { Self::items(text)? }.0.into_iter();
-        Ok(Self(ranges.map(RangeInclusive::into_inner).map(|(a, b)| a.min(b)..=a.max(b)).collect()))
+        let ranges = if text.is_empty() {
+            Self::all()
+        } else {
+            Self::items(text)?
+        }
+        .0
+        .into_iter();
+        Ok(Self(
+            ranges
+                .map(RangeInclusive::into_inner)
+                .map(|(a, b)| a.min(b)..=a.max(b))
+                .collect(),
+        ))
     }
 
     fn items(text: &str) -> Result<Self, String> {
@@ -46,7 +57,10 @@ impl Steps {
                 )),
             }
         };
-        text.split('|').map(range).collect::<Result<_, _>>().map(Self)
+        text.split('|')
+            .map(range)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     pub(crate) fn contains(&self, step: u64) -> bool {
@@ -59,7 +73,11 @@ impl Steps {
             ran.is_empty() || *range.end() < ran.start || *range.start() >= ran.end
         };
         self.0.iter().filter(missed).map(|range| {
-            Note::UnmatchedSteps(if *range == (0..=u64::MAX) { "all".into() } else { item(range) })
+            Note::UnmatchedSteps(if *range == (0..=u64::MAX) {
+                "all".into()
+            } else {
+                item(range)
+            })
         })
     }
 }

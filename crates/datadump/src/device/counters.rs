@@ -17,7 +17,9 @@ pub struct StepCounters {
 
 fn counter(buffer: &DeviceBuffer) -> Result<DeviceBuffer> {
     let short = |_| {
-        DumpError::Usage(format!("the device reads a step counter as 8 bytes, and {buffer:?} is shorter"))
+        DumpError::Usage(format!(
+            "the device reads a step counter as 8 bytes, and {buffer:?} is shorter"
+        ))
     };
     buffer.slice(0, 8).map_err(short)
 }
@@ -25,7 +27,10 @@ fn counter(buffer: &DeviceBuffer) -> Result<DeviceBuffer> {
 impl StepCounters {
     /// One counter that holds the step's number.
     pub fn step(step: &DeviceBuffer) -> Result<Self> {
-        Ok(Self { step_or_epoch: counter(step)?, within_epoch: None })
+        Ok(Self {
+            step_or_epoch: counter(step)?,
+            within_epoch: None,
+        })
     }
 
     /// For loops that run on the device: the step is `epoch * steps_per_epoch + step_in_epoch`.
@@ -38,11 +43,16 @@ impl StepCounters {
         let last_step = epoch.context().alloc(8)?;
         // The device adds one to what it finds here.
         last_step.write(0, &(steps_per_epoch.get() - 1).to_le_bytes())?;
-        Ok(Self { step_or_epoch: epoch, within_epoch: Some([last_step, step_in_epoch]) })
+        Ok(Self {
+            step_or_epoch: epoch,
+            within_epoch: Some([last_step, step_in_epoch]),
+        })
     }
 
     pub(super) fn buffers(&self) -> impl Iterator<Item = &DeviceBuffer> {
-        [&self.step_or_epoch].into_iter().chain(self.within_epoch.iter().flatten())
+        [&self.step_or_epoch]
+            .into_iter()
+            .chain(self.within_epoch.iter().flatten())
     }
 
     pub(super) fn put_in(&self, message: &mut OpMappingInfo) {

@@ -21,16 +21,25 @@ pub(super) fn load(
 ) -> Result<OpMappingInfo> {
     let config = &selection.config;
     // The receiver may run in another working directory.
-    let folder = std::path::absolute(config.rank_folder()).map_err(DumpError::writing(&config.path))?;
+    let folder =
+        std::path::absolute(config.rank_folder()).map_err(DumpError::writing(&config.path))?;
     let Some(folder) = folder.to_str() else {
-        return Err(DumpError::Usage(format!("the device needs a UTF-8 path, not {}", folder.display())));
+        return Err(DumpError::Usage(format!(
+            "the device needs a UTF-8 path, not {}",
+            folder.display()
+        )));
     };
     let mut message = OpMappingInfo {
         dump_path: format!("{folder}/"),
         model_name: Some(config.net_name.clone()),
         model_id: Some(config.graph_id),
         flag: LOAD,
-        dump_data: if config.tensors { Content::Tensors } else { Content::Statistics }.into(),
+        dump_data: if config.tensors {
+            Content::Tensors
+        } else {
+            Content::Statistics
+        }
+        .into(),
         task: debug_task.map(overflow_task).into_iter().collect(),
         ..OpMappingInfo::default()
     };
@@ -53,7 +62,11 @@ pub(super) fn load(
 
 /// Each task has both its ids. Without the stream it would name a task of stream 0, perhaps another model's.
 pub(super) fn unload(load: &OpMappingInfo) -> OpMappingInfo {
-    let ids = |task: &Task| Task { task_id: task.task_id, stream_id: task.stream_id, ..Task::default() };
+    let ids = |task: &Task| Task {
+        task_id: task.task_id,
+        stream_id: task.stream_id,
+        ..Task::default()
+    };
     OpMappingInfo {
         model_id: load.model_id,
         flag: UNLOAD,
@@ -63,8 +76,16 @@ pub(super) fn unload(load: &OpMappingInfo) -> OpMappingInfo {
 }
 
 fn task(id: TaskId, name: &str, op_type: &str) -> Task {
-    let op = Some(Op { op_name: name.into(), op_type: op_type.into() });
-    Task { task_id: id.task, stream_id: id.stream, op, ..Task::default() }
+    let op = Some(Op {
+        op_name: name.into(),
+        op_type: op_type.into(),
+    });
+    Task {
+        task_id: id.task,
+        stream_id: id.stream,
+        op,
+        ..Task::default()
+    }
 }
 
 fn shape(dims: &[u64]) -> Option<Shape> {
@@ -72,7 +93,10 @@ fn shape(dims: &[u64]) -> Option<Shape> {
 }
 
 fn kernel_task(selection: &Selection, kernel: &Selected, info: &RuntimeInfo) -> Result<Task> {
-    let (inputs, slots) = (kernel.inputs.len() as u64, (kernel.inputs.len() + kernel.outputs.len()) as u64);
+    let (inputs, slots) = (
+        kernel.inputs.len() as u64,
+        (kernel.inputs.len() + kernel.outputs.len()) as u64,
+    );
     if info.args.len() < slots * SLOT_BYTES || *info.args.context() != selection.context {
         let (name, args) = (&kernel.name, &info.args);
         return Err(DumpError::Usage(format!(
@@ -80,21 +104,37 @@ fn kernel_task(selection: &Selection, kernel: &Selected, info: &RuntimeInfo) -> 
         )));
     }
     let address = |slot: u64| info.args.address().offset(slot * SLOT_BYTES).get();
-    let input = selection.operands(kernel, Io::Input).map(|(slot, tensor)| Input {
-        data_type: tensor.desc.data_type.number(),
-        format: tensor.desc.format.pack(tensor.desc.groups),
-        shape: shape(&tensor.desc.shape),
-        origin_shape: shape(&tensor.desc.host_shape),
-        address: address(slot.index.into()),
-        size: tensor.bytes,
-        ..Input::default()
-    });
-    let output = selection.operands(kernel, Io::Output).map(|(slot, tensor)| Output {
-        origin_shape: shape(&tensor.desc.host_shape),
-        ..output(&tensor.desc, address(inputs + u64::from(slot.index)), tensor.bytes)
-    });
-    let op_type = if kernel.op.is_empty() { crate::names::UNKNOWN_TYPE } else { &kernel.op };
-    Ok(Task { input: input.collect(), output: output.collect(), ..task(info.task, &kernel.name, op_type) })
+    let input = selection
+        .operands(kernel, Io::Input)
+        .map(|(slot, tensor)| Input {
+            data_type: tensor.desc.data_type.number(),
+            format: tensor.desc.format.pack(tensor.desc.groups),
+            shape: shape(&tensor.desc.shape),
+            origin_shape: shape(&tensor.desc.host_shape),
+            address: address(slot.index.into()),
+            size: tensor.bytes,
+            ..Input::default()
+        });
+    let output = selection
+        .operands(kernel, Io::Output)
+        .map(|(slot, tensor)| Output {
+            origin_shape: shape(&tensor.desc.host_shape),
+            ..output(
+                &tensor.desc,
+                address(inputs + u64::from(slot.index)),
+                tensor.bytes,
+            )
+        });
+    let op_type = if kernel.op.is_empty() {
+        crate::names::UNKNOWN_TYPE
+    } else {
+        &kernel.op
+    };
+    Ok(Task {
+        input: input.collect(),
+        output: output.collect(),
+        ..task(info.task, &kernel.name, op_type)
+    })
 }
 
 fn output(desc: &TensorDesc, address: u64, size: u64) -> Output {
@@ -114,7 +154,14 @@ fn overflow_task(info: &RuntimeInfo) -> Task {
     let record = Output {
         original_name: OVERFLOW_NAME.into(),
         original_output_data_type: DataType::UINT8.number(),
-        ..output(&TensorDesc::new(DataType::UINT8, &[bytes]), info.args.address().get(), bytes)
+        ..output(
+            &TensorDesc::new(DataType::UINT8, &[bytes]),
+            info.args.address().get(),
+            bytes,
+        )
     };
-    Task { output: vec![record], ..task(info.task, OVERFLOW_NAME, OVERFLOW_TYPE) }
+    Task {
+        output: vec![record],
+        ..task(info.task, OVERFLOW_NAME, OVERFLOW_TYPE)
+    }
 }

@@ -83,7 +83,15 @@ impl DataDumper {
     ) -> Result<Self> {
         let control = selection.context.dump_control()?;
         let (target, runtime_info) = (Box::new(target), HashMap::new());
-        Ok(Self { selection, control, target, runtime_info, counters: None, overflow: None, loaded: None })
+        Ok(Self {
+            selection,
+            control,
+            target,
+            runtime_info,
+            counters: None,
+            overflow: None,
+            loaded: None,
+        })
     }
 
     /// What it dumps. Loading adds a note if the steps cannot be told apart.
@@ -105,10 +113,14 @@ impl DataDumper {
         for (unique, info) in runtime_info {
             let unique = unique.as_ref();
             let Some(name) = strip_unique_id(unique) else {
-                return Err(DumpError::Usage(format!("{unique:?} does not end in an id; see `unique_name`")));
+                return Err(DumpError::Usage(format!(
+                    "{unique:?} does not end in an id; see `unique_name`"
+                )));
             };
             if by_name.insert(name.to_owned(), info).is_some() {
-                return Err(DumpError::Usage(format!("kernel {name} has two tasks; give each kernel once")));
+                return Err(DumpError::Usage(format!(
+                    "kernel {name} has two tasks; give each kernel once"
+                )));
             }
         }
         self.runtime_info = by_name;
@@ -122,14 +134,24 @@ impl DataDumper {
 
     /// Switches overflow detection on if the configuration asks for it. [`Self::load`] does so at the latest.
     pub fn register_overflow(&mut self) -> Result<()> {
-        let mode = self.selection.config.overflow.filter(|_| self.selection.route().is_some());
-        let (Some(mode), None) = (mode, &self.overflow) else { return Ok(()) };
+        let mode = self
+            .selection
+            .config
+            .overflow
+            .filter(|_| self.selection.route().is_some());
+        let (Some(mode), None) = (mode, &self.overflow) else {
+            return Ok(());
+        };
         let record = self.context().alloc(DumpControl::OVERFLOW_BUFFER_BYTES)?;
         record.fill(0)?;
         let slot = self.upload(&record.address().get().to_le_bytes())?;
         let target = (self.target)();
         let task = self.control.register_overflow(&target, mode, &record)?;
-        self.overflow = Some(Overflow { target, task: RuntimeInfo::new(task, slot), record });
+        self.overflow = Some(Overflow {
+            target,
+            task: RuntimeInfo::new(task, slot),
+            record,
+        });
         Ok(())
     }
 
@@ -146,7 +168,12 @@ impl DataDumper {
     /// The message that [`Self::load`] sends.
     pub fn load_message(&self) -> Result<OpMappingInfo> {
         let debug_task = self.overflow.as_ref().map(|overflow| &overflow.task);
-        message::load(&self.selection, &self.runtime_info, self.counters.as_ref(), debug_task)
+        message::load(
+            &self.selection,
+            &self.runtime_info,
+            self.counters.as_ref(),
+            debug_task,
+        )
     }
 
     /// Hands the runtime the load message, after unloading any earlier one. With no kernel selected, it sends none.
@@ -170,14 +197,26 @@ impl DataDumper {
 
         let mut in_use = vec![load];
         in_use.extend(self.runtime_info.values().map(|info| info.args.clone()));
-        in_use.extend(self.counters.iter().flat_map(StepCounters::buffers).cloned());
         in_use.extend(
-            self.overflow.iter().flat_map(|overflow| [overflow.task.args.clone(), overflow.record.clone()]),
+            self.counters
+                .iter()
+                .flat_map(StepCounters::buffers)
+                .cloned(),
         );
-        self.loaded = Some(Loaded { unload, _in_use: in_use });
+        in_use.extend(
+            self.overflow
+                .iter()
+                .flat_map(|overflow| [overflow.task.args.clone(), overflow.record.clone()]),
+        );
+        self.loaded = Some(Loaded {
+            unload,
+            _in_use: in_use,
+        });
 
-        let note =
-            Note::setting("iteration", "the device was given no step counter, so every step is dumped");
+        let note = Note::setting(
+            "iteration",
+            "the device was given no step counter, so every step is dumped",
+        );
         self.selection.notes.retain(|other| *other != note);
         if self.counters.is_none() && self.selection.config.steps != crate::config::Steps::all() {
             self.selection.notes.push(note);

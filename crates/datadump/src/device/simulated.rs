@@ -60,7 +60,10 @@ struct Fetched {
 }
 
 fn id_of(task: &Task) -> TaskId {
-    TaskId { stream: task.stream_id, task: task.task_id }
+    TaskId {
+        stream: task.stream_id,
+        task: task.task_id,
+    }
 }
 
 impl Hook for SimulatedDump {
@@ -69,13 +72,21 @@ impl Hook for SimulatedDump {
         let tasks = std::mem::take(&mut info.task);
         match info.flag {
             LOAD => {
-                let model = Arc::new(Model { steps: Steps::parse_on_device(&info.dump_step)?, info });
+                let model = Arc::new(Model {
+                    steps: Steps::parse_on_device(&info.dump_step)?,
+                    info,
+                });
                 for task in tasks {
-                    self.tasks.entry(id_of(&task)).or_default().push((model.clone(), task));
+                    self.tasks
+                        .entry(id_of(&task))
+                        .or_default()
+                        .push((model.clone(), task));
                 }
             }
             UNLOAD => {
-                tasks.iter().for_each(|task| drop(self.tasks.remove(&id_of(task))));
+                tasks
+                    .iter()
+                    .for_each(|task| drop(self.tasks.remove(&id_of(task))));
                 if info.model_id.is_some() {
                     self.ended.remove(&info.model_id);
                     self.tasks.values_mut().for_each(|entries| {
@@ -95,7 +106,12 @@ impl Hook for SimulatedDump {
         buffer: DeviceAddress,
         task: TaskId,
     ) {
-        self.watches.push(Watch { target, mode, buffer, task });
+        self.watches.push(Watch {
+            target,
+            mode,
+            buffer,
+            task,
+        });
     }
 
     fn unregister_overflow(&mut self, target: RawTarget) {
@@ -103,19 +119,24 @@ impl Hook for SimulatedDump {
     }
 
     fn after_kernel(&mut self, kernel: &KernelInfo, memory: &mut KernelMemory<'_>) -> HookResult {
-        let Some(entries) = self.tasks.get(&kernel.task) else { return Ok(()) };
+        let Some(entries) = self.tasks.get(&kernel.task) else {
+            return Ok(());
+        };
         for (model, _) in entries.iter().filter(|(_, task)| task.end_graph) {
             *self.ended.entry(model.info.model_id).or_default() += 1;
         }
-        let overflow = kernel.overflow.zip(entries.first()).and_then(|(kind, (model, _))| {
-            Some((
-                kind,
-                model,
-                self.watches
-                    .iter()
-                    .find(|watch| self.covers(watch, kernel, model) && watch.mode.overlaps(kind))?,
-            ))
-        });
+        let overflow = kernel
+            .overflow
+            .zip(entries.first())
+            .and_then(|(kind, (model, _))| {
+                Some((
+                    kind,
+                    model,
+                    self.watches.iter().find(|watch| {
+                        self.covers(watch, kernel, model) && watch.mode.overlaps(kind)
+                    })?,
+                ))
+            });
         if kernel.dump || overflow.is_some() {
             self.dump(kernel.task, memory)?;
         }
@@ -135,29 +156,44 @@ impl SimulatedDump {
     fn covers(&self, watch: &Watch, kernel: &KernelInfo, model: &Arc<Model>) -> bool {
         match watch.target {
             RawTarget::Stream(stream) => stream == kernel.stream,
-            _ => {
-                self.tasks.get(&watch.task).into_iter().flatten().any(|(other, _)| Arc::ptr_eq(model, other))
-            }
+            _ => self
+                .tasks
+                .get(&watch.task)
+                .into_iter()
+                .flatten()
+                .any(|(other, _)| Arc::ptr_eq(model, other)),
         }
     }
 
     fn dump(&self, id: TaskId, memory: &mut KernelMemory<'_>) -> HookResult {
-        for (model, task) in self.tasks.get(&id).into_iter().flatten().filter(|(_, task)| !task.end_graph) {
+        for (model, task) in self
+            .tasks
+            .get(&id)
+            .into_iter()
+            .flatten()
+            .filter(|(_, task)| !task.end_graph)
+        {
             let info = &model.info;
             let step = match info.step_id_addr {
                 Some(_) => {
-                    let mut counter =
-                        |address: Option<u64>| address.map_or(Ok(0), |address| read_u64(memory, address));
+                    let mut counter = |address: Option<u64>| {
+                        address.map_or(Ok(0), |address| read_u64(memory, address))
+                    };
                     let per_epoch = counter(info.iterations_per_loop_addr)?.wrapping_add(1);
                     counter(info.step_id_addr)?
                         .wrapping_mul(per_epoch)
                         .wrapping_add(counter(info.loop_cond_addr)?)
                 }
-                None if info.dump_step.is_empty() => self.ended.get(&info.model_id).copied().unwrap_or(0),
+                None if info.dump_step.is_empty() => {
+                    self.ended.get(&info.model_id).copied().unwrap_or(0)
+                }
                 None => continue,
             };
-            let mut sizes =
-                task.input.iter().map(|input| input.size).chain(task.output.iter().map(|output| output.size));
+            let mut sizes = task
+                .input
+                .iter()
+                .map(|input| input.size)
+                .chain(task.output.iter().map(|output| output.size));
             if model.steps.contains(step) && sizes.any(|size| size > 0) {
                 write_task(info, task, step, memory)?;
             }
@@ -178,7 +214,10 @@ fn read_bytes(memory: &mut KernelMemory<'_>, address: u64, size: u64) -> Outcome
     while address != 0 && (bytes.len() as u64) < size {
         let start = bytes.len();
         bytes.resize(start + (size - start as u64).min(1 << 20) as usize, 0);
-        memory.peek(DeviceAddress::new(address).offset(start as u64), &mut bytes[start..])?;
+        memory.peek(
+            DeviceAddress::new(address).offset(start as u64),
+            &mut bytes[start..],
+        )?;
     }
     Ok(bytes)
 }
@@ -190,7 +229,13 @@ fn follow(memory: &mut KernelMemory<'_>, address: u64, kind: AddressType) -> Out
         AddressType::NoTiling => 2,
         other => return Err(format!("{} is not simulated", other.as_str_name()).into()),
     };
-    (0..hops).try_fold(address, |address, _| if address == 0 { Ok(0) } else { read_u64(memory, address) })
+    (0..hops).try_fold(address, |address, _| {
+        if address == 0 {
+            Ok(0)
+        } else {
+            read_u64(memory, address)
+        }
+    })
 }
 
 fn dims(shape: Option<&mapping::Shape>) -> &[u64] {
@@ -207,8 +252,16 @@ fn fetch_all(task: &Task, memory: &mut KernelMemory<'_>) -> Outcome<Vec<Fetched>
                     DataType::from_number(tensor.data_type),
                     dims(tensor.origin_shape.as_ref()),
                 );
-                let desc = desc.on_device(format, dims(tensor.shape.as_ref())).grouped(groups);
-                (Slot { io: $io, index }, desc, tensor.address, tensor.addr_type(), tensor.size)
+                let desc = desc
+                    .on_device(format, dims(tensor.shape.as_ref()))
+                    .grouped(groups);
+                (
+                    Slot { io: $io, index },
+                    desc,
+                    tensor.address,
+                    tensor.addr_type(),
+                    tensor.size,
+                )
             })
         };
     }
@@ -216,28 +269,59 @@ fn fetch_all(task: &Task, memory: &mut KernelMemory<'_>) -> Outcome<Vec<Fetched>
     tensors
         .map(|(slot, desc, address, kind, size)| {
             let address = follow(memory, address, kind)?;
-            Ok(Fetched { slot, desc, address, bytes: read_bytes(memory, address, size)? })
+            Ok(Fetched {
+                slot,
+                desc,
+                address,
+                bytes: read_bytes(memory, address, size)?,
+            })
         })
         .collect()
 }
 
-fn write_task(info: &OpMappingInfo, task: &Task, step: u64, memory: &mut KernelMemory<'_>) -> HookResult {
+fn write_task(
+    info: &OpMappingInfo,
+    task: &Task,
+    step: u64,
+    memory: &mut KernelMemory<'_>,
+) -> HookResult {
     let mut folder = PathBuf::from(&info.dump_path);
     folder.extend(info.model_name.as_deref().map(file_safe));
     folder.extend(info.model_id.map(|id| id.to_string()));
     folder.extend(info.step_id_addr.map(|_| step.to_string()));
     let op = task.op.clone().unwrap_or_default();
-    let launch = Launch::new(&op.op_type, &op.op_name, task.task_id, task.stream_id, timestamp());
+    let launch = Launch::new(
+        &op.op_type,
+        &op.op_name,
+        task.task_id,
+        task.stream_id,
+        timestamp(),
+    );
     let tensors = fetch_all(task, memory)?;
 
     if info.dump_data() == Content::Statistics && op.op_type != crate::read::OVERFLOW_TYPE {
-        let lines = tensors.iter().map(|Fetched { slot, desc, bytes, .. }| {
-            let needed = desc.bytes().map_or(bytes.len(), |needed| needed.min(bytes.len() as u64) as usize);
-            Row { slot: *slot, desc, bytes, statistics: Statistics::of(desc.data_type, &bytes[..needed]) }
+        let lines = tensors.iter().map(
+            |Fetched {
+                 slot, desc, bytes, ..
+             }| {
+                let needed = desc.bytes().map_or(bytes.len(), |needed| {
+                    needed.min(bytes.len() as u64) as usize
+                });
+                Row {
+                    slot: *slot,
+                    desc,
+                    bytes,
+                    statistics: Statistics::of(desc.data_type, &bytes[..needed]),
+                }
                 .device_line()
-        });
+            },
+        );
         let parts = [DEVICE_HEADER.into(), lines.collect::<String>()];
-        write_parts(&folder, &(launch.file_stem() + ".csv"), &parts.each_ref().map(String::as_bytes))?;
+        write_parts(
+            &folder,
+            &(launch.file_stem() + ".csv"),
+            &parts.each_ref().map(String::as_bytes),
+        )?;
         return Ok(());
     }
 
@@ -253,16 +337,27 @@ fn write_task(info: &OpMappingInfo, task: &Task, step: u64, memory: &mut KernelM
         extras.push(read_bytes(memory, buffer.address, buffer.size)?);
     }
     for space in &task.space {
-        header.space.push(header::Workspace { r#type: space.r#type, size: space.size, ..Default::default() });
+        header.space.push(header::Workspace {
+            r#type: space.r#type,
+            size: space.size,
+            ..Default::default()
+        });
         extras.push(read_bytes(memory, space.data_addr, space.size)?);
     }
     let header = header.encode_to_vec();
     let length = (header.len() as u64).to_le_bytes();
-    let payload = tensors.iter().map(|tensor| &tensor.bytes).chain(&extras).map(Vec::as_slice);
+    let payload = tensors
+        .iter()
+        .map(|tensor| &tensor.bytes)
+        .chain(&extras)
+        .map(Vec::as_slice);
     write_parts(
         &folder,
         &launch.file_stem(),
-        &[&length[..], &header].into_iter().chain(payload).collect::<Vec<_>>(),
+        &[&length[..], &header]
+            .into_iter()
+            .chain(payload)
+            .collect::<Vec<_>>(),
     )?;
     Ok(())
 }
@@ -285,23 +380,35 @@ fn file_header(task: &Task, tensors: &[Fetched]) -> DumpData {
         };
     }
     let (inputs, outputs) = tensors.split_at(task.input.len());
-    let output = task.output.iter().zip(outputs).map(|(given, found)| OpOutput {
-        original_op: (!given.original_name.is_empty()).then(|| OriginalOp {
-            name: given.original_name.clone(),
-            output_index: given.original_output_index as u32,
-            data_type: given.original_output_data_type,
-            format: given.original_output_format,
-        }),
-        ..entry!(OpOutput, given, found)
-    });
+    let output = task
+        .output
+        .iter()
+        .zip(outputs)
+        .map(|(given, found)| OpOutput {
+            original_op: (!given.original_name.is_empty()).then(|| OriginalOp {
+                name: given.original_name.clone(),
+                output_index: given.original_output_index as u32,
+                data_type: given.original_output_data_type,
+                format: given.original_output_format,
+            }),
+            ..entry!(OpOutput, given, found)
+        });
     DumpData {
         version: "2.0".into(),
-        input: task.input.iter().zip(inputs).map(|(given, found)| entry!(OpInput, given, found)).collect(),
+        input: task
+            .input
+            .iter()
+            .zip(inputs)
+            .map(|(given, found)| entry!(OpInput, given, found))
+            .collect(),
         output: output.collect(),
         attr: task
             .attr
             .iter()
-            .map(|attr| header::OpAttr { name: attr.name.clone(), value: attr.value.clone() })
+            .map(|attr| header::OpAttr {
+                name: attr.name.clone(),
+                value: attr.value.clone(),
+            })
             .collect(),
         ..DumpData::default()
     }

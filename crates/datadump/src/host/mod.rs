@@ -58,7 +58,14 @@ impl HostDumper {
     /// A dumper for `selection`. Nothing is allocated or created until a tensor is dumped.
     pub fn new(selection: Selection) -> Self {
         let shared = Arc::new(Shared::new(selection.config.clone()));
-        Self { selection, shared, writers: None, step: None, ran: None, open: None }
+        Self {
+            selection,
+            shared,
+            writers: None,
+            step: None,
+            ran: None,
+            open: None,
+        }
     }
 
     /// Ends the last step and starts the one with this number. Returns whether it is selected.
@@ -118,21 +125,53 @@ impl HostDumper {
         self.end_step();
         if let Some((queue, threads)) = self.writers.take() {
             drop(queue);
-            if threads.into_iter().filter_map(|thread| thread.join().err()).count() > 0 {
-                self.shared.fail(DumpError::Usage("a dump writer panicked; the dump is incomplete".into()));
+            if threads
+                .into_iter()
+                .filter_map(|thread| thread.join().err())
+                .count()
+                > 0
+            {
+                self.shared.fail(DumpError::Usage(
+                    "a dump writer panicked; the dump is incomplete".into(),
+                ));
             }
         }
-        let notes = self.selection.notes_after(self.ran.clone().unwrap_or_default());
-        Ok(DumpReport { notes, ..self.shared.take_outcome()? })
+        let notes = self
+            .selection
+            .notes_after(self.ran.clone().unwrap_or_default());
+        Ok(DumpReport {
+            notes,
+            ..self.shared.take_outcome()?
+        })
     }
 
-    fn capture(&mut self, id: KernelId, io: Io, stream: &Stream, buffers: &[DeviceBuffer]) -> Result<()> {
-        let (true, Some(step), Some(kernel)) = (self.wants(id), &self.step, self.selection.get(id)) else {
+    fn capture(
+        &mut self,
+        id: KernelId,
+        io: Io,
+        stream: &Stream,
+        buffers: &[DeviceBuffer],
+    ) -> Result<()> {
+        let (true, Some(step), Some(kernel)) = (self.wants(id), &self.step, self.selection.get(id))
+        else {
             return Ok(());
         };
         let (_, job) = self.open.get_or_insert_with(|| {
-            let launch = Launch::new(&kernel.op, &kernel.name, kernel.position, kernel.stream, timestamp());
-            (id, Job { launch, step: step.clone(), tensors: Vec::new() })
+            let launch = Launch::new(
+                &kernel.op,
+                &kernel.name,
+                kernel.position,
+                kernel.stream,
+                timestamp(),
+            );
+            (
+                id,
+                Job {
+                    launch,
+                    step: step.clone(),
+                    tensors: Vec::new(),
+                },
+            )
         });
         for (slot, tensor) in self.selection.operands(kernel, io) {
             let Some(buffer) = buffers.get(slot.index as usize) else {
@@ -142,7 +181,9 @@ impl HostDumper {
                 )));
             };
             let (desc, bytes) = actual_extent(tensor, buffer);
-            let Some(mut staged) = Staged::admit(&self.shared, slot, desc, bytes) else { continue };
+            let Some(mut staged) = Staged::admit(&self.shared, slot, desc, bytes) else {
+                continue;
+            };
             if bytes > 0 {
                 let mut pinned = self.shared.staging(stream.context(), bytes)?;
                 stream.download(&buffer.slice(0, bytes)?, &mut pinned, 0)?;
@@ -154,16 +195,24 @@ impl HostDumper {
     }
 
     fn submit(&mut self) {
-        let Some((_, job)) = self.open.take().filter(|(_, job)| !job.tensors.is_empty()) else { return };
+        let Some((_, job)) = self.open.take().filter(|(_, job)| !job.tensors.is_empty()) else {
+            return;
+        };
         let (queue, _) = self.writers.get_or_insert_with(|| {
             // Overflows are counted against their limit, and so have to be judged in order.
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            let count = if self.selection.config.overflow.is_some() { 1 } else { cores.min(MOST_WRITERS) };
+            let count = if self.selection.config.overflow.is_some() {
+                1
+            } else {
+                cores.min(MOST_WRITERS)
+            };
             let (queue, jobs) = bounded::<Job>(count);
             let start = |_| {
                 let (jobs, shared) = (jobs.clone(), self.shared.clone());
                 let thread = std::thread::Builder::new().name("dump writer".into());
-                thread.spawn(move || jobs.iter().for_each(|job| job.run(&shared))).ok()
+                thread
+                    .spawn(move || jobs.iter().for_each(|job| job.run(&shared)))
+                    .ok()
             };
             (queue, (0..count).filter_map(start).collect())
         });
@@ -177,12 +226,19 @@ impl HostDumper {
 /// A tensor whose size is not the declared one has an unknown shape, and is dumped flat.
 fn actual_extent(tensor: &Described, buffer: &DeviceBuffer) -> (TensorDesc, u64) {
     if buffer.len() == tensor.bytes || buffer.len() > tensor.bytes && !tensor.dynamic {
-        return (tensor.desc.clone(), tensor.desc.bytes().unwrap_or(tensor.bytes));
+        return (
+            tensor.desc.clone(),
+            tensor.desc.bytes().unwrap_or(tensor.bytes),
+        );
     }
     let data_type = tensor.desc.data_type;
-    let (data_type, width) =
-        data_type.width().map_or((DataType::UINT8, 1), |width| (data_type, width as u64));
-    (TensorDesc::new(data_type, &[buffer.len() / width]), buffer.len() / width * width)
+    let (data_type, width) = data_type
+        .width()
+        .map_or((DataType::UINT8, 1), |width| (data_type, width as u64));
+    (
+        TensorDesc::new(data_type, &[buffer.len() / width]),
+        buffer.len() / width * width,
+    )
 }
 
 impl Drop for HostDumper {

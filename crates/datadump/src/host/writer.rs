@@ -31,7 +31,14 @@ impl Shared {
     pub(super) fn new(config: DumpConfig) -> Self {
         let budget = Mutex::new(config.byte_budget.unwrap_or(u64::MAX));
         let (error, report, spare) = Default::default();
-        Self { config, running: AtomicBool::new(true), error, report, budget, spare }
+        Self {
+            config,
+            running: AtomicBool::new(true),
+            error,
+            report,
+            budget,
+            spare,
+        }
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -48,12 +55,15 @@ impl Shared {
     pub(super) fn take_outcome(&self) -> Result<DumpReport> {
         self.spare.lock().clear();
         let report = self.report.lock().clone();
-        self.running.store(!self.is_last_overflow(report.overflows), Ordering::Relaxed);
+        self.running
+            .store(!self.is_last_overflow(report.overflows), Ordering::Relaxed);
         self.error.lock().take().map_or(Ok(report), Err)
     }
 
     fn is_last_overflow(&self, overflows: u64) -> bool {
-        self.config.overflow_limit.is_some_and(|limit| overflows >= limit)
+        self.config
+            .overflow_limit
+            .is_some_and(|limit| overflows >= limit)
     }
 
     /// A buffer of at least `bytes`. A new one replaces a spare, so there are never more than were in use at once.
@@ -106,11 +116,19 @@ impl StepFolder {
 impl Drop for StepFolder {
     fn drop(&mut self) {
         let rows = self.rows.get_mut();
-        let (Some(categories), false) = (&self.shared.config.statistics, rows.is_empty()) else { return };
+        let (Some(categories), false) = (&self.shared.config.statistics, rows.is_empty()) else {
+            return;
+        };
         rows.sort_unstable();
         let header = host_header(categories);
-        let lines = [&header].into_iter().chain(rows.iter().map(|(_, _, line)| line));
-        match write_parts(&self.path, STATISTICS_FILE, &lines.map(String::as_bytes).collect::<Vec<_>>()) {
+        let lines = [&header]
+            .into_iter()
+            .chain(rows.iter().map(|(_, _, line)| line));
+        match write_parts(
+            &self.path,
+            STATISTICS_FILE,
+            &lines.map(String::as_bytes).collect::<Vec<_>>(),
+        ) {
             Ok(_) => self.shared.report.lock().rows += rows.len() as u64,
             Err(error) => self.shared.fail(error),
         }
@@ -133,8 +151,17 @@ pub(super) struct Staged {
 impl Staged {
     /// `None` if the tensor need not be copied at all.
     pub(super) fn admit(shared: &Shared, slot: Slot, desc: TensorDesc, bytes: u64) -> Option<Self> {
-        let layout = Layout::new(&desc, HostOrder::Nchw).ok().filter(|layout| !layout.is_identity());
-        let mut staged = Self { slot, desc, bytes: bytes as usize, layout, saved: None, pinned: None };
+        let layout = Layout::new(&desc, HostOrder::Nchw)
+            .ok()
+            .filter(|layout| !layout.is_identity());
+        let mut staged = Self {
+            slot,
+            desc,
+            bytes: bytes as usize,
+            layout,
+            saved: None,
+            pinned: None,
+        };
         // Asking in launch order gives every run the same files. Overflows are not known yet, though.
         let config = &shared.config;
         (config.overflow.is_some() || staged.is_saved(shared) || config.statistics.is_some())
@@ -152,7 +179,10 @@ impl Staged {
 
     fn as_written(&self, config: &DumpConfig) -> (TensorDesc, usize) {
         match self.layout.as_ref().filter(|_| config.to_host_layout) {
-            Some(layout) => (TensorDesc::new(self.desc.data_type, layout.host_shape()), layout.host_bytes()),
+            Some(layout) => (
+                TensorDesc::new(self.desc.data_type, layout.host_shape()),
+                layout.host_bytes(),
+            ),
             None => (self.desc.clone(), self.bytes),
         }
     }
@@ -178,23 +208,43 @@ impl Staged {
 
     fn write(&mut self, shared: &Shared, launch: &Launch, step: &StepFolder) -> Result<()> {
         let config = &shared.config;
-        let (slot, saved, (desc, len)) = (self.slot, self.is_saved(shared), self.as_written(config));
-        let statistics = if config.statistics.is_some() { self.statistics()? } else { None };
+        let (slot, saved, (desc, len)) =
+            (self.slot, self.is_saved(shared), self.as_written(config));
+        let statistics = if config.statistics.is_some() {
+            self.statistics()?
+        } else {
+            None
+        };
         let mut bytes = Self::arrived(&mut self.pinned, self.bytes)?;
         let mut converted = Vec::new();
         if let Some(layout) = self.layout.as_ref().filter(|_| config.to_host_layout) {
             converted.resize(len, 0);
-            layout.to_host(bytes, &mut converted).map_err(|error| DumpError::Usage(error.to_string()))?;
+            layout
+                .to_host(bytes, &mut converted)
+                .map_err(|error| DumpError::Usage(error.to_string()))?;
             bytes = &converted;
         }
         if let Some(categories) = &config.statistics {
-            let line = Row { slot, desc: &desc, bytes, statistics }.host_line(launch, categories);
+            let line = Row {
+                slot,
+                desc: &desc,
+                bytes,
+                statistics,
+            }
+            .host_line(launch, categories);
             step.rows.lock().push((launch.time, slot, line));
         }
         if saved {
-            let (format, data_type) = (desc.format.mindspore_name(), desc.data_type.mindspore_name());
-            let name =
-                format!("{}.{}.{}.{format}.{data_type}.npy", launch.file_stem(), slot.io.name(), slot.index);
+            let (format, data_type) = (
+                desc.format.mindspore_name(),
+                desc.data_type.mindspore_name(),
+            );
+            let name = format!(
+                "{}.{}.{}.{format}.{data_type}.npy",
+                launch.file_stem(),
+                slot.io.name(),
+                slot.index
+            );
             let mut encoder = Encoder::new(desc.data_type, &desc.shape, len as u64);
             let file_bytes = encoder.file_bytes();
             write_whole(&step.path, &name, |file, path| {
@@ -245,14 +295,26 @@ impl Job {
             }
             let mut report = shared.report.lock();
             report.overflows += 1;
-            shared.running.fetch_and(!shared.is_last_overflow(report.overflows), Ordering::Relaxed);
+            shared.running.fetch_and(
+                !shared.is_last_overflow(report.overflows),
+                Ordering::Relaxed,
+            );
         }
-        self.tensors.iter_mut().try_for_each(|tensor| tensor.write(shared, &self.launch, &self.step))
+        self.tensors
+            .iter_mut()
+            .try_for_each(|tensor| tensor.write(shared, &self.launch, &self.step))
     }
 
     fn overflowed(&mut self) -> Result<bool> {
-        for tensor in self.tensors.iter_mut().filter(|tensor| tensor.slot.io == Io::Output) {
-            if tensor.statistics()?.is_some_and(|statistics| !BadValues::counted(&statistics).is_empty()) {
+        for tensor in self
+            .tensors
+            .iter_mut()
+            .filter(|tensor| tensor.slot.io == Io::Output)
+        {
+            if tensor
+                .statistics()?
+                .is_some_and(|statistics| !BadValues::counted(&statistics).is_empty())
+            {
                 return Ok(true);
             }
         }

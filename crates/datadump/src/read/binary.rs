@@ -4,7 +4,9 @@ use std::io::Read;
 
 use prost::Message;
 
-use super::{Data, KernelDump, Launch, OVERFLOW_NAME, OVERFLOW_TYPE, OverflowRecord, Source, StoredTensor};
+use super::{
+    Data, KernelDump, Launch, OVERFLOW_NAME, OVERFLOW_TYPE, OverflowRecord, Source, StoredTensor,
+};
 use crate::proto::header::{DumpData, Shape};
 use crate::{DataType, DumpError, Format, Io, Result, Slot, TensorDesc};
 
@@ -24,9 +26,16 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
     let named = Launch::parse(source.name);
     let (header, start) = read_header(source, file, named.is_some())?;
     let entries = entries(&header);
-    let extras =
-        header.buffer.iter().map(|buffer| buffer.size).chain(header.space.iter().map(|space| space.size));
-    let expected = entries.iter().map(|entry| entry.size).chain(extras).fold(start, u64::saturating_add);
+    let extras = header
+        .buffer
+        .iter()
+        .map(|buffer| buffer.size)
+        .chain(header.space.iter().map(|space| space.size));
+    let expected = entries
+        .iter()
+        .map(|entry| entry.size)
+        .chain(extras)
+        .fold(start, u64::saturating_add);
 
     // A tensor at a null address has an entry and no bytes. Only headers with addresses can show that.
     let null = entries
@@ -34,30 +43,45 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
         .filter(|entry| entry.address == 0)
         .map(|entry| entry.size)
         .fold(0, u64::saturating_add);
-    let skips_null =
-        entries.iter().any(|entry| entry.address != 0) && expected.checked_sub(null) == Some(source.len);
+    let skips_null = entries.iter().any(|entry| entry.address != 0)
+        && expected.checked_sub(null) == Some(source.len);
     if expected > source.len && (!skips_null || expected == u64::MAX) {
         return Err(source.truncated(expected));
     }
 
     let (mut tensors, mut offset) = (Vec::new(), start);
-    for entry in entries.iter().filter(|entry| entry.address != 0 || !skips_null) {
-        let Entry { slot, desc, size, .. } = entry;
+    for entry in entries
+        .iter()
+        .filter(|entry| entry.address != 0 || !skips_null)
+    {
+        let Entry {
+            slot, desc, size, ..
+        } = entry;
         // An optional input that was left out has a type, the shape of a scalar, and no bytes.
         if *size == 0 && desc.bytes() != Some(0) {
             continue;
         }
-        let bytes = desc.bytes().filter(|_| desc.data_type.width().is_some()).unwrap_or(*size);
+        let bytes = desc
+            .bytes()
+            .filter(|_| desc.data_type.width().is_some())
+            .unwrap_or(*size);
         if bytes > *size || desc.data_type == DataType::UINT1 && desc.bytes() > Some(*size) {
             let (data_type, shape) = (desc.data_type, &desc.shape);
             return Err(source.unreadable(format!(
                 "it is damaged: {slot} has {size} bytes, too few for {data_type} {shape:?}"
             )));
         }
-        let mut tensor =
-            StoredTensor::new(source.path.clone(), *slot, desc.clone(), bytes, Data::Device { offset });
+        let mut tensor = StoredTensor::new(
+            source.path.clone(),
+            *slot,
+            desc.clone(),
+            bytes,
+            Data::Device { offset },
+        );
         tensor.overwritten = slot.io == Io::Input
-            && entries.iter().any(|other| other.slot.io == Io::Output && overlap(entry, other));
+            && entries
+                .iter()
+                .any(|other| other.slot.io == Io::Output && overlap(entry, other));
         tensors.push(tensor);
         offset += size;
     }
@@ -74,19 +98,44 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
     if launch.op_type == OVERFLOW_TYPE || launch.name == OVERFLOW_NAME {
         for tensor in tensors.drain(..) {
             let mut record = Vec::new();
-            tensor.open()?.take(4096).read_to_end(&mut record).map_err(DumpError::reading(&source.path))?;
-            overflows.extend(OverflowRecord::decode(&record).map_err(|why| source.unreadable(why))?);
+            tensor
+                .open()?
+                .take(4096)
+                .read_to_end(&mut record)
+                .map_err(DumpError::reading(&source.path))?;
+            overflows
+                .extend(OverflowRecord::decode(&record).map_err(|why| source.unreadable(why))?);
         }
     }
-    let attributes = header.attr.into_iter().map(|attr| (attr.name, attr.value)).collect();
-    Ok(KernelDump { launch, tensors, attributes, overflows })
+    let attributes = header
+        .attr
+        .into_iter()
+        .map(|attr| (attr.name, attr.value))
+        .collect();
+    Ok(KernelDump {
+        launch,
+        tensors,
+        attributes,
+        overflows,
+    })
 }
 
 /// The header, and where the bytes after it start.
-fn read_header(source: &Source<'_>, file: &mut impl Read, named_like_dump: bool) -> Result<(DumpData, u64)> {
-    let foreign = || source.unreadable("it is not an Ascend dump file, a .npy file or a table of statistics");
+fn read_header(
+    source: &Source<'_>,
+    file: &mut impl Read,
+    named_like_dump: bool,
+) -> Result<(DumpData, u64)> {
+    let foreign =
+        || source.unreadable("it is not an Ascend dump file, a .npy file or a table of statistics");
     // The format has no magic number, so only the name tells a short dump from any other file.
-    let short = |needed| if named_like_dump { source.truncated(needed) } else { foreign() };
+    let short = |needed| {
+        if named_like_dump {
+            source.truncated(needed)
+        } else {
+            foreign()
+        }
+    };
     let mut length = [0; 8];
     file.read_exact(&mut length).map_err(|_| short(8))?;
     if length.starts_with(&[0x1F, 0x8B, 8]) {
@@ -98,8 +147,9 @@ fn read_header(source: &Source<'_>, file: &mut impl Read, named_like_dump: bool)
         .read_to_end(&mut bytes)
         .map_err(DumpError::reading(&source.path))?;
     if bytes.starts_with(&NANO_MAGIC) {
-        return Err(source
-            .unreadable("it is in the \"nano\" format of small devices; convert it with CANN's msaccucmp"));
+        return Err(source.unreadable(
+            "it is in the \"nano\" format of small devices; convert it with CANN's msaccucmp",
+        ));
     }
     if length > HEADER_LIMIT {
         return Err(foreign());
@@ -130,14 +180,25 @@ fn entries(header: &DumpData) -> Vec<Entry> {
                 )
                 .on_device(format, dims(tensor.shape.as_ref()))
                 .grouped(packed_groups.max(tensor.sub_format as u16));
-                Entry { slot: Slot { io: $io, index }, desc, size: tensor.size, address: tensor.address }
+                Entry {
+                    slot: Slot { io: $io, index },
+                    desc,
+                    size: tensor.size,
+                    address: tensor.address,
+                }
             })
         };
     }
-    side!(Io::Input, header.input).chain(side!(Io::Output, header.output)).collect()
+    side!(Io::Input, header.input)
+        .chain(side!(Io::Output, header.output))
+        .collect()
 }
 
 fn overlap(a: &Entry, b: &Entry) -> bool {
-    let end = |entry: &Entry| entry.address.saturating_add(entry.desc.bytes().unwrap_or(entry.size));
+    let end = |entry: &Entry| {
+        entry
+            .address
+            .saturating_add(entry.desc.bytes().unwrap_or(entry.size))
+    };
     a.address != 0 && b.address != 0 && a.address.max(b.address) < end(a).min(end(b))
 }

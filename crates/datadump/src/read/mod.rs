@@ -77,15 +77,25 @@ impl DumpFile {
     pub(crate) fn open_as(path: &Path, name: &str) -> Result<Self> {
         let metadata = path.metadata().map_err(DumpError::reading(path))?;
         if !metadata.is_file() {
-            return Err(DumpError::unreadable(path, "it is not a regular file; name one file of the dump"));
+            return Err(DumpError::unreadable(
+                path,
+                "it is not a regular file; name one file of the dump",
+            ));
         }
         let mut file = BufReader::new(File::open(path).map_err(DumpError::reading(path))?);
         let start = file.fill_buf().map_err(DumpError::reading(path))?;
-        let source = Source { path: path.into(), name, len: metadata.len() };
+        let source = Source {
+            path: path.into(),
+            name,
+            len: metadata.len(),
+        };
         let (kind, kernels) = if start.starts_with(npy::MAGIC) {
             (FileKind::Npy, vec![read_npy(&source, &mut file)?])
         } else if let Some(delimiter) = tables::delimiter(start) {
-            (FileKind::Statistics, tables::read(&source, file, delimiter)?)
+            (
+                FileKind::Statistics,
+                tables::read(&source, file, delimiter)?,
+            )
         } else {
             (FileKind::Device, vec![binary::read(&source, &mut file)?])
         };
@@ -106,27 +116,58 @@ impl Source<'_> {
     }
 
     fn truncated(&self, expected: u64) -> DumpError {
-        DumpError::Truncated { path: PathBuf::from(&*self.path), expected, actual: self.len }
+        DumpError::Truncated {
+            path: PathBuf::from(&*self.path),
+            expected,
+            actual: self.len,
+        }
     }
 }
 
 /// An array whose name follows no convention counts as the output of a kernel of that name.
 fn read_npy(source: &Source<'_>, file: &mut (impl Read + Seek)) -> Result<KernelDump> {
-    let npy::Header { mut desc, column_major, offset } =
-        npy::read_header(file).map_err(|why| source.unreadable(why))?;
+    let npy::Header {
+        mut desc,
+        column_major,
+        offset,
+    } = npy::read_header(file).map_err(|why| source.unreadable(why))?;
     let bytes = desc.bytes().unwrap_or(u64::MAX);
     if offset.saturating_add(bytes) > source.len {
         return Err(source.truncated(offset.saturating_add(bytes)));
     }
     let stem = source.name.strip_suffix(".npy").unwrap_or(source.name);
-    let unnamed =
-        || (Launch { name: stem.into(), ..Launch::default() }, Slot { io: Io::Output, index: 0 }, None);
+    let unnamed = || {
+        (
+            Launch {
+                name: stem.into(),
+                ..Launch::default()
+            },
+            Slot {
+                io: Io::Output,
+                index: 0,
+            },
+            None,
+        )
+    };
     let (launch, slot, format) = Launch::parse_tensor(stem).unwrap_or_else(unnamed);
     if let Some(format) = format.filter(|format| !format.is_row_major()) {
         desc.format = format;
         desc.host_shape.clear();
     }
-    let data = Data::Array { offset, column_major };
-    let tensors = vec![StoredTensor::new(source.path.clone(), slot, desc, bytes, data)];
-    Ok(KernelDump { launch, tensors, ..KernelDump::default() })
+    let data = Data::Array {
+        offset,
+        column_major,
+    };
+    let tensors = vec![StoredTensor::new(
+        source.path.clone(),
+        slot,
+        desc,
+        bytes,
+        data,
+    )];
+    Ok(KernelDump {
+        launch,
+        tensors,
+        ..KernelDump::default()
+    })
 }

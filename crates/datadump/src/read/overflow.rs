@@ -22,12 +22,20 @@ const AI_CORE_BITS: [(u64, &str); 6] = [
     (0x8, "the smallest signed integer was negated"),
     (0x10, "integer overflow in an add, subtract or multiply"),
     (AI_CORE_FLOAT_OVERFLOW, "floating-point overflow"),
-    (0x80, "a negative float was converted to an unsigned integer"),
+    (
+        0x80,
+        "a negative float was converted to an unsigned integer",
+    ),
     (0x100, "overflow in a conversion to float16"),
     (0x400, "overflow in the cube accumulator"),
 ];
-const ATOMIC_CAUSES: [&str; 5] =
-    ["overflow", "underflow", "the source is NaN", "the destination is NaN", "both operands are NaN"];
+const ATOMIC_CAUSES: [&str; 5] = [
+    "overflow",
+    "underflow",
+    "the source is NaN",
+    "the destination is NaN",
+    "both operands are NaN",
+];
 
 /// The part of the chip that overflowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,19 +102,29 @@ impl OverflowRecord {
         }
         let mut records = Vec::new();
         for (unit, ids, status) in OLD_BLOCKS {
-            let (mut record, _) = Self::fields(unit, bytes, ids, &["task_type", "pc_start", "para_base"])?;
+            let (mut record, _) =
+                Self::fields(unit, bytes, ids, &["task_type", "pc_start", "para_base"])?;
             let code = word(bytes, status)?;
             let atomic = |cause: Option<u64>| {
-                cause.and_then(|cause| ATOMIC_CAUSES.get(cause as usize)).copied().into_iter().collect()
+                cause
+                    .and_then(|cause| ATOMIC_CAUSES.get(cause as usize))
+                    .copied()
+                    .into_iter()
+                    .collect()
             };
             record.causes = match unit {
                 OverflowUnit::DhaAtomicAdd => atomic((code >> 8 & 0xFF).checked_sub(9)),
                 OverflowUnit::L2AtomicAdd => atomic((code >> 16 & 7).checked_sub(1)),
                 _ => {
-                    record
-                        .details
-                        .extend([("kernel_code", word(bytes, 1024)?), ("block_idx", word(bytes, 1032)?)]);
-                    AI_CORE_BITS.iter().filter(|(bit, _)| code & bit != 0).map(|&(_, cause)| cause).collect()
+                    record.details.extend([
+                        ("kernel_code", word(bytes, 1024)?),
+                        ("block_idx", word(bytes, 1032)?),
+                    ]);
+                    AI_CORE_BITS
+                        .iter()
+                        .filter(|(bit, _)| code & bit != 0)
+                        .map(|&(_, cause)| cause)
+                        .collect()
                 }
             };
             record.status.push(code);
@@ -116,22 +134,50 @@ impl OverflowRecord {
     }
 
     fn decode_new(bytes: &[u8]) -> Result<Option<Self>, String> {
-        let (version, valid, unit) = (word(bytes, 0)? >> 32, word(bytes, 8)? as u32, word(bytes, 8)? >> 32);
-        let core = ["task_type", "context_id", "thread_id", "pc_start", "para_base", "core_id", "block_id"];
+        let (version, valid, unit) = (
+            word(bytes, 0)? >> 32,
+            word(bytes, 8)? as u32,
+            word(bytes, 8)? >> 32,
+        );
+        let core = [
+            "task_type",
+            "context_id",
+            "thread_id",
+            "pc_start",
+            "para_base",
+            "core_id",
+            "block_id",
+        ];
         let (unit, names): (_, &[_]) = match unit {
             _ if valid != 1 => return Ok(None),
             0 => (OverflowUnit::AiCore, &core),
             1 => (OverflowUnit::VectorCore, &core),
-            2 => (OverflowUnit::AiCpu, &["task_type", "context_id", "cpu_id", "thread_id"]),
+            2 => (
+                OverflowUnit::AiCpu,
+                &["task_type", "context_id", "cpu_id", "thread_id"],
+            ),
             3 => (
                 OverflowUnit::Sdma,
-                &["task_type", "context_id", "thread_id", "src_addr", "dst_addr", "channel_id"],
+                &[
+                    "task_type",
+                    "context_id",
+                    "thread_id",
+                    "src_addr",
+                    "dst_addr",
+                    "channel_id",
+                ],
             ),
-            other => return Err(format!("its overflow record is for unit {other}, which is not known")),
+            other => {
+                return Err(format!(
+                    "its overflow record is for unit {other}, which is not known"
+                ));
+            }
         };
         let (mut record, end) = Self::fields(unit, bytes, 24, names)?;
         let words = if version == 1 && names == core { 4 } else { 1 };
-        record.status = (0..words).map(|index| word(bytes, end + 8 * index)).collect::<Result<_, _>>()?;
+        record.status = (0..words)
+            .map(|index| word(bytes, end + 8 * index))
+            .collect::<Result<_, _>>()?;
         Ok(Some(record))
     }
 
@@ -143,19 +189,43 @@ impl OverflowRecord {
         names: &[&'static str],
     ) -> Result<(Self, usize), String> {
         let at = |index: usize| word(bytes, start + 8 * index);
-        let details =
-            (3..).zip(names).map(|(index, &name)| Ok((name, at(index)?))).collect::<Result<_, String>>()?;
+        let details = (3..)
+            .zip(names)
+            .map(|(index, &name)| Ok((name, at(index)?)))
+            .collect::<Result<_, String>>()?;
         let (status, causes) = Default::default();
-        let record = Self { unit, model: at(0)?, stream: at(1)?, task: at(2)?, status, causes, details };
+        let record = Self {
+            unit,
+            model: at(0)?,
+            stream: at(1)?,
+            task: at(2)?,
+            status,
+            causes,
+            details,
+        };
         Ok((record, start + 8 * (3 + names.len())))
     }
 }
 
 impl fmt::Display for OverflowRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let status: Vec<_> = self.status.iter().map(|word| format!("{word:#x}")).collect();
-        let causes = if self.causes.is_empty() { "an overflow".into() } else { self.causes.join("; ") };
-        let Self { unit, model, stream, task, .. } = self;
+        let status: Vec<_> = self
+            .status
+            .iter()
+            .map(|word| format!("{word:#x}"))
+            .collect();
+        let causes = if self.causes.is_empty() {
+            "an overflow".into()
+        } else {
+            self.causes.join("; ")
+        };
+        let Self {
+            unit,
+            model,
+            stream,
+            task,
+            ..
+        } = self;
         write!(
             f,
             "{unit}, task {task} of stream {stream}, model {model}: {causes} (status {})",
@@ -167,12 +237,14 @@ impl fmt::Display for OverflowRecord {
 /// A record in the old layout, for the simulated device.
 pub(crate) fn old_overflow_record(kind: OverflowMode, model: u32, task: TaskId) -> Vec<u8> {
     let mut record = vec![0; OLD_BYTES];
-    let mut put =
-        |offset: usize, value: u64| record[offset..offset + 8].copy_from_slice(&value.to_le_bytes());
+    let mut put = |offset: usize, value: u64| {
+        record[offset..offset + 8].copy_from_slice(&value.to_le_bytes())
+    };
     let [dha, _, core] = OLD_BLOCKS;
-    for (mode, (_, ids, status), code) in
-        [(OverflowMode::AtomicAdd, dha, 0x900), (OverflowMode::AiCore, core, AI_CORE_FLOAT_OVERFLOW)]
-    {
+    for (mode, (_, ids, status), code) in [
+        (OverflowMode::AtomicAdd, dha, 0x900),
+        (OverflowMode::AiCore, core, AI_CORE_FLOAT_OVERFLOW),
+    ] {
         if kind.overlaps(mode) {
             (0..)
                 .zip([model, task.stream, task.task])

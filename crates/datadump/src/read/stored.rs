@@ -39,8 +39,21 @@ pub struct StoredTensor {
 }
 
 impl StoredTensor {
-    pub(super) fn new(path: Arc<Path>, slot: Slot, desc: TensorDesc, bytes: u64, data: Data) -> Self {
-        Self { path, slot, desc, bytes, data, overwritten: false }
+    pub(super) fn new(
+        path: Arc<Path>,
+        slot: Slot,
+        desc: TensorDesc,
+        bytes: u64,
+        data: Data,
+    ) -> Self {
+        Self {
+            path,
+            slot,
+            desc,
+            bytes,
+            data,
+            overwritten: false,
+        }
     }
 
     /// The file that it is in.
@@ -79,15 +92,26 @@ impl StoredTensor {
 
     /// The bytes that reading it takes.
     pub(crate) fn stored_bytes(&self) -> u64 {
-        if self.figures().is_some() { 0 } else { self.bytes }
+        if self.figures().is_some() {
+            0
+        } else {
+            self.bytes
+        }
     }
 
     /// Its layout for a host whose dimensions are in `order`.
     pub fn layout(&self, order: HostOrder) -> Result<Layout, LayoutError> {
         match self.data {
             Data::Array { column_major, .. } => {
-                let layout = Layout::new(&TensorDesc::new(self.desc.data_type, &self.desc.shape), order)?;
-                Ok(if column_major { layout.column_major() } else { layout })
+                let layout = Layout::new(
+                    &TensorDesc::new(self.desc.data_type, &self.desc.shape),
+                    order,
+                )?;
+                Ok(if column_major {
+                    layout.column_major()
+                } else {
+                    layout
+                })
             }
             _ => Layout::new(&self.desc, order),
         }
@@ -95,7 +119,10 @@ impl StoredTensor {
 
     /// The layout in whichever order fits the shapes, or else the elements as stored.
     pub(crate) fn any_layout(&self, preferred: HostOrder) -> Option<Layout> {
-        let fitting = [preferred].into_iter().chain(HostOrder::ALL).find_map(|order| self.layout(order).ok());
+        let fitting = [preferred]
+            .into_iter()
+            .chain(HostOrder::ALL)
+            .find_map(|order| self.layout(order).ok());
         fitting.or_else(|| Layout::as_stored(&self.desc))
     }
 
@@ -106,9 +133,11 @@ impl StoredTensor {
     }
 
     pub(crate) fn statistics_in(&self, order: HostOrder) -> Result<Option<Statistics>> {
-        let (None, Some(mut statistics), Some(layout)) =
-            (self.figures(), Statistics::new(self.desc.data_type), self.any_layout(order))
-        else {
+        let (None, Some(mut statistics), Some(layout)) = (
+            self.figures(),
+            Statistics::new(self.desc.data_type),
+            self.any_layout(order),
+        ) else {
             return Ok(None);
         };
         self.chunks(|offset, chunk| {
@@ -122,14 +151,22 @@ impl StoredTensor {
     ///
     /// With a `layout` it is put in host layout, which takes twice its size in memory unless the order stays the
     /// same; without one it is written as stored. Types that NumPy lacks are widened.
-    pub(crate) fn write_npy(&self, layout: Option<&Layout>, folder: &Path, name: &str) -> Result<PathBuf> {
+    pub(crate) fn write_npy(
+        &self,
+        layout: Option<&Layout>,
+        folder: &Path,
+        name: &str,
+    ) -> Result<PathBuf> {
         let (shape, bytes) = layout.map_or((self.desc.shape(), self.bytes), |layout| {
             (layout.host_shape(), layout.host_bytes() as u64)
         });
         let mut encoder = Encoder::new(self.desc.data_type, shape, bytes);
         write_whole(folder, name, |file, path| {
-            encoder.write_header(file).map_err(DumpError::writing(path))?;
-            let mut write = |bytes: &[u8]| encoder.write(file, bytes).map_err(DumpError::writing(path));
+            encoder
+                .write_header(file)
+                .map_err(DumpError::writing(path))?;
+            let mut write =
+                |bytes: &[u8]| encoder.write(file, bytes).map_err(DumpError::writing(path));
             match layout.filter(|layout| !layout.is_identity()) {
                 Some(layout) => write(&self.to_host(layout)?),
                 None => self.chunks(|_, chunk| write(chunk)),
@@ -141,17 +178,23 @@ impl StoredTensor {
     pub fn to_host(&self, layout: &Layout) -> Result<Vec<u8>> {
         let zeroed = |len: u64| {
             let mut bytes = Vec::new();
-            let len = usize::try_from(len).ok().filter(|&len| bytes.try_reserve_exact(len).is_ok());
-            let no_room =
-                || DumpError::unreadable(&self.path, format!("{} does not fit in memory", self.slot));
+            let len = usize::try_from(len)
+                .ok()
+                .filter(|&len| bytes.try_reserve_exact(len).is_ok());
+            let no_room = || {
+                DumpError::unreadable(&self.path, format!("{} does not fit in memory", self.slot))
+            };
             bytes.resize(len.ok_or_else(no_room)?, 0);
             Ok::<_, DumpError>(bytes)
         };
         let mut file = self.open()?;
         let mut device = zeroed(self.bytes)?;
-        file.read_exact(&mut device).map_err(DumpError::reading(&self.path))?;
+        file.read_exact(&mut device)
+            .map_err(DumpError::reading(&self.path))?;
         let mut host = zeroed(layout.host_bytes() as u64)?;
-        layout.to_host(&device, &mut host).map_err(|error| DumpError::Usage(error.to_string()))?;
+        layout
+            .to_host(&device, &mut host)
+            .map_err(|error| DumpError::Usage(error.to_string()))?;
         Ok(host)
     }
 
@@ -171,7 +214,8 @@ impl StoredTensor {
             ));
         };
         let mut file = File::open(&self.path).map_err(DumpError::reading(&self.path))?;
-        file.seek(SeekFrom::Start(offset)).map_err(DumpError::reading(&self.path))?;
+        file.seek(SeekFrom::Start(offset))
+            .map_err(DumpError::reading(&self.path))?;
         Ok(file.take(self.bytes))
     }
 
@@ -181,7 +225,8 @@ impl StoredTensor {
         let mut buffer = vec![0; bytes.min(CHUNK_BYTES)];
         for offset in (0..bytes).step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..(bytes - offset).min(CHUNK_BYTES)];
-            file.read_exact(chunk).map_err(DumpError::reading(&self.path))?;
+            file.read_exact(chunk)
+                .map_err(DumpError::reading(&self.path))?;
             take(offset, chunk)?;
         }
         Ok(())

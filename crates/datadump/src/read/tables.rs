@@ -51,18 +51,31 @@ impl From<&Statistics> for Figures {
 /// A table is held in memory whole.
 const MOST_LINES: u64 = 10_000_000;
 /// A line with two of these is a header.
-const TELLTALE_COLUMNS: [&str; 6] = ["Op Name", "IO", "Slot", "Input/Output", "Data Size", "Shape"];
+const TELLTALE_COLUMNS: [&str; 6] = [
+    "Op Name",
+    "IO",
+    "Slot",
+    "Input/Output",
+    "Data Size",
+    "Shape",
+];
 
 /// Spreadsheets and data frames change the case and the spacing of headings.
 fn is_column(heading: &str, column: &str) -> bool {
     fn letters(text: &str) -> impl Iterator<Item = u8> {
-        text.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase())
+        text.bytes()
+            .filter(u8::is_ascii_alphanumeric)
+            .map(|byte| byte.to_ascii_lowercase())
     }
     letters(heading).eq(letters(column))
 }
 
 fn is_header<'a>(cells: impl IntoIterator<Item = &'a str>) -> bool {
-    let is_telltale = |cell: &&str| TELLTALE_COLUMNS.iter().any(|column| is_column(cell, column));
+    let is_telltale = |cell: &&str| {
+        TELLTALE_COLUMNS
+            .iter()
+            .any(|column| is_column(cell, column))
+    };
     cells.into_iter().filter(is_telltale).count() >= 2
 }
 
@@ -70,8 +83,11 @@ fn is_header<'a>(cells: impl IntoIterator<Item = &'a str>) -> bool {
 /// put lines above the header.
 pub(super) fn delimiter(start: &[u8]) -> Option<u8> {
     let text = String::from_utf8_lossy(start.split(|&byte| byte == 0).next()?);
-    let of_line =
-        |line: &str| [b',', b';', b'\t'].into_iter().find(|&byte| is_header(line.split(char::from(byte))));
+    let of_line = |line: &str| {
+        [b',', b';', b'\t']
+            .into_iter()
+            .find(|&byte| is_header(line.split(char::from(byte))))
+    };
     text.split(['\n', '\r']).find_map(of_line)
 }
 
@@ -87,18 +103,32 @@ impl Line<'_> {
     fn cell(&self, column: &str) -> Option<&str> {
         // The exact heading is the usual one, and far quicker to find.
         let exact = self.header.iter().position(|heading| heading == column);
-        self.cells.get(exact.or_else(|| self.header.iter().position(|name| is_column(name, column)))?)
+        self.cells
+            .get(exact.or_else(|| self.header.iter().position(|name| is_column(name, column)))?)
     }
 
     fn text(&self, column: &str) -> Option<&str> {
-        self.cell(column).filter(|cell| !matches!(*cell, "" | "null" | "None" | "NA" | "N/A" | "n/a"))
+        self.cell(column)
+            .filter(|cell| !matches!(*cell, "" | "null" | "None" | "NA" | "N/A" | "n/a"))
     }
 
-    fn number<T>(&self, column: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, String> {
-        let Some(cell) = self.text(column) else { return Ok(None) };
-        let number = if self.decimal_comma { parse(&cell.replace(',', ".")) } else { parse(cell) };
+    fn number<T>(
+        &self,
+        column: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, String> {
+        let Some(cell) = self.text(column) else {
+            return Ok(None);
+        };
+        let number = if self.decimal_comma {
+            parse(&cell.replace(',', "."))
+        } else {
+            parse(cell)
+        };
         number.map(Some).ok_or_else(|| {
-            format!("{column} is {cell:?}; write a plain number, or use the file as the dump wrote it")
+            format!(
+                "{column} is {cell:?}; write a plain number, or use the file as the dump wrote it"
+            )
         })
     }
 
@@ -107,9 +137,16 @@ impl Line<'_> {
         self.number(column, |cell| {
             let with_exponent = || {
                 let value: f64 = cell.parse().ok().filter(|_| cell.contains(['e', 'E']))?;
-                (value.fract() == 0.0 && (0.0..2f64.powi(53)).contains(&value)).then_some(value as u64)
+                (value.fract() == 0.0 && (0.0..2f64.powi(53)).contains(&value))
+                    .then_some(value as u64)
             };
-            cell.strip_suffix(".0").unwrap_or(cell).parse().ok().or_else(with_exponent)?.try_into().ok()
+            cell.strip_suffix(".0")
+                .unwrap_or(cell)
+                .parse()
+                .ok()
+                .or_else(with_exponent)?
+                .try_into()
+                .ok()
         })
     }
 
@@ -125,7 +162,11 @@ impl Line<'_> {
     fn launch(&self, previous_time: u64) -> Result<Launch, String> {
         Ok(Launch {
             op_type: from_cell(self.text("Op Type").unwrap_or_default()).into(),
-            name: from_cell(self.text("Op Name").ok_or("it has no Op Name; restore that column")?).into(),
+            name: from_cell(
+                self.text("Op Name")
+                    .ok_or("it has no Op Name; restore that column")?,
+            )
+            .into(),
             task: self.whole("Task ID")?,
             stream: self.whole("Stream ID")?,
             time: self.whole("Timestamp")?.unwrap_or(previous_time),
@@ -136,10 +177,20 @@ impl Line<'_> {
         if self.cells.len() < self.header.iter().filter(|name| !name.is_empty()).count() {
             return Err("it has fewer cells than the header; the file is truncated".into());
         }
-        if self.cells.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
-            return Err("it has more cells than the header; a shape may have lost its quotes".into());
+        if self
+            .cells
+            .iter()
+            .skip(self.header.len())
+            .any(|cell| !cell.is_empty())
+        {
+            return Err(
+                "it has more cells than the header; a shape may have lost its quotes".into(),
+            );
         }
-        let io = self.text("IO").or(self.text("Input/Output")).and_then(Io::from_name);
+        let io = self
+            .text("IO")
+            .or(self.text("Input/Output"))
+            .and_then(Io::from_name);
         let index = self.whole("Slot")?.or(self.whole("Index")?);
         let slot = Slot {
             io: io.ok_or("IO must be input or output; remove lines that are not tensors")?,
@@ -147,13 +198,26 @@ impl Line<'_> {
         };
 
         // A spreadsheet takes `(4)` for −4.
-        let dims =
-            self.text("Shape").unwrap_or_default().trim_matches(['(', ')', '[', ']', '-']).split([',', 'x']);
-        let shape = dims.map(str::trim).filter(|dim| !dim.is_empty()).map(str::parse);
-        let shape: Shape = shape.collect::<Result<_, _>>().map_err(|_| "Shape is not like \"(2,3)\"")?;
-        let data_type =
-            self.text("Data Type").and_then(DataType::from_name).unwrap_or(DataType::from_number(0));
-        let format = self.text("Format").and_then(Format::from_name).unwrap_or(Format::ND);
+        let dims = self
+            .text("Shape")
+            .unwrap_or_default()
+            .trim_matches(['(', ')', '[', ']', '-'])
+            .split([',', 'x']);
+        let shape = dims
+            .map(str::trim)
+            .filter(|dim| !dim.is_empty())
+            .map(str::parse);
+        let shape: Shape = shape
+            .collect::<Result<_, _>>()
+            .map_err(|_| "Shape is not like \"(2,3)\"")?;
+        let data_type = self
+            .text("Data Type")
+            .and_then(DataType::from_name)
+            .unwrap_or(DataType::from_number(0));
+        let format = self
+            .text("Format")
+            .and_then(Format::from_name)
+            .unwrap_or(Format::ND);
 
         let figures = Figures {
             max: self.real(Category::Max)?,
@@ -163,12 +227,23 @@ impl Line<'_> {
             nan: self.whole(Category::Nan.column())?,
             negative_infinity: self.whole(Category::NegativeInfinity.column())?,
             positive_infinity: self.whole(Category::PositiveInfinity.column())?,
-            hash: self.text(Category::Md5.column()).or(self.text(Category::Sha1.column())).map(str::to_owned),
+            hash: self
+                .text(Category::Md5.column())
+                .or(self.text(Category::Sha1.column()))
+                .map(str::to_owned),
         };
         // A data frame saves NaN as an empty cell, and a scan would then miss what it is looking for.
-        let may_hold_nan =
-            data_type.scalar().is_some_and(|scalar| !scalar.is_integer()) && !shape.contains(&0);
-        let mut reals = [Category::Max, Category::Min, Category::Mean, Category::L2Norm].into_iter();
+        let may_hold_nan = data_type
+            .scalar()
+            .is_some_and(|scalar| !scalar.is_integer())
+            && !shape.contains(&0);
+        let mut reals = [
+            Category::Max,
+            Category::Min,
+            Category::Mean,
+            Category::L2Norm,
+        ]
+        .into_iter();
         let empty = reals.find(|category| self.cell(category.column()) == Some(""));
         if let (Some(category), true, None) = (empty, may_hold_nan, figures.nan) {
             let column = category.column();
@@ -176,8 +251,10 @@ impl Line<'_> {
                 "{column} is empty, which may mean NaN; write nan, or null if it is not known"
             ));
         }
-        let (desc, bytes) =
-            (TensorDesc::new(data_type, &shape).on_device(format, &shape), self.whole("Data Size")?);
+        let (desc, bytes) = (
+            TensorDesc::new(data_type, &shape).on_device(format, &shape),
+            self.whole("Data Size")?,
+        );
         Ok(StoredTensor::new(
             source.path.clone(),
             slot,
@@ -200,13 +277,21 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
     let mut header = StringRecord::new();
     while !is_header(&header) {
         if !reader.read_record(&mut header).map_err(damaged)? {
-            return Err(source.unreadable("a quote above its header is never closed; remove that line"));
+            return Err(
+                source.unreadable("a quote above its header is never closed; remove that line")
+            );
         }
     }
-    let whole_file = header.iter().any(|name| is_column(name, "Input/Output")).then(|| {
-        let stem = source.name.strip_suffix(".csv").unwrap_or(source.name);
-        Launch::parse(stem).unwrap_or_else(|| Launch { name: stem.into(), ..Launch::default() })
-    });
+    let whole_file = header
+        .iter()
+        .any(|name| is_column(name, "Input/Output"))
+        .then(|| {
+            let stem = source.name.strip_suffix(".csv").unwrap_or(source.name);
+            Launch::parse(stem).unwrap_or_else(|| Launch {
+                name: stem.into(),
+                ..Launch::default()
+            })
+        });
 
     let (mut kernels, mut cells) = (Vec::<KernelDump>::new(), StringRecord::new());
     while reader.read_record(&mut cells).map_err(damaged)? {
@@ -214,30 +299,48 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
         if cells.iter().all(str::is_empty) || cells == header {
             continue;
         }
-        let line = Line { header: &header, cells: &cells, decimal_comma: delimiter == b';' };
+        let line = Line {
+            header: &header,
+            cells: &cells,
+            decimal_comma: delimiter == b';',
+        };
         let previous_time = kernels.last().map_or(0, |last| last.launch.time);
         let number = cells.position().map_or(0, csv::Position::line);
         let at_line = |problem: String| source.unreadable(format!("line {number}: {problem}"));
         if number > MOST_LINES {
-            return Err(at_line("the table is longer than the limit of 10 million lines; split it".into()));
+            return Err(at_line(
+                "the table is longer than the limit of 10 million lines; split it".into(),
+            ));
         }
         let holds_a_row = |cell: &str| {
             cell.contains(['\n', '\r'])
                 && cell.bytes().filter(|&byte| byte == delimiter).count() + 1 >= header.len()
         };
         if cells.iter().any(holds_a_row) {
-            return Err(at_line("a quote runs on over the lines below; close or remove it".into()));
+            return Err(at_line(
+                "a quote runs on over the lines below; close or remove it".into(),
+            ));
         }
         let tensor = line.tensor(source).map_err(at_line)?;
-        let launch = whole_file.clone().map_or_else(|| line.launch(previous_time), Ok).map_err(at_line)?;
+        let launch = whole_file
+            .clone()
+            .map_or_else(|| line.launch(previous_time), Ok)
+            .map_err(at_line)?;
         match kernels.last_mut() {
             Some(last)
                 if last.launch.is_same_task(&launch)
-                    && last.tensors.iter().all(|other| other.slot() != tensor.slot()) =>
+                    && last
+                        .tensors
+                        .iter()
+                        .all(|other| other.slot() != tensor.slot()) =>
             {
                 last.tensors.push(tensor);
             }
-            _ => kernels.push(KernelDump { launch, tensors: vec![tensor], ..KernelDump::default() }),
+            _ => kernels.push(KernelDump {
+                launch,
+                tensors: vec![tensor],
+                ..KernelDump::default()
+            }),
         }
     }
     Ok(kernels)

@@ -45,9 +45,14 @@ impl Tree {
     pub(crate) fn open(root: &Path) -> Result<Self> {
         let metadata = root.metadata().map_err(DumpError::reading(root))?;
         if !metadata.is_dir() {
-            let parent =
-                root.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            let folder = Folder { only: root.file_name().map(Into::into), ..Folder::new(parent, parent, 0) };
+            let parent = root
+                .parent()
+                .filter(|parent| !parent.as_os_str().is_empty())
+                .unwrap_or(Path::new("."));
+            let folder = Folder {
+                only: root.file_name().map(Into::into),
+                ..Folder::new(parent, parent, 0)
+            };
             return Ok(Self {
                 folders: vec![folder],
                 bytes: metadata.len(),
@@ -63,9 +68,17 @@ impl Tree {
             }
         }
         // Each graph counts its own steps, so only time orders two graphs.
-        let one_graph = tree.folders.windows(2).all(|pair| pair[0].graph == pair[1].graph);
+        let one_graph = tree
+            .folders
+            .windows(2)
+            .all(|pair| pair[0].graph == pair[1].graph);
         tree.folders.sort_by_cached_key(|folder| {
-            (folder.step.filter(|_| one_graph), folder.start, folder.step, folder.path.clone())
+            (
+                folder.step.filter(|_| one_graph),
+                folder.start,
+                folder.step,
+                folder.path.clone(),
+            )
         });
         Ok(tree)
     }
@@ -81,32 +94,48 @@ impl Tree {
                 continue;
             }
             any = true;
-            let launch =
-                Launch::parse(name.trim_end_matches(".csv")).or_else(|| Some(Launch::parse_tensor(&name)?.0));
-            named = launch.map(|launch| launch.time).into_iter().chain(named).min();
+            let launch = Launch::parse(name.trim_end_matches(".csv"))
+                .or_else(|| Some(Launch::parse_tensor(&name)?.0));
+            named = launch
+                .map(|launch| launch.time)
+                .into_iter()
+                .chain(named)
+                .min();
             if let Ok(metadata) = entry.path().metadata() {
                 self.bytes += metadata.len();
-                let age =
-                    metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-                modified = age.map(|age| age.as_micros() as u64).into_iter().chain(modified).min();
+                let age = metadata
+                    .modified()
+                    .ok()
+                    .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+                modified = age
+                    .map(|age| age.as_micros() as u64)
+                    .into_iter()
+                    .chain(modified)
+                    .min();
             }
         }
-        self.folders.extend(any.then(|| Folder::new(root, path, named.or(modified).unwrap_or(0))));
+        self.folders
+            .extend(any.then(|| Folder::new(root, path, named.or(modified).unwrap_or(0))));
         Ok(())
     }
 
     /// The folders in groups that ran together: one step of one graph, on every rank.
     pub(crate) fn steps(&self) -> impl Iterator<Item = &[Folder]> {
-        self.folders.chunk_by(|a, b| (a.graph, a.step) == (b.graph, b.step))
+        self.folders
+            .chunk_by(|a, b| (a.graph, a.step) == (b.graph, b.step))
     }
 }
 
 /// The entries of a folder, without hidden ones and the mapping file.
 fn entries(path: &Path) -> Result<impl Iterator<Item = Result<fs::DirEntry>>> {
-    let is_listed = |name: OsString| !name.as_encoded_bytes().starts_with(b".") && name != MAPPING_FILE;
+    let is_listed =
+        |name: OsString| !name.as_encoded_bytes().starts_with(b".") && name != MAPPING_FILE;
     let entries = fs::read_dir(path).map_err(DumpError::reading(path))?;
-    let entries =
-        entries.filter(move |entry| entry.as_ref().map_or(true, |entry| is_listed(entry.file_name())));
+    let entries = entries.filter(move |entry| {
+        entry
+            .as_ref()
+            .map_or(true, |entry| is_listed(entry.file_name()))
+    });
     Ok(entries.map(|entry| entry.map_err(DumpError::reading(path))))
 }
 
@@ -114,13 +143,27 @@ impl Folder {
     /// Reads `rank_<r>/<net>/<graph>/<step>`, or CANN's `<device>/<model>/<model id>/<step>`.
     fn new(root: &Path, path: &Path, start: u64) -> Self {
         let full = path.canonicalize().unwrap_or_else(|_| path.into());
-        let names: Vec<_> = full.iter().rev().map(|name| name.to_str().unwrap_or_default()).collect();
+        let names: Vec<_> = full
+            .iter()
+            .rev()
+            .map(|name| name.to_str().unwrap_or_default())
+            .collect();
         let number = |depth: usize| names.get(depth).and_then(|name| name.parse().ok());
         let (step, graph) = (number(0), number(0).and(number(1)));
-        let rank =
-            names.iter().find_map(|name| name.strip_prefix("rank_")?.parse().ok()).or(graph.and(number(3)));
+        let rank = names
+            .iter()
+            .find_map(|name| name.strip_prefix("rank_")?.parse().ok())
+            .or(graph.and(number(3)));
         let relative = path.strip_prefix(root).unwrap_or(Path::new("")).into();
-        Self { path: path.into(), relative, rank, graph, step, start, only: None }
+        Self {
+            path: path.into(),
+            relative,
+            rank,
+            graph,
+            step,
+            start,
+            only: None,
+        }
     }
 
     /// Its files, sorted by name.
@@ -129,13 +172,19 @@ impl Folder {
         if names.is_empty() {
             for entry in entries(&self.path)? {
                 let entry = entry?;
-                names.extend((!entry.file_type().is_ok_and(|kind| kind.is_dir())).then(|| entry.file_name()));
+                names.extend(
+                    (!entry.file_type().is_ok_and(|kind| kind.is_dir())).then(|| entry.file_name()),
+                );
             }
         }
         names.sort_unstable();
         let mapping = read_mapping(&self.path);
-        let listed =
-            |name: &OsString| (self.path.join(name), original_name(&mapping, &name.to_string_lossy()).into());
+        let listed = |name: &OsString| {
+            (
+                self.path.join(name),
+                original_name(&mapping, &name.to_string_lossy()).into(),
+            )
+        };
         Ok(names.iter().map(listed).collect())
     }
 }
@@ -143,19 +192,32 @@ impl Folder {
 /// The folder's long names by their short ones. Without the file, or a line of it, the short name serves.
 pub(super) fn read_mapping(folder: &Path) -> HashMap<String, String> {
     let path = folder.join(MAPPING_FILE);
-    let reader = path
-        .is_file()
-        .then(|| csv::ReaderBuilder::new().has_headers(false).flexible(true).from_path(path).ok());
-    let lines = reader.flatten().into_iter().flat_map(|reader| reader.into_records().map_while(Result::ok));
+    let reader = path.is_file().then(|| {
+        csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .from_path(path)
+            .ok()
+    });
+    let lines = reader
+        .flatten()
+        .into_iter()
+        .flat_map(|reader| reader.into_records().map_while(Result::ok));
     lines
         .filter(|line| line.len() > 1)
         .map(|line| {
-            (line[0].to_owned(), from_cell(&line.iter().skip(1).collect::<Vec<_>>().join(",")).to_owned())
+            (
+                line[0].to_owned(),
+                from_cell(&line.iter().skip(1).collect::<Vec<_>>().join(",")).to_owned(),
+            )
         })
         .collect()
 }
 
 pub(super) fn original_name<'a>(mapping: &'a HashMap<String, String>, name: &'a str) -> &'a str {
     let stem = name.split('.').next().unwrap_or(name);
-    mapping.get(name).or_else(|| mapping.get(stem)).map_or(name, String::as_str)
+    mapping
+        .get(name)
+        .or_else(|| mapping.get(stem))
+        .map_or(name, String::as_str)
 }

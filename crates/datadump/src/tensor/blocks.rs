@@ -21,7 +21,11 @@ pub(super) struct Axis {
     host: usize,
 }
 
-const ONCE: Axis = Axis { extent: 1, device: 1, host: 1 };
+const ONCE: Axis = Axis {
+    extent: 1,
+    device: 1,
+    host: 1,
+};
 
 /// Nested loops over elements that exist on both sides, outermost on the device first.
 #[derive(Clone, Debug)]
@@ -50,17 +54,27 @@ pub(super) fn tiles(extent: usize, unit: usize) -> impl Iterator<Item = (usize, 
 impl Block {
     /// Takes each axis as (extent, device stride, host stride), in any order. No extent is zero.
     pub(super) fn new(device: usize, host: usize, axes: &[(usize, usize, usize)]) -> Self {
-        let mut sorted: SmallVec<[Axis; 6]> =
-            axes.iter().map(|&(extent, device, host)| Axis { extent, device, host }).collect();
+        let mut sorted: SmallVec<[Axis; 6]> = axes
+            .iter()
+            .map(|&(extent, device, host)| Axis {
+                extent,
+                device,
+                host,
+            })
+            .collect();
         sorted.retain(|axis| axis.extent > 1);
         sorted.sort_by_key(|axis| Reverse(axis.device));
         let mut axes = SmallVec::<[Axis; 6]>::new();
         for axis in sorted {
             match axes.last_mut() {
                 Some(outer)
-                    if outer.device == axis.extent * axis.device && outer.host == axis.extent * axis.host =>
+                    if outer.device == axis.extent * axis.device
+                        && outer.host == axis.extent * axis.host =>
                 {
-                    *outer = Axis { extent: outer.extent * axis.extent, ..axis };
+                    *outer = Axis {
+                        extent: outer.extent * axis.extent,
+                        ..axis
+                    };
                 }
                 _ => axes.push(axis),
             }
@@ -78,7 +92,9 @@ impl Block {
         let mut outer = self.axes.clone();
         let mut take_least = |stride: fn(&Axis) -> usize, below: usize| {
             let least = (0..outer.len()).min_by_key(|&index| stride(&outer[index]));
-            least.filter(|&index| stride(&outer[index]) < below).map_or(ONCE, |index| outer.remove(index))
+            least
+                .filter(|&index| stride(&outer[index]) < below)
+                .map_or(ONCE, |index| outer.remove(index))
         };
         let along = take_least(|axis| axis.host, usize::MAX);
         let across = take_least(|axis| axis.device, usize::MAX);
@@ -87,8 +103,11 @@ impl Block {
         let behind = take_least(|axis| axis.device, if is_short { along.device } else { 0 });
 
         for (right, along) in along.cut(TILE_ALONG_HOST) {
-            for (down, across) in across.cut(if along.device == 1 { PLAIN_TILE_ACROSS } else { TILE_ACROSS })
-            {
+            for (down, across) in across.cut(if along.device == 1 {
+                PLAIN_TILE_ACROSS
+            } else {
+                TILE_ACROSS
+            }) {
                 let (mut loops, mut from, mut to) = (outer.clone(), self.device, self.host);
                 for (first, axis) in [right, down] {
                     (from, to) = (from + first * axis.device, to + first * axis.host);
@@ -107,29 +126,65 @@ impl Axis {
     /// Splits it as [`tiles`] does: the first tile with the loop over tiles, and the loop within one.
     fn cut(self, unit: usize) -> impl Iterator<Item = ((usize, Self), Self)> {
         tiles(self.extent, unit).map(move |(first, extent, width)| {
-            let over = Self { extent, device: self.device * unit, host: self.host * unit };
-            ((first, over), Self { extent: width, ..self })
+            let over = Self {
+                extent,
+                device: self.device * unit,
+                host: self.host * unit,
+            };
+            (
+                (first, over),
+                Self {
+                    extent: width,
+                    ..self
+                },
+            )
         })
     }
 }
 
-fn walk(axes: &[Axis], device: usize, host: usize, window: &Range<usize>, visit: &mut impl FnMut(Run)) {
+fn walk(
+    axes: &[Axis],
+    device: usize,
+    host: usize,
+    window: &Range<usize>,
+    visit: &mut impl FnMut(Run),
+) {
     let (axis, inner) = axes.split_first().unwrap_or((&ONCE, &[]));
-    let end = window.end.saturating_sub(device).div_ceil(axis.device).min(axis.extent);
+    let end = window
+        .end
+        .saturating_sub(device)
+        .div_ceil(axis.device)
+        .min(axis.extent);
     let first = window.start.saturating_sub(device) / axis.device;
     if inner.is_empty() && axis.device == 1 {
         if first < end {
             let (device, host) = (device + first, host + first * axis.host);
-            visit(Run { device, len: end - first, host, host_stride: axis.host });
+            visit(Run {
+                device,
+                len: end - first,
+                host,
+                host_stride: axis.host,
+            });
         }
         return;
     }
     for index in first..end {
-        walk(inner, device + index * axis.device, host + index * axis.host, window, visit);
+        walk(
+            inner,
+            device + index * axis.device,
+            host + index * axis.host,
+            window,
+            visit,
+        );
     }
 }
 
-fn copy_tiles<const N: usize>(loops: &[Axis], tile: (Axis, Axis), device: &[[u8; N]], host: &mut [[u8; N]]) {
+fn copy_tiles<const N: usize>(
+    loops: &[Axis],
+    tile: (Axis, Axis),
+    device: &[[u8; N]],
+    host: &mut [[u8; N]],
+) {
     let (along, across) = tile;
     let matrix = Matrix {
         rows: along.extent,
@@ -143,22 +198,29 @@ fn copy_tiles<const N: usize>(loops: &[Axis], tile: (Axis, Axis), device: &[[u8;
     }
     if let Some((axis, inner)) = loops.split_first() {
         for index in 0..axis.extent {
-            copy_tiles(inner, tile, &device[index * axis.device..], &mut host[index * axis.host..]);
+            copy_tiles(
+                inner,
+                tile,
+                &device[index * axis.device..],
+                &mut host[index * axis.host..],
+            );
         }
         return;
     }
     let rows = (0..across.extent).map(|row| (row * across.device, row * across.host));
     match (along.extent, along.device, along.host) {
         // The usual tile width. As a constant it is copied inline.
-        (16, 1, 1) => rows.for_each(|(from, to)| host[to..to + 16].copy_from_slice(&device[from..from + 16])),
-        (len, 1, 1) => {
-            rows.for_each(|(from, to)| host[to..to + len].copy_from_slice(&device[from..from + len]))
+        (16, 1, 1) => {
+            rows.for_each(|(from, to)| host[to..to + 16].copy_from_slice(&device[from..from + 16]))
         }
+        (len, 1, 1) => rows
+            .for_each(|(from, to)| host[to..to + len].copy_from_slice(&device[from..from + len])),
         (len, stride, 1) => {
             rows.for_each(|(from, to)| gather(&device[from..], stride, &mut host[to..to + len]))
         }
         (len, stride, host_stride) => rows.for_each(|(from, to)| {
-            (0..len).for_each(|index| host[to + index * host_stride] = device[from + index * stride]);
+            (0..len)
+                .for_each(|index| host[to + index * host_stride] = device[from + index * stride]);
         }),
     }
 }

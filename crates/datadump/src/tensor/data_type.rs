@@ -91,7 +91,10 @@ impl DataType {
             "double" => Some(Self::FLOAT64),
             "bf16" => Some(Self::BFLOAT16),
             "float8_e8m0" => Some(Self::FLOAT8_E8M0),
-            name => KNOWN.iter().find(|known| known.name == name).map(|known| known.data_type),
+            name => KNOWN
+                .iter()
+                .find(|known| known.name == name)
+                .map(|known| known.data_type),
         }
     }
 
@@ -109,7 +112,11 @@ impl DataType {
     /// The name in MindSpore's file names: `Float32`, `UInt8`, `BFloat16`.
     pub(crate) fn mindspore_name(self) -> String {
         let mut name = self.to_string();
-        let capitals = if name.starts_with("uint") || name.starts_with("bfloat") { 2 } else { 1 };
+        let capitals = if name.starts_with("uint") || name.starts_with("bfloat") {
+            2
+        } else {
+            1
+        };
         name[..capitals].make_ascii_uppercase();
         name
     }
@@ -128,12 +135,18 @@ impl DataType {
 
     /// The bytes of one element, for the types whose values can be decoded.
     pub(crate) fn width(self) -> Option<usize> {
-        self.known().filter(|known| known.scalar.is_some()).map(|known| known.bits as usize / 8)
+        self.known()
+            .filter(|known| known.scalar.is_some())
+            .map(|known| known.bits as usize / 8)
     }
 
     /// The scalars in one element: 2 for a complex type.
     pub(crate) fn parts(self) -> u64 {
-        if matches!(self, Self::COMPLEX32 | Self::COMPLEX64 | Self::COMPLEX128) { 2 } else { 1 }
+        if matches!(self, Self::COMPLEX32 | Self::COMPLEX64 | Self::COMPLEX128) {
+            2
+        } else {
+            1
+        }
     }
 }
 

@@ -58,7 +58,10 @@ impl Format {
         match name.strip_prefix("FORMAT_").unwrap_or(name) {
             "DefaultFormat" => Some(Self::ND),
             "FracZ" => Some(Self::FRACTAL_Z),
-            name => NAMES.split(' ').position(|known| known == name).map(|number| Self(number as u8)),
+            name => NAMES
+                .split(' ')
+                .position(|known| known == name)
+                .map(|number| Self(number as u8)),
         }
     }
 

@@ -81,8 +81,9 @@ impl Layout {
         let Some(mut layout) = Self::as_stored(desc) else {
             return unknown(format!("{} values cannot be decoded", desc.data_type));
         };
-        let too_large =
-            |shape| element_count(shape) >= 1 << 48 || usize::try_from(element_count(shape)).is_err();
+        let too_large = |shape| {
+            element_count(shape) >= 1 << 48 || usize::try_from(element_count(shape)).is_err()
+        };
         if too_large(&desc.shape) || too_large(&desc.host_shape) {
             return Err(mismatch(desc));
         }
@@ -91,13 +92,21 @@ impl Layout {
             Format::NCHW | Format::NHWC | Format::HWCN | Format::CHWN => {
                 return Ok(layout.permuted(desc, order, 4));
             }
-            Format::NCDHW | Format::NDHWC | Format::DHWCN => return Ok(layout.permuted(desc, order, 5)),
+            Format::NCDHW | Format::NDHWC | Format::DHWCN => {
+                return Ok(layout.permuted(desc, order, 5));
+            }
             format if desc.host_shape.is_empty() && layout.device_count > 1 => {
-                return unknown(format!("the host shape of this {format} tensor was not recorded"));
+                return unknown(format!(
+                    "the host shape of this {format} tensor was not recorded"
+                ));
             }
             _ if desc.host_shape.contains(&0) => Some(Vec::new()),
             _ if layout.device_count == 0 => None,
-            format if format.is_fractal_nz() && desc.shape.len() < 4 && desc.shape == desc.host_shape => {
+            format
+                if format.is_fractal_nz()
+                    && desc.shape.len() < 4
+                    && desc.shape == desc.host_shape =>
+            {
                 return Ok(layout);
             }
             format if format.is_fractal_nz() => matrices(desc),
@@ -144,10 +153,17 @@ impl Layout {
         if desc.shape.len() != rank || from == to {
             return self;
         }
-        self.host_shape = to.chars().filter_map(|letter| Some(desc.shape[from.find(letter)?])).collect();
+        self.host_shape = to
+            .chars()
+            .filter_map(|letter| Some(desc.shape[from.find(letter)?]))
+            .collect();
         if self.device_count > 0 {
-            let (device, host) = (Dims::new(&from, &desc.shape), Dims::new(to, &self.host_shape));
-            let axes: [_; 5] = std::array::from_fn(|dim| (device.0[dim].0, device.0[dim].1, host.0[dim].1));
+            let (device, host) = (
+                Dims::new(&from, &desc.shape),
+                Dims::new(to, &self.host_shape),
+            );
+            let axes: [_; 5] =
+                std::array::from_fn(|dim| (device.0[dim].0, device.0[dim].1, host.0[dim].1));
             self.blocks = Some(vec![Block::new(0, 0, &axes)]);
         }
         self
@@ -178,8 +194,13 @@ impl Layout {
     /// Copies the elements of `device` to their places in `host`, which is [`Self::host_bytes`] long.
     pub fn to_host(&self, device: &[u8], host: &mut [u8]) -> Result<(), LayoutError> {
         if device.len() < self.device_bytes() || host.len() != self.host_bytes() {
-            let (needed, given) = ((self.device_bytes(), self.host_bytes()), (device.len(), host.len()));
-            return Err(LayoutError::Mismatch(format!("the layout needs {needed:?} bytes, not {given:?}")));
+            let (needed, given) = (
+                (self.device_bytes(), self.host_bytes()),
+                (device.len(), host.len()),
+            );
+            return Err(LayoutError::Mismatch(format!(
+                "the layout needs {needed:?} bytes, not {given:?}"
+            )));
         }
         fn copy<const N: usize>(block: &Block, device: &[u8], host: &mut [u8]) {
             block.copy(device.as_chunks::<N>().0, host.as_chunks_mut::<N>().0);
@@ -201,10 +222,15 @@ impl Layout {
     /// Visits the elements that are not padding and whose device index lies in `window`.
     pub(crate) fn runs(&self, window: Range<usize>, mut visit: impl FnMut(Run)) {
         match &self.blocks {
-            Some(blocks) => blocks.iter().for_each(|block| block.runs(&window, &mut visit)),
-            None => {
-                visit(Run { device: window.start, len: window.len(), host: window.start, host_stride: 1 })
-            }
+            Some(blocks) => blocks
+                .iter()
+                .for_each(|block| block.runs(&window, &mut visit)),
+            None => visit(Run {
+                device: window.start,
+                len: window.len(),
+                host: window.start,
+                host_stride: 1,
+            }),
         }
     }
 
@@ -214,9 +240,14 @@ impl Layout {
             return take(chunk);
         }
         let mut kept = Vec::with_capacity(chunk.len());
-        self.runs(offset / self.width..(offset + chunk.len()) / self.width, |run| {
-            kept.extend_from_slice(&chunk[run.device * self.width - offset..][..run.len * self.width]);
-        });
+        self.runs(
+            offset / self.width..(offset + chunk.len()) / self.width,
+            |run| {
+                kept.extend_from_slice(
+                    &chunk[run.device * self.width - offset..][..run.len * self.width],
+                );
+            },
+        );
         take(&kept);
     }
 
@@ -249,14 +280,21 @@ fn host_dims(desc: &TensorDesc, order: HostOrder, rank: usize) -> Option<[(usize
 
 /// The last two device dimensions: N0 and C0 of a square tile.
 fn tile_shape(desc: &TensorDesc) -> Option<(usize, usize)> {
-    desc.shape.last_chunk().map(|&[rows, columns]| (rows as usize, columns as usize))
+    desc.shape
+        .last_chunk()
+        .map(|&[rows, columns]| (rows as usize, columns as usize))
 }
 
 /// Checks the device shape. Its leading dimensions may be given apart or as their product.
 fn expect(desc: &TensorDesc, leading: &[usize], trailing: &[usize]) -> Option<()> {
-    let (head, tail) = desc.shape.split_at_checked(desc.shape.len().checked_sub(trailing.len())?)?;
+    let (head, tail) = desc
+        .shape
+        .split_at_checked(desc.shape.len().checked_sub(trailing.len())?)?;
     let leading: Shape = leading.iter().map(|&dim| dim as u64).collect();
-    let same_tail = tail.iter().zip(trailing).all(|(&actual, &wanted)| actual == wanted as u64);
+    let same_tail = tail
+        .iter()
+        .zip(trailing)
+        .all(|(&actual, &wanted)| actual == wanted as u64);
     (same_tail && element_count(head) == element_count(&leading)).then_some(())
 }
 
@@ -302,8 +340,13 @@ fn filters(desc: &TensorDesc, order: HostOrder, rank: usize) -> Option<Vec<Block
             .map(|(first, count, width)| (before_boundary + first * c0, count, width));
         for (channel, count, width) in head.into_iter().chain(rest) {
             let column = place * c + channel;
-            let axes =
-                [(d, c1 * plane, hd), (count, plane, c0 * hc), (h * w, row, hw), (m, c0, hn), (width, 1, hc)];
+            let axes = [
+                (d, c1 * plane, hd),
+                (count, plane, c0 * hc),
+                (h * w, row, hw),
+                (m, c0, hn),
+                (width, 1, hc),
+            ];
             blocks.push(Block::new(
                 base + column / c0 * plane + column % c0,
                 group * m * hn + channel * hc,
@@ -329,7 +372,12 @@ fn thin_filters(desc: &TensorDesc, order: HostOrder) -> Option<Vec<Block>> {
         Block::new(
             first * row,
             first * pixels * hw,
-            &[(count, row, pixels * hw), (n, c0, hn), (width, 4, hw), (c, 1, hc)],
+            &[
+                (count, row, pixels * hw),
+                (n, c0, hn),
+                (width, 4, hw),
+                (c, 1, hc),
+            ],
         )
     };
     Some(tiles(h * w, pixels).map(block).collect())
@@ -342,7 +390,12 @@ fn depthwise_filters(desc: &TensorDesc, order: HostOrder) -> Option<Vec<Block>> 
     expect(desc, &[c.div_ceil(c0)], &[h, w, n, c0, c0])?;
     let (square, plane) = (c0 * c0, h * w * n * c0 * c0);
     let block = |(first, count, width)| {
-        let axes = [(count, plane, c0 * hc), (h * w, n * square, hw), (n, square, hn), (width, c0 + 1, hc)];
+        let axes = [
+            (count, plane, c0 * hc),
+            (h * w, n * square, hw),
+            (n, square, hn),
+            (width, c0 + 1, hc),
+        ];
         Block::new(first * plane, first * c0 * hc, &axes)
     };
     Some(tiles(c, c0).map(block).collect())
@@ -352,7 +405,11 @@ fn depthwise_filters(desc: &TensorDesc, order: HostOrder) -> Option<Vec<Block>> 
 fn matrices(desc: &TensorDesc) -> Option<Vec<Block>> {
     let (&columns, rest) = desc.host_shape.split_last()?;
     let (&rows, leading) = rest.split_last().unwrap_or((&1, &[]));
-    let (batch, n, c) = (element_count(leading) as usize, rows as usize, columns as usize);
+    let (batch, n, c) = (
+        element_count(leading) as usize,
+        rows as usize,
+        columns as usize,
+    );
     let (n0, c0) = tile_shape(desc)?;
     let (c1, n1) = (c.div_ceil(c0), n.div_ceil(n0));
     expect(desc, &[batch], &[c1, n1, n0, c0])?;
@@ -361,7 +418,12 @@ fn matrices(desc: &TensorDesc) -> Option<Vec<Block>> {
         Block::new(
             first * strip,
             first * c0,
-            &[(batch, c1 * strip, n * c), (count, strip, c0), (n, c0, c), (width, 1, 1)],
+            &[
+                (batch, c1 * strip, n * c),
+                (count, strip, c0),
+                (n, c0, c),
+                (width, 1, 1),
+            ],
         )
     };
     Some(tiles(c, c0).map(block).collect())

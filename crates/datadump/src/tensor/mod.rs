@@ -20,12 +20,18 @@ pub(crate) type Shape = smallvec::SmallVec<[u64; 4]>;
 
 /// The number of elements. It saturates, so a wild shape fails any comparison with a real size.
 pub(crate) fn element_count(shape: &[u64]) -> u64 {
-    shape.iter().fold(1, |count, &dim| count.saturating_mul(dim))
+    shape
+        .iter()
+        .fold(1, |count, &dim| count.saturating_mul(dim))
 }
 
 /// The dimensions with `separator` between them.
 pub(crate) fn join_dims(shape: &[u64], separator: &str) -> String {
-    shape.iter().map(u64::to_string).collect::<Vec<_>>().join(separator)
+    shape
+        .iter()
+        .map(u64::to_string)
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// Which side of a kernel a tensor is on.
@@ -47,7 +53,9 @@ impl Io {
     }
 
     pub(crate) fn from_name(name: &str) -> Option<Self> {
-        [Io::Input, Io::Output].into_iter().find(|io| io.name().eq_ignore_ascii_case(name))
+        [Io::Input, Io::Output]
+            .into_iter()
+            .find(|io| io.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -79,13 +87,23 @@ pub struct TensorDesc {
 impl TensorDesc {
     /// A dense, row-major tensor.
     pub fn new(data_type: DataType, shape: &[u64]) -> Self {
-        Self { data_type, format: Format::ND, groups: 0, shape: shape.into(), host_shape: shape.into() }
+        Self {
+            data_type,
+            format: Format::ND,
+            groups: 0,
+            shape: shape.into(),
+            host_shape: shape.into(),
+        }
     }
 
     /// The same tensor, laid out on the device in `format` with the dimensions `device_shape`.
     #[must_use]
     pub fn on_device(self, format: Format, device_shape: &[u64]) -> Self {
-        Self { format, shape: device_shape.into(), ..self }
+        Self {
+            format,
+            shape: device_shape.into(),
+            ..self
+        }
     }
 
     /// Sets the group count of a grouped convolution's filter.

@@ -40,7 +40,11 @@ fn table(decode: fn(u8) -> f32) -> [f32; 256] {
 /// `significand * 2^exponent`, with the sign bit of `byte`.
 fn signed(byte: u8, significand: u8, exponent: i32) -> f32 {
     let magnitude = (f64::from(significand) * 2_f64.powi(exponent)) as f32;
-    if byte & 0x80 == 0 { magnitude } else { -magnitude }
+    if byte & 0x80 == 0 {
+        magnitude
+    } else {
+        -magnitude
+    }
 }
 
 /// Without branches, so that a loop over it is vectorised, and without subnormal arithmetic, which is slow.
@@ -49,10 +53,19 @@ fn float16(bits: u16) -> f32 {
     const EXPONENT: u32 = 0x1F << 23;
     const REBIAS: u32 = (127 - 15) << 23;
     const LEAST_NORMAL: u32 = REBIAS + (1 << 23);
-    let (sign, rest) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7FFF) << 13);
+    let (sign, rest) = (
+        u32::from(bits & 0x8000) << 16,
+        u32::from(bits & 0x7FFF) << 13,
+    );
     let subnormal = f32::from_bits(rest + LEAST_NORMAL) - f32::from_bits(LEAST_NORMAL);
     let other = rest + if rest >= EXPONENT { 2 * REBIAS } else { REBIAS };
-    f32::from_bits(sign | if rest & EXPONENT == 0 { subnormal.to_bits() } else { other })
+    f32::from_bits(
+        sign | if rest & EXPONENT == 0 {
+            subnormal.to_bits()
+        } else {
+            other
+        },
+    )
 }
 
 fn e4m3(byte: u8) -> f32 {
@@ -64,7 +77,11 @@ fn e4m3(byte: u8) -> f32 {
 }
 
 fn e8m0(byte: u8) -> f32 {
-    if byte == 0xFF { f32::NAN } else { signed(0, 1, i32::from(byte) - 127) }
+    if byte == 0xFF {
+        f32::NAN
+    } else {
+        signed(0, 1, i32::from(byte) - 127)
+    }
 }
 
 /// A prefix code after the sign gives the widths of the exponent and the mantissa. The exponent has a sign
@@ -83,14 +100,21 @@ fn hifloat8(byte: u8) -> f32 {
     };
     let (field, top) = (rest >> mantissa_bits, 1 << (exponent_bits - 1));
     let magnitude = i32::from(top | field & (top - 1));
-    let exponent = if field & top == 0 { magnitude } else { -magnitude };
+    let exponent = if field & top == 0 {
+        magnitude
+    } else {
+        -magnitude
+    };
     let one = 1 << mantissa_bits;
     signed(byte, one | rest & (one - 1), exponent - mantissa_bits)
 }
 
 #[inline(always)]
 fn decode<const N: usize, T>(bytes: &[u8], values: &mut [T], convert: impl Fn([u8; N]) -> T) {
-    values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = convert(bytes));
+    values
+        .iter_mut()
+        .zip(bytes.as_chunks().0)
+        .for_each(|(value, &bytes)| *value = convert(bytes));
 }
 
 impl Scalar {
@@ -119,14 +143,17 @@ impl Scalar {
     /// Decodes as many values as `values` holds, which is at most a [`Self::BATCH`].
     #[inline(always)]
     pub(crate) fn to_f32(self, bytes: &[u8], values: &mut [f32]) {
-        let mut look_up = |table: &[f32; 256]| decode(bytes, values, |[byte]| table[usize::from(byte)]);
+        let mut look_up =
+            |table: &[f32; 256]| decode(bytes, values, |[byte]| table[usize::from(byte)]);
         match self {
             Self::E5M2 => look_up(&E5M2),
             Self::E4M3 => look_up(&E4M3),
             Self::E8M0 => look_up(&E8M0),
             Self::HiF8 => look_up(&HIF8),
             Self::F16 => decode(bytes, values, |b| float16(u16::from_le_bytes(b))),
-            Self::Bf16 => decode(bytes, values, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16)),
+            Self::Bf16 => decode(bytes, values, |b| {
+                f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16)
+            }),
             Self::F32 => decode(bytes, values, f32::from_le_bytes),
             Self::F64 => decode(bytes, values, |b| f64::from_le_bytes(b) as f32),
             Self::I8 => decode(bytes, values, |b| i8::from_le_bytes(b).into()),
@@ -151,7 +178,10 @@ impl Scalar {
             _ => {
                 let narrow = &mut [0.0; Self::BATCH][..values.len()];
                 self.to_f32(bytes, narrow);
-                values.iter_mut().zip(narrow).for_each(|(value, narrow)| *value = f64::from(*narrow));
+                values
+                    .iter_mut()
+                    .zip(narrow)
+                    .for_each(|(value, narrow)| *value = f64::from(*narrow));
             }
         }
     }
@@ -163,7 +193,10 @@ mod tests {
     fn every_float16_decodes_as_the_half_crate_decodes_it() {
         for bits in 0..=u16::MAX {
             let (ours, theirs) = (super::float16(bits), half::f16::from_bits(bits).to_f32());
-            assert!(ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(), "{bits:#x}");
+            assert!(
+                ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(),
+                "{bits:#x}"
+            );
         }
     }
 }

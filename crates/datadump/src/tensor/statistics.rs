@@ -62,7 +62,9 @@ impl Statistics {
         if self.scalar.fits_f32() {
             dispatch!(Level::new(), simd => self.push_narrow(simd, bytes));
         } else {
-            bytes.chunks(Scalar::BATCH * self.scalar.width()).for_each(|batch| self.push_each(batch));
+            bytes
+                .chunks(Scalar::BATCH * self.scalar.width())
+                .for_each(|batch| self.push_each(batch));
         }
     }
 
@@ -75,8 +77,10 @@ impl Statistics {
             let mut lanes = Lanes::new(simd);
             if self.scalar == Scalar::F32 {
                 for vector in batch.as_chunks::<4>().0.as_chunks::<8>().0 {
-                    lanes
-                        .add(f32x8::load_array(simd, std::array::from_fn(|i| f32::from_le_bytes(vector[i]))));
+                    lanes.add(f32x8::load_array(
+                        simd,
+                        std::array::from_fn(|i| f32::from_le_bytes(vector[i])),
+                    ));
                 }
             } else {
                 let values = &mut decoded[..batch.len() / width];
@@ -101,7 +105,10 @@ impl Statistics {
     fn merge_if_ordinary<S: Simd>(&mut self, lanes: Lanes<S>) -> bool {
         // Squares of finite floats cannot overflow a double, so this one test finds every NaN and infinity.
         let squares = (lanes.squares.0 + lanes.squares.1).reduce_sum();
-        let (least, greatest) = (f64::from(lanes.least.reduce_min()), f64::from(lanes.greatest.reduce_max()));
+        let (least, greatest) = (
+            f64::from(lanes.least.reduce_min()),
+            f64::from(lanes.greatest.reduce_max()),
+        );
         if !squares.is_finite() || self.is_saturated(least) || self.is_saturated(greatest) {
             return false;
         }
@@ -128,8 +135,16 @@ impl Statistics {
             self.positive += u64::from(value > 0.0);
             if value.is_finite() {
                 self.saturated += u64::from(self.is_saturated(value));
-                self.least = if value < self.least { value } else { self.least };
-                self.greatest = if value > self.greatest { value } else { self.greatest };
+                self.least = if value < self.least {
+                    value
+                } else {
+                    self.least
+                };
+                self.greatest = if value > self.greatest {
+                    value
+                } else {
+                    self.greatest
+                };
                 self.sum += value;
                 self.squares += value * value;
             } else {
@@ -152,12 +167,20 @@ impl Statistics {
 
     /// The greatest value. As in NumPy and MindSpore, infinities count and one NaN makes it NaN.
     pub fn max(&self) -> f64 {
-        self.unless_undefined(if self.positive_infinity > 0 { f64::INFINITY } else { self.greatest })
+        self.unless_undefined(if self.positive_infinity > 0 {
+            f64::INFINITY
+        } else {
+            self.greatest
+        })
     }
 
     /// The least value, by the rules of [`Self::max`].
     pub fn min(&self) -> f64 {
-        self.unless_undefined(if self.negative_infinity > 0 { f64::NEG_INFINITY } else { self.least })
+        self.unless_undefined(if self.negative_infinity > 0 {
+            f64::NEG_INFINITY
+        } else {
+            self.least
+        })
     }
 
     /// The mean, by the rules of [`Self::max`].
@@ -180,7 +203,11 @@ impl Statistics {
     }
 
     fn unless_undefined(&self, value: f64) -> f64 {
-        if self.nan > 0 || self.count == 0 { f64::NAN } else { value }
+        if self.nan > 0 || self.count == 0 {
+            f64::NAN
+        } else {
+            value
+        }
     }
 }
 
@@ -214,7 +241,10 @@ impl<S: Simd> Lanes<S> {
         self.greatest = self.greatest.max(values);
         let (low, high) = values.widen();
         self.sum = (self.sum.0 + low, self.sum.1 + high);
-        self.squares = (low.mul_add(low, self.squares.0), high.mul_add(high, self.squares.1));
+        self.squares = (
+            low.mul_add(low, self.squares.0),
+            high.mul_add(high, self.squares.1),
+        );
         // A true lane is −1.
         self.negative -= values.simd_lt(0.0).to_vector();
         self.positive -= values.simd_gt(0.0).to_vector();

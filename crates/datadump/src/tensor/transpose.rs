@@ -51,11 +51,13 @@ impl Matrix {
             let column = (column * SIDE).min(self.columns - SIDE);
             for row in 0..self.rows.div_ceil(SIDE) {
                 let row = (row * SIDE).min(self.rows - SIDE);
-                let from = &from[row * from_stride + column * width..][..(SIDE - 1) * from_stride + 16];
+                let from =
+                    &from[row * from_stride + column * width..][..(SIDE - 1) * from_stride + 16];
                 let to = &mut to[column * to_stride + row * width..][..(SIDE - 1) * to_stride + 16];
                 let mut square = [V::from_bytes(u8x16::splat(simd, 0)); SIDE];
                 for (index, line) in square.iter_mut().enumerate() {
-                    *line = V::from_bytes(u8x16::from_slice(simd, &from[index * from_stride..][..16]));
+                    *line =
+                        V::from_bytes(u8x16::from_slice(simd, &from[index * from_stride..][..16]));
                 }
                 // Each perfect shuffle moves one bit of an element's row number to its column number.
                 for _ in 0..SIDE.ilog2() {
@@ -66,7 +68,8 @@ impl Matrix {
                     }
                 }
                 for (index, line) in square.into_iter().enumerate() {
-                    line.to_bytes().store_slice(&mut to[index * to_stride..][..16]);
+                    line.to_bytes()
+                        .store_slice(&mut to[index * to_stride..][..16]);
                 }
             }
         }
@@ -80,12 +83,27 @@ mod tests {
     fn check<const N: usize>(rng: &mut fastrand::Rng) {
         let (rows, columns) = (rng.usize(16 / N..40), rng.usize(16 / N..40));
         let (from_stride, to_stride) = (columns + rng.usize(..3), rows + rng.usize(..3));
-        let from: Vec<[u8; N]> = (0..rows * from_stride).map(|_| [0; N].map(|_| rng.u8(..))).collect();
+        let from: Vec<[u8; N]> = (0..rows * from_stride)
+            .map(|_| [0; N].map(|_| rng.u8(..)))
+            .collect();
         let mut to = vec![[0; N]; columns * to_stride];
-        Matrix { rows, columns, from_stride, to_stride }.transpose(&from, &mut to, 1, (0, 0));
+        Matrix {
+            rows,
+            columns,
+            from_stride,
+            to_stride,
+        }
+        .transpose(&from, &mut to, 1, (0, 0));
         for (at, &element) in to.iter().enumerate() {
             let (column, row) = (at / to_stride, at % to_stride);
-            assert_eq!(element, if row < rows { from[row * from_stride + column] } else { [0; N] });
+            assert_eq!(
+                element,
+                if row < rows {
+                    from[row * from_stride + column]
+                } else {
+                    [0; N]
+                }
+            );
         }
     }
 
@@ -93,7 +111,9 @@ mod tests {
     fn every_element_moves_and_the_gaps_between_rows_stay() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..50 {
-            [check::<1>, check::<2>, check::<4>].iter().for_each(|check| check(&mut rng));
+            [check::<1>, check::<2>, check::<4>]
+                .iter()
+                .for_each(|check| check(&mut rng));
         }
     }
 }

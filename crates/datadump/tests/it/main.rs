@@ -19,8 +19,21 @@ use std::path::PathBuf;
 const _: () = {
     use datadump::*;
     const fn check<T: Send + Sync + 'static>() {}
-    check::<(DumpConfig, Selection, HostDumper, DataDumper, SimulatedDump, DumpError, Layout)>();
-    check::<(read::DumpFile, analysis::Options, analysis::ScanReport, analysis::DiffReport)>();
+    check::<(
+        DumpConfig,
+        Selection,
+        HostDumper,
+        DataDumper,
+        SimulatedDump,
+        DumpError,
+        Layout,
+    )>();
+    check::<(
+        read::DumpFile,
+        analysis::Options,
+        analysis::ScanReport,
+        analysis::DiffReport,
+    )>();
 };
 
 /// The value of a variable that switches tests on, or `None` after saying that the test is skipped.

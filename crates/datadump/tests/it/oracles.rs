@@ -17,9 +17,17 @@ use crate::rig::{NAMES, Rig, config};
 
 fn ask(python: &Path, arguments: &[&dyn AsRef<OsStr>]) -> Value {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python/oracles.py");
-    let output = Command::new(python).arg(script).args(arguments).output().unwrap();
+    let output = Command::new(python)
+        .arg(script)
+        .args(arguments)
+        .output()
+        .unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{stdout}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{stdout}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     serde_json::from_str(stdout.lines().last().unwrap()).unwrap()
 }
 
@@ -30,7 +38,9 @@ fn huawei() -> Option<(PathBuf, PathBuf)> {
 
 #[test]
 fn numpy_reads_every_type_as_it_decodes_the_same_bytes() {
-    let Some(python) = opt_in("NPUMEM_PYTHON") else { return };
+    let Some(python) = opt_in("NPUMEM_PYTHON") else {
+        return;
+    };
     let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(6));
     let widths = [
         (1, &[3, 4, 34, 35, 36][..]),
@@ -41,7 +51,9 @@ fn numpy_reads_every_type_as_it_decodes_the_same_bytes() {
     ];
     for (width, numbers) in widths {
         for data_type in numbers.iter().map(|&number| DataType::from_number(number)) {
-            let bytes: Vec<_> = (0..=255).chain((256..3000 * width).map(|_| rng.u8(..))).collect();
+            let bytes: Vec<_> = (0..=255)
+                .chain((256..3000 * width).map(|_| rng.u8(..)))
+                .collect();
             write(folder.path().join(format!("{data_type}.raw")), &bytes);
             let tensor = (TensorDesc::new(data_type, &[3, 1000]), 0, bytes);
             convert(
@@ -57,16 +69,23 @@ fn numpy_reads_every_type_as_it_decodes_the_same_bytes() {
 
 #[test]
 fn numpy_reads_the_host_routes_files() {
-    let Some(python) = opt_in("NPUMEM_PYTHON") else { return };
+    let Some(python) = opt_in("NPUMEM_PYTHON") else {
+        return;
+    };
     let rig = Rig::new(&NAMES[..1], 2);
     rig.run_on_host(config(Route::Host, json!({})), 1).unwrap();
     let files = files_in(rig.folder.path());
-    assert_eq!(ask(&python, &[&"load", &files[0], &files[1]]), json!([[0.0, 0.0], [1.0, 1.0]]));
+    assert_eq!(
+        ask(&python, &[&"load", &files[0], &files[1]]),
+        json!([[0.0, 0.0], [1.0, 1.0]])
+    );
 }
 
 #[test]
 fn huaweis_descriptors_encode_our_messages_to_the_same_bytes() {
-    let Some((python, wheel)) = huawei() else { return };
+    let Some((python, wheel)) = huawei() else {
+        return;
+    };
     let (rig, tap) = (Rig::new(&NAMES, 4), Tap::default());
     rig.mock.set_hook(tap.clone());
     for settings in [json!({"iteration": "0|5-8"}), json!({"op_debug_mode": 3})] {
@@ -81,7 +100,9 @@ fn huaweis_descriptors_encode_our_messages_to_the_same_bytes() {
 
 #[test]
 fn huaweis_reader_returns_our_tensors() {
-    let Some((python, wheel)) = huawei() else { return };
+    let Some((python, wheel)) = huawei() else {
+        return;
+    };
     let formats = [
         Format::NC1HWC0,
         Format::FRACTAL_Z,
@@ -90,29 +111,52 @@ fn huaweis_reader_returns_our_tensors() {
         Format::NDC1HWC0,
         Format::FRACTAL_NZ,
     ];
-    for (format, target) in formats.into_iter().zip(["NCHW", "NCHW", "NCHW", "NCHW", "NCDHW", "ND"]) {
-        let (folder, case) = (tempfile::tempdir().unwrap(), Case::new(format, [18, 19, 2, 2, 3], 16, 1));
+    for (format, target) in formats
+        .into_iter()
+        .zip(["NCHW", "NCHW", "NCHW", "NCHW", "NCDHW", "ND"])
+    {
+        let (folder, case) = (
+            tempfile::tempdir().unwrap(),
+            Case::new(format, [18, 19, 2, 2, 3], 16, 1),
+        );
         let tensor = (case.desc.clone(), 0, case.on_device(&case.counting(), 0.0));
-        let file = write_dump(folder.path().join("Op.k.1.2.1700000000000000"), &[], &[tensor]);
+        let file = write_dump(
+            folder.path().join("Op.k.1.2.1700000000000000"),
+            &[],
+            &[tensor],
+        );
         let ours = folder.path().join("ours");
         convert(&file, &ours, &Options::default()).unwrap();
         let theirs = ask(&python, &[&"convert", &wheel, &file, &"-f", &target]);
-        assert!(theirs == ask(&python, &[&"load", &files_in(&ours)[0]]), "{format}");
+        assert!(
+            theirs == ask(&python, &[&"load", &files_in(&ours)[0]]),
+            "{format}"
+        );
     }
 }
 
 #[test]
 fn huaweis_reader_reads_the_simulated_devices_files() {
-    let Some((python, wheel)) = huawei() else { return };
+    let Some((python, wheel)) = huawei() else {
+        return;
+    };
     let mut rig = Rig::new(&NAMES, 2);
     rig.fault = Some((0, 1));
     let mut dumper = rig.data_dumper(json!({"op_debug_mode": 3}));
     dumper.load().unwrap();
     rig.run_on_device(&dumper, 1);
     let [record, kernel] = files_in(rig.folder.path()).try_into().unwrap();
-    assert_eq!(ask(&python, &[&"convert", &wheel, &kernel]), json!([[1.0, 1.0], [2.0, "inf"]]));
+    assert_eq!(
+        ask(&python, &[&"convert", &wheel, &kernel]),
+        json!([[1.0, 1.0], [2.0, "inf"]])
+    );
 
-    let ours = DumpFile::open(&record).unwrap().kernels.remove(0).overflows.remove(0);
+    let ours = DumpFile::open(&record)
+        .unwrap()
+        .kernels
+        .remove(0)
+        .overflows
+        .remove(0);
     let theirs = &ask(&python, &[&"convert", &wheel, &record])[0]["AI Core"];
     assert_eq!(
         [&theirs["stream_id"], &theirs["task_id"], &theirs["status"]],

@@ -17,7 +17,10 @@ pub(crate) fn config_json(route: Route, settings: Value) -> Value {
         "dump_mode": 0, "path": "/d", "net_name": "Net", "iteration": "all", "input_output": 0,
         "kernels": [], "support_device": [0],
     }});
-    json["common_dump_settings"].as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+    json["common_dump_settings"]
+        .as_object_mut()
+        .unwrap()
+        .extend(settings.as_object().unwrap().clone());
     if route == Route::Host {
         json["e2e_dump_settings"] = json!({"enable": true});
     }
@@ -33,8 +36,17 @@ pub(crate) fn chain(names: &[&str], len: u64) -> Graph {
     let mut graph = GraphBuilder::new();
     let mut last = graph.tensor(TensorSpec::shaped("t0", DType::Float32, [len]).role(Role::Input));
     for (index, name) in (1..).zip(names) {
-        let next = graph.tensor(TensorSpec::shaped(format!("t{index}"), DType::Float32, [len]));
-        let op = name.rsplit('/').next().unwrap().rsplit_once('-').map_or("", |(op, _)| op);
+        let next = graph.tensor(TensorSpec::shaped(
+            format!("t{index}"),
+            DType::Float32,
+            [len],
+        ));
+        let op = name
+            .rsplit('/')
+            .next()
+            .unwrap()
+            .rsplit_once('-')
+            .map_or("", |(op, _)| op);
         graph.kernel(KernelSpec::new(*name).op(op).inputs([last]).outputs([next]));
         last = next;
     }
@@ -60,18 +72,26 @@ impl Rig {
         mock.set_hook(SimulatedDump::default());
         let context = mock.context();
         // Not the first stream, so that a stream id that is left out shows.
-        let (_first, stream) = (context.create_stream().unwrap(), context.create_stream().unwrap());
+        let (_first, stream) = (
+            context.create_stream().unwrap(),
+            context.create_stream().unwrap(),
+        );
         let buffers = [0, 1].map(|_| context.alloc(4 * len).unwrap());
         let task = |index: usize| {
             let args = context.alloc(16).unwrap();
             args.write(
                 0,
-                &[index, index + 1].map(|at| buffers[at % 2].address().get().to_le_bytes()).concat(),
+                &[index, index + 1]
+                    .map(|at| buffers[at % 2].address().get().to_le_bytes())
+                    .concat(),
             )
             .unwrap();
             (mock.add_task(&stream, None).unwrap(), args)
         };
-        let (tasks, counter) = ((0..names.len()).map(task).collect(), context.alloc(8).unwrap());
+        let (tasks, counter) = (
+            (0..names.len()).map(task).collect(),
+            context.alloc(8).unwrap(),
+        );
         Self {
             graph: chain(names, len),
             stream,
@@ -85,14 +105,21 @@ impl Rig {
     }
 
     pub(crate) fn select(&self, config: DumpConfig) -> Selection {
-        Selection::new(&config.with_path(self.folder.path()), &self.graph, self.mock.context())
+        Selection::new(
+            &config.with_path(self.folder.path()),
+            &self.graph,
+            self.mock.context(),
+        )
     }
 
     pub(crate) fn runtime_info(&self) -> Vec<(String, RuntimeInfo)> {
         let kernels = (40..).zip(self.graph.kernels()).zip(&self.tasks);
         kernels
             .map(|((id, (_, kernel)), (task, args))| {
-                (unique_name(kernel.name(), id), RuntimeInfo::new(*task, args.clone()))
+                (
+                    unique_name(kernel.name(), id),
+                    RuntimeInfo::new(*task, args.clone()),
+                )
             })
             .collect()
     }
@@ -100,16 +127,21 @@ impl Rig {
     /// A dumper that has everything but is not loaded.
     pub(crate) fn data_dumper(&self, settings: Value) -> DataDumper {
         let target = DebugTarget::Model(self.mock.create_model());
-        let mut dumper =
-            DataDumper::new(self.select(config(Route::Device, settings)), move || target.clone()).unwrap();
+        let mut dumper = DataDumper::new(self.select(config(Route::Device, settings)), move || {
+            target.clone()
+        })
+        .unwrap();
         dumper.set_runtime_info(self.runtime_info()).unwrap();
         dumper.set_step_counters(StepCounters::step(&self.counter).unwrap());
         dumper
     }
 
     fn start(&self, step: u64) {
-        let (at, counter, len) =
-            (self.buffers[0].address(), self.counter.address(), self.buffers[0].len() / 4);
+        let (at, counter, len) = (
+            self.buffers[0].address(),
+            self.counter.address(),
+            self.buffers[0].len() / 4,
+        );
         let feed = bytes_of(&vec![step as f32; len as usize]);
         self.mock
             .launch(&self.stream, "feed", move |memory| {
@@ -125,12 +157,20 @@ impl Rig {
 
     fn launch(&self, id: KernelId, step: u64, dump: bool) {
         let [from, to] = self.operands(id).map(|buffers| buffers[0].address());
-        let (len, faulty) = (self.buffers[0].len() as usize / 4, self.fault == Some((step, id.index())));
-        let kernel = Kernel::new(self.graph[id].name()).task(self.tasks[id.index()].0).dump(dump);
+        let (len, faulty) = (
+            self.buffers[0].len() as usize / 4,
+            self.fault == Some((step, id.index())),
+        );
+        let kernel = Kernel::new(self.graph[id].name())
+            .task(self.tasks[id.index()].0)
+            .dump(dump);
         self.mock
             .launch(&self.stream, kernel, move |memory| {
-                let mut values: Vec<_> =
-                    memory.read_f32(from, len)?.iter().map(|value| value + 1.0).collect();
+                let mut values: Vec<_> = memory
+                    .read_f32(from, len)?
+                    .iter()
+                    .map(|value| value + 1.0)
+                    .collect();
                 if faulty {
                     values[1] = f32::INFINITY;
                     memory.raise_overflow(OverflowMode::AiCore);
@@ -143,7 +183,10 @@ impl Rig {
     pub(crate) fn run_on_device(&self, dumper: &DataDumper, steps: u64) {
         for step in 0..steps {
             self.start(step);
-            self.graph.order().iter().for_each(|&id| self.launch(id, step, dumper.needs_dump_flag(id)));
+            self.graph
+                .order()
+                .iter()
+                .for_each(|&id| self.launch(id, step, dumper.needs_dump_flag(id)));
         }
         self.stream.synchronize().unwrap();
         self.mock.check().unwrap();

@@ -5,22 +5,53 @@ type Encode = fn(f64) -> (Vec<u8>, f64);
 
 /// Each type with what it stores for a value, and the value that this stands for.
 const TYPES: [(DataType, Encode); 7] = [
-    (DataType::FLOAT32, |value| ((value as f32).to_le_bytes().into(), (value as f32).into())),
-    (DataType::FLOAT64, |value| (value.to_le_bytes().into(), value)),
-    (DataType::FLOAT16, |value| (f16::from_f64(value).to_le_bytes().into(), f16::from_f64(value).into())),
-    (DataType::BFLOAT16, |value| (bf16::from_f64(value).to_le_bytes().into(), bf16::from_f64(value).into())),
-    (DataType::INT8, |value| ((value as i8).to_le_bytes().into(), (value as i8).into())),
-    (DataType::UINT16, |value| ((value as u16).to_le_bytes().into(), (value as u16).into())),
-    (DataType::INT32, |value| ((value as i32).to_le_bytes().into(), (value as i32).into())),
+    (DataType::FLOAT32, |value| {
+        ((value as f32).to_le_bytes().into(), (value as f32).into())
+    }),
+    (DataType::FLOAT64, |value| {
+        (value.to_le_bytes().into(), value)
+    }),
+    (DataType::FLOAT16, |value| {
+        (
+            f16::from_f64(value).to_le_bytes().into(),
+            f16::from_f64(value).into(),
+        )
+    }),
+    (DataType::BFLOAT16, |value| {
+        (
+            bf16::from_f64(value).to_le_bytes().into(),
+            bf16::from_f64(value).into(),
+        )
+    }),
+    (DataType::INT8, |value| {
+        ((value as i8).to_le_bytes().into(), (value as i8).into())
+    }),
+    (DataType::UINT16, |value| {
+        ((value as u16).to_le_bytes().into(), (value as u16).into())
+    }),
+    (DataType::INT32, |value| {
+        ((value as i32).to_le_bytes().into(), (value as i32).into())
+    }),
 ];
 
 #[test]
 fn one_pass_equals_a_pass_for_each_figure() {
     let mut rng = fastrand::Rng::with_seed(4);
-    let specials = [0.0, -0.0, 65504.0, -65504.0, 3e38, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let specials = [
+        0.0,
+        -0.0,
+        65504.0,
+        -65504.0,
+        3e38,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
+    ];
     for round in 0..210 {
         let (data_type, encode) = TYPES[round % TYPES.len()];
-        let mut values: Vec<_> = (0..rng.usize(1..3000)).map(|_| rng.f64() * 200.0 - 100.0).collect();
+        let mut values: Vec<_> = (0..rng.usize(1..3000))
+            .map(|_| rng.f64() * 200.0 - 100.0)
+            .collect();
         for _ in 0..rng.usize(..4) {
             let at = rng.usize(..values.len());
             values[at] = specials[rng.usize(..specials.len())];
@@ -30,8 +61,13 @@ fn one_pass_equals_a_pass_for_each_figure() {
         let mut got = Statistics::of(data_type, &head.concat()).unwrap();
         got.push(&tail.concat());
 
-        let count = |test: fn(f64) -> bool| values.iter().filter(|&&value| test(value)).count() as u64;
-        let saturated = if data_type == DataType::FLOAT16 { count(|x| x.abs() == 65504.0) } else { 0 };
+        let count =
+            |test: fn(f64) -> bool| values.iter().filter(|&&value| test(value)).count() as u64;
+        let saturated = if data_type == DataType::FLOAT16 {
+            count(|x| x.abs() == 65504.0)
+        } else {
+            0
+        };
         assert_eq!(
             [
                 got.negative,
@@ -53,7 +89,11 @@ fn one_pass_equals_a_pass_for_each_figure() {
             ]
         );
         let extreme = |pick: fn(f64, f64) -> f64| {
-            if got.nan > 0 { f64::NAN } else { values.iter().copied().reduce(pick).unwrap() }
+            if got.nan > 0 {
+                f64::NAN
+            } else {
+                values.iter().copied().reduce(pick).unwrap()
+            }
         };
         let (mean, norm) = (
             values.iter().sum::<f64>() / values.len() as f64,
@@ -65,9 +105,12 @@ fn one_pass_equals_a_pass_for_each_figure() {
             (got.mean(), mean),
             (got.l2_norm(), norm),
         ] {
-            let close =
-                got == expected || (got - expected).abs() <= 1e-9 * expected.abs().clamp(1.0, f64::MAX);
-            assert!(close || got.is_nan() && expected.is_nan(), "{data_type}: {got}, not {expected}");
+            let close = got == expected
+                || (got - expected).abs() <= 1e-9 * expected.abs().clamp(1.0, f64::MAX);
+            assert!(
+                close || got.is_nan() && expected.is_nan(),
+                "{data_type}: {got}, not {expected}"
+            );
         }
     }
 }
@@ -78,7 +121,12 @@ fn eight_bit_floats_have_their_published_extremes() {
     let cases = [
         (DataType::FLOAT8_E4M3FN, (-448.0, 448.0), 2, 0),
         (DataType::FLOAT8_E5M2, (-57344.0, 57344.0), 6, 1),
-        (DataType::FLOAT8_E8M0, (2_f64.powi(-127), 2_f64.powi(127)), 1, 0),
+        (
+            DataType::FLOAT8_E8M0,
+            (2_f64.powi(-127), 2_f64.powi(127)),
+            1,
+            0,
+        ),
         (DataType::HIFLOAT8, (-32768.0, 32768.0), 1, 1),
     ];
     for (data_type, range, nan, infinity) in cases {

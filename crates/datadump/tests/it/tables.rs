@@ -3,8 +3,7 @@
 use datadump::Result;
 use datadump::read::DumpFile;
 
-const HEADER: &str =
-    "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,Max Value,NaN Count";
+const HEADER: &str = "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,Max Value,NaN Count";
 const ROW: &str = "Div,d,3,0,1700000000000000,output,1,24000,float32,(6000),0.5,2";
 
 fn open(text: &str) -> Result<DumpFile> {
@@ -32,8 +31,14 @@ fn resaved_tables_give_the_same_values() {
             ("d", Some(3), 1_700_000_000_000_000),
             "{text}"
         );
-        assert_eq!((tensor.slot().index, tensor.bytes(), tensor.desc().shape()), (1, 24000, &[6000][..]));
-        assert_eq!(tensor.figures().map(|figures| (figures.max, figures.nan)), Some((Some(0.5), Some(2))));
+        assert_eq!(
+            (tensor.slot().index, tensor.bytes(), tensor.desc().shape()),
+            (1, 24000, &[6000][..])
+        );
+        assert_eq!(
+            tensor.figures().map(|figures| (figures.max, figures.nan)),
+            Some((Some(0.5), Some(2)))
+        );
     }
 }
 
@@ -50,18 +55,34 @@ fn what_would_be_a_guess_names_the_line_and_the_column() {
         ("24000", "24.000", "line 3: Data Size is \"24.000\""),
         ("0.5", "\"1,234\"", "line 3: Max Value is \"1,234\""),
         ("0.5", "#NAME?", "line 3: Max Value"),
-        ("0.5,2", ",", "line 3: Max Value is empty, which may mean NaN"),
+        (
+            "0.5,2",
+            ",",
+            "line 3: Max Value is empty, which may mean NaN",
+        ),
         ("Op Name", "Kernel", "line 3: it has no Op Name"),
     ] {
-        let error = open(&format!("title\n{HEADER}\n{ROW}").replace(from, to)).unwrap_err().to_string();
+        let error = open(&format!("title\n{HEADER}\n{ROW}").replace(from, to))
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(expected), "{error}");
     }
 }
 
 #[test]
 fn no_line_is_lost_to_a_stray_quote() {
-    let merged = format!("{HEADER}\n{}\n{}\n", ROW.replace(",d,", ",\"d,"), ROW.replace(",d,", ",e\","));
+    let merged = format!(
+        "{HEADER}\n{}\n{}\n",
+        ROW.replace(",d,", ",\"d,"),
+        ROW.replace(",d,", ",e\",")
+    );
     for text in [merged, format!("{HEADER},note\n{ROW},\"5 inch\n{ROW},ok\n")] {
-        assert!(open(&text).unwrap_err().to_string().contains("line 2: a quote runs on"), "{text}");
+        assert!(
+            open(&text)
+                .unwrap_err()
+                .to_string()
+                .contains("line 2: a quote runs on"),
+            "{text}"
+        );
     }
 }

@@ -25,14 +25,21 @@ impl AscendDevice {
     /// The page size, if pages can be mapped. Having the functions is not enough: the chip may refuse them.
     pub(super) fn probe_granularity(&self) -> Option<u64> {
         let api = self.api();
-        api.aclrtMallocPhysical.and(api.aclrtFreePhysical).and(api.aclrtMapMem).and(api.aclrtUnmapMem)?;
+        api.aclrtMallocPhysical
+            .and(api.aclrtFreePhysical)
+            .and(api.aclrtMapMem)
+            .and(api.aclrtUnmapMem)?;
         api.aclrtReleaseMemAddress?;
         let mut bytes = HUGE_PAGE;
         if api.aclrtMemGetAllocationGranularity.is_some() {
             let properties = PhysicalProperties::huge_pages(self.index);
             // SAFETY: both pointers are to live locals.
             unsafe {
-                optional!(self.aclrtMemGetAllocationGranularity(&properties, GRANULARITY_MINIMUM, &mut bytes))
+                optional!(self.aclrtMemGetAllocationGranularity(
+                    &properties,
+                    GRANULARITY_MINIMUM,
+                    &mut bytes
+                ))
             }
             .ok()?;
         }
@@ -64,7 +71,9 @@ impl VirtualMemory for AscendDevice {
     fn alloc_page(&self, bytes: u64) -> Result<RawPage> {
         let (mut page, properties) = (null_mut(), PhysicalProperties::huge_pages(self.index));
         // SAFETY: both pointers are to live locals.
-        unsafe { optional!(self.aclrtMallocPhysical(&mut page, bytes as usize, &properties, 0) for bytes) }?;
+        unsafe {
+            optional!(self.aclrtMallocPhysical(&mut page, bytes as usize, &properties, 0) for bytes)
+        }?;
         Ok(RawPage(page.expose_provenance()))
     }
 
@@ -75,7 +84,9 @@ impl VirtualMemory for AscendDevice {
 
     unsafe fn map(&self, at: DeviceAddress, bytes: u64, page: RawPage) -> Result<()> {
         // SAFETY: the caller vouches for the range and the handle.
-        unsafe { optional!(self.aclrtMapMem(pointer(at), bytes as usize, 0, handle(page.0), 0) for bytes) }
+        unsafe {
+            optional!(self.aclrtMapMem(pointer(at), bytes as usize, 0, handle(page.0), 0) for bytes)
+        }
     }
 
     unsafe fn unmap(&self, at: DeviceAddress) -> Result<()> {
@@ -103,7 +114,13 @@ impl Dump for AscendDevice {
         unsafe {
             match target {
                 RawTarget::Model(model) => {
-                    optional!(self.rtDebugRegister(handle(model.0), mode, buffer, stream_id, task_id))
+                    optional!(self.rtDebugRegister(
+                        handle(model.0),
+                        mode,
+                        buffer,
+                        stream_id,
+                        task_id
+                    ))
                 }
                 RawTarget::Stream(stream) => {
                     optional!(self.rtDebugRegisterForStream(
@@ -124,7 +141,9 @@ impl Dump for AscendDevice {
         unsafe {
             match target {
                 RawTarget::Model(model) => optional!(self.rtDebugUnRegister(handle(model.0))),
-                RawTarget::Stream(stream) => optional!(self.rtDebugUnRegisterForStream(handle(stream.0))),
+                RawTarget::Stream(stream) => {
+                    optional!(self.rtDebugUnRegisterForStream(handle(stream.0)))
+                }
             }
         }
     }

@@ -66,7 +66,9 @@ impl AscendDevice {
     pub(super) fn open(cann: Arc<Loaded>, index: u32) -> Result<Self> {
         let _restore = Restore::current(&cann.api);
         // SAFETY: CANN checks the index.
-        cann.api.check("aclrtSetDevice", unsafe { (cann.api.aclrtSetDevice)(index as i32) })?;
+        cann.api.check("aclrtSetDevice", unsafe {
+            (cann.api.aclrtSetDevice)(index as i32)
+        })?;
         Self::in_current_context(cann.clone(), true).inspect_err(|_| {
             // SAFETY: this balances the call above.
             unsafe { (cann.api.aclrtResetDevice)(index as i32) };
@@ -77,7 +79,10 @@ impl AscendDevice {
         let (api, mut context, mut index) = (&cann.api, null_mut(), 0);
         // SAFETY: both pointers are to live locals.
         unsafe {
-            api.check("aclrtGetCurrentContext", (api.aclrtGetCurrentContext)(&mut context))?;
+            api.check(
+                "aclrtGetCurrentContext",
+                (api.aclrtGetCurrentContext)(&mut context),
+            )?;
             api.check("aclrtGetDevice", (api.aclrtGetDevice)(&mut index))?;
         }
         let mut device = Self {
@@ -106,7 +111,12 @@ impl AscendDevice {
         Ok(restore)
     }
 
-    pub(super) fn call(&self, name: &'static str, bytes: u64, function: impl FnOnce() -> i32) -> Result<()> {
+    pub(super) fn call(
+        &self,
+        name: &'static str,
+        bytes: u64,
+        function: impl FnOnce() -> i32,
+    ) -> Result<()> {
         let _restore = self.bind()?;
         self.api().check_sized(name, function(), bytes)
     }
@@ -115,7 +125,10 @@ impl AscendDevice {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to live locals.
         unsafe { acl!(self.aclrtGetMemInfo(kind, &mut free, &mut total)) }?;
-        Ok(MemoryInfo { free: free as u64, total: total as u64 })
+        Ok(MemoryInfo {
+            free: free as u64,
+            total: total as u64,
+        })
     }
 }
 
@@ -133,7 +146,10 @@ impl Drop for AscendDevice {
 // SAFETY: each method is one CANN call that is documented to behave as the trait requires.
 unsafe impl Device for AscendDevice {
     fn info(&self) -> DeviceInfo {
-        let name = self.bind().ok().and_then(|_restore| status::text(self.api().aclrtGetSocName));
+        let name = self
+            .bind()
+            .ok()
+            .and_then(|_restore| status::text(self.api().aclrtGetSocName));
         DeviceInfo::hardware(name.unwrap_or_else(|| "Ascend".into()), self.index)
     }
 
@@ -159,7 +175,9 @@ unsafe impl Device for AscendDevice {
     fn alloc(&self, bytes: u64) -> Result<DeviceAddress> {
         let mut base = null_mut();
         // SAFETY: the pointer is to a live local.
-        unsafe { acl!(self.aclrtMalloc(&mut base, bytes as usize, sys::MALLOC_HUGE_FIRST) for bytes) }?;
+        unsafe {
+            acl!(self.aclrtMalloc(&mut base, bytes as usize, sys::MALLOC_HUGE_FIRST) for bytes)
+        }?;
         Ok(DeviceAddress::new(base.addr() as u64))
     }
 
@@ -186,7 +204,9 @@ unsafe impl Device for AscendDevice {
 
     unsafe fn copy(&self, transfer: Transfer, bytes: u64, stream: Option<RawStream>) -> Result<()> {
         let (to, from, kind) = match transfer {
-            Transfer::Upload { from, to } => (pointer(to), from.cast_mut().cast(), sys::HOST_TO_DEVICE),
+            Transfer::Upload { from, to } => {
+                (pointer(to), from.cast_mut().cast(), sys::HOST_TO_DEVICE)
+            }
             Transfer::Download { from, to } => (to.cast(), pointer(from), sys::DEVICE_TO_HOST),
             Transfer::OnDevice { from, to } => (pointer(to), pointer(from), sys::DEVICE_TO_DEVICE),
         };
@@ -194,18 +214,28 @@ unsafe impl Device for AscendDevice {
         // SAFETY: the caller vouches for both ranges and the stream.
         unsafe {
             match stream {
-                Some(stream) => acl!(self.aclrtMemcpyAsync(to, len, from, len, kind, handle(stream.0))),
+                Some(stream) => {
+                    acl!(self.aclrtMemcpyAsync(to, len, from, len, kind, handle(stream.0)))
+                }
                 None => acl!(self.aclrtMemcpy(to, len, from, len, kind)),
             }
         }
     }
 
-    unsafe fn fill(&self, at: DeviceAddress, value: u8, bytes: u64, stream: Option<RawStream>) -> Result<()> {
+    unsafe fn fill(
+        &self,
+        at: DeviceAddress,
+        value: u8,
+        bytes: u64,
+        stream: Option<RawStream>,
+    ) -> Result<()> {
         let (at, len) = (pointer(at), bytes as usize);
         // SAFETY: the caller vouches for the range and the stream.
         unsafe {
             match stream {
-                Some(stream) => acl!(self.aclrtMemsetAsync(at, len, value.into(), len, handle(stream.0))),
+                Some(stream) => {
+                    acl!(self.aclrtMemsetAsync(at, len, value.into(), len, handle(stream.0)))
+                }
                 None => acl!(self.aclrtMemset(at, len, value.into(), len)),
             }
         }
@@ -234,7 +264,9 @@ unsafe impl Device for AscendDevice {
         // SAFETY: the pointer is to a live local.
         unsafe {
             match self.api().aclrtCreateEventExWithFlag {
-                Some(create) => self.call("aclrtCreateEventExWithFlag", 0, || create(&mut event, flags)),
+                Some(create) => self.call("aclrtCreateEventExWithFlag", 0, || {
+                    create(&mut event, flags)
+                }),
                 None => acl!(self.aclrtCreateEvent(&mut event)),
             }
         }?;
@@ -270,7 +302,9 @@ unsafe impl Device for AscendDevice {
             match (self.api().aclrtQueryEventStatus, self.api().rtEventQuery) {
                 (Some(query), _) => {
                     let mut status = 0;
-                    self.call("aclrtQueryEventStatus", 0, || query(handle(event.0), &mut status))?;
+                    self.call("aclrtQueryEventStatus", 0, || {
+                        query(handle(event.0), &mut status)
+                    })?;
                     done = status == sys::EVENT_COMPLETE;
                 }
                 (None, Some(query)) => self.call("rtEventQuery", 0, || {

@@ -26,10 +26,16 @@ pub(super) struct Loaded {
 
 /// The folders to try, in order. The empty one stands for the loader's own search path.
 pub(super) fn default_folders() -> Vec<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let roots = (["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"].into_iter().filter_map(variable))
-        .chain(SYSTEM_ROOTS.map(PathBuf::from))
-        .chain(variable("HOME").map(|home| home.join("Ascend/ascend-toolkit/latest")));
+    let variable = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let roots = (["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"]
+        .into_iter()
+        .filter_map(variable))
+    .chain(SYSTEM_ROOTS.map(PathBuf::from))
+    .chain(variable("HOME").map(|home| home.join("Ascend/ascend-toolkit/latest")));
     let mut folders = vec![PathBuf::new()];
     for folder in roots.map(|root| root.join("lib64")) {
         if !folders.contains(&folder) {
@@ -42,7 +48,10 @@ pub(super) fn default_folders() -> Vec<PathBuf> {
 pub(super) fn load(folders: &[PathBuf]) -> Result<Loaded> {
     let mut attempts = Vec::new();
     let mut incomplete = None;
-    for (folder, name) in folders.iter().flat_map(|folder| ACL_NAMES.map(|name| (folder, name))) {
+    for (folder, name) in folders
+        .iter()
+        .flat_map(|folder| ACL_NAMES.map(|name| (folder, name)))
+    {
         let path = folder.join(name);
         let acl = match open(&path) {
             Ok(acl) => acl,
@@ -52,14 +61,22 @@ pub(super) fn load(folders: &[PathBuf]) -> Result<Loaded> {
             }
         };
         // Leaked on purpose: CANN starts threads, and does not survive being unloaded.
-        let libraries = Vec::leak([acl].into_iter().chain(open(&folder.join(RTS_NAME)).ok()).collect());
+        let libraries = Vec::leak(
+            [acl]
+                .into_iter()
+                .chain(open(&folder.join(RTS_NAME)).ok())
+                .collect(),
+        );
         match Api::resolve(libraries) {
             Ok(api) => {
                 tracing::debug!(library = %path.display(), missing = ?api.missing_optional(), "loaded CANN");
                 return Ok(Loaded { path, api });
             }
             Err(symbols) => {
-                incomplete = incomplete.or(Some(DeviceError::MissingSymbols { library: path, symbols }))
+                incomplete = incomplete.or(Some(DeviceError::MissingSymbols {
+                    library: path,
+                    symbols,
+                }))
             }
         }
     }
@@ -78,7 +95,12 @@ fn open(path: &Path) -> Result<Library, String> {
     #[cfg(not(unix))]
     let library = unsafe { Library::new(path) };
     library.map_err(|error| {
-        let reason = error.source().map_or_else(|| error.to_string(), ToString::to_string);
-        reason.strip_prefix(&format!("{}: ", path.display())).unwrap_or(&reason).to_owned()
+        let reason = error
+            .source()
+            .map_or_else(|| error.to_string(), ToString::to_string);
+        reason
+            .strip_prefix(&format!("{}: ", path.display()))
+            .unwrap_or(&reason)
+            .to_owned()
     })
 }

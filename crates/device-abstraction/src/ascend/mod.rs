@@ -64,7 +64,10 @@ impl Cann {
             status::ALREADY_INITIALISED => drop(loaded.api.take_message()),
             code => loaded.api.check("aclInit", code)?,
         }
-        Ok(Self { loaded: Arc::new(loaded), opened: Arc::default() })
+        Ok(Self {
+            loaded: Arc::new(loaded),
+            opened: Arc::default(),
+        })
     }
 
     /// The library that was loaded: a bare file name if the loader's search path found it.
@@ -95,8 +98,17 @@ impl Cann {
                 "there is no Ascend device {index}: this process sees {count}; check ASCEND_RT_VISIBLE_DEVICES"
             ));
         }
-        let open = || Ok(Context::new(Arc::new(AscendDevice::open(self.loaded.clone(), index)?)));
-        self.opened.lock().entry(index).or_default().get_or_open(open)
+        let open = || {
+            Ok(Context::new(Arc::new(AscendDevice::open(
+                self.loaded.clone(),
+                index,
+            )?)))
+        };
+        self.opened
+            .lock()
+            .entry(index)
+            .or_default()
+            .get_or_open(open)
     }
 
     /// Uses the context that is current on this thread. A framework that made a context of its own needs
@@ -106,6 +118,9 @@ impl Cann {
     ///
     /// That context is not destroyed until the result and everything made from it are dropped.
     pub unsafe fn adopt_current_context(&self) -> Result<Context> {
-        Ok(Context::new(Arc::new(AscendDevice::in_current_context(self.loaded.clone(), false)?)))
+        Ok(Context::new(Arc::new(AscendDevice::in_current_context(
+            self.loaded.clone(),
+            false,
+        )?)))
     }
 }

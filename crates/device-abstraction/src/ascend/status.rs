@@ -26,7 +26,9 @@ fn meaning(code: i32) -> &'static str {
         207_004 => "no device",
         207_007 => "out of events",
         207_008 => "out of streams",
-        500_000 | 500_003 | 500_004 | 507_000 | 507_899 => "internal error of the runtime or the driver",
+        500_000 | 500_003 | 500_004 | 507_000 | 507_899 => {
+            "internal error of the runtime or the driver"
+        }
         507_011 => "the model failed to run",
         507_015 => "AI Core fault",
         507_018 => "AI CPU fault",
@@ -67,8 +69,16 @@ impl Api {
             None => meaning(code).to_owned(),
         };
         Err(match OUT_OF_MEMORY.contains(&code) {
-            true => DeviceError::OutOfMemory { call, requested, message },
-            false => DeviceError::Driver { call, code, message },
+            true => DeviceError::OutOfMemory {
+                call,
+                requested,
+                message,
+            },
+            false => DeviceError::Driver {
+                call,
+                code,
+                message,
+            },
         })
     }
 }

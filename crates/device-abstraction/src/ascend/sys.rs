@@ -32,7 +32,8 @@ pub(super) struct PhysicalProperties {
 }
 
 #[cfg(target_pointer_width = "64")]
-const _: () = assert!(size_of::<PhysicalProperties>() == 32 && align_of::<PhysicalProperties>() == 8);
+const _: () =
+    assert!(size_of::<PhysicalProperties>() == 32 && align_of::<PhysicalProperties>() == 8);
 
 impl PhysicalProperties {
     /// Pinned HBM in 2 MiB pages, on this device.
@@ -53,7 +54,9 @@ impl PhysicalProperties {
 /// `F` is the function pointer type of `name`, and the libraries are never unloaded.
 unsafe fn find<F: Copy>(libraries: &[Library], name: &str) -> Option<F> {
     // SAFETY: passed on to the caller.
-    libraries.iter().find_map(|library| unsafe { library.get::<F>(name) }.ok().map(|symbol| *symbol))
+    libraries
+        .iter()
+        .find_map(|library| unsafe { library.get::<F>(name) }.ok().map(|symbol| *symbol))
 }
 
 macro_rules! api {

@@ -11,7 +11,9 @@ use super::schedule::{PinnedRange, Work, guarded};
 use super::shadow::{HOST, Mode};
 use super::state::{HostBlock, State, TaskOwner};
 use super::{Call, FindingKind, KernelMemory, MockBuilder};
-use crate::raw::{Device, Dump, RawEvent, RawModel, RawPage, RawStream, RawTarget, Transfer, VirtualMemory};
+use crate::raw::{
+    Device, Dump, RawEvent, RawModel, RawPage, RawStream, RawTarget, Transfer, VirtualMemory,
+};
 use crate::{DeviceAddress, DeviceInfo, MemoryInfo, OverflowMode, Result, TaskId};
 
 // CANN's codes for the same failures.
@@ -26,7 +28,10 @@ pub(super) struct Backend {
 
 impl Backend {
     pub(super) fn new(settings: MockBuilder) -> Self {
-        Self { state: Mutex::new(State::new(settings.clone())), settings }
+        Self {
+            state: Mutex::new(State::new(settings.clone())),
+            settings,
+        }
     }
 
     pub(super) fn try_with<T>(&self, action: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
@@ -41,7 +46,8 @@ impl Backend {
 
     /// For controls that return no error. Inside a kernel it unwinds, which fails that kernel.
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        self.try_with(|state| Ok(action(state))).unwrap_or_else(|error| panic!("{error}"))
+        self.try_with(|state| Ok(action(state)))
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// A driver call: it is counted, and may be failed on purpose.
@@ -56,7 +62,12 @@ impl Backend {
 }
 
 impl State {
-    fn submit(&mut self, stream: Option<RawStream>, operation: &'static str, work: Work) -> Result<()> {
+    fn submit(
+        &mut self,
+        stream: Option<RawStream>,
+        operation: &'static str,
+        work: Work,
+    ) -> Result<()> {
         match stream {
             Some(stream) => self.lane(stream).map(|lane| self.enqueue(lane, work)),
             None => {
@@ -74,18 +85,35 @@ impl State {
 
     /// The pinned block that a queued copy can use later. With ordinary memory a copy happens before the
     /// call returns, after the stream's earlier work, as on Ascend.
-    fn defer(&mut self, host: usize, len: usize, stream: Option<RawStream>) -> Result<Option<PinnedRange>> {
+    fn defer(
+        &mut self,
+        host: usize,
+        len: usize,
+        stream: Option<RawStream>,
+    ) -> Result<Option<PinnedRange>> {
         let below = self.pinned.range(..=host).next_back();
         match below.filter(|(base, block)| host < *base + block.len()) {
             Some((&base, block)) if len <= block.len() - (host - base) => {
-                Ok(stream.map(|_| PinnedRange { base, id: block.id, offset: host - base, len }))
+                Ok(stream.map(|_| PinnedRange {
+                    base,
+                    id: block.id,
+                    offset: host - base,
+                    len,
+                }))
             }
             Some((_, block)) => {
-                let message =
-                    format!("a copy of {len} bytes runs past the end of {} pinned bytes", block.len());
-                Err(self.memory.findings.report(FindingKind::OutOfBounds, None, message))
+                let message = format!(
+                    "a copy of {len} bytes runs past the end of {} pinned bytes",
+                    block.len()
+                );
+                Err(self
+                    .memory
+                    .findings
+                    .report(FindingKind::OutOfBounds, None, message))
             }
-            None => stream.map_or(Ok(()), |stream| self.drain(stream)).map(|()| None),
+            None => stream
+                .map_or(Ok(()), |stream| self.drain(stream))
+                .map(|()| None),
         }
     }
 }
@@ -103,14 +131,20 @@ unsafe impl Device for Backend {
 
     fn synchronize(&self) -> Result<()> {
         self.call(Call::Synchronize, 0, |state| {
-            let marks: smallvec::SmallVec<[_; 8]> =
-                (1..state.lanes.len()).map(|lane| state.mark(lane)).collect();
-            marks.iter().map(|mark| state.wait_for(mark)).fold(Ok(()), Result::and)
+            let marks: smallvec::SmallVec<[_; 8]> = (1..state.lanes.len())
+                .map(|lane| state.mark(lane))
+                .collect();
+            marks
+                .iter()
+                .map(|mark| state.wait_for(mark))
+                .fold(Ok(()), Result::and)
         })
     }
 
     fn alloc(&self, bytes: u64) -> Result<DeviceAddress> {
-        self.call(Call::Alloc, bytes, |state| state.memory.alloc(bytes).map(DeviceAddress::new))
+        self.call(Call::Alloc, bytes, |state| {
+            state.memory.alloc(bytes).map(DeviceAddress::new)
+        })
     }
 
     unsafe fn free(&self, address: DeviceAddress) -> Result<()> {
@@ -123,10 +157,14 @@ unsafe impl Device for Backend {
     fn alloc_host(&self, bytes: usize) -> Result<NonNull<u8>> {
         self.call(Call::AllocHost, bytes as u64, |state| {
             if bytes == 0 {
-                return Err(state.memory.findings.invalid_call("a pinned allocation of 0 bytes".into()));
+                return Err(state
+                    .memory
+                    .findings
+                    .invalid_call("a pinned allocation of 0 bytes".into()));
             }
-            let block = HostBlock::new(state.new_handle(), bytes)
-                .ok_or_else(|| Call::AllocHost.out_of_memory(bytes as u64, "the host has no room".into()))?;
+            let block = HostBlock::new(state.new_handle(), bytes).ok_or_else(|| {
+                Call::AllocHost.out_of_memory(bytes as u64, "the host has no room".into())
+            })?;
             let base = block.base;
             state.pinned.insert(base.addr().get(), block);
             Ok(base)
@@ -135,31 +173,53 @@ unsafe impl Device for Backend {
 
     unsafe fn free_host(&self, memory: NonNull<u8>) -> Result<()> {
         self.call(Call::FreeHost, 0, |state| {
-            state.pinned.remove(&memory.addr().get()).map(drop).ok_or_else(|| {
-                let message = format!("{memory:p} is not allocated pinned memory");
-                state.memory.findings.report(FindingKind::DoubleFree, None, message)
-            })
+            state
+                .pinned
+                .remove(&memory.addr().get())
+                .map(drop)
+                .ok_or_else(|| {
+                    let message = format!("{memory:p} is not allocated pinned memory");
+                    state
+                        .memory
+                        .findings
+                        .report(FindingKind::DoubleFree, None, message)
+                })
         })
     }
 
     unsafe fn copy(&self, transfer: Transfer, bytes: u64, stream: Option<RawStream>) -> Result<()> {
         let len = bytes as usize;
         self.call(Call::Copy, bytes, |state| match transfer {
-            Transfer::OnDevice { from, to } => {
-                state.submit(stream, "a copy", Work::Copy { from: from.get(), to: to.get(), len: bytes })
-            }
+            Transfer::OnDevice { from, to } => state.submit(
+                stream,
+                "a copy",
+                Work::Copy {
+                    from: from.get(),
+                    to: to.get(),
+                    len: bytes,
+                },
+            ),
             Transfer::Upload { from, to } => match state.defer(from.addr(), len, stream)? {
-                Some(from) => state.submit(stream, "an upload", Work::Upload { from, to: to.get() }),
+                Some(from) => {
+                    state.submit(stream, "an upload", Work::Upload { from, to: to.get() })
+                }
                 None => {
                     let host = state.host_actor("an upload");
                     // SAFETY: the caller vouches for the host range during this call.
-                    state
-                        .memory
-                        .write(&host, Mode::Write, to.get(), unsafe { std::slice::from_raw_parts(from, len) })
+                    state.memory.write(&host, Mode::Write, to.get(), unsafe {
+                        std::slice::from_raw_parts(from, len)
+                    })
                 }
             },
             Transfer::Download { from, to } => match state.defer(to.addr(), len, stream)? {
-                Some(to) => state.submit(stream, "a download", Work::Download { from: from.get(), to }),
+                Some(to) => state.submit(
+                    stream,
+                    "a download",
+                    Work::Download {
+                        from: from.get(),
+                        to,
+                    },
+                ),
                 None => {
                     let host = state.host_actor("a download");
                     // SAFETY: the caller vouches for exclusive use of the host range during this call.
@@ -171,9 +231,23 @@ unsafe impl Device for Backend {
         })
     }
 
-    unsafe fn fill(&self, at: DeviceAddress, value: u8, bytes: u64, stream: Option<RawStream>) -> Result<()> {
+    unsafe fn fill(
+        &self,
+        at: DeviceAddress,
+        value: u8,
+        bytes: u64,
+        stream: Option<RawStream>,
+    ) -> Result<()> {
         self.call(Call::Fill, bytes, |state| {
-            state.submit(stream, "a fill", Work::Fill { at: at.get(), len: bytes, value })
+            state.submit(
+                stream,
+                "a fill",
+                Work::Fill {
+                    at: at.get(),
+                    len: bytes,
+                    value,
+                },
+            )
         })
     }
 
@@ -185,7 +259,10 @@ unsafe impl Device for Backend {
         self.call(Call::DestroyStream, 0, |state| {
             let lane = state.lane(stream)?;
             if state.lanes[HOST].clock.get(lane) < state.lanes[lane].clock.get(lane) {
-                let message = format!("stream {} is destroyed without being synchronised", lane - 1);
+                let message = format!(
+                    "stream {} is destroyed without being synchronised",
+                    lane - 1
+                );
                 return Err(state.memory.findings.invalid_call(message));
             }
             state.lanes[lane].handle = None;
@@ -233,13 +310,19 @@ unsafe impl Device for Backend {
 
     unsafe fn query_event(&self, event: RawEvent) -> Result<bool> {
         self.call(Call::QueryEvent, 0, |state| {
-            Ok(state.event(event)?.clone().is_none_or(|mark| state.poll(&mark)))
+            Ok(state
+                .event(event)?
+                .clone()
+                .is_none_or(|mark| state.poll(&mark)))
         })
     }
 
     unsafe fn synchronize_event(&self, event: RawEvent) -> Result<()> {
         self.call(Call::Synchronize, 0, |state| {
-            state.event(event)?.clone().map_or(Ok(()), |mark| state.wait_for(&mark))
+            state
+                .event(event)?
+                .clone()
+                .map_or(Ok(()), |mark| state.wait_for(&mark))
         })
     }
 
@@ -258,15 +341,21 @@ impl VirtualMemory for Backend {
     }
 
     fn reserve(&self, bytes: u64) -> Result<DeviceAddress> {
-        self.call(Call::Reserve, bytes, |state| state.memory.reserve(bytes).map(DeviceAddress::new))
+        self.call(Call::Reserve, bytes, |state| {
+            state.memory.reserve(bytes).map(DeviceAddress::new)
+        })
     }
 
     unsafe fn unreserve(&self, base: DeviceAddress) -> Result<()> {
-        self.call(Call::Unreserve, 0, |state| state.memory.unreserve(base.get()))
+        self.call(Call::Unreserve, 0, |state| {
+            state.memory.unreserve(base.get())
+        })
     }
 
     fn alloc_page(&self, bytes: u64) -> Result<RawPage> {
-        self.call(Call::AllocPage, bytes, |state| state.memory.alloc_page(bytes))
+        self.call(Call::AllocPage, bytes, |state| {
+            state.memory.alloc_page(bytes)
+        })
     }
 
     unsafe fn free_page(&self, page: RawPage) -> Result<()> {
@@ -274,7 +363,9 @@ impl VirtualMemory for Backend {
     }
 
     unsafe fn map(&self, at: DeviceAddress, bytes: u64, page: RawPage) -> Result<()> {
-        self.call(Call::Map, bytes, |state| state.memory.map(at.get(), bytes, page))
+        self.call(Call::Map, bytes, |state| {
+            state.memory.map(at.get(), bytes, page)
+        })
     }
 
     unsafe fn unmap(&self, at: DeviceAddress) -> Result<()> {
@@ -289,10 +380,16 @@ impl Dump for Backend {
     unsafe fn load_info(&self, message: DeviceAddress, bytes: u32) -> Result<()> {
         self.call(Call::LoadDumpInfo, bytes.into(), |state| {
             let actor = state.host_actor("loading a dump message");
-            let mut memory = KernelMemory { memory: &mut state.memory, actor: &actor, overflow: None };
+            let mut memory = KernelMemory {
+                memory: &mut state.memory,
+                actor: &actor,
+                overflow: None,
+            };
             let mut data = vec![0; bytes as usize];
             memory.read(message, &mut data)?;
-            let Some(hook) = &mut state.hook else { return Ok(()) };
+            let Some(hook) = &mut state.hook else {
+                return Ok(());
+            };
             guarded(|| hook.load_info(&data, &mut memory))
                 .map_err(|why| Call::LoadDumpInfo.failure(DUMP_FAILED, why))
         })
@@ -310,7 +407,9 @@ impl Dump for Backend {
                 RawTarget::Model(model) => (HOST, Some(model)),
             };
             if !state.overflow_targets.insert(target) {
-                return Err(Call::RegisterOverflow.failure(REGISTER_FAILED, "it is already registered"));
+                return Err(
+                    Call::RegisterOverflow.failure(REGISTER_FAILED, "it is already registered")
+                );
             }
             let task = state.new_task(lane, model);
             if let Some(hook) = &mut state.hook {
@@ -323,7 +422,9 @@ impl Dump for Backend {
     unsafe fn unregister_overflow(&self, target: RawTarget) -> Result<()> {
         self.call(Call::UnregisterOverflow, 0, |state| {
             if !state.overflow_targets.remove(&target) {
-                return Err(Call::UnregisterOverflow.failure(UNREGISTER_FAILED, "it is not registered"));
+                return Err(
+                    Call::UnregisterOverflow.failure(UNREGISTER_FAILED, "it is not registered")
+                );
             }
             if let Some(hook) = &mut state.hook {
                 hook.unregister_overflow(target);

@@ -87,11 +87,19 @@ impl Call {
     }
 
     pub(super) fn out_of_memory(self, requested: u64, message: String) -> DeviceError {
-        DeviceError::OutOfMemory { call: NAMES[self as usize], requested, message }
+        DeviceError::OutOfMemory {
+            call: NAMES[self as usize],
+            requested,
+            message,
+        }
     }
 
     pub(super) fn failure(self, code: i32, message: impl Into<String>) -> DeviceError {
-        DeviceError::Driver { call: NAMES[self as usize], code, message: message.into() }
+        DeviceError::Driver {
+            call: NAMES[self as usize],
+            code,
+            message: message.into(),
+        }
     }
 }
 
@@ -118,18 +126,26 @@ pub(super) struct Calls {
 
 impl Calls {
     pub(super) fn count(&self, call: Option<Call>) -> u64 {
-        call.map_or_else(|| self.counts.iter().sum(), |call| self.counts[call as usize])
+        call.map_or_else(
+            || self.counts.iter().sum(),
+            |call| self.counts[call as usize],
+        )
     }
 
     pub(super) fn inject(&mut self, call: Option<Call>, skip: u64, fault: Fault) {
-        self.planned.push((call, self.count(call).saturating_add(skip), fault));
+        self.planned
+            .push((call, self.count(call).saturating_add(skip), fault));
     }
 
     pub(super) fn enter(&mut self, call: Call, bytes: u64) -> Result<()> {
         let due = |&(kind, at, _): &(Option<Call>, u64, Fault)| {
             kind.is_none_or(|k| k == call) && self.count(kind) == at
         };
-        let fault = self.planned.iter().position(due).map(|index| self.planned.remove(index).2);
+        let fault = self
+            .planned
+            .iter()
+            .position(due)
+            .map(|index| self.planned.remove(index).2);
         self.counts[call as usize] += 1;
         let Some(fault) = fault else { return Ok(()) };
         self.failed.push(call);

@@ -38,7 +38,11 @@ pub struct Finding {
 
 impl Finding {
     pub(super) fn new(kind: FindingKind, address: Option<u64>, message: String) -> Self {
-        Self { kind, address: address.map(DeviceAddress::new), message }
+        Self {
+            kind,
+            address: address.map(DeviceAddress::new),
+            message,
+        }
     }
 }
 
@@ -61,7 +65,12 @@ pub(super) struct Findings(Vec<Finding>);
 
 impl Findings {
     /// Keeps the finding, and returns it as an error for calls that cannot go on.
-    pub(super) fn report(&mut self, kind: FindingKind, address: Option<u64>, message: String) -> DeviceError {
+    pub(super) fn report(
+        &mut self,
+        kind: FindingKind,
+        address: Option<u64>,
+        message: String,
+    ) -> DeviceError {
         let finding = Finding::new(kind, address, message);
         if self.0.len() < MOST_FINDINGS {
             tracing::debug!(%finding, "the mock device found a bug");

@@ -26,18 +26,25 @@ impl<V: Clone> Intervals<V> {
     /// The runs that meet a non-empty `range`, each with its first byte inside the range.
     pub(super) fn runs(&self, range: Range<u64>) -> impl Iterator<Item = (u64, &V)> {
         let first = self.run_at(range.start).0;
-        self.0.range(first..range.end).map(move |(start, value)| (range.start.max(*start), value))
+        self.0
+            .range(first..range.end)
+            .map(move |(start, value)| (range.start.max(*start), value))
     }
 
     pub(super) fn update(&mut self, range: Range<u64>, change: impl FnMut(&mut V)) {
         self.split(range.start);
         self.split(range.end);
-        self.0.range_mut(range).map(|(_, value)| value).for_each(change);
+        self.0
+            .range_mut(range)
+            .map(|(_, value)| value)
+            .for_each(change);
     }
 
     pub(super) fn set(&mut self, range: Range<u64>, value: V) {
         self.split(range.end);
-        self.0.extract_if(range.start + 1..range.end, |_, _| true).for_each(drop);
+        self.0
+            .extract_if(range.start + 1..range.end, |_, _| true)
+            .for_each(drop);
         self.0.insert(range.start, value);
     }
 }

@@ -25,12 +25,19 @@ pub struct Kernel {
 impl Kernel {
     /// A kernel that findings call `name`.
     pub fn new(name: impl Into<Arc<str>>) -> Self {
-        Self { name: name.into(), task: None, dump: false }
+        Self {
+            name: name.into(),
+            task: None,
+            dump: false,
+        }
     }
 
     /// Runs it under an id from [`add_task`](super::MockDevice::add_task), instead of a fresh one.
     pub fn task(self, task: TaskId) -> Self {
-        Self { task: Some(task), ..self }
+        Self {
+            task: Some(task),
+            ..self
+        }
     }
 
     /// Sets the runtime's dump flag on the launch.
@@ -89,7 +96,12 @@ impl KernelMemory<'_> {
     /// Reads `count` little-endian floats.
     pub fn read_f32(&mut self, at: DeviceAddress, count: usize) -> Result<Vec<f32>> {
         // Checked first, so that a wild count is an error and not an allocation.
-        self.memory.touch(self.actor, Mode::Peek, at.get(), (count as u64).saturating_mul(4))?;
+        self.memory.touch(
+            self.actor,
+            Mode::Peek,
+            at.get(),
+            (count as u64).saturating_mul(4),
+        )?;
         let mut words = vec![[0; 4]; count];
         self.read(at, words.as_flattened_mut())?;
         Ok(words.into_iter().map(f32::from_le_bytes).collect())
@@ -97,7 +109,13 @@ impl KernelMemory<'_> {
 
     /// Writes little-endian floats.
     pub fn write_f32(&mut self, at: DeviceAddress, values: &[f32]) -> Result<()> {
-        self.write(at, &values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())
+        self.write(
+            at,
+            &values
+                .iter()
+                .flat_map(|value| value.to_le_bytes())
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// Has a read checked without moving any bytes.
@@ -122,8 +140,11 @@ impl KernelMemory<'_> {
 
     /// Signals a numeric overflow in this kernel, for [`KernelInfo::overflow`].
     pub fn raise_overflow(&mut self, kind: OverflowMode) {
-        self.overflow =
-            Some(if self.overflow.is_none_or(|earlier| earlier == kind) { kind } else { OverflowMode::Both });
+        self.overflow = Some(if self.overflow.is_none_or(|earlier| earlier == kind) {
+            kind
+        } else {
+            OverflowMode::Both
+        });
     }
 }
 

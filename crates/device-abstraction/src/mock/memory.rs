@@ -73,7 +73,10 @@ impl Memory {
 
     pub(super) fn info(&self) -> MemoryInfo {
         let total = self.settings.capacity;
-        MemoryInfo { free: total - self.allocated - self.held_by_others, total }
+        MemoryInfo {
+            free: total - self.allocated - self.held_by_others,
+            total,
+        }
     }
 
     pub(super) fn set_held_by_others(&mut self, bytes: u64) {
@@ -81,7 +84,10 @@ impl Memory {
     }
 
     pub(super) fn resident_bytes(&self) -> u64 {
-        self.blocks.values().map(|block| block.bytes.resident_bytes()).sum()
+        self.blocks
+            .values()
+            .map(|block| block.bytes.resident_bytes())
+            .sum()
     }
 
     fn new_block(&mut self, call: Call, len: u64) -> Result<usize> {
@@ -92,7 +98,15 @@ impl Memory {
         let bytes = Storage::new(len, self.settings.poison);
         self.allocated += len;
         self.next_block += 1;
-        self.blocks.insert(self.next_block, Block { len, bytes, shadow: Shadow::new(), mapped: false });
+        self.blocks.insert(
+            self.next_block,
+            Block {
+                len,
+                bytes,
+                shadow: Shadow::new(),
+                mapped: false,
+            },
+        );
         Ok(self.next_block)
     }
 
@@ -111,7 +125,9 @@ impl Memory {
 
     pub(super) fn alloc(&mut self, len: u64) -> Result<u64> {
         if len == 0 {
-            return Err(self.findings.invalid_call("an allocation of 0 bytes".into()));
+            return Err(self
+                .findings
+                .invalid_call("an allocation of 0 bytes".into()));
         }
         // No better aligned than CANN promises, so that code which assumes more fails here too.
         let (base, next) = self.place(Call::Alloc, len, GUARD, MIN_ALIGNMENT)?;
@@ -122,7 +138,10 @@ impl Memory {
     }
 
     pub(super) fn free(&mut self, host: &Actor, base: u64) -> Result<()> {
-        let Some(&Region { block: Some(block), .. }) = self.regions.get(&base) else {
+        let Some(&Region {
+            block: Some(block), ..
+        }) = self.regions.get(&base)
+        else {
             return Err(self.bad_release(base));
         };
         self.check_idle(host, block, base);
@@ -134,13 +153,18 @@ impl Memory {
     fn bad_release(&mut self, base: u64) -> DeviceError {
         let (kind, why) = match self.tombstones.contains_key(&base) {
             true => (FindingKind::DoubleFree, "was already released"),
-            false => (FindingKind::InvalidCall, "is not the start of anything that this call releases"),
+            false => (
+                FindingKind::InvalidCall,
+                "is not the start of anything that this call releases",
+            ),
         };
-        self.findings.report(kind, Some(base), format!("{base:#x} {why}"))
+        self.findings
+            .report(kind, Some(base), format!("{base:#x} {why}"))
     }
 
     fn bury(&mut self, base: u64) {
-        self.tombstones.extend(self.regions.remove(&base).map(|region| (base, region.len)));
+        self.tombstones
+            .extend(self.regions.remove(&base).map(|region| (base, region.len)));
         if self.tombstones.len() > MOST_TOMBSTONES {
             self.tombstones.pop_first();
         }
@@ -148,18 +172,27 @@ impl Memory {
 
     /// Reports work on the block that has run only by luck, since the host never waited for it.
     fn check_idle(&mut self, host: &Actor, id: usize, base: u64) {
-        let Some(block) = self.blocks.get_mut(&id) else { return };
+        let Some(block) = self.blocks.get_mut(&id) else {
+            return;
+        };
         if let Some((offset, user, mode)) = block.shadow.access(host, Mode::Write, 0..block.len) {
             let at = base + offset;
-            let message = format!("{} did not wait for {user}, which {} {at:#x}", host.stamp, mode.verb());
-            self.findings.report(FindingKind::UseAfterFree, Some(at), message);
+            let message = format!(
+                "{} did not wait for {user}, which {} {at:#x}",
+                host.stamp,
+                mode.verb()
+            );
+            self.findings
+                .report(FindingKind::UseAfterFree, Some(at), message);
         }
     }
 
     fn check_pages(&mut self, len: u64) -> Result<u64> {
         match self.settings.page_size {
             Some(page) if len > 0 && len.is_multiple_of(page) => Ok(page),
-            _ => Err(self.findings.invalid_call(format!("{len} bytes is not a whole number of pages"))),
+            _ => Err(self
+                .findings
+                .invalid_call(format!("{len} bytes is not a whole number of pages"))),
         }
     }
 
@@ -176,9 +209,9 @@ impl Memory {
             return Err(self.bad_release(base));
         };
         if self.mappings.range(base..base + len).next().is_some() {
-            return Err(self
-                .findings
-                .invalid_call(format!("the reservation at {base:#x} still has mapped pages")));
+            return Err(self.findings.invalid_call(format!(
+                "the reservation at {base:#x} still has mapped pages"
+            )));
         }
         self.bury(base);
         Ok(())
@@ -192,7 +225,11 @@ impl Memory {
     pub(super) fn free_page(&mut self, RawPage(id): RawPage) -> Result<()> {
         match self.blocks.get(&id).map(|block| block.mapped) {
             Some(false) => self.drop_block(id),
-            Some(true) => return Err(self.findings.invalid_call(format!("page {id} is freed while mapped"))),
+            Some(true) => {
+                return Err(self
+                    .findings
+                    .invalid_call(format!("page {id} is freed while mapped")));
+            }
             None => {
                 return Err(self.findings.report(
                     FindingKind::DoubleFree,
@@ -226,10 +263,14 @@ impl Memory {
 
     pub(super) fn unmap(&mut self, host: &Actor, at: u64) -> Result<()> {
         let Some(id) = self.mappings.remove(&at) else {
-            return Err(self.findings.invalid_call(format!("no mapping starts at {at:#x}")));
+            return Err(self
+                .findings
+                .invalid_call(format!("no mapping starts at {at:#x}")));
         };
         self.check_idle(host, id, at);
-        self.blocks.entry(id).and_modify(|block| block.mapped = false);
+        self.blocks
+            .entry(id)
+            .and_modify(|block| block.mapped = false);
         Ok(())
     }
 
@@ -237,12 +278,16 @@ impl Memory {
         let end = start.saturating_add(len);
         let below = self.regions.range(..=start).next_back();
         let Some((&base, region)) = below.filter(|(base, region)| end <= *base + region.len) else {
-            let freed =
-                self.tombstones.range(..=start).next_back().filter(|(base, len)| start < *base + *len);
+            let freed = self
+                .tombstones
+                .range(..=start)
+                .next_back()
+                .filter(|(base, len)| start < *base + *len);
             return Err(match (freed, below) {
-                (Some((base, len)), _) => {
-                    (FindingKind::UseAfterFree, format!("in the {len} bytes freed at {base:#x}"))
-                }
+                (Some((base, len)), _) => (
+                    FindingKind::UseAfterFree,
+                    format!("in the {len} bytes freed at {base:#x}"),
+                ),
                 (None, Some((base, region))) => (
                     FindingKind::OutOfBounds,
                     format!("past the end of the {} bytes at {base:#x}", region.len),
@@ -253,13 +298,27 @@ impl Memory {
         let mut spans = SmallVec::new();
         let mut address = start;
         while address < end {
-            let mapping = || self.mappings.range(base..=address).next_back().map(|(at, block)| (*at, *block));
+            let mapping = || {
+                self.mappings
+                    .range(base..=address)
+                    .next_back()
+                    .map(|(at, block)| (*at, *block))
+            };
             let found = region.block.map(|block| (base, block)).or_else(mapping);
-            let Some((at, block)) = found.filter(|(at, block)| address < at + self.blocks[block].len) else {
-                return Err((FindingKind::OutOfBounds, format!("but no page is mapped at {address:#x}")));
+            let Some((at, block)) =
+                found.filter(|(at, block)| address < at + self.blocks[block].len)
+            else {
+                return Err((
+                    FindingKind::OutOfBounds,
+                    format!("but no page is mapped at {address:#x}"),
+                ));
             };
             let stop = end.min(at + self.blocks[&block].len);
-            spans.push(Span { block, inside: address - at..stop - at, address });
+            spans.push(Span {
+                block,
+                inside: address - at..stop - at,
+                address,
+            });
             address = stop;
         }
         Ok(spans)
@@ -278,22 +337,31 @@ impl Memory {
         }
         let describe = || format!("{} {} {len} bytes at {start:#x}", actor.stamp, mode.verb());
         let spans = (self.resolve(start, len)).map_err(|(kind, why)| {
-            self.findings.report(kind, Some(start), format!("{}, {why}", describe()))
+            self.findings
+                .report(kind, Some(start), format!("{}, {why}", describe()))
         })?;
         let mut race = None;
         for span in spans {
-            let Some(block) = self.blocks.get_mut(&span.block) else { continue };
+            let Some(block) = self.blocks.get_mut(&span.block) else {
+                continue;
+            };
             if self.settings.detect_races {
                 let conflict = block.shadow.access(actor, mode, span.inside.clone());
-                race = race
-                    .or(conflict
-                        .map(|(at, other, mode)| (span.address + at - span.inside.start, other, mode)));
+                race = race.or(conflict
+                    .map(|(at, other, mode)| (span.address + at - span.inside.start, other, mode)));
             }
-            visit(&mut block.bytes, span.inside, (span.address - start) as usize);
+            visit(
+                &mut block.bytes,
+                span.inside,
+                (span.address - start) as usize,
+            );
         }
         if let Some((at, other, mode)) = race {
-            let message =
-                format!("{}, and nothing orders it with {other}, which {} {at:#x}", describe(), mode.verb());
+            let message = format!(
+                "{}, and nothing orders it with {other}, which {} {at:#x}",
+                describe(),
+                mode.verb()
+            );
             self.findings.report(FindingKind::Race, Some(at), message);
         }
         Ok(())
@@ -303,19 +371,41 @@ impl Memory {
         self.access(actor, mode, (at, len), |_, _, _| {})
     }
 
-    pub(super) fn read(&mut self, actor: &Actor, mode: Mode, at: u64, data: &mut [u8]) -> Result<()> {
-        self.access(actor, mode, (at, data.len() as u64), |bytes, inside, from| {
-            bytes.read(inside.start, &mut data[from..][..(inside.end - inside.start) as usize]);
-        })
+    pub(super) fn read(
+        &mut self,
+        actor: &Actor,
+        mode: Mode,
+        at: u64,
+        data: &mut [u8],
+    ) -> Result<()> {
+        self.access(
+            actor,
+            mode,
+            (at, data.len() as u64),
+            |bytes, inside, from| {
+                bytes.read(
+                    inside.start,
+                    &mut data[from..][..(inside.end - inside.start) as usize],
+                );
+            },
+        )
     }
 
     pub(super) fn write(&mut self, actor: &Actor, mode: Mode, at: u64, data: &[u8]) -> Result<()> {
         let backed = self.settings.backed;
-        self.access(actor, mode, (at, data.len() as u64), |bytes, inside, from| {
-            if backed {
-                bytes.write(inside.start, &data[from..][..(inside.end - inside.start) as usize]);
-            }
-        })
+        self.access(
+            actor,
+            mode,
+            (at, data.len() as u64),
+            |bytes, inside, from| {
+                if backed {
+                    bytes.write(
+                        inside.start,
+                        &data[from..][..(inside.end - inside.start) as usize],
+                    );
+                }
+            },
+        )
     }
 
     pub(super) fn fill(&mut self, actor: &Actor, at: u64, len: u64, value: u8) -> Result<()> {
@@ -347,7 +437,11 @@ impl Memory {
     }
 
     pub(super) fn leaks(&self) -> Vec<Finding> {
-        let mut pages: BTreeMap<_, _> = self.blocks.iter().map(|(id, block)| (*id, block.len)).collect();
+        let mut pages: BTreeMap<_, _> = self
+            .blocks
+            .iter()
+            .map(|(id, block)| (*id, block.len))
+            .collect();
         let mut leaks = Vec::new();
         for (&base, region) in &self.regions {
             let what = if region.block.and_then(|id| pages.remove(&id)).is_some() {

@@ -88,23 +88,35 @@ impl MockBuilder {
 
     /// Whether pages can be mapped. By default they can, in units of 2 MiB.
     pub fn virtual_memory(self, enabled: bool) -> Self {
-        Self { page_size: enabled.then_some(self.page_size.unwrap_or(2 << 20)), ..self }
+        Self {
+            page_size: enabled.then_some(self.page_size.unwrap_or(2 << 20)),
+            ..self
+        }
     }
 
     /// Enables virtual memory with pages of this size, rounded up to a multiple of 512.
     pub fn page_size(self, bytes: u64) -> Self {
-        Self { page_size: Some(bytes.clamp(1, 1 << 40).next_multiple_of(512)), ..self }
+        Self {
+            page_size: Some(bytes.clamp(1, 1 << 40).next_multiple_of(512)),
+            ..self
+        }
     }
 
     /// Whether unordered accesses are reported. By default they are.
     pub fn detect_races(self, detect_races: bool) -> Self {
-        Self { detect_races, ..self }
+        Self {
+            detect_races,
+            ..self
+        }
     }
 
     /// Makes the device.
     pub fn build(self) -> MockDevice {
         let backend = Arc::new(Backend::new(self));
-        MockDevice { context: Context::new(backend.clone()), backend }
+        MockDevice {
+            context: Context::new(backend.clone()),
+            backend,
+        }
     }
 }
 
@@ -189,14 +201,20 @@ impl MockDevice {
 
     /// Installs the simulation of the device's side of dumping, in place of any earlier one.
     pub fn set_hook(&self, hook: impl Hook + 'static) {
-        drop(self.backend.with(|state| state.hook.replace(Box::new(hook))));
+        drop(
+            self.backend
+                .with(|state| state.hook.replace(Box::new(hook))),
+        );
     }
 
     /// While `stalled`, the stream runs only as far as a blocking wait needs it to.
     pub fn stall(&self, stream: &Stream, stalled: bool) -> Result<()> {
         self.context.check_owns(stream.context(), "stream")?;
-        self.backend
-            .try_with(|state| state.lane(stream.raw()).map(|lane| state.lanes[lane].stalled = stalled))
+        self.backend.try_with(|state| {
+            state
+                .lane(stream.raw())
+                .map(|lane| state.lanes[lane].stalled = stalled)
+        })
     }
 
     /// Runs all work that is not stalled. The host learns nothing from this, so no race is hidden.
@@ -206,7 +224,8 @@ impl MockDevice {
 
     /// Plays other processes that hold `bytes` in all, or as much of that as is left.
     pub fn set_held_by_others(&self, bytes: u64) {
-        self.backend.with(|state| state.memory.set_held_by_others(bytes));
+        self.backend
+            .with(|state| state.memory.set_held_by_others(bytes));
     }
 
     /// The device memory that this process holds.
@@ -222,7 +241,8 @@ impl MockDevice {
     /// Makes one call fail with no effect: of the coming calls of kind `call` (or of any kind), the one
     /// after `skip` others.
     pub fn inject(&self, call: Option<Call>, skip: u64, fault: Fault) {
-        self.backend.with(|state| state.calls.inject(call, skip, fault));
+        self.backend
+            .with(|state| state.calls.inject(call, skip, fault));
     }
 
     /// The calls that injected faults have hit, in order.
@@ -252,7 +272,8 @@ impl MockDevice {
             state.run_everything();
             let bug = state.memory.findings.list().into_iter().next();
             let bug = bug.map(|finding| DeviceError::Misuse(Box::new(finding)));
-            bug.or_else(|| state.failures.first().map(|(_, error)| error.clone())).map_or(Ok(()), Err)
+            bug.or_else(|| state.failures.first().map(|(_, error)| error.clone()))
+                .map_or(Ok(()), Err)
         })?;
         // The wait that reported it may have been a destructor's.
         match self.context.peek_drop_error() {

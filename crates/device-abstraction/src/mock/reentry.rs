@@ -14,8 +14,13 @@ pub(crate) fn refuse_inside_kernel() -> Result<()> {
     if !INSIDE.get() {
         return Ok(());
     }
-    let message = "a device call was made inside a kernel or a hook; reach memory through its `KernelMemory`";
-    Err(DeviceError::Misuse(Box::new(Finding::new(FindingKind::InvalidCall, None, message.into()))))
+    let message =
+        "a device call was made inside a kernel or a hook; reach memory through its `KernelMemory`";
+    Err(DeviceError::Misuse(Box::new(Finding::new(
+        FindingKind::InvalidCall,
+        None,
+        message.into(),
+    ))))
 }
 
 /// Marks this thread as inside a mock while it lives.

@@ -68,12 +68,19 @@ impl State {
     pub(super) fn mark(&mut self, lane: usize) -> Mark {
         let host = self.lanes[HOST].clock.clone();
         self.lanes[lane].clock.join(&host);
-        Mark { lane, clock: self.lanes[lane].clock.clone() }
+        Mark {
+            lane,
+            clock: self.lanes[lane].clock.clone(),
+        }
     }
 
     pub(super) fn enqueue(&mut self, lane: usize, work: Work) {
         let mut clock = self.mark(lane).clock;
-        let stamp = Stamp { lane, tick: clock.tick(lane), label: work.label() };
+        let stamp = Stamp {
+            lane,
+            tick: clock.tick(lane),
+            label: work.label(),
+        };
         self.lanes[lane].clock.tick(lane);
         let queue = &mut self.lanes[lane].queue;
         // All at once, so that a steady workload sees no allocation later.
@@ -87,7 +94,13 @@ impl State {
 
     pub(super) fn enqueue_wait(&mut self, lane: usize, mark: &Mark) {
         self.lanes[lane].clock.join(&mark.clock);
-        self.enqueue(lane, Work::Wait { lane: mark.lane, tick: mark.clock.get(mark.lane) });
+        self.enqueue(
+            lane,
+            Work::Wait {
+                lane: mark.lane,
+                tick: mark.clock.get(mark.lane),
+            },
+        );
     }
 
     fn is_reached(&self, mark: &Mark) -> bool {
@@ -110,7 +123,9 @@ impl State {
     pub(super) fn wait_for(&mut self, mark: &Mark) -> Result<()> {
         self.run_to(mark);
         self.lanes[HOST].clock.join(&mark.clock);
-        let mut covered = self.failures.extract_if(.., |(stamp, _)| stamp.tick <= mark.clock.get(stamp.lane));
+        let mut covered = self
+            .failures
+            .extract_if(.., |(stamp, _)| stamp.tick <= mark.clock.get(stamp.lane));
         let first = covered.next();
         covered.for_each(drop);
         first.map_or(Ok(()), |(_, error)| Err(error))
@@ -156,7 +171,9 @@ impl State {
             self.burst = 1 << (2 * self.rng.u32(..4));
         }
         let lane = self.running;
-        let Some((actor, work)) = self.lanes[lane].queue.pop_front() else { return false };
+        let Some((actor, work)) = self.lanes[lane].queue.pop_front() else {
+            return false;
+        };
         if let Err(error) = self.execute(&actor, work)
             && self.failures.len() < QUEUE_DEPTH
         {
@@ -173,35 +190,51 @@ impl State {
             Work::Copy { from, to, len } => self.memory.copy(actor, from, to, len),
             Work::Upload { from, to } => {
                 // SAFETY: the range is in a live pinned block, which the host leaves alone during the copy.
-                let data = unsafe { std::slice::from_raw_parts(self.locate(actor, from)?, from.len) };
+                let data =
+                    unsafe { std::slice::from_raw_parts(self.locate(actor, from)?, from.len) };
                 self.memory.write(actor, Mode::Write, to, data)
             }
             Work::Download { from, to } => {
                 // SAFETY: as above; and the lock keeps any other copy from running at the same time.
-                let data = unsafe { std::slice::from_raw_parts_mut(self.locate(actor, to)?, to.len) };
+                let data =
+                    unsafe { std::slice::from_raw_parts_mut(self.locate(actor, to)?, to.len) };
                 self.memory.read(actor, Mode::Read, from, data)
             }
             Work::Kernel(mut info, mut body) => {
-                let mut memory = KernelMemory { memory: &mut self.memory, actor, overflow: None };
+                let mut memory = KernelMemory {
+                    memory: &mut self.memory,
+                    actor,
+                    overflow: None,
+                };
                 let hook = &mut self.hook;
                 let outcome = guarded(|| {
-                    hook.as_mut().map_or(Ok(()), |hook| hook.before_kernel(&info, &mut memory))?;
+                    hook.as_mut()
+                        .map_or(Ok(()), |hook| hook.before_kernel(&info, &mut memory))?;
                     body(&mut memory)?;
                     info.overflow = memory.overflow;
-                    hook.as_mut().map_or(Ok(()), |hook| hook.after_kernel(&info, &mut memory))
+                    hook.as_mut()
+                        .map_or(Ok(()), |hook| hook.after_kernel(&info, &mut memory))
                 });
                 self.spent.push(body);
-                outcome.map_err(|message| DeviceError::KernelFailed { name: info.name.to_string(), message })
+                outcome.map_err(|message| DeviceError::KernelFailed {
+                    name: info.name.to_string(),
+                    message,
+                })
             }
         }
     }
 
     fn locate(&mut self, actor: &Actor, range: PinnedRange) -> Result<*mut u8> {
         match self.pinned.get(&range.base) {
-            Some(block) if block.id == range.id => Ok(block.base.as_ptr().wrapping_add(range.offset)),
+            Some(block) if block.id == range.id => {
+                Ok(block.base.as_ptr().wrapping_add(range.offset))
+            }
             _ => {
                 let message = format!("{} uses pinned memory that has been freed", actor.stamp);
-                Err(self.memory.findings.report(FindingKind::UseAfterFree, None, message))
+                Err(self
+                    .memory
+                    .findings
+                    .report(FindingKind::UseAfterFree, None, message))
             }
         }
     }
@@ -212,8 +245,10 @@ pub(super) fn guarded(code: impl FnOnce() -> KernelResult) -> Result<(), String>
     match catch_unwind(AssertUnwindSafe(code)) {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(panic) => {
-            let text =
-                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
             Err(format!("panicked: {}", text.unwrap_or("no message")))
         }
     }

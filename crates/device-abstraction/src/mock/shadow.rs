@@ -27,7 +27,10 @@ impl Clock {
 
     pub(super) fn join(&mut self, other: &Self) {
         self.grow(other.0.len());
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own = (*own).max(*other));
+        self.0
+            .iter_mut()
+            .zip(&other.0)
+            .for_each(|(own, other)| *own = (*own).max(*other));
     }
 
     fn grow(&mut self, lanes: usize) {
@@ -83,7 +86,11 @@ pub(super) enum Mode {
 
 impl Mode {
     pub(super) fn verb(self) -> &'static str {
-        if matches!(self, Self::Read | Self::Peek) { "reads" } else { "writes" }
+        if matches!(self, Self::Read | Self::Peek) {
+            "reads"
+        } else {
+            "writes"
+        }
     }
 }
 
@@ -114,13 +121,24 @@ impl Shadow {
         }
         let conflict = self.0.runs(range.clone()).find_map(|(offset, history)| {
             let write = history.write.iter().map(|stamp| (stamp, Mode::Write));
-            let reads = history.reads.iter().filter(|_| mode == Mode::Write).map(|stamp| (stamp, Mode::Read));
-            let (stamp, mode) =
-                write.chain(reads).find(|(stamp, _)| stamp.tick > actor.clock.get(stamp.lane))?;
+            let reads = history
+                .reads
+                .iter()
+                .filter(|_| mode == Mode::Write)
+                .map(|stamp| (stamp, Mode::Read));
+            let (stamp, mode) = write
+                .chain(reads)
+                .find(|(stamp, _)| stamp.tick > actor.clock.get(stamp.lane))?;
             Some((offset, stamp.clone(), mode))
         });
         if mode == Mode::Write {
-            self.0.set(range, History { write: Some(actor.stamp.clone()), reads: SmallVec::new() });
+            self.0.set(
+                range,
+                History {
+                    write: Some(actor.stamp.clone()),
+                    reads: SmallVec::new(),
+                },
+            );
         } else {
             self.0.update(range, |history| {
                 history.reads.retain(|read| read.lane != actor.stamp.lane);

@@ -31,7 +31,11 @@ impl HostBlock {
     pub(super) fn new(id: usize, len: usize) -> Option<Self> {
         let layout = Layout::from_size_align(len.max(1), MIN_ALIGNMENT as usize).ok()?;
         // SAFETY: the layout is not empty.
-        NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).map(|base| Self { id, base, layout })
+        NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).map(|base| Self {
+            id,
+            base,
+            layout,
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -108,8 +112,9 @@ impl State {
     pub(super) fn new_stream(&mut self) -> RawStream {
         let handle = RawStream(self.new_handle());
         // A destroyed stream's lane is reused, so that clocks stay short.
-        let lane =
-            (1..self.lanes.len()).find(|&lane| self.lanes[lane].handle.is_none()).unwrap_or_else(|| {
+        let lane = (1..self.lanes.len())
+            .find(|&lane| self.lanes[lane].handle.is_none())
+            .unwrap_or_else(|| {
                 self.lanes.push(Lane::default());
                 self.lanes.len() - 1
             });
@@ -118,20 +123,33 @@ impl State {
     }
 
     pub(super) fn lane(&mut self, stream: RawStream) -> Result<usize> {
-        let lane = self.lanes.iter().position(|lane| lane.handle == Some(stream));
-        lane.ok_or_else(|| self.memory.findings.invalid_call(format!("{:#x} is not a stream", stream.0)))
+        let lane = self
+            .lanes
+            .iter()
+            .position(|lane| lane.handle == Some(stream));
+        lane.ok_or_else(|| {
+            self.memory
+                .findings
+                .invalid_call(format!("{:#x} is not a stream", stream.0))
+        })
     }
 
     pub(super) fn event(&mut self, RawEvent(handle): RawEvent) -> Result<&mut Option<Mark>> {
         let event = self.events.get_mut(&handle);
-        event.ok_or_else(|| self.memory.findings.invalid_call(format!("{handle:#x} is not an event")))
+        event.ok_or_else(|| {
+            self.memory
+                .findings
+                .invalid_call(format!("{handle:#x} is not an event"))
+        })
     }
 
     pub(super) fn new_task(&mut self, lane: usize, model: Option<RawModel>) -> TaskId {
         let counter = &mut self.lanes[lane].next_task;
         // The host's lane has no stream; its tasks take a number that no stream has.
-        let task =
-            TaskId { stream: lane.checked_sub(1).map_or(u16::MAX.into(), |id| id as u32), task: *counter };
+        let task = TaskId {
+            stream: lane.checked_sub(1).map_or(u16::MAX.into(), |id| id as u32),
+            task: *counter,
+        };
         *counter = counter.wrapping_add(1);
         self.last_tasks.insert(TaskOwner::new(model), task);
         task
@@ -140,15 +158,34 @@ impl State {
     /// Starts something that the host does itself.
     pub(super) fn host_actor(&mut self, operation: &'static str) -> Actor {
         let clock = &mut self.lanes[HOST].clock;
-        let stamp = Stamp { lane: HOST, tick: clock.tick(HOST), label: Label::Operation(operation) };
-        Actor { stamp, clock: clock.clone() }
+        let stamp = Stamp {
+            lane: HOST,
+            tick: clock.tick(HOST),
+            label: Label::Operation(operation),
+        };
+        Actor {
+            stamp,
+            clock: clock.clone(),
+        }
     }
 
     pub(super) fn leaks(&self) -> Vec<Finding> {
-        let pinned = self.pinned.values().map(|block| format!("{} bytes of pinned memory", block.len()));
-        let streams = self.lanes.iter().filter_map(|lane| Some(format!("stream {:#x}", lane.handle?.0)));
-        let events = self.events.keys().map(|handle| format!("event {handle:#x}"));
-        let debug = self.overflow_targets.iter().map(|_| "a registration for overflow detection".to_owned());
+        let pinned = self
+            .pinned
+            .values()
+            .map(|block| format!("{} bytes of pinned memory", block.len()));
+        let streams = self
+            .lanes
+            .iter()
+            .filter_map(|lane| Some(format!("stream {:#x}", lane.handle?.0)));
+        let events = self
+            .events
+            .keys()
+            .map(|handle| format!("event {handle:#x}"));
+        let debug = self
+            .overflow_targets
+            .iter()
+            .map(|_| "a registration for overflow detection".to_owned());
         let others = pinned.chain(streams).chain(events).chain(debug);
         let mut leaks = self.memory.leaks();
         leaks.extend(others.map(|what| Finding::new(FindingKind::Leak, None, what)));

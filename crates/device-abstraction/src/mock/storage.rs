@@ -18,27 +18,37 @@ pub(super) struct Storage {
 /// Cuts a range at chunk borders: each chunk's offset, the part within it, and the part within the range.
 fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let end = offset + len as u64;
-    (offset - offset % CHUNK..end).step_by(CHUNK as usize).map(move |chunk| {
-        let (from, to) = (offset.max(chunk), end.min(chunk + CHUNK));
-        (
-            chunk,
-            (from - chunk) as usize..(to - chunk) as usize,
-            (from - offset) as usize..(to - offset) as usize,
-        )
-    })
+    (offset - offset % CHUNK..end)
+        .step_by(CHUNK as usize)
+        .map(move |chunk| {
+            let (from, to) = (offset.max(chunk), end.min(chunk + CHUNK));
+            (
+                chunk,
+                (from - chunk) as usize..(to - chunk) as usize,
+                (from - offset) as usize..(to - offset) as usize,
+            )
+        })
 }
 
 fn read_background(background: &Intervals<u8>, offset: u64, data: &mut [u8]) {
-    let mut runs = background.runs(offset..offset + data.len() as u64).peekable();
+    let mut runs = background
+        .runs(offset..offset + data.len() as u64)
+        .peekable();
     while let Some((start, &value)) = runs.next() {
-        let end = runs.peek().map_or(data.len(), |(next, _)| (next - offset) as usize);
+        let end = runs
+            .peek()
+            .map_or(data.len(), |(next, _)| (next - offset) as usize);
         data[(start - offset) as usize..end].fill(value);
     }
 }
 
 impl Storage {
     pub(super) fn new(len: u64, poison: u8) -> Self {
-        Self { len, chunks: BTreeMap::new(), background: Intervals::new(poison) }
+        Self {
+            len,
+            chunks: BTreeMap::new(),
+            background: Intervals::new(poison),
+        }
     }
 
     pub(super) fn resident_bytes(&self) -> u64 {
@@ -49,7 +59,11 @@ impl Storage {
         for (chunk, inside, part) in pieces(offset, data.len()) {
             match self.chunks.get(&chunk) {
                 Some(bytes) => data[part].copy_from_slice(&bytes[inside]),
-                None => read_background(&self.background, chunk + inside.start as u64, &mut data[part]),
+                None => read_background(
+                    &self.background,
+                    chunk + inside.start as u64,
+                    &mut data[part],
+                ),
             }
         }
     }

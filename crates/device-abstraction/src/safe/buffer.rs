@@ -28,7 +28,8 @@ impl Backing for Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: `base` came from `alloc`, and queued copies hold this value, so none is left.
-        self.context.note_drop(unsafe { self.context.device().free(self.base) });
+        self.context
+            .note_drop(unsafe { self.context.device().free(self.base) });
     }
 }
 
@@ -64,7 +65,14 @@ impl DeviceBuffer {
             return invalid("cannot allocate 0 bytes of device memory");
         }
         let base = context.device().alloc(len)?;
-        Ok(Self { backing: Arc::new(Allocation { context: context.clone(), base }), address: base, len })
+        Ok(Self {
+            backing: Arc::new(Allocation {
+                context: context.clone(),
+                base,
+            }),
+            address: base,
+            len,
+        })
     }
 
     pub(super) fn adopt(
@@ -74,9 +82,18 @@ impl DeviceBuffer {
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
         if (address.get() == 0 && len > 0) || address.get().checked_add(len).is_none() {
-            return invalid(format!("cannot adopt {len} bytes at {address}: that is not a range of memory"));
+            return invalid(format!(
+                "cannot adopt {len} bytes at {address}: that is not a range of memory"
+            ));
         }
-        Ok(Self { backing: Arc::new(Adopted { context: context.clone(), _owner: owner }), address, len })
+        Ok(Self {
+            backing: Arc::new(Adopted {
+                context: context.clone(),
+                _owner: owner,
+            }),
+            address,
+            len,
+        })
     }
 
     /// The device that it is on.
@@ -102,13 +119,20 @@ impl DeviceBuffer {
     /// The `len` bytes from `offset` on. This allocates nothing.
     pub fn slice(&self, offset: u64, len: u64) -> Result<Self> {
         check_range(offset, len, self.len)?;
-        Ok(Self { backing: self.backing.clone(), address: self.address.offset(offset), len })
+        Ok(Self {
+            backing: self.backing.clone(),
+            address: self.address.offset(offset),
+            len,
+        })
     }
 
     /// Copies `data` to the device, from `offset` on.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         check_range(offset, data.len() as u64, self.len)?;
-        let transfer = Transfer::Upload { from: data.as_ptr(), to: self.address.offset(offset) };
+        let transfer = Transfer::Upload {
+            from: data.as_ptr(),
+            to: self.address.offset(offset),
+        };
         // SAFETY: the range was checked, and `data` is borrowed for the whole call.
         unsafe { self.copy_now(transfer, data.len() as u64) }
     }
@@ -116,7 +140,10 @@ impl DeviceBuffer {
     /// Fills `data` from the device, from `offset` on.
     pub fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
         check_range(offset, data.len() as u64, self.len)?;
-        let transfer = Transfer::Download { from: self.address.offset(offset), to: data.as_mut_ptr() };
+        let transfer = Transfer::Download {
+            from: self.address.offset(offset),
+            to: data.as_mut_ptr(),
+        };
         // SAFETY: the range was checked, and `data` is borrowed exclusively for the whole call.
         unsafe { self.copy_now(transfer, data.len() as u64) }
     }
@@ -126,7 +153,12 @@ impl DeviceBuffer {
         let mut data = Vec::new();
         match usize::try_from(self.len) {
             Ok(len) if data.try_reserve_exact(len).is_ok() => data.resize(len, 0),
-            _ => return invalid(format!("the host has no room for {} bytes; read it in parts", self.len)),
+            _ => {
+                return invalid(format!(
+                    "the host has no room for {} bytes; read it in parts",
+                    self.len
+                ));
+            }
         }
         self.read(0, &mut data)?;
         Ok(data)
@@ -138,7 +170,11 @@ impl DeviceBuffer {
             return Ok(());
         }
         // SAFETY: the range is this buffer, which `self` keeps alive for the whole call.
-        unsafe { self.context().device().fill(self.address, value, self.len, None) }
+        unsafe {
+            self.context()
+                .device()
+                .fill(self.address, value, self.len, None)
+        }
     }
 
     /// Copies a buffer of the same length into this one; from another device, by way of the host.
@@ -147,7 +183,10 @@ impl DeviceBuffer {
             return Ok(());
         }
         if self.context() == source.context() {
-            let transfer = Transfer::OnDevice { from: source.address, to: self.address };
+            let transfer = Transfer::OnDevice {
+                from: source.address,
+                to: self.address,
+            };
             // SAFETY: both ranges are whole, disjoint buffers of this device, borrowed for the call.
             return unsafe { self.copy_now(transfer, self.len) };
         }
@@ -173,9 +212,9 @@ impl DeviceBuffer {
         }
         match self.address.get().abs_diff(source.address.get()) {
             0 => Ok(false),
-            distance if distance < self.len => {
-                invalid(format!("cannot copy {source:?} to {self:?}: they overlap; use a third buffer"))
-            }
+            distance if distance < self.len => invalid(format!(
+                "cannot copy {source:?} to {self:?}: they overlap; use a third buffer"
+            )),
             _ => Ok(!self.is_empty()),
         }
     }

@@ -26,7 +26,10 @@ pub(crate) struct WeakContext(Weak<Inner>);
 
 impl WeakContext {
     /// The context, which `open` makes anew if it has been closed.
-    pub(crate) fn get_or_open(&mut self, open: impl FnOnce() -> Result<Context>) -> Result<Context> {
+    pub(crate) fn get_or_open(
+        &mut self,
+        open: impl FnOnce() -> Result<Context>,
+    ) -> Result<Context> {
         let context = self.0.upgrade().map(Context).map_or_else(open, Ok)?;
         self.0 = Arc::downgrade(&context.0);
         Ok(context)
@@ -37,7 +40,12 @@ impl Context {
     /// Puts the safe layer over a backend.
     pub fn new(device: Arc<dyn Device>) -> Self {
         let info = device.info();
-        Self(Arc::new(Inner { device, info, streams: Mutex::default(), drop_error: Mutex::default() }))
+        Self(Arc::new(Inner {
+            device,
+            info,
+            streams: Mutex::default(),
+            drop_error: Mutex::default(),
+        }))
     }
 
     /// The backend.
@@ -109,16 +117,27 @@ impl Context {
     /// Waits for all streams, then releases what only their work kept alive.
     pub fn synchronize(&self) -> Result<()> {
         refuse_inside_kernel()?;
-        let streams: Vec<_> = self.0.streams.lock().iter().filter_map(Weak::upgrade).collect();
+        let streams: Vec<_> = self
+            .0
+            .streams
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         let positions: Vec<_> = streams.iter().map(|stream| stream.position()).collect();
         self.device().synchronize()?;
-        streams.iter().zip(positions).for_each(|(stream, position)| stream.retire(position));
+        streams
+            .iter()
+            .zip(positions)
+            .for_each(|(stream, position)| stream.retire(position));
         Ok(())
     }
 
     /// The smallest page that can be mapped, or `None` on a device without virtual memory.
     pub fn page_size(&self) -> Option<u64> {
-        self.device().virtual_memory().map(|memory| memory.granularity())
+        self.device()
+            .virtual_memory()
+            .map(|memory| memory.granularity())
     }
 
     /// Reserves addresses for `pages` pages of `page_size` bytes, a multiple of [`Self::page_size`].
@@ -155,11 +174,17 @@ impl Context {
 
     /// Keeps a destructor's failure for the caller, and says whether the call succeeded.
     pub(super) fn note_drop(&self, result: Result<()>) -> bool {
-        result.map_err(|error| self.report_drop_error(error)).is_ok()
+        result
+            .map_err(|error| self.report_drop_error(error))
+            .is_ok()
     }
 
     pub(crate) fn check_owns(&self, owner: &Context, what: &'static str) -> Result<()> {
-        if self == owner { Ok(()) } else { Err(DeviceError::WrongDevice(what)) }
+        if self == owner {
+            Ok(())
+        } else {
+            Err(DeviceError::WrongDevice(what))
+        }
     }
 }
 

@@ -24,7 +24,10 @@ impl ModelHandle {
     /// `raw` is a model of `context`, and stays so until the result and its clones are dropped and overflow
     /// detection for it is unregistered.
     pub unsafe fn from_raw(context: &Context, raw: RawModel) -> Self {
-        Self { context: context.clone(), raw }
+        Self {
+            context: context.clone(),
+            raw,
+        }
     }
 
     /// The driver's handle.
@@ -56,7 +59,10 @@ struct Inner {
 }
 
 fn calls(context: &Context) -> Result<&dyn Dump> {
-    context.device().dump().ok_or(DeviceError::Unsupported("device-side dumps"))
+    context
+        .device()
+        .dump()
+        .ok_or(DeviceError::Unsupported("device-side dumps"))
 }
 
 impl DumpControl {
@@ -65,14 +71,20 @@ impl DumpControl {
 
     pub(super) fn new(context: &Context) -> Result<Self> {
         calls(context)?;
-        Ok(Self(Arc::new(Inner { context: context.clone(), registered: Mutex::default() })))
+        Ok(Self(Arc::new(Inner {
+            context: context.clone(),
+            registered: Mutex::default(),
+        })))
     }
 
     /// Hands the runtime an encoded `OpMappingInfo` that fills `message`, to load or to unload.
     pub fn load_info(&self, message: &DeviceBuffer) -> Result<()> {
         self.0.context.check_owns(message.context(), "buffer")?;
         let Ok(bytes @ 1..) = u32::try_from(message.len) else {
-            return invalid(format!("a dump message cannot be {} bytes long", message.len));
+            return invalid(format!(
+                "a dump message cannot be {} bytes long",
+                message.len
+            ));
         };
         // SAFETY: the range is a whole buffer of this device, and the call waits until it has been read.
         unsafe { calls(&self.0.context)?.load_info(message.address, bytes) }
@@ -121,7 +133,9 @@ impl DumpControl {
     fn raw_target(&self, target: &DebugTarget) -> Result<RawTarget> {
         let (owner, what, raw) = match target {
             DebugTarget::Model(model) => (&model.context, "model", RawTarget::Model(model.raw)),
-            DebugTarget::Stream(stream) => (stream.context(), "stream", RawTarget::Stream(stream.raw())),
+            DebugTarget::Stream(stream) => {
+                (stream.context(), "stream", RawTarget::Stream(stream.raw()))
+            }
         };
         self.0.context.check_owns(owner, what).map(|()| raw)
     }
@@ -131,7 +145,8 @@ impl Drop for Inner {
     fn drop(&mut self) {
         for (raw, (target, buffer)) in self.registered.get_mut().drain() {
             // SAFETY: `target` keeps the handle alive.
-            let result = calls(&self.context).and_then(|calls| unsafe { calls.unregister_overflow(raw) });
+            let result =
+                calls(&self.context).and_then(|calls| unsafe { calls.unregister_overflow(raw) });
             if !self.context.note_drop(result) {
                 // The device may still write records there.
                 std::mem::forget(buffer);

@@ -16,14 +16,18 @@ pub(super) struct OwnedEvent {
 
 impl OwnedEvent {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        Ok(Self { context: context.clone(), raw: context.device().create_event()? })
+        Ok(Self {
+            context: context.clone(),
+            raw: context.device().create_event()?,
+        })
     }
 }
 
 impl Drop for OwnedEvent {
     fn drop(&mut self) {
         // SAFETY: `raw` came from `create_event`, and streams that use it hold this value.
-        self.context.note_drop(unsafe { self.context.device().destroy_event(self.raw) });
+        self.context
+            .note_drop(unsafe { self.context.device().destroy_event(self.raw) });
     }
 }
 
@@ -36,7 +40,10 @@ pub struct Event {
 
 impl Event {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        Ok(Self { handle: Arc::new(OwnedEvent::new(context)?), position: RwLock::new(None) })
+        Ok(Self {
+            handle: Arc::new(OwnedEvent::new(context)?),
+            position: RwLock::new(None),
+        })
     }
 
     /// The driver's handle, for waiting on it in your own calls. It is valid while this event lives.
@@ -54,14 +61,21 @@ impl Event {
     /// Waits for the work before its last recording.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: `self` keeps the event alive.
-        let wait = || unsafe { self.handle.context.device().synchronize_event(self.handle.raw) };
+        let wait = || unsafe {
+            self.handle
+                .context
+                .device()
+                .synchronize_event(self.handle.raw)
+        };
         self.observe(|| wait().map(|()| true)).map(drop)
     }
 
     fn observe(&self, is_done: impl FnOnce() -> Result<bool>) -> Result<bool> {
         refuse_inside_kernel()?;
         let guard = self.position.read();
-        let Some((stream, position)) = &*guard else { return Ok(true) };
+        let Some((stream, position)) = &*guard else {
+            return Ok(true);
+        };
         let done = is_done()?;
         if done && let Some(stream) = stream.upgrade() {
             stream.retire(*position);

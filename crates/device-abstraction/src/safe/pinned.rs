@@ -21,7 +21,8 @@ unsafe impl Sync for HostAllocation {}
 impl Drop for HostAllocation {
     fn drop(&mut self) {
         // SAFETY: `base` came from `alloc_host`, and queued copies hold this value, so none is left.
-        self.context.note_drop(unsafe { self.context.device().free_host(self.base) });
+        self.context
+            .note_drop(unsafe { self.context.device().free_host(self.base) });
     }
 }
 
@@ -56,7 +57,10 @@ impl PinnedBuffer {
         // SAFETY: `alloc_host` returned `len` bytes that nothing else refers to.
         unsafe { base.write_bytes(0, len) };
         Ok(Self {
-            memory: Arc::new(HostAllocation { context: context.clone(), base }),
+            memory: Arc::new(HostAllocation {
+                context: context.clone(),
+                base,
+            }),
             len,
             uses: SmallVec::new(),
         })
@@ -105,24 +109,37 @@ impl PinnedBuffer {
         len: u64,
         queue: impl FnOnce(*mut u8, Hold) -> Result<()>,
     ) -> Result<()> {
-        stream.context().check_owns(&self.memory.context, "pinned buffer")?;
+        stream
+            .context()
+            .check_owns(&self.memory.context, "pinned buffer")?;
         check_range(offset as u64, len, self.len as u64)?;
         if len == 0 {
             return Ok(());
         }
         let own = self.uses.iter().position(|used| used.stream == *stream);
-        let index = match own.or_else(|| self.uses.iter().position(|used| used.progress == Progress::Done)) {
+        let index = match own.or_else(|| {
+            self.uses
+                .iter()
+                .position(|used| used.progress == Progress::Done)
+        }) {
             Some(index) => index,
             None => {
                 let event = stream.context().create_event()?;
-                self.uses.push(Use { stream: stream.clone(), event, progress: Progress::Done });
+                self.uses.push(Use {
+                    stream: stream.clone(),
+                    event,
+                    progress: Progress::Done,
+                });
                 self.uses.len() - 1
             }
         };
         let used = &mut self.uses[index];
         used.stream = stream.clone();
         used.progress = Progress::Unmarked;
-        queue(self.memory.base.as_ptr().wrapping_add(offset), self.memory.clone())?;
+        queue(
+            self.memory.base.as_ptr().wrapping_add(offset),
+            self.memory.clone(),
+        )?;
         stream.record(&used.event)?;
         used.progress = Progress::BeforeEvent;
         Ok(())

@@ -26,7 +26,10 @@ struct Inner {
 }
 
 fn virtual_memory(context: &Context) -> Result<&dyn VirtualMemory> {
-    context.device().virtual_memory().ok_or(DeviceError::Unsupported("virtual memory"))
+    context
+        .device()
+        .virtual_memory()
+        .ok_or(DeviceError::Unsupported("virtual memory"))
 }
 
 impl AddressSpace {
@@ -34,7 +37,9 @@ impl AddressSpace {
         let memory = virtual_memory(context)?;
         let granularity = memory.granularity();
         if !page_size.is_multiple_of(granularity) {
-            return invalid(format!("the page size {page_size} is not a multiple of {granularity}"));
+            return invalid(format!(
+                "the page size {page_size} is not a multiple of {granularity}"
+            ));
         }
         let Some(bytes @ 1..) = pages.checked_mul(page_size) else {
             return invalid(format!("cannot reserve {pages} pages of {page_size} bytes"));
@@ -51,7 +56,11 @@ impl AddressSpace {
 
     /// The whole range, mapped or not. It and its slices keep the range and its pages allocated.
     pub fn buffer(&self) -> DeviceBuffer {
-        DeviceBuffer { backing: self.0.clone(), address: self.0.base, len: self.0.pages * self.0.page_size }
+        DeviceBuffer {
+            backing: self.0.clone(),
+            address: self.0.base,
+            len: self.0.pages * self.0.page_size,
+        }
     }
 
     /// Whether page number `page` has memory behind it.
@@ -88,7 +97,10 @@ impl AddressSpace {
 impl Inner {
     fn check_vacant(&self, mapped: &BTreeMap<u64, RawPage>, page: u64) -> Result<()> {
         if page >= self.pages {
-            invalid(format!("page {page} is outside a range of {} pages", self.pages))
+            invalid(format!(
+                "page {page} is outside a range of {} pages",
+                self.pages
+            ))
         } else if mapped.contains_key(&page) {
             invalid(format!("page {page} is already mapped"))
         } else {
@@ -96,13 +108,25 @@ impl Inner {
         }
     }
 
-    fn attach(&self, mapped: &mut BTreeMap<u64, RawPage>, page: u64, physical: RawPage) -> Result<()> {
+    fn attach(
+        &self,
+        mapped: &mut BTreeMap<u64, RawPage>,
+        page: u64,
+        physical: RawPage,
+    ) -> Result<()> {
         let memory = virtual_memory(&self.context)?;
         // SAFETY: the page is vacant and in the reservation; `physical` is ours, unmapped and of this size.
-        let result = unsafe { memory.map(self.base.offset(page * self.page_size), self.page_size, physical) };
+        let result = unsafe {
+            memory.map(
+                self.base.offset(page * self.page_size),
+                self.page_size,
+                physical,
+            )
+        };
         if let Err(error) = result {
             // SAFETY: `physical` is still ours and unmapped.
-            self.context.note_drop(unsafe { memory.free_page(physical) });
+            self.context
+                .note_drop(unsafe { memory.free_page(physical) });
             return Err(error);
         }
         mapped.insert(page, physical);
@@ -110,7 +134,9 @@ impl Inner {
     }
 
     fn detach(&self, mapped: &mut BTreeMap<u64, RawPage>, page: u64) -> Result<RawPage> {
-        let Some(&physical) = mapped.get(&page) else { return invalid(format!("page {page} is not mapped")) };
+        let Some(&physical) = mapped.get(&page) else {
+            return invalid(format!("page {page} is not mapped"));
+        };
         // SAFETY: a mapping starts here. Its addresses stay reserved, so later use faults on the device.
         unsafe { virtual_memory(&self.context)?.unmap(self.base.offset(page * self.page_size)) }?;
         mapped.remove(&page);
@@ -138,8 +164,8 @@ impl Drop for Inner {
         }
         if mapped.is_empty() {
             // SAFETY: the reservation is ours, has no mapping left, and no buffer refers to it.
-            let result =
-                virtual_memory(&self.context).and_then(|memory| unsafe { memory.unreserve(self.base) });
+            let result = virtual_memory(&self.context)
+                .and_then(|memory| unsafe { memory.unreserve(self.base) });
             self.context.note_drop(result);
         }
     }
@@ -147,6 +173,10 @@ impl Drop for Inner {
 
 impl fmt::Debug for AddressSpace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "AddressSpace({}, {} pages of {} bytes)", self.0.base, self.0.pages, self.0.page_size)
+        write!(
+            f,
+            "AddressSpace({}, {} pages of {} bytes)",
+            self.0.base, self.0.pages, self.0.page_size
+        )
     }
 }

@@ -67,7 +67,9 @@ impl StreamInner {
         queue.position += 1;
         let position = queue.position;
         for hold in holds {
-            queue.holds.insert(Arc::as_ptr(&hold).addr(), (position, hold));
+            queue
+                .holds
+                .insert(Arc::as_ptr(&hold).addr(), (position, hold));
         }
         Ok(position)
     }
@@ -97,21 +99,30 @@ impl Drop for StreamInner {
     fn drop(&mut self) {
         let device = self.context.device();
         // SAFETY: the stream is destroyed only below.
-        let wait = || self.context.note_drop(unsafe { device.synchronize_stream(self.raw) });
+        let wait = || {
+            self.context
+                .note_drop(unsafe { device.synchronize_stream(self.raw) })
+        };
         // The first wait may only be reporting a failed task.
         if !wait() && !wait() {
             // The device may still be writing to these, so a leak is the only safe outcome.
             std::mem::forget(std::mem::take(self.queue.get_mut()));
         } else if self.owned {
             // SAFETY: the stream is ours, is idle, and has no other user.
-            self.context.note_drop(unsafe { device.destroy_stream(self.raw) });
+            self.context
+                .note_drop(unsafe { device.destroy_stream(self.raw) });
         }
     }
 }
 
 impl Stream {
     pub(super) fn new(context: &Context, raw: RawStream, owned: bool) -> Self {
-        Self(Arc::new(StreamInner { context: context.clone(), raw, owned, queue: Mutex::default() }))
+        Self(Arc::new(StreamInner {
+            context: context.clone(),
+            raw,
+            owned,
+            queue: Mutex::default(),
+        }))
     }
 
     /// The device that it runs on.
@@ -126,12 +137,23 @@ impl Stream {
 
     /// Queues a copy into `to` of as many bytes of `from`, starting at `offset`.
     pub fn upload(&self, from: &mut PinnedBuffer, offset: usize, to: &DeviceBuffer) -> Result<()> {
-        self.copy_host(to, from, offset, |host| Transfer::Upload { from: host, to: to.address })
+        self.copy_host(to, from, offset, |host| Transfer::Upload {
+            from: host,
+            to: to.address,
+        })
     }
 
     /// Queues a copy of all of `from` into `to`, starting at `offset`.
-    pub fn download(&self, from: &DeviceBuffer, to: &mut PinnedBuffer, offset: usize) -> Result<()> {
-        self.copy_host(from, to, offset, |host| Transfer::Download { from: from.address, to: host })
+    pub fn download(
+        &self,
+        from: &DeviceBuffer,
+        to: &mut PinnedBuffer,
+        offset: usize,
+    ) -> Result<()> {
+        self.copy_host(from, to, offset, |host| Transfer::Download {
+            from: from.address,
+            to: host,
+        })
     }
 
     fn copy_host(
@@ -144,8 +166,9 @@ impl Stream {
         let device_hold = self.hold(buffer)?;
         pinned.lend(self, offset, buffer.len, |host, host_hold| {
             // SAFETY: `lend` checked the host range and keeps the host off it; both ends are held.
-            let copy =
-                |device: &dyn Device| unsafe { device.copy(transfer(host), buffer.len, Some(self.raw())) };
+            let copy = |device: &dyn Device| unsafe {
+                device.copy(transfer(host), buffer.len, Some(self.raw()))
+            };
             self.0.submit([device_hold, host_hold], copy).map(drop)
         })
     }
@@ -154,9 +177,14 @@ impl Stream {
     pub fn copy(&self, from: &DeviceBuffer, to: &DeviceBuffer) -> Result<()> {
         let holds = [self.hold(from)?, self.hold(to)?];
         if to.needs_copy_from(from)? {
-            let transfer = Transfer::OnDevice { from: from.address, to: to.address };
+            let transfer = Transfer::OnDevice {
+                from: from.address,
+                to: to.address,
+            };
             // SAFETY: the ranges are whole, disjoint buffers of this device, and both are held.
-            self.0.submit(holds, |device| unsafe { device.copy(transfer, to.len, Some(self.raw())) })?;
+            self.0.submit(holds, |device| unsafe {
+                device.copy(transfer, to.len, Some(self.raw()))
+            })?;
         }
         Ok(())
     }
@@ -185,8 +213,12 @@ impl Stream {
         refuse_inside_kernel()?;
         let mut recorded = event.position.write();
         // SAFETY: both handles are alive and of this device, and the event is held.
-        let record = |device: &dyn Device| unsafe { device.record_event(event.handle.raw, self.raw()) };
-        *recorded = Some((Arc::downgrade(&self.0), self.0.submit([event.handle.clone()], record)?));
+        let record =
+            |device: &dyn Device| unsafe { device.record_event(event.handle.raw, self.raw()) };
+        *recorded = Some((
+            Arc::downgrade(&self.0),
+            self.0.submit([event.handle.clone()], record)?,
+        ));
         Ok(())
     }
 
@@ -196,7 +228,8 @@ impl Stream {
         refuse_inside_kernel()?;
         if event.position.read().is_some() {
             // SAFETY: both handles are alive and of this device, and the event is held.
-            let wait = |device: &dyn Device| unsafe { device.wait_event(self.raw(), event.handle.raw) };
+            let wait =
+                |device: &dyn Device| unsafe { device.wait_event(self.raw(), event.handle.raw) };
             self.0.submit([event.handle.clone()], wait)?;
         }
         Ok(())

@@ -22,7 +22,10 @@ impl Installed {
         let root = TempDir::new_in(cache).unwrap();
         let path = cann_standin::install(form, cache, root.path()).unwrap();
         // SAFETY: the stand-in has no initialisers of its own.
-        Self { root, library: unsafe { Library::new(path) }.unwrap() }
+        Self {
+            root,
+            library: unsafe { Library::new(path) }.unwrap(),
+        }
     }
 
     fn load(&self) -> Result<Cann> {
@@ -36,13 +39,19 @@ impl Installed {
 
     fn handle_from(&self, name: &str) -> usize {
         let mut handle = 0;
-        assert_eq!(self.function::<extern "C" fn(&mut usize) -> i32>(name)(&mut handle), 0);
+        assert_eq!(
+            self.function::<extern "C" fn(&mut usize) -> i32>(name)(&mut handle),
+            0
+        );
         handle
     }
 
     fn start_framework(&self, device: i32) -> usize {
         let mut context = 0;
-        assert_eq!(self.function::<extern "C" fn(usize) -> i32>("aclInit")(0), 0);
+        assert_eq!(
+            self.function::<extern "C" fn(usize) -> i32>("aclInit")(0),
+            0
+        );
         assert_eq!(
             self.function::<extern "C" fn(&mut usize, i32) -> i32>("aclrtCreateContext")(
                 &mut context,
@@ -67,7 +76,14 @@ fn both_forms_conform_and_release_everything() {
         assert_eq!(cann.missing_functions().is_empty(), form == Form::Recent);
         let report = conformance::run(&cann.open(1).unwrap());
         assert!(report.passed(), "{report:#?}");
-        assert_eq!(report.checks.iter().filter(|check| check.outcome != Outcome::Passed).count(), skips);
+        assert_eq!(
+            report
+                .checks
+                .iter()
+                .filter(|check| check.outcome != Outcome::Passed)
+                .count(),
+            skips
+        );
         assert_eq!(installed.violations_and_live_objects(), [0, 0]);
     }
 }
@@ -77,28 +93,48 @@ fn a_missing_library_lists_where_it_looked() {
     let empty = TempDir::new().unwrap();
     std::fs::write(empty.path().join("libascendcl.so"), "not a library").unwrap();
     let error = Cann::load_from(empty.path()).unwrap_err();
-    assert!(matches!(&error, DeviceError::LibraryNotFound { attempts } if attempts[0].1 != attempts[1].1));
-    for expected in [&format!("{}/libacl_rt.so: ", empty.path().display()), "libascendcl.so", "set_env.sh"] {
+    assert!(
+        matches!(&error, DeviceError::LibraryNotFound { attempts } if attempts[0].1 != attempts[1].1)
+    );
+    for expected in [
+        &format!("{}/libacl_rt.so: ", empty.path().display()),
+        "libascendcl.so",
+        "set_env.sh",
+    ] {
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
 
 #[test]
 fn every_missing_symbol_is_named() {
-    let error = Installed::new(Form::Incomplete).load().unwrap_err().to_string();
-    assert!(error.contains("libacl_rt.so lacks aclrtSynchronizeDevice, aclrtMemsetAsync"), "{error}");
+    let error = Installed::new(Form::Incomplete)
+        .load()
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("libacl_rt.so lacks aclrtSynchronizeDevice, aclrtMemsetAsync"),
+        "{error}"
+    );
 }
 
 #[test]
 fn errors_carry_the_message_of_cann() {
     let installed = Installed::new(Form::Recent);
     let cann = installed.load().unwrap();
-    assert!(cann.open(2).unwrap_err().to_string().contains("this process sees 2"));
+    assert!(
+        cann.open(2)
+            .unwrap_err()
+            .to_string()
+            .contains("this process sees 2")
+    );
     let error = cann.open(0).unwrap().alloc(1 << 40).unwrap_err();
     assert!(
         matches!(error, DeviceError::OutOfMemory { call: "aclrtMalloc", requested, .. } if requested == 1 << 40)
     );
-    assert!(error.to_string().contains("too little memory left"), "{error}");
+    assert!(
+        error.to_string().contains("too little memory left"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -106,7 +142,10 @@ fn a_pending_event_is_not_taken_for_done() {
     for form in [Form::Recent, Form::Old] {
         let installed = Installed::new(form);
         let context = installed.load().unwrap().open(0).unwrap();
-        let (stream, event) = (context.create_stream().unwrap(), context.create_event().unwrap());
+        let (stream, event) = (
+            context.create_stream().unwrap(),
+            context.create_event().unwrap(),
+        );
         stream.fill(&context.alloc(64).unwrap(), 1).unwrap();
         stream.record(&event).unwrap();
         assert_eq!([event.is_done(), event.is_done()], [Ok(false), Ok(true)]);
@@ -137,7 +176,10 @@ fn an_adopted_stream_is_used_and_left_alive() {
     let buffer = context.alloc(3).unwrap();
     stream.fill(&buffer, 5).unwrap();
     drop(stream);
-    assert_eq!((context.info().index, buffer.to_vec().unwrap()), (1, vec![5; 3]));
+    assert_eq!(
+        (context.info().index, buffer.to_vec().unwrap()),
+        (1, vec![5; 3])
+    );
     drop((buffer, context));
     assert_eq!(installed.violations_and_live_objects(), [0, 1]);
 }
@@ -146,11 +188,18 @@ fn an_adopted_stream_is_used_and_left_alive() {
 fn the_stand_in_refuses_a_thread_without_a_context_and_swapped_arguments() {
     let installed = Installed::new(Form::Recent);
     installed.start_framework(0);
-    let (stream, event) =
-        (installed.handle_from("aclrtCreateStream"), installed.handle_from("aclrtCreateEvent"));
+    let (stream, event) = (
+        installed.handle_from("aclrtCreateStream"),
+        installed.handle_from("aclrtCreateEvent"),
+    );
     let record = *installed.function::<extern "C" fn(usize, usize) -> i32>("aclrtRecordEvent");
     assert_eq!([record(event, stream), record(stream, event)], [0, 107_017]);
-    assert_eq!(std::thread::spawn(move || record(event, stream)).join().unwrap(), 107_002);
+    assert_eq!(
+        std::thread::spawn(move || record(event, stream))
+            .join()
+            .unwrap(),
+        107_002
+    );
     assert_eq!(installed.violations_and_live_objects()[0], 2);
 }
 
@@ -159,10 +208,22 @@ fn dump_calls_keep_their_ids_apart_and_are_optional_one_by_one() {
     for form in [Form::Recent, Form::Old] {
         let installed = Installed::new(form);
         let context = installed.load().unwrap().open(0).unwrap();
-        let (control, buffer) = (context.dump_control().unwrap(), context.alloc(2048).unwrap());
+        let (control, buffer) = (
+            context.dump_control().unwrap(),
+            context.alloc(2048).unwrap(),
+        );
         // SAFETY: the stand-in takes any non-null model handle.
         let model = unsafe { ModelHandle::from_raw(&context, RawModel(8)) };
-        let (debug_task, last_task) = (TaskId { stream: 3, task: 40 }, TaskId { stream: 3, task: 41 });
+        let (debug_task, last_task) = (
+            TaskId {
+                stream: 3,
+                task: 40,
+            },
+            TaskId {
+                stream: 3,
+                task: 41,
+            },
+        );
         control.load_info(&buffer).unwrap();
         assert_eq!(control.last_task(Some(&model)), Ok(last_task));
         assert_eq!(
@@ -173,10 +234,18 @@ fn dump_calls_keep_their_ids_apart_and_are_optional_one_by_one() {
         let stream = DebugTarget::Stream(context.create_stream().unwrap());
         let for_stream = control.register_overflow(&stream, OverflowMode::AiCore, &buffer);
         if form == Form::Recent {
-            assert_eq!((for_stream, control.last_task(None)), (Ok(debug_task), Ok(last_task)));
+            assert_eq!(
+                (for_stream, control.last_task(None)),
+                (Ok(debug_task), Ok(last_task))
+            );
             control.unregister_overflow(&stream).unwrap();
         } else {
-            assert!(for_stream.unwrap_err().to_string().contains("rtDebugRegisterForStream"));
+            assert!(
+                for_stream
+                    .unwrap_err()
+                    .to_string()
+                    .contains("rtDebugRegisterForStream")
+            );
         }
         drop((control, stream, buffer, context));
         assert_eq!(installed.violations_and_live_objects(), [0, 0]);
@@ -194,8 +263,15 @@ fn opening_a_device_twice_shares_its_context() {
         second.create_stream().unwrap().fill(&buffer, 1).unwrap();
 
         let separate = installed.load().unwrap().open(0).unwrap();
-        let error = separate.create_stream().unwrap().fill(&buffer, 1).unwrap_err();
-        assert!(error.to_string().contains("of this one opened separately"), "{error}");
+        let error = separate
+            .create_stream()
+            .unwrap()
+            .fill(&buffer, 1)
+            .unwrap_err();
+        assert!(
+            error.to_string().contains("of this one opened separately"),
+            "{error}"
+        );
     }
     assert_eq!(installed.violations_and_live_objects(), [0, 0]);
 }

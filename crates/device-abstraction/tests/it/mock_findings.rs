@@ -11,15 +11,25 @@ use crate::kinds;
 fn freeing_under_a_kernel_is_found_whether_or_not_it_has_run() {
     for has_run in [false, true] {
         let mock = MockDevice::new(1 << 20);
-        let (stream, buffer) = (mock.context().create_stream().unwrap(), mock.context().alloc(64).unwrap());
+        let (stream, buffer) = (
+            mock.context().create_stream().unwrap(),
+            mock.context().alloc(64).unwrap(),
+        );
         let at = buffer.address();
         mock.stall(&stream, !has_run).unwrap();
-        mock.launch(&stream, "late", move |memory| Ok(memory.declare_read(at, 64)?)).unwrap();
+        mock.launch(&stream, "late", move |memory| {
+            Ok(memory.declare_read(at, 64)?)
+        })
+        .unwrap();
         mock.run_queued();
         drop(buffer);
         assert_eq!(stream.synchronize().is_ok(), has_run);
         assert_eq!(kinds(&mock), [FindingKind::UseAfterFree]);
-        assert!(mock.findings()[0].message.contains("kernel late on stream 0"));
+        assert!(
+            mock.findings()[0]
+                .message
+                .contains("kernel late on stream 0")
+        );
     }
 }
 
@@ -30,19 +40,43 @@ fn bad_releases_and_leaks_are_found() {
     let (freed, kept) = (device.alloc(64).unwrap(), device.alloc(100).unwrap());
     assert_eq!(freed.get() % 512, 64);
     // SAFETY: the mock checks every address.
-    let results = unsafe { [device.free(freed), device.free(freed), device.free(kept.offset(1))] };
+    let results = unsafe {
+        [
+            device.free(freed),
+            device.free(freed),
+            device.free(kept.offset(1)),
+        ]
+    };
     assert_eq!(results.map(|result| result.is_ok()), [true, false, false]);
-    assert_eq!(kinds(&mock), [FindingKind::DoubleFree, FindingKind::InvalidCall]);
-    assert_eq!(mock.leaks().iter().map(|leak| leak.address).collect::<Vec<_>>(), [Some(kept)]);
+    assert_eq!(
+        kinds(&mock),
+        [FindingKind::DoubleFree, FindingKind::InvalidCall]
+    );
+    assert_eq!(
+        mock.leaks()
+            .iter()
+            .map(|leak| leak.address)
+            .collect::<Vec<_>>(),
+        [Some(kept)]
+    );
 }
 
 #[test]
 fn an_overrun_and_an_unmapped_page_are_out_of_bounds() {
     let mock = MockDevice::builder().page_size(512).build();
-    let (stream, buffer) = (mock.context().create_stream().unwrap(), mock.context().alloc(64).unwrap());
+    let (stream, buffer) = (
+        mock.context().create_stream().unwrap(),
+        mock.context().alloc(64).unwrap(),
+    );
     let at = buffer.address();
-    mock.launch(&stream, "overrun", move |memory| Ok(memory.write(at.offset(60), &[0; 5])?)).unwrap();
-    assert!(matches!(stream.synchronize(), Err(DeviceError::KernelFailed { .. })));
+    mock.launch(&stream, "overrun", move |memory| {
+        Ok(memory.write(at.offset(60), &[0; 5])?)
+    })
+    .unwrap();
+    assert!(matches!(
+        stream.synchronize(),
+        Err(DeviceError::KernelFailed { .. })
+    ));
     assert_eq!(stream.synchronize(), Ok(()));
     let space = mock.context().reserve(2, 512).unwrap();
     space.map(0).unwrap();
@@ -53,8 +87,10 @@ fn an_overrun_and_an_unmapped_page_are_out_of_bounds() {
 #[test]
 fn the_host_races_with_work_that_it_has_not_waited_for() {
     let mock = MockDevice::new(4 << 20);
-    let (stream, space) =
-        (mock.context().create_stream().unwrap(), mock.context().reserve(1, 2 << 20).unwrap());
+    let (stream, space) = (
+        mock.context().create_stream().unwrap(),
+        mock.context().reserve(1, 2 << 20).unwrap(),
+    );
     space.map(0).unwrap();
     stream.fill(&space.buffer(), 1).unwrap();
     mock.run_queued();
@@ -66,9 +102,16 @@ fn the_host_races_with_work_that_it_has_not_waited_for() {
 #[test]
 fn a_kernel_may_panic_and_may_own_a_buffer() {
     let mock = MockDevice::new(1 << 20);
-    let (stream, buffer) = (mock.context().create_stream().unwrap(), mock.context().alloc(64).unwrap());
-    mock.launch(&stream, "broken", move |_| panic!("{} bytes", buffer.len())).unwrap();
-    assert_eq!(stream.synchronize().unwrap_err().to_string(), "kernel broken failed: panicked: 64 bytes");
+    let (stream, buffer) = (
+        mock.context().create_stream().unwrap(),
+        mock.context().alloc(64).unwrap(),
+    );
+    mock.launch(&stream, "broken", move |_| panic!("{} bytes", buffer.len()))
+        .unwrap();
+    assert_eq!(
+        stream.synchronize().unwrap_err().to_string(),
+        "kernel broken failed: panicked: 64 bytes"
+    );
     assert_eq!(mock.allocated_bytes(), 0);
 }
 
@@ -78,10 +121,16 @@ fn other_processes_and_injected_faults_deny_memory() {
     mock.set_held_by_others(600);
     assert!(mock.context().alloc(401).unwrap_err().is_out_of_memory());
     mock.inject(Some(Call::Alloc), 1, Fault::OutOfMemory);
-    assert_eq!([(); 3].map(|()| mock.context().alloc(400).is_ok()), [true, false, true]);
+    assert_eq!(
+        [(); 3].map(|()| mock.context().alloc(400).is_ok()),
+        [true, false, true]
+    );
     mock.inject(Some(Call::Free), 0, Fault::Driver);
     drop(mock.context().alloc(1));
-    assert!(matches!(mock.context().take_drop_error(), Some(DeviceError::Driver { .. })));
+    assert!(matches!(
+        mock.context().take_drop_error(),
+        Some(DeviceError::Driver { .. })
+    ));
 }
 
 struct Spy(mpsc::Sender<String>);
@@ -92,9 +141,10 @@ impl Hook for Spy {
     }
 
     fn after_kernel(&mut self, kernel: &KernelInfo, _: &mut KernelMemory<'_>) -> HookResult {
-        Ok(self
-            .0
-            .send(format!("{} {} {} {:?}", kernel.name, kernel.task.task, kernel.dump, kernel.overflow))?)
+        Ok(self.0.send(format!(
+            "{} {} {} {:?}",
+            kernel.name, kernel.task.task, kernel.dump, kernel.overflow
+        ))?)
     }
 }
 
@@ -103,17 +153,25 @@ fn a_hook_sees_dump_messages_and_kernels() {
     let mock = MockDevice::new(1 << 20);
     let (sender, seen) = mpsc::channel();
     mock.set_hook(Spy(sender));
-    let (control, stream) = (mock.context().dump_control().unwrap(), mock.context().create_stream().unwrap());
+    let (control, stream) = (
+        mock.context().dump_control().unwrap(),
+        mock.context().create_stream().unwrap(),
+    );
     let (buffer, model) = (mock.context().alloc(2048).unwrap(), mock.create_model());
     buffer.write(0, b"load\xFF").unwrap();
     control.load_info(&buffer.slice(0, 4).unwrap()).unwrap();
-    assert!(matches!(control.load_info(&buffer), Err(DeviceError::Driver { code: 507_019, .. })));
+    assert!(matches!(
+        control.load_info(&buffer),
+        Err(DeviceError::Driver { code: 507_019, .. })
+    ));
 
     let task = mock.add_task(&stream, Some(&model)).unwrap();
     assert_eq!(control.last_task(Some(&model)), Ok(task));
     let target = DebugTarget::Model(model);
     assert_eq!(
-        [(); 2].map(|()| control.register_overflow(&target, OverflowMode::Both, &buffer).is_ok()),
+        [(); 2].map(|()| control
+            .register_overflow(&target, OverflowMode::Both, &buffer)
+            .is_ok()),
         [true, false]
     );
     mock.launch(&stream, "plain", |_| Ok(())).unwrap();
@@ -121,7 +179,8 @@ fn a_hook_sees_dump_messages_and_kernels() {
         memory.raise_overflow(OverflowMode::AiCore);
         Ok(())
     };
-    mock.launch(&stream, Kernel::new("exp").task(task).dump(true), overflow).unwrap();
+    mock.launch(&stream, Kernel::new("exp").task(task).dump(true), overflow)
+        .unwrap();
     drop((stream, control, buffer));
     assert_eq!(
         seen.try_iter().collect::<Vec<_>>(),
@@ -135,11 +194,20 @@ fn check_reports_a_kernel_that_failed_or_panicked_whoever_ran_it() {
     for (panics, dropped_first) in [(false, false), (false, true), (true, false), (true, true)] {
         let mock = MockDevice::new(1 << 20);
         let stream = mock.context().create_stream().unwrap();
-        mock.launch(&stream, "bad", move |_| if panics { panic!("wrong") } else { Err("wrong".into()) })
-            .unwrap();
+        mock.launch(&stream, "bad", move |_| {
+            if panics {
+                panic!("wrong")
+            } else {
+                Err("wrong".into())
+            }
+        })
+        .unwrap();
         let _kept = (!dropped_first).then_some(stream);
         let error = mock.check().unwrap_err();
-        assert!(matches!(&error, DeviceError::KernelFailed { name, .. } if name == "bad"), "{error}");
+        assert!(
+            matches!(&error, DeviceError::KernelFailed { name, .. } if name == "bad"),
+            "{error}"
+        );
         assert_eq!(mock.check(), Err(error));
     }
 }
@@ -164,7 +232,11 @@ fn a_device_call_inside_a_kernel_is_an_error() {
                 5 => event.synchronize(),
                 6 => mock.context().synchronize(),
                 7 => mock.check(),
-                _ => mock.findings().is_empty().then_some(()).ok_or(DeviceError::Unsupported("findings")),
+                _ => mock
+                    .findings()
+                    .is_empty()
+                    .then_some(())
+                    .ok_or(DeviceError::Unsupported("findings")),
             }?)
         })
         .unwrap();
@@ -172,7 +244,10 @@ fn a_device_call_inside_a_kernel_is_an_error() {
         // Queueing this much runs the kernel while the stream is locked.
         (0..2000).for_each(|_| stream.fill(&buffer, 0).and(stream.record(&event)).unwrap());
         let error = stream.synchronize().unwrap_err().to_string();
-        assert!(error.contains("a device call was made inside a kernel"), "{call}: {error}");
+        assert!(
+            error.contains("a device call was made inside a kernel"),
+            "{call}: {error}"
+        );
         assert_eq!(buffer.to_vec().unwrap(), [0; 4]);
     }
 }

@@ -9,7 +9,10 @@ use device_abstraction::mock::MockDevice;
 fn sparse_memory_equals_a_plain_array() {
     const LEN: usize = 300_032;
     let mut rng = fastrand::Rng::with_seed(1);
-    let mock = MockDevice::builder().poison(0xAB).page_size(LEN as u64 / 2).build();
+    let mock = MockDevice::builder()
+        .poison(0xAB)
+        .page_size(LEN as u64 / 2)
+        .build();
     let space = mock.context().reserve(2, LEN as u64 / 2).unwrap();
     space.map(0).and(space.map(1)).unwrap();
     let mut noise = vec![0; LEN];
@@ -23,7 +26,12 @@ fn sparse_memory_equals_a_plain_array() {
             if rng.bool() {
                 let value = rng.u8(..);
                 model[start..][..len].fill(value);
-                if rng.bool() { part.fill(value) } else { part.write(0, &model[start..][..len]) }.unwrap();
+                if rng.bool() {
+                    part.fill(value)
+                } else {
+                    part.write(0, &model[start..][..len])
+                }
+                .unwrap();
             } else {
                 model[start..][..len].copy_from_slice(&noise[..len]);
                 part.write(0, &noise[..len]).unwrap();
@@ -39,8 +47,15 @@ fn a_huge_device_costs_only_what_is_written() {
     let buffer = mock.context().alloc(64 << 30).unwrap();
     buffer.fill(3).unwrap();
     buffer.write(40 << 30, b"here").unwrap();
-    buffer.slice(0, 8 << 20).unwrap().copy_from(&buffer.slice(1 << 30, 8 << 20).unwrap()).unwrap();
-    assert_eq!(buffer.slice((40 << 30) - 1, 6).unwrap().to_vec().unwrap(), b"\x03here\x03");
+    buffer
+        .slice(0, 8 << 20)
+        .unwrap()
+        .copy_from(&buffer.slice(1 << 30, 8 << 20).unwrap())
+        .unwrap();
+    assert_eq!(
+        buffer.slice((40 << 30) - 1, 6).unwrap().to_vec().unwrap(),
+        b"\x03here\x03"
+    );
     assert_eq!(mock.resident_bytes(), 64 << 10);
 }
 
@@ -52,7 +67,12 @@ fn the_seed_chooses_the_interleaving() {
         let (sender, ran) = mpsc::channel();
         for index in 0..4 {
             let sender = sender.clone();
-            mock.launch(&streams[index % 2], "note", move |_| Ok(sender.send(index)?)).unwrap();
+            mock.launch(
+                &streams[index % 2],
+                "note",
+                move |_| Ok(sender.send(index)?),
+            )
+            .unwrap();
         }
         mock.context().synchronize().unwrap();
         ran.try_iter().collect::<Vec<_>>()
@@ -79,21 +99,35 @@ fn a_race_is_found_exactly_when_two_conflicting_kernels_are_unordered() {
             let index = rng.usize(..3);
             let stream = &streams[index];
             match rng.u8(..8) {
-                0 | 1 => stream.record(&event).map(|()| before_event = before[index]).unwrap(),
-                2 | 3 => stream.wait(&event).map(|()| before[index] |= before_event).unwrap(),
-                4 => {
-                    stream.synchronize().map(|()| before = before.map(|known| known | before[index])).unwrap()
-                }
+                0 | 1 => stream
+                    .record(&event)
+                    .map(|()| before_event = before[index])
+                    .unwrap(),
+                2 | 3 => stream
+                    .wait(&event)
+                    .map(|()| before[index] |= before_event)
+                    .unwrap(),
+                4 => stream
+                    .synchronize()
+                    .map(|()| before = before.map(|known| known | before[index]))
+                    .unwrap(),
                 _ => {
                     let (start, len, writes) = (rng.u64(..24), rng.u64(1..8), rng.bool());
                     racy |= kernels.iter().enumerate().any(|(id, &(from, to, wrote))| {
-                        before[index] >> id & 1 == 0 && (writes || wrote) && from < start + len && start < to
+                        before[index] >> id & 1 == 0
+                            && (writes || wrote)
+                            && from < start + len
+                            && start < to
                     });
                     before[index] |= 1 << kernels.len();
                     kernels.push((start, start + len, writes));
                     let at = buffer.address().offset(start);
                     mock.launch(stream, "access", move |memory| {
-                        Ok(if writes { memory.declare_write(at, len) } else { memory.declare_read(at, len) }?)
+                        Ok(if writes {
+                            memory.declare_write(at, len)
+                        } else {
+                            memory.declare_read(at, len)
+                        }?)
                     })
                     .unwrap();
                 }

@@ -7,7 +7,13 @@ fn the_mock_conforms_under_many_interleavings() {
     for seed in 0..20 {
         let mock = MockDevice::builder().seed(seed).poison(0xFF).build();
         let report = conformance::run(mock.context());
-        assert!(report.checks.iter().all(|check| check.outcome == Outcome::Passed), "{report:#?}");
+        assert!(
+            report
+                .checks
+                .iter()
+                .all(|check| check.outcome == Outcome::Passed),
+            "{report:#?}"
+        );
         assert_eq!((mock.findings(), mock.leaks()), (vec![], vec![]));
     }
 }
@@ -15,7 +21,14 @@ fn the_mock_conforms_under_many_interleavings() {
 #[test]
 fn a_device_that_loses_data_does_not_conform() {
     let report = conformance::run(MockDevice::builder().backed(false).build().context());
-    assert_eq!(report.checks.iter().filter(|check| matches!(check.outcome, Outcome::Failed(_))).count(), 8);
+    assert_eq!(
+        report
+            .checks
+            .iter()
+            .filter(|check| matches!(check.outcome, Outcome::Failed(_)))
+            .count(),
+        8
+    );
 }
 
 #[test]
@@ -28,7 +41,11 @@ fn a_fault_at_any_call_is_reported_and_leaks_nothing() {
         assert!(!conformance::run(mock.context()).passed(), "call {skip}");
         let failed = mock.failed_calls()[0];
         assert_eq!(mock.findings(), [], "{failed:?} at {skip}");
-        assert!(mock.leaks().is_empty() || failed.releases(), "{failed:?} at {skip}: {:?}", mock.leaks());
+        assert!(
+            mock.leaks().is_empty() || failed.releases(),
+            "{failed:?} at {skip}: {:?}",
+            mock.leaks()
+        );
     }
 }
 
@@ -36,16 +53,33 @@ fn a_fault_at_any_call_is_reported_and_leaks_nothing() {
 fn bad_ranges_never_reach_the_device() {
     let mock = MockDevice::new(1 << 20);
     let context = mock.context();
-    let (buffer, stream) = (context.alloc(100).unwrap(), context.create_stream().unwrap());
+    let (buffer, stream) = (
+        context.alloc(100).unwrap(),
+        context.create_stream().unwrap(),
+    );
     let mut pinned = context.alloc_pinned(100).unwrap();
     let calls = mock.call_count(None);
-    assert_eq!(buffer.write(98, &[0; 3]), Err(DeviceError::OutOfBounds { offset: 98, len: 3, size: 100 }));
+    assert_eq!(
+        buffer.write(98, &[0; 3]),
+        Err(DeviceError::OutOfBounds {
+            offset: 98,
+            len: 3,
+            size: 100
+        })
+    );
     assert!(buffer.read(u64::MAX, &mut [0; 2]).is_err());
     assert!(buffer.slice(1, u64::MAX).is_err());
     assert!(stream.upload(&mut pinned, 1, &buffer).is_err());
     assert!(stream.download(&buffer, &mut pinned, usize::MAX).is_err());
     assert!(stream.copy(&buffer, &buffer.slice(0, 99).unwrap()).is_err());
-    assert!(stream.copy(&buffer.slice(0, 50).unwrap(), &buffer.slice(49, 50).unwrap()).is_err());
+    assert!(
+        stream
+            .copy(
+                &buffer.slice(0, 50).unwrap(),
+                &buffer.slice(49, 50).unwrap()
+            )
+            .is_err()
+    );
     assert!(context.alloc(0).is_err() && context.alloc_pinned(0).is_err());
     assert!(context.reserve(u64::MAX, 2 << 20).is_err() && context.reserve(1, 512).is_err());
     stream.fill(&buffer.slice(100, 0).unwrap(), 0).unwrap();
@@ -57,12 +91,21 @@ fn bad_ranges_never_reach_the_device() {
 fn only_a_synchronous_copy_crosses_devices() {
     let (here, there) = (MockDevice::new(1 << 30), MockDevice::new(1 << 30));
     let len = (8 << 20) + 5;
-    let (near, far) = (here.context().alloc(len).unwrap(), there.context().alloc(len).unwrap());
+    let (near, far) = (
+        here.context().alloc(len).unwrap(),
+        there.context().alloc(len).unwrap(),
+    );
     far.write(len - 7, b"crossed").unwrap();
     near.copy_from(&far).unwrap();
-    assert_eq!(near.slice(len - 7, 7).unwrap().to_vec().unwrap(), b"crossed");
+    assert_eq!(
+        near.slice(len - 7, 7).unwrap().to_vec().unwrap(),
+        b"crossed"
+    );
     let stream = here.context().create_stream().unwrap();
-    assert_eq!(stream.copy(&far, &near), Err(DeviceError::WrongDevice("buffer")));
+    assert_eq!(
+        stream.copy(&far, &near),
+        Err(DeviceError::WrongDevice("buffer"))
+    );
     assert_eq!(
         stream.record(&there.context().create_event().unwrap()),
         Err(DeviceError::WrongDevice("event"))
@@ -75,9 +118,19 @@ fn queued_work_keeps_dropped_buffers_alive() {
     let stream = mock.context().create_stream().unwrap();
     mock.stall(&stream, true).unwrap();
     stream
-        .upload(&mut mock.context().alloc_pinned(512).unwrap(), 0, &mock.context().alloc(512).unwrap())
+        .upload(
+            &mut mock.context().alloc_pinned(512).unwrap(),
+            0,
+            &mock.context().alloc(512).unwrap(),
+        )
         .unwrap();
-    assert_eq!((mock.allocated_bytes(), mock.call_count(Some(Call::Synchronize))), (512, 0));
+    assert_eq!(
+        (
+            mock.allocated_bytes(),
+            mock.call_count(Some(Call::Synchronize))
+        ),
+        (512, 0)
+    );
     stream.synchronize().unwrap();
     drop(stream);
     assert_eq!((mock.findings(), mock.leaks()), (vec![], vec![]));
@@ -96,15 +149,22 @@ fn a_stream_that_nobody_waits_for_still_lets_go() {
 #[test]
 fn a_pinned_buffer_waits_for_its_own_copy_only() {
     let mock = MockDevice::new(1 << 20);
-    let (stream, buffer) = (mock.context().create_stream().unwrap(), mock.context().alloc(4).unwrap());
+    let (stream, buffer) = (
+        mock.context().create_stream().unwrap(),
+        mock.context().alloc(4).unwrap(),
+    );
     let mut pinned = mock.context().alloc_pinned(6).unwrap();
     mock.stall(&stream, true).unwrap();
     stream.fill(&buffer, 1).unwrap();
     stream.download(&buffer, &mut pinned, 2).unwrap();
-    mock.launch(&stream, "later", |_| Err("it ran".into())).unwrap();
+    mock.launch(&stream, "later", |_| Err("it ran".into()))
+        .unwrap();
     assert_eq!(pinned.is_ready(), Ok(false));
     assert_eq!(pinned.bytes().unwrap(), [0, 0, 1, 1, 1, 1]);
-    assert_eq!(stream.synchronize().unwrap_err().to_string(), "kernel later failed: it ran");
+    assert_eq!(
+        stream.synchronize().unwrap_err().to_string(),
+        "kernel later failed: it ran"
+    );
 }
 
 #[test]
@@ -120,7 +180,13 @@ fn adopted_memory_keeps_its_owner_until_queued_work_is_done() {
     drop(adopted);
     assert_eq!(std::sync::Arc::strong_count(&token), 2);
     stream.synchronize().unwrap();
-    assert_eq!((std::sync::Arc::strong_count(&token), mock.call_count(Some(Call::Free))), (1, 0));
+    assert_eq!(
+        (
+            std::sync::Arc::strong_count(&token),
+            mock.call_count(Some(Call::Free))
+        ),
+        (1, 0)
+    );
     assert_eq!(theirs.to_vec().unwrap()[7..13], [0, 7, 7, 7, 7, 0]);
     // SAFETY: the range is refused, and so never used.
     assert!(unsafe { context.adopt_buffer(at, u64::MAX, ()) }.is_err());
@@ -130,11 +196,17 @@ fn adopted_memory_keeps_its_owner_until_queued_work_is_done() {
 fn an_events_raw_handle_is_the_drivers() {
     let mock = MockDevice::new(1 << 20);
     let context = mock.context();
-    let (stream, event) = (context.create_stream().unwrap(), context.create_event().unwrap());
+    let (stream, event) = (
+        context.create_stream().unwrap(),
+        context.create_event().unwrap(),
+    );
     let buffer = context.alloc(4).unwrap();
     mock.stall(&stream, true).unwrap();
     stream.fill(&buffer, 7).and(stream.record(&event)).unwrap();
     // SAFETY: the event is alive.
     unsafe { context.device().synchronize_event(event.raw()) }.unwrap();
-    assert_eq!((buffer.to_vec().unwrap(), mock.check()), (vec![7; 4], Ok(())));
+    assert_eq!(
+        (buffer.to_vec().unwrap(), mock.check()),
+        (vec![7; 4], Ok(()))
+    );
 }

@@ -52,19 +52,28 @@ pub(crate) fn default_share(available: u64) -> u64 {
 
 /// The error for a device on which [`default_share`] comes to nothing.
 pub(crate) fn too_full_for_default(device: MemoryInfo) -> Error {
-    Error::DeviceTooFull { needed: (EXTRA_RESERVE + HUGE_PAGE) * 16 / 15, device }
+    Error::DeviceTooFull {
+        needed: (EXTRA_RESERVE + HUGE_PAGE) * 16 / 15,
+        device,
+    }
 }
 
 impl ArenaBuilder {
     /// Takes at most `bytes` from the device, in place of the default share. Aligning the base can leave the
     /// usable size up to [`ALIGNMENT`] short of the rounded-down limit.
     pub fn limit(self, bytes: u64) -> Self {
-        Self { sizing: Sizing::Limit(bytes), ..self }
+        Self {
+            sizing: Sizing::Limit(bytes),
+            ..self
+        }
     }
 
     /// Makes exactly `bytes`, rounded up, usable. It takes [`ALIGNMENT`] more from the device.
     pub fn size(self, bytes: u64) -> Self {
-        Self { sizing: Sizing::Exact(bytes), ..self }
+        Self {
+            sizing: Sizing::Exact(bytes),
+            ..self
+        }
     }
 
     /// In recycle mode [`Arena::reset_dynamic`] drops the high-water mark too, so static blocks can have the room.
@@ -100,10 +109,17 @@ impl ArenaBuilder {
             Sizing::Limit(bytes) => (round_down(bytes, ALIGNMENT), round_down(bytes, ALIGNMENT)),
         };
         if size > MOST_BYTES || (size >= device.free || taken > device.free) && !self.dry_run {
-            return Err(Error::DeviceTooFull { needed: size, device });
+            return Err(Error::DeviceTooFull {
+                needed: size,
+                device,
+            });
         }
         let automatic = self.sizing == Sizing::Automatic;
-        let lost_to_others = if automatic { default_share(device.total).saturating_sub(size) } else { 0 };
+        let lost_to_others = if automatic {
+            default_share(device.total).saturating_sub(size)
+        } else {
+            0
+        };
         let device_total = device.total;
         if self.dry_run {
             return Ok(Memory {

@@ -28,11 +28,25 @@ impl Lease {
         let (top, capacity) = (state.memory.base + state.memory.size, state.capacity());
         let buffer = state.memory.buffer.clone();
         shared.pools += 1;
-        Ok(Self { arena: arena.clone(), identity: crate::new_identity(), top, capacity, buffer })
+        Ok(Self {
+            arena: arena.clone(),
+            identity: crate::new_identity(),
+            top,
+            capacity,
+            buffer,
+        })
     }
 
     fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        action(self.arena.0.shared.lock().state.as_mut().expect("a leased arena is not released"))
+        action(
+            self.arena
+                .0
+                .shared
+                .lock()
+                .state
+                .as_mut()
+                .expect("a leased arena is not released"),
+        )
     }
 
     /// Borrows at most `most` bytes and adds them to `gaps`, so that a gap begins with a range that is `wanted`
@@ -45,14 +59,24 @@ impl Lease {
     ) -> Option<(Range<u64>, u64)> {
         self.with(|state| {
             let (range, pieces, borrowed) = state.free_ranges(End::Static, 0).find_map(|free| {
-                let start = gaps.ending_at(free.start).map_or(free.start, |gap| gap.start);
+                let start = gaps
+                    .ending_at(free.start)
+                    .map_or(free.start, |gap| gap.start);
                 let range = start..start.checked_add(wanted(start))?.max(free.start);
                 let pieces = missing_pieces(state, gaps, &range)?;
-                let borrowed = pieces.iter().map(|piece| piece.end - piece.start).sum::<u64>();
+                let borrowed = pieces
+                    .iter()
+                    .map(|piece| piece.end - piece.start)
+                    .sum::<u64>();
                 (borrowed <= most).then_some((range, pieces, borrowed))
             })?;
             for piece in pieces {
-                state.take(End::Static, piece.start, piece.end - piece.start, Holder::Pool(self.identity));
+                state.take(
+                    End::Static,
+                    piece.start,
+                    piece.end - piece.start,
+                    Holder::Pool(self.identity),
+                );
                 gaps.give(piece);
             }
             Some((range, borrowed))
@@ -66,7 +90,12 @@ impl Lease {
 
     /// Returns all that is borrowed.
     pub(crate) fn give_back_all(&self) {
-        self.with(|state| state.lent_to(self.identity).into_iter().for_each(|range| state.take_back(range)));
+        self.with(|state| {
+            state
+                .lent_to(self.identity)
+                .into_iter()
+                .for_each(|range| state.take_back(range))
+        });
     }
 
     pub(crate) fn note_use(&self, live: u64) {
@@ -85,9 +114,16 @@ impl Lease {
     pub(crate) fn neighbours(&self) -> Vec<(String, u64)> {
         let name = |holder: &Holder| match holder {
             Holder::Block(tag) => Some(format!("arena: {tag}")),
-            Holder::Pool(pool) => (*pool != self.identity).then(|| "other pools in the arena".into()),
+            Holder::Pool(pool) => {
+                (*pool != self.identity).then(|| "other pools in the arena".into())
+            }
         };
-        self.with(|state| state.owners().filter_map(|(holder, size)| Some((name(holder)?, size))).collect())
+        self.with(|state| {
+            state
+                .owners()
+                .filter_map(|(holder, size)| Some((name(holder)?, size)))
+                .collect()
+        })
     }
 }
 

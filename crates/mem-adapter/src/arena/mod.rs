@@ -105,7 +105,9 @@ impl Arena {
     pub fn release(&self) -> Result<()> {
         let mut shared = self.0.shared.lock();
         if shared.pools > 0 {
-            return Err(Error::Invalid("a pool still lives in the arena; drop it before the release".into()));
+            return Err(Error::Invalid(
+                "a pool still lives in the arena; drop it before the release".into(),
+            ));
         }
         if shared.state()?.memory.buffer.is_some() {
             self.context().synchronize()?;
@@ -142,13 +144,18 @@ impl Arena {
         if bytes > occupied {
             self.alloc(&mut shared, End::Dynamic, bytes - occupied, tag)?;
         }
-        Ok(ArenaBlock { size: block.size.max(bytes), ..block })
+        Ok(ArenaBlock {
+            size: block.size.max(bytes),
+            ..block
+        })
     }
 
     fn alloc(&self, shared: &mut Shared, end: End, bytes: u64, tag: &str) -> Result<ArenaBlock> {
         let epoch = shared.epochs[end as usize];
         let (state, size) = (shared.state()?, footprint(bytes));
-        let offset = state.place(end, size).ok_or_else(|| state.diagnose(self.context(), end, size))?;
+        let offset = state
+            .place(end, size)
+            .ok_or_else(|| state.diagnose(self.context(), end, size))?;
         Ok(ArenaBlock {
             arena: self.0.identity,
             end,
@@ -166,7 +173,9 @@ impl Arena {
             return Ok(block);
         }
         // Cleared before it is taken, so that a failed fill takes nothing.
-        if let (Some(buffer), Some(offset)) = (&state.memory.buffer, state.place(End::Static, ALIGNMENT)) {
+        if let (Some(buffer), Some(offset)) =
+            (&state.memory.buffer, state.place(End::Static, ALIGNMENT))
+        {
             let from_base = state.memory.size - offset - ALIGNMENT;
             if state.may_have_held_data(from_base) {
                 self.context().synchronize()?;
@@ -197,7 +206,11 @@ impl Arena {
     pub fn buffer(&self, block: ArenaBlock) -> Result<DeviceBuffer> {
         let mut shared = self.0.shared.lock();
         self.check(&shared, block)?;
-        slice(shared.state()?.memory.buffer.as_ref(), block.address, block.size)
+        slice(
+            shared.state()?.memory.buffer.as_ref(),
+            block.address,
+            block.size,
+        )
     }
 
     fn check(&self, shared: &Shared, block: ArenaBlock) -> Result<()> {
@@ -226,17 +239,34 @@ impl Arena {
 
     /// Its base, size, free room and peaks, all of one moment.
     pub fn stats(&self) -> ArenaStats {
-        self.0.shared.lock().state.as_ref().map(State::stats).unwrap_or_default()
+        self.0
+            .shared
+            .lock()
+            .state
+            .as_ref()
+            .map(State::stats)
+            .unwrap_or_default()
     }
 
     /// Its live blocks.
     pub fn details(&self) -> ArenaDetails {
-        self.0.shared.lock().state.as_ref().map(State::details).unwrap_or_default()
+        self.0
+            .shared
+            .lock()
+            .state
+            .as_ref()
+            .map(State::details)
+            .unwrap_or_default()
     }
 }
 
 /// The part of `whole` at `address`. A dry run has no `whole`.
-pub(crate) fn slice(whole: Option<&DeviceBuffer>, address: DeviceAddress, len: u64) -> Result<DeviceBuffer> {
-    let whole = whole.ok_or_else(|| Error::Invalid("a dry run has no memory to read or write".into()))?;
+pub(crate) fn slice(
+    whole: Option<&DeviceBuffer>,
+    address: DeviceAddress,
+    len: u64,
+) -> Result<DeviceBuffer> {
+    let whole =
+        whole.ok_or_else(|| Error::Invalid("a dry run has no memory to read or write".into()))?;
     Ok(whole.slice(address.get() - whole.address().get(), len)?)
 }

@@ -45,11 +45,27 @@ impl fmt::Display for ArenaStats {
         writeln!(f, "MindSpore memory base address: {}", self.base)?;
         writeln!(f, "Total Static Memory size: {}M", self.static_bytes >> 20)?;
         writeln!(f, "Total Dynamic memory size: {}M", self.dynamic_peak >> 20)?;
-        writeln!(f, "Used peak memory usage (without fragments): {}M", self.used_peak >> 20)?;
-        writeln!(f, "Actual peak memory usage (with fragments): {}M", self.actual_peak >> 20)?;
-        write!(f, "Dynamic memory size of this graph: {}M", self.dynamic_bytes >> 20)?;
+        writeln!(
+            f,
+            "Used peak memory usage (without fragments): {}M",
+            self.used_peak >> 20
+        )?;
+        writeln!(
+            f,
+            "Actual peak memory usage (with fragments): {}M",
+            self.actual_peak >> 20
+        )?;
+        write!(
+            f,
+            "Dynamic memory size of this graph: {}M",
+            self.dynamic_bytes >> 20
+        )?;
         if self.needed_bytes > self.size {
-            write!(f, "\nNeeded beyond the arena: {}M", (self.needed_bytes - self.size).div_ceil(1 << 20))?;
+            write!(
+                f,
+                "\nNeeded beyond the arena: {}M",
+                (self.needed_bytes - self.size).div_ceil(1 << 20)
+            )?;
         }
         Ok(())
     }
@@ -79,10 +95,17 @@ pub struct ArenaDetails {
 
 impl fmt::Display for ArenaDetails {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (end, blocks) in [("Static", &self.static_blocks), ("Dynamic", &self.dynamic_blocks)] {
+        for (end, blocks) in [
+            ("Static", &self.static_blocks),
+            ("Dynamic", &self.dynamic_blocks),
+        ] {
             writeln!(f, "{end} Memory Blocks:\nAddress\tSize\ttag")?;
             for ArenaBlockInfo { address, size, tag } in blocks {
-                writeln!(f, "{address}\t{size}\t{}", tag.replace(char::is_control, " "))?;
+                writeln!(
+                    f,
+                    "{address}\t{size}\t{}",
+                    tag.replace(char::is_control, " ")
+                )?;
             }
         }
         Ok(())

@@ -76,7 +76,9 @@ impl State {
     }
 
     pub(super) fn cursor(&self, end: End) -> u64 {
-        self.records[end as usize].last_key_value().map_or(0, |(offset, record)| offset + record.size)
+        self.records[end as usize]
+            .last_key_value()
+            .map_or(0, |(offset, record)| offset + record.size)
     }
 
     /// The bytes of both ends, without what is lent.
@@ -86,19 +88,30 @@ impl State {
 
     /// The most that can be handed out.
     pub(super) fn capacity(&self) -> u64 {
-        if self.memory.buffer.is_some() { self.memory.size } else { MOST_BYTES }
+        if self.memory.buffer.is_some() {
+            self.memory.size
+        } else {
+            MOST_BYTES
+        }
     }
 
     /// How far `end` can grow.
     fn room(&self, end: End) -> u64 {
-        let bottom = if end == End::Static { self.mark } else { self.cursor(End::Dynamic) };
+        let bottom = if end == End::Static {
+            self.mark
+        } else {
+            self.cursor(End::Dynamic)
+        };
         self.capacity() - self.cursor(End::Static) - bottom
     }
 
     /// The free ranges of `end` that have at least `size` bytes: holes, smallest first, then the room to grow.
     pub(super) fn free_ranges(&self, end: End, size: u64) -> impl Iterator<Item = Range<u64>> {
         let (cursor, room) = (self.cursor(end), self.room(end));
-        let holes = self.holes.fitting(size).take_while(move |_| end == End::Static);
+        let holes = self
+            .holes
+            .fitting(size)
+            .take_while(move |_| end == End::Static);
         holes.chain((size <= room).then_some(cursor..cursor + room))
     }
 
@@ -109,8 +122,12 @@ impl State {
 
     /// The free range of the static end that starts at `offset`.
     pub(super) fn free_from(&self, offset: u64) -> Option<Range<u64>> {
-        let room = (offset == self.cursor(End::Static)).then(|| offset..offset + self.room(End::Static));
-        self.holes.starting_at(offset).or(room).filter(|range| !range.is_empty())
+        let room =
+            (offset == self.cursor(End::Static)).then(|| offset..offset + self.room(End::Static));
+        self.holes
+            .starting_at(offset)
+            .or(room)
+            .filter(|range| !range.is_empty())
     }
 
     /// Whether a dynamic block has ever covered this offset from the base.
@@ -126,8 +143,18 @@ impl State {
     }
 
     /// Gives `holder` the first `size` bytes of the free range that starts at `offset`.
-    pub(super) fn take(&mut self, end: End, offset: u64, size: u64, holder: Holder) -> DeviceAddress {
-        if let Some(hole) = self.holes.starting_at(offset).filter(|_| end == End::Static) {
+    pub(super) fn take(
+        &mut self,
+        end: End,
+        offset: u64,
+        size: u64,
+        holder: Holder,
+    ) -> DeviceAddress {
+        if let Some(hole) = self
+            .holes
+            .starting_at(offset)
+            .filter(|_| end == End::Static)
+        {
             self.holes.take(&hole, &(offset..offset + size));
             self.hole_bytes -= size;
         }
@@ -145,7 +172,13 @@ impl State {
                 start = before;
             }
         }
-        records.insert(start, Record { size: stop - start, holder });
+        records.insert(
+            start,
+            Record {
+                size: stop - start,
+                holder,
+            },
+        );
         self.mark = self.mark.max(self.cursor(End::Dynamic));
         self.dynamic_peak = self.dynamic_peak.max(self.mark);
         self.needed = self.needed.max(self.cursor(End::Static) + self.mark);
@@ -157,11 +190,23 @@ impl State {
     /// Takes back a range that was lent to one pool.
     pub(super) fn take_back(&mut self, range: Range<u64>) {
         let records = &mut self.records[End::Static as usize];
-        let (&start, record) = records.range(..=range.start).next_back().expect("the range was lent");
+        let (&start, record) = records
+            .range(..=range.start)
+            .next_back()
+            .expect("the range was lent");
         let (stop, holder) = (start + record.size, record.holder.clone());
         records.remove(&start);
-        for kept in [start..range.start, range.end..stop].into_iter().filter(|kept| !kept.is_empty()) {
-            records.insert(kept.start, Record { size: kept.end - kept.start, holder: holder.clone() });
+        for kept in [start..range.start, range.end..stop]
+            .into_iter()
+            .filter(|kept| !kept.is_empty())
+        {
+            records.insert(
+                kept.start,
+                Record {
+                    size: kept.end - kept.start,
+                    holder: holder.clone(),
+                },
+            );
         }
         self.lent -= range.end - range.start;
         self.hole_bytes += range.end - range.start;
@@ -176,7 +221,8 @@ impl State {
     pub(super) fn lent_to(&self, pool: u32) -> Vec<Range<u64>> {
         let records = self.records[End::Static as usize].iter();
         let lent = records.filter(|(_, record)| record.holder == Holder::Pool(pool));
-        lent.map(|(offset, record)| *offset..offset + record.size).collect()
+        lent.map(|(offset, record)| *offset..offset + record.size)
+            .collect()
     }
 
     pub(super) fn note_pool_use(&mut self, live: u64) {
@@ -203,17 +249,28 @@ impl State {
     }
 
     pub(super) fn held_by_others(&self, device: MemoryInfo) -> u64 {
-        device.total.saturating_sub(device.free).saturating_sub(self.memory.taken)
+        device
+            .total
+            .saturating_sub(device.free)
+            .saturating_sub(self.memory.taken)
     }
 
     /// The holder and size of each block.
     pub(super) fn owners(&self) -> impl Iterator<Item = (&Holder, u64)> {
-        self.records.iter().flat_map(BTreeMap::values).map(|record| (&record.holder, record.size))
+        self.records
+            .iter()
+            .flat_map(BTreeMap::values)
+            .map(|record| (&record.holder, record.size))
     }
 
     pub(super) fn diagnose(&self, context: &Context, end: End, requested: u64) -> OutOfMemory {
         let device = context.memory_info().ok();
-        let largest_hole = self.holes.iter().map(|hole| hole.end - hole.start).max().unwrap_or(0);
+        let largest_hole = self
+            .holes
+            .iter()
+            .map(|hole| hole.end - hole.start)
+            .max()
+            .unwrap_or(0);
         OutOfMemory {
             cause: match self.room_beside(0).cause(requested) {
                 // The mark does not hold the dynamic end back.
@@ -228,7 +285,9 @@ impl State {
             largest_hole: largest_hole.max(self.room(End::Dynamic)),
             device,
             held_by_others: device.map_or(0, |device| self.held_by_others(device)),
-            largest_owners: largest_owners(self.owners().map(|(holder, size)| (holder.tag(), size))),
+            largest_owners: largest_owners(
+                self.owners().map(|(holder, size)| (holder.tag(), size)),
+            ),
         }
     }
 
@@ -242,7 +301,10 @@ impl State {
             dynamic_bytes: self.cursor(End::Dynamic),
             dynamic_mark: self.mark,
             dynamic_peak: self.dynamic_peak,
-            free_bytes: self.memory.size.saturating_sub(self.cursor(End::Static) + self.mark),
+            free_bytes: self
+                .memory
+                .size
+                .saturating_sub(self.cursor(End::Static) + self.mark),
             needed_bytes: self.needed,
             used_peak: self.used_peak,
             actual_peak: self.actual_peak,
@@ -258,6 +320,9 @@ impl State {
             };
             self.records[end as usize].iter().map(describe).collect()
         });
-        ArenaDetails { static_blocks, dynamic_blocks }
+        ArenaDetails {
+            static_blocks,
+            dynamic_blocks,
+        }
     }
 }

@@ -29,7 +29,11 @@ pub struct PoolBuilder {
 
 impl Default for PoolBuilder {
     fn default() -> Self {
-        Self { limit: None, virtual_memory: true, meter: None }
+        Self {
+            limit: None,
+            virtual_memory: true,
+            meter: None,
+        }
     }
 }
 
@@ -37,17 +41,26 @@ impl PoolBuilder {
     /// The most that the pool may hold, holes and pending frees included; rounded down to whole pages or
     /// blocks. By default it is the share of the device that an [`Arena`] takes.
     pub fn limit(self, bytes: u64) -> Self {
-        Self { limit: Some(bytes), ..self }
+        Self {
+            limit: Some(bytes),
+            ..self
+        }
     }
 
     /// With `false`, [`build`](Self::build) maps no pages even on a device that can.
     pub fn virtual_memory(self, virtual_memory: bool) -> Self {
-        Self { virtual_memory, ..self }
+        Self {
+            virtual_memory,
+            ..self
+        }
     }
 
     /// Also counts the pool's live bytes in `meter`. That costs a shared atomic update for each call.
     pub fn meter(self, meter: &Meter) -> Self {
-        Self { meter: Some(meter.clone()), ..self }
+        Self {
+            meter: Some(meter.clone()),
+            ..self
+        }
     }
 
     /// A pool that maps pages on demand. If the device cannot, or the limit is under one page, the pool gets
@@ -60,13 +73,20 @@ impl PoolBuilder {
         };
         let Some(page_size) = context.page_size().filter(usable) else {
             let sized = |limit| Arena::builder().size(round_down(limit, ALIGNMENT));
-            let arena = self.limit.map_or_else(Arena::builder, sized).build(context)?;
+            let arena = self
+                .limit
+                .map_or_else(Arena::builder, sized)
+                .build(context)?;
             // The arena asked for the free memory, and allocated.
             return self.in_arena(&arena, 2);
         };
         let device = context.memory_info()?;
         // Of the total, not of what is free: other processes come and go, and pages are taken only when needed.
-        let pages = self.limit.unwrap_or_else(|| default_share(device.total)).min(device.total) / page_size;
+        let pages = self
+            .limit
+            .unwrap_or_else(|| default_share(device.total))
+            .min(device.total)
+            / page_size;
         if pages == 0 {
             return Err(too_full_for_default(device));
         }
@@ -77,7 +97,13 @@ impl PoolBuilder {
         };
         let (whole, limit) = (space.buffer(), pages * page_size);
         let source = Box::new(PageSource::new(context, space, page_size, limit, calls));
-        Ok(self.assemble(context, source, Layout::UpFrom(whole.address().get()), Some(whole), limit))
+        Ok(self.assemble(
+            context,
+            source,
+            Layout::UpFrom(whole.address().get()),
+            Some(whole),
+            limit,
+        ))
     }
 
     /// A pool that grows the static end of `arena`, and so shares it with planned memory.
@@ -108,7 +134,9 @@ impl PoolBuilder {
             limit,
             asked_limit: self.limit,
             limit_is_arena: matches!(layout, Layout::DownFrom(_))
-                && self.limit.is_none_or(|asked| round_down(asked, ALIGNMENT) > limit),
+                && self
+                    .limit
+                    .is_none_or(|asked| round_down(asked, ALIGNMENT) > limit),
             meter: self.meter,
             lanes: LaneTable::new(),
             central: Mutex::new(Central {

@@ -36,7 +36,8 @@ impl Heap {
     #[inline]
     pub(super) fn note(&mut self, allocation: Allocation) -> &mut Note {
         if self.notes.len() <= allocation.index() {
-            self.notes.resize_with(allocation.index() + 1, Note::default);
+            self.notes
+                .resize_with(allocation.index() + 1, Note::default);
         }
         &mut self.notes[allocation.index()]
     }
@@ -45,7 +46,10 @@ impl Heap {
     #[inline]
     pub(super) fn live(&mut self, allocation: Allocation) -> Option<(u64, &mut Note)> {
         let size = self.ranges.size_of(allocation)?;
-        self.notes.get_mut(allocation.index()).filter(|note| note.waits == 0).map(|note| (size, note))
+        self.notes
+            .get_mut(allocation.index())
+            .filter(|note| note.waits == 0)
+            .map(|note| (size, note))
     }
 }
 
@@ -85,7 +89,10 @@ impl Lane {
     pub(super) fn new(stream: Option<Stream>) -> Self {
         Self {
             stream,
-            heaps: [(); 2].map(|()| Heap { ranges: RangeAllocator::new(0), notes: Vec::new() }),
+            heaps: [(); 2].map(|()| Heap {
+                ranges: RangeAllocator::new(0),
+                notes: Vec::new(),
+            }),
             live: 0,
             allowance: 0,
             allocated: 0,
@@ -125,7 +132,9 @@ impl Lane {
     #[inline(always)]
     pub(super) fn free(&mut self, class: Class, allocation: Allocation) -> Result<bool> {
         let heap = &mut self.heaps[class as usize];
-        let Some((size, note)) = heap.live(allocation) else { return Ok(false) };
+        let Some((size, note)) = heap.live(allocation) else {
+            return Ok(false);
+        };
         let requested = note.requested;
         if note.users.is_empty() {
             heap.ranges.free(allocation);
@@ -155,7 +164,10 @@ impl Lane {
             let free = (event, class, allocation);
             match self.queues.iter_mut().find(|queue| queue.user == user) {
                 Some(queue) => queue.frees.push_back(free),
-                None => self.queues.push(Queue { user, frees: [free].into() }),
+                None => self.queues.push(Queue {
+                    user,
+                    frees: [free].into(),
+                }),
             }
         }
         Ok(())
@@ -188,7 +200,11 @@ impl Lane {
     }
 
     /// Hands all holes to `source`, once the stream has finished with them. Says whether it did.
-    pub(super) fn surrender(&mut self, source: &mut dyn Source, patience: Patience) -> Result<bool> {
+    pub(super) fn surrender(
+        &mut self,
+        source: &mut dyn Source,
+        patience: Patience,
+    ) -> Result<bool> {
         if self.hole_bytes() == 0 || !self.catch_up(patience)? {
             return Ok(false);
         }
@@ -203,13 +219,18 @@ impl Lane {
 
     /// Whether the work queued so far is finished.
     fn catch_up(&mut self, patience: Patience) -> Result<bool> {
-        let Some(stream) = &self.stream else { return Ok(true) };
+        let Some(stream) = &self.stream else {
+            return Ok(true);
+        };
         if patience == Patience::Wait {
             self.waits += 1;
             stream.synchronize()?;
             return Ok(true);
         }
-        let event = self.spare_events.pop().map_or_else(|| stream.context().create_event(), Ok)?;
+        let event = self
+            .spare_events
+            .pop()
+            .map_or_else(|| stream.context().create_event(), Ok)?;
         let done = stream.record(&event).and_then(|()| event.is_done());
         self.spare_events.push(event);
         Ok(done?)
@@ -218,7 +239,13 @@ impl Lane {
     /// Waits for every stream that may touch the lane's memory, live blocks included.
     pub(super) fn quiesce(&mut self) -> Result<()> {
         self.retire(Patience::Wait)?;
-        let users = self.heaps.iter().flat_map(|heap| &heap.notes).flat_map(|note| &note.users);
-        Ok(users.chain(&self.stream).try_for_each(Stream::synchronize)?)
+        let users = self
+            .heaps
+            .iter()
+            .flat_map(|heap| &heap.notes)
+            .flat_map(|note| &note.users);
+        Ok(users
+            .chain(&self.stream)
+            .try_for_each(Stream::synchronize)?)
     }
 }

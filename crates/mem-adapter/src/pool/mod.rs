@@ -39,27 +39,45 @@ impl Request {
     /// A common block of `bytes`, with no tag.
     #[inline]
     pub fn new(bytes: u64) -> Self {
-        Self { bytes, class: Class::Common, tag: None, wait: true }
+        Self {
+            bytes,
+            class: Class::Common,
+            tag: None,
+            wait: true,
+        }
     }
 
     /// Names its owner, for snapshots and for the diagnosis of running out of memory.
     pub fn tag(self, tag: impl Into<Arc<str>>) -> Self {
-        Self { tag: Some(tag.into()), ..self }
+        Self {
+            tag: Some(tag.into()),
+            ..self
+        }
     }
 
     /// Marks it as long-lived, like a weight, so that it does not settle in a hole that the next step needs.
     pub fn persistent(self) -> Self {
-        Self { class: Class::Persistent, ..self }
+        Self {
+            class: Class::Persistent,
+            ..self
+        }
     }
 
     /// Fails with [`Cause::PendingFrees`](crate::Cause) where the pool would otherwise wait for the device.
     pub fn no_wait(self) -> Self {
-        Self { wait: false, ..self }
+        Self {
+            wait: false,
+            ..self
+        }
     }
 
     /// The ways of reclaiming memory that it allows, cheapest first.
     fn patience(&self) -> &'static [Patience] {
-        if self.wait { &[Patience::Poll, Patience::Wait] } else { &[Patience::Poll] }
+        if self.wait {
+            &[Patience::Poll, Patience::Wait]
+        } else {
+            &[Patience::Poll]
+        }
     }
 }
 
@@ -156,7 +174,9 @@ impl Inner {
                 };
                 match at_hand {
                     Some(allocation) => (slot, allocation),
-                    None => self.alloc_after_miss(stream, Some((slot, lane)), &mut request, size)?,
+                    None => {
+                        self.alloc_after_miss(stream, Some((slot, lane)), &mut request, size)?
+                    }
                 }
             }
             None => self.alloc_after_miss(stream, None, &mut request, size)?,
@@ -188,7 +208,8 @@ impl Inner {
         {
             lane.retire(Patience::Poll)?;
             if request.bytes <= lane.allowance - lane.live
-                && let Some(allocation) = lane.alloc(request.class, size, request.bytes, &mut request.tag)
+                && let Some(allocation) =
+                    lane.alloc(request.class, size, request.bytes, &mut request.tag)
             {
                 return Ok((*slot, allocation));
             }
@@ -258,8 +279,11 @@ impl Pool {
         for member in members {
             let piece = footprint(member.bytes);
             size -= piece;
-            let allocation =
-                if size > 0 { heap.ranges.split(&mut whole.allocation, piece) } else { whole.allocation };
+            let allocation = if size > 0 {
+                heap.ranges.split(&mut whole.allocation, piece)
+            } else {
+                whole.allocation
+            };
             let note = heap.note(allocation);
             (note.requested, note.tag) = (member.bytes, member.tag);
             blocks.push(Block {
@@ -278,7 +302,11 @@ impl Pool {
     /// Frees a block, without waiting. After an error it is as it was.
     #[inline]
     pub fn free(&self, block: Block) -> Result<()> {
-        if !self.0.lane_of(&block)?.free(block.class, block.allocation)? {
+        if !self
+            .0
+            .lane_of(&block)?
+            .free(block.class, block.allocation)?
+        {
             return Err(Error::Stale(block.address));
         }
         if let Some(meter) = &self.0.meter {
@@ -292,8 +320,9 @@ impl Pool {
     pub fn record_use(&self, block: Block, stream: &Stream) -> Result<()> {
         self.0.check_device(stream)?;
         let lane = &mut *self.0.lane_of(&block)?;
-        let (_, note) =
-            lane.heaps[block.class as usize].live(block.allocation).ok_or(Error::Stale(block.address))?;
+        let (_, note) = lane.heaps[block.class as usize]
+            .live(block.allocation)
+            .ok_or(Error::Stale(block.address))?;
         if Some(stream) != lane.stream.as_ref() && !note.users.contains(stream) {
             note.users.push(stream.clone());
         }
@@ -328,16 +357,29 @@ impl Pool {
 impl Drop for Inner {
     fn drop(&mut self) {
         let mut whole = Whole::lock(self);
-        let PoolStats { live_blocks, live_bytes, .. } = whole.stats();
+        let PoolStats {
+            live_blocks,
+            live_bytes,
+            ..
+        } = whole.stats();
         if live_blocks > 0 {
-            tracing::debug!(live_blocks, live_bytes, "a pool was dropped with blocks that were never freed");
+            tracing::debug!(
+                live_blocks,
+                live_bytes,
+                "a pool was dropped with blocks that were never freed"
+            );
         }
         if let Some(meter) = &self.meter {
             meter.subtract(live_bytes);
         }
         // The first failure may only be the report of an earlier kernel's.
         for _ in 0..2 {
-            match whole.lanes.iter_mut().try_for_each(|lane| lane.quiesce()).and_then(|()| whole.trim()) {
+            match whole
+                .lanes
+                .iter_mut()
+                .try_for_each(|lane| lane.quiesce())
+                .and_then(|()| whole.trim())
+            {
                 Ok(_) => return whole.central.source.close(),
                 Err(Error::Device(error)) => self.context.report_drop_error(*error),
                 Err(error) => tracing::warn!(%error, "cannot wait for the streams of a pool"),

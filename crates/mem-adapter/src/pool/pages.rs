@@ -56,7 +56,17 @@ impl PageSource {
         let mut gaps = Gaps::default();
         gaps.give(0..space.buffer().len());
         let (context, limit) = (context.clone(), (limit / page_size) as usize);
-        Self { context, space, gaps, page_size, pages: Vec::new(), limit, mapped: 0, idle: 0, driver_calls }
+        Self {
+            context,
+            space,
+            gaps,
+            page_size,
+            pages: Vec::new(),
+            limit,
+            mapped: 0,
+            idle: 0,
+            driver_calls,
+        }
     }
 
     fn touched(&self, range: &Range<u64>) -> Range<usize> {
@@ -67,34 +77,56 @@ impl PageSource {
         // The rest of the last page comes too, so that the next small requests find it in the heap.
         let part = start..(start + size).next_multiple_of(self.page_size).min(gap.end);
         let touched = self.touched(&part);
-        let known = &self.pages[touched.start.min(self.pages.len())..touched.end.min(self.pages.len())];
+        let known =
+            &self.pages[touched.start.min(self.pages.len())..touched.end.min(self.pages.len())];
         let count = |state| known.iter().filter(|page| **page == state).count();
         let pinned = touched.len() - count(Page::Used);
-        Candidate { gap: gap.clone(), part, unmapped: pinned - count(Page::Idle), pinned }
+        Candidate {
+            gap: gap.clone(),
+            part,
+            unmapped: pinned - count(Page::Idle),
+            pinned,
+        }
     }
 
     /// The place that needs the fewest driver calls, of those that add at most `spare` pages to the used ones.
     fn choose(&self, heap: &RangeAllocator, size: u64, spare: usize) -> Option<Candidate> {
-        let tightest =
-            self.gaps.fitting(size).take(GAPS_COMPARED).map(|gap| self.candidate(&gap, gap.start, size));
+        let tightest = self
+            .gaps
+            .fitting(size)
+            .take(GAPS_COMPARED)
+            .map(|gap| self.candidate(&gap, gap.start, size));
         let top = self.gaps.iter().next_back().and_then(|gap| {
             let missing = size - heap.hole_ending_at(gap.start);
             (missing <= gap.end - gap.start).then(|| self.candidate(&gap, gap.start, missing))
         });
         let affordable = |candidate: &Candidate| candidate.pinned <= spare;
-        tightest.chain(top).filter(affordable).min_by_key(|candidate| candidate.unmapped).or_else(|| {
-            // At most the two end pages can be shared, so only then can another place do better.
-            let close = (size / self.page_size) as usize <= spare + 2;
-            self.gaps.fitting(size).take_while(|_| close).find_map(|gap| {
-                let starts = [gap.start, gap.end - size];
-                starts.into_iter().map(|start| self.candidate(&gap, start, size)).find(affordable)
+        tightest
+            .chain(top)
+            .filter(affordable)
+            .min_by_key(|candidate| candidate.unmapped)
+            .or_else(|| {
+                // At most the two end pages can be shared, so only then can another place do better.
+                let close = (size / self.page_size) as usize <= spare + 2;
+                self.gaps
+                    .fitting(size)
+                    .take_while(|_| close)
+                    .find_map(|gap| {
+                        let starts = [gap.start, gap.end - size];
+                        starts
+                            .into_iter()
+                            .map(|start| self.candidate(&gap, start, size))
+                            .find(affordable)
+                    })
             })
-        })
     }
 
     /// Makes our record of a page agree with the driver, also after a call that failed half way.
     fn refresh(&mut self, page: usize) {
-        let (was, is) = (self.pages[page] != Page::Unmapped, self.space.is_mapped(page as u64));
+        let (was, is) = (
+            self.pages[page] != Page::Unmapped,
+            self.space.is_mapped(page as u64),
+        );
         self.pages[page] = if is { Page::Idle } else { Page::Unmapped };
         self.mapped = self.mapped + usize::from(is) - usize::from(was);
         self.idle = self.idle + usize::from(is) - usize::from(was);
@@ -108,8 +140,15 @@ impl PageSource {
     }
 
     /// Puts memory behind `wanted`: new pages up to `budget`, noted in `fresh`, and then idle ones.
-    fn back(&mut self, wanted: Range<usize>, mut budget: usize, fresh: &mut Vec<usize>) -> Result<bool> {
-        let mut donors = (0..self.pages.len()).rev().filter(|page| !wanted.contains(page));
+    fn back(
+        &mut self,
+        wanted: Range<usize>,
+        mut budget: usize,
+        fresh: &mut Vec<usize>,
+    ) -> Result<bool> {
+        let mut donors = (0..self.pages.len())
+            .rev()
+            .filter(|page| !wanted.contains(page));
         for page in wanted.clone() {
             if self.pages[page] == Page::Unmapped && fresh.len() < budget {
                 self.driver_calls += 2;
@@ -149,9 +188,12 @@ impl Source for PageSource {
                 choice = self.choose(heap, size, budget + self.idle);
             }
         }
-        let Some(Candidate { gap, part, .. }) = choice else { return Ok(None) };
+        let Some(Candidate { gap, part, .. }) = choice else {
+            return Ok(None);
+        };
         let touched = self.touched(&part);
-        self.pages.resize(self.pages.len().max(touched.end), Page::Unmapped);
+        self.pages
+            .resize(self.pages.len().max(touched.end), Page::Unmapped);
         let mut fresh = Vec::new();
         let backed = self.back(touched.clone(), budget, &mut fresh);
         if backed != Ok(true) {
@@ -168,7 +210,8 @@ impl Source for PageSource {
     fn give(&mut self, range: Range<u64>) {
         let touched = self.touched(&range);
         let gap = self.gaps.give(range);
-        let inside = gap.start.div_ceil(self.page_size) as usize..(gap.end / self.page_size) as usize;
+        let inside =
+            gap.start.div_ceil(self.page_size) as usize..(gap.end / self.page_size) as usize;
         for page in touched.start.max(inside.start)..touched.end.min(inside.end) {
             self.pages[page] = Page::Idle;
             self.idle += 1;
@@ -176,8 +219,13 @@ impl Source for PageSource {
     }
 
     fn trim(&mut self) -> Result<()> {
-        (0..self.pages.len())
-            .try_for_each(|page| if self.pages[page] == Page::Idle { self.unmap(page) } else { Ok(()) })
+        (0..self.pages.len()).try_for_each(|page| {
+            if self.pages[page] == Page::Idle {
+                self.unmap(page)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     fn reserved(&self) -> u64 {
@@ -187,7 +235,9 @@ impl Source for PageSource {
     fn idle(&self) -> Vec<Range<u64>> {
         let mut ranges: Vec<Range<u64>> = Vec::new();
         for gap in self.gaps.iter() {
-            let known = self.touched(&gap).take_while(|page| *page < self.pages.len());
+            let known = self
+                .touched(&gap)
+                .take_while(|page| *page < self.pages.len());
             for page in known.filter(|page| self.pages[*page] != Page::Unmapped) {
                 let start = page as u64 * self.page_size;
                 let piece = gap.start.max(start)..gap.end.min(start + self.page_size);
@@ -203,11 +253,19 @@ impl Source for PageSource {
     fn room(&self, device: Option<MemoryInfo>) -> Room {
         let (free, total) = device.map_or((0, u64::MAX), |device| (device.free, device.total));
         let now = self.reserved() + round_down(free, self.page_size);
-        Room { now, without_mark: now, without_pools: now, without_others: round_down(total, self.page_size) }
+        Room {
+            now,
+            without_mark: now,
+            without_pools: now,
+            without_others: round_down(total, self.page_size),
+        }
     }
 
     fn held_by_others(&self, device: MemoryInfo) -> u64 {
-        device.total.saturating_sub(device.free).saturating_sub(self.reserved())
+        device
+            .total
+            .saturating_sub(device.free)
+            .saturating_sub(self.reserved())
     }
 
     fn page_size(&self) -> Option<u64> {

@@ -106,7 +106,11 @@ impl Meter {
     }
 
     pub(super) fn add(&self, bytes: u64) {
-        let live = self.0.live.fetch_add(bytes, Ordering::Relaxed).wrapping_add(bytes);
+        let live = self
+            .0
+            .live
+            .fetch_add(bytes, Ordering::Relaxed)
+            .wrapping_add(bytes);
         self.0.peak.fetch_max(live, Ordering::Relaxed);
     }
 
@@ -117,10 +121,14 @@ impl Meter {
 
 /// Every block and hole of a lane; the blocks have a note.
 fn pieces(lane: &Lane) -> impl Iterator<Item = (Class, Range<u64>, Option<&Note>)> {
-    [Class::Common, Class::Persistent].into_iter().flat_map(|class| {
-        let heap = &lane.heaps[class as usize];
-        heap.ranges.pieces().map(move |(range, index)| (class, range, index.map(|index| &heap.notes[index])))
-    })
+    [Class::Common, Class::Persistent]
+        .into_iter()
+        .flat_map(|class| {
+            let heap = &lane.heaps[class as usize];
+            heap.ranges
+                .pieces()
+                .map(move |(range, index)| (class, range, index.map(|index| &heap.notes[index])))
+        })
 }
 
 impl Whole<'_> {
@@ -145,18 +153,26 @@ impl Whole<'_> {
             size: range.end - range.start,
             requested: note.map_or(0, |note| note.requested),
             state: note.map_or(BlockState::Free, |note| {
-                if note.waits == 0 { BlockState::Live } else { BlockState::PendingFree }
+                if note.waits == 0 {
+                    BlockState::Live
+                } else {
+                    BlockState::PendingFree
+                }
             }),
             tag: note.and_then(|note| note.tag.clone()),
         };
-        let mut blocks: Vec<_> =
-            self.central.source.idle().into_iter().map(|gap| (None, false, describe(gap, None))).collect();
+        let mut blocks: Vec<_> = self
+            .central
+            .source
+            .idle()
+            .into_iter()
+            .map(|gap| (None, false, describe(gap, None)))
+            .collect();
         for lane in &self.lanes {
             let stream = lane.stream.as_ref().map(Stream::raw);
-            blocks.extend(
-                pieces(lane)
-                    .map(|(class, range, note)| (stream, class == Class::Persistent, describe(range, note))),
-            );
+            blocks.extend(pieces(lane).map(|(class, range, note)| {
+                (stream, class == Class::Persistent, describe(range, note))
+            }));
         }
         blocks.sort_unstable_by_key(|(.., block)| block.address);
 
@@ -198,9 +214,18 @@ impl Whole<'_> {
             cause => cause,
         };
         let all = || self.lanes.iter().flat_map(|lane| pieces(lane));
-        let holes = all().filter(|(.., note)| note.is_none()).map(|(_, range, _)| range).chain(source.idle());
+        let holes = all()
+            .filter(|(.., note)| note.is_none())
+            .map(|(_, range, _)| range)
+            .chain(source.idle());
         let blocks = all().filter_map(|(_, range, note)| {
-            Some((note.filter(|note| note.waits == 0)?.tag.as_deref().unwrap_or(""), range.end - range.start))
+            Some((
+                note.filter(|note| note.waits == 0)?
+                    .tag
+                    .as_deref()
+                    .unwrap_or(""),
+                range.end - range.start,
+            ))
         });
         let neighbours = source.neighbours();
         OutOfMemory {
@@ -213,7 +238,11 @@ impl Whole<'_> {
             },
             page_size: source.page_size(),
             live,
-            pending: if cause == Cause::PendingFrees { unreclaimed } else { self.sum(|lane| lane.pending) },
+            pending: if cause == Cause::PendingFrees {
+                unreclaimed
+            } else {
+                self.sum(|lane| lane.pending)
+            },
             largest_hole: holes.map(|hole| hole.end - hole.start).max().unwrap_or(0),
             device,
             held_by_others: device.map_or(0, |device| source.held_by_others(device)),

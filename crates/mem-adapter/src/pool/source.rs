@@ -49,7 +49,13 @@ pub(super) struct ArenaSource {
 
 impl ArenaSource {
     pub(super) fn new(lease: Lease, limit: u64, driver_calls: u64) -> Self {
-        Self { lease, gaps: Gaps::default(), limit, reserved: 0, driver_calls }
+        Self {
+            lease,
+            gaps: Gaps::default(),
+            limit,
+            reserved: 0,
+            driver_calls,
+        }
     }
 }
 
@@ -62,12 +68,17 @@ impl Source for ArenaSource {
             return Ok(Some(part));
         }
         let missing = |start| size.saturating_sub(heap.hole_ending_at(start));
-        let Some((part, borrowed)) = self.lease.grow(&mut self.gaps, self.limit - self.reserved, missing)
+        let Some((part, borrowed)) =
+            self.lease
+                .grow(&mut self.gaps, self.limit - self.reserved, missing)
         else {
             return Ok(None);
         };
         self.reserved += borrowed;
-        let gap = self.gaps.starting_at(part.start).expect("the lease made this gap");
+        let gap = self
+            .gaps
+            .starting_at(part.start)
+            .expect("the lease made this gap");
         self.gaps.take(&gap, &part);
         Ok(Some(part))
     }

@@ -66,7 +66,12 @@ impl LaneTable {
 
     /// Gives a lane to a stream that has none. The caller holds the central lock.
     pub(super) fn insert(&self, stream: &Stream) -> (u16, MutexGuard<'_, Lane>) {
-        let vacant = || Box::new(Entry { key: AtomicUsize::new(VACANT), lane: Mutex::new(Lane::new(None)) });
+        let vacant = || {
+            Box::new(Entry {
+                key: AtomicUsize::new(VACANT),
+                lane: Mutex::new(Lane::new(None)),
+            })
+        };
         let (slot, entry) = probes(stream.raw())
             .map(|slot| (slot, self.0[slot].get_or_init(vacant)))
             .find(|(_, entry)| entry.key.load(Ordering::Relaxed) == VACANT)

@@ -31,9 +31,17 @@ pub(super) struct Whole<'a> {
 impl<'a> Whole<'a> {
     pub(super) fn lock(pool: &'a Inner) -> Self {
         let central = pool.central.lock();
-        let lanes =
-            central.slots.iter().filter_map(|slot| pool.lanes.get(*slot)).map(|lane| lane.lock()).collect();
-        Self { pool, central, lanes }
+        let lanes = central
+            .slots
+            .iter()
+            .filter_map(|slot| pool.lanes.get(*slot))
+            .map(|lane| lane.lock())
+            .collect();
+        Self {
+            pool,
+            central,
+            lanes,
+        }
     }
 
     pub(super) fn sum(&self, field: impl Fn(&Lane) -> u64) -> u64 {
@@ -44,7 +52,11 @@ impl<'a> Whole<'a> {
     pub(super) fn room(&self, device: Option<device_abstraction::MemoryInfo>) -> Room {
         let (room, limit) = (self.central.source.room(device), self.pool.limit);
         // A limit that nobody set is the arena's size, which other processes may have cut.
-        let own_limit = if self.pool.limit_is_arena { u64::MAX } else { limit };
+        let own_limit = if self.pool.limit_is_arena {
+            u64::MAX
+        } else {
+            limit
+        };
         Room {
             now: room.now.min(limit),
             without_mark: room.without_mark.min(limit),
@@ -60,13 +72,21 @@ impl<'a> Whole<'a> {
         request: &mut Request,
         size: u64,
     ) -> Result<(u16, Allocation)> {
-        let own = match self.lanes.iter().position(|lane| lane.stream.as_ref() == Some(stream)) {
+        let own = match self
+            .lanes
+            .iter()
+            .position(|lane| lane.stream.as_ref() == Some(stream))
+        {
             Some(own) => own,
             None => self.add_lane(stream, request)?,
         };
         // When live blocks alone leave no room, waiting for the device would be in vain.
         let hopeless = size > self.pool.limit - self.sum(|lane| lane.allocated);
-        let found = if hopeless { None } else { self.find(own, request, size)? };
+        let found = if hopeless {
+            None
+        } else {
+            self.find(own, request, size)?
+        };
         let allocation = found.ok_or_else(|| self.diagnose(size, request.wait))?;
         self.update_peaks(own);
         Ok((self.central.slots[own], allocation))
@@ -99,7 +119,9 @@ impl<'a> Whole<'a> {
         for index in (0..self.lanes.len()).rev() {
             if self.lanes[index].held == 0 {
                 self.central.retired_waits += self.lanes[index].waits;
-                self.pool.lanes.vacate(self.central.slots.remove(index), self.lanes.remove(index));
+                self.pool
+                    .lanes
+                    .vacate(self.central.slots.remove(index), self.lanes.remove(index));
             }
         }
     }
@@ -132,13 +154,20 @@ impl<'a> Whole<'a> {
     }
 
     /// Allocates from the lane's holes, or else from what the source can supply.
-    fn place(&mut self, own: usize, request: &mut Request, size: u64) -> Result<Option<Allocation>> {
+    fn place(
+        &mut self,
+        own: usize,
+        request: &mut Request,
+        size: u64,
+    ) -> Result<Option<Allocation>> {
         let lane = &mut *self.lanes[own];
         if let Some(found) = lane.alloc(request.class, size, request.bytes, &mut request.tag) {
             return Ok(Some(found));
         }
         let heap = &mut lane.heaps[request.class as usize].ranges;
-        let Some(range) = self.central.source.supply(heap, size)? else { return Ok(None) };
+        let Some(range) = self.central.source.supply(heap, size)? else {
+            return Ok(None);
+        };
         lane.held += range.end - range.start;
         assert!(heap.add(range), "the source supplied a range twice");
         Ok(lane.alloc(request.class, size, request.bytes, &mut request.tag))
@@ -155,7 +184,9 @@ impl<'a> Whole<'a> {
         // The lane that is growing gets most of the slack, and the others enough not to come straight back.
         let slack = central.peak_live - live;
         let share = slack / 2 / self.lanes.len() as u64;
-        self.lanes.iter_mut().for_each(|lane| lane.allowance = lane.live + share);
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| lane.allowance = lane.live + share);
         self.lanes[own].allowance += slack - share * self.lanes.len() as u64;
     }
 

@@ -32,20 +32,32 @@ pub(super) struct Holes {
 #[inline]
 fn classify(size: u64) -> (usize, u64) {
     let exponent = (size | 1 << MANTISSA_BITS).ilog2() - MANTISSA_BITS;
-    (((exponent << MANTISSA_BITS) as usize + (size >> exponent) as usize) % BINS, size.rotate_right(exponent))
+    (
+        ((exponent << MANTISSA_BITS) as usize + (size >> exponent) as usize) % BINS,
+        size.rotate_right(exponent),
+    )
 }
 
 impl Holes {
     pub(super) fn new() -> Self {
-        Self { words_in_use: 0, bins_in_use: [0; _], roots: [NONE; _] }
+        Self {
+            words_in_use: 0,
+            bins_in_use: [0; _],
+            roots: [NONE; _],
+        }
     }
 
     #[inline(always)]
     pub(super) fn insert(&mut self, nodes: &mut [Node], id: u32) {
         let node = &mut nodes[id as usize];
         let (bin, key) = classify(node.size);
-        node.links =
-            Links { bin: bin as u32, parent: NONE, children: [NONE; 2], ring_next: id, ring_prev: id };
+        node.links = Links {
+            bin: bin as u32,
+            parent: NONE,
+            children: [NONE; 2],
+            ring_next: id,
+            ring_prev: id,
+        };
         if self.roots[bin] == NONE {
             self.roots[bin] = id;
             self.bins_in_use[bin / 64] |= 1 << (bin % 64);
@@ -91,7 +103,11 @@ impl Holes {
             at = if key >> 63 == 0 { left } else { right };
             key <<= 1;
         }
-        at = if best | larger == NONE { self.first_root_from(bin + 1) } else { larger };
+        at = if best | larger == NONE {
+            self.first_root_from(bin + 1)
+        } else {
+            larger
+        };
         while at != NONE {
             let node = &nodes[at as usize];
             if node.size < best_size {
@@ -143,7 +159,12 @@ fn insert_below(nodes: &mut [Node], mut at: u32, id: u32, mut key: u64) {
 
 /// Removes a hole that is not alone in its bin.
 fn remove_from_company(nodes: &mut [Node], root: &mut u32, id: u32) {
-    let Links { parent, ring_next, ring_prev, .. } = nodes[id as usize].links;
+    let Links {
+        parent,
+        ring_next,
+        ring_prev,
+        ..
+    } = nodes[id as usize].links;
     let heir = if ring_next == id {
         detach_leaf_below(nodes, id)
     } else {
@@ -183,7 +204,9 @@ fn detach_leaf_below(nodes: &mut [Node], id: u32) -> u32 {
         }
         (at, way_in) = (children[side], Some((at, side)));
     }
-    let Some((parent, side)) = way_in else { return NONE };
+    let Some((parent, side)) = way_in else {
+        return NONE;
+    };
     nodes[parent as usize].links.children[side] = NONE;
     at
 }

@@ -79,7 +79,12 @@ pub struct RangeAllocator {
 impl RangeAllocator {
     /// An allocator of `0..len`.
     pub fn new(len: u64) -> Self {
-        let fence = Node { state: ABSENT, prev: NONE, next: END, ..Node::default() };
+        let fence = Node {
+            state: ABSENT,
+            prev: NONE,
+            next: END,
+            ..Node::default()
+        };
         let mut allocator = Self {
             nodes: vec![fence; 2],
             spare: NONE,
@@ -131,7 +136,8 @@ impl RangeAllocator {
     #[inline]
     pub fn size_of(&self, allocation: Allocation) -> Option<u64> {
         let node = self.nodes.get(allocation.index())?;
-        (node.state == allocation.serial && allocation.allocator == self.identity).then_some(node.size)
+        (node.state == allocation.serial && allocation.allocator == self.identity)
+            .then_some(node.size)
     }
 
     /// Adds free numbers, which merge with any holes that they touch.
@@ -171,28 +177,50 @@ impl RangeAllocator {
 
     /// The holes, lowest first.
     pub fn holes(&self) -> impl Iterator<Item = Range<u64>> {
-        self.pieces().filter(|(_, index)| index.is_none()).map(|(range, _)| range)
+        self.pieces()
+            .filter(|(_, index)| index.is_none())
+            .map(|(range, _)| range)
     }
 
     /// Holes and allocations in order, the latter with their [`Allocation::index`].
     pub(crate) fn pieces(&self) -> impl Iterator<Item = (Range<u64>, Option<usize>)> {
         let next = |id: &u32| Some(self.nodes[*id as usize].next).filter(|next| *next != END);
         std::iter::successors(Some(NONE), next).filter_map(|id| {
-            let Node { offset, size, state, .. } = self.nodes[id as usize];
-            (state != ABSENT).then(|| (offset..offset + size, (state != HOLE).then_some(id as usize)))
+            let Node {
+                offset,
+                size,
+                state,
+                ..
+            } = self.nodes[id as usize];
+            (state != ABSENT).then(|| {
+                (
+                    offset..offset + size,
+                    (state != HOLE).then_some(id as usize),
+                )
+            })
         })
     }
 
     /// The size of the hole that ends at `end`, where numbers that are not ours begin; or 0.
     pub(crate) fn hole_ending_at(&self, end: u64) -> u64 {
-        let after = if end == self.nodes[END as usize].offset { Some(&END) } else { self.absent.get(&end) };
+        let after = if end == self.nodes[END as usize].offset {
+            Some(&END)
+        } else {
+            self.absent.get(&end)
+        };
         let before = after.map(|id| &self.nodes[self.nodes[*id as usize].prev as usize]);
-        before.filter(|node| node.state == HOLE).map_or(0, |node| node.size)
+        before
+            .filter(|node| node.state == HOLE)
+            .map_or(0, |node| node.size)
     }
 
     /// Makes the first `size` numbers of a live allocation into one of their own. `rest` keeps the others.
     pub(crate) fn split(&mut self, rest: &mut Allocation, size: u64) -> Allocation {
-        assert!(self.size_of(*rest).is_some_and(|whole| 0 < size && size < whole), "bad split");
+        assert!(
+            self.size_of(*rest)
+                .is_some_and(|whole| 0 < size && size < whole),
+            "bad split"
+        );
         let front = self.cut_front(rest.node, size);
         rest.offset += size;
         self.issue(front)
@@ -203,11 +231,18 @@ impl RangeAllocator {
         // The top goes last: were it to go first, the next hole down could be left at the top and indexed.
         let mut id = self.holes.best_fit(&self.nodes, 1);
         if id == NONE {
-            id = Some(self.nodes[END as usize].prev).filter(|top| self.nodes[*top as usize].state == HOLE)?;
+            id = Some(self.nodes[END as usize].prev)
+                .filter(|top| self.nodes[*top as usize].state == HOLE)?;
         } else {
             self.holes.remove(&mut self.nodes, id);
         }
-        let Node { offset, size, prev, next, .. } = self.nodes[id as usize];
+        let Node {
+            offset,
+            size,
+            prev,
+            next,
+            ..
+        } = self.nodes[id as usize];
         if prev != NONE && self.nodes[prev as usize].state == ABSENT {
             self.absent.remove(&self.nodes[prev as usize].offset);
             self.absorb_previous(id);
@@ -232,7 +267,12 @@ impl RangeAllocator {
         self.serial += 1;
         let node = &mut self.nodes[id as usize];
         node.state = self.serial;
-        Allocation { offset: node.offset, serial: self.serial, node: id, allocator: self.identity }
+        Allocation {
+            offset: node.offset,
+            serial: self.serial,
+            node: id,
+            allocator: self.identity,
+        }
     }
 
     /// Turns a node into a hole, merged with its neighbours.
@@ -271,7 +311,8 @@ impl RangeAllocator {
         nodes[prev as usize].next = front;
         let node = &mut nodes[front as usize];
         self.spare = node.next;
-        (node.offset, node.size, node.state, node.prev, node.next) = (offset, size, ABSENT, prev, id);
+        (node.offset, node.size, node.state, node.prev, node.next) =
+            (offset, size, ABSENT, prev, id);
         front
     }
 

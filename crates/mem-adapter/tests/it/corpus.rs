@@ -24,24 +24,43 @@ fn traces() -> Vec<Trace> {
         return Vec::new();
     };
     let folder = PathBuf::from(corpus).join("models/traces");
-    let files =
-        std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let names: BTreeSet<String> =
-        files.filter_map(|file| Some(file.strip_suffix(".csv.gz")?.to_owned())).collect();
+    let files = std::fs::read_dir(&folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names: BTreeSet<String> = files
+        .filter_map(|file| Some(file.strip_suffix(".csv.gz")?.to_owned()))
+        .collect();
     assert!(!names.is_empty(), "no traces in {}", folder.display());
     let read = |name: String| {
         let file = std::fs::File::open(folder.join(format!("{name}.csv.gz"))).unwrap();
         let mut events = Vec::new();
-        for (buffer, line) in BufReader::new(flate2::read::GzDecoder::new(file)).lines().skip(1).enumerate() {
-            let row: Vec<u64> = line.unwrap().split(',').skip(1).map(|cell| cell.parse().unwrap()).collect();
-            events.extend([(row[0], true, buffer, row[2]), (row[1], false, buffer, row[2])]);
+        for (buffer, line) in BufReader::new(flate2::read::GzDecoder::new(file))
+            .lines()
+            .skip(1)
+            .enumerate()
+        {
+            let row: Vec<u64> = line
+                .unwrap()
+                .split(',')
+                .skip(1)
+                .map(|cell| cell.parse().unwrap())
+                .collect();
+            events.extend([
+                (row[0], true, buffer, row[2]),
+                (row[1], false, buffer, row[2]),
+            ]);
         }
         events.sort_unstable();
         let loads = events.iter().scan(0, |live, &(_, allocates, _, size)| {
-            *live = if allocates { *live + size } else { *live - size };
+            *live = if allocates {
+                *live + size
+            } else {
+                *live - size
+            };
             Some(*live)
         });
-        let notes = std::fs::read(folder.join(format!("{name}.json"))).unwrap_or_else(|_| b"{}".into());
+        let notes =
+            std::fs::read(folder.join(format!("{name}.json"))).unwrap_or_else(|_| b"{}".into());
         let marks = serde_json::from_slice::<serde_json::Value>(&notes).unwrap()["marks"].take();
         Trace {
             name,
@@ -55,7 +74,11 @@ fn traces() -> Vec<Trace> {
 
 fn rig(virtual_memory: bool, limit: u64) -> Rig {
     Rig::new(
-        MockDevice::builder().capacity(2 * limit).backed(false).virtual_memory(virtual_memory).build(),
+        MockDevice::builder()
+            .capacity(2 * limit)
+            .backed(false)
+            .virtual_memory(virtual_memory)
+            .build(),
         limit,
     )
 }
@@ -97,7 +120,10 @@ fn plain_best_fit(trace: &Trace) -> u64 {
         } else {
             let (start, end) = (starts[buffer], starts[buffer] + size);
             let end = holes.remove(&end).unwrap_or(end);
-            let before = holes.range(..start).next_back().filter(|(_, end)| **end == start);
+            let before = holes
+                .range(..start)
+                .next_back()
+                .filter(|(_, end)| **end == start);
             holes.insert(before.map_or(start, |(start, _)| *start), end);
         }
     }
@@ -112,7 +138,10 @@ fn in_an_arena_the_pool_is_as_tight_as_plain_best_fit() {
         replay(&rig, &trace);
         let [ours, plain] = [rig.pool.stats().peak_reserved_bytes, plain_best_fit(&trace)]
             .map(|bytes| bytes as f64 / trace.peak_live as f64);
-        eprintln!("{}: reserved over live {ours:.3}; plain best fit {plain:.3}", trace.name);
+        eprintln!(
+            "{}: reserved over live {ours:.3}; plain best fit {plain:.3}",
+            trace.name
+        );
         assert!(ours <= 1.02 * plain, "{}", trace.name);
         logs.push(ours.ln());
     }
@@ -125,7 +154,10 @@ fn in_an_arena_the_pool_is_as_tight_as_plain_best_fit() {
 
 #[test]
 fn with_pages_two_percent_of_slack_is_enough() {
-    for trace in traces().iter().filter(|trace| trace.peak_live > 1_000_000_000) {
+    for trace in traces()
+        .iter()
+        .filter(|trace| trace.peak_live > 1_000_000_000)
+    {
         let rig = rig(true, trace.peak_live + trace.peak_live / 50);
         replay(&rig, trace);
         eprintln!(
@@ -146,10 +178,16 @@ fn with_room_to_spare_a_repeated_step_calls_no_driver() {
         let steps: Vec<_> = trace
             .marks
             .iter()
-            .filter_map(|(time, label)| Some((*time, label.strip_prefix("forward ")?.split_once(' ')?.1)))
+            .filter_map(|(time, label)| {
+                Some((*time, label.strip_prefix("forward ")?.split_once(' ')?.1))
+            })
             .collect();
         if steps.len() > 2 && steps.iter().all(|(_, shape)| *shape == steps[0].1) {
-            assert!(last_call < Some(steps[2].0), "{}: {last_call:?} {steps:?}", trace.name);
+            assert!(
+                last_call < Some(steps[2].0),
+                "{}: {last_call:?} {steps:?}",
+                trace.name
+            );
         }
         assert_eq!(replay(&rig, &trace), None, "{}", trace.name);
     }

@@ -23,7 +23,11 @@ struct Rig {
 impl Rig {
     fn new(mock: MockDevice, limit: u64) -> Self {
         let pool = Pool::builder().limit(limit).build(mock.context()).unwrap();
-        Self { pool, streams: [(); 3].map(|()| mock.context().create_stream().unwrap()), mock }
+        Self {
+            pool,
+            streams: [(); 3].map(|()| mock.context().create_stream().unwrap()),
+            mock,
+        }
     }
 
     fn finish(self) {
@@ -36,7 +40,10 @@ impl Rig {
 /// Runs the test on a pool of pages and on one in an arena.
 fn on_both_kinds(limit: u64, test: impl Fn(&Rig)) {
     for virtual_memory in [true, false] {
-        let rig = Rig::new(MockDevice::builder().virtual_memory(virtual_memory).build(), limit);
+        let rig = Rig::new(
+            MockDevice::builder().virtual_memory(virtual_memory).build(),
+            limit,
+        );
         test(&rig);
         rig.finish();
     }
@@ -45,7 +52,11 @@ fn on_both_kinds(limit: u64, test: impl Fn(&Rig)) {
 /// The segments must be disjoint, tiled by their blocks, and add up to the statistics.
 fn check_books(pool: &Pool) {
     let (stats, segments) = (pool.stats(), pool.segments());
-    assert!(segments.windows(2).all(|pair| pair[0].address.offset(pair[0].size) <= pair[1].address));
+    assert!(
+        segments
+            .windows(2)
+            .all(|pair| pair[0].address.offset(pair[0].size) <= pair[1].address)
+    );
     for segment in &segments {
         let end = segment.blocks.iter().fold(segment.address, |at, block| {
             assert_eq!((block.address, at.get() % 512), (at, 0));
@@ -53,12 +64,34 @@ fn check_books(pool: &Pool) {
         });
         assert_eq!(end, segment.address.offset(segment.size));
     }
-    let blocks =
-        |state| segments.iter().flat_map(|segment| &segment.blocks).filter(move |block| block.state == state);
-    assert_eq!(stats.live_bytes, blocks(BlockState::Live).map(|block| block.requested).sum::<u64>());
-    assert_eq!(stats.allocated_bytes, blocks(BlockState::Live).map(|block| block.size).sum::<u64>());
+    let blocks = |state| {
+        segments
+            .iter()
+            .flat_map(|segment| &segment.blocks)
+            .filter(move |block| block.state == state)
+    };
+    assert_eq!(
+        stats.live_bytes,
+        blocks(BlockState::Live)
+            .map(|block| block.requested)
+            .sum::<u64>()
+    );
+    assert_eq!(
+        stats.allocated_bytes,
+        blocks(BlockState::Live)
+            .map(|block| block.size)
+            .sum::<u64>()
+    );
     assert_eq!(stats.live_blocks, blocks(BlockState::Live).count() as u64);
-    assert_eq!(stats.pending_bytes, blocks(BlockState::PendingFree).map(|block| block.size).sum::<u64>());
-    assert_eq!(stats.reserved_bytes, segments.iter().map(|segment| segment.size).sum::<u64>());
+    assert_eq!(
+        stats.pending_bytes,
+        blocks(BlockState::PendingFree)
+            .map(|block| block.size)
+            .sum::<u64>()
+    );
+    assert_eq!(
+        stats.reserved_bytes,
+        segments.iter().map(|segment| segment.size).sum::<u64>()
+    );
     assert!(stats.reserved_bytes.max(stats.peak_reserved_bytes) <= stats.limit);
 }

@@ -10,7 +10,11 @@ const PAGE: u64 = 4096;
 const LIMIT: u64 = 32 * PAGE;
 
 fn mock(seed: u64, virtual_memory: bool) -> MockDevice {
-    MockDevice::builder().seed(seed).page_size(PAGE).virtual_memory(virtual_memory).build()
+    MockDevice::builder()
+        .seed(seed)
+        .page_size(PAGE)
+        .virtual_memory(virtual_memory)
+        .build()
 }
 
 fn footprint(bytes: u64) -> u64 {
@@ -32,7 +36,15 @@ struct Program<'a> {
 
 impl<'a> Program<'a> {
     fn new(mock: &'a MockDevice, pool: &'a Pool, streams: &'a [Stream], seed: u64) -> Self {
-        Self { mock, pool, streams, rng: fastrand::Rng::with_seed(seed), live: Vec::new(), peak: 0, asked: 0 }
+        Self {
+            mock,
+            pool,
+            streams,
+            rng: fastrand::Rng::with_seed(seed),
+            live: Vec::new(),
+            peak: 0,
+            asked: 0,
+        }
     }
 
     fn live_bytes(&self) -> u64 {
@@ -55,15 +67,22 @@ impl<'a> Program<'a> {
     }
 
     fn alloc(&mut self, stream: &'a Stream) -> Result<(), Error> {
-        let sizes: Vec<u64> =
-            (0..self.rng.u8(..4).max(1)).map(|_| self.rng.u64(..6 * PAGE) >> self.rng.u8(..4)).collect();
+        let sizes: Vec<u64> = (0..self.rng.u8(..4).max(1))
+            .map(|_| self.rng.u64(..6 * PAGE) >> self.rng.u8(..4))
+            .collect();
         self.asked = sizes.iter().copied().map(footprint).sum();
         let persistent = self.rng.u8(..6) == 0;
-        let request =
-            |size: &u64| if persistent { Request::new(*size).persistent() } else { Request::new(*size) };
+        let request = |size: &u64| {
+            if persistent {
+                Request::new(*size).persistent()
+            } else {
+                Request::new(*size)
+            }
+        };
         let first = self.live.len();
         let blocks = self.pool.alloc_group(stream, sizes.iter().map(request))?;
-        self.live.extend(blocks.into_iter().map(|block| (block, stream, None)));
+        self.live
+            .extend(blocks.into_iter().map(|block| (block, stream, None)));
         self.peak = self.peak.max(self.live_bytes());
         for (block, _, filled) in &mut self.live[first..] {
             let value = self.rng.u8(..);
@@ -74,7 +93,9 @@ impl<'a> Program<'a> {
     }
 
     fn read(&mut self, index: usize, reader: &Stream) -> Result<(), Error> {
-        let (block, owner, Some(value)) = self.live[index] else { return Ok(()) };
+        let (block, owner, Some(value)) = self.live[index] else {
+            return Ok(());
+        };
         if reader != owner {
             let written = self.mock.context().create_event()?;
             owner.record(&written)?;
@@ -84,24 +105,36 @@ impl<'a> Program<'a> {
         self.mock.launch(reader, "check", move |memory| {
             let mut bytes = vec![0; block.size() as usize];
             memory.read(block.address(), &mut bytes)?;
-            if bytes == vec![value; bytes.len()] { Ok(()) } else { Err("the block was overwritten".into()) }
+            if bytes == vec![value; bytes.len()] {
+                Ok(())
+            } else {
+                Err("the block was overwritten".into())
+            }
         })?;
         Ok(())
     }
 
     /// Whether a pool that knows only the live blocks could place the last request. An arena ends at `top`.
     fn could_fit(&self, top: u64) -> bool {
-        let mut taken: Vec<_> =
-            self.live.iter().map(|(block, ..)| (block.address().get(), footprint(block.size()))).collect();
+        let mut taken: Vec<_> = self
+            .live
+            .iter()
+            .map(|(block, ..)| (block.address().get(), footprint(block.size())))
+            .collect();
         taken.sort_unstable();
         if self.pool.uses_virtual_memory() {
-            let mut pages: Vec<_> =
-                taken.iter().flat_map(|(start, len)| start / PAGE..(start + len).div_ceil(PAGE)).collect();
+            let mut pages: Vec<_> = taken
+                .iter()
+                .flat_map(|(start, len)| start / PAGE..(start + len).div_ceil(PAGE))
+                .collect();
             pages.dedup();
             return pages.len() as u64 + self.asked.div_ceil(PAGE) <= LIMIT / PAGE;
         }
-        let ends = [top - LIMIT].into_iter().chain(taken.iter().map(|(start, len)| start + len));
-        ends.zip(taken.iter().map(|(start, _)| *start).chain([top])).any(|(from, to)| to - from >= self.asked)
+        let ends = [top - LIMIT]
+            .into_iter()
+            .chain(taken.iter().map(|(start, len)| start + len));
+        ends.zip(taken.iter().map(|(start, _)| *start).chain([top]))
+            .any(|(from, to)| to - from >= self.asked)
     }
 }
 
@@ -110,21 +143,44 @@ fn it_agrees_with_a_naive_model_and_refuses_only_what_cannot_fit() {
     let mut causes = Vec::new();
     for seed in 0..30 {
         let rig = Rig::new(mock(seed, seed % 2 == 0), LIMIT);
-        let mut program = Program::new(&rig.mock, &rig.pool, &rig.streams[..=seed as usize % 3], seed);
+        let mut program = Program::new(
+            &rig.mock,
+            &rig.pool,
+            &rig.streams[..=seed as usize % 3],
+            seed,
+        );
         let mut top = 0;
         for _ in 0..300 {
             let reserved = rig.pool.stats().reserved_bytes;
-            top = top.max(rig.pool.segments().pop().map_or(0, |last| last.address.get() + last.size));
+            top = top.max(
+                rig.pool
+                    .segments()
+                    .pop()
+                    .map_or(0, |last| last.address.get() + last.size),
+            );
             if let Err(error) = program.step() {
-                let cause = error.out_of_memory().unwrap_or_else(|| panic!("seed {seed}: {error}")).cause;
+                let cause = error
+                    .out_of_memory()
+                    .unwrap_or_else(|| panic!("seed {seed}: {error}"))
+                    .cause;
                 let fits_in_sum = rig.pool.stats().allocated_bytes + program.asked <= LIMIT;
-                assert_eq!(cause, if fits_in_sum { Cause::Holes } else { Cause::LiveData });
+                assert_eq!(
+                    cause,
+                    if fits_in_sum {
+                        Cause::Holes
+                    } else {
+                        Cause::LiveData
+                    }
+                );
                 assert!(!program.could_fit(top), "seed {seed}: {error}");
                 assert_eq!(rig.pool.stats().reserved_bytes, reserved);
                 causes.push(cause);
             }
             let stats = rig.pool.stats();
-            assert_eq!((stats.live_bytes, stats.peak_live_bytes), (program.live_bytes(), program.peak));
+            assert_eq!(
+                (stats.live_bytes, stats.peak_live_bytes),
+                (program.live_bytes(), program.peak)
+            );
             check_books(&rig.pool);
         }
         rig.mock.context().synchronize().unwrap();
@@ -146,11 +202,19 @@ fn many_threads_on_many_streams_never_race() {
                     for error in (0..800).filter_map(|_| program.step().err()) {
                         assert!(error.out_of_memory().is_some(), "{error}");
                     }
-                    program.live.iter().try_for_each(|(block, ..)| program.pool.free(*block)).unwrap();
+                    program
+                        .live
+                        .iter()
+                        .try_for_each(|(block, ..)| program.pool.free(*block))
+                        .unwrap();
                 });
             }
         });
-        rig.mock.context().synchronize().and_then(|()| rig.mock.check()).unwrap();
+        rig.mock
+            .context()
+            .synchronize()
+            .and_then(|()| rig.mock.check())
+            .unwrap();
         rig.pool.trim().unwrap();
         assert_eq!(rig.pool.stats().reserved_bytes, 0);
         drop(streams);
@@ -160,12 +224,19 @@ fn many_threads_on_many_streams_never_race() {
 
 /// A whole life of a pool, which carries on after errors.
 fn live_through(mock: &MockDevice, seed: u64) {
-    let streams: Vec<_> = (0..3).filter_map(|_| mock.context().create_stream().ok()).collect();
-    let Ok(pool) = Pool::builder().limit(LIMIT / 2).build(mock.context()) else { return };
+    let streams: Vec<_> = (0..3)
+        .filter_map(|_| mock.context().create_stream().ok())
+        .collect();
+    let Ok(pool) = Pool::builder().limit(LIMIT / 2).build(mock.context()) else {
+        return;
+    };
     let mut program = Program::new(mock, &pool, &streams, seed);
     for _ in 0..60 {
         if let Err(error) = program.step() {
-            assert!(error.out_of_memory().is_some() || error.to_string().contains("injected"), "{error}");
+            assert!(
+                error.out_of_memory().is_some() || error.to_string().contains("injected"),
+                "{error}"
+            );
             assert_eq!(pool.stats().live_bytes, program.live_bytes());
             check_books(&pool);
         }
@@ -182,11 +253,17 @@ fn a_fault_at_any_driver_call_leaks_and_corrupts_nothing() {
         live_through(&mock, seed);
         mock
     };
-    let moves_pages =
-        |mock: MockDevice| mock.call_count(Some(Call::Map)) > mock.call_count(Some(Call::AllocPage));
-    let seed = (0..100).find(|seed| moves_pages(without_faults(*seed, true))).unwrap();
-    for (virtual_memory, fault) in [(true, Fault::Driver), (true, Fault::OutOfMemory), (false, Fault::Driver)]
-    {
+    let moves_pages = |mock: MockDevice| {
+        mock.call_count(Some(Call::Map)) > mock.call_count(Some(Call::AllocPage))
+    };
+    let seed = (0..100)
+        .find(|seed| moves_pages(without_faults(*seed, true)))
+        .unwrap();
+    for (virtual_memory, fault) in [
+        (true, Fault::Driver),
+        (true, Fault::OutOfMemory),
+        (false, Fault::Driver),
+    ] {
         let clean = without_faults(seed, virtual_memory);
         for skip in 0..clean.call_count(None) {
             let mock = mock(0, virtual_memory);

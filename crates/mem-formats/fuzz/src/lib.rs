@@ -4,7 +4,9 @@ use std::num::NonZeroUsize;
 
 use kernel_graph::Graph;
 use mem_formats::{PlanFile, parse_graph, write_graph};
-use mem_reuse::{Buffer, PackError, PlanError, Profile, Rules, Search, Streams, pack, plan, verify_graph};
+use mem_reuse::{
+    Buffer, PackError, PlanError, Profile, Rules, Search, Streams, pack, plan, verify_graph,
+};
 
 fn brief_search() -> Search {
     Search::new().effort(0.0002).threads(NonZeroUsize::MIN)
@@ -13,9 +15,16 @@ fn brief_search() -> Search {
 /// The packer verifies its own plan, and must never find it wrong.
 pub fn pack_briefly(buffers: &[Buffer], choice: usize) {
     // Even a brief search takes far longer than reading, so most inputs get only a first plan.
-    let search = if choice.is_multiple_of(32) { brief_search() } else { brief_search().effort(0.0) };
+    let search = if choice.is_multiple_of(32) {
+        brief_search()
+    } else {
+        brief_search().effort(0.0)
+    };
     let result = pack(buffers, &search);
-    assert!(!matches!(result, Err(PackError::Unverified(_))), "{result:?}");
+    assert!(
+        !matches!(result, Err(PackError::Unverified(_))),
+        "{result:?}"
+    );
 }
 
 /// Plans under rules drawn from the bits of `choice`, and takes the graph and the plan through their files.
@@ -29,10 +38,15 @@ pub fn plan_briefly(graph: &Graph, choice: usize) {
         Ok(planned) => planned,
         Err(error) => return assert!(!is_our_fault(&error), "{error}"),
     };
-    let graph_read = parse_graph(&text_of(|out| write_graph(out, graph))).expect("we read our own graph");
+    let graph_read =
+        parse_graph(&text_of(|out| write_graph(out, graph))).expect("we read our own graph");
     let plan_text = text_of(|out| PlanFile::new(graph, planned.placement()).write(out));
-    let placement = PlanFile::parse(&plan_text).and_then(|file| file.to_placement(&graph_read, rules));
-    assert_eq!(verify_graph(&graph_read, &placement.expect("we read our own plan")), Ok(()));
+    let placement =
+        PlanFile::parse(&plan_text).and_then(|file| file.to_placement(&graph_read, rules));
+    assert_eq!(
+        verify_graph(&graph_read, &placement.expect("we read our own plan")),
+        Ok(())
+    );
 }
 
 fn is_our_fault(error: &PlanError) -> bool {

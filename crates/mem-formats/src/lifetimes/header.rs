@@ -59,9 +59,14 @@ pub(super) fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
 
 /// Strips spaces, and the quotes that a space after the delimiter hides from the CSV reader.
 pub(super) fn clean(cell: &str) -> &str {
-    let trimmed = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
-    let unquoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    unquoted.filter(|_| trimmed.len() < cell.len()).unwrap_or(trimmed)
+    let trimmed =
+        cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
+    let unquoted = trimmed
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'));
+    unquoted
+        .filter(|_| trimmed.len() < cell.len())
+        .unwrap_or(trimmed)
 }
 
 impl Header {
@@ -70,7 +75,10 @@ impl Header {
         let mut body_start = 0;
         for (row, line) in (1..).zip(text.split_inclusive('\n')).take(MAX_TITLE_LINES) {
             body_start += line.len();
-            for delimiter in DELIMITERS.into_iter().filter(|delimiter| line.as_bytes().contains(delimiter)) {
+            for delimiter in DELIMITERS
+                .into_iter()
+                .filter(|delimiter| line.as_bytes().contains(delimiter))
+            {
                 let (header, repeated) = Self::from_line(line, delimiter, row, body_start);
                 match (header.required_found(), repeated) {
                     (REQUIRED, None) => return Ok(header),
@@ -89,8 +97,10 @@ impl Header {
         }
         Err(match closest {
             Some(header) => {
-                let missing: Vec<&str> =
-                    (0..REQUIRED).filter(|&at| header.columns[at].is_none()).map(|at| NAMES[at].0).collect();
+                let missing: Vec<&str> = (0..REQUIRED)
+                    .filter(|&at| header.columns[at].is_none())
+                    .map(|at| NAMES[at].0)
+                    .collect();
                 Error::at(
                     format!("row {}", header.row),
                     format!(
@@ -120,8 +130,14 @@ impl Header {
             .next()
             .and_then(Result::ok)
             .unwrap_or_default();
-        let mut header =
-            Self { delimiter, row, body_start, width: cells.len(), columns: [None; 8], ignored: Vec::new() };
+        let mut header = Self {
+            delimiter,
+            row,
+            body_start,
+            width: cells.len(),
+            columns: [None; 8],
+            ignored: Vec::new(),
+        };
         let mut repeated = None;
         for (position, cell) in cells.iter().enumerate() {
             let plain = clean(cell).to_lowercase().replace([' ', '-'], "_");

@@ -38,21 +38,46 @@ impl Lifetimes {
         };
         let header = Header::find(&text)?;
         let body = &text[header.body_start..];
-        let (mut reader, mut cells) = (header::reader(body, header.delimiter), csv::StringRecord::new());
-        let (mut this, mut sum) =
-            (Self { buffers: Vec::new(), rows: Vec::new(), ignored_columns: header.ignored.clone() }, 0u64);
-        while reader.read_record(&mut cells).map_err(|error| Error::whole(error.to_string()))? {
+        let (mut reader, mut cells) = (
+            header::reader(body, header.delimiter),
+            csv::StringRecord::new(),
+        );
+        let (mut this, mut sum) = (
+            Self {
+                buffers: Vec::new(),
+                rows: Vec::new(),
+                ignored_columns: header.ignored.clone(),
+            },
+            0u64,
+        );
+        while reader
+            .read_record(&mut cells)
+            .map_err(|error| Error::whole(error.to_string()))?
+        {
             // The reader's position is before the empty lines that it skips.
-            let (byte, line) = cells.position().map_or((0, 0), |at| (at.byte() as usize, at.line() as usize));
-            let skipped = body.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
-            let row = Row { header: &header, cells: &cells, number: header.row + line + skipped };
+            let (byte, line) = cells
+                .position()
+                .map_or((0, 0), |at| (at.byte() as usize, at.line() as usize));
+            let skipped = body.as_bytes()[byte..]
+                .iter()
+                .take_while(|&&byte| byte == b'\n')
+                .count();
+            let row = Row {
+                header: &header,
+                cells: &cells,
+                number: header.row + line + skipped,
+            };
             row.refuse_swallowed_rows()?;
             if row.holds_nothing() || row.is_total(&this.buffers, sum)? {
                 continue;
             }
             let buffer = row.to_buffer()?;
-            let too_much =
-                || row.fault(Column::Size, "here the sizes add up past 2^64; check them and their unit");
+            let too_much = || {
+                row.fault(
+                    Column::Size,
+                    "here the sizes add up past 2^64; check them and their unit",
+                )
+            };
             sum = sum.checked_add(buffer.size()).ok_or_else(too_much)?;
             this.buffers.push(buffer);
             this.rows.push(row.number);
@@ -64,8 +89,12 @@ impl Lifetimes {
                     quoted(this.buffers[first].name()),
                     this.rows[first]
                 );
-                Err(Row { header: &header, cells: &cells, number: this.rows[second] }
-                    .fault(Column::Id, problem))
+                Err(Row {
+                    header: &header,
+                    cells: &cells,
+                    number: this.rows[second],
+                }
+                .fault(Column::Id, problem))
             }
             None => Ok(this),
         }
@@ -75,15 +104,19 @@ impl Lifetimes {
     fn repeated_id(&self) -> Option<(usize, usize)> {
         let hasher = DefaultHashBuilder::default();
         let name = |index: usize| self.buffers[index].name();
-        let mut hashes: Vec<(u64, usize)> =
-            (0..self.buffers.len()).map(|index| (hasher.hash_one(name(index)), index)).collect();
+        let mut hashes: Vec<(u64, usize)> = (0..self.buffers.len())
+            .map(|index| (hasher.hash_one(name(index)), index))
+            .collect();
         hashes.sort_unstable();
         let first_repeat = |same_hash: &[(u64, usize)]| {
-            let mut pairs =
-                (1..same_hash.len()).flat_map(|b| (0..b).map(move |a| (same_hash[a].1, same_hash[b].1)));
+            let mut pairs = (1..same_hash.len())
+                .flat_map(|b| (0..b).map(move |a| (same_hash[a].1, same_hash[b].1)));
             pairs.find(|&(a, b)| name(a) == name(b))
         };
-        hashes.chunk_by(|a, b| a.0 == b.0).filter_map(first_repeat).min_by_key(|&(_, second)| second)
+        hashes
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter_map(first_repeat)
+            .min_by_key(|&(_, second)| second)
     }
 
     /// The buffers, in the file's order.
@@ -114,11 +147,18 @@ impl Lifetimes {
 /// If `out` fails, or there is not one offset for each buffer.
 pub fn write_lifetimes(out: impl Write, buffers: &[Buffer], offsets: &[u64]) -> io::Result<()> {
     if buffers.len() != offsets.len() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "give one offset for each buffer"));
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "give one offset for each buffer",
+        ));
     }
     type Cell = fn(&Buffer) -> String;
     let optional: [(&str, bool, Cell); 3] = [
-        ("alignment", buffers.iter().any(|b| b.alignment() != 1), |b| b.alignment().to_string()),
+        (
+            "alignment",
+            buffers.iter().any(|b| b.alignment() != 1),
+            |b| b.alignment().to_string(),
+        ),
         ("hint", buffers.iter().any(|b| b.hint().is_some()), |b| {
             b.hint().map_or("-1".into(), |hint| hint.to_string())
         }),
@@ -127,7 +167,9 @@ pub fn write_lifetimes(out: impl Write, buffers: &[Buffer], offsets: &[u64]) -> 
         }),
     ];
     let optional = optional.iter().filter(|(_, is_used, _)| *is_used);
-    let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
+    let mut writer = csv::WriterBuilder::new()
+        .has_headers(false)
+        .from_writer(out);
     let io_error = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
@@ -141,13 +183,22 @@ pub fn write_lifetimes(out: impl Write, buffers: &[Buffer], offsets: &[u64]) -> 
         let extra: Vec<String> = optional.clone().map(|(_, _, cell)| cell(buffer)).collect();
         let time = buffer.lifetime();
         writer
-            .serialize((buffer.name(), time.start, time.end, buffer.size(), extra, offset))
+            .serialize((
+                buffer.name(),
+                time.start,
+                time.end,
+                buffer.size(),
+                extra,
+                offset,
+            ))
             .map_err(io_error)?;
     }
     writer.flush()
 }
 
 fn gap_text(gap: &Gap) -> String {
-    let held = gap.held().map_or(String::new(), |held| format!("@{}:{}", held.start, held.end));
+    let held = gap.held().map_or(String::new(), |held| {
+        format!("@{}:{}", held.start, held.end)
+    });
     format!("{}-{}{held}", gap.during().start, gap.during().end)
 }

@@ -10,14 +10,30 @@ pub(super) fn parse(cell: &str, delimiter: u8) -> Result<i128, String> {
     if cell.is_empty() {
         return Err("the cell is empty; fill in a whole number".into());
     }
-    let fault = |problem: &str| format!("{} {problem}; write a whole number in plain digits", quoted(cell));
+    let fault = |problem: &str| {
+        format!(
+            "{} {problem}; write a whole number in plain digits",
+            quoted(cell)
+        )
+    };
     let text = cell.trim_start_matches(['\'', '+']);
-    let (sign, text) = text.strip_prefix(['-', '\u{2212}']).map_or((1, text), |rest| (-1, rest));
-    let (mantissa, exponent) =
-        text.split_once(['e', 'E']).map_or((text, None), |(mantissa, exponent)| (mantissa, Some(exponent)));
-    let (whole, fraction) = split_fraction(mantissa, delimiter, exponent.is_some()).map_err(fault)?;
-    let digits = format!("{}{fraction}", without_grouping(whole).ok_or_else(|| fault("is not a number"))?);
-    let exponent = exponent.map_or(Ok(0), str::parse::<i16>).map_err(|_| fault("is not a number"))?;
+    let (sign, text) = text
+        .strip_prefix(['-', '\u{2212}'])
+        .map_or((1, text), |rest| (-1, rest));
+    let (mantissa, exponent) = text
+        .split_once(['e', 'E'])
+        .map_or((text, None), |(mantissa, exponent)| {
+            (mantissa, Some(exponent))
+        });
+    let (whole, fraction) =
+        split_fraction(mantissa, delimiter, exponent.is_some()).map_err(fault)?;
+    let digits = format!(
+        "{}{fraction}",
+        without_grouping(whole).ok_or_else(|| fault("is not a number"))?
+    );
+    let exponent = exponent
+        .map_or(Ok(0), str::parse::<i16>)
+        .map_err(|_| fault("is not a number"))?;
     if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(fault("is not a number"));
     }
@@ -34,14 +50,24 @@ pub(super) fn parse(cell: &str, delimiter: u8) -> Result<i128, String> {
         .parse::<i128>()
         .ok()
         .and_then(|kept| kept.checked_mul(10i128.checked_pow(zeros.max(0) as u32)?));
-    value.map(|value| sign * value).ok_or_else(|| fault("is too large"))
+    value
+        .map(|value| sign * value)
+        .ok_or_else(|| fault("is too large"))
 }
 
-fn split_fraction(text: &str, delimiter: u8, has_exponent: bool) -> Result<(&str, &str), &'static str> {
-    let Some(at) = text.rfind(['.', ',']) else { return Ok((text, "")) };
+fn split_fraction(
+    text: &str,
+    delimiter: u8,
+    has_exponent: bool,
+) -> Result<(&str, &str), &'static str> {
+    let Some(at) = text.rfind(['.', ',']) else {
+        return Ok((text, ""));
+    };
     let (before, mark, after) = (&text[..at], text.as_bytes()[at], &text[at + 1..]);
-    let may_group =
-        after.len() == 3 && (1..=3).contains(&before.len()) && !before.starts_with('0') && !has_exponent;
+    let may_group = after.len() == 3
+        && (1..=3).contains(&before.len())
+        && !before.starts_with('0')
+        && !has_exponent;
     match (before.as_bytes().contains(&mark), may_group) {
         (true, _) => Ok((text, "")),
         (false, true) if mark == b',' && delimiter == b',' => Ok((text, "")),
@@ -52,8 +78,9 @@ fn split_fraction(text: &str, delimiter: u8, has_exponent: bool) -> Result<(&str
 
 /// Removes separators between groups of three digits (or of two, in the Indian way).
 fn without_grouping(text: &str) -> Option<String> {
-    let groups: Vec<&str> =
-        text.split([',', '.', ' ', '_', '\'', '\u{2019}', '\u{a0}', '\u{202f}']).collect();
+    let groups: Vec<&str> = text
+        .split([',', '.', ' ', '_', '\'', '\u{2019}', '\u{a0}', '\u{202f}'])
+        .collect();
     let is_regular = match &groups[..] {
         [only] => !only.is_empty(),
         [first, middle @ .., last] => {

@@ -17,7 +17,10 @@ pub(super) struct Row<'a> {
 impl Row<'_> {
     pub(super) fn fault(&self, column: Column, problem: impl Into<String>) -> Error {
         let (position, name) = self.header.columns[column as usize].unwrap_or((0, "?"));
-        Error::at(format!("row {}, column {} (`{name}`)", self.number, position + 1), problem)
+        Error::at(
+            format!("row {}, column {} (`{name}`)", self.number, position + 1),
+            problem,
+        )
     }
 
     /// Whether it is blank, or a comment.
@@ -31,7 +34,10 @@ impl Row<'_> {
     pub(super) fn refuse_swallowed_rows(&self) -> Result<(), Error> {
         let is_a_row = |line: &str| {
             let cells = StringRecord::from_iter(line.split(char::from(self.header.delimiter)));
-            let row = Row { cells: &cells, ..*self };
+            let row = Row {
+                cells: &cells,
+                ..*self
+            };
             [Column::Lower, Column::Upper, Column::Size]
                 .into_iter()
                 .all(|column| row.number_in(column).is_some())
@@ -40,7 +46,8 @@ impl Row<'_> {
             return Ok(());
         }
         let spans_a_row = |cell: &str| {
-            cell.contains('\n') && cell.split(char::from(self.header.delimiter)).count() >= self.header.width
+            cell.contains('\n')
+                && cell.split(char::from(self.header.delimiter)).count() >= self.header.width
         };
         // An id is written out again among other columns, so it must not look like a row of any table.
         let id = self.cell(Column::Id);
@@ -60,22 +67,30 @@ impl Row<'_> {
     /// Whether it is a spreadsheet's total of the rows `above`, whose sizes add up to `sum`.
     pub(super) fn is_total(&self, above: &[Buffer], sum: u64) -> Result<bool, Error> {
         let id = self.cell(Column::Id).trim_end_matches([':', ' ']);
-        let is_labelled = ["total", "sum", "grand total"].iter().any(|label| id.eq_ignore_ascii_case(label));
+        let is_labelled = ["total", "sum", "grand total"]
+            .iter()
+            .any(|label| id.eq_ignore_ascii_case(label));
         if !is_labelled || above.is_empty() || self.number_in(Column::Size) != Some(sum.into()) {
             return Ok(false);
         }
         let times = match (self.number_in(Column::Lower), self.number_in(Column::Upper)) {
             (Some(lower), Some(upper)) => (lower, upper),
-            _ => return Ok(self.optional(Column::Lower).or(self.optional(Column::Upper)).is_none()),
+            _ => {
+                return Ok(self
+                    .optional(Column::Lower)
+                    .or(self.optional(Column::Upper))
+                    .is_none());
+            }
         };
-        let starts = above.iter().map(|buffer| i128::from(buffer.lifetime().start));
-        let ends = above
+        let starts = above
             .iter()
-            .map(|buffer| i128::from(buffer.lifetime().end) - i128::from(self.header.is_inclusive()));
+            .map(|buffer| i128::from(buffer.lifetime().start));
+        let ends = above.iter().map(|buffer| {
+            i128::from(buffer.lifetime().end) - i128::from(self.header.is_inclusive())
+        });
         let extremes = starts.clone().min().zip(ends.clone().max());
         if times == (starts.sum(), ends.sum()) || Some(times) == extremes {
-            let problem =
-                "this looks like a total of the rows above; delete it, or rename it if it is a buffer";
+            let problem = "this looks like a total of the rows above; delete it, or rename it if it is a buffer";
             return Err(self.fault(Column::Id, problem));
         }
         Ok(false)
@@ -102,14 +117,23 @@ impl Row<'_> {
         } else {
             "correct it"
         };
-        let problem = if value < 0 { "is negative" } else { "does not fit in 64 bits" };
+        let problem = if value < 0 {
+            "is negative"
+        } else {
+            "does not fit in 64 bits"
+        };
         u64::try_from(value).map_err(|_| self.fault(column, format!("{value} {problem}; {remedy}")))
     }
 
     fn time(&self, column: Column, text: &str, is_end: bool) -> Result<i64, Error> {
-        let value = self.whole(column, text)?.saturating_add((is_end && self.header.is_inclusive()).into());
+        let value = self
+            .whole(column, text)?
+            .saturating_add((is_end && self.header.is_inclusive()).into());
         i64::try_from(value).map_err(|_| {
-            self.fault(column, format!("{value} does not fit in 63 bits; use a coarser unit of time"))
+            self.fault(
+                column,
+                format!("{value} does not fit in 63 bits; use a coarser unit of time"),
+            )
         })
     }
 
@@ -118,15 +142,22 @@ impl Row<'_> {
     }
 
     pub(super) fn to_buffer(&self) -> Result<Buffer, Error> {
-        if let Some((at, extra)) =
-            self.cells.iter().enumerate().skip(self.header.width).find(|(_, cell)| !clean(cell).is_empty())
+        if let Some((at, extra)) = self
+            .cells
+            .iter()
+            .enumerate()
+            .skip(self.header.width)
+            .find(|(_, cell)| !clean(cell).is_empty())
         {
             let problem = format!(
                 "{} is beyond the header's {} columns; quote any cell that holds the delimiter",
                 quoted(extra),
                 self.header.width
             );
-            return Err(Error::at(format!("row {}, column {}", self.number, at + 1), problem));
+            return Err(Error::at(
+                format!("row {}, column {}", self.number, at + 1),
+                problem,
+            ));
         }
         let id = self
             .optional(Column::Id)
@@ -142,10 +173,19 @@ impl Row<'_> {
                 ),
             ));
         }
-        let mut buffer = Buffer::new(id, lower..upper, self.bytes(Column::Size, self.cell(Column::Size))?);
+        let mut buffer = Buffer::new(
+            id,
+            lower..upper,
+            self.bytes(Column::Size, self.cell(Column::Size))?,
+        );
         if let Some(cell) = self.optional(Column::Alignment) {
             match self.bytes(Column::Alignment, cell)? {
-                0 => return Err(self.fault(Column::Alignment, "an alignment cannot be 0; use 1 for none")),
+                0 => {
+                    return Err(self.fault(
+                        Column::Alignment,
+                        "an alignment cannot be 0; use 1 for none",
+                    ));
+                }
                 alignment => buffer = buffer.with_alignment(alignment),
             }
         }
@@ -162,7 +202,11 @@ impl Row<'_> {
         }
         match buffer.fault() {
             Some(problem) => Err(self.fault(
-                if buffer.gaps().is_empty() { Column::Size } else { Column::Gaps },
+                if buffer.gaps().is_empty() {
+                    Column::Size
+                } else {
+                    Column::Gaps
+                },
                 format!("buffer {} {problem}", quoted(id)),
             )),
             None => Ok(buffer),
@@ -174,16 +218,29 @@ impl Row<'_> {
         let malformed = || {
             self.fault(
                 column,
-                format!("{} is not a gap; write LOWER-UPPER or LOWER-UPPER@FROM:TO", quoted(text)),
+                format!(
+                    "{} is not a gap; write LOWER-UPPER or LOWER-UPPER@FROM:TO",
+                    quoted(text)
+                ),
             )
         };
-        let (times, held) = text.split_once('@').map_or((text, None), |(times, held)| (times, Some(held)));
+        let (times, held) = text
+            .split_once('@')
+            .map_or((text, None), |(times, held)| (times, Some(held)));
         // The first character may be a sign.
-        let (dash, _) = times.match_indices('-').find(|&(at, _)| at > 0).ok_or_else(malformed)?;
-        let during =
-            self.time(column, &times[..dash], false)?..self.time(column, &times[dash + 1..], true)?;
-        let Some(held) = held else { return Ok(Gap::empty(during)) };
+        let (dash, _) = times
+            .match_indices('-')
+            .find(|&(at, _)| at > 0)
+            .ok_or_else(malformed)?;
+        let during = self.time(column, &times[..dash], false)?
+            ..self.time(column, &times[dash + 1..], true)?;
+        let Some(held) = held else {
+            return Ok(Gap::empty(during));
+        };
         let (from, to) = held.split_once(':').ok_or_else(malformed)?;
-        Ok(Gap::partial(during, self.bytes(column, from)?..self.bytes(column, to)?))
+        Ok(Gap::partial(
+            during,
+            self.bytes(column, from)?..self.bytes(column, to)?,
+        ))
     }
 }

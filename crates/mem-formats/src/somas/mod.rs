@@ -14,8 +14,15 @@ use syntax::{Node, Ref, Syntax, fault};
 use unions::Alias;
 
 /// Operators that only rename their input's bytes. In a union, any other is taken to modify them.
-const NOP_OPS: [&str; 7] =
-    ["Reshape", "ExpandDims", "Squeeze", "Flatten", "FlattenGrad", "Reformat", "Split"];
+const NOP_OPS: [&str; 7] = [
+    "Reshape",
+    "ExpandDims",
+    "Squeeze",
+    "Flatten",
+    "FlattenGrad",
+    "Reformat",
+    "Split",
+];
 
 /// A SOMAS dump.
 ///
@@ -35,7 +42,12 @@ impl SomasDump {
         let mut syntax = Syntax::parse(text)?;
         let aliases = unions::resolve(&mut syntax);
         // A workspace that outlives its kernel is an output that nobody reads.
-        for Node { workspaces, outputs, .. } in &mut syntax.nodes {
+        for Node {
+            workspaces,
+            outputs,
+            ..
+        } in &mut syntax.nodes
+        {
             outputs.extend(workspaces.extract_if(.., |id| syntax.rows[id].lifelong.is_some()));
         }
         let mut builder = GraphBuilder::new();
@@ -50,15 +62,18 @@ impl SomasDump {
         }
         let graph = builder.build()?;
 
-        let mut placement = Placement::new(&graph, Rules::new().with_profile(Profile::Aligned), syntax.total);
+        let mut placement = Placement::new(
+            &graph,
+            Rules::new().with_profile(Profile::Aligned),
+            syntax.total,
+        );
         for (id, &tensor) in ids.iter().filter(|(id, _)| syntax.rows[*id].aligned > 0) {
             placement.set_tensor(tensor, syntax.rows[id].offset);
         }
         for (node, (kernel, _)) in syntax.nodes.iter().zip(graph.kernels()) {
-            node.workspaces
-                .iter()
-                .enumerate()
-                .for_each(|(index, id)| placement.set_workspace(kernel, index, syntax.rows[id].offset));
+            node.workspaces.iter().enumerate().for_each(|(index, id)| {
+                placement.set_workspace(kernel, index, syntax.rows[id].offset)
+            });
         }
         Ok(Self { graph, placement })
     }
@@ -117,7 +132,10 @@ fn add_tensors(
             Some(&Alias::Replaces(old)) => spec.overwrites(tensor_name(old)),
             None => spec,
         };
-        ids.insert(id, builder.tensor(row.lifelong.into_iter().fold(spec, TensorSpec::lifelong)));
+        ids.insert(
+            id,
+            builder.tensor(row.lifelong.into_iter().fold(spec, TensorSpec::lifelong)),
+        );
     }
     ids
 }
@@ -130,7 +148,11 @@ fn add_kernels(
 ) -> Result<(), Error> {
     let mut taken = HashSet::new();
     let unique = |(at, node): (usize, &Node<'_>)| {
-        if taken.insert(node.name.to_owned()) { node.name.to_owned() } else { format!("{}${at}", node.name) }
+        if taken.insert(node.name.to_owned()) {
+            node.name.to_owned()
+        } else {
+            format!("{}${at}", node.name)
+        }
     };
     let names: Vec<String> = syntax.nodes.iter().enumerate().map(unique).collect();
     let mut senders = BTreeMap::new();
@@ -141,22 +163,28 @@ fn add_kernels(
     }
     let mut after = vec![Vec::new(); names.len()];
     for group in &syntax.stream_groups {
-        let ends: Vec<_> = group.iter().filter_map(|stream| stream_ends.get(stream)).collect();
-        ends.windows(2).for_each(|pair| after[pair[1].0].push(pair[0].1));
+        let ends: Vec<_> = group
+            .iter()
+            .filter_map(|stream| stream_ends.get(stream))
+            .collect();
+        ends.windows(2)
+            .for_each(|pair| after[pair[1].0].push(pair[0].1));
     }
-    let lists: std::collections::BTreeSet<&[Ref]> = syntax.contiguous.iter().map(Vec::as_slice).collect();
+    let lists: std::collections::BTreeSet<&[Ref]> =
+        syntax.contiguous.iter().map(Vec::as_slice).collect();
     for ((node, name), mut after) in syntax.nodes.iter().zip(&names).zip(after) {
         for id in &node.control_inputs {
             after.push(
-                *senders
-                    .get(id)
-                    .ok_or_else(|| fault(node.line, format!("no node sends {}", tensor_name(*id))))?,
+                *senders.get(id).ok_or_else(|| {
+                    fault(node.line, format!("no node sends {}", tensor_name(*id)))
+                })?,
             );
         }
         let (module, last) = node.name.rsplit_once('/').unwrap_or(("", node.name));
         let op = last.rsplit_once("-op").map_or(last, |(op, _)| op);
         let is_adjacent = |list: &[Ref]| {
-            list.len() < 2 || (lists.contains(list) && list.iter().all(|id| syntax.rows[id].aligned > 0))
+            list.len() < 2
+                || (lists.contains(list) && list.iter().all(|id| syntax.rows[id].aligned > 0))
         };
         let spec = KernelSpec::new(name)
             .op(op)
@@ -173,7 +201,9 @@ fn add_kernels(
                         .map(|id| ids[id]),
                 )
                 .workspaces(node.workspaces.iter().map(|id| syntax.rows[id].aligned))
-                .collective(node.is_collective && is_adjacent(&node.inputs) && is_adjacent(&node.outputs)),
+                .collective(
+                    node.is_collective && is_adjacent(&node.inputs) && is_adjacent(&node.outputs),
+                ),
         );
     }
     Ok(())
@@ -188,7 +218,9 @@ fn is_updated(
     input: Ref,
 ) -> bool {
     let modifies = |output: &Ref| match (input, &syntax.rows[output]) {
-        (Ref::Parameter(_), row) => row.aligned == 0 && row.original == syntax.rows[&input].original,
+        (Ref::Parameter(_), row) => {
+            row.aligned == 0 && row.original == syntax.rows[&input].original
+        }
         _ => aliases.get(output) == Some(&Alias::Reads(input)),
     };
     !NOP_OPS.contains(&op) && node.outputs.iter().any(modifies)

@@ -49,7 +49,10 @@ pub(super) struct Syntax<'a> {
 }
 
 pub(super) fn fault(line: usize, problem: impl std::fmt::Display) -> Error {
-    Error::at(format!("line {line}"), format!("{problem}; use an unchanged somas_tensor_offset dump"))
+    Error::at(
+        format!("line {line}"),
+        format!("{problem}; use an unchanged somas_tensor_offset dump"),
+    )
 }
 
 impl<'a> Syntax<'a> {
@@ -61,11 +64,15 @@ impl<'a> Syntax<'a> {
             } else if let Some(size) = content.strip_prefix("Total Memory Size after reused:") {
                 total = Some(number(size.trim(), "", "").map_err(|problem| fault(line, problem))?);
             } else if !content.is_empty() && !content.starts_with("index:") {
-                this.read(section, line, content).map_err(|problem| fault(line, problem))?;
+                this.read(section, line, content)
+                    .map_err(|problem| fault(line, problem))?;
             }
         }
         this.total = total.ok_or_else(|| {
-            fault(text.lines().count(), "the dump ends before `Total Memory Size after reused`")
+            fault(
+                text.lines().count(),
+                "the dump ends before `Total Memory Size after reused`",
+            )
         })?;
         Ok(this)
     }
@@ -73,18 +80,28 @@ impl<'a> Syntax<'a> {
     fn read(&mut self, section: &str, line: usize, content: &'a str) -> Result<(), String> {
         let cells: Vec<&str> = content.split('\t').map(str::trim).collect();
         let cell = |at: usize| {
-            cells.get(at).copied().ok_or_else(|| format!("the row ends after {at} tab-separated cells"))
+            cells
+                .get(at)
+                .copied()
+                .ok_or_else(|| format!("the row ends after {at} tab-separated cells"))
         };
         let field = |key: &str| {
-            cells.iter().find_map(|cell| cell.strip_prefix(key)?.strip_prefix('[')?.strip_suffix(']'))
+            cells
+                .iter()
+                .find_map(|cell| cell.strip_prefix(key)?.strip_prefix('[')?.strip_suffix(']'))
         };
-        let required = |key: &str| field(key).ok_or_else(|| format!("the node has no `{key}[...]`"));
+        let required =
+            |key: &str| field(key).ok_or_else(|| format!("the node has no `{key}[...]`"));
         match section {
             "All Parameters:" => {
                 let size = number(cell(1)?, "#", "S")?;
                 self.declare(
                     cell(0)?,
-                    Row { name: cell(2).unwrap_or(""), original: size, ..Row::default() },
+                    Row {
+                        name: cell(2).unwrap_or(""),
+                        original: size,
+                        ..Row::default()
+                    },
                 )?;
             }
             "All Tensors:" => {
@@ -95,10 +112,17 @@ impl<'a> Syntax<'a> {
                     "LifeLongGraphEnd" => Some(Lifelong::ToEnd),
                     other => return Err(format!("{} is no lifelong kind", quoted(other))),
                 };
-                let (aligned, original) = (number(cell(1)?, "#", "S")?, number(cell(2)?, "#", "S")?);
+                let (aligned, original) =
+                    (number(cell(1)?, "#", "S")?, number(cell(2)?, "#", "S")?);
                 self.declare(
                     cell(0)?,
-                    Row { name: "", aligned, original, offset: number(cell(3)?, "&", "")?, lifelong },
+                    Row {
+                        name: "",
+                        aligned,
+                        original,
+                        offset: number(cell(3)?, "&", "")?,
+                        lifelong,
+                    },
                 )?;
             }
             "All Nodes:" => self.nodes.push(Node {
@@ -139,14 +163,19 @@ impl<'a> Syntax<'a> {
     fn declared(&self, list: &str) -> Result<Vec<Ref>, String> {
         let known = |name| match reference(name)? {
             id @ (Ref::Parameter(_) | Ref::Tensor(_)) if self.rows.contains_key(&id) => Ok(id),
-            _ => Err(format!("{} is not among the tensors and parameters", quoted(name))),
+            _ => Err(format!(
+                "{} is not among the tensors and parameters",
+                quoted(name)
+            )),
         };
         words(list).map(known).collect()
     }
 }
 
 fn number<T: std::str::FromStr>(text: &str, prefix: &str, suffix: &str) -> Result<T, String> {
-    let digits = text.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
+    let digits = text
+        .strip_prefix(prefix)
+        .and_then(|rest| rest.strip_suffix(suffix));
     digits
         .and_then(|digits| digits.parse().ok())
         .ok_or_else(|| format!("{} should look like `{prefix}512{suffix}`", quoted(text)))
@@ -168,6 +197,8 @@ fn references(list: &str) -> Result<Vec<Ref>, String> {
 }
 
 fn bracketed(content: &str) -> Result<&str, String> {
-    let inside = content.split_once('[').and_then(|(_, rest)| rest.strip_suffix(']'));
+    let inside = content
+        .split_once('[')
+        .and_then(|(_, rest)| rest.strip_suffix(']'));
     inside.ok_or_else(|| format!("{} has no list in brackets", quoted(content)))
 }

@@ -19,11 +19,16 @@ pub(super) enum Alias {
 /// Also gives each union's members one size, and moves offsets that point past a guard back to its start.
 pub(super) fn resolve(syntax: &mut Syntax<'_>) -> BTreeMap<Ref, Alias> {
     let unions = merge_overlapping(&syntax.unions);
-    let union_of: BTreeMap<Ref, usize> =
-        unions.iter().enumerate().flat_map(|(at, union)| union.iter().map(move |&id| (id, at))).collect();
+    let union_of: BTreeMap<Ref, usize> = unions
+        .iter()
+        .enumerate()
+        .flat_map(|(at, union)| union.iter().map(move |&id| (id, at)))
+        .collect();
     for first in guarded_firsts(syntax) {
         let offset = syntax.rows[&first].offset;
-        let members = union_of.get(&first).map_or(vec![first], |&at| unions[at].clone());
+        let members = union_of
+            .get(&first)
+            .map_or(vec![first], |&at| unions[at].clone());
         for id in members {
             syntax
                 .rows
@@ -34,19 +39,36 @@ pub(super) fn resolve(syntax: &mut Syntax<'_>) -> BTreeMap<Ref, Alias> {
     for union in &unions {
         let rows = || union.iter().map(|id| &syntax.rows[id]);
         let original = rows().map(|row| row.original).max().unwrap_or(0);
-        let aligned =
-            rows().map(|row| row.aligned).max().filter(|_| rows().all(|row| row.aligned > 0)).unwrap_or(0);
+        let aligned = rows()
+            .map(|row| row.aligned)
+            .max()
+            .filter(|_| rows().all(|row| row.aligned > 0))
+            .unwrap_or(0);
         for &id in union {
-            syntax.rows.entry(id).and_modify(|row| (row.aligned, row.original) = (aligned, original));
+            syntax
+                .rows
+                .entry(id)
+                .and_modify(|row| (row.aligned, row.original) = (aligned, original));
         }
     }
     let (mut aliases, mut latest) = (BTreeMap::new(), vec![None; unions.len()]);
     for node in &syntax.nodes {
-        for (&output, &union) in node.outputs.iter().filter_map(|output| union_of.get_key_value(output)) {
-            let read = node.inputs.iter().find(|input| union_of.get(input) == Some(&union)).copied();
+        for (&output, &union) in node
+            .outputs
+            .iter()
+            .filter_map(|output| union_of.get_key_value(output))
+        {
+            let read = node
+                .inputs
+                .iter()
+                .find(|input| union_of.get(input) == Some(&union))
+                .copied();
             let earlier = latest[union].replace(output);
-            aliases
-                .extend(read.map(Alias::Reads).or(earlier.map(Alias::Replaces)).map(|alias| (output, alias)));
+            aliases.extend(
+                read.map(Alias::Reads)
+                    .or(earlier.map(Alias::Replaces))
+                    .map(|alias| (output, alias)),
+            );
         }
     }
     aliases
@@ -80,7 +102,10 @@ fn merge_overlapping(lists: &[Vec<Ref>]) -> Vec<Vec<Ref>> {
 fn guarded_firsts(syntax: &Syntax<'_>) -> BTreeSet<Ref> {
     let row = |id: &Ref| &syntax.rows[id];
     let lists = || {
-        syntax.contiguous.iter().filter(|list| !list.is_empty() && list.iter().all(|id| row(id).aligned > 0))
+        syntax
+            .contiguous
+            .iter()
+            .filter(|list| !list.is_empty() && list.iter().all(|id| row(id).aligned > 0))
     };
     let starts_at_guard = |list: &Vec<Ref>| {
         list.len() > 1
@@ -92,15 +117,27 @@ fn guarded_firsts(syntax: &Syntax<'_>) -> BTreeSet<Ref> {
     let has_guard = |list: &&Vec<Ref>| {
         let first = row(&list[0]);
         first.offset >= GUARD
-            && first.aligned.saturating_sub(first.original) >= if list.len() == 1 { 2 * GUARD } else { GUARD }
+            && first.aligned.saturating_sub(first.original)
+                >= if list.len() == 1 { 2 * GUARD } else { GUARD }
     };
     // Two lists that a union ties together are shifted once.
-    let by_offset: BTreeMap<_, _> =
-        lists().filter(has_guard).map(|list| (list[0], row(&list[0]).offset)).collect();
+    let by_offset: BTreeMap<_, _> = lists()
+        .filter(has_guard)
+        .map(|list| (list[0], row(&list[0]).offset))
+        .collect();
     let unions = merge_overlapping(&syntax.unions);
     let repeats: BTreeSet<Ref> = unions
         .iter()
-        .flat_map(|union| union.iter().filter(|id| by_offset.contains_key(id)).skip(1).copied())
+        .flat_map(|union| {
+            union
+                .iter()
+                .filter(|id| by_offset.contains_key(id))
+                .skip(1)
+                .copied()
+        })
         .collect();
-    by_offset.into_keys().filter(|first| !repeats.contains(first)).collect()
+    by_offset
+        .into_keys()
+        .filter(|first| !repeats.contains(first))
+        .collect()
 }

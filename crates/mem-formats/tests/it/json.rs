@@ -11,39 +11,74 @@ fn the_frozen_graph_with_every_key_is_written_back_unchanged() {
     let mut written = Vec::new();
     write_graph(&mut written, &parse_graph(GRAPH).unwrap()).unwrap();
     assert_eq!(String::from_utf8(written).unwrap(), GRAPH);
-    assert_eq!((Format::detect(GRAPH), Format::detect(PLAN)), (Format::Graph, Format::Plan));
+    assert_eq!(
+        (Format::detect(GRAPH), Format::detect(PLAN)),
+        (Format::Graph, Format::Plan)
+    );
 }
 
 #[test]
 fn the_frozen_plan_is_valid_and_is_written_back_unchanged() {
     let graph = parse_graph(GRAPH).unwrap();
-    let placement = PlanFile::parse(PLAN).unwrap().to_placement(&graph, Rules::new()).unwrap();
-    assert_eq!((placement.rules().profile(), verify_graph(&graph, &placement)), (Profile::Aligned, Ok(())));
+    let placement = PlanFile::parse(PLAN)
+        .unwrap()
+        .to_placement(&graph, Rules::new())
+        .unwrap();
+    assert_eq!(
+        (
+            placement.rules().profile(),
+            verify_graph(&graph, &placement)
+        ),
+        (Profile::Aligned, Ok(()))
+    );
     let mut written = Vec::new();
-    PlanFile::new(&graph, &placement).write(&mut written).unwrap();
+    PlanFile::new(&graph, &placement)
+        .write(&mut written)
+        .unwrap();
     assert_eq!(String::from_utf8(written).unwrap(), PLAN);
 }
 
 #[test]
 fn whole_floats_and_nulls_mean_what_they_say() {
-    let variant = GRAPH
-        .replace("512", "512.0")
-        .replace(r#""op": "Concat""#, r#""op": "Concat", "after": null, "stream": null"#);
+    let variant = GRAPH.replace("512", "512.0").replace(
+        r#""op": "Concat""#,
+        r#""op": "Concat", "after": null, "stream": null"#,
+    );
     assert_eq!(parse_graph(&variant).unwrap(), parse_graph(GRAPH).unwrap());
 }
 
 #[test]
 fn faults_in_a_graph_name_their_place() {
     for (from, to, expected) in [
-        ("\"overwrites\"", "\"overwrite\"", "at tensors[7].overwrite: unknown field `overwrite`"),
+        (
+            "\"overwrites\"",
+            "\"overwrite\"",
+            "at tensors[7].overwrite: unknown field `overwrite`",
+        ),
         ("\"collective\"", "\"colective\"", "at kernels[3].colective"),
-        ("\"contiguous\"", "\"contigous\"", "unknown field `contigous`"),
-        ("\"float16\"", "\"half\"", "tensors[0], `x`: `half` is not known; use one of bool"),
+        (
+            "\"contiguous\"",
+            "\"contigous\"",
+            "unknown field `contigous`",
+        ),
+        (
+            "\"float16\"",
+            "\"half\"",
+            "tensors[0], `x`: `half` is not known; use one of bool",
+        ),
         ("\"summary\"", "\"sumary\"", "`sumary` is not known"),
         ("[8, 64]", "[-1, 64]", "at tensors[0].shape[0]"),
-        ("\"bytes\": 1536", "\"role\": null", "`whole`: it has no size"),
+        (
+            "\"bytes\": 1536",
+            "\"role\": null",
+            "`whole`: it has no size",
+        ),
         ("\"view_of\": \"whole\", ", "", "an offset but no `view_of`"),
-        ("\"version\": 1", "\"version\": 2, \"new\": 1", "this is version 2"),
+        (
+            "\"version\": 1",
+            "\"version\": 2, \"new\": 1",
+            "this is version 2",
+        ),
         ("\"version\": 1,", "", "no `version`"),
         ("[\"y\", \"z\"]]", "[\"y\", \"z\"],]", "trailing commas"),
         (
@@ -52,7 +87,9 @@ fn faults_in_a_graph_name_their_place() {
             "kernel `k4`, body `then`: kernel `inner` refers to the tensor `u`",
         ),
     ] {
-        let message = parse_graph(&GRAPH.replace(from, to)).unwrap_err().to_string();
+        let message = parse_graph(&GRAPH.replace(from, to))
+            .unwrap_err()
+            .to_string();
         assert!(message.contains(expected), "{to}: {message}");
     }
 }
@@ -60,23 +97,41 @@ fn faults_in_a_graph_name_their_place() {
 #[test]
 fn thirty_nested_bodies_are_read_and_thousands_are_refused() {
     let nested = |depth: usize| {
-        let opening = r#""kernels": [{"name": "k", "bodies": [{"name": "b", "tensors": [], "#.repeat(depth);
+        let opening =
+            r#""kernels": [{"name": "k", "bodies": [{"name": "b", "tensors": [], "#.repeat(depth);
         parse_graph(&format!(
             r#"{{"version": 1, "tensors": [], {opening}"kernels": []{}}}"#,
             "}]}]".repeat(depth)
         ))
     };
     assert!(nested(30).is_ok());
-    assert!(nested(5000).unwrap_err().to_string().contains("deeper than the limit of 128 levels"));
+    assert!(
+        nested(5000)
+            .unwrap_err()
+            .to_string()
+            .contains("deeper than the limit of 128 levels")
+    );
 }
 
 #[test]
 fn a_plan_for_another_graph_is_refused() {
     let graph = parse_graph(GRAPH).unwrap();
     for (from, to, expected) in [
-        ("\"name\": \"kept\"", "\"name\": \"lost\"", "no tensor `lost`"),
-        ("\"name\": \"kept\"", "\"name\": \"x\"", "`x` is placed twice"),
-        ("\"bytes\": 1536", "\"bytes\": 1535", "`whole` has 1535 bytes but needs 1536"),
+        (
+            "\"name\": \"kept\"",
+            "\"name\": \"lost\"",
+            "no tensor `lost`",
+        ),
+        (
+            "\"name\": \"kept\"",
+            "\"name\": \"x\"",
+            "`x` is placed twice",
+        ),
+        (
+            "\"bytes\": 1536",
+            "\"bytes\": 1535",
+            "`whole` has 1535 bytes but needs 1536",
+        ),
         ("\"index\": 0", "\"index\": 1", "no workspace 1"),
         ("\"aligned\"", "\"round\"", "options: `round` is not known"),
     ] {

@@ -55,8 +55,10 @@ fn every_section_reaches_the_graph() {
     assert_eq!(Format::detect(DUMP), Format::Somas);
     let dump = parse("\n", "\r\n").unwrap();
     let graph = dump.graph();
-    let (tensor, kernel) =
-        (|name| graph.tensor_named(name).unwrap(), |name| &graph[graph.kernel_named(name).unwrap()]);
+    let (tensor, kernel) = (
+        |name| graph.tensor_named(name).unwrap(),
+        |name| &graph[graph.kernel_named(name).unwrap()],
+    );
     assert!(kernel("AllReduce-op0").is_collective() && kernel("Mul-op0$1").op() == "Mul");
     assert_eq!(kernel("Momentum-op0").updates(), [tensor("weight")]);
     assert_eq!(kernel("Net/AssignAdd-op0").updates(), [tensor("%2T")]);
@@ -65,7 +67,12 @@ fn every_section_reaches_the_graph() {
         (Role::External, Some(Lifelong::Always))
     );
     assert_eq!(verify_graph(graph, dump.placement()), Ok(()));
-    assert_eq!(plan(graph, dump.placement().rules(), &Search::new()).unwrap().peak_bytes(), 3072);
+    assert_eq!(
+        plan(graph, dump.placement().rules(), &Search::new())
+            .unwrap()
+            .peak_bytes(),
+        3072
+    );
 }
 
 #[test]
@@ -79,22 +86,46 @@ fn its_offsets_rely_on_its_control_edges_groups_lists_and_unions() {
             .unwrap_err()
             .contains("not ordered before `Late-op0`")
     );
-    assert!(violation("stm1 stm2", "").unwrap_err().contains("not ordered before `Last-op0`"));
-    assert!(violation("&1024|", "&2048|").unwrap_err().contains("right after `%0T`"));
+    assert!(
+        violation("stm1 stm2", "")
+            .unwrap_err()
+            .contains("not ordered before `Last-op0`")
+    );
+    assert!(
+        violation("&1024|", "&2048|")
+            .unwrap_err()
+            .contains("right after `%0T`")
+    );
     assert!(
         violation("&2048|Union|LifeLongNone|3", "&0|Union|LifeLongNone|3")
             .unwrap_err()
             .contains("bytes into `%2T`")
     );
-    assert_eq!(violation("&512|Common", "&0|Common"), Ok(()), "some versions give the guard's own offset");
+    assert_eq!(
+        violation("&512|Common", "&0|Common"),
+        Ok(()),
+        "some versions give the guard's own offset"
+    );
 }
 
 #[test]
 fn faults_name_their_line() {
     for (from, to, expected) in [
-        ("#1024S|#64S|&512", "1024|#64S|&512", "line 9: `1024` should look like `#512S`"),
-        ("inputs[%2T, ]", "inputs[%9T, ]", "line 24: `%9T` is not among"),
-        ("ctrl_outputs[%0CT, ]", "ctrl_outputs[]", "line 26: no node sends %0CT"),
+        (
+            "#1024S|#64S|&512",
+            "1024|#64S|&512",
+            "line 9: `1024` should look like `#512S`",
+        ),
+        (
+            "inputs[%2T, ]",
+            "inputs[%9T, ]",
+            "line 24: `%9T` is not among",
+        ),
+        (
+            "ctrl_outputs[%0CT, ]",
+            "ctrl_outputs[]",
+            "line 26: no node sends %0CT",
+        ),
         ("Total Memory Size after reused:3072", "", "ends before"),
     ] {
         let message = parse(from, to).unwrap_err().to_string();

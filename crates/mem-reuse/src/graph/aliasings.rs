@@ -27,15 +27,27 @@ pub(super) fn aliasings(
 ) -> Vec<Aliasing> {
     let choices = choices(graph, rules);
     if choices.len() == 1 {
-        return vec![Aliasing { load: demanded.max_load(precedence.end()), storage: demanded }];
+        return vec![Aliasing {
+            load: demanded.max_load(precedence.end()),
+            storage: demanded,
+        }];
     }
     let mut found: Vec<(Kinds, Aliasing)> = Vec::new();
     for kinds in choices {
         let mut storage = demanded.clone();
         Permissions::take(graph, rules, kinds, precedence, &mut storage);
-        match found.iter_mut().find(|(_, known)| known.storage.has_same_homes(&storage)) {
+        match found
+            .iter_mut()
+            .find(|(_, known)| known.storage.has_same_homes(&storage))
+        {
             Some((known, _)) => *known = std::cmp::min_by_key(*known, kinds, rank),
-            None => found.push((kinds, Aliasing { load: storage.max_load(precedence.end()), storage })),
+            None => found.push((
+                kinds,
+                Aliasing {
+                    load: storage.max_load(precedence.end()),
+                    storage,
+                },
+            )),
         }
         if stop.is_due() {
             break;
@@ -47,16 +59,26 @@ pub(super) fn aliasings(
 
 /// In-place writes leave fewer buffers to pack, and nearly every runtime has them.
 fn rank(kinds: &Kinds) -> (u8, InPlace) {
-    (u8::from(kinds.parts) + u8::from(kinds.slices), kinds.in_place)
+    (
+        u8::from(kinds.parts) + u8::from(kinds.slices),
+        kinds.in_place,
+    )
 }
 
 /// Everything that is allowed comes first, and nothing last.
 fn choices(graph: &Graph, rules: Rules) -> Vec<Kinds> {
     let options = |is_allowed: bool, is_offered: fn(&Tensor) -> bool| {
-        let has_any = is_allowed && rules.reuse() && graph.tensors().any(|(_, tensor)| is_offered(tensor));
-        if has_any { &[true, false][..] } else { &[false] }
+        let has_any =
+            is_allowed && rules.reuse() && graph.tensors().any(|(_, tensor)| is_offered(tensor));
+        if has_any {
+            &[true, false][..]
+        } else {
+            &[false]
+        }
     };
-    let may_write_in_place = options(rules.in_place(), |tensor| !tensor.may_overwrite().is_empty())[0];
+    let may_write_in_place = options(rules.in_place(), |tensor| {
+        !tensor.may_overwrite().is_empty()
+    })[0];
     let slice_options = options(rules.slice_views(), |tensor| tensor.may_view().is_some());
     let mut choices = Vec::new();
     for &parts in options(rules.concat_parts(), |tensor| tensor.may_lie_in().is_some()) {
@@ -66,7 +88,11 @@ fn choices(graph: &Graph, rules: Rules) -> Vec<Kinds> {
             (false, _) => &[InPlace::Nowhere],
         };
         for &slices in slice_options {
-            choices.extend(in_place.iter().map(|&in_place| Kinds { in_place, parts, slices }));
+            choices.extend(in_place.iter().map(|&in_place| Kinds {
+                in_place,
+                parts,
+                slices,
+            }));
         }
     }
     choices

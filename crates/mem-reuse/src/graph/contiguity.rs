@@ -14,9 +14,9 @@ pub(super) struct List<'a> {
 
 impl List<'_> {
     fn refuse(&self, graph: &Graph, problem: String) -> PlanError {
-        let demand = self
-            .collective
-            .map_or("a contiguous list".into(), |id| format!("collective `{}`", graph[id].name()));
+        let demand = self.collective.map_or("a contiguous list".into(), |id| {
+            format!("collective `{}`", graph[id].name())
+        });
         PlanError::Contiguity { demand, problem }
     }
 }
@@ -24,10 +24,16 @@ impl List<'_> {
 pub(super) fn lists(graph: &Graph) -> impl Iterator<Item = List<'_>> {
     let collectives = graph.kernels().filter(|(_, kernel)| kernel.is_collective());
     let guarded = collectives.flat_map(|(id, kernel)| {
-        [kernel.inputs(), kernel.outputs()].map(|tensors| List { tensors, collective: Some(id) })
+        [kernel.inputs(), kernel.outputs()].map(|tensors| List {
+            tensors,
+            collective: Some(id),
+        })
     });
     guarded
-        .chain(graph.contiguous().map(|tensors| List { tensors, collective: None }))
+        .chain(graph.contiguous().map(|tensors| List {
+            tensors,
+            collective: None,
+        }))
         .filter(|list| !list.tensors.is_empty())
 }
 
@@ -63,14 +69,27 @@ pub(super) fn groups(
     profile: Profile,
     storage: &Storage,
 ) -> Result<Vec<Vec<Member>>, PlanError> {
-    let padded =
-        |tensor: TensorId| i128::from(profile.padded(graph[tensor].bytes()).expect("sizes were checked"));
-    let mut extents: Vec<Range<i128>> = storage.stores.iter().map(|store| 0..store.bytes.into()).collect();
+    let padded = |tensor: TensorId| {
+        i128::from(
+            profile
+                .padded(graph[tensor].bytes())
+                .expect("sizes were checked"),
+        )
+    };
+    let mut extents: Vec<Range<i128>> = storage
+        .stores
+        .iter()
+        .map(|store| 0..store.bytes.into())
+        .collect();
     let mut forest = Forest((0..extents.len()).map(|store| (store, 0)).collect());
     for list in lists(graph) {
         let name = |tensor: TensorId| graph[tensor].name();
-        let tensors: Vec<TensorId> =
-            list.tensors.iter().copied().filter(|&tensor| padded(tensor) > 0).collect();
+        let tensors: Vec<TensorId> = list
+            .tensors
+            .iter()
+            .copied()
+            .filter(|&tensor| padded(tensor) > 0)
+            .collect();
         for pair in tensors.windows(2) {
             let [left, right] = [pair[0], pair[1]];
             let contradiction = || {
@@ -78,7 +97,8 @@ pub(super) fn groups(
                 "`{}` cannot lie right after `{}`, as a view or another such demand puts it elsewhere", name(right), name(left)
             ))
             };
-            let (Some(left_home), Some(right_home)) = (storage.home(left), storage.home(right)) else {
+            let (Some(left_home), Some(right_home)) = (storage.home(left), storage.home(right))
+            else {
                 let ((left_root, left_offset), (right_root, right_offset)) =
                     (graph.root(left), graph.root(right));
                 if left_root == right_root
@@ -86,26 +106,39 @@ pub(super) fn groups(
                 {
                     continue;
                 }
-                let outside = name(if storage.home(left).is_none() { left } else { right });
-                return Err(list.refuse(graph, format!("`{outside}` lies outside the planned region")));
+                let outside = name(if storage.home(left).is_none() {
+                    left
+                } else {
+                    right
+                });
+                return Err(list.refuse(
+                    graph,
+                    format!("`{outside}` lies outside the planned region"),
+                ));
             };
             let ((left_root, left_at), (right_root, right_at)) =
                 (forest.find(left_home.0), forest.find(right_home.0));
-            let shift =
-                left_at + i128::from(left_home.1) + padded(left) - right_at - i128::from(right_home.1);
-            if shift % i128::from(profile.alignment()) != 0 || (left_root == right_root && shift != 0) {
+            let shift = left_at + i128::from(left_home.1) + padded(left)
+                - right_at
+                - i128::from(right_home.1);
+            if shift % i128::from(profile.alignment()) != 0
+                || (left_root == right_root && shift != 0)
+            {
                 return Err(contradiction());
             }
             forest.0[right_root] = (left_root, shift);
         }
         let guard = i128::from(profile.guard_bytes());
-        if let (Some(&first), Some(&last), true) =
-            (tensors.first(), tensors.last(), list.collective.is_some() && guard > 0)
-        {
+        if let (Some(&first), Some(&last), true) = (
+            tensors.first(),
+            tensors.last(),
+            list.collective.is_some() && guard > 0,
+        ) {
             for (tensor, reach) in [(first, -guard), (last, padded(last) + guard)] {
                 if let Some((store, offset)) = storage.home(tensor) {
                     let (edge, extent) = (i128::from(offset) + reach, &mut extents[store]);
-                    *extent = extent.start.min(edge.div_euclid(guard) * guard)..extent.end.max(edge);
+                    *extent =
+                        extent.start.min(edge.div_euclid(guard) * guard)..extent.end.max(edge);
                 }
             }
         }

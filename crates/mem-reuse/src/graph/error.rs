@@ -11,7 +11,9 @@ pub enum PlanError {
     #[error(transparent)]
     UnsafeWrite(GraphViolation),
     /// Demands for tensors to lie back to back contradict each other.
-    #[error("the tensors of {demand} cannot lie back to back: {problem}; give one demand a copy of its own")]
+    #[error(
+        "the tensors of {demand} cannot lie back to back: {problem}; give one demand a copy of its own"
+    )]
     #[non_exhaustive]
     Contiguity { demand: String, problem: String },
     /// Padded sizes add up past 2^64.
@@ -21,8 +23,14 @@ pub enum PlanError {
     /// A body cannot be planned.
     #[error("in body `{body}` of kernel `{kernel}`: {error}")]
     #[non_exhaustive]
-    InBody { kernel: String, body: String, error: Box<PlanError> },
+    InBody {
+        kernel: String,
+        body: String,
+        error: Box<PlanError>,
+    },
     /// The verifier refused the planner's own plan.
-    #[error("the planner made an invalid plan, which is a bug; please report it with the input: {0}")]
+    #[error(
+        "the planner made an invalid plan, which is a bug; please report it with the input: {0}"
+    )]
     Unverified(GraphViolation),
 }

@@ -12,7 +12,10 @@ pub(super) struct LoadTree {
 impl LoadTree {
     pub(super) fn new(times: u32) -> Self {
         let times = times.next_power_of_two();
-        Self { times, nodes: vec![(0, 0); 2 * times as usize] }
+        Self {
+            times,
+            nodes: vec![(0, 0); 2 * times as usize],
+        }
     }
 
     pub(super) fn add(&mut self, during: &Range<u32>, bytes: i128) {
@@ -30,7 +33,8 @@ impl LoadTree {
             let middle = range.start.midpoint(range.end);
             self.add_below(2 * node, range.start..middle, during, bytes);
             self.add_below(2 * node + 1, middle..range.end, during, bytes);
-            self.nodes[node].1 = self.nodes[node].0 + self.nodes[2 * node].1.max(self.nodes[2 * node + 1].1);
+            self.nodes[node].1 =
+                self.nodes[node].0 + self.nodes[2 * node].1.max(self.nodes[2 * node + 1].1);
         }
     }
 
@@ -40,7 +44,10 @@ impl LoadTree {
         } else if during.start < range.end && range.start < during.end {
             let middle = range.start.midpoint(range.end);
             let left = self.max_below(2 * node, range.start..middle, during);
-            Some(self.nodes[node].0 + left.max(self.max_below(2 * node + 1, middle..range.end, during))?)
+            Some(
+                self.nodes[node].0
+                    + left.max(self.max_below(2 * node + 1, middle..range.end, during))?,
+            )
         } else {
             None
         }

@@ -26,7 +26,11 @@ impl BodyArea {
 
     /// Its size: the largest peak of a body.
     pub fn bytes(&self) -> u64 {
-        self.bodies.iter().map(Placement::peak_bytes).max().unwrap_or(0)
+        self.bodies
+            .iter()
+            .map(Placement::peak_bytes)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The placement of each body.
@@ -128,7 +132,11 @@ impl Placement {
 
     /// The address table for a region that starts at `base`.
     pub fn addresses<'a>(&'a self, graph: &'a Graph, base: u64) -> Addresses<'a> {
-        Addresses { placement: self, graph, base }
+        Addresses {
+            placement: self,
+            graph,
+            base,
+        }
     }
 }
 
@@ -160,6 +168,7 @@ impl Addresses<'_> {
 
     /// The address of a kernel's workspace.
     pub fn workspace(&self, kernel: KernelId, index: usize) -> Option<u64> {
-        self.base.checked_add(self.placement.workspace(kernel, index)?)
+        self.base
+            .checked_add(self.placement.workspace(kernel, index)?)
     }
 }

@@ -25,7 +25,9 @@ impl Owner {
     pub fn name(self, graph: &Graph) -> String {
         match self {
             Owner::Tensor(tensor) => graph[tensor].name().to_owned(),
-            Owner::Workspace(kernel, index) => format!("{} (workspace {index})", graph[kernel].name()),
+            Owner::Workspace(kernel, index) => {
+                format!("{} (workspace {index})", graph[kernel].name())
+            }
             Owner::Bodies(kernel) => format!("{} (bodies)", graph[kernel].name()),
         }
     }
@@ -136,7 +138,11 @@ impl Plan {
 
     /// What is known about fitting the region and the weights into `capacity` bytes.
     pub fn fit(&self, capacity: u64) -> Fit {
-        Fit::of(self.peak_bytes() + self.weights, self.lower_bound + self.weights, capacity)
+        Fit::of(
+            self.peak_bytes() + self.weights,
+            self.lower_bound + self.weights,
+            capacity,
+        )
     }
 
     /// The peak without reordering, if the rules asked for it.
@@ -152,7 +158,11 @@ impl Plan {
     /// The fullest position in the plan's order, and the indices of the [`buffers`](Self::buffers) alive there.
     pub fn max_load(&self) -> Load {
         let plain = |b: &PlannedBuffer| {
-            Buffer::new("", b.steps.start as i64..b.steps.end as i64, b.bytes.end - b.bytes.start)
+            Buffer::new(
+                "",
+                b.steps.start as i64..b.steps.end as i64,
+                b.bytes.end - b.bytes.start,
+            )
         };
         Load::max_of(&self.buffers.iter().map(plain).collect::<Vec<_>>())
     }
@@ -171,17 +181,25 @@ impl Plan {
                 totals.tensor_bytes += bytes;
             } else {
                 totals.workspace_bytes += bytes;
-                totals.reused_workspace_bytes +=
-                    inherited.iter().map(|(_, bytes)| bytes.end - bytes.start).sum::<u64>();
+                totals.reused_workspace_bytes += inherited
+                    .iter()
+                    .map(|(_, bytes)| bytes.end - bytes.start)
+                    .sum::<u64>();
                 totals
                     .largest_workspaces
                     .extend(matches!(buffer.owner, Owner::Workspace(..)).then_some(bytes));
             }
         }
-        totals.largest_workspaces.sort_unstable_by_key(|&bytes| Reverse(bytes));
         totals
             .largest_workspaces
-            .truncate(graph.kernels().map(|(_, kernel)| kernel.workspaces().len()).max().unwrap_or(0));
+            .sort_unstable_by_key(|&bytes| Reverse(bytes));
+        totals.largest_workspaces.truncate(
+            graph
+                .kernels()
+                .map(|(_, kernel)| kernel.workspaces().len())
+                .max()
+                .unwrap_or(0),
+        );
         totals
     }
 }

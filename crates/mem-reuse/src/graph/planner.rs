@@ -9,7 +9,8 @@ use super::contiguity::{self, Member};
 use super::precedence::Precedence;
 use super::storage::Storage;
 use super::{
-    BodyArea, Owner, Placement, Plan, PlanError, PlannedBuffer, Rules, Streams, lower, reorder, verify,
+    BodyArea, Owner, Placement, Plan, PlanError, PlannedBuffer, Rules, Streams, lower, reorder,
+    verify,
 };
 use crate::solver::{self, Instance, Item, Piece, Stop};
 use crate::{Fit, Search};
@@ -51,7 +52,14 @@ pub fn plan(graph: &Graph, rules: Rules, search: &Search) -> Result<Plan, PlanEr
 fn better_of(first: Plan, second: Option<Plan>) -> Plan {
     let Some(second) = second else { return first };
     let lower_bound = first.lower_bound.min(second.lower_bound);
-    Plan { lower_bound, ..if second.peak_bytes() < first.peak_bytes() { second } else { first } }
+    Plan {
+        lower_bound,
+        ..if second.peak_bytes() < first.peak_bytes() {
+            second
+        } else {
+            first
+        }
+    }
 }
 
 struct Planner<'a> {
@@ -74,9 +82,21 @@ struct Candidate<'p> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(graph: &'a Graph, rules: Rules, search: &'a Search, started: Instant) -> Result<Self, PlanError> {
-        let mut planner =
-            Self { graph, rules, search, started, bodies: Vec::new(), areas: Vec::new(), weights: 0 };
+    fn new(
+        graph: &'a Graph,
+        rules: Rules,
+        search: &'a Search,
+        started: Instant,
+    ) -> Result<Self, PlanError> {
+        let mut planner = Self {
+            graph,
+            rules,
+            search,
+            started,
+            bodies: Vec::new(),
+            areas: Vec::new(),
+            weights: 0,
+        };
         verify::check_forced_writes(graph, graph.order(), rules).map_err(PlanError::UnsafeWrite)?;
         let body_search = Search {
             cancel: search.cancel.clone(),
@@ -84,7 +104,10 @@ impl<'a> Planner<'a> {
             ..Search::new().effort(search.effort.min(1.0) / 10.0)
         };
         let mut body_weights = 0u128;
-        for (id, kernel) in graph.kernels().filter(|(_, kernel)| !kernel.bodies().is_empty()) {
+        for (id, kernel) in graph
+            .kernels()
+            .filter(|(_, kernel)| !kernel.bodies().is_empty())
+        {
             let mut placements = Vec::new();
             for body in kernel.bodies() {
                 let planned = Planner::new(body.graph(), rules.for_body(), &body_search, started)
@@ -98,7 +121,14 @@ impl<'a> Planner<'a> {
                 body_weights += u128::from(plan.weights);
                 placements.push(plan.placement);
             }
-            planner.areas.push((id, placements.iter().map(Placement::peak_bytes).max().unwrap_or(0)));
+            planner.areas.push((
+                id,
+                placements
+                    .iter()
+                    .map(Placement::peak_bytes)
+                    .max()
+                    .unwrap_or(0),
+            ));
             planner.bodies.push((id, placements));
         }
         planner.weights = planner.check_sizes(body_weights)?;
@@ -115,14 +145,21 @@ impl<'a> Planner<'a> {
             if sum < u128::from(u64::MAX) {
                 Ok(())
             } else {
-                Err(PlanError::Overflow { name: owner.name(graph) })
+                Err(PlanError::Overflow {
+                    name: owner.name(graph),
+                })
             }
         };
-        for (id, tensor) in
-            graph.tensors().filter(|(_, tensor)| tensor.base().is_none() && tensor.role() != Role::Folded)
+        for (id, tensor) in graph
+            .tensors()
+            .filter(|(_, tensor)| tensor.base().is_none() && tensor.role() != Role::Folded)
         {
             add(Owner::Tensor(id), tensor.bytes())?;
-            weights += if tensor.role() == Role::Weight { padded(tensor.bytes()) } else { 0 };
+            weights += if tensor.role() == Role::Weight {
+                padded(tensor.bytes())
+            } else {
+                0
+            };
         }
         for (id, kernel) in graph.kernels() {
             kernel
@@ -131,25 +168,32 @@ impl<'a> Planner<'a> {
                 .enumerate()
                 .try_for_each(|(index, &bytes)| add(Owner::Workspace(id, index), bytes))?;
         }
-        self.areas.iter().try_for_each(|&(id, bytes)| add(Owner::Bodies(id), bytes))?;
+        self.areas
+            .iter()
+            .try_for_each(|&(id, bytes)| add(Owner::Bodies(id), bytes))?;
         // Only a view of a run-time size can be larger than what it lies in.
-        match graph
-            .tensors()
-            .find(|(_, tensor)| profile.padded(tensor.bytes()).is_none() && tensor.role() != Role::Folded)
-        {
-            Some((_, tensor)) => Err(PlanError::Overflow { name: tensor.name().into() }),
+        match graph.tensors().find(|(_, tensor)| {
+            profile.padded(tensor.bytes()).is_none() && tensor.role() != Role::Folded
+        }) {
+            Some((_, tensor)) => Err(PlanError::Overflow {
+                name: tensor.name().into(),
+            }),
             None => Ok(weights as u64),
         }
     }
 
     fn time_left(&self) -> Option<Duration> {
-        self.search.time_limit.map(|limit| limit.saturating_sub(self.started.elapsed()))
+        self.search
+            .time_limit
+            .map(|limit| limit.saturating_sub(self.started.elapsed()))
     }
 
     /// Ends work after `1 / share` of the time that is left.
     fn stop_after(&self, share: u32) -> Stop {
         Stop {
-            deadline: self.time_left().and_then(|left| Instant::now().checked_add(left / share)),
+            deadline: self
+                .time_left()
+                .and_then(|left| Instant::now().checked_add(left / share)),
             cancel: self.search.cancel.clone(),
         }
     }
@@ -166,14 +210,24 @@ impl<'a> Planner<'a> {
         let may_reorder = rules.reorder() && rules.reuse() && rules.streams() != Streams::AnyOrder;
         let stop = self.stop_after(3);
         let better_order = may_reorder
-            .then(|| reorder::better_order(graph, rules, &given, &demanded, self.search.effort, &stop))
+            .then(|| {
+                reorder::better_order(graph, rules, &given, &demanded, self.search.effort, &stop)
+            })
             .flatten()
             .filter(|order| verify::check_forced_writes(graph, order, rules).is_ok());
         let was_cut_short = may_reorder && stop.is_due();
         // Preparing an order takes about as long as verifying it will, and that must fit in the limit too.
-        let reserve = if rules.reorder() { Duration::ZERO } else { self.started.elapsed() * 3 };
-        let mut plan =
-            self.plan_in_order(given, demanded, if better_order.is_some() { 3 } else { 1 }, reserve)?;
+        let reserve = if rules.reorder() {
+            Duration::ZERO
+        } else {
+            self.started.elapsed() * 3
+        };
+        let mut plan = self.plan_in_order(
+            given,
+            demanded,
+            if better_order.is_some() { 3 } else { 1 },
+            reserve,
+        )?;
         let given_order_peak_bytes = rules.reorder().then(|| plan.peak_bytes());
         if let Some(order) = better_order {
             let precedence = Precedence::new(graph, order, rules.streams());
@@ -184,10 +238,17 @@ impl<'a> Planner<'a> {
         }
         if was_cut_short {
             // Too few orders were tried for their bound to mean anything.
-            let sizes = plan.buffers.iter().map(|buffer| buffer.bytes.end - buffer.bytes.start);
+            let sizes = plan
+                .buffers
+                .iter()
+                .map(|buffer| buffer.bytes.end - buffer.bytes.start);
             plan.lower_bound = plan.lower_bound.min(sizes.max().unwrap_or(0));
         }
-        Ok(Plan { no_reuse, given_order_peak_bytes, ..plan })
+        Ok(Plan {
+            no_reuse,
+            given_order_peak_bytes,
+            ..plan
+        })
     }
 
     /// Packs each aliasing that could still win, so that the bound holds for all of them.
@@ -199,9 +260,13 @@ impl<'a> Planner<'a> {
         reserve: Duration,
     ) -> Result<Plan, PlanError> {
         let stop = self.stop_after(2 * share);
-        let mut rest = aliasings(self.graph, self.rules, &precedence, demanded, &stop).into_iter().peekable();
+        let mut rest = aliasings(self.graph, self.rules, &precedence, demanded, &stop)
+            .into_iter()
+            .peekable();
         let first = rest.next().expect("there is always one aliasing");
-        let has_rival = rest.peek().is_some_and(|next| next.load - first.load <= first.load / 50);
+        let has_rival = rest
+            .peek()
+            .is_some_and(|next| next.load - first.load <= first.load / 50);
         let first = self.candidate(&precedence, first.storage)?;
         let mut best = self.pack(first, 1.0, share + u32::from(has_rival), reserve);
         for (turn, aliasing) in (1..).zip(rest) {
@@ -209,14 +274,20 @@ impl<'a> Planner<'a> {
                 break;
             }
             let is_good_enough = !self.search.minimize
-                && self.search.capacity.is_some_and(|bytes| best.fit(bytes) == Fit::Fits);
+                && self
+                    .search
+                    .capacity
+                    .is_some_and(|bytes| best.fit(bytes) == Fit::Fits);
             if is_good_enough || self.stop_after(1).is_due() {
                 best.lower_bound = best.lower_bound.min(aliasing.load);
                 break;
             }
             let candidate = self.candidate(&precedence, aliasing.storage)?;
             if candidate.lower_bound < best.peak_bytes() {
-                best = better_of(best, Some(self.pack(candidate, 0.5f64.powi(turn), share + 1, reserve)));
+                best = better_of(
+                    best,
+                    Some(self.pack(candidate, 0.5f64.powi(turn), share + 1, reserve)),
+                );
             }
         }
         Ok(best)
@@ -229,7 +300,13 @@ impl<'a> Planner<'a> {
     ) -> Result<Candidate<'p>, PlanError> {
         let _span = tracing::debug_span!("conflicts").entered();
         let groups = contiguity::groups(self.graph, self.rules.profile(), &storage)?;
-        let instance = lower::to_instance(self.graph, self.rules.profile(), precedence, &storage, &groups)?;
+        let instance = lower::to_instance(
+            self.graph,
+            self.rules.profile(),
+            precedence,
+            &storage,
+            &groups,
+        )?;
         let mut in_this_order = Instance::default();
         for member in groups.iter().flatten() {
             let piece = Piece::on_timeline(
@@ -240,25 +317,45 @@ impl<'a> Planner<'a> {
         }
         let mut lower_bound = in_this_order.max_load().0;
         if precedence.is_complete() && !precedence.is_linear() {
-            lower_bound = lower_bound.max(solver::heaviest_antichain(&instance, &self.stop_after(3)));
+            lower_bound =
+                lower_bound.max(solver::heaviest_antichain(&instance, &self.stop_after(3)));
         }
-        Ok(Candidate { precedence, storage, groups, instance, lower_bound })
+        Ok(Candidate {
+            precedence,
+            storage,
+            groups,
+            instance,
+            lower_bound,
+        })
     }
 
     /// Uses that fraction of the effort, or `1 / share` of the time that is left beyond `reserve`.
     fn pack(&self, candidate: Candidate<'_>, effort: f64, share: u32, reserve: Duration) -> Plan {
-        let Candidate { precedence, storage, groups, instance, lower_bound } = candidate;
+        let Candidate {
+            precedence,
+            storage,
+            groups,
+            instance,
+            lower_bound,
+        } = candidate;
         let search = Search {
-            capacity: self.search.capacity.map(|capacity| capacity.saturating_sub(self.weights)),
-            time_limit: self.time_left().map(|left| left.saturating_sub(reserve) / share),
+            capacity: self
+                .search
+                .capacity
+                .map(|capacity| capacity.saturating_sub(self.weights)),
+            time_limit: self
+                .time_left()
+                .map(|left| left.saturating_sub(reserve) / share),
             effort: self.search.effort * effort,
             ..self.search.clone()
         };
         let solution = solver::solve(instance, lower_bound, &search, Instant::now());
         let mut offsets = vec![0; storage.stores.len()];
         let mut buffers = Vec::new();
-        for (member, base) in
-            groups.iter().zip(solution.offsets).flat_map(|(group, base)| group.iter().map(move |m| (m, base)))
+        for (member, base) in groups
+            .iter()
+            .zip(solution.offsets)
+            .flat_map(|(group, base)| group.iter().map(move |m| (m, base)))
         {
             offsets[member.store] = base + member.offset;
             let store = &storage.stores[member.store];
@@ -272,10 +369,17 @@ impl<'a> Planner<'a> {
                 bytes: base + member.extent.start..base + member.extent.end,
                 steps: span.start.saturating_sub(1) as usize
                     ..(span.end as usize - 1).min(precedence.order.len().max(1)),
-                users: times.into_iter().map(|time| precedence.kernel_at(time)).collect(),
+                users: times
+                    .into_iter()
+                    .map(|time| precedence.kernel_at(time))
+                    .collect(),
             });
         }
-        let peak = buffers.iter().map(|buffer| buffer.bytes.end).max().unwrap_or(0);
+        let peak = buffers
+            .iter()
+            .map(|buffer| buffer.bytes.end)
+            .max()
+            .unwrap_or(0);
         let mut placement = Placement::new(self.graph, self.rules, peak);
         placement.set_order(precedence.order.clone());
         for (id, _) in self.graph.tensors() {
@@ -290,8 +394,9 @@ impl<'a> Planner<'a> {
                 Owner::Tensor(_) => {}
                 Owner::Workspace(kernel, index) => placement.set_workspace(kernel, index, offset),
                 Owner::Bodies(kernel) => {
-                    let (_, placements) =
-                        bodies.next().expect("areas are stored in the order of their kernels");
+                    let (_, placements) = bodies
+                        .next()
+                        .expect("areas are stored in the order of their kernels");
                     placement.set_body_area(kernel, BodyArea::new(offset, placements.clone()));
                 }
             }

@@ -41,14 +41,21 @@ impl Precedence {
                 Streams::AnyOrder => None,
             };
             let previous = stream.and_then(|stream| last_on_stream.insert(stream, id));
-            previous.into_iter().chain(graph[id].waits().iter().rev().copied()).collect()
+            previous
+                .into_iter()
+                .chain(graph[id].waits().iter().rev().copied())
+                .collect()
         })
     }
 
     /// The order that data alone gives.
     pub(super) fn by_data(graph: &Graph, order: Vec<KernelId>) -> Self {
         Self::from_edges(order, |id| {
-            graph[id].inputs().iter().filter_map(|&input| graph[input].ready_after()).collect()
+            graph[id]
+                .inputs()
+                .iter()
+                .filter_map(|&input| graph[input].ready_after())
+                .collect()
         })
     }
 
@@ -57,9 +64,15 @@ impl Precedence {
         mut earlier: impl FnMut(KernelId) -> SmallVec<[KernelId; 4]>,
     ) -> Self {
         let mut times = vec![0; order.len()];
-        (1..).zip(&order).for_each(|(time, id)| times[id.index()] = time);
+        (1..)
+            .zip(&order)
+            .for_each(|(time, id)| times[id.index()] = time);
         let mut predecessors = vec![SmallVec::new()];
-        predecessors.extend(order.iter().map(|&id| earlier(id).iter().map(|id| times[id.index()]).collect()));
+        predecessors.extend(
+            order
+                .iter()
+                .map(|&id| earlier(id).iter().map(|id| times[id.index()]).collect()),
+        );
         let (chain_at, chains) = cover_with_chains(&predecessors);
         let tracked = chains.min(MIN_CHAINS.max(MAX_ENTRIES / predecessors.len()));
 
@@ -68,16 +81,25 @@ impl Precedence {
             let (before, from_here) = first_after.split_at_mut(time * tracked);
             for &earlier in &predecessors[time] {
                 let row = &mut before[earlier as usize * tracked..][..tracked];
-                row.iter_mut().zip(&*from_here).for_each(|(first, &other)| *first = other.min(*first));
+                row.iter_mut()
+                    .zip(&*from_here)
+                    .for_each(|(first, &other)| *first = other.min(*first));
                 if let Some(first) = row.get_mut(chain_at[time] as usize) {
                     *first = time as u32;
                 }
             }
         }
-        let (mut anchors, mut previous_on_chain, mut chain_ends) = (vec![0], vec![0], vec![0; chains]);
+        let (mut anchors, mut previous_on_chain, mut chain_ends) =
+            (vec![0], vec![0], vec![0; chains]);
         for (time, earlier) in (0..).zip(&predecessors).skip(1) {
             let chain = chain_at[time as usize] as usize;
-            let inherited = || earlier.iter().map(|&earlier| anchors[earlier as usize]).max().unwrap_or(0);
+            let inherited = || {
+                earlier
+                    .iter()
+                    .map(|&earlier| anchors[earlier as usize])
+                    .max()
+                    .unwrap_or(0)
+            };
             anchors.push(if chain < tracked { time } else { inherited() });
             previous_on_chain.push(std::mem::replace(&mut chain_ends[chain], time));
         }
@@ -143,7 +165,11 @@ impl Precedence {
 
     /// The last time on `chain` before `time`, which is on that chain or `NEVER`.
     pub(super) fn last_before(&self, chain: usize, time: u32) -> u32 {
-        if time == NEVER { self.chain_ends[chain] } else { self.previous_on_chain[time as usize] }
+        if time == NEVER {
+            self.chain_ends[chain]
+        } else {
+            self.previous_on_chain[time as usize]
+        }
     }
 }
 
@@ -159,13 +185,17 @@ fn cover_with_chains(predecessors: &[SmallVec<[u32; 4]>]) -> (Vec<u32>, usize) {
                 (depth[earlier as usize], heir[earlier as usize]) = (depth[time] + 1, time as u32);
             }
         }
-        predecessors[time].first().iter().for_each(|&&first| by_first_edge[first as usize] = time as u32);
+        predecessors[time]
+            .first()
+            .iter()
+            .for_each(|&&first| by_first_edge[first as usize] = time as u32);
     }
     let cover = |may_follow: &dyn Fn(u32, u32) -> bool| {
         let (mut chain_at, mut lengths) = (vec![0u32], Vec::new());
         for (time, earlier) in (0..).zip(predecessors).skip(1) {
             let continued = earlier.iter().find(|&&earlier| may_follow(earlier, time));
-            let chain = continued.map_or(lengths.len() as u32, |&earlier| chain_at[earlier as usize]);
+            let chain =
+                continued.map_or(lengths.len() as u32, |&earlier| chain_at[earlier as usize]);
             lengths.resize(lengths.len().max(chain as usize + 1), 0u32);
             lengths[chain as usize] += 1;
             chain_at.push(chain);
@@ -175,12 +205,20 @@ fn cover_with_chains(predecessors: &[SmallVec<[u32; 4]>]) -> (Vec<u32>, usize) {
     // First edges are the streams, if there are any; few of those are the best cover there is.
     let streams = cover(&|earlier, time| by_first_edge[earlier as usize] == time);
     let trunks = cover(&|earlier, time| heir[earlier as usize] == time);
-    let (mut chain_at, lengths) =
-        if streams.1.len() <= trunks.1.len().max(MIN_CHAINS) { streams } else { trunks };
+    let (mut chain_at, lengths) = if streams.1.len() <= trunks.1.len().max(MIN_CHAINS) {
+        streams
+    } else {
+        trunks
+    };
     let mut by_length: Vec<usize> = (0..lengths.len()).collect();
     by_length.sort_by_key(|&chain| Reverse(lengths[chain]));
     let mut numbers = vec![0; lengths.len()];
-    (0..).zip(by_length).for_each(|(number, chain)| numbers[chain] = number);
-    chain_at.iter_mut().skip(1).for_each(|chain| *chain = numbers[*chain as usize]);
+    (0..)
+        .zip(by_length)
+        .for_each(|(number, chain)| numbers[chain] = number);
+    chain_at
+        .iter_mut()
+        .skip(1)
+        .for_each(|chain| *chain = numbers[*chain as usize]);
     (chain_at, lengths.len().max(1))
 }

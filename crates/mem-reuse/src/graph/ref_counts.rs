@@ -34,16 +34,25 @@ impl RefCounts {
             let root = graph.root(id).0;
             let is_freed = (graph[root].role().is_planned() || graph[root].role() == Role::Dynamic)
                 && !is_kept(tensor, rules)
-                && tensor.lifelong().is_none_or(|lifelong| lifelong == Lifelong::FromStart);
+                && tensor
+                    .lifelong()
+                    .is_none_or(|lifelong| lifelong == Lifelong::FromStart);
             counts[root.index()] = counts[root.index()].filter(|_| is_freed);
         }
         let operands = |(id, kernel): (KernelId, &Kernel)| Operands {
             used: uses(graph, id).collect(),
-            made: kernel.outputs().iter().copied().filter(|&output| graph[output].base().is_none()).collect(),
+            made: kernel
+                .outputs()
+                .iter()
+                .copied()
+                .filter(|&output| graph[output].base().is_none())
+                .collect(),
         };
         let kernels: Arc<[Operands]> = graph.kernels().map(operands).collect();
         for root in kernels.iter().flat_map(|kernel| &kernel.used) {
-            counts[root.index()].iter_mut().for_each(|count| *count += 1);
+            counts[root.index()]
+                .iter_mut()
+                .for_each(|count| *count += 1);
         }
         Self {
             roots: graph.tensors().map(|(id, _)| graph.root(id).0).collect(),
@@ -59,7 +68,10 @@ impl RefCounts {
 
     /// A counter for running steps.
     pub fn counter(&self) -> RefCounter {
-        RefCounter { counts: self.clone(), left: self.counts.to_vec() }
+        RefCounter {
+            counts: self.clone(),
+            left: self.counts.to_vec(),
+        }
     }
 }
 
@@ -71,7 +83,12 @@ fn uses(graph: &Graph, kernel: KernelId) -> impl Iterator<Item = TensorId> {
         .iter()
         .filter_map(|&output| graph[output].overwrites())
         .filter(|old| !kernel.inputs().contains(old));
-    kernel.inputs().iter().copied().chain(unlisted).map(|tensor| graph.root(tensor).0)
+    kernel
+        .inputs()
+        .iter()
+        .copied()
+        .chain(unlisted)
+        .map(|tensor| graph.root(tensor).0)
 }
 
 /// Counts down through one step.
@@ -89,7 +106,10 @@ impl RefCounter {
             self.left[root.index()] = self.left[root.index()].map(|left| left.saturating_sub(1));
         }
         for &tensor in used.iter().chain(made) {
-            if self.left[tensor.index()].take_if(|left| *left == 0).is_some() {
+            if self.left[tensor.index()]
+                .take_if(|left| *left == 0)
+                .is_some()
+            {
                 free(tensor);
             }
         }

@@ -40,8 +40,10 @@ pub(super) fn inheritances(buffers: &[PlannedBuffer]) -> Vec<Vec<(usize, Range<u
     let mut inherited = vec![Vec::new(); buffers.len()];
     for index in by_birth {
         let Range { start, end } = buffers[index].bytes;
-        while let Some((&from, &(to, holder))) =
-            holders.range(..end).next_back().filter(|(_, (to, _))| *to > start)
+        while let Some((&from, &(to, holder))) = holders
+            .range(..end)
+            .next_back()
+            .filter(|(_, (to, _))| *to > start)
         {
             holders.remove(&from);
             holders.extend((from < start).then_some((from, (start, holder))));
@@ -58,13 +60,18 @@ pub(super) fn explain(graph: &Graph, plan: &Plan) -> Vec<Vec<Reuse>> {
     let data = Precedence::by_data(graph, plan.placement.order().to_vec());
     let kind = |users: &[KernelId], writer: KernelId| {
         let in_stream = match plan.placement.rules().streams() {
-            Streams::AsGiven => users.iter().all(|&user| graph[user].stream() == graph[writer].stream()),
+            Streams::AsGiven => users
+                .iter()
+                .all(|&user| graph[user].stream() == graph[writer].stream()),
             Streams::Single => true,
             Streams::AnyOrder => false,
         };
         if in_stream {
             ReuseKind::InStream
-        } else if users.iter().all(|&user| data.reaches(data.time(user), data.time(writer))) {
+        } else if users
+            .iter()
+            .all(|&user| data.reaches(data.time(user), data.time(writer)))
+        {
             ReuseKind::ByDependence
         } else {
             ReuseKind::BetweenStreams
@@ -72,9 +79,17 @@ pub(super) fn explain(graph: &Graph, plan: &Plan) -> Vec<Vec<Reuse>> {
     };
     let explained = |(buffer, inherited): (&PlannedBuffer, Vec<(usize, Range<u64>)>)| {
         let reuse = |(from, byte_range): (usize, _)| {
-            Some(Reuse { from, byte_range, kind: kind(&plan.buffers[from].users, *buffer.users.first()?) })
+            Some(Reuse {
+                from,
+                byte_range,
+                kind: kind(&plan.buffers[from].users, *buffer.users.first()?),
+            })
         };
         inherited.into_iter().filter_map(reuse).collect()
     };
-    plan.buffers.iter().zip(inheritances(&plan.buffers)).map(explained).collect()
+    plan.buffers
+        .iter()
+        .zip(inheritances(&plan.buffers))
+        .map(explained)
+        .collect()
 }

@@ -28,12 +28,20 @@ impl Profile {
 
     /// What every buffer's offset is a multiple of.
     pub const fn alignment(self) -> u64 {
-        if matches!(self, Profile::Exact) { 1 } else { 512 }
+        if matches!(self, Profile::Exact) {
+            1
+        } else {
+            512
+        }
     }
 
     /// The bytes kept free before and after a collective's inputs, and its outputs.
     pub const fn guard_bytes(self) -> u64 {
-        if matches!(self, Profile::Ascend) { 512 } else { 0 }
+        if matches!(self, Profile::Ascend) {
+            512
+        } else {
+            0
+        }
     }
 
     /// The room that `bytes` of data take, or `None` past 2^64.

@@ -43,7 +43,8 @@ impl Store {
 
     fn touch(&mut self, time: u32) {
         self.touches.push(time);
-        (self.first_touch, self.last_touch) = (self.first_touch.min(time), self.last_touch.max(time));
+        (self.first_touch, self.last_touch) =
+            (self.first_touch.min(time), self.last_touch.max(time));
     }
 
     /// When it is alive if kernels run one by one; `end` is one past the last kernel.
@@ -83,18 +84,26 @@ impl Storage {
         areas: &[(KernelId, u64)],
     ) -> Self {
         let padded = |bytes| rules.profile().padded(bytes).expect("sizes were checked");
-        let mut storage = Self { stores: Vec::new(), homes: vec![None; graph.tensors().len()] };
-        for (id, tensor) in
-            graph.tensors().filter(|(_, tensor)| tensor.base().is_none() && tensor.role().is_planned())
+        let mut storage = Self {
+            stores: Vec::new(),
+            homes: vec![None; graph.tensors().len()],
+        };
+        for (id, tensor) in graph
+            .tensors()
+            .filter(|(_, tensor)| tensor.base().is_none() && tensor.role().is_planned())
         {
             storage.homes[id.index()] = Some((storage.stores.len() as u32, 0));
             let mut store = Store::new(Owner::Tensor(id), padded(tensor.bytes()), rules);
-            store.first_writes.extend(tensor.producer().map(|kernel| precedence.time(kernel)));
+            store
+                .first_writes
+                .extend(tensor.producer().map(|kernel| precedence.time(kernel)));
             storage.stores.push(store);
         }
         for (id, tensor) in graph.tensors() {
             let (root, offset) = graph.root(id);
-            let Some((index, _)) = storage.homes[root.index()] else { continue };
+            let Some((index, _)) = storage.homes[root.index()] else {
+                continue;
+            };
             storage.homes[id.index()] = Some((index, offset));
             let store = &mut storage.stores[index as usize];
             store.tensors.push(id);
@@ -103,8 +112,9 @@ impl Storage {
                 .iter()
                 .chain(tensor.readers())
                 .for_each(|&kernel| store.touch(precedence.time(kernel)));
-            let stretched =
-                |side| tensor.lifelong() == Some(side) || tensor.lifelong() == Some(Lifelong::Always);
+            let stretched = |side| {
+                tensor.lifelong() == Some(side) || tensor.lifelong() == Some(Lifelong::Always)
+            };
             store.from_start |= tensor.role() == Role::Input || stretched(Lifelong::FromStart);
             store.to_end |= is_kept(tensor, rules) || stretched(Lifelong::ToEnd);
         }
@@ -115,11 +125,15 @@ impl Storage {
                 .enumerate()
                 .map(move |(index, &bytes)| (id, Owner::Workspace(id, index), padded(bytes)))
         });
-        for (kernel, owner, bytes) in
-            workspaces.chain(areas.iter().map(|&(id, bytes)| (id, Owner::Bodies(id), bytes)))
-        {
-            let mut store =
-                Store { first_writes: smallvec![precedence.time(kernel)], ..Store::new(owner, bytes, rules) };
+        for (kernel, owner, bytes) in workspaces.chain(
+            areas
+                .iter()
+                .map(|&(id, bytes)| (id, Owner::Bodies(id), bytes)),
+        ) {
+            let mut store = Store {
+                first_writes: smallvec![precedence.time(kernel)],
+                ..Store::new(owner, bytes, rules)
+            };
             store.touch(precedence.time(kernel));
             storage.stores.push(store);
         }
@@ -137,7 +151,11 @@ impl Storage {
     /// The most bytes alive at once if kernels run one by one; `end` is one past the last kernel.
     pub(super) fn max_load(&self, end: u32) -> u64 {
         let mut changes = vec![0i128; end as usize + 2];
-        for store in self.stores.iter().filter(|store| !store.span(end).is_empty()) {
+        for store in self
+            .stores
+            .iter()
+            .filter(|store| !store.span(end).is_empty())
+        {
             changes[store.span(end).start as usize] += i128::from(store.bytes);
             changes[store.span(end).end as usize] -= i128::from(store.bytes);
         }
@@ -158,7 +176,9 @@ impl Storage {
         }
         let outer = &mut self.stores[outer];
         outer.tensors.extend(inner.tensors);
-        outer.first_writes.extend(inner.first_writes.into_iter().filter(|_| is_fresh));
+        outer
+            .first_writes
+            .extend(inner.first_writes.into_iter().filter(|_| is_fresh));
         inner.touches.into_iter().for_each(|time| outer.touch(time));
         outer.from_start |= inner.from_start;
         outer.to_end |= inner.to_end;

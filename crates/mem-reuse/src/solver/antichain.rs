@@ -34,11 +34,16 @@ struct Flow<'a> {
 
 /// The exact weight, unless the steps or the time run out first; then that of some set that all conflict.
 pub(crate) fn heaviest_antichain(instance: &Instance, stop: &Stop) -> u64 {
-    let Some(clocks) = &instance.clocks else { return instance.max_load().0 };
+    let Some(clocks) = &instance.clocks else {
+        return instance.max_load().0;
+    };
     let mut flow = Flow::new(instance, clocks);
     let mut givers: Vec<usize> = (0..flow.rows.len()).collect();
-    let deaths: Vec<u32> =
-        flow.rows.iter().map(|&row| clocks.free_from(row).iter().copied().min().unwrap_or(0)).collect();
+    let deaths: Vec<u32> = flow
+        .rows
+        .iter()
+        .map(|&row| clocks.free_from(row).iter().copied().min().unwrap_or(0))
+        .collect();
     // The latest givers have the fewest takers to choose from.
     givers.sort_by_key(|&giver| std::cmp::Reverse(deaths[giver]));
     let (mut meter, mut heaviest) = (Meter::new(stop, MAX_STEPS), 0);
@@ -62,8 +67,11 @@ pub(crate) fn heaviest_antichain(instance: &Instance, stop: &Stop) -> u64 {
 impl<'a> Flow<'a> {
     fn new(instance: &Instance, clocks: &'a Clocks) -> Self {
         // Ignoring a piece's other births only removes conflicts, so the bound stays true.
-        let mut pieces: Vec<_> =
-            instance.pieces.iter().map(|p| (clocks.first_birth(p.row), p.row, p.end - p.start)).collect();
+        let mut pieces: Vec<_> = instance
+            .pieces
+            .iter()
+            .map(|p| (clocks.first_birth(p.row), p.row, p.end - p.start))
+            .collect();
         pieces.sort_unstable();
         let sizes: Vec<u64> = pieces.iter().map(|piece| piece.2).collect();
         Self {
@@ -92,7 +100,11 @@ impl<'a> Flow<'a> {
         self.next_giver.fill(0);
         self.open.clear();
         let mut unreached_to = self.chain_starts[1..].to_vec();
-        let mut front: Vec<usize> = givers.iter().copied().filter(|&giver| self.to_give[giver] > 0).collect();
+        let mut front: Vec<usize> = givers
+            .iter()
+            .copied()
+            .filter(|&giver| self.to_give[giver] > 0)
+            .collect();
         front.iter().for_each(|&giver| self.giver_levels[giver] = 0);
         let mut can_improve = false;
         for level in 0..MAX_LEVELS {
@@ -100,13 +112,21 @@ impl<'a> Flow<'a> {
             self.steps += (front.len() + 1) * (30 + earliest.len());
             for giver in front.drain(..) {
                 let free_from = self.clocks.free_from(self.rows[giver]);
-                earliest.iter_mut().zip(free_from).for_each(|(time, &free)| *time = free.min(*time));
+                earliest
+                    .iter_mut()
+                    .zip(free_from)
+                    .for_each(|(time, &free)| *time = free.min(*time));
             }
             let mut ranges = Vec::new();
             for (chain, time) in earliest.into_iter().enumerate() {
                 let (first, end) = (self.chain_starts[chain], unreached_to[chain]);
-                unreached_to[chain] = first + self.births[first..end].partition_point(|&birth| birth < time);
-                ranges.extend((unreached_to[chain] < end).then_some((chain, unreached_to[chain], end)));
+                unreached_to[chain] =
+                    first + self.births[first..end].partition_point(|&birth| birth < time);
+                ranges.extend((unreached_to[chain] < end).then_some((
+                    chain,
+                    unreached_to[chain],
+                    end,
+                )));
             }
             for taker in ranges.iter().flat_map(|&(_, start, end)| start..end) {
                 self.taker_levels[taker] = level;
@@ -131,27 +151,43 @@ impl<'a> Flow<'a> {
     /// For each level, the givers up to it that none of those can give to all conflict. Returns the best level's weight.
     fn heaviest_cut(&self) -> u64 {
         let mut changes = vec![0i128; self.open.len() + 1];
-        for ((&giver, &taker), &size) in self.giver_levels.iter().zip(&self.taker_levels).zip(&self.sizes) {
+        for ((&giver, &taker), &size) in self
+            .giver_levels
+            .iter()
+            .zip(&self.taker_levels)
+            .zip(&self.sizes)
+        {
             if giver < taker {
                 changes[giver as usize] += i128::from(size);
                 changes[self.open.len().min(taker as usize)] -= i128::from(size);
             }
         }
-        changes.iter().fold((0, 0), |(weight, best), change| (weight + change, (weight + change).max(best))).1
-            as u64
+        changes
+            .iter()
+            .fold((0, 0), |(weight, best), change| {
+                (weight + change, (weight + change).max(best))
+            })
+            .1 as u64
     }
 
     /// Hands on up to `bytes` to the takers of the giver's level, latest first. Returns how many.
     fn give(&mut self, giver: usize, bytes: u64) -> u64 {
-        let (level, free_from) = (self.giver_levels[giver] as usize, self.clocks.free_from(self.rows[giver]));
+        let (level, free_from) = (
+            self.giver_levels[giver] as usize,
+            self.clocks.free_from(self.rows[giver]),
+        );
         let mut left = bytes;
         while left > 0 {
             self.steps += 10 + 2 * self.open[level].len();
-            let reachable = self.open[level]
-                .iter()
-                .enumerate()
-                .filter(|&(_, &(chain, start, end))| start < end && self.births[end - 1] >= free_from[chain]);
-            let Some((range, &(_, _, end))) = reachable.max_by_key(|&(_, &(_, _, end))| self.births[end - 1])
+            let reachable =
+                self.open[level]
+                    .iter()
+                    .enumerate()
+                    .filter(|&(_, &(chain, start, end))| {
+                        start < end && self.births[end - 1] >= free_from[chain]
+                    });
+            let Some((range, &(_, _, end))) =
+                reachable.max_by_key(|&(_, &(_, _, end))| self.births[end - 1])
             else {
                 break;
             };
@@ -173,11 +209,16 @@ impl<'a> Flow<'a> {
         self.to_take[taker] -= taken;
         while taken < bytes {
             let at = self.next_giver[taker] as usize;
-            let Some(&(giver, had)) = self.received[taker].get(at) else { break };
+            let Some(&(giver, had)) = self.received[taker].get(at) else {
+                break;
+            };
             self.steps += 10;
             let is_deeper = self.giver_levels[giver as usize] == self.taker_levels[taker] + 1;
-            let moved =
-                if is_deeper && had > 0 { self.give(giver as usize, had.min(bytes - taken)) } else { 0 };
+            let moved = if is_deeper && had > 0 {
+                self.give(giver as usize, had.min(bytes - taken))
+            } else {
+                0
+            };
             self.received[taker][at].1 -= moved;
             taken += moved;
             self.next_giver[taker] += u32::from(taken < bytes);

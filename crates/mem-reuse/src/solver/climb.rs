@@ -42,10 +42,16 @@ impl Climb {
             left.is_none()
         });
         members.sort_unstable();
-        let mut coarse = Instance { clocks: instance.clocks.clone(), ..Instance::default() };
-        members
-            .iter()
-            .for_each(|&item| coarse.push(instance.items[item], instance.pieces_of(item).iter().copied()));
+        let mut coarse = Instance {
+            clocks: instance.clocks.clone(),
+            ..Instance::default()
+        };
+        members.iter().for_each(|&item| {
+            coarse.push(
+                instance.items[item],
+                instance.pieces_of(item).iter().copied(),
+            )
+        });
         let sizes_to = coarse.items.iter().scan(0, |sum, item| {
             *sum += item.size;
             Some(*sum)
@@ -71,17 +77,35 @@ impl Climb {
                 &mut scores[self.sizes_to.partition_point(|&sum| sum <= byte)],
                 1.0 + strength * self.rng.f32(),
             );
-            *score = (if self.rng.bool() { *score * factor } else { *score / factor }).clamp(1e-30, 1e30);
+            *score = (if self.rng.bool() {
+                *score * factor
+            } else {
+                *score / factor
+            })
+            .clamp(1e-30, 1e30);
         }
         scores
     }
 
     /// Adds the small items around the large ones.
-    fn finish(&self, instance: &Instance, coarse: &Layout, meter: &mut Meter<'_>) -> Option<Layout> {
+    fn finish(
+        &self,
+        instance: &Instance,
+        coarse: &Layout,
+        meter: &mut Meter<'_>,
+    ) -> Option<Layout> {
         let mut offsets = vec![None; instance.items.len()];
-        self.members.iter().zip(&coarse.offsets).for_each(|(&item, &offset)| offsets[item] = Some(offset));
+        self.members
+            .iter()
+            .zip(&coarse.offsets)
+            .for_each(|(&item, &offset)| offsets[item] = Some(offset));
         meter.charge(300 * offsets.len());
-        Skyline::new(instance).place(instance, &Ranking::Length.scores(instance), &mut offsets, meter);
+        Skyline::new(instance).place(
+            instance,
+            &Ranking::Length.scores(instance),
+            &mut offsets,
+            meter,
+        );
         Some(instance.layout(offsets.into_iter().collect::<Option<_>>()?))
     }
 }
@@ -95,13 +119,20 @@ impl Strategy for Climb {
                     (Ranking::Length.scores(&self.coarse), u64::MAX, 0);
             }
             let (scores, mut offsets) = (self.mutated_scores(), self.coarse.fixed_offsets());
-            self.skyline.place(&self.coarse, &scores, &mut offsets, meter);
-            let Some(layout) =
-                offsets.into_iter().collect::<Option<_>>().map(|offsets| self.coarse.layout(offsets))
+            self.skyline
+                .place(&self.coarse, &scores, &mut offsets, meter);
+            let Some(layout) = offsets
+                .into_iter()
+                .collect::<Option<_>>()
+                .map(|offsets| self.coarse.layout(offsets))
             else {
                 break;
             };
-            self.stale_passes = if layout.peak < self.peak { 0 } else { self.stale_passes + 1 };
+            self.stale_passes = if layout.peak < self.peak {
+                0
+            } else {
+                self.stale_passes + 1
+            };
             if layout.peak > self.peak {
                 continue;
             }

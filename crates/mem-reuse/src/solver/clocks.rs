@@ -15,7 +15,11 @@ pub(crate) struct Clocks {
 
 impl Clocks {
     pub(crate) fn new(chains: usize, rows: usize) -> Self {
-        Self { chains, free_from: Vec::with_capacity(chains * rows), births: Vec::with_capacity(rows) }
+        Self {
+            chains,
+            free_from: Vec::with_capacity(chains * rows),
+            births: Vec::with_capacity(rows),
+        }
     }
 
     /// Adds a row. `births` holds its first write on each chain that writes it, earliest first.
@@ -40,6 +44,8 @@ impl Clocks {
 
     pub(crate) fn precedes(&self, earlier: u32, later: u32) -> bool {
         let free_from = self.free_from(earlier);
-        self.births[later as usize].iter().all(|&(chain, time)| free_from[chain as usize] <= time)
+        self.births[later as usize]
+            .iter()
+            .all(|&(chain, time)| free_from[chain as usize] <= time)
     }
 }

@@ -14,16 +14,23 @@ pub(super) struct FirstFit {
 
 impl FirstFit {
     pub(super) fn new(instance: &Instance) -> Self {
-        Self { placed: Placed::new(instance) }
+        Self {
+            placed: Placed::new(instance),
+        }
     }
 
     /// Roughly the steps of one pass, which grow with the number of conflicts.
     pub(super) fn cost(instance: &Instance) -> u64 {
         let mut born_before = vec![0u64; instance.horizon() + 1];
-        instance.pieces.iter().for_each(|piece| born_before[piece.birth as usize + 1] += 1);
+        instance
+            .pieces
+            .iter()
+            .for_each(|piece| born_before[piece.birth as usize + 1] += 1);
         (1..born_before.len()).for_each(|time| born_before[time] += born_before[time - 1]);
-        let pairs =
-            instance.pieces.iter().map(|p| born_before[p.release as usize] - born_before[p.birth as usize]);
+        let pairs = instance
+            .pieces
+            .iter()
+            .map(|p| born_before[p.release as usize] - born_before[p.birth as usize]);
         30 * pairs.sum::<u64>()
     }
 
@@ -43,7 +50,9 @@ impl FirstFit {
                 None => queue.push(item),
             }
         }
-        queue.sort_by_cached_key(|&item| Reverse((scores[item].to_bits(), instance.span(item).len())));
+        queue.sort_by_cached_key(|&item| {
+            Reverse((scores[item].to_bits(), instance.span(item).len()))
+        });
         // Half-open ranges of offsets that the item cannot have.
         let mut barred: Vec<(u64, u64)> = Vec::new();
         for item in queue {
@@ -52,10 +61,14 @@ impl FirstFit {
             }
             barred.clear();
             for piece in instance.pieces_of(item) {
-                self.placed.visit(instance, piece, piece.start..u64::MAX, meter, |other| {
-                    barred.push(((other.start + 1).saturating_sub(piece.end), other.end - piece.start));
-                    ControlFlow::<()>::Continue(())
-                });
+                self.placed
+                    .visit(instance, piece, piece.start..u64::MAX, meter, |other| {
+                        barred.push((
+                            (other.start + 1).saturating_sub(piece.end),
+                            other.end - piece.start,
+                        ));
+                        ControlFlow::<()>::Continue(())
+                    });
             }
             meter.charge(200 + 25 * barred.len());
             barred.sort_unstable_by_key(|&(start, _)| start);

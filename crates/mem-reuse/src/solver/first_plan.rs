@@ -18,7 +18,10 @@ pub(super) fn first_plan(instance: &Instance, goal: u64, meter: &mut Meter<'_>) 
         return haste::finish(instance, instance.fixed_offsets());
     }
     let is_free = |item: &Item| item.fixed_offset().or(item.hint()).is_none();
-    if instance.items.len() > 8 * STRETCH && instance.items.iter().all(is_free) && window::is_thin(instance) {
+    if instance.items.len() > 8 * STRETCH
+        && instance.items.iter().all(is_free)
+        && window::is_thin(instance)
+    {
         return haste::finish(instance, stretch_by_stretch(instance, meter));
     }
     let mut skyline = Skyline::new(instance);
@@ -31,7 +34,9 @@ pub(super) fn first_plan(instance: &Instance, goal: u64, meter: &mut Meter<'_>) 
         Some(hinted) if hinted.peak <= goal => hinted,
         hinted => {
             let fresh = complete(instance.fixed_offsets(), meter);
-            hinted.filter(|hinted| hinted.peak <= fresh.peak).unwrap_or(fresh)
+            hinted
+                .filter(|hinted| hinted.peak <= fresh.peak)
+                .unwrap_or(fresh)
         }
     }
 }
@@ -53,39 +58,62 @@ fn stretch_by_stretch(instance: &Instance, meter: &mut Meter<'_>) -> Vec<Option<
         let items = offsets.len()..seam.unwrap_or(instance.items.len());
         let time = instance.span(items.start).start..u32::MAX;
         reaching_in.retain(|&(item, _)| instance.span(item).end > time.start);
-        let cut = window::cut_out(instance, &time, items.clone(), reaching_in.iter().copied(), u64::MAX);
+        let cut = window::cut_out(
+            instance,
+            &time,
+            items.clone(),
+            reaching_in.iter().copied(),
+            u64::MAX,
+        );
         let mut placed = cut.fixed_offsets();
         Skyline::new(&cut).place(&cut, &Ranking::Length.scores(&cut), &mut placed, meter);
         offsets.extend(&placed[..items.len()]);
-        reaching_in.extend(items.zip(placed).filter_map(|(item, offset)| Some((item, offset?))));
+        reaching_in.extend(
+            items
+                .zip(placed)
+                .filter_map(|(item, offset)| Some((item, offset?))),
+        );
     }
     // Cut short, it is no use: the rest would go on top of it, which doubles the peak.
     let is_whole = offsets.len() == instance.items.len() && offsets.iter().all(Option::is_some);
-    if is_whole { offsets } else { instance.fixed_offsets() }
+    if is_whole {
+        offsets
+    } else {
+        instance.fixed_offsets()
+    }
 }
 
 /// The fixed offsets and, from the bottom up, each hint that contradicts nothing before it.
 fn valid_hints(instance: &Instance, meter: &mut Meter<'_>) -> Option<Vec<Option<u64>>> {
-    let mut hints: Vec<(u64, usize)> =
-        instance.items.iter().enumerate().filter_map(|(index, item)| Some((item.hint()?, index))).collect();
+    let mut hints: Vec<(u64, usize)> = instance
+        .items
+        .iter()
+        .enumerate()
+        .filter_map(|(index, item)| Some((item.hint()?, index)))
+        .collect();
     if hints.is_empty() {
         return None;
     }
     hints.sort_unstable();
-    let stacked = instance
-        .items
-        .iter()
-        .fold(0u64, |sum, item| sum.saturating_add(item.size).saturating_add(item.alignment));
+    let stacked = instance.items.iter().fold(0u64, |sum, item| {
+        sum.saturating_add(item.size).saturating_add(item.alignment)
+    });
     let mut offsets = instance.fixed_offsets();
     let mut placed = Placed::new(instance);
     for (item, offset) in offsets.iter().enumerate() {
-        offset.iter().for_each(|&offset| placed.insert_item(instance, item, offset));
+        offset
+            .iter()
+            .for_each(|&offset| placed.insert_item(instance, item, offset));
     }
     for (hint, item) in hints {
         if hint.checked_add(stacked).is_none() || meter.must_stop() {
             break;
         }
-        let is_clear = |piece| placed.obstacle(instance, piece, piece.bytes_at(hint), meter).is_none();
+        let is_clear = |piece| {
+            placed
+                .obstacle(instance, piece, piece.bytes_at(hint), meter)
+                .is_none()
+        };
         if hint.is_multiple_of(instance.items[item].alignment)
             && instance.pieces_of(item).iter().all(is_clear)
         {

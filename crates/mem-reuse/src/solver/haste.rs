@@ -8,9 +8,18 @@ use super::instance::{Instance, Layout};
 
 /// Puts the items that have no offset above all others, in one sweep through time.
 pub(super) fn finish(instance: &Instance, offsets: Vec<Option<u64>>) -> Layout {
-    let ends = instance.items.iter().zip(&offsets).filter_map(|(item, &at)| Some(at? + item.size));
-    let mut holes = Holes { top: ends.max().unwrap_or(0), ..Holes::default() };
-    let mut rest: Vec<usize> = (0..offsets.len()).filter(|&item| offsets[item].is_none()).collect();
+    let ends = instance
+        .items
+        .iter()
+        .zip(&offsets)
+        .filter_map(|(item, &at)| Some(at? + item.size));
+    let mut holes = Holes {
+        top: ends.max().unwrap_or(0),
+        ..Holes::default()
+    };
+    let mut rest: Vec<usize> = (0..offsets.len())
+        .filter(|&item| offsets[item].is_none())
+        .collect();
     rest.sort_by_key(|&item| instance.span(item).start);
     let mut offsets: Vec<u64> = offsets.into_iter().map(Option::unwrap_or_default).collect();
     let mut alive = BinaryHeap::new();
@@ -61,7 +70,11 @@ impl Holes {
             start -= self.remove(below);
         }
         end += self.remove(end);
-        if end == self.top { self.top = start } else { self.insert(start..end) }
+        if end == self.top {
+            self.top = start
+        } else {
+            self.insert(start..end)
+        }
     }
 
     fn insert(&mut self, hole: Range<u64>) {
@@ -73,6 +86,9 @@ impl Holes {
 
     /// Returns the size of the hole that began there, or 0.
     fn remove(&mut self, start: u64) -> u64 {
-        self.size_at.remove(&start).inspect(|&size| _ = self.by_size.remove(&(size, start))).unwrap_or(0)
+        self.size_at
+            .remove(&start)
+            .inspect(|&size| _ = self.by_size.remove(&(size, start)))
+            .unwrap_or(0)
     }
 }

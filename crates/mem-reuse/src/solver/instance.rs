@@ -27,7 +27,15 @@ pub(crate) struct Piece {
 impl Piece {
     pub(crate) fn on_timeline(time: Range<u32>, bytes: Range<u64>) -> Self {
         let (birth, death) = (time.start, time.end);
-        Self { item: 0, birth, death, release: death, row: 0, start: bytes.start, end: bytes.end }
+        Self {
+            item: 0,
+            birth,
+            death,
+            release: death,
+            row: 0,
+            start: bytes.start,
+            end: bytes.end,
+        }
     }
 
     pub(crate) fn bytes_at(&self, offset: u64) -> Range<u64> {
@@ -53,27 +61,46 @@ pub(crate) struct Item {
 
 impl Item {
     pub(crate) fn new(size: u64, alignment: u64) -> Self {
-        Self { size, alignment, wish: Wish::None, pieces: (0, 0) }
+        Self {
+            size,
+            alignment,
+            wish: Wish::None,
+            pieces: (0, 0),
+        }
     }
 
     pub(crate) fn fixed(self, offset: Option<u64>) -> Self {
-        Self { wish: offset.map_or(self.wish, Wish::Fixed), ..self }
+        Self {
+            wish: offset.map_or(self.wish, Wish::Fixed),
+            ..self
+        }
     }
 
     pub(crate) fn hinted(self, offset: Option<u64>) -> Self {
         if self.wish == Wish::None {
-            Self { wish: offset.map_or(Wish::None, Wish::Hint), ..self }
+            Self {
+                wish: offset.map_or(Wish::None, Wish::Hint),
+                ..self
+            }
         } else {
             self
         }
     }
 
     pub(crate) fn fixed_offset(&self) -> Option<u64> {
-        if let Wish::Fixed(offset) = self.wish { Some(offset) } else { None }
+        if let Wish::Fixed(offset) = self.wish {
+            Some(offset)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn hint(&self) -> Option<u64> {
-        if let Wish::Hint(offset) = self.wish { Some(offset) } else { None }
+        if let Wish::Hint(offset) = self.wish {
+            Some(offset)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn pieces(&self) -> Range<usize> {
@@ -81,7 +108,11 @@ impl Item {
     }
 
     pub(crate) fn align_up(&self, offset: u64) -> u64 {
-        if self.alignment == 1 { offset } else { offset.next_multiple_of(self.alignment) }
+        if self.alignment == 1 {
+            offset
+        } else {
+            offset.next_multiple_of(self.alignment)
+        }
     }
 }
 
@@ -103,8 +134,14 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn push(&mut self, item: Item, pieces: impl IntoIterator<Item = Piece>) {
         let (index, first) = (self.items.len() as u32, self.pieces.len() as u32);
-        self.pieces.extend(pieces.into_iter().map(|piece| Piece { item: index, ..piece }));
-        self.items.push(Item { pieces: (first, self.pieces.len() as u32), ..item });
+        self.pieces.extend(pieces.into_iter().map(|piece| Piece {
+            item: index,
+            ..piece
+        }));
+        self.items.push(Item {
+            pieces: (first, self.pieces.len() as u32),
+            ..item
+        });
     }
 
     pub(crate) fn pieces_of(&self, item: usize) -> &[Piece] {
@@ -115,7 +152,10 @@ impl Instance {
     pub(crate) fn precedes(&self, earlier: &Piece, later: &Piece) -> bool {
         earlier.release <= later.birth
             || (earlier.death <= later.birth
-                && self.clocks.as_ref().is_some_and(|c| c.precedes(earlier.row, later.row)))
+                && self
+                    .clocks
+                    .as_ref()
+                    .is_some_and(|c| c.precedes(earlier.row, later.row)))
     }
 
     pub(crate) fn conflict(&self, a: &Piece, b: &Piece) -> bool {
@@ -127,7 +167,9 @@ impl Instance {
         let (start, end) = self
             .pieces_of(item)
             .iter()
-            .fold((u32::MAX, 0), |(start, end), p| (start.min(p.birth), end.max(p.release)));
+            .fold((u32::MAX, 0), |(start, end), p| {
+                (start.min(p.birth), end.max(p.release))
+            });
         start..end
     }
 
@@ -138,7 +180,11 @@ impl Instance {
 
     /// The end of time.
     pub(crate) fn horizon(&self) -> usize {
-        self.pieces.iter().map(|piece| piece.release as usize).max().unwrap_or(0)
+        self.pieces
+            .iter()
+            .map(|piece| piece.release as usize)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The sum of `weight` over the pieces that are surely alive at each time.
@@ -158,12 +204,20 @@ impl Instance {
     /// The most bytes alive at once, and the first time at which they are.
     pub(crate) fn max_load(&self) -> (u64, u32) {
         let loads = self.loads(|piece| piece.end - piece.start);
-        (0..).zip(loads).fold((0, 0), |best, (time, load)| if load > best.0 { (load, time) } else { best })
+        (0..).zip(loads).fold(
+            (0, 0),
+            |best, (time, load)| if load > best.0 { (load, time) } else { best },
+        )
     }
 
     pub(crate) fn layout(&self, offsets: Vec<u64>) -> Layout {
-        let peak =
-            self.items.iter().zip(&offsets).map(|(item, offset)| offset + item.size).max().unwrap_or(0);
+        let peak = self
+            .items
+            .iter()
+            .zip(&offsets)
+            .map(|(item, offset)| offset + item.size)
+            .max()
+            .unwrap_or(0);
         Layout { offsets, peak }
     }
 
@@ -181,5 +235,9 @@ pub(crate) fn gcd(mut a: u64, mut b: u64) -> u64 {
 
 /// The least common multiple, or `u64::MAX` if it is larger.
 pub(crate) fn lcm(a: u64, b: u64) -> u64 {
-    if a == b || a == u64::MAX { a } else { (a / gcd(a, b)).saturating_mul(b) }
+    if a == b || a == u64::MAX {
+        a
+    } else {
+        (a / gcd(a, b)).saturating_mul(b)
+    }
 }

@@ -16,7 +16,10 @@ pub(crate) struct Stop {
 
 impl Stop {
     pub(crate) fn is_due(&self) -> bool {
-        self.cancel.is_cancelled() || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.cancel.is_cancelled()
+            || self
+                .deadline
+                .is_some_and(|deadline| Instant::now() >= deadline)
     }
 }
 
@@ -32,7 +35,13 @@ pub(crate) struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub(crate) fn new(stop: &'a Stop, allowance: u64) -> Self {
-        Self { stop, spent: 0, allowance, next_poll: 0, stopped: false }
+        Self {
+            stop,
+            spent: 0,
+            allowance,
+            next_poll: 0,
+            stopped: false,
+        }
     }
 
     pub(crate) fn charge(&mut self, steps: usize) {
@@ -82,10 +91,19 @@ mod tests {
     #[test]
     fn work_is_late_only_if_its_pace_is_known_and_misses_a_deadline() {
         let hour = Duration::from_secs(3600);
-        let timed = Stop { deadline: Some(Instant::now() + 2 * hour), cancel: Cancel::default() };
-        let untimed = Stop { deadline: None, ..timed.clone() };
+        let timed = Stop {
+            deadline: Some(Instant::now() + 2 * hour),
+            cancel: Cancel::default(),
+        };
+        let untimed = Stop {
+            deadline: None,
+            ..timed.clone()
+        };
         let is_late = |stop, done| Meter::new(stop, 0).will_be_late(hour, done, 100);
-        assert_eq!([0, 5, 25, 50, 100].map(|done| is_late(&timed, done)), [false, false, true, false, false]);
+        assert_eq!(
+            [0, 5, 25, 50, 100].map(|done| is_late(&timed, done)),
+            [false, false, true, false, false]
+        );
         assert!(!is_late(&untimed, 25));
     }
 }

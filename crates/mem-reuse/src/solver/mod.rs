@@ -70,7 +70,12 @@ impl Work {
 }
 
 /// Finds offsets. `lower_bound` is a bound that the caller knows; `started` is when the time limit began.
-pub(crate) fn solve(instance: Instance, lower_bound: u64, search: &Search, started: Instant) -> Solution {
+pub(crate) fn solve(
+    instance: Instance,
+    lower_bound: u64,
+    search: &Search,
+    started: Instant,
+) -> Solution {
     let mut lower_bound = lower_bound.max(bound::static_bound(&instance));
     let mut offsets = vec![0; instance.items.len()];
     let parts = split::split(&instance, &mut offsets);
@@ -79,36 +84,67 @@ pub(crate) fn solve(instance: Instance, lower_bound: u64, search: &Search, start
     drop(instance);
 
     let items = offsets.len() as u64;
-    let budget = (items * STEPS_PER_ITEM).min(MAX_STEPS).max(items * MIN_STEPS_PER_ITEM) as f64 * effort;
-    let threads =
-        search.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+    let budget = (items * STEPS_PER_ITEM)
+        .min(MAX_STEPS)
+        .max(items * MIN_STEPS_PER_ITEM) as f64
+        * effort;
+    let threads = search
+        .threads
+        .or_else(|| std::thread::available_parallelism().ok())
+        .map_or(1, NonZeroUsize::get);
     // Verifying and returning take about as long as setting up did.
-    let deadline =
-        search.time_limit.and_then(|limit| started.checked_add(limit.saturating_sub(started.elapsed())));
-    let stop = Stop { deadline, cancel: search.cancel.clone() };
-    let enough =
-        |lower_bound: u64| lower_bound.max(search.capacity.filter(|_| !search.minimize).unwrap_or(0));
+    let deadline = search
+        .time_limit
+        .and_then(|limit| started.checked_add(limit.saturating_sub(started.elapsed())));
+    let stop = Stop {
+        deadline,
+        cancel: search.cancel.clone(),
+    };
+    let enough = |lower_bound: u64| {
+        lower_bound.max(search.capacity.filter(|_| !search.minimize).unwrap_or(0))
+    };
 
     let first_goal = enough(lower_bound);
     let mut works = threads::map_in_order(parts, if items < 5_000 { 1 } else { threads }, |part| {
         let mut meter = Meter::new(&stop, u64::MAX);
-        let best = first_plan::first_plan(&part.instance, first_goal.saturating_sub(part.base), &mut meter);
-        Work { part, best, pass_steps: meter.spent(), portfolio: None }
+        let best = first_plan::first_plan(
+            &part.instance,
+            first_goal.saturating_sub(part.base),
+            &mut meter,
+        );
+        Work {
+            part,
+            best,
+            pass_steps: meter.spent(),
+            portfolio: None,
+        }
     });
     let mut highest: BinaryHeap<(u64, usize)> = works.iter().map(Work::top).zip(0..).collect();
     let mut spent = 0;
     while let Some((peak, index)) = highest.pop() {
-        let undecided = search.capacity.filter(|capacity| (lower_bound..peak).contains(capacity));
+        let undecided = search
+            .capacity
+            .filter(|capacity| (lower_bound..peak).contains(capacity));
         let fraction = match search.time_limit {
-            Some(limit) => started.elapsed().div_duration_f64(limit.max(Duration::from_nanos(1))),
+            Some(limit) => started
+                .elapsed()
+                .div_duration_f64(limit.max(Duration::from_nanos(1))),
             None => {
                 spent as f64
                     / (budget
-                        * if undecided.is_some() { UNDECIDED_FACTOR } else { keenness(peak, lower_bound) })
+                        * if undecided.is_some() {
+                            UNDECIDED_FACTOR
+                        } else {
+                            keenness(peak, lower_bound)
+                        })
             }
         };
         // Not a number if the budget is 0.
-        let fraction = if fraction >= 0.0 { fraction.min(1.0) } else { 1.0 };
+        let fraction = if fraction >= 0.0 {
+            fraction.min(1.0)
+        } else {
+            1.0
+        };
         if let Some(observer) = &search.observer {
             observer(Progress {
                 peak_bytes: peak.max(lower_bound),
@@ -119,13 +155,30 @@ pub(crate) fn solve(instance: Instance, lower_bound: u64, search: &Search, start
         if peak <= enough(lower_bound) || fraction >= 1.0 || stop.is_due() {
             break;
         }
-        let Work { part, best, pass_steps, portfolio } = &mut works[index];
+        let Work {
+            part,
+            best,
+            pass_steps,
+            portfolio,
+        } = &mut works[index];
         // Only a search against the clock may depend on the number of threads.
-        let copies = if search.time_limit.is_some() { threads.div_ceil(4).min(8) } else { 1 };
-        let portfolio = portfolio.get_or_insert_with(|| Portfolio::new(&part.instance, *pass_steps, copies));
+        let copies = if search.time_limit.is_some() {
+            threads.div_ceil(4).min(8)
+        } else {
+            1
+        };
+        let portfolio =
+            portfolio.get_or_insert_with(|| Portfolio::new(&part.instance, *pass_steps, copies));
         let goal = undecided.unwrap_or(lower_bound) - part.base;
-        let (outcome, steps) =
-            portfolio.round(&Task { instance: &part.instance, best, goal }, threads, &stop);
+        let (outcome, steps) = portfolio.round(
+            &Task {
+                instance: &part.instance,
+                best,
+                goal,
+            },
+            threads,
+            &stop,
+        );
         spent += steps;
         lower_bound = lower_bound.max(part.base + outcome.lower_bound);
         if let Some(layout) = outcome.layout {
@@ -140,10 +193,17 @@ pub(crate) fn solve(instance: Instance, lower_bound: u64, search: &Search, start
             .zip(best.offsets)
             .for_each(|(&item, offset)| offsets[item as usize] = part.base + offset);
     }
-    Solution { offsets, lower_bound }
+    Solution {
+        offsets,
+        lower_bound,
+    }
 }
 
 /// The last few bytes of a large plan are worth less of the user's time.
 fn keenness(peak: u64, lower_bound: u64) -> f64 {
-    if peak.saturating_sub(lower_bound) <= lower_bound / 1_000_000 { 0.5 } else { 1.0 }
+    if peak.saturating_sub(lower_bound) <= lower_bound / 1_000_000 {
+        0.5
+    } else {
+        1.0
+    }
 }

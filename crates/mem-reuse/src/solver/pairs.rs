@@ -36,18 +36,27 @@ impl Pairs {
         let pieces = &instance.pieces;
         let mut conflicts: Vec<(usize, usize)> = (0..pieces.len())
             .flat_map(|b| (0..b).map(move |a| (a, b)))
-            .filter(|&(a, b)| pieces[a].item != pieces[b].item && instance.conflict(&pieces[a], &pieces[b]))
+            .filter(|&(a, b)| {
+                pieces[a].item != pieces[b].item && instance.conflict(&pieces[a], &pieces[b])
+            })
             .collect();
         // Large pairs first: they fail soonest.
         let size = |piece: &Piece| piece.end - piece.start;
         conflicts.sort_by_key(|&(a, b)| std::cmp::Reverse(size(&pieces[a]).min(size(&pieces[b]))));
         Self {
             conflicts,
-            offsets: instance.items.iter().map(|item| item.fixed_offset().unwrap_or(0)).collect(),
+            offsets: instance
+                .items
+                .iter()
+                .map(|item| item.fixed_offset().unwrap_or(0))
+                .collect(),
             above: vec![Vec::new(); instance.items.len()],
             decisions: Vec::new(),
             trail: Vec::new(),
-            period: instance.items.iter().fold(1, |period, item| lcm(period, item.alignment)),
+            period: instance
+                .items
+                .iter()
+                .fold(1, |period, item| lcm(period, item.alignment)),
             is_stuck: false,
         }
     }
@@ -60,8 +69,13 @@ impl Pairs {
             meter.charge(5);
             let (first, second) = (bytes(a), bytes(b));
             // The order that lifts least is tried first.
-            (first.start < second.end && second.start < first.end)
-                .then(|| if first.end - second.start <= second.end - first.start { (a, b) } else { (b, a) })
+            (first.start < second.end && second.start < first.end).then(|| {
+                if first.end - second.start <= second.end - first.start {
+                    (a, b)
+                } else {
+                    (b, a)
+                }
+            })
         })
     }
 
@@ -75,7 +89,11 @@ impl Pairs {
         meter: &mut Meter<'_>,
     ) -> bool {
         let source = instance.pieces[pair.0].item as usize;
-        self.decisions.push(Decision { pair, is_reversed, mark: self.trail.len() });
+        self.decisions.push(Decision {
+            pair,
+            is_reversed,
+            mark: self.trail.len(),
+        });
         self.above[source].push(pair);
         let source_offset = self.offsets[source];
         let mut pending = vec![pair];
@@ -83,19 +101,26 @@ impl Pairs {
             meter.charge(20);
             let (lower, upper) = (&instance.pieces[lower], &instance.pieces[upper]);
             let (index, item) = (upper.item as usize, &instance.items[upper.item as usize]);
-            let needed = (self.offsets[lower.item as usize] + lower.end).saturating_sub(upper.start);
+            let needed =
+                (self.offsets[lower.item as usize] + lower.end).saturating_sub(upper.start);
             if needed <= self.offsets[index] {
                 continue;
             }
             let within_peak = |offset: &u64| offset.saturating_add(item.size) < peak;
-            let Some(offset) = needed.checked_next_multiple_of(item.alignment).filter(within_peak) else {
+            let Some(offset) = needed
+                .checked_next_multiple_of(item.alignment)
+                .filter(within_peak)
+            else {
                 return false;
             };
             // An item that lifts itself by a whole period is in a cycle that never settles.
-            if item.fixed_offset().is_some() || (index == source && offset - source_offset >= self.period) {
+            if item.fixed_offset().is_some()
+                || (index == source && offset - source_offset >= self.period)
+            {
                 return false;
             }
-            self.trail.push((index, std::mem::replace(&mut self.offsets[index], offset)));
+            self.trail
+                .push((index, std::mem::replace(&mut self.offsets[index], offset)));
             pending.extend(&self.above[index]);
         }
         true
@@ -118,13 +143,23 @@ impl Strategy for Pairs {
             let peak = outcome.peak(task);
             meter.charge(50 + 2 * self.offsets.len());
             if self.is_stuck
-                || instance.items.iter().zip(&self.offsets).any(|(item, offset)| offset + item.size >= peak)
+                || instance
+                    .items
+                    .iter()
+                    .zip(&self.offsets)
+                    .any(|(item, offset)| offset + item.size >= peak)
             {
-                let Some(Decision { pair: (lower, upper), is_reversed, .. }) = self.retract(instance) else {
+                let Some(Decision {
+                    pair: (lower, upper),
+                    is_reversed,
+                    ..
+                }) = self.retract(instance)
+                else {
                     outcome.lower_bound = peak;
                     break;
                 };
-                self.is_stuck = is_reversed || !self.decide(instance, (upper, lower), true, peak, meter);
+                self.is_stuck =
+                    is_reversed || !self.decide(instance, (upper, lower), true, peak, meter);
             } else if let Some(pair) = self.first_overlap(instance, meter) {
                 self.is_stuck = !self.decide(instance, pair, false, peak, meter);
             } else {

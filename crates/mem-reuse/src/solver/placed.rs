@@ -19,7 +19,9 @@ impl Slots {
         let mut piece_at: Vec<u32> = (0..instance.pieces.len() as u32).collect();
         piece_at.sort_by_key(|&piece| instance.pieces[piece as usize].birth);
         let mut slot_of = vec![0; piece_at.len()];
-        (0..).zip(&piece_at).for_each(|(slot, &piece)| slot_of[piece as usize] = slot);
+        (0..)
+            .zip(&piece_at)
+            .for_each(|(slot, &piece)| slot_of[piece as usize] = slot);
         Self { piece_at, slot_of }
     }
 }
@@ -34,10 +36,20 @@ struct Bounds {
 }
 
 impl Bounds {
-    const EMPTY: Bounds = Bounds { birth: u32::MAX, release: 0, start: u64::MAX, end: 0 };
+    const EMPTY: Bounds = Bounds {
+        birth: u32::MAX,
+        release: 0,
+        start: u64::MAX,
+        end: 0,
+    };
 
     fn of(piece: &Piece, bytes: Range<u64>) -> Self {
-        Self { birth: piece.birth, release: piece.release, start: bytes.start, end: bytes.end }
+        Self {
+            birth: piece.birth,
+            release: piece.release,
+            start: bytes.start,
+            end: bytes.end,
+        }
     }
 
     fn join(self, other: &Bounds) -> Bounds {
@@ -68,8 +80,15 @@ pub(super) struct Placed {
 impl Placed {
     pub(super) fn new(instance: &Instance) -> Self {
         let leaves = instance.pieces.len().div_ceil(LEAF).next_power_of_two();
-        let (entries, nodes) = (vec![Bounds::EMPTY; leaves * LEAF], vec![Bounds::EMPTY; 2 * leaves]);
-        Self { slots: Slots::new(instance), entries, nodes }
+        let (entries, nodes) = (
+            vec![Bounds::EMPTY; leaves * LEAF],
+            vec![Bounds::EMPTY; 2 * leaves],
+        );
+        Self {
+            slots: Slots::new(instance),
+            entries,
+            nodes,
+        }
     }
 
     pub(super) fn clear(&mut self) {
@@ -83,7 +102,9 @@ impl Placed {
     }
 
     pub(super) fn insert_item(&mut self, instance: &Instance, item: usize, offset: u64) {
-        instance.items[item].pieces().for_each(|piece| self.insert(instance, piece, offset));
+        instance.items[item]
+            .pieces()
+            .for_each(|piece| self.insert(instance, piece, offset));
     }
 
     pub(super) fn remove(&mut self, piece: usize) {
@@ -94,7 +115,9 @@ impl Placed {
         let slot = self.slots.slot_of[piece] as usize;
         self.entries[slot] = bounds;
         let mut node = self.nodes.len() / 2 + slot / LEAF;
-        let mut summary = self.entries[slot / LEAF * LEAF..][..LEAF].iter().fold(Bounds::EMPTY, Bounds::join);
+        let mut summary = self.entries[slot / LEAF * LEAF..][..LEAF]
+            .iter()
+            .fold(Bounds::EMPTY, Bounds::join);
         while node > 0 && std::mem::replace(&mut self.nodes[node], summary) != summary {
             summary = summary.join(&self.nodes[node ^ 1]);
             node /= 2;
@@ -147,6 +170,8 @@ impl Placed {
         bytes: Range<u64>,
         meter: &mut Meter<'_>,
     ) -> Option<u64> {
-        self.visit(instance, piece, bytes, meter, |other| ControlFlow::Break(other.end))
+        self.visit(instance, piece, bytes, meter, |other| {
+            ControlFlow::Break(other.end)
+        })
     }
 }

@@ -40,9 +40,27 @@ fn mix(instance: &Instance) -> &'static [(Kind, u64)] {
     const AREA: Kind = Kind::Skyline(Ranking::Area);
     const SIZE: Kind = Kind::FirstFit(Ranking::Size);
     const CLIMB: Kind = Kind::Climb;
-    match (window::is_thin(instance), instance.items.len() > TIGHT_ITEMS, instance.clocks.is_some()) {
-        (true, ..) => &[(Kind::Repair, 8), (GOAL, 3), (BETWEEN, 1), (LENGTH, 3), (AREA, 1), (SIZE, 1)],
-        (_, true, _) => &[(LENGTH, 7), (LENGTH, 7), (AREA, 4), (GOAL, 1), (BETWEEN, 1), (SIZE, 1)],
+    match (
+        window::is_thin(instance),
+        instance.items.len() > TIGHT_ITEMS,
+        instance.clocks.is_some(),
+    ) {
+        (true, ..) => &[
+            (Kind::Repair, 8),
+            (GOAL, 3),
+            (BETWEEN, 1),
+            (LENGTH, 3),
+            (AREA, 1),
+            (SIZE, 1),
+        ],
+        (_, true, _) => &[
+            (LENGTH, 7),
+            (LENGTH, 7),
+            (AREA, 4),
+            (GOAL, 1),
+            (BETWEEN, 1),
+            (SIZE, 1),
+        ],
         (_, _, true) => &[
             (CLIMB, 5),
             (CLIMB, 5),
@@ -76,15 +94,23 @@ impl Lane {
         }
         let (instance, seed) = (task.instance, self.seed);
         let strategy = self.strategy.get_or_insert_with(|| match self.kind {
-            Kind::Skyline(ranking) => {
-                Box::new(Promotion::new(instance, Greedy::Skyline(Skyline::new(instance)), ranking, seed))
-            }
-            Kind::FirstFit(ranking) => {
-                Box::new(Promotion::new(instance, Greedy::FirstFit(FirstFit::new(instance)), ranking, seed))
-            }
-            Kind::Branching(aim) => {
-                Box::new(Branching::new(self.board.clone().expect("its lane has a board"), aim, seed))
-            }
+            Kind::Skyline(ranking) => Box::new(Promotion::new(
+                instance,
+                Greedy::Skyline(Skyline::new(instance)),
+                ranking,
+                seed,
+            )),
+            Kind::FirstFit(ranking) => Box::new(Promotion::new(
+                instance,
+                Greedy::FirstFit(FirstFit::new(instance)),
+                ranking,
+                seed,
+            )),
+            Kind::Branching(aim) => Box::new(Branching::new(
+                self.board.clone().expect("its lane has a board"),
+                aim,
+                seed,
+            )),
             Kind::Climb => Box::new(Climb::new(instance, seed)),
             Kind::Repair => Box::new(Repair::new(instance, seed)),
             Kind::Pairs => Box::new(Pairs::new(instance)),
@@ -113,22 +139,39 @@ impl Portfolio {
             .map(Arc::new);
         let mut kinds = mix(instance).repeat(copies);
         if instance.pieces.len() <= pairs::MAX_PIECES {
-            kinds.push((Kind::Pairs, if instance.pieces.len() <= 40 { 10 } else { 2 }));
+            kinds.push((
+                Kind::Pairs,
+                if instance.pieces.len() <= 40 { 10 } else { 2 },
+            ));
         }
         kinds.retain(|(kind, _)| board.is_some() || !matches!(kind, Kind::Branching(_)));
         // The longest jobs start first.
         kinds.sort_by_key(|&(_, share)| std::cmp::Reverse(share));
         // A pass cannot pause, so its lane saves up before the first one.
-        let skyline_steps = if window::is_thin(instance) { 4 * pass_steps } else { pass_steps / 2 };
+        let skyline_steps = if window::is_thin(instance) {
+            4 * pass_steps
+        } else {
+            pass_steps / 2
+        };
         let lane = |(seed, (kind, share))| {
             let entry_steps = match kind {
                 Kind::Skyline(_) | Kind::Climb => skyline_steps,
                 Kind::FirstFit(_) => FirstFit::cost(instance),
                 _ => 0,
             };
-            Lane { kind, board: board.clone(), strategy: None, share, credit: -(entry_steps as i64), seed }
+            Lane {
+                kind,
+                board: board.clone(),
+                strategy: None,
+                share,
+                credit: -(entry_steps as i64),
+                seed,
+            }
         };
-        Self { lanes: (0..).zip(kinds).map(lane).collect(), granted: 0 }
+        Self {
+            lanes: (0..).zip(kinds).map(lane).collect(),
+            granted: 0,
+        }
     }
 
     /// Runs every lane that has credit, and returns the best of their results and the steps used.
@@ -139,13 +182,24 @@ impl Portfolio {
         for lane in &mut self.lanes {
             lane.credit += (steps * lane.share / shares) as i64;
         }
-        let ready: Vec<&mut Lane> = self.lanes.iter_mut().filter(|lane| lane.credit > 0).collect();
-        let threads = if steps < 10 * FIRST_ROUND_STEPS { 1 } else { threads };
+        let ready: Vec<&mut Lane> = self
+            .lanes
+            .iter_mut()
+            .filter(|lane| lane.credit > 0)
+            .collect();
+        let threads = if steps < 10 * FIRST_ROUND_STEPS {
+            1
+        } else {
+            threads
+        };
         let (mut best, mut spent) = (Outcome::default(), 0);
         for (outcome, steps) in map_in_order(ready, threads, |lane| lane.advance(task, stop)) {
             spent += steps;
             best.lower_bound = best.lower_bound.max(outcome.lower_bound);
-            outcome.layout.into_iter().for_each(|layout| best.offer(task, layout));
+            outcome
+                .layout
+                .into_iter()
+                .for_each(|layout| best.offer(task, layout));
         }
         (best, spent.max(steps / 8))
     }

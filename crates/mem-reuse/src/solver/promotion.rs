@@ -22,10 +22,17 @@ pub(super) enum Ranking {
 
 impl Ranking {
     pub(super) fn scores(self, instance: &Instance) -> Vec<f32> {
-        let largest = instance.items.iter().map(|item| item.size).max().unwrap_or(1) as f32;
+        let largest = instance
+            .items
+            .iter()
+            .map(|item| item.size)
+            .max()
+            .unwrap_or(1) as f32;
         let score = |item: usize| {
-            let (length, size) =
-                (instance.span(item).len() as f32, instance.items[item].size as f32 / largest);
+            let (length, size) = (
+                instance.span(item).len() as f32,
+                instance.items[item].size as f32 / largest,
+            );
             match self {
                 Ranking::Length => length + 0.9 * size,
                 Ranking::Area => length * size,
@@ -57,14 +64,24 @@ pub(super) struct Promotion {
 impl Promotion {
     pub(super) fn new(instance: &Instance, greedy: Greedy, ranking: Ranking, seed: u64) -> Self {
         let (scores, rng) = (ranking.scores(instance), Rng::with_seed(seed));
-        Self { greedy, ranking, scores, rng, record: None, stale_passes: 0, episodes: 0 }
+        Self {
+            greedy,
+            ranking,
+            scores,
+            rng,
+            record: None,
+            stale_passes: 0,
+            episodes: 0,
+        }
     }
 
     fn pass(&mut self, instance: &Instance, meter: &mut Meter<'_>) -> Option<Layout> {
         let mut offsets = instance.fixed_offsets();
         match &mut self.greedy {
             Greedy::Skyline(skyline) => skyline.place(instance, &self.scores, &mut offsets, meter),
-            Greedy::FirstFit(first_fit) => first_fit.place(instance, &self.scores, &mut offsets, meter),
+            Greedy::FirstFit(first_fit) => {
+                first_fit.place(instance, &self.scores, &mut offsets, meter)
+            }
         }
         Some(instance.layout(offsets.into_iter().collect::<Option<_>>()?))
     }
@@ -72,7 +89,11 @@ impl Promotion {
     /// Chooses the next pass's scores.
     fn learn(&mut self, instance: &Instance, layout: &Layout, goal: u64) {
         let record = self.record.as_ref().map_or(u64::MAX, |(best, _)| best.peak);
-        self.stale_passes = if layout.peak < record { 0 } else { self.stale_passes + 1 };
+        self.stale_passes = if layout.peak < record {
+            0
+        } else {
+            self.stale_passes + 1
+        };
         if layout.peak <= record {
             self.record = Some((layout.clone(), self.scores.clone()));
         }
@@ -115,7 +136,9 @@ impl Strategy for Promotion {
     fn advance(&mut self, task: &Task<'_>, meter: &mut Meter<'_>) -> Outcome {
         let mut outcome = Outcome::default();
         while meter.has_allowance() && outcome.peak(task) > task.goal {
-            let Some(layout) = self.pass(task.instance, meter) else { break };
+            let Some(layout) = self.pass(task.instance, meter) else {
+                break;
+            };
             meter.charge(30 * task.instance.items.len());
             self.learn(task.instance, &layout, task.goal);
             outcome.offer(task, layout);

@@ -35,9 +35,13 @@ pub(super) struct Repair {
 
 impl Repair {
     pub(super) fn new(instance: &Instance, seed: u64) -> Self {
-        let spans: Vec<Range<u32>> = (0..instance.items.len()).map(|item| instance.span(item)).collect();
-        let latest_ends =
-            spans.chunks(GROUP).map(|group| group.iter().map(|span| span.end).max().unwrap_or(0)).collect();
+        let spans: Vec<Range<u32>> = (0..instance.items.len())
+            .map(|item| instance.span(item))
+            .collect();
+        let latest_ends = spans
+            .chunks(GROUP)
+            .map(|group| group.iter().map(|span| span.end).max().unwrap_or(0))
+            .collect();
         Self {
             spans,
             latest_ends,
@@ -52,9 +56,13 @@ impl Repair {
     /// Sets a target below the layout's peak: bolder after successes, humbler after failures.
     fn aim(&mut self, task: &Task<'_>, layout: &Layout, meter: &mut Meter<'_>) {
         meter.charge(4 * self.spans.len());
-        self.target = layout.peak - 1 - (layout.peak - 1 - task.goal) / (3 + u64::from(self.failures / 4));
-        let top = |item: u32| layout.offsets[item as usize] + task.instance.items[item as usize].size;
-        self.too_high = (0..self.spans.len() as u32).filter(|&item| top(item) > self.target).collect();
+        self.target =
+            layout.peak - 1 - (layout.peak - 1 - task.goal) / (3 + u64::from(self.failures / 4));
+        let top =
+            |item: u32| layout.offsets[item as usize] + task.instance.items[item as usize].size;
+        self.too_high = (0..self.spans.len() as u32)
+            .filter(|&item| top(item) > self.target)
+            .collect();
         self.too_high.sort_by_key(|&item| top(item));
     }
 
@@ -77,10 +85,12 @@ impl Repair {
         meter: &mut Meter<'_>,
     ) -> (Instance, Vec<usize>) {
         let end = self.spans.partition_point(|span| span.start < window.end);
-        let groups = (0..end.div_ceil(GROUP)).filter(|&group| self.latest_ends[group] > window.start);
+        let groups =
+            (0..end.div_ceil(GROUP)).filter(|&group| self.latest_ends[group] > window.start);
         let near = groups.flat_map(|group| group * GROUP..end.min((group + 1) * GROUP));
-        let (inside, outside): (Vec<usize>, Vec<usize>) =
-            near.filter(|&item| self.spans[item].end > window.start).partition(|&item| {
+        let (inside, outside): (Vec<usize>, Vec<usize>) = near
+            .filter(|&item| self.spans[item].end > window.start)
+            .partition(|&item| {
                 let span = &self.spans[item];
                 window.start <= span.start
                     && span.end <= window.end
@@ -93,7 +103,13 @@ impl Repair {
         (cut, inside)
     }
 
-    fn mend(&mut self, instance: &Instance, layout: &mut Layout, item: usize, meter: &mut Meter<'_>) -> bool {
+    fn mend(
+        &mut self,
+        instance: &Instance,
+        layout: &mut Layout,
+        item: usize,
+        meter: &mut Meter<'_>,
+    ) -> bool {
         let window = self.window(item);
         let (cut, inside) = self.cut_out(instance, layout, &window, meter);
         // A window that cuts through more than it frees leaves no room to move.
@@ -129,10 +145,14 @@ impl Strategy for Repair {
         if !Descent::can_handle(task.best.peak) {
             return outcome;
         }
-        let mut layout = self.layout.take().filter(|own| own.peak <= task.best.peak).unwrap_or_else(|| {
-            self.too_high.clear();
-            task.best.clone()
-        });
+        let mut layout = self
+            .layout
+            .take()
+            .filter(|own| own.peak <= task.best.peak)
+            .unwrap_or_else(|| {
+                self.too_high.clear();
+                task.best.clone()
+            });
         while meter.has_allowance() {
             let Some(&item) = self.too_high.last() else {
                 layout = task.instance.layout(layout.offsets);
@@ -142,7 +162,9 @@ impl Strategy for Repair {
                 self.aim(task, &layout, meter);
                 continue;
             };
-            if layout.offsets[item as usize] + task.instance.items[item as usize].size <= self.target {
+            if layout.offsets[item as usize] + task.instance.items[item as usize].size
+                <= self.target
+            {
                 self.too_high.pop();
             } else if self.mend(task.instance, &mut layout, item as usize, meter) {
                 self.failures = 0;

@@ -53,25 +53,41 @@ impl Skyline {
         offsets: &mut [Option<u64>],
         meter: &mut Meter<'_>,
     ) {
-        self.waiting.fill(|item| offsets[item].is_none().then(|| scores[item]));
+        self.waiting
+            .fill(|item| offsets[item].is_none().then(|| scores[item]));
         self.crossing.clear();
         self.events.clear();
         self.ahead.iter_mut().for_each(Placed::clear);
         meter.charge(instance.items.len() * 20);
-        let mut pass = Pass { skyline: self, instance, offsets, meter, level: 0, holes: Vec::new() };
+        let mut pass = Pass {
+            skyline: self,
+            instance,
+            offsets,
+            meter,
+            level: 0,
+            holes: Vec::new(),
+        };
         for item in 0..instance.items.len() {
             if let Some(offset) = pass.offsets[item] {
-                instance.items[item].pieces().for_each(|piece| pass.put_ahead(piece, offset));
+                instance.items[item]
+                    .pieces()
+                    .for_each(|piece| pass.put_ahead(piece, offset));
             }
         }
         let mut opened = vec![0];
         while !pass.meter.must_stop() {
             pass.take_events(scores, &mut opened);
             opened.sort_unstable_by_key(|&slot| Reverse(slot));
-            pass.holes.extend(opened.drain(..).map(|slot| pass.skyline.crossing.last_to(slot)));
+            pass.holes.extend(
+                opened
+                    .drain(..)
+                    .map(|slot| pass.skyline.crossing.last_to(slot)),
+            );
             pass.holes.dedup();
             pass.fill_holes();
-            let Some(&Reverse((level, _))) = pass.skyline.events.peek() else { break };
+            let Some(&Reverse((level, _))) = pass.skyline.events.peek() else {
+                break;
+            };
             pass.level = level;
         }
     }
@@ -97,8 +113,11 @@ impl<'a> Pass<'a, '_> {
     }
 
     fn take_events(&mut self, scores: &[f32], opened: &mut Vec<u32>) {
-        while let Some(&Reverse((_, event))) =
-            self.skyline.events.peek().filter(|next| next.0.0 == self.level)
+        while let Some(&Reverse((_, event))) = self
+            .skyline
+            .events
+            .peek()
+            .filter(|next| next.0.0 == self.level)
         {
             self.skyline.events.pop();
             self.meter.charge(100);
@@ -108,12 +127,19 @@ impl<'a> Pass<'a, '_> {
                     opened.push(slot);
                 }
                 Event::Arrive(piece) => {
-                    self.skyline.ahead.iter_mut().for_each(|ahead| ahead.remove(piece as usize));
+                    self.skyline
+                        .ahead
+                        .iter_mut()
+                        .for_each(|ahead| ahead.remove(piece as usize));
                     opened.push(self.cross(piece as usize));
                 }
                 Event::Wake(item) => {
-                    self.skyline.waiting.set(item as usize, Some(scores[item as usize]));
-                    opened.push(self.skyline.slots.slot_of[self.skyline.waiting.anchor(item as usize)]);
+                    self.skyline
+                        .waiting
+                        .set(item as usize, Some(scores[item as usize]));
+                    opened.push(
+                        self.skyline.slots.slot_of[self.skyline.waiting.anchor(item as usize)],
+                    );
                 }
             }
         }
@@ -124,10 +150,16 @@ impl<'a> Pass<'a, '_> {
             if self.meter.must_stop() {
                 return;
             }
-            let right = self.skyline.crossing.first_from(left.map_or(0, |slot| slot + 1));
+            let right = self
+                .skyline
+                .crossing
+                .first_from(left.map_or(0, |slot| slot + 1));
             let [before, after] = [left, right].map(|slot| slot.map(|slot| self.piece_in(slot)));
             self.meter.charge(30);
-            let Some(anchor) = self.skyline.waiting.best_between(self.instance, before, after, self.meter)
+            let Some(anchor) =
+                self.skyline
+                    .waiting
+                    .best_between(self.instance, before, after, self.meter)
             else {
                 continue;
             };
@@ -136,7 +168,10 @@ impl<'a> Pass<'a, '_> {
             self.meter.charge(120);
             let offset = self.instance.items[item].align_up(self.level);
             match self.blocked_until(item, anchor, offset) {
-                Some(level) => self.skyline.events.push(Reverse((level, Event::Wake(item as u32)))),
+                Some(level) => self
+                    .skyline
+                    .events
+                    .push(Reverse((level, Event::Wake(item as u32)))),
                 None => self.put(item, offset),
             }
             self.holes.push(left);
@@ -148,29 +183,48 @@ impl<'a> Pass<'a, '_> {
         self.instance.items[item].pieces().find_map(|index| {
             let piece = &self.instance.pieces[index];
             // A bottom piece also claims the alignment padding beneath it.
-            let start = if piece.start == 0 { self.level } else { offset + piece.start };
+            let start = if piece.start == 0 {
+                self.level
+            } else {
+                offset + piece.start
+            };
             let ahead = self.skyline.ahead.as_ref();
             let end = ahead.and_then(|ahead| {
                 ahead.obstacle(self.instance, piece, start..offset + piece.end, self.meter)
             });
-            let end =
-                end.or_else(|| if index == anchor { None } else { self.crossing_above(index, start) })?;
+            let end = end.or_else(|| {
+                if index == anchor {
+                    None
+                } else {
+                    self.crossing_above(index, start)
+                }
+            })?;
             Some(end - piece.start)
         })
     }
 
     /// The top of a piece that crosses the level, conflicts with this one and reaches above `start`.
     fn crossing_above(&mut self, index: usize, start: u64) -> Option<u64> {
-        let (piece, slot) = (&self.instance.pieces[index], self.skyline.slots.slot_of[index]);
+        let (piece, slot) = (
+            &self.instance.pieces[index],
+            self.skyline.slots.slot_of[index],
+        );
         let crossing = &self.skyline.crossing;
-        let earlier =
-            std::iter::successors(crossing.last_to(slot), |slot| crossing.last_to(slot.checked_sub(1)?));
-        let later = std::iter::successors(crossing.first_from(slot), |slot| crossing.first_from(slot + 1));
+        let earlier = std::iter::successors(crossing.last_to(slot), |slot| {
+            crossing.last_to(slot.checked_sub(1)?)
+        });
+        let later = std::iter::successors(crossing.first_from(slot), |slot| {
+            crossing.first_from(slot + 1)
+        });
         let conflicts = |slot: &u32| self.instance.conflict(piece, self.piece_in(*slot));
         let mut visits = 0;
-        let neighbours =
-            earlier.take_while(conflicts).chain(later.take_while(conflicts)).inspect(|_| visits += 1);
-        let found = neighbours.map(|slot| self.top_of(self.piece_in(slot))).find(|&top| top > start);
+        let neighbours = earlier
+            .take_while(conflicts)
+            .chain(later.take_while(conflicts))
+            .inspect(|_| visits += 1);
+        let found = neighbours
+            .map(|slot| self.top_of(self.piece_in(slot)))
+            .find(|&top| top > start);
         self.meter.charge(30 * visits);
         found
     }
@@ -190,19 +244,22 @@ impl<'a> Pass<'a, '_> {
     fn cross(&mut self, piece: usize) -> u32 {
         let slot = self.skyline.slots.slot_of[piece];
         self.skyline.crossing.insert(slot);
-        self.skyline.events.push(Reverse((self.top_of(&self.instance.pieces[piece]), Event::Leave(slot))));
+        self.skyline.events.push(Reverse((
+            self.top_of(&self.instance.pieces[piece]),
+            Event::Leave(slot),
+        )));
         slot
     }
 
     fn put_ahead(&mut self, piece: usize, offset: u64) {
         self.meter.charge(150);
-        self.skyline.ahead.get_or_insert_with(|| Placed::new(self.instance)).insert(
-            self.instance,
-            piece,
-            offset,
-        );
         self.skyline
-            .events
-            .push(Reverse((offset + self.instance.pieces[piece].start, Event::Arrive(piece as u32))));
+            .ahead
+            .get_or_insert_with(|| Placed::new(self.instance))
+            .insert(self.instance, piece, offset);
+        self.skyline.events.push(Reverse((
+            offset + self.instance.pieces[piece].start,
+            Event::Arrive(piece as u32),
+        )));
     }
 }

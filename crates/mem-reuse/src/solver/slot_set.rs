@@ -43,11 +43,9 @@ impl SlotSet {
             let rest = tier.get(slot as usize / 64)? >> (slot % 64);
             if rest != 0 {
                 let below = self.tiers[..height].iter().rev();
-                return Some(
-                    below.fold(slot + rest.trailing_zeros(), |at, t| {
-                        at * 64 + t[at as usize].trailing_zeros()
-                    }),
-                );
+                return Some(below.fold(slot + rest.trailing_zeros(), |at, t| {
+                    at * 64 + t[at as usize].trailing_zeros()
+                }));
             }
             slot = slot / 64 + 1;
         }
@@ -60,9 +58,9 @@ impl SlotSet {
             let rest = tier[slot as usize / 64] << (63 - slot % 64);
             if rest != 0 {
                 let below = self.tiers[..height].iter().rev();
-                return Some(
-                    below.fold(slot - rest.leading_zeros(), |at, t| at * 64 + t[at as usize].ilog2()),
-                );
+                return Some(below.fold(slot - rest.leading_zeros(), |at, t| {
+                    at * 64 + t[at as usize].ilog2()
+                }));
             }
             slot = (slot / 64).checked_sub(1)?;
         }

@@ -39,15 +39,24 @@ pub(super) fn split(whole: &Instance, offsets: &mut [u64]) -> Vec<Part> {
         let mut rest = &spans[..];
         while let Some(((first, _), others)) = rest.split_first() {
             let mut end = first.end;
-            let joined = others
-                .iter()
-                .take_while(|(span, _)| (span.start < end).then(|| end = end.max(span.end)).is_some());
+            let joined = others.iter().take_while(|(span, _)| {
+                (span.start < end)
+                    .then(|| end = end.max(span.end))
+                    .is_some()
+            });
             let (run, later) = rest.split_at(1 + joined.count());
             rest = later;
             looks = looks.saturating_sub(run.len());
-            match (looks > 0).then(|| peel(whole, run, base, offsets)).flatten() {
+            match (looks > 0)
+                .then(|| peel(whole, run, base, offsets))
+                .flatten()
+            {
                 Some(remainder) => pending.push(remainder),
-                None => parts.push(extract(whole, run.iter().map(|&(_, index)| index).collect(), base)),
+                None => parts.push(extract(
+                    whole,
+                    run.iter().map(|&(_, index)| index).collect(),
+                    base,
+                )),
             }
         }
     }
@@ -57,9 +66,20 @@ pub(super) fn split(whole: &Instance, offsets: &mut [u64]) -> Vec<Part> {
 type Spans = Vec<(Range<u32>, u32)>;
 
 /// Stacks the items that conflict with all others from `base` up; returns the others and their base.
-fn peel(whole: &Instance, run: &[(Range<u32>, u32)], base: u64, offsets: &mut [u64]) -> Option<(Spans, u64)> {
-    let (last_start, first_end) = (run.last()?.0.start, run.iter().map(|(span, _)| span.end).min()?);
-    if !run.iter().any(|(span, _)| span.start < first_end && span.end > last_start) {
+fn peel(
+    whole: &Instance,
+    run: &[(Range<u32>, u32)],
+    base: u64,
+    offsets: &mut [u64],
+) -> Option<(Spans, u64)> {
+    let (last_start, first_end) = (
+        run.last()?.0.start,
+        run.iter().map(|(span, _)| span.end).min()?,
+    );
+    if !run
+        .iter()
+        .any(|(span, _)| span.start < first_end && span.end > last_start)
+    {
         return None;
     }
     let (mut last_birth, mut first_death, mut alignment) = (0, u32::MAX, 1);
@@ -81,7 +101,10 @@ fn peel(whole: &Instance, run: &[(Range<u32>, u32)], base: u64, offsets: &mut [u
             && whole.items[index].size.is_multiple_of(alignment)
     };
     // Sinking an item shifts what was beneath it, which would tear apart an item with pieces on both sides.
-    if !run.iter().all(|&(_, index)| is_unbroken(whole, index as usize)) {
+    if !run
+        .iter()
+        .all(|&(_, index)| is_unbroken(whole, index as usize))
+    {
         return None;
     }
     let mut top = base;
@@ -100,17 +123,27 @@ fn peel(whole: &Instance, run: &[(Range<u32>, u32)], base: u64, offsets: &mut [u
 /// Whether the item's pieces, seen from the side, cover all of it.
 fn is_unbroken(whole: &Instance, index: usize) -> bool {
     let covered =
-        whole.pieces_of(index).iter().fold(0, |top, p| if p.start <= top { top.max(p.end) } else { top });
+        whole.pieces_of(index).iter().fold(
+            0,
+            |top, p| if p.start <= top { top.max(p.end) } else { top },
+        );
     covered == whole.items[index].size
 }
 
 fn extract(whole: &Instance, members: Vec<u32>, base: u64) -> Part {
     // Two passes without dependent loads, as a large instance is read here in random order.
-    let items: Vec<Item> = members.iter().map(|&index| whole.items[index as usize]).collect();
+    let items: Vec<Item> = members
+        .iter()
+        .map(|&index| whole.items[index as usize])
+        .collect();
     let mut instance = Instance::default();
     instance.items.reserve_exact(items.len());
-    instance.pieces.reserve_exact(items.iter().map(|item| item.pieces().len()).sum());
-    items.into_iter().for_each(|item| instance.push(item, whole.pieces[item.pieces()].iter().copied()));
+    instance
+        .pieces
+        .reserve_exact(items.iter().map(|item| item.pieces().len()).sum());
+    items
+        .into_iter()
+        .for_each(|item| instance.push(item, whole.pieces[item.pieces()].iter().copied()));
 
     // Only births can start a conflict, so a time becomes the number of distinct births before it.
     let mut births: Vec<u32> = instance.pieces.iter().map(|piece| piece.birth).collect();
@@ -120,7 +153,12 @@ fn extract(whole: &Instance, members: Vec<u32>, base: u64) -> Part {
     for (rank, &birth) in (0..).zip(&births) {
         ranks.resize((birth - births[0]) as usize + 1, rank);
     }
-    let rank = |time: u32| ranks.get((time - births[0]) as usize).copied().unwrap_or(births.len() as u32);
+    let rank = |time: u32| {
+        ranks
+            .get((time - births[0]) as usize)
+            .copied()
+            .unwrap_or(births.len() as u32)
+    };
     if instance
         .pieces
         .iter()
@@ -133,5 +171,9 @@ fn extract(whole: &Instance, members: Vec<u32>, base: u64) -> Part {
             piece.death = piece.release;
         }
     }
-    Part { instance, members, base }
+    Part {
+        instance,
+        members,
+        base,
+    }
 }

@@ -26,7 +26,11 @@ struct Node {
 }
 
 impl Node {
-    const EMPTY: Node = Node { latest_birth: 0, earliest_death: u32::MAX, best_key: 0 };
+    const EMPTY: Node = Node {
+        latest_birth: 0,
+        earliest_death: u32::MAX,
+        best_key: 0,
+    };
 
     fn join(self, other: Node) -> Node {
         Node {
@@ -60,9 +64,14 @@ impl Waiting {
     pub(super) fn new(instance: &Instance) -> Self {
         let anchors = instance.items.iter().map(|item| {
             let key = |&at: &usize| {
-                (instance.pieces[at].start, Reverse(instance.pieces[at].death - instance.pieces[at].birth))
+                (
+                    instance.pieces[at].start,
+                    Reverse(instance.pieces[at].death - instance.pieces[at].birth),
+                )
             };
-            item.pieces().min_by_key(key).expect("items without pieces are set aside") as u32
+            item.pieces()
+                .min_by_key(key)
+                .expect("items without pieces are set aside") as u32
         });
         let trees: Vec<Tree> = by_chain(instance, anchors.collect())
             .into_iter()
@@ -119,19 +128,30 @@ impl Waiting {
         right: Option<&Piece>,
         meter: &mut Meter<'_>,
     ) -> Option<usize> {
-        let (mut from, until) =
-            (left.map_or(0, |left| left.death), right.map_or(u32::MAX - 1, |right| right.birth));
+        let (mut from, until) = (
+            left.map_or(0, |left| left.death),
+            right.map_or(u32::MAX - 1, |right| right.birth),
+        );
         if from >= until {
             return None;
         }
         let (mut best_key, mut best) = (0, None);
         for tree in &self.trees {
             if let (Some(clocks), Some(left)) = (&instance.clocks, left) {
-                from = tree
-                    .chain
-                    .map_or(left.death, |chain| clocks.free_from(left.row)[chain as usize].min(left.release));
+                from = tree.chain.map_or(left.death, |chain| {
+                    clocks.free_from(left.row)[chain as usize].min(left.release)
+                });
             }
-            let mut query = Query { instance, tree, left, right, from, until, best_key, visits: 0 };
+            let mut query = Query {
+                instance,
+                tree,
+                left,
+                right,
+                from,
+                until,
+                best_key,
+                visits: 0,
+            };
             query.descend(1);
             meter.charge(query.visits * 14);
             if query.best_key > best_key {
@@ -149,22 +169,38 @@ fn key(score: f32, at: u32) -> u64 {
 }
 
 fn by_chain(instance: &Instance, anchors: Vec<u32>) -> Vec<(Option<u32>, Vec<u32>)> {
-    let Some(clocks) = &instance.clocks else { return vec![(None, anchors)] };
+    let Some(clocks) = &instance.clocks else {
+        return vec![(None, anchors)];
+    };
     let chain_of = |anchor: &u32| clocks.first_birth(instance.pieces[*anchor as usize].row).0;
     let mut anchors = anchors;
     anchors.sort_by_key(chain_of);
-    let mut groups: Vec<&[u32]> = anchors.chunk_by(|a, b| chain_of(a) == chain_of(b)).collect();
+    let mut groups: Vec<&[u32]> = anchors
+        .chunk_by(|a, b| chain_of(a) == chain_of(b))
+        .collect();
     groups.sort_by_key(|group| Reverse(group.len()));
-    let own = groups.iter().take(OWN_TREES).take_while(|group| group.len() >= 8 * LEAF).count();
+    let own = groups
+        .iter()
+        .take(OWN_TREES)
+        .take_while(|group| group.len() >= 8 * LEAF)
+        .count();
     let shared = groups.split_off(own).concat();
-    groups.iter().map(|group| (Some(chain_of(&group[0])), group.to_vec())).chain([(None, shared)]).collect()
+    groups
+        .iter()
+        .map(|group| (Some(chain_of(&group[0])), group.to_vec()))
+        .chain([(None, shared)])
+        .collect()
 }
 
 impl Tree {
     fn new(instance: &Instance, chain: Option<u32>, anchors: &[u32]) -> Self {
         let entry = |&anchor: &u32| {
             let piece = &instance.pieces[anchor as usize];
-            Entry { birth: piece.birth, death: piece.death, key: anchor.into() }
+            Entry {
+                birth: piece.birth,
+                death: piece.death,
+                key: anchor.into(),
+            }
         };
         let mut entries: Vec<Entry> = anchors.iter().map(entry).collect();
         let leaves = entries.len().div_ceil(LEAF).next_power_of_two();
@@ -175,7 +211,10 @@ impl Tree {
             let chains = clocks.chains();
             free_from = vec![u32::MAX; 2 * leaves * chains];
             let lower = |target: &mut [u32], source: &[u32]| {
-                target.iter_mut().zip(source).for_each(|(time, &other)| *time = other.min(*time));
+                target
+                    .iter_mut()
+                    .zip(source)
+                    .for_each(|(time, &other)| *time = other.min(*time));
             };
             for (at, &anchor) in anchors.iter().enumerate() {
                 let row = clocks.free_from(instance.pieces[anchor as usize].row);
@@ -186,19 +225,38 @@ impl Tree {
                 lower(&mut above[node / 2 * chains..], &below[..chains]);
             }
         }
-        Self { chain, entries, anchors, nodes: vec![Node::EMPTY; 2 * leaves], free_from }
+        Self {
+            chain,
+            entries,
+            anchors,
+            nodes: vec![Node::EMPTY; 2 * leaves],
+            free_from,
+        }
     }
 
     fn leaf(&self, node: usize) -> Option<&[Entry]> {
         let first = node.checked_sub(self.nodes.len() / 2)? * LEAF;
-        Some(self.entries.get(first..self.entries.len().min(first + LEAF)).unwrap_or(&[]))
+        Some(
+            self.entries
+                .get(first..self.entries.len().min(first + LEAF))
+                .unwrap_or(&[]),
+        )
     }
 
     fn summary(&self, node: usize) -> Node {
         match self.leaf(node) {
-            Some(entries) => entries.iter().filter(|entry| entry.key != 0).fold(Node::EMPTY, |sum, entry| {
-                sum.join(Node { latest_birth: entry.birth, earliest_death: entry.death, best_key: entry.key })
-            }),
+            Some(entries) => {
+                entries
+                    .iter()
+                    .filter(|entry| entry.key != 0)
+                    .fold(Node::EMPTY, |sum, entry| {
+                        sum.join(Node {
+                            latest_birth: entry.birth,
+                            earliest_death: entry.death,
+                            best_key: entry.key,
+                        })
+                    })
+            }
             None => self.nodes[2 * node].join(self.nodes[2 * node + 1]),
         }
     }
@@ -214,8 +272,10 @@ fn arrange(entries: &mut [Entry], room: usize) {
         return arrange(entries, half);
     }
     let spread = |time: fn(&Entry) -> u32| {
-        let (least, most) =
-            entries.iter().map(time).fold((u32::MAX, 0), |(a, b), time| (a.min(time), b.max(time)));
+        let (least, most) = entries
+            .iter()
+            .map(time)
+            .fold((u32::MAX, 0), |(a, b), time| (a.min(time), b.max(time)));
         most - least
     };
     if spread(|entry| entry.birth) >= spread(|entry| entry.death) {
@@ -265,7 +325,8 @@ impl Query<'_> {
                 self.offer(entry);
             }
         } else {
-            let first = 2 * node + usize::from(self.tree.nodes[2 * node + 1].best_key == summary.best_key);
+            let first =
+                2 * node + usize::from(self.tree.nodes[2 * node + 1].best_key == summary.best_key);
             self.descend(first);
             self.descend(first ^ 1);
         }
@@ -287,7 +348,10 @@ impl Query<'_> {
     fn is_ordered(&mut self, entry: &Entry) -> bool {
         self.visits += 1;
         let piece = &self.instance.pieces[self.tree.anchors[entry.key as u32 as usize] as usize];
-        self.left.is_none_or(|left| self.instance.precedes(left, piece))
-            && self.right.is_none_or(|right| self.instance.precedes(piece, right))
+        self.left
+            .is_none_or(|left| self.instance.precedes(left, piece))
+            && self
+                .right
+                .is_none_or(|right| self.instance.precedes(piece, right))
     }
 }

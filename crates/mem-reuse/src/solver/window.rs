@@ -15,11 +15,18 @@ pub(super) fn cut_out(
     ceiling: u64,
 ) -> Instance {
     let clip = |time: u32| time.clamp(window.start, window.end) - window.start;
-    let clipped =
-        |piece: &Piece| Piece::on_timeline(clip(piece.birth)..clip(piece.release), piece.start..piece.end);
+    let clipped = |piece: &Piece| {
+        Piece::on_timeline(
+            clip(piece.birth)..clip(piece.release),
+            piece.start..piece.end,
+        )
+    };
     let mut cut = Instance::default();
     for item in free {
-        cut.push(instance.items[item], instance.pieces_of(item).iter().map(clipped));
+        cut.push(
+            instance.items[item],
+            instance.pieces_of(item).iter().map(clipped),
+        );
     }
     for (item, offset) in fixed {
         let room = ceiling.saturating_sub(offset);
@@ -27,11 +34,18 @@ pub(super) fn cut_out(
             .pieces_of(item)
             .iter()
             .map(clipped)
-            .map(|piece| Piece { end: piece.end.min(room), ..piece });
-        let mut pieces =
-            pieces.filter(|piece| piece.birth < piece.release && piece.start < piece.end).peekable();
+            .map(|piece| Piece {
+                end: piece.end.min(room),
+                ..piece
+            });
+        let mut pieces = pieces
+            .filter(|piece| piece.birth < piece.release && piece.start < piece.end)
+            .peekable();
         if pieces.peek().is_some() {
-            cut.push(Item::new(instance.items[item].size.min(room), 1).fixed(Some(offset)), pieces);
+            cut.push(
+                Item::new(instance.items[item].size.min(room), 1).fixed(Some(offset)),
+                pieces,
+            );
         }
     }
     cut

@@ -12,14 +12,24 @@ pub(crate) struct Features {
 }
 
 impl Features {
-    pub(crate) const ALL: Features = Features { streams: 4, demands: true, permissions: true };
+    pub(crate) const ALL: Features = Features {
+        streams: 4,
+        demands: true,
+        permissions: true,
+    };
 }
 
 pub(crate) fn random_rules(rng: &mut Rng) -> Rules {
     Rules::new()
         .with_profile(*rng.choice(Profile::ALL).unwrap())
         .with_streams(
-            *rng.choice(&[Streams::AsGiven, Streams::AsGiven, Streams::Single, Streams::AnyOrder]).unwrap(),
+            *rng.choice(&[
+                Streams::AsGiven,
+                Streams::AsGiven,
+                Streams::Single,
+                Streams::AnyOrder,
+            ])
+            .unwrap(),
         )
         .with_donate_inputs(rng.bool())
         .with_keep_summaries(rng.bool())
@@ -42,7 +52,11 @@ fn name(tensor: usize) -> String {
 
 impl Maker<'_> {
     fn size(&mut self) -> u64 {
-        if self.rng.u8(..8) == 0 { self.rng.u64(0..700) } else { 512 * self.rng.u64(1..5) }
+        if self.rng.u8(..8) == 0 {
+            self.rng.u64(0..700)
+        } else {
+            512 * self.rng.u64(1..5)
+        }
     }
 
     fn add(
@@ -59,7 +73,10 @@ impl Maker<'_> {
     }
 
     fn pick(&mut self) -> usize {
-        let recent = self.rng.usize(..self.readable.len()).max(self.rng.usize(..self.readable.len()));
+        let recent = self
+            .rng
+            .usize(..self.readable.len())
+            .max(self.rng.usize(..self.readable.len()));
         if self.readable.len() > 3 && self.rng.bool() {
             self.readable.remove(recent)
         } else {
@@ -106,10 +123,14 @@ impl Maker<'_> {
             6 | 7 if features.permissions => {
                 let slices = [self.slice_of(first), self.slice_of(first)];
                 slices
-                    .map(|(offset, bytes)| self.add(bytes, None, |spec| spec.may_view(name(first), offset)))
+                    .map(|(offset, bytes)| {
+                        self.add(bytes, None, |spec| spec.may_view(name(first), offset))
+                    })
                     .into()
             }
-            8 | 9 if features.permissions && inputs.iter().all(|&input| self.sizes[input] < 4096) => {
+            8 | 9
+                if features.permissions && inputs.iter().all(|&input| self.sizes[input] < 4096) =>
+            {
                 let (whole, mut offset) = (self.specs.len(), 0);
                 for &part in inputs {
                     self.specs[part] = self.specs[part].clone().may_lie_in(name(whole), offset);
@@ -117,7 +138,9 @@ impl Maker<'_> {
                 }
                 vec![self.add(offset, None, |spec| spec)]
             }
-            _ => (0..self.rng.u8(1..3)).map(|_| self.fresh(features)).collect(),
+            _ => (0..self.rng.u8(1..3))
+                .map(|_| self.fresh(features))
+                .collect(),
         }
     }
 
@@ -127,9 +150,9 @@ impl Maker<'_> {
             0..=2 => spec.role(Role::Output),
             3 => spec.role(Role::Summary),
             4 if features.demands => spec.role(Role::External),
-            5..=7 if features.demands => {
-                spec.lifelong([Lifelong::FromStart, Lifelong::ToEnd, Lifelong::Always][usize::from(kind - 5)])
-            }
+            5..=7 if features.demands => spec.lifelong(
+                [Lifelong::FromStart, Lifelong::ToEnd, Lifelong::Always][usize::from(kind - 5)],
+            ),
             _ => spec,
         })
     }
@@ -137,8 +160,13 @@ impl Maker<'_> {
 
 pub(crate) fn random_graph(rng: &mut Rng, kernels: usize, features: Features) -> Graph {
     let streams = rng.u32(1..=features.streams);
-    let mut maker =
-        Maker { rng, specs: Vec::new(), sizes: Vec::new(), readable: Vec::new(), roots: Vec::new() };
+    let mut maker = Maker {
+        rng,
+        specs: Vec::new(),
+        sizes: Vec::new(),
+        readable: Vec::new(),
+        roots: Vec::new(),
+    };
     for role in [Role::Input, Role::Input, Role::Weight] {
         let bytes = maker.size();
         let id = maker.add(bytes, None, |spec| spec.role(role));

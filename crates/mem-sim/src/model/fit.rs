@@ -75,12 +75,23 @@ pub fn largest_fitting(
     let bounded = Cell::new(0);
     let try_value = |value: u64| {
         on_trial(value);
-        match trial(model, &options.clone().dim(dim, value), choose_folds, rules, value, capacity, &bounded) {
+        match trial(
+            model,
+            &options.clone().dim(dim, value),
+            choose_folds,
+            rules,
+            value,
+            capacity,
+            &bounded,
+        ) {
             Err(error) if is_about_the_value(&error) => Ok(Trial::Refused(error)),
             other => other,
         }
     };
-    let refused = |value, error: &Error| Limit::Model { value, problem: error.to_string() };
+    let refused = |value, error: &Error| Limit::Model {
+        value,
+        problem: error.to_string(),
+    };
     let (mut best, mut first_refusal, mut value) = (None, None, 1);
     let (mut upper, mut limit) = loop {
         match try_value(value)? {
@@ -94,7 +105,9 @@ pub fn largest_fitting(
             Trial::Fits(total) => best = Some((value, total)),
             Trial::TooLarge(limit) => break (value, limit),
             Trial::Refused(error) if best.is_some() => break (value, refused(value, &error)),
-            Trial::Refused(error) if value >= MAX_FIRST_VALUE => return Err(first_refusal.unwrap_or(error)),
+            Trial::Refused(error) if value >= MAX_FIRST_VALUE => {
+                return Err(first_refusal.unwrap_or(error));
+            }
             Trial::Refused(error) => first_refusal = first_refusal.or(Some(error)),
         }
         value *= 2;
@@ -108,7 +121,9 @@ pub fn largest_fitting(
             Trial::TooLarge(too_large) => (upper, limit) = (middle, too_large),
             // Between a value that fits and one that is merely too large, a refusal is about a stride.
             Trial::Refused(_)
-                if best.is_some() && matches!(limit, Limit::Memory { .. }) && upper - lower <= MAX_STRIDE =>
+                if best.is_some()
+                    && matches!(limit, Limit::Memory { .. })
+                    && upper - lower <= MAX_STRIDE =>
             {
                 break;
             }
@@ -116,7 +131,11 @@ pub fn largest_fitting(
             Trial::Refused(error) => (upper, limit) = (middle, refused(middle, &error)),
         }
     }
-    Ok(Largest { best, limit, bounded_tensors: bounded.get() })
+    Ok(Largest {
+        best,
+        limit,
+        bounded_tensors: bounded.get(),
+    })
 }
 
 fn is_about_the_value(error: &Error) -> bool {
@@ -141,17 +160,25 @@ fn trial(
         bounded.set(bounded.get().max(imported.bounded().len()));
         // Where the bound does not fit, the first plan is answer enough.
         let plan = |effort| {
-            reuse::plan(imported.graph(), rules, &Search::new().capacity(capacity).effort(effort))
-                .map_err(Error::Plan)
+            reuse::plan(
+                imported.graph(),
+                rules,
+                &Search::new().capacity(capacity).effort(effort),
+            )
+            .map_err(Error::Plan)
         };
         let first = plan(0.0)?;
-        let is_settled =
-            first.fit(capacity) == Fit::Fits || (first.fit(capacity) == Fit::DoesNotFit && !rules.reorder());
+        let is_settled = first.fit(capacity) == Fit::Fits
+            || (first.fit(capacity) == Fit::DoesNotFit && !rules.reorder());
         let plan = if is_settled { first } else { plan(1.0)? };
         let total_bytes = plan.peak_bytes() + plan.weight_bytes();
         Ok(match plan.fit(capacity) {
             Fit::Fits => Trial::Fits(total_bytes),
-            fit => Trial::TooLarge(Limit::Memory { value, total_bytes, proved: fit == Fit::DoesNotFit }),
+            fit => Trial::TooLarge(Limit::Memory {
+                value,
+                total_bytes,
+                proved: fit == Fit::DoesNotFit,
+            }),
         })
     };
     match judge(model.import(options).map_err(Error::Import)?)? {

@@ -41,15 +41,30 @@ fn sketch(graph: &Graph, rules: Rules) -> Result<Plan, Error> {
 ///
 /// # Errors
 /// If the model cannot be imported or planned.
-pub fn smallest_import(model: &Model, options: &Options, rules: Rules) -> Result<(Folding, Imported), Error> {
+pub fn smallest_import(
+    model: &Model,
+    options: &Options,
+    rules: Rules,
+) -> Result<(Folding, Imported), Error> {
     let import = |folding: Folding| {
-        let imported = model.import(&options.clone().folding(folding)).map_err(Error::Import)?;
+        let imported = model
+            .import(&options.clone().folding(folding))
+            .map_err(Error::Import)?;
         let plan = sketch(imported.graph(), rules)?;
-        Ok((plan.lower_bound_bytes() + plan.weight_bytes(), folding, imported))
+        Ok((
+            plan.lower_bound_bytes() + plan.weight_bytes(),
+            folding,
+            imported,
+        ))
     };
     let all = import(Folding::All)?;
     // The importer's choice rests on an estimate, so the planner judges it against both extremes.
-    let others = [Folding::Smallest, Folding::Off].into_iter().filter_map(|folding| import(folding).ok());
-    let (_, folding, imported) = others.fold(all, |best, other| if other.0 < best.0 { other } else { best });
+    let others = [Folding::Smallest, Folding::Off]
+        .into_iter()
+        .filter_map(|folding| import(folding).ok());
+    let (_, folding, imported) = others.fold(
+        all,
+        |best, other| if other.0 < best.0 { other } else { best },
+    );
     Ok((folding, imported))
 }

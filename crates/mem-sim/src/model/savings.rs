@@ -42,11 +42,17 @@ pub fn savings(
     rules: Rules,
 ) -> Result<Vec<Saving>, Error> {
     let unfolded = |views: bool| {
-        model.import(&options.clone().folding(Folding::Off).views(views)).map_err(Error::Import)
+        model
+            .import(&options.clone().folding(Folding::Off).views(views))
+            .map_err(Error::Import)
     };
-    let bare = rules.with_in_place(false).with_concat_parts(false).with_slice_views(false);
+    let bare = rules
+        .with_in_place(false)
+        .with_concat_parts(false)
+        .with_slice_views(false);
     let in_place = bare.with_in_place(rules.in_place());
-    let step = |name, graph: &Graph, rules| sketch(graph, rules).map(|plan| Saving::new(name, &plan));
+    let step =
+        |name, graph: &Graph, rules| sketch(graph, rules).map(|plan| Saving::new(name, &plan));
 
     let mut imported = unfolded(false)?;
     let mut steps = vec![step("as written", imported.graph(), bare)?];
@@ -58,7 +64,12 @@ pub fn savings(
     let rest = [
         ("in-place", rules.in_place(), imported.graph(), in_place),
         ("folding", folded.is_some(), last, in_place),
-        ("concat parts", rules.concat_parts(), last, rules.with_slice_views(false)),
+        (
+            "concat parts",
+            rules.concat_parts(),
+            last,
+            rules.with_slice_views(false),
+        ),
         ("slice views", rules.slice_views(), last, rules),
     ];
     for (name, _, graph, rules) in rest.into_iter().filter(|&(_, is_on, ..)| is_on) {

@@ -22,7 +22,10 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { capacity: None, virtual_memory: true }
+        Self {
+            capacity: None,
+            virtual_memory: true,
+        }
     }
 }
 
@@ -34,12 +37,18 @@ impl Options {
 
     /// The most that the pool may hold; `None` for no limit. With virtual memory, only whole pages count.
     pub fn capacity(self, bytes: impl Into<Option<u64>>) -> Self {
-        Self { capacity: bytes.into(), ..self }
+        Self {
+            capacity: bytes.into(),
+            ..self
+        }
     }
 
     /// With `false`, the device cannot map pages.
     pub fn virtual_memory(self, virtual_memory: bool) -> Self {
-        Self { virtual_memory, ..self }
+        Self {
+            virtual_memory,
+            ..self
+        }
     }
 }
 
@@ -71,13 +80,22 @@ pub struct Replay {
 
 /// Allocations and frees in order, as a buffer's index and whether it is allocated. At one instant, frees come first.
 fn events(buffers: &[Buffer]) -> impl Iterator<Item = (usize, bool)> + use<> {
-    let real =
-        buffers.iter().enumerate().filter(|(_, buffer)| buffer.size() > 0 && !buffer.lifetime().is_empty());
+    let real = buffers
+        .iter()
+        .enumerate()
+        .filter(|(_, buffer)| buffer.size() > 0 && !buffer.lifetime().is_empty());
     let mut events: Vec<_> = real
-        .flat_map(|(index, b)| [(b.lifetime().start, true, index), (b.lifetime().end, false, index)])
+        .flat_map(|(index, b)| {
+            [
+                (b.lifetime().start, true, index),
+                (b.lifetime().end, false, index),
+            ]
+        })
         .collect();
     events.sort_unstable();
-    events.into_iter().map(|(_, allocates, index)| (index, allocates))
+    events
+        .into_iter()
+        .map(|(_, allocates, index)| (index, allocates))
 }
 
 /// Replays on one stream. Each buffer is one allocation of its whole size; gaps and offsets play no part.
@@ -85,13 +103,19 @@ fn events(buffers: &[Buffer]) -> impl Iterator<Item = (usize, bool)> + use<> {
 /// # Errors
 /// If more than 4 TiB are alive at once. Running out of capacity is a result, not an error.
 pub fn replay(buffers: &[Buffer], options: &Options) -> adapter::Result<Replay> {
-    let Options { capacity, virtual_memory } = *options;
-    let whole: Vec<Buffer> =
-        buffers.iter().map(|buffer| Buffer::new("", buffer.lifetime(), buffer.size())).collect();
+    let Options {
+        capacity,
+        virtual_memory,
+    } = *options;
+    let whole: Vec<Buffer> = buffers
+        .iter()
+        .map(|buffer| Buffer::new("", buffer.lifetime(), buffer.size()))
+        .collect();
     let peak_live_bytes = Load::max_of(&whole).bytes();
     if peak_live_bytes > MAX_LIVE_BYTES {
         return Err(adapter::Error::Invalid(
-            "more than 4 TiB are alive at once, which is beyond the mock; check the sizes' unit".into(),
+            "more than 4 TiB are alive at once, which is beyond the mock; check the sizes' unit"
+                .into(),
         ));
     }
     // No device is endless, so "unlimited" is the first of these doubling limits that is enough.
@@ -107,7 +131,11 @@ pub fn replay(buffers: &[Buffer], options: &Options) -> adapter::Result<Replay> 
         replay.run(buffers, limit, virtual_memory)?;
         if replay.usage.failed_at.is_none() || Some(limit) == capacity {
             let lowest = replay.offsets.iter().flatten().copied().min().unwrap_or(0);
-            replay.offsets.iter_mut().flatten().for_each(|address| *address -= lowest);
+            replay
+                .offsets
+                .iter_mut()
+                .flatten()
+                .for_each(|address| *address -= lowest);
             return Ok(replay);
         }
         roomy *= 2;
@@ -126,17 +154,23 @@ impl Replay {
             .backed(false)
             .virtual_memory(virtual_memory)
             .build();
-        let (pool, stream) =
-            (Pool::builder().limit(limit).build(mock.context())?, mock.context().create_stream()?);
+        let (pool, stream) = (
+            Pool::builder().limit(limit).build(mock.context())?,
+            mock.context().create_stream()?,
+        );
         let mut blocks: Vec<Option<Block>> = vec![None; buffers.len()];
         for (index, _) in events(buffers) {
             if let Some(block) = blocks[index].take() {
                 pool.free(block)?;
                 continue;
             }
-            match pool.alloc(&stream, Request::new(buffers[index].size()).tag(buffers[index].name())) {
+            match pool.alloc(
+                &stream,
+                Request::new(buffers[index].size()).tag(buffers[index].name()),
+            ) {
                 Ok(block) => {
-                    (blocks[index], self.offsets[index]) = (Some(block), Some(block.address().get()))
+                    (blocks[index], self.offsets[index]) =
+                        (Some(block), Some(block.address().get()))
                 }
                 Err(adapter::Error::OutOfMemory(diagnosis)) => {
                     // The mock's own size would only mislead.
@@ -151,7 +185,10 @@ impl Replay {
         let stats = pool.stats();
         (self.usage.peak_reserved_bytes, self.usage.driver_calls) =
             (stats.peak_reserved_bytes, stats.driver_calls);
-        blocks.into_iter().flatten().try_for_each(|block| pool.free(block))
+        blocks
+            .into_iter()
+            .flatten()
+            .try_for_each(|block| pool.free(block))
     }
 
     /// The run for PyTorch's memory viewer. `buffers` are those that were replayed.
@@ -160,15 +197,19 @@ impl Replay {
         for (index, allocates) in events(buffers) {
             let (name, size) = (buffers[index].name(), buffers[index].size());
             match self.offsets[index] {
-                Some(offset) if allocates => {
-                    snapshot.alloc(name, offset..offset + size.next_multiple_of(ALIGNMENT), size)
-                }
+                Some(offset) if allocates => snapshot.alloc(
+                    name,
+                    offset..offset + size.next_multiple_of(ALIGNMENT),
+                    size,
+                ),
                 Some(offset) => snapshot.free(offset),
                 None => {
                     snapshot.out_of_memory(
                         name,
                         size,
-                        self.out_of_memory.as_ref().map_or(0, |oom| oom.limit.saturating_sub(oom.live)),
+                        self.out_of_memory
+                            .as_ref()
+                            .map_or(0, |oom| oom.limit.saturating_sub(oom.live)),
                     );
                     break;
                 }

@@ -35,12 +35,16 @@ pub fn model_pytorch(buffers: &[Buffer], capacity: Option<u64>) -> Usage {
     for (index, allocates) in events(buffers) {
         if !allocates {
             allocator.release(addresses[index]);
-        } else if let Some(address) =
-            allocator.alloc(buffers[index].size().into(), capacity.unwrap_or(u64::MAX).into())
-        {
+        } else if let Some(address) = allocator.alloc(
+            buffers[index].size().into(),
+            capacity.unwrap_or(u64::MAX).into(),
+        ) {
             addresses[index] = address;
         } else {
-            return Usage { failed_at: Some(index), ..allocator.usage };
+            return Usage {
+                failed_at: Some(index),
+                ..allocator.usage
+            };
         }
     }
     allocator.usage
@@ -50,16 +54,31 @@ impl Allocator {
     fn alloc(&mut self, bytes: u128, capacity: u128) -> Option<u128> {
         let size = bytes.next_multiple_of(MIN_BLOCK);
         let is_small = size <= MIB;
-        let address = match self.free.range((is_small, size, 0)..=(is_small, u128::MAX, 0)).next().copied() {
+        let address = match self
+            .free
+            .range((is_small, size, 0)..=(is_small, u128::MAX, 0))
+            .next()
+            .copied()
+        {
             Some(found) => self.free.take(&found)?.2,
             None => self.add_segment(size, is_small, capacity)?,
         };
         let block = self.blocks[&address];
         let rest = block.size - size;
-        if if is_small { rest >= MIN_BLOCK } else { rest > MIB } {
+        if if is_small {
+            rest >= MIN_BLOCK
+        } else {
+            rest > MIB
+        } {
             self.blocks.extend([
                 (address, Block { size, ..block }),
-                (address + size, Block { size: rest, ..block }),
+                (
+                    address + size,
+                    Block {
+                        size: rest,
+                        ..block
+                    },
+                ),
             ]);
             self.free.insert((is_small, rest, address + size));
         }
@@ -83,12 +102,20 @@ impl Allocator {
         self.usage.driver_calls += 1;
         self.usage.peak_reserved_bytes = self.usage.peak_reserved_bytes.max(self.reserved as u64);
         self.segments.insert(address, size);
-        self.blocks.insert(address, Block { size, segment: address, is_small });
+        self.blocks.insert(
+            address,
+            Block {
+                size,
+                segment: address,
+                is_small,
+            },
+        );
         Some(address)
     }
 
     fn empty_cache(&mut self) {
-        let is_whole = |&(_, size, address): &(bool, u128, u128)| self.segments.get(&address) == Some(&size);
+        let is_whole =
+            |&(_, size, address): &(bool, u128, u128)| self.segments.get(&address) == Some(&size);
         for (_, size, address) in self.free.extract_if(.., is_whole).collect::<Vec<_>>() {
             self.segments.remove(&address);
             self.blocks.remove(&address);
@@ -99,11 +126,17 @@ impl Allocator {
 
     fn release(&mut self, mut address: u128) {
         let mut block = self.blocks[&address];
-        let neighbours = [self.blocks.range(address + 1..).next(), self.blocks.range(..address).next_back()];
-        for (at, other) in
-            neighbours.map(|found| found.map(|(&at, &other)| (at, other))).into_iter().flatten()
+        let neighbours = [
+            self.blocks.range(address + 1..).next(),
+            self.blocks.range(..address).next_back(),
+        ];
+        for (at, other) in neighbours
+            .map(|found| found.map(|(&at, &other)| (at, other)))
+            .into_iter()
+            .flatten()
         {
-            if other.segment == block.segment && self.free.remove(&(other.is_small, other.size, at)) {
+            if other.segment == block.segment && self.free.remove(&(other.is_small, other.size, at))
+            {
                 self.blocks.remove(&at.max(address));
                 (address, block.size) = (at.min(address), block.size + other.size);
             }

@@ -91,9 +91,18 @@ impl Checker {
         self.kernels.len() - 1
     }
 
-    pub(super) fn add_writer(&mut self, name: String, kernel: Option<usize>, region: Region) -> usize {
+    pub(super) fn add_writer(
+        &mut self,
+        name: String,
+        kernel: Option<usize>,
+        region: Region,
+    ) -> usize {
         self.starts.push(region.address);
-        self.writers.push(Writer { name, kernel, last_write: None });
+        self.writers.push(Writer {
+            name,
+            kernel,
+            last_write: None,
+        });
         self.writers.len() - 1
     }
 
@@ -110,8 +119,16 @@ impl Checker {
         Content::of(Value::new(writer, self.step, buffer.len(), is_sparse))
     }
 
-    pub(super) fn write(&mut self, stream: &Stream, buffer: &DeviceBuffer, content: &Content) -> Result<()> {
-        content.0.iter().try_for_each(|segment| self.patterns.write(stream, buffer, segment))
+    pub(super) fn write(
+        &mut self,
+        stream: &Stream,
+        buffer: &DeviceBuffer,
+        content: &Content,
+    ) -> Result<()> {
+        content
+            .0
+            .iter()
+            .try_for_each(|segment| self.patterns.write(stream, buffer, segment))
     }
 
     pub(super) fn check(
@@ -125,8 +142,12 @@ impl Checker {
             for window in self.windows(buffer.address(), segment) {
                 for at in window.clone().step_by(CHUNK_BYTES) {
                     let len = (window.end - at).min(CHUNK_BYTES as u64);
-                    let expected =
-                        Segment { at, len, from: segment.from + (at - segment.at), value: segment.value };
+                    let expected = Segment {
+                        at,
+                        len,
+                        from: segment.from + (at - segment.at),
+                        value: segment.value,
+                    };
                     let check = Check {
                         number: self.checks,
                         read,
@@ -151,12 +172,23 @@ impl Checker {
         if !segment.value.is_sparse || segment.len <= 4 * EDGE {
             return std::iter::once(start..end).collect();
         }
-        let [first, last] = [start + EDGE, end - EDGE]
-            .map(|at| self.starts.partition_point(|&other| other < base.offset(at)));
+        let [first, last] = [start + EDGE, end - EDGE].map(|at| {
+            self.starts
+                .partition_point(|&other| other < base.offset(at))
+        });
         let inside = &self.starts[first..last];
-        let probes = inside.iter().cycle().skip(self.checks as usize % inside.len().max(1));
-        let probes = probes.take(inside.len().min(PROBES)).map(|other| other.get() - base.get());
-        [start, end - EDGE].into_iter().chain(probes).map(|at| at..at + EDGE).collect()
+        let probes = inside
+            .iter()
+            .cycle()
+            .skip(self.checks as usize % inside.len().max(1));
+        let probes = probes
+            .take(inside.len().min(PROBES))
+            .map(|other| other.get() - base.get());
+        [start, end - EDGE]
+            .into_iter()
+            .chain(probes)
+            .map(|at| at..at + EDGE)
+            .collect()
     }
 
     fn room(&mut self, stream: &Stream, len: usize) -> Result<&mut Chunk> {
@@ -172,29 +204,48 @@ impl Checker {
             Some(oldest) => self.compare(oldest)?,
             None => stream.context().alloc_pinned(CHUNK_BYTES)?,
         };
-        Ok(&mut self.filling.push_mut((stream.clone(), Chunk { pinned, used: 0, checks: Vec::new() })).1)
+        Ok(&mut self
+            .filling
+            .push_mut((
+                stream.clone(),
+                Chunk {
+                    pinned,
+                    used: 0,
+                    checks: Vec::new(),
+                },
+            ))
+            .1)
     }
 
     /// Waits for every check that is queued.
     pub(super) fn drain(&mut self) -> Result<()> {
-        self.full.extend(self.filling.drain(..).map(|(_, chunk)| chunk));
+        self.full
+            .extend(self.filling.drain(..).map(|(_, chunk)| chunk));
         while let Some(chunk) = self.full.pop_front() {
             self.compare(chunk)?;
         }
         Ok(())
     }
 
-    fn compare(&mut self, Chunk { mut pinned, checks, .. }: Chunk) -> Result<PinnedBuffer> {
+    fn compare(
+        &mut self,
+        Chunk {
+            mut pinned, checks, ..
+        }: Chunk,
+    ) -> Result<PinnedBuffer> {
         let mut rest = &*pinned.bytes()?;
         for check in checks {
-            let Segment { len, value, from, .. } = check.expected;
+            let Segment {
+                len, value, from, ..
+            } = check.expected;
             let (found, later) = rest.split_at(len as usize);
             rest = later;
             self.outcome.checked_bytes += len;
             let right = self.patterns.agreement(value, from, found);
             if right < found.len() && check.number < self.first_failed {
                 self.first_failed = check.number;
-                self.outcome.corruption = Some(self.diagnose(&check, right as u64, &found[right..]));
+                self.outcome.corruption =
+                    Some(self.diagnose(&check, right as u64, &found[right..]));
             }
         }
         Ok(pinned)
@@ -206,27 +257,42 @@ impl Checker {
         let address = check.buffer_address.offset(offset);
         let name = |kernel: Option<usize>| kernel.map(|kernel| self.kernels[kernel].clone());
         let likeness = |(index, writer): (usize, &Writer)| {
-            let (region, is_sparse) = writer.last_write.filter(|(region, _)| region.contains(address))?;
+            let (region, is_sparse) = writer
+                .last_write
+                .filter(|(region, _)| region.contains(address))?;
             let from = address.get() - region.address.get();
-            let wrong = &wrong[..wrong.len().min(SIGNATURE).min((region.size - from) as usize)];
+            let wrong = &wrong[..wrong
+                .len()
+                .min(SIGNATURE)
+                .min((region.size - from) as usize)];
             let is_from = |step| {
-                self.patterns.agreement(Value::new(index, step, region.size, is_sparse), from, wrong)
-                    == wrong.len()
+                self.patterns.agreement(
+                    Value::new(index, step, region.size, is_sparse),
+                    from,
+                    wrong,
+                ) == wrong.len()
             };
             let is_suspect = index != check.expected.value.writer;
             (is_suspect && (check.step.saturating_sub(1)..=check.step).any(is_from))
                 .then_some((wrong.len(), index))
         };
-        let culprit =
-            self.writers.iter().enumerate().filter_map(likeness).max().map(|(_, index)| &self.writers[index]);
+        let culprit = self
+            .writers
+            .iter()
+            .enumerate()
+            .filter_map(likeness)
+            .max()
+            .map(|(_, index)| &self.writers[index]);
         Corruption {
             tensor: self.writers[check.read.buffer].name.clone(),
             offset,
             address,
             step: check.step,
             reader: name(check.read.kernel),
-            culprit: culprit
-                .map(|writer| Culprit { kernel: name(writer.kernel), buffer: writer.name.clone() }),
+            culprit: culprit.map(|writer| Culprit {
+                kernel: name(writer.kernel),
+                buffer: writer.name.clone(),
+            }),
         }
     }
 }

@@ -82,17 +82,35 @@ pub struct Corruption {
 
 impl fmt::Display for Corruption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tensor, offset, address, step, .. } = self;
-        write!(f, "`{tensor}` was overwritten at byte {offset} ({address}) ")?;
+        let Self {
+            tensor,
+            offset,
+            address,
+            step,
+            ..
+        } = self;
+        write!(
+            f,
+            "`{tensor}` was overwritten at byte {offset} ({address}) "
+        )?;
         match &self.culprit {
-            Some(Culprit { kernel: Some(kernel), buffer }) => {
+            Some(Culprit {
+                kernel: Some(kernel),
+                buffer,
+            }) => {
                 write!(f, "by kernel `{kernel}` writing `{buffer}`")
             }
-            Some(Culprit { kernel: None, buffer }) => write!(f, "by the graph's input `{buffer}`"),
+            Some(Culprit {
+                kernel: None,
+                buffer,
+            }) => write!(f, "by the graph's input `{buffer}`"),
             None => write!(f, "with bytes that no kernel of the graph writes there"),
         }?;
         match &self.reader {
-            Some(reader) => write!(f, ", while kernel `{reader}` still needed it in step {step}"),
+            Some(reader) => write!(
+                f,
+                ", while kernel `{reader}` still needed it in step {step}"
+            ),
             None => write!(f, ", although it is kept to the end of step {step}"),
         }
     }
@@ -123,14 +141,25 @@ pub struct SelfCheck<'a> {
 impl<'a> SelfCheck<'a> {
     /// Binds the external tensors to memory of its own, and gives them and the weights their first values.
     /// `rules` are those of the executor's plan.
-    pub fn new(executor: &'a mut Executor, rules: Rules, coverage: Coverage) -> Result<Self, ExecutorError> {
+    pub fn new(
+        executor: &'a mut Executor,
+        rules: Rules,
+        coverage: Coverage,
+    ) -> Result<Self, ExecutorError> {
         let stream = executor.stream().clone();
         let mut checker = Checker::new(stream.context(), coverage)?;
         let mut scope = Scope::new(executor.addresses(), rules, None, &stream, &mut checker)?;
         checker.index();
-        scope.externals.iter().try_for_each(|(&external, buffer)| executor.bind(external, buffer.clone()))?;
+        scope
+            .externals
+            .iter()
+            .try_for_each(|(&external, buffer)| executor.bind(external, buffer.clone()))?;
         scope.fill(executor.addresses(), Role::External, &stream, &mut checker)?;
-        Ok(Self { executor, scope, checker })
+        Ok(Self {
+            executor,
+            scope,
+            checker,
+        })
     }
 
     /// Runs `steps` steps, or fewer once a check is known to have failed, and waits for them.
@@ -144,7 +173,11 @@ impl<'a> SelfCheck<'a> {
         steps: u64,
         mut after: impl FnMut(&mut Launch<'_>) -> LaunchResult,
     ) -> Result<Outcome, ExecutorError> {
-        let Self { executor, mut scope, mut checker } = self;
+        let Self {
+            executor,
+            mut scope,
+            mut checker,
+        } = self;
         let stream = executor.stream().clone();
         while checker.outcome.steps < steps && checker.outcome.corruption.is_none() {
             checker.step = executor.steps();
@@ -187,15 +220,23 @@ impl Needs {
 
     /// The size of an arena that surely holds them, with room for the pool's holes.
     pub fn arena_bytes(self) -> u64 {
-        let parts = [self.region_bytes.max(1), self.weight_bytes, self.dynamic_bytes, self.dynamic_bytes];
+        let parts = [
+            self.region_bytes.max(1),
+            self.weight_bytes,
+            self.dynamic_bytes,
+            self.dynamic_bytes,
+        ];
         let rounded = parts.map(|bytes| Profile::Aligned.padded(bytes).unwrap_or(u64::MAX));
         rounded.into_iter().fold(0, u64::saturating_add)
     }
 }
 
 fn padded_sum(graph: &Graph, role: Role, profile: Profile) -> u64 {
-    let roots = graph.tensors().filter(|(_, tensor)| tensor.role() == role && tensor.base().is_none());
+    let roots = graph
+        .tensors()
+        .filter(|(_, tensor)| tensor.role() == role && tensor.base().is_none());
     let own = roots.map(|(_, tensor)| profile.padded(tensor.bytes()).unwrap_or(u64::MAX));
     let bodies = graph.kernels().flat_map(|(_, kernel)| kernel.bodies());
-    own.chain(bodies.map(|body| padded_sum(body.graph(), role, profile))).fold(0, u64::saturating_add)
+    own.chain(bodies.map(|body| padded_sum(body.graph(), role, profile)))
+        .fold(0, u64::saturating_add)
 }

@@ -30,20 +30,32 @@ enum Source {
 impl Value {
     pub(super) fn new(writer: usize, step: u64, len: u64, is_sparse: bool) -> Self {
         let key = fastrand::Rng::with_seed(step.rotate_left(32) ^ writer as u64).u64(..PERIOD);
-        Self { writer, len, is_sparse: is_sparse && len > 4 * EDGE, key }
+        Self {
+            writer,
+            len,
+            is_sparse: is_sparse && len > 4 * EDGE,
+            key,
+        }
     }
 
     /// Cuts `range` into stretches that each have one source.
     fn stretches(self, mut range: Range<u64>) -> impl Iterator<Item = (Range<u64>, Source)> {
-        let middle = if self.is_sparse { EDGE..self.len - EDGE } else { 0..0 };
+        let middle = if self.is_sparse {
+            EDGE..self.len - EDGE
+        } else {
+            0..0
+        };
         std::iter::from_fn(move || {
             let start = Some(range.start).filter(|_| !range.is_empty())?;
             let index = (self.key + start % PERIOD) % PERIOD;
             let (end, source) = match start {
-                _ if middle.contains(&start) => (middle.end, Source::Byte((self.key % 254) as u8 + 1)),
-                _ if start < middle.start => {
-                    (middle.start.min(start + PERIOD - index), Source::Table(index as usize))
+                _ if middle.contains(&start) => {
+                    (middle.end, Source::Byte((self.key % 254) as u8 + 1))
                 }
+                _ if start < middle.start => (
+                    middle.start.min(start + PERIOD - index),
+                    Source::Table(index as usize),
+                ),
                 _ => (start + PERIOD - index, Source::Table(index as usize)),
             };
             range.start = end.min(range.end);
@@ -67,13 +79,21 @@ pub(super) struct Content(pub(super) Vec<Segment>);
 
 impl Content {
     pub(super) fn of(value: Value) -> Self {
-        Self(vec![Segment { at: 0, len: value.len, value, from: 0 }])
+        Self(vec![Segment {
+            at: 0,
+            len: value.len,
+            value,
+            from: 0,
+        }])
     }
 
     /// The part in `range`, moved to start at `to`.
     pub(super) fn part(&self, range: Range<u64>, to: u64) -> Self {
         let cut = |segment: &Segment| {
-            let (start, end) = (segment.at.max(range.start), (segment.at + segment.len).min(range.end));
+            let (start, end) = (
+                segment.at.max(range.start),
+                (segment.at + segment.len).min(range.end),
+            );
             (start < end).then(|| Segment {
                 at: start - range.start + to,
                 len: end - start,
@@ -105,15 +125,29 @@ pub(super) struct Patterns {
 
 impl Patterns {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        let (mut table, mut pinned) = (vec![0; PERIOD as usize], context.alloc_pinned(PERIOD as usize)?);
+        let (mut table, mut pinned) = (
+            vec![0; PERIOD as usize],
+            context.alloc_pinned(PERIOD as usize)?,
+        );
         fastrand::Rng::with_seed(0).fill(&mut table);
         pinned.bytes()?.copy_from_slice(&table);
         Ok(Self { table, pinned })
     }
 
-    pub(super) fn write(&mut self, stream: &Stream, buffer: &DeviceBuffer, segment: &Segment) -> Result<()> {
-        for (range, source) in segment.value.stretches(segment.from..segment.from + segment.len) {
-            let piece = buffer.slice(segment.at + (range.start - segment.from), range.end - range.start)?;
+    pub(super) fn write(
+        &mut self,
+        stream: &Stream,
+        buffer: &DeviceBuffer,
+        segment: &Segment,
+    ) -> Result<()> {
+        for (range, source) in segment
+            .value
+            .stretches(segment.from..segment.from + segment.len)
+        {
+            let piece = buffer.slice(
+                segment.at + (range.start - segment.from),
+                range.end - range.start,
+            )?;
             match source {
                 Source::Table(index) => stream.upload(&mut self.pinned, index, &piece)?,
                 Source::Byte(byte) => stream.fill(&piece, byte)?,
@@ -129,11 +163,17 @@ impl Patterns {
             let found = &found[start..(range.end - from) as usize];
             let within = match source {
                 Source::Table(index) if *found == self.table[index..][..found.len()] => None,
-                Source::Table(index) => found.iter().zip(&self.table[index..]).position(|(a, b)| a != b),
+                Source::Table(index) => found
+                    .iter()
+                    .zip(&self.table[index..])
+                    .position(|(a, b)| a != b),
                 Source::Byte(byte) => found.iter().position(|&other| other != byte),
             };
             within.map(|within| start + within)
         };
-        value.stretches(from..from + found.len() as u64).find_map(differs).unwrap_or(found.len())
+        value
+            .stretches(from..from + found.len() as u64)
+            .find_map(differs)
+            .unwrap_or(found.len())
     }
 }

@@ -39,8 +39,10 @@ impl Scope {
         checker: &mut Checker,
     ) -> Result<Self> {
         let graph = table.graph();
-        let kernels: Vec<usize> =
-            graph.kernels().map(|(_, kernel)| checker.add_kernel(kernel.name())).collect();
+        let kernels: Vec<usize> = graph
+            .kernels()
+            .map(|(_, kernel)| checker.add_kernel(kernel.name()))
+            .collect();
         let tensors = graph.tensors().map(|(id, tensor)| {
             let kernel = tensor.producer().map(|kernel| kernels[kernel.index()]);
             checker.add_writer(tensor.name().into(), kernel, table.tensor(id))
@@ -49,12 +51,21 @@ impl Scope {
         let (mut workspaces, mut bodies) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (id, kernel) in graph.kernels() {
             let add = |(index, &region)| {
-                checker.add_writer(Owner::Workspace(id, index).name(graph), Some(kernels[id.index()]), region)
+                checker.add_writer(
+                    Owner::Workspace(id, index).name(graph),
+                    Some(kernels[id.index()]),
+                    region,
+                )
             };
             workspaces.push(table.workspaces(id).iter().enumerate().map(add).collect());
             for body in (0..kernel.bodies().len()).filter_map(|index| table.body(id, index)) {
-                let scope =
-                    Self::new(body, rules.with_donate_inputs(false), Some((graph, id)), stream, checker)?;
+                let scope = Self::new(
+                    body,
+                    rules.with_donate_inputs(false),
+                    Some((graph, id)),
+                    stream,
+                    checker,
+                )?;
                 bodies.entry(id).or_default().push(scope);
             }
         }
@@ -81,7 +92,11 @@ impl Scope {
         stream: &Stream,
         checker: &mut Checker,
     ) -> Result<()> {
-        for (id, tensor) in table.graph().tensors().filter(|(_, tensor)| tensor.role() == role) {
+        for (id, tensor) in table
+            .graph()
+            .tensors()
+            .filter(|(_, tensor)| tensor.role() == role)
+        {
             let is_capture = role == Role::External && !self.externals.contains_key(&id);
             if tensor.producer().is_none() && tensor.base().is_none() && !is_capture {
                 let buffer = table.buffer(id)?;
@@ -95,7 +110,8 @@ impl Scope {
 
     fn content(&self, table: &AddressTable, tensor: TensorId) -> Content {
         let (written, offset) = self.written_as[tensor.index()];
-        self.contents[written.index()].part(offset..offset.saturating_add(table.tensor(tensor).size), 0)
+        self.contents[written.index()]
+            .part(offset..offset.saturating_add(table.tensor(tensor).size), 0)
     }
 
     fn check(
@@ -110,7 +126,12 @@ impl Scope {
             buffer: self.tensors[tensor.index()],
             kernel: by.map(|kernel| self.kernels[kernel.index()]),
         };
-        Ok(checker.check(stream, &table.buffer(tensor)?, &self.content(table, tensor), read)?)
+        Ok(checker.check(
+            stream,
+            &table.buffer(tensor)?,
+            &self.content(table, tensor),
+            read,
+        )?)
     }
 
     /// A real kernel reads while it writes. So this one writes first, and finds an input that the plan put under
@@ -129,41 +150,72 @@ impl Scope {
         };
         let fresh = with_origin(|origin| origin == Origin::Fresh);
         let in_place = with_origin(|origin| matches!(origin, Origin::InPlace(_)));
-        fresh.iter().try_for_each(|&output| self.produce(launch, output, checker))?;
+        fresh
+            .iter()
+            .try_for_each(|&output| self.produce(launch, output, checker))?;
 
         let mut scratch = Vec::new();
         for (index, &writer) in self.workspaces[id.index()].iter().enumerate() {
             let buffer = launch.addresses().workspace_buffer(id, index)?;
             let content = checker.value(writer, &buffer, false);
             checker.write(stream, &buffer, &content)?;
-            scratch.push((buffer, content, Read { buffer: writer, kernel: Some(self.kernels[id.index()]) }));
+            scratch.push((
+                buffer,
+                content,
+                Read {
+                    buffer: writer,
+                    kernel: Some(self.kernels[id.index()]),
+                },
+            ));
         }
         (0..kernel.bodies().len()).try_for_each(|index| self.run_body(launch, index, checker))?;
 
         let table = launch.addresses();
-        let unread = fresh.iter().filter(|&&output| table.graph()[output].readers().is_empty());
-        for &tensor in kernel.inputs().iter().chain(unread).collect::<BTreeSet<_>>() {
+        let unread = fresh
+            .iter()
+            .filter(|&&output| table.graph()[output].readers().is_empty());
+        for &tensor in kernel
+            .inputs()
+            .iter()
+            .chain(unread)
+            .collect::<BTreeSet<_>>()
+        {
             self.check(table, tensor, Some(id), stream, checker)?;
         }
-        in_place.iter().try_for_each(|&output| self.produce(launch, output, checker))?;
-        scratch
+        in_place
             .iter()
-            .try_for_each(|(buffer, content, read)| checker.check(stream, buffer, content, *read))?;
+            .try_for_each(|&output| self.produce(launch, output, checker))?;
+        scratch.iter().try_for_each(|(buffer, content, read)| {
+            checker.check(stream, buffer, content, *read)
+        })?;
         checker.outcome.launches += 1;
         Ok(())
     }
 
     /// Writes an output, except where the plan has had its parts produced inside it.
-    fn produce(&mut self, launch: &Launch<'_>, output: TensorId, checker: &mut Checker) -> Result<()> {
+    fn produce(
+        &mut self,
+        launch: &Launch<'_>,
+        output: TensorId,
+        checker: &mut Checker,
+    ) -> Result<()> {
         let (table, graph) = (launch.addresses(), launch.addresses().graph());
-        let parts =
-            launch.kernel().inputs().iter().filter(|&&input| table.is_part(input)).filter_map(|&input| {
-                let (_, at) = graph[input].may_lie_in().filter(|(whole, _)| *whole == output)?;
+        let parts = launch
+            .kernel()
+            .inputs()
+            .iter()
+            .filter(|&&input| table.is_part(input))
+            .filter_map(|&input| {
+                let (_, at) = graph[input]
+                    .may_lie_in()
+                    .filter(|(whole, _)| *whole == output)?;
                 Some((input, at, table.tensor(input).size))
             });
         let buffer = table.buffer(output)?;
         let mut content = checker.value(self.tensors[output.index()], &buffer, false);
-        parts.clone().for_each(|(_, at, len)| content.erase(at..at + len));
+        parts
+            .clone()
+            .for_each(|(_, at, len)| content.erase(at..at + len));
         checker.write(launch.stream(), &buffer, &content)?;
         parts.for_each(|(part, at, len)| content.splice(at, len, &self.content(table, part)));
         self.contents[output.index()] = content;
@@ -176,21 +228,40 @@ impl Scope {
     }
 
     /// Every body runs once, so both branches of a condition are covered.
-    fn run_body(&mut self, launch: &mut Launch<'_>, index: usize, checker: &mut Checker) -> Result<()> {
-        let (id, kernel, stream, outer) =
-            (launch.kernel_id(), launch.kernel(), launch.stream(), launch.addresses());
+    fn run_body(
+        &mut self,
+        launch: &mut Launch<'_>,
+        index: usize,
+        checker: &mut Checker,
+    ) -> Result<()> {
+        let (id, kernel, stream, outer) = (
+            launch.kernel_id(),
+            launch.kernel(),
+            launch.stream(),
+            launch.addresses(),
+        );
         let inner = kernel.bodies()[index].graph();
         let captures: Vec<(TensorId, Content)> = (kernel.inputs().iter())
             .filter_map(|&input| {
-                Some((inner.tensor_named(outer.graph()[input].name())?, self.content(outer, input)))
+                Some((
+                    inner.tensor_named(outer.graph()[input].name())?,
+                    self.content(outer, input),
+                ))
             })
             .filter(|(captured, _)| inner[*captured].role() == Role::External)
             .collect();
-        let Some(scope) = self.bodies.get_mut(&id).map(|scopes| &mut scopes[index]) else { return Ok(()) };
-        captures.into_iter().for_each(|(captured, content)| scope.contents[captured.index()] = content);
+        let Some(scope) = self.bodies.get_mut(&id).map(|scopes| &mut scopes[index]) else {
+            return Ok(());
+        };
+        captures
+            .into_iter()
+            .for_each(|(captured, content)| scope.contents[captured.index()] = content);
 
         let mut body = launch.body(index)?;
-        scope.externals.iter().try_for_each(|(&external, buffer)| body.bind(external, buffer.clone()))?;
+        scope
+            .externals
+            .iter()
+            .try_for_each(|(&external, buffer)| body.bind(external, buffer.clone()))?;
         scope.fill(body.addresses(), Role::External, stream, checker)?;
         scope.fill(body.addresses(), Role::Input, stream, checker)?;
         body.run(|launch| Ok(scope.launch(launch, checker)?))?;
@@ -198,7 +269,12 @@ impl Scope {
     }
 
     /// Checks what must last to the end of a pass.
-    pub(super) fn end(&mut self, table: &AddressTable, stream: &Stream, checker: &mut Checker) -> Result<()> {
+    pub(super) fn end(
+        &mut self,
+        table: &AddressTable,
+        stream: &Stream,
+        checker: &mut Checker,
+    ) -> Result<()> {
         for (id, tensor) in table.graph().tensors() {
             let is_kept = match tensor.role() {
                 Role::Input => !self.rules.donate_inputs(),
@@ -222,7 +298,9 @@ fn resolve_views(table: &AddressTable) -> Vec<(TensorId, u64)> {
     let mut resolved: Vec<Option<(TensorId, u64)>> = vec![None; table.graph().tensors().len()];
     for (mut tensor, _) in table.graph().tensors() {
         let mut chain = Vec::new();
-        while let (None, Origin::View { base, offset }) = (resolved[tensor.index()], table.origin(tensor)) {
+        while let (None, Origin::View { base, offset }) =
+            (resolved[tensor.index()], table.origin(tensor))
+        {
             chain.push((tensor, offset));
             tensor = base;
         }
@@ -244,20 +322,26 @@ fn allocate_externals(
     let is_written = |(_, tensor): &(TensorId, &npumem::graph::Tensor)| {
         tensor.producer().is_some() && tensor.view_of().is_none()
     };
-    let written: BTreeSet<TensorId> =
-        graph.tensors().filter(is_written).map(|(id, _)| graph.root(id).0).collect();
+    let written: BTreeSet<TensorId> = graph
+        .tensors()
+        .filter(is_written)
+        .map(|(id, _)| graph.root(id).0)
+        .collect();
     let (mut places, mut end) = (Vec::new(), 0u64);
-    for (id, tensor) in
-        graph.tensors().filter(|(_, tensor)| tensor.role() == Role::External && tensor.base().is_none())
+    for (id, tensor) in graph
+        .tensors()
+        .filter(|(_, tensor)| tensor.role() == Role::External && tensor.base().is_none())
     {
-        let namesake =
-            outer.and_then(|(outer, kernel)| Some((&outer[outer.tensor_named(tensor.name())?], kernel)));
+        let namesake = outer
+            .and_then(|(outer, kernel)| Some((&outer[outer.tensor_named(tensor.name())?], kernel)));
         if namesake.is_some_and(|(namesake, kernel)| namesake.readers().contains(&kernel))
             && !written.contains(&id)
         {
             continue;
         }
-        let bytes = tensor.bytes().max(namesake.map_or(0, |(namesake, _)| namesake.bytes()));
+        let bytes = tensor
+            .bytes()
+            .max(namesake.map_or(0, |(namesake, _)| namesake.bytes()));
         places.push((id, end, bytes));
         end = end.saturating_add(Profile::Ascend.padded(bytes).unwrap_or(u64::MAX));
     }
@@ -265,5 +349,8 @@ fn allocate_externals(
         return Ok(BTreeMap::new());
     }
     let all = stream.context().alloc(end)?;
-    places.into_iter().map(|(id, at, bytes)| Ok((id, all.slice(at, bytes)?))).collect()
+    places
+        .into_iter()
+        .map(|(id, at, bytes)| Ok((id, all.slice(at, bytes)?)))
+        .collect()
 }

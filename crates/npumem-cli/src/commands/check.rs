@@ -53,24 +53,30 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
             &format!("Valid: {what}, peak {}.", size(*peak)),
             &json!({ "valid": true, "peak_bytes": peak }),
         ),
-        Err(fault) => {
-            printer.print(&format!("Invalid: {fault}"), &json!({ "valid": false, "violation": fault }))
-        }
+        Err(fault) => printer.print(
+            &format!("Invalid: {fault}"),
+            &json!({ "valid": false, "violation": fault }),
+        ),
     }?;
     Ok(verdict.is_ok().into())
 }
 
 fn check_graph(args: &Args, input: Input) -> Result<Verdict> {
     let plan = args.plan.as_deref().map(input::read_plan).transpose()?;
-    let model = args.model.or_recorded(plan.as_ref().map_or(&[], |plan| plan.import_flags()), &input)?;
+    let model = args.model.or_recorded(
+        plan.as_ref().map_or(&[], |plan| plan.import_flags()),
+        &input,
+    )?;
     let loaded = input.into_graph(&args.input, &model)?;
     let holder = name(args.plan.as_ref().unwrap_or(&args.input));
     let mut placement = match (plan, loaded.somas) {
-        (Some(plan), _) => {
-            plan.to_placement(&loaded.graph, loaded.default_rules).with_context(|| holder.clone())?
-        }
+        (Some(plan), _) => plan
+            .to_placement(&loaded.graph, loaded.default_rules)
+            .with_context(|| holder.clone())?,
         (None, Some(own)) => own,
-        (None, None) => bail!("{holder}: it holds no offsets; add its plan, as in `npumem check GRAPH PLAN`"),
+        (None, None) => {
+            bail!("{holder}: it holds no offsets; add its plan, as in `npumem check GRAPH PLAN`")
+        }
     };
     placement.set_rules(args.rules.over(placement.rules()));
     let what = format!(
@@ -98,8 +104,12 @@ fn check_buffers(args: &Args, input: Input) -> Result<Verdict> {
         None => offsets_in(&problem, &args.input)?,
         Some(path) => {
             let plan = input::read(path)?.into_buffers(path, None)?;
-            let by_name: HashMap<&str, u64> =
-                plan.buffers().iter().map(reuse::Buffer::name).zip(offsets_in(&plan, path)?).collect();
+            let by_name: HashMap<&str, u64> = plan
+                .buffers()
+                .iter()
+                .map(reuse::Buffer::name)
+                .zip(offsets_in(&plan, path)?)
+                .collect();
             let offsets = problem
                 .buffers()
                 .iter()
@@ -116,9 +126,14 @@ fn check_buffers(args: &Args, input: Input) -> Result<Verdict> {
         }
     };
     let what = format!("{} buffers", count(offsets.len()));
-    Ok(reuse::verify(problem.buffers(), &offsets).map(|peak| (what, peak)).map_err(|violation: Violation| {
-        format!("{}: {violation}", problem.place(&args.input, violation.buffers()))
-    }))
+    Ok(reuse::verify(problem.buffers(), &offsets)
+        .map(|peak| (what, peak))
+        .map_err(|violation: Violation| {
+            format!(
+                "{}: {violation}",
+                problem.place(&args.input, violation.buffers())
+            )
+        }))
 }
 
 fn offsets_in(plan: &LoadedBuffers, path: &Path) -> Result<Vec<u64>> {

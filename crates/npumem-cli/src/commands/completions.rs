@@ -16,7 +16,12 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "npumem", &mut script);
+    clap_complete::generate(
+        args.shell,
+        &mut crate::Cli::command(),
+        "npumem",
+        &mut script,
+    );
     output::to_stdout(|out| out.write_all(&script))?;
     Ok(Answer::Yes)
 }

@@ -41,7 +41,12 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         Some(Device::Ascend(index)) => findings.check_cann(Some(index)),
         None => findings.check_cann(None),
     }
-    let Findings { mut lines, cann, devices, problems } = findings;
+    let Findings {
+        mut lines,
+        cann,
+        devices,
+        problems,
+    } = findings;
     lines.extend(problems.iter().map(|problem| format!("Problem: {problem}")));
     lines.extend(problems.is_empty().then(|| "No check failed.".into()));
     printer.print(
@@ -62,7 +67,10 @@ impl Findings {
 
     fn check_cards(&mut self, only: Option<u32>) -> Result<(), DeviceError> {
         let cann = Cann::load()?;
-        let (library, missing) = (cann.library().display().to_string(), cann.missing_functions());
+        let (library, missing) = (
+            cann.library().display().to_string(),
+            cann.missing_functions(),
+        );
         self.lines.push(format!("CANN: {library}"));
         self.lines.extend(
             (!missing.is_empty())
@@ -80,7 +88,9 @@ impl Findings {
         for index in only.map_or((0..count).collect(), |index| vec![index]) {
             match cann.open(index) {
                 Ok(context) => self.check(&context),
-                Err(error) => self.problems.push(format!("device {index} cannot be opened: {error}")),
+                Err(error) => self
+                    .problems
+                    .push(format!("device {index} cannot be opened: {error}")),
             }
         }
         Ok(())
@@ -88,11 +98,22 @@ impl Findings {
 
     fn check(&mut self, context: &Context) {
         let (info, memory) = (context.info(), context.memory_info().ok());
-        let kind = if info.simulated { " (simulated: no hardware was checked)" } else { "" };
+        let kind = if info.simulated {
+            " (simulated: no hardware was checked)"
+        } else {
+            ""
+        };
         let room = memory.map_or(String::new(), |memory| {
-            format!(", {} of {} free", rough_size(memory.free), rough_size(memory.total))
+            format!(
+                ", {} of {} free",
+                rough_size(memory.free),
+                rough_size(memory.total)
+            )
         });
-        self.lines.push(format!("\nDevice {}: {}{kind}{room}", info.index, info.name));
+        self.lines.push(format!(
+            "\nDevice {}: {}{kind}{room}",
+            info.index, info.name
+        ));
         let mut checks = Vec::new();
         for check in conformance::run(context).checks {
             let (outcome, reason) = match check.outcome {
@@ -102,12 +123,15 @@ impl Findings {
                 other => ("failed", Some(format!("{other:?}"))),
             };
             self.problems.extend(
-                (outcome == "failed").then(|| format!("device {} failed: {}", info.index, check.name)),
+                (outcome == "failed")
+                    .then(|| format!("device {} failed: {}", info.index, check.name)),
             );
             self.lines.push(format!(
                 "  {outcome:<8}{}{}",
                 check.name,
-                reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"))
+                reason
+                    .as_ref()
+                    .map_or(String::new(), |reason| format!(": {reason}"))
             ));
             checks.push(json!({ "name": check.name, "outcome": outcome, "reason": reason }));
         }

@@ -81,20 +81,28 @@ impl Reading {
             Order::Hwcn => HostOrder::Hwcn,
         };
         let bar: ProgressBar = progress::bar(0);
-        let mut options = Options::default().host_order(order).progress(move |done, total| {
-            bar.set_length(total);
-            bar.set_position(done);
-        });
+        let mut options = Options::default()
+            .host_order(order)
+            .progress(move |done, total| {
+                bar.set_length(total);
+                bar.set_position(done);
+            });
         if let Some(threads) = self.threads {
             options = options.threads(threads.get());
         }
-        Ok(ignored.iter().try_fold(options, |options, pattern| options.ignore(pattern))?)
+        Ok(ignored
+            .iter()
+            .try_fold(options, |options, pattern| options.ignore(pattern))?)
     }
 }
 
 /// JSON has no NaN or infinity, so those are strings.
 fn real(value: f64) -> Value {
-    if value.is_finite() { value.into() } else { six_digits(value).into() }
+    if value.is_finite() {
+        value.into()
+    } else {
+        six_digits(value).into()
+    }
 }
 
 fn counted(count: u64, noun: &str) -> String {
@@ -124,8 +132,11 @@ fn place_json(place: &Place) -> Value {
 }
 
 fn overflow_json(record: &OverflowRecord) -> Value {
-    let details: Map<_, _> =
-        record.details.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let details: Map<_, _> = record
+        .details
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .collect();
     json!({
         "unit": record.unit.to_string(), "model": record.model, "stream": record.stream, "task": record.task,
         "status": record.status, "causes": record.causes, "details": details,
@@ -134,9 +145,16 @@ fn overflow_json(record: &OverflowRecord) -> Value {
 
 /// One line for each of the first few items, and a count of the rest.
 fn listed(label: &str, items: &[String]) -> Vec<String> {
-    let mut lines: Vec<_> = items.iter().take(MOST_NAMED).map(|item| format!("{label}: {item}")).collect();
+    let mut lines: Vec<_> = items
+        .iter()
+        .take(MOST_NAMED)
+        .map(|item| format!("{label}: {item}"))
+        .collect();
     if items.len() > MOST_NAMED {
-        lines.push(format!("{label}: {} more; --json lists them all", items.len() - MOST_NAMED));
+        lines.push(format!(
+            "{label}: {} more; --json lists them all",
+            items.len() - MOST_NAMED
+        ));
     }
     lines
 }
@@ -151,10 +169,15 @@ fn print(
 ) -> Result<()> {
     let skipped: Vec<_> = skipped.iter().map(ToString::to_string).collect();
     lines.extend(
-        (!skipped.is_empty()).then(|| "this result is incomplete, as not every file could be read".into()),
+        (!skipped.is_empty())
+            .then(|| "this result is incomplete, as not every file could be read".into()),
     );
     lines.extend(listed("skipped", &skipped));
-    lines.extend(unmatched.iter().map(|pattern| format!("note: --ignore {pattern:?} matched no kernel")));
+    lines.extend(
+        unmatched
+            .iter()
+            .map(|pattern| format!("note: --ignore {pattern:?} matched no kernel")),
+    );
     printer.print(
         &lines.join("\n"),
         &merged(

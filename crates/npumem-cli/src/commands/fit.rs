@@ -56,33 +56,62 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         bar.set_message(format!("trying {dim}={value}"));
     };
     let choose_folds = args.model.folding().is_none();
-    let found =
-        largest_fitting(&model, &args.model.options()?, choose_folds, rules, dim, args.capacity, show)
-            .map_err(|error| blame_max(error, dim))
-            .context(file.clone())?;
+    let found = largest_fitting(
+        &model,
+        &args.model.options()?,
+        choose_folds,
+        rules,
+        dim,
+        args.capacity,
+        show,
+    )
+    .map_err(|error| blame_max(error, dim))
+    .context(file.clone())?;
     bar.finish_and_clear();
 
-    let mut lines =
-        vec![format!("{file}: capacity {}\nRules: {}\n", size(args.capacity), rules::describe(rules))];
+    let mut lines = vec![format!(
+        "{file}: capacity {}\nRules: {}\n",
+        size(args.capacity),
+        rules::describe(rules)
+    )];
     let mut json = json!({ "dim": dim, "max": found.best.map_or(0, |(value, _)| value), "capacity_bytes": args.capacity });
     match found.best {
         Some((value, total)) => {
-            lines.push(format!("The largest {dim} that fits is {value}, which needs {}.", size(total)));
+            lines.push(format!(
+                "The largest {dim} that fits is {value}, which needs {}.",
+                size(total)
+            ));
             json["total_bytes"] = total.into();
         }
         None => lines.push(format!("No {dim} fits.")),
     }
     let (limited_by, why) = match &found.limit {
-        Limit::Memory { value, total_bytes, proved: true, .. } => {
-            ("capacity", format!("{dim}={value} needs {}.", size(*total_bytes)))
-        }
-        Limit::Memory { value, total_bytes, .. } => {
-            ("capacity", format!("For {dim}={value} the best plan found needs {}.", size(*total_bytes)))
-        }
-        Limit::Model { value, problem, .. } => {
-            ("model", format!("Memory is not the limit: the model does not take {dim}={value}: {problem}"))
-        }
-        _ => ("nothing", format!("The search ends there: memory does not limit {dim}.")),
+        Limit::Memory {
+            value,
+            total_bytes,
+            proved: true,
+            ..
+        } => (
+            "capacity",
+            format!("{dim}={value} needs {}.", size(*total_bytes)),
+        ),
+        Limit::Memory {
+            value, total_bytes, ..
+        } => (
+            "capacity",
+            format!(
+                "For {dim}={value} the best plan found needs {}.",
+                size(*total_bytes)
+            ),
+        ),
+        Limit::Model { value, problem, .. } => (
+            "model",
+            format!("Memory is not the limit: the model does not take {dim}={value}: {problem}"),
+        ),
+        _ => (
+            "nothing",
+            format!("The search ends there: memory does not limit {dim}."),
+        ),
     };
     json["limited_by"] = limited_by.into();
     json["bounded_tensors"] = found.bounded_tensors.into();
@@ -114,10 +143,17 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
 /// The importer knows the dimension of `--max` only as one more `--dim`.
 fn blame_max(error: Error, dim: &str) -> anyhow::Error {
     match &error {
-        Error::Import(onnx::Error::UnknownDim { name, known, .. }) if name == dim => match &known[..] {
-            [] => anyhow!("--max {dim}: the model's shapes are all fixed; use `npumem plan --capacity`"),
-            _ => anyhow!("--max {dim}: the model has no such dimension; it has {}", known.join(", ")),
-        },
+        Error::Import(onnx::Error::UnknownDim { name, known, .. }) if name == dim => {
+            match &known[..] {
+                [] => anyhow!(
+                    "--max {dim}: the model's shapes are all fixed; use `npumem plan --capacity`"
+                ),
+                _ => anyhow!(
+                    "--max {dim}: the model has no such dimension; it has {}",
+                    known.join(", ")
+                ),
+            }
+        }
         _ => error.into(),
     }
 }

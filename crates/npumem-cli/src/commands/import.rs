@@ -29,7 +29,9 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     );
     output::check_writable([&args.output], &args.input)?;
     let loaded = input::read(&args.input)?.into_graph(&args.input, &args.model)?;
-    output::write_file(&args.output, |out| npumem::formats::write_graph(out, &loaded.graph))?;
+    output::write_file(&args.output, |out| {
+        npumem::formats::write_graph(out, &loaded.graph)
+    })?;
     let bounded = loaded.bounded_tensors;
     if bounded > 0 {
         tracing::warn!(
@@ -50,8 +52,10 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
             count(tensors),
             args.output.display()
         );
-        printer
-            .print(&text, &json!({ "kernels": kernels, "tensors": tensors, "bounded_tensors": bounded }))?;
+        printer.print(
+            &text,
+            &json!({ "kernels": kernels, "tensors": tensors, "bounded_tensors": bounded }),
+        )?;
     }
     Ok(Answer::Yes)
 }

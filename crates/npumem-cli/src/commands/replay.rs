@@ -45,9 +45,12 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         "the summary uses standard output; name a file for --report and --snapshot"
     );
     output::check_writable(files(), &args.trace)?;
-    let loaded = input::read(&args.trace)?.into_buffers(&args.trace, args.trace_device.as_deref())?;
+    let loaded =
+        input::read(&args.trace)?.into_buffers(&args.trace, args.trace_device.as_deref())?;
     let buffers = loaded.buffers();
-    let options = Options::new().capacity(args.capacity).virtual_memory(!args.no_virtual_memory);
+    let options = Options::new()
+        .capacity(args.capacity)
+        .virtual_memory(!args.no_virtual_memory);
     let ours = replay(buffers, &options).with_context(|| name(&args.trace))?;
     let model = model_pytorch(buffers, args.capacity);
     if let Some(path) = &args.report {
@@ -72,19 +75,35 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
 }
 
 fn text(args: &Args, buffers: &[Buffer], ours: &Replay, model: Usage) -> String {
-    let memory = if args.no_virtual_memory { "without" } else { "with" };
+    let memory = if args.no_virtual_memory {
+        "without"
+    } else {
+        "with"
+    };
     let mut lines = vec![format!(
         "{}: {} buffers, on the mock device {memory} virtual memory\n",
         name(&args.trace),
         count(buffers.len())
     )];
     lines.push(format!("Peak live  {}", size(ours.peak_live_bytes)));
-    lines.extend(args.capacity.map(|capacity| format!("Capacity   {}", size(capacity))));
-    lines.push(format!("\n{:<26}{:>15}{:>11}{:>14}", "", "peak reserved", "over live", "driver calls"));
-    for (label, usage) in [("npumem's pool", ours.usage), ("PyTorch's policy (a model)", model)] {
+    lines.extend(
+        args.capacity
+            .map(|capacity| format!("Capacity   {}", size(capacity))),
+    );
+    lines.push(format!(
+        "\n{:<26}{:>15}{:>11}{:>14}",
+        "", "peak reserved", "over live", "driver calls"
+    ));
+    for (label, usage) in [
+        ("npumem's pool", ours.usage),
+        ("PyTorch's policy (a model)", model),
+    ] {
         let ratio = match usage.failed_at {
             None if ours.peak_live_bytes == 0 => "-".into(),
-            None => format!("{:.3}", usage.peak_reserved_bytes as f64 / ours.peak_live_bytes as f64),
+            None => format!(
+                "{:.3}",
+                usage.peak_reserved_bytes as f64 / ours.peak_live_bytes as f64
+            ),
             Some(_) => "fails".into(),
         };
         lines.push(format!(
@@ -108,27 +127,39 @@ fn text(args: &Args, buffers: &[Buffer], ours: &Replay, model: Usage) -> String 
 fn picture(args: &Args, buffers: &[Buffer], replay: &Replay) -> Report {
     let failure = replay.usage.failed_at.map(|index| &buffers[index]);
     let end = failure.map_or(i64::MAX, |buffer| buffer.lifetime().start + 1);
-    let placed = buffers.iter().zip(&replay.offsets).filter_map(|(buffer, &offset)| {
-        Some((
-            Buffer::new(
-                buffer.name(),
-                buffer.lifetime().start..buffer.lifetime().end.min(end),
-                buffer.size(),
-            ),
-            offset?,
-        ))
-    });
+    let placed = buffers
+        .iter()
+        .zip(&replay.offsets)
+        .filter_map(|(buffer, &offset)| {
+            Some((
+                Buffer::new(
+                    buffer.name(),
+                    buffer.lifetime().start..buffer.lifetime().end.min(end),
+                    buffer.size(),
+                ),
+                offset?,
+            ))
+        });
     let (placed, offsets): (Vec<Buffer>, Vec<u64>) = placed.unzip();
-    let mut report =
-        Report::of_buffers(name(args.trace.file_name().map_or(&args.trace, Path::new)), &placed, &offsets)
-            .lower_bound(replay.peak_live_bytes)
-            .fact("Peak reserved", rough_size(replay.usage.peak_reserved_bytes))
-            .note("Replayed through the pool on the mock device.");
+    let mut report = Report::of_buffers(
+        name(args.trace.file_name().map_or(&args.trace, Path::new)),
+        &placed,
+        &offsets,
+    )
+    .lower_bound(replay.peak_live_bytes)
+    .fact(
+        "Peak reserved",
+        rough_size(replay.usage.peak_reserved_bytes),
+    )
+    .note("Replayed through the pool on the mock device.");
     if !args.no_virtual_memory {
         report = report.note("Addresses are virtual, so a hole need not hold memory.");
     }
     if let Some(buffer) = failure {
-        report = report.note(format!("It ends where buffer {} could not be allocated.", buffer.name()));
+        report = report.note(format!(
+            "It ends where buffer {} could not be allocated.",
+            buffer.name()
+        ));
     }
     args.capacity.into_iter().fold(report, Report::capacity)
 }

@@ -85,17 +85,26 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let (graph, placement) = load(args)?;
     let needs = Needs::of(&graph, &placement);
     let mut report = Report::new(&context, &graph, &placement, needs);
-    let violation = args.plan.as_ref().and_then(|_| reuse::verify_graph(&graph, &placement).err());
+    let violation = args
+        .plan
+        .as_ref()
+        .and_then(|_| reuse::verify_graph(&graph, &placement).err());
     if let Some(violation) = &violation {
         report.json["violation"] = violation.to_string().into();
         if !args.no_verify {
-            return report
-                .end(printer, Some(format!("the plan is unsafe: {violation}. --no-verify runs it anyway")));
+            return report.end(
+                printer,
+                Some(format!(
+                    "the plan is unsafe: {violation}. --no-verify runs it anyway"
+                )),
+            );
         }
         report.line("Verifier", violation);
     }
     let recorder = Recorder::with_settings(match &args.record {
-        Some(folder) => Settings::from_env().with_path(folder).with_mode(Mode::Always),
+        Some(folder) => Settings::from_env()
+            .with_path(folder)
+            .with_mode(Mode::Always),
         None => Settings::from_env(),
     });
     let coverage = match args.coverage.as_deref() {
@@ -111,22 +120,42 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         report.line("Capacity", size(capacity));
     }
 
-    let ran = execute(args, &context, graph, &placement, &recorder, coverage, dumping.as_ref());
-    let Ran { arena, streams, outcome, dumped } = match ran {
+    let ran = execute(
+        args,
+        &context,
+        graph,
+        &placement,
+        &recorder,
+        coverage,
+        dumping.as_ref(),
+    );
+    let Ran {
+        arena,
+        streams,
+        outcome,
+        dumped,
+    } = match ran {
         Ok(done) => done,
         Err(error) if is_lack_of_memory(&error) => {
             report.json["fits"] = false.into();
-            return report.end(printer, Some(format!("it does not fit: {}", output::describe(&error))));
+            return report.end(
+                printer,
+                Some(format!("it does not fit: {}", output::describe(&error))),
+            );
         }
         Err(error) => return Err(error.context(name(args.plan.as_ref().unwrap_or(&args.input)))),
     };
     report.add_run(&arena, streams, coverage, &outcome);
     if let Some(dumping) = &dumping {
         let (lines, json) = dumping.describe(&dumped?);
-        lines.into_iter().for_each(|(label, line)| report.line(label, line));
+        lines
+            .into_iter()
+            .for_each(|(label, line)| report.line(label, line));
         report.json["dump"] = json;
     }
-    let finding = mock.and_then(|mock| mock.check().err()).map(|finding| finding.to_string());
+    let finding = mock
+        .and_then(|mock| mock.check().err())
+        .map(|finding| finding.to_string());
     report.json["finding"] = finding.clone().into();
     let fault = outcome.corruption.map(|corruption| corruption.to_string()).or(finding.map(|finding| {
         format!(
@@ -149,28 +178,45 @@ fn open(args: &Args) -> Result<(Context, Option<MockDevice>)> {
     let Device::Ascend(index) = args.device else {
         // Only what is written costs host memory, so the mock can hold any graph that a card could.
         let capacity = args.capacity.unwrap_or(0).saturating_mul(2).max(1 << 40);
-        let mock = MockDevice::builder().capacity(capacity).seed(args.seed.unwrap_or(0)).build();
+        let mock = MockDevice::builder()
+            .capacity(capacity)
+            .seed(args.seed.unwrap_or(0))
+            .build();
         return Ok((mock.context().clone(), Some(mock)));
     };
-    ensure!(args.seed.is_none(), "only the mock's interleaving can be chosen; remove --seed");
+    ensure!(
+        args.seed.is_none(),
+        "only the mock's interleaving can be chosen; remove --seed"
+    );
     let context = Cann::load().and_then(|cann| cann.open(index));
     Ok((
-        context
-            .context("cannot open the card (`npumem doctor` looks into it; `--device mock` needs none)")?,
+        context.context(
+            "cannot open the card (`npumem doctor` looks into it; `--device mock` needs none)",
+        )?,
         None,
     ))
 }
 
 fn load(args: &Args) -> Result<(Arc<Graph>, Placement)> {
     let input = input::read(&args.input)?;
-    let own_offsets = matches!(input, input::Input::Somas(_)) && args.plan.as_ref() == Some(&args.input);
-    let plan = args.plan.as_deref().filter(|_| !own_offsets).map(input::read_plan).transpose()?;
-    let model = args.model.or_recorded(plan.as_ref().map_or(&[], |plan| plan.import_flags()), &input)?;
+    let own_offsets =
+        matches!(input, input::Input::Somas(_)) && args.plan.as_ref() == Some(&args.input);
+    let plan = args
+        .plan
+        .as_deref()
+        .filter(|_| !own_offsets)
+        .map(input::read_plan)
+        .transpose()?;
+    let model = args.model.or_recorded(
+        plan.as_ref().map_or(&[], |plan| plan.import_flags()),
+        &input,
+    )?;
     let loaded = input.into_graph(&args.input, &model)?;
     let given = match plan.zip(args.plan.as_ref()) {
-        Some((plan, path)) => {
-            Some(plan.to_placement(&loaded.graph, loaded.default_rules).with_context(|| name(path))?)
-        }
+        Some((plan, path)) => Some(
+            plan.to_placement(&loaded.graph, loaded.default_rules)
+                .with_context(|| name(path))?,
+        ),
         None => loaded.somas.filter(|_| own_offsets),
     };
     let placement = match given {
@@ -179,8 +225,14 @@ fn load(args: &Args) -> Result<(Arc<Graph>, Placement)> {
             placement
         }
         None => {
-            let search = args.capacity.map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
-            let plan = reuse::plan(&loaded.graph, args.planning.over(loaded.default_rules), &search);
+            let search = args
+                .capacity
+                .map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
+            let plan = reuse::plan(
+                &loaded.graph,
+                args.planning.over(loaded.default_rules),
+                &search,
+            );
             plan.with_context(|| name(&args.input))?.into_placement()
         }
     };
@@ -204,19 +256,32 @@ fn execute(
     dumping: Option<&Dumping>,
 ) -> Result<Ran> {
     let needed = Needs::of(&graph, placement).arena_bytes();
-    let bytes = args.capacity.map_or(needed, |capacity| capacity - capacity % ALIGNMENT).min(needed);
+    let bytes = args
+        .capacity
+        .map_or(needed, |capacity| capacity - capacity % ALIGNMENT)
+        .min(needed);
     let arena = Arena::builder().size(bytes).build(context)?;
     let bar = progress::bar(args.steps.saturating_mul(graph.kernels().len() as u64));
     // The plan is the planner's, which verifies its own, or has been through the verifier already.
-    let builder = Executor::builder().verify(false).max_streams(args.max_streams.into()).recorder(recorder);
+    let builder = Executor::builder()
+        .verify(false)
+        .max_streams(args.max_streams.into())
+        .recorder(recorder);
     let mut executor = builder.build(&arena, graph, placement)?;
     dumping.map_or(Ok(()), |dumping| dumping.start(&mut executor))?;
-    let outcome =
-        SelfCheck::new(&mut executor, placement.rules(), coverage)?.run_with(args.steps, |launch| {
+    let outcome = SelfCheck::new(&mut executor, placement.rules(), coverage)?.run_with(
+        args.steps,
+        |launch| {
             bar.inc(1);
             dumping.map_or(Ok(()), |dumping| dumping.after_launch(launch))
-        })?;
-    Ok(Ran { arena, streams: executor.streams().len(), outcome, dumped: executor.finish_dump() })
+        },
+    )?;
+    Ok(Ran {
+        arena,
+        streams: executor.streams().len(),
+        outcome,
+        dumped: executor.finish_dump(),
+    })
 }
 
 fn is_lack_of_memory(error: &anyhow::Error) -> bool {
@@ -252,7 +317,10 @@ impl Report {
             "peak_bytes": needs.region_bytes,
             "weight_bytes": needs.weight_bytes,
         });
-        let mut report = Self { text: String::new(), json };
+        let mut report = Self {
+            text: String::new(),
+            json,
+        };
         report.line("Device", device);
         report.line("Kernels", count(kernels));
         report.line("Rules", rules::describe(placement.rules()));
@@ -266,10 +334,27 @@ impl Report {
     }
 
     fn add_run(&mut self, arena: &Arena, streams: usize, coverage: Coverage, outcome: &Outcome) {
-        let (coverage, stats) = (if coverage == Coverage::Full { "full" } else { "sampled" }, arena.stats());
+        let (coverage, stats) = (
+            if coverage == Coverage::Full {
+                "full"
+            } else {
+                "sampled"
+            },
+            arena.stats(),
+        );
         self.line("Streams", streams);
-        self.line("Steps", format!("{}, with {} launches", count(outcome.steps), count(outcome.launches)));
-        self.line("Checked", format!("{}, {coverage} coverage", size(outcome.checked_bytes)));
+        self.line(
+            "Steps",
+            format!(
+                "{}, with {} launches",
+                count(outcome.steps),
+                count(outcome.launches)
+            ),
+        );
+        self.line(
+            "Checked",
+            format!("{}, {coverage} coverage", size(outcome.checked_bytes)),
+        );
         let corruption = outcome.corruption.as_ref().map(|corruption| {
             let culprit = corruption.culprit.as_ref();
             json!({

@@ -31,8 +31,14 @@ pub(crate) struct Args {
 }
 
 fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
-    let text = text.trim().trim_start_matches('&').replace('_', "").to_ascii_lowercase();
-    let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
+    let text = text
+        .trim()
+        .trim_start_matches('&')
+        .replace('_', "")
+        .to_ascii_lowercase();
+    let number = text
+        .strip_prefix("0x")
+        .map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
     number
         .map(DeviceAddress::new)
         .map_err(|_| "write an address below 2^64, with 0x before a hexadecimal one")
@@ -40,14 +46,20 @@ fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
 
 fn read(path: &Path) -> Result<Record> {
     let record = Record::parse(read_text(path)?.as_bytes())?;
-    ensure!(!record.launches.is_empty(), "it holds no launches; export the record after the fault");
+    ensure!(
+        !record.launches.is_empty(),
+        "it holds no launches; export the record after the fault"
+    );
     Ok(record)
 }
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let record = read(&args.record).with_context(|| name(&args.record))?;
     let (address, limit, who) = (args.address, args.limit as usize, record.who(args.address));
-    let gap = who.ending_before.first().map(|touch| address.get() - touch.region.end().get());
+    let gap = who
+        .ending_before
+        .first()
+        .map(|touch| address.get() - touch.region.end().get());
 
     let mut text = format!("Launches recorded: {}", count(record.launches.len()));
     if record.dropped > 0 {
@@ -55,18 +67,25 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     }
     text += &match who.touching.len() {
         0 => format!("\n\nNo recorded buffer holds {address}.\n"),
-        _ => format!("\n\nBuffers that hold {address}, newest first:\n{}", list(&who.touching, limit)),
+        _ => format!(
+            "\n\nBuffers that hold {address}, newest first:\n{}",
+            list(&who.touching, limit)
+        ),
     };
     text += &match gap {
         None => "\nNo recorded buffer ends before it.".into(),
-        Some(0) => format!("\nIt is the first byte after:\n{}", list(&who.ending_before, limit)),
+        Some(0) => format!(
+            "\nIt is the first byte after:\n{}",
+            list(&who.ending_before, limit)
+        ),
         Some(gap) => format!(
             "\nThe nearest end is {} bytes before it:\n{}",
             count(gap),
             list(&who.ending_before, limit)
         ),
     };
-    let as_json = |touches: &[Touch<'_>]| touches.iter().take(limit).map(to_json).collect::<Vec<_>>();
+    let as_json =
+        |touches: &[Touch<'_>]| touches.iter().take(limit).map(to_json).collect::<Vec<_>>();
     let json = json!({
         "address": address.to_string(),
         "launches": record.launches.len(),
@@ -82,20 +101,34 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
 
 fn list(touches: &[Touch<'_>], limit: usize) -> String {
     let line = |touch: &Touch<'_>| {
-        let Touch { launch, operand, index, region, .. } = touch;
+        let Touch {
+            launch,
+            operand,
+            index,
+            region,
+            ..
+        } = touch;
         let when = match touch.launches_ago {
             0 => "the last launch".into(),
             1 => "1 launch before the last".into(),
             ago => format!("{} launches before the last", count(ago)),
         };
-        let place =
-            launch.step.zip(launch.stream).map(|(step, stream)| format!(", step {step}, stream {stream}"));
+        let place = launch
+            .step
+            .zip(launch.stream)
+            .map(|(step, stream)| format!(", step {step}, stream {stream}"));
         let (name, place, size) = (&launch.name, place.unwrap_or_default(), count(region.size));
-        format!("  {name}: {operand} {index}, {size} bytes at {} ({when}{place})\n", region.address)
+        format!(
+            "  {name}: {operand} {index}, {size} bytes at {} ({when}{place})\n",
+            region.address
+        )
     };
     let mut lines: String = touches.iter().take(limit).map(line).collect();
     if touches.len() > limit {
-        lines += &format!("  and {} older; raise --limit to see them\n", count(touches.len() - limit));
+        lines += &format!(
+            "  and {} older; raise --limit to see them\n",
+            count(touches.len() - limit)
+        );
     }
     lines
 }

@@ -49,7 +49,11 @@ pub(crate) struct LoadedBuffers {
 
 /// What messages call the input.
 pub(crate) fn name(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+    if path == Path::new("-") {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
 }
 
 pub(crate) fn read(path: &Path) -> Result<Input> {
@@ -126,7 +130,9 @@ impl Input {
         let (graph, somas) = match self {
             Input::Graph(graph) => (graph, None),
             Input::Model(model) => {
-                let imported = model.import(&model_args.options()?).with_context(|| name(path))?;
+                let imported = model
+                    .import(&model_args.options()?)
+                    .with_context(|| name(path))?;
                 bounded_tensors = imported.bounded().len();
                 (imported.into_graph(), None)
             }
@@ -151,28 +157,46 @@ impl Input {
     /// `path` is for messages, and `device` picks from a profiler trace.
     pub(crate) fn into_buffers(self, path: &Path, device: Option<&str>) -> Result<LoadedBuffers> {
         match self {
-            Input::Lifetimes(lifetimes) if device.is_none() => {
-                Ok(LoadedBuffers { lifetimes: Some(lifetimes), derived: None, device: None })
-            }
+            Input::Lifetimes(lifetimes) if device.is_none() => Ok(LoadedBuffers {
+                lifetimes: Some(lifetimes),
+                derived: None,
+                device: None,
+            }),
             Input::Lifetimes(_) => {
-                bail!("{}: it is a lifetime CSV, which has no devices; remove --trace-device", name(path))
+                bail!(
+                    "{}: it is a lifetime CSV, which has no devices; remove --trace-device",
+                    name(path)
+                )
             }
             Input::Trace(trace) => {
                 let (device, buffers) = trace.into_buffers(device).with_context(|| name(path))?;
-                Ok(LoadedBuffers { lifetimes: None, derived: Some(buffers), device: Some(device) })
+                Ok(LoadedBuffers {
+                    lifetimes: None,
+                    derived: Some(buffers),
+                    device: Some(device),
+                })
             }
-            other => bail!("{}: it is {}; give a lifetime CSV or a profiler trace", name(path), other.kind()),
+            other => bail!(
+                "{}: it is {}; give a lifetime CSV or a profiler trace",
+                name(path),
+                other.kind()
+            ),
         }
     }
 }
 
 impl LoadedBuffers {
     pub(crate) fn buffers(&self) -> &[Buffer] {
-        self.derived.as_deref().or(self.lifetimes.as_ref().map(Lifetimes::buffers)).unwrap_or_default()
+        self.derived
+            .as_deref()
+            .or(self.lifetimes.as_ref().map(Lifetimes::buffers))
+            .unwrap_or_default()
     }
 
     pub(crate) fn ignored_columns(&self) -> &[String] {
-        self.lifetimes.as_ref().map_or(&[], Lifetimes::ignored_columns)
+        self.lifetimes
+            .as_ref()
+            .map_or(&[], Lifetimes::ignored_columns)
     }
 
     /// Names the file and, if they are known, the rows of these buffers.
@@ -190,7 +214,9 @@ impl LoadedBuffers {
 
     /// Pads and aligns the buffers as `profile` says.
     pub(crate) fn apply(&mut self, profile: Option<Profile>, path: &Path) -> Result<()> {
-        let Some(profile) = profile.filter(|&profile| profile != Profile::Exact) else { return Ok(()) };
+        let Some(profile) = profile.filter(|&profile| profile != Profile::Exact) else {
+            return Ok(());
+        };
         let pad = |(index, buffer): (usize, &Buffer)| {
             let too_large = || {
                 format!(
@@ -201,7 +227,13 @@ impl LoadedBuffers {
             };
             buffer.clone().padded(profile).with_context(too_large)
         };
-        self.derived = Some(self.buffers().iter().enumerate().map(pad).collect::<Result<_>>()?);
+        self.derived = Some(
+            self.buffers()
+                .iter()
+                .enumerate()
+                .map(pad)
+                .collect::<Result<_>>()?,
+        );
         Ok(())
     }
 }

@@ -56,18 +56,28 @@ impl Fold {
     ];
 
     pub(crate) fn of(folding: Folding) -> Option<Self> {
-        Self::TABLE.iter().find(|row| row.1 == folding).map(|row| row.0)
+        Self::TABLE
+            .iter()
+            .find(|row| row.1 == folding)
+            .map(|row| row.0)
     }
 }
 
 fn parse_dtype(text: &str) -> Result<DType, String> {
-    let floats = DType::ALL.iter().filter(|dtype| dtype.is_float()).map(|dtype| dtype.name());
-    DType::from_name(text).ok_or_else(|| format!("use one of {}", floats.collect::<Vec<_>>().join(", ")))
+    let floats = DType::ALL
+        .iter()
+        .filter(|dtype| dtype.is_float())
+        .map(|dtype| dtype.name());
+    DType::from_name(text)
+        .ok_or_else(|| format!("use one of {}", floats.collect::<Vec<_>>().join(", ")))
 }
 
 /// The dimension or tensor that a `NAME=VALUE` is about.
 fn subject(binding: &str) -> &str {
-    binding.rsplit_once('=').map_or(binding, |(name, _)| name).trim()
+    binding
+        .rsplit_once('=')
+        .map_or(binding, |(name, _)| name)
+        .trim()
 }
 
 /// The given bindings, after the recorded ones that they do not replace.
@@ -94,7 +104,11 @@ impl ModelArgs {
             let dims = shape.rsplit_once('[').map_or("", |(_, dims)| dims);
             !dims.contains(char::is_alphabetic)
         };
-        self.shapes.iter().filter(is_fixed).map(|shape| subject(shape)).collect()
+        self.shapes
+            .iter()
+            .filter(is_fixed)
+            .map(|shape| subject(shape))
+            .collect()
     }
 
     /// The value of `--fold` that is in effect.
@@ -103,10 +117,19 @@ impl ModelArgs {
     }
 
     pub(crate) fn options(&self) -> Result<Options> {
-        let mut options =
-            if self.literal { Options::literal() } else { Options::new().views(!self.no_views) };
-        options = self.dims.iter().try_fold(options, |options, binding| options.parse_dim(binding))?;
-        options = self.shapes.iter().try_fold(options, |options, shape| options.parse_shape(shape))?;
+        let mut options = if self.literal {
+            Options::literal()
+        } else {
+            Options::new().views(!self.no_views)
+        };
+        options = self
+            .dims
+            .iter()
+            .try_fold(options, |options, binding| options.parse_dim(binding))?;
+        options = self
+            .shapes
+            .iter()
+            .try_fold(options, |options, shape| options.parse_shape(shape))?;
         options = options.worst_case(self.worst_case);
         options = self.dtype.into_iter().fold(options, Options::float_dtype);
         Ok(self.folding().into_iter().fold(options, Options::folding))
@@ -135,8 +158,16 @@ impl ModelArgs {
         (self.dims.iter().map(|dim| format!("--dim={dim}")))
             .chain(self.shapes.iter().map(|shape| format!("--shape={shape}")))
             .chain(self.dtype.map(|dtype| format!("--dtype={dtype}")))
-            .chain(self.fold.map(|fold| format!("--fold={}", Fold::TABLE[fold as usize].2)))
-            .chain(switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag.to_owned()))
+            .chain(
+                self.fold
+                    .map(|fold| format!("--fold={}", Fold::TABLE[fold as usize].2)),
+            )
+            .chain(
+                switches
+                    .into_iter()
+                    .filter(|(is_on, _)| *is_on)
+                    .map(|(_, flag)| flag.to_owned()),
+            )
             .collect()
     }
 
@@ -155,7 +186,9 @@ impl ModelArgs {
             dtype: self.dtype.or(recorded.dtype),
             literal: self.literal || recorded.literal,
             no_views: self.no_views || recorded.no_views,
-            fold: self.fold.or(recorded.fold.filter(|_| self.folding().is_none())),
+            fold: self
+                .fold
+                .or(recorded.fold.filter(|_| self.folding().is_none())),
             no_fold: self.no_fold || recorded.no_fold,
         })
     }

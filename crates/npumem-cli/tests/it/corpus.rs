@@ -12,8 +12,14 @@ fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
         eprintln!("left out: NPUMEM_CORPUS is not set");
         return Vec::new();
     };
-    let all = PathBuf::from(corpus).join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<PathBuf> = all.filter(|path| path.to_string_lossy().ends_with(ending)).collect();
+    let all = PathBuf::from(corpus)
+        .join(folder)
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut files: Vec<PathBuf> = all
+        .filter(|path| path.to_string_lossy().ends_with(ending))
+        .collect();
     assert!(!files.is_empty(), "nothing in {folder} ends with {ending}");
     files.sort();
     files
@@ -49,10 +55,18 @@ fn default_effort_comes_close_to_the_bound() {
 
 #[test]
 fn mindspores_own_plans_are_valid_and_reordering_beats_a_list_scheduler() {
-    for (file, load) in files("models/somas", ".ir.gz").iter().zip([176_207_872, 9_639_936, 338_358_784]) {
+    for (file, load) in
+        files("models/somas", ".ir.gz")
+            .iter()
+            .zip([176_207_872, 9_639_936, 338_358_784])
+    {
         let user = User::with_copy(file, "in");
         assert!(user.peak("plan in") <= user.peak("check in"));
-        assert!(user.peak("plan in --single-stream --reorder") <= load * 1005 / 1000, "{}", file.display());
+        assert!(
+            user.peak("plan in --single-stream --reorder") <= load * 1005 / 1000,
+            "{}",
+            file.display()
+        );
     }
 }
 
@@ -60,14 +74,27 @@ fn mindspores_own_plans_are_valid_and_reordering_beats_a_list_scheduler() {
 fn literal_models_have_the_recorded_bound_and_reach_it() {
     for file in files("models/onnx", ".expected.json.gz") {
         let mut text = String::new();
-        flate2::read::GzDecoder::new(std::fs::File::open(&file).unwrap()).read_to_string(&mut text).unwrap();
+        flate2::read::GzDecoder::new(std::fs::File::open(&file).unwrap())
+            .read_to_string(&mut text)
+            .unwrap();
         let expected: Value = text.parse().unwrap();
-        if expected["body_tensors"].as_object().is_some_and(|tensors| !tensors.is_empty())
-            || expected["body_tensors"].as_array().is_some_and(|tensors| !tensors.is_empty())
+        if expected["body_tensors"]
+            .as_object()
+            .is_some_and(|tensors| !tensors.is_empty())
+            || expected["body_tensors"]
+                .as_array()
+                .is_some_and(|tensors| !tensors.is_empty())
         {
             continue;
         }
-        let name = file.file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
+        let name = file
+            .file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .split('.')
+            .next()
+            .unwrap();
         let dims: String = expected["dims"]
             .as_object()
             .unwrap()
@@ -75,7 +102,10 @@ fn literal_models_have_the_recorded_bound_and_reach_it() {
             .map(|(name, value)| format!(" --dim {name}={value}"))
             .collect();
         let user = User::with_copy(&file.with_file_name(format!("{name}.onnx")), "in");
-        let result = user.json(0, &format!("plan in --literal --profile exact --donate-inputs{dims}"));
+        let result = user.json(
+            0,
+            &format!("plan in --literal --profile exact --donate-inputs{dims}"),
+        );
         assert_eq!(
             result["lower_bound_bytes"],
             expected["bounds"]["activations"]["max_load"],
@@ -90,10 +120,21 @@ fn literal_models_have_the_recorded_bound_and_reach_it() {
 fn the_model_of_pytorch_reserves_what_was_measured_for_its_policy() {
     let ratio = |file: &PathBuf| {
         let result = User::with_copy(file, "in").json(0, "replay in --no-virtual-memory");
-        result["pytorch_model"]["peak_reserved_bytes"].as_f64().unwrap()
+        result["pytorch_model"]["peak_reserved_bytes"]
+            .as_f64()
+            .unwrap()
             / result["peak_live_bytes"].as_f64().unwrap()
     };
-    let ratios: Vec<f64> = files("models/traces", ".csv.gz").iter().map(ratio).collect();
-    let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
-    assert!(ratios.is_empty() || (mean - 1.17).abs() < 0.01, "{ratios:?}");
+    let ratios: Vec<f64> = files("models/traces", ".csv.gz")
+        .iter()
+        .map(ratio)
+        .collect();
+    let mean = ratios
+        .iter()
+        .product::<f64>()
+        .powf(1.0 / ratios.len() as f64);
+    assert!(
+        ratios.is_empty() || (mean - 1.17).abs() < 0.01,
+        "{ratios:?}"
+    );
 }

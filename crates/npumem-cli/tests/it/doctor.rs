@@ -10,7 +10,12 @@ use crate::user::User;
 fn with_cann(form: Option<Form>, arguments: &str) -> (Option<i32>, String) {
     let user = User::with(&[]);
     if let Some(form) = form {
-        cann_standin::install(form, Path::new(env!("CARGO_TARGET_TMPDIR")), &user.path("cann")).unwrap();
+        cann_standin::install(
+            form,
+            Path::new(env!("CARGO_TARGET_TMPDIR")),
+            &user.path("cann"),
+        )
+        .unwrap();
     }
     let output = user
         .command(arguments)
@@ -18,12 +23,19 @@ fn with_cann(form: Option<Form>, arguments: &str) -> (Option<i32>, String) {
         .env_remove("LD_LIBRARY_PATH")
         .output()
         .unwrap();
-    (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    (
+        output.status.code(),
+        String::from_utf8(output.stdout).unwrap(),
+    )
 }
 
 #[test]
 fn the_mock_passes_and_says_that_it_is_simulated() {
-    User::with(&[]).says(0, "doctor --device mock", "simulated: no hardware was checked");
+    User::with(&[]).says(
+        0,
+        "doctor --device mock",
+        "simulated: no hardware was checked",
+    );
 }
 
 #[test]
@@ -33,7 +45,10 @@ fn cann_is_found_through_its_home_and_an_old_one_skips_what_it_lacks() {
         let result: Value = printed.parse().unwrap();
         let checks = result["devices"][0]["checks"].as_array().unwrap();
         assert_eq!(
-            (status, checks.iter().any(|check| check["outcome"] == "skipped")),
+            (
+                status,
+                checks.iter().any(|check| check["outcome"] == "skipped")
+            ),
             (Some(0), skips),
             "{printed}"
         );

@@ -18,7 +18,9 @@ const SATURATED: &str = "0038ff7b";
 /// Writes the file into step 7 of `run`, and returns its relative path.
 fn write(folder: &Path, run: &str, output: &str) -> String {
     let (hex, step) = (format!("{HEAD}{output}"), format!("{run}/rank_0/Net/0/7"));
-    let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
+    let bytes = (0..hex.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
     fs::create_dir_all(folder.join(&step)).unwrap();
     fs::write(folder.join(&step).join(NAME), bytes.collect::<Vec<_>>()).unwrap();
     format!("{step}/{NAME}")
@@ -28,9 +30,22 @@ fn write(folder: &Path, run: &str, output: &str) -> String {
 #[track_caller]
 fn npumem(folder: &Path, arguments: &str, status: i32) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_npumem"));
-    let command = command.current_dir(folder).env_remove("MINDSPORE_DUMP_CONFIG").env_remove("RANK_ID");
-    let output = command.args(arguments.split(' ')).assert().code(status).get_output().clone();
-    String::from_utf8(if status == 2 { output.stderr } else { output.stdout }).unwrap()
+    let command = command
+        .current_dir(folder)
+        .env_remove("MINDSPORE_DUMP_CONFIG")
+        .env_remove("RANK_ID");
+    let output = command
+        .args(arguments.split(' '))
+        .assert()
+        .code(status)
+        .get_output()
+        .clone();
+    String::from_utf8(if status == 2 {
+        output.stderr
+    } else {
+        output.stdout
+    })
+    .unwrap()
 }
 
 #[track_caller]
@@ -62,14 +77,28 @@ fn scan_names_the_kernel_the_step_and_the_element() {
     write(folder, "a", SATURATED);
     let first = &json_of(folder, "dump scan a", 1)["first"];
     let found = ["kernel", "step", "origin", "kinds", "index"].map(|key| first[key].clone());
-    assert_eq!(json!(found), json!(["Default/Add-op1", 7, "kernel", ["saturated"], [1]]));
-    assert!(npumem(folder, "dump scan a", 1).contains("holds 1 saturated; the first is 65504 at index [1]"));
+    assert_eq!(
+        json!(found),
+        json!(["Default/Add-op1", 7, "kernel", ["saturated"], [1]])
+    );
     assert!(
-        npumem(folder, "dump scan a --ignore add --ignore Conv9", 0).contains("\"Conv9\" matched no kernel")
+        npumem(folder, "dump scan a", 1)
+            .contains("holds 1 saturated; the first is 65504 at index [1]")
+    );
+    assert!(
+        npumem(folder, "dump scan a --ignore add --ignore Conv9", 0)
+            .contains("\"Conv9\" matched no kernel")
     );
     assert!(npumem(folder, "dump scan a", 1).contains("--ignore 'name-regex(Default/Add-op1)'"));
-    npumem(folder, "dump scan a --ignore name-regex(Default/Add-op1)", 0);
-    assert_eq!(json_of(folder, "dump scan a --allow -inf --allow saturated", 0)["clean"], true);
+    npumem(
+        folder,
+        "dump scan a --ignore name-regex(Default/Add-op1)",
+        0,
+    );
+    assert_eq!(
+        json_of(folder, "dump scan a --allow -inf --allow saturated", 0)["clean"],
+        true
+    );
 }
 
 #[test]
@@ -78,12 +107,16 @@ fn converted_files_equal_their_source_and_differ_from_another_run() {
     let folder = folder.path();
     let file = write(folder, "a", CLEAN);
     write(folder, "b", "00380044");
-    assert_eq!(json_of(folder, "dump convert a --output npy/a", 0)["written"], 2);
+    assert_eq!(
+        json_of(folder, "dump convert a --output npy/a", 0)["written"],
+        2
+    );
     assert!(folder.join(format!("npy/{file}.output.0.npy")).is_file());
     assert_eq!(json_of(folder, "dump diff a npy", 0)["compared"], 2);
 
     let first = &json_of(folder, "dump diff npy b", 1)["first"];
-    let found = ["io", "index", "max_absolute_error", "max_relative_error"].map(|key| first[key].clone());
+    let found =
+        ["io", "index", "max_absolute_error", "max_relative_error"].map(|key| first[key].clone());
     assert_eq!(json!(found), json!(["output", [1], 1.0, 0.25]));
     npumem(folder, "dump diff a b --rtol 0.3", 0);
 }
@@ -97,11 +130,22 @@ fn a_damaged_file_is_skipped_in_a_folder_and_refused_alone() {
     fs::write(folder.join(foreign), "some notes on this run").unwrap();
     for command in ["scan a", "convert a --output npy"] {
         let text = npumem(folder, &format!("dump {command}"), 0);
-        assert!(text.contains(&format!("skipped: {cut} is truncated")) && text.contains(foreign), "{text}");
+        assert!(
+            text.contains(&format!("skipped: {cut} is truncated")) && text.contains(foreign),
+            "{text}"
+        );
     }
     for file in [&cut, foreign, "missing"] {
-        for command in ["show", "scan", "convert --output npy", &format!("diff {file}")] {
-            assert!(npumem(folder, &format!("dump {command} {file}"), 2).contains(file), "{command} {file}");
+        for command in [
+            "show",
+            "scan",
+            "convert --output npy",
+            &format!("diff {file}"),
+        ] {
+            assert!(
+                npumem(folder, &format!("dump {command} {file}"), 2).contains(file),
+                "{command} {file}"
+            );
         }
     }
 }
@@ -122,19 +166,36 @@ fn a_skipped_file_makes_the_result_incomplete_and_no_input_is_converted_over() {
 fn the_json_of_each_command_is_frozen() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    let (a, b) = (write(folder, "a", "0000ff7b"), write(folder, "b", "0000ff77"));
+    let (a, b) = (
+        write(folder, "a", "0000ff7b"),
+        write(folder, "b", "0000ff77"),
+    );
     let with = |mut object: Value, more: Value| {
-        object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        object
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         object
     };
     let launch = json!({
         "kernel": "Default/Add-op1", "op_type": "Add", "task": 3, "stream": 7, "timestamp": 1_700_000_000_000_000_u64,
     });
-    let place = with(launch.clone(), json!({"rank": 0, "step": 7, "io": "output", "slot": 0, "file": a}));
-    let report = |keys| with(json!({"complete": true, "skipped": [], "unmatched_ignores": []}), keys);
+    let place = with(
+        launch.clone(),
+        json!({"rank": 0, "step": 7, "io": "output", "slot": 0, "file": a}),
+    );
+    let report = |keys| {
+        with(
+            json!({"complete": true, "skipped": [], "unmatched_ignores": []}),
+            keys,
+        )
+    };
 
     let mut shown = json_of(folder, &format!("dump show {a}"), 0);
-    shown["kernels"][0]["tensors"].as_array_mut().unwrap().remove(0);
+    shown["kernels"][0]["tensors"]
+        .as_array_mut()
+        .unwrap()
+        .remove(0);
     let output = json!({
         "io": "output", "slot": 0, "dtype": "float16", "format": "ND", "shape": [2], "host_shape": [2],
         "bytes": 4, "overwritten": false,
@@ -143,7 +204,10 @@ fn the_json_of_each_command_is_frozen() {
             "positive_inf": 0, "negative_inf": 0, "saturated": 1,
         },
     });
-    let kernel = with(launch, json!({"attributes": {}, "overflows": [], "tensors": [output]}));
+    let kernel = with(
+        launch,
+        json!({"attributes": {}, "overflows": [], "tensors": [output]}),
+    );
     assert_eq!(shown, json!({"kind": "device", "kernels": [kernel]}));
 
     let first = json!({

@@ -15,9 +15,16 @@ const GRAPH: &str = r#"{"version": 1,
 fn a_plan_is_checked_under_the_options_it_records_unless_flags_override_them() {
     let user = User::with(&[("graph.json", GRAPH)]);
     assert_eq!(user.peak("plan graph.json"), 1024 + 2 * 1536);
-    assert_eq!(user.peak("plan graph.json --profile aligned --single-stream --output plan.json"), 1536);
+    assert_eq!(
+        user.peak("plan graph.json --profile aligned --single-stream --output plan.json"),
+        1536
+    );
     assert_eq!(user.peak("check graph.json plan.json"), 1536);
-    user.says(1, "check graph.json plan.json --any-order", "`a` and `b` share bytes");
+    user.says(
+        1,
+        "check graph.json plan.json --any-order",
+        "`a` and `b` share bytes",
+    );
     user.says(1, "check graph.json plan.json --profile ascend", "padding");
 
     let mut plan: Value = user.read("plan.json").parse().unwrap();
@@ -32,16 +39,30 @@ fn a_plan_is_checked_under_the_options_it_records_unless_flags_override_them() {
 #[test]
 fn the_capacity_includes_the_weights() {
     let user = User::with(&[("graph.json", GRAPH)]);
-    assert_eq!(user.json(0, "plan graph.json --profile aligned --capacity 3072")["weight_bytes"], 512);
-    assert_eq!(user.json(1, "plan graph.json --profile aligned --capacity 3071")["short_bytes"], 1);
+    assert_eq!(
+        user.json(0, "plan graph.json --profile aligned --capacity 3072")["weight_bytes"],
+        512
+    );
+    assert_eq!(
+        user.json(1, "plan graph.json --profile aligned --capacity 3071")["short_bytes"],
+        1
+    );
 }
 
 #[test]
 fn explain_says_whose_bytes_and_why() {
     let user = User::with(&[("graph.json", GRAPH)]);
-    user.says(0, "plan graph.json --single-stream --explain b", "of `a`, in-stream");
+    user.says(
+        0,
+        "plan graph.json --single-stream --explain b",
+        "of `a`, in-stream",
+    );
     user.says(0, "plan graph.json --explain b", "new: no earlier buffer");
-    user.says(0, "plan graph.json --explain w", "outside the planned region");
+    user.says(
+        0,
+        "plan graph.json --explain w",
+        "outside the planned region",
+    );
     user.says(2, "plan graph.json --explain nope", "no tensor `nope`");
 }
 
@@ -57,7 +78,10 @@ fn mindspores_plan_is_valid_and_ours_is_no_larger() {
     assert!(user.peak("check dump plan.json") <= 473_698_816 * 1005 / 1000);
 
     user.says(0, "import dump --output graph.json", "--profile aligned");
-    let reordered = user.json(0, "plan graph.json --profile aligned --single-stream --reorder");
+    let reordered = user.json(
+        0,
+        "plan graph.json --profile aligned --single-stream --reorder",
+    );
     assert_eq!(reordered["given_order_peak_bytes"], 351_185_408);
     assert!(reordered["peak_bytes"].as_u64().unwrap() <= 338_358_784);
 }
@@ -66,6 +90,9 @@ fn mindspores_plan_is_valid_and_ours_is_no_larger() {
 fn a_reordering_that_had_no_time_proves_nothing() {
     let user = User::with_copy(&crate::user::workload("resnet50_train.ir.gz"), "somas");
     let plan = "plan somas --single-stream --reorder --capacity 545616384";
-    assert_eq!(user.json(1, &format!("{plan} --time-limit 0"))["verdict"], "not_found");
+    assert_eq!(
+        user.json(1, &format!("{plan} --time-limit 0"))["verdict"],
+        "not_found"
+    );
     assert_eq!(user.json(0, plan)["verdict"], "fits");
 }

@@ -17,14 +17,36 @@ fn user() -> User {
 fn a_plan_is_summed_up_written_and_checked() {
     let user = user();
     let result = user.json(0, "plan in.csv --output plan.csv");
-    let keys = ["buffers", "peak_bytes", "lower_bound_bytes", "no_reuse_bytes", "optimal"]
-        .map(|key| result[key].clone());
+    let keys = [
+        "buffers",
+        "peak_bytes",
+        "lower_bound_bytes",
+        "no_reuse_bytes",
+        "optimal",
+    ]
+    .map(|key| result[key].clone());
     assert_eq!(json!(keys), json!([4, 7168, 7168, 10240, true]));
-    assert!(user.read("plan.csv").starts_with("id,lower,upper,size,offset\na,0,2,4096,"));
-    assert_eq!((user.peak("check plan.csv"), user.peak("check in.csv plan.csv")), (7168, 7168));
-    user.says(0, "plan in.csv", "Fullest at time 1: 7.00 KiB in 2 buffers\n     4.00 KiB   57.1%  a");
+    assert!(
+        user.read("plan.csv")
+            .starts_with("id,lower,upper,size,offset\na,0,2,4096,")
+    );
     assert_eq!(
-        (user.peak("plan in.csv --no-reuse"), user.peak("plan in.csv --profile ascend")),
+        (
+            user.peak("check plan.csv"),
+            user.peak("check in.csv plan.csv")
+        ),
+        (7168, 7168)
+    );
+    user.says(
+        0,
+        "plan in.csv",
+        "Fullest at time 1: 7.00 KiB in 2 buffers\n     4.00 KiB   57.1%  a",
+    );
+    assert_eq!(
+        (
+            user.peak("plan in.csv --no-reuse"),
+            user.peak("plan in.csv --profile ascend")
+        ),
         (10240, 8192)
     );
 }
@@ -36,12 +58,17 @@ fn not_fitting_says_by_how_much_when_and_why_and_writes_no_plan() {
     let keys = ["fits", "verdict", "needed_bytes", "short_bytes"].map(|key| result[key].clone());
     assert_eq!(json!(keys), json!([false, "does_not_fit", 7168, 3072]));
     assert!(!user.path("plan.csv").exists());
-    user.says(1, "plan in.csv --capacity 4KiB", "(3,072 bytes) too much. The buffers listed for time 1");
+    user.says(
+        1,
+        "plan in.csv --capacity 4KiB",
+        "(3,072 bytes) too much. The buffers listed for time 1",
+    );
 }
 
 #[test]
 fn minimallocs_command_line_and_columns_work() {
-    let csv = "buffer_id,start,end,size,alignment,hint,gaps\nx,0,9,6,4,-1,3-4 6-6@0:2\ny,3,4,5,1,8,\n";
+    let csv =
+        "buffer_id,start,end,size,alignment,hint,gaps\nx,0,9,6,4,-1,3-4 6-6@0:2\ny,3,4,5,1,8,\n";
     let user = User::with(&[("in.csv", csv)]);
     user.says(
         0,
@@ -57,13 +84,24 @@ fn minimallocs_command_line_and_columns_work() {
 #[test]
 fn a_clash_is_named_with_its_rows_time_and_bytes() {
     let user = User::with(&[
-        ("plan.csv", "id,lower,upper,size,offset\na,0,5,8,0\n\nb,3,6,8,4\n"),
+        (
+            "plan.csv",
+            "id,lower,upper,size,offset\na,0,5,8,0\n\nb,3,6,8,4\n",
+        ),
         ("in.csv", BUFFERS),
     ]);
     let clash = "buffers `a` and `b` both hold bytes 4..8 at time 3";
-    user.says(1, "check plan.csv", &format!("plan.csv: rows 2 and 4: {clash}"));
+    user.says(
+        1,
+        "check plan.csv",
+        &format!("plan.csv: rows 2 and 4: {clash}"),
+    );
     user.says(2, "plan plan.csv", clash);
-    user.says(2, "check in.csv", "in.csv: row 2: buffer `a` has no `offset`");
+    user.says(
+        2,
+        "check in.csv",
+        "in.csv: row 2: buffer `a` has no `offset`",
+    );
     user.says(1, "check in.csv plan.csv", "buffer `c` has no row");
 }
 
@@ -86,9 +124,17 @@ fn bad_input_and_usage_exit_2_and_leave_files_alone() {
         ("bad.csv", "id,lower,upper,size\na,3,1,8\n"),
         ("old.csv", "kept"),
     ]);
-    user.says(2, "plan bad.csv --output old.csv", "bad.csv: row 2, column 3 (`upper`)");
+    user.says(
+        2,
+        "plan bad.csv --output old.csv",
+        "bad.csv: row 2, column 3 (`upper`)",
+    );
     user.says(2, "plan absent.csv", "absent.csv: cannot read it");
-    user.says(2, "plan in.csv --output nowhere/plan.csv", "cannot write nowhere/plan.csv");
+    user.says(
+        2,
+        "plan in.csv --output nowhere/plan.csv",
+        "cannot write nowhere/plan.csv",
+    );
     user.says(2, "plan in.csv --reorder", "has no kernels");
     user.says(2, "plan in.csv --dim n=1", "--dim=n=1 is for ONNX models");
     user.says(2, "plan in.csv --capacity lots", "512MiB");
@@ -115,23 +161,42 @@ fn a_closed_pipe_is_an_orderly_exit() {
 fn ctrl_c_keeps_the_best_plan() {
     // Alignments that do not divide each other keep the bound out of reach and out of proof.
     let rows: String = (0..300u64)
-        .map(|id| format!("{id},{},{},{},{}\n", id % 40, id % 40 + 9, 1000 + id * 37 % 991, 3 + id % 11))
+        .map(|id| {
+            format!(
+                "{id},{},{},{},{}\n",
+                id % 40,
+                id % 40 + 9,
+                1000 + id * 37 % 991,
+                3 + id % 11
+            )
+        })
         .collect();
     let user = User::with(&[("in.csv", &format!("id,lower,upper,size,alignment\n{rows}"))]);
     let mut command = Command::new(env!("CARGO_BIN_EXE_npumem"));
     command
         .current_dir(user.path(""))
         .args("plan in.csv --time-limit 600 --output plan.csv --json -v".split(' '));
-    let mut child =
-        command.env_remove("RUST_LOG").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .env_remove("RUST_LOG")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
     assert!(log.any(|line| line.unwrap().contains("pack{")));
     assert!(
-        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
     );
     let output = child.wait_with_output().unwrap();
     let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!((output.status.code(), &result["interrupted"]), (Some(0), &json!(true)));
+    assert_eq!(
+        (output.status.code(), &result["interrupted"]),
+        (Some(0), &json!(true))
+    );
     assert_eq!(user.peak("check plan.csv"), result["peak_bytes"]);
 }
 
@@ -139,26 +204,55 @@ fn ctrl_c_keeps_the_best_plan() {
 fn no_output_replaces_the_input_or_another_output() {
     let user = user();
     let before = user.read("in.csv");
-    user.says(2, "plan in.csv --output ./in.csv", "would replace the input");
-    user.says(2, "replay in.csv --report in.csv", "would replace the input");
-    user.says(2, "import in.csv --output in.csv", "would replace the input");
-    user.says(2, "plan in.csv --output same --report same", "would replace another output");
+    user.says(
+        2,
+        "plan in.csv --output ./in.csv",
+        "would replace the input",
+    );
+    user.says(
+        2,
+        "replay in.csv --report in.csv",
+        "would replace the input",
+    );
+    user.says(
+        2,
+        "import in.csv --output in.csv",
+        "would replace the input",
+    );
+    user.says(
+        2,
+        "plan in.csv --output same --report same",
+        "would replace another output",
+    );
     assert_eq!(user.read("in.csv"), before);
 }
 
 #[test]
 fn the_summary_names_ignored_columns_and_fixed_offsets() {
-    let user = User::with(&[("in.csv", "id,lower,upper,size,aligment,offset\na,0,1,8,512,8\n")]);
+    let user = User::with(&[(
+        "in.csv",
+        "id,lower,upper,size,aligment,offset\na,0,1,8,512,8\n",
+    )]);
     user.says(0, "plan in.csv", "Columns ignored: `aligment`.");
-    user.says(1, "plan in.csv --capacity 8", "proved around the fixed offsets");
-    user.write("model.onnx", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n");
+    user.says(
+        1,
+        "plan in.csv --capacity 8",
+        "proved around the fixed offsets",
+    );
+    user.write(
+        "model.onnx",
+        "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
+    );
     user.says(2, "plan model.onnx", "git lfs pull");
 }
 
 #[test]
 fn a_file_past_the_limit_is_refused_by_its_length() {
     let user = user();
-    std::fs::File::create(user.path("huge")).unwrap().set_len(5 << 30).unwrap();
+    std::fs::File::create(user.path("huge"))
+        .unwrap()
+        .set_len(5 << 30)
+        .unwrap();
     user.says(2, "plan huge", "limit of 4 GiB");
     user.says(2, "who huge 0x10", "limit of 4 GiB");
 }

@@ -7,25 +7,39 @@ use crate::user::{User, workload};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.filter(|path| path.extension().unwrap() == "md").chain([root.join("README.md")]);
-    pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+    let docs = root
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let pages = docs
+        .filter(|path| path.extension().unwrap() == "md")
+        .chain([root.join("README.md")]);
+    pages
+        .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
+        .collect()
 }
 
 #[test]
 fn the_commands_of_the_readme_and_of_the_command_line_page_succeed() {
     let mut ran = 0;
-    for (_, text) in
-        pages().iter().filter(|(path, _)| path.ends_with("README.md") || path.ends_with("cli.md"))
+    for (_, text) in pages()
+        .iter()
+        .filter(|(path, _)| path.ends_with("README.md") || path.ends_with("cli.md"))
     {
         let user = User::with(&[]);
         fs::create_dir_all(user.path("benches/workloads")).unwrap();
         for file in workload("").read_dir().unwrap().map(Result::unwrap) {
-            fs::copy(file.path(), user.path("benches/workloads").join(file.file_name())).unwrap();
+            fs::copy(
+                file.path(),
+                user.path("benches/workloads").join(file.file_name()),
+            )
+            .unwrap();
         }
         for command in text.lines().filter_map(|line| line.strip_prefix("$ ")) {
-            let arguments =
-                command.strip_prefix("npumem ").or(command.strip_prefix("cargo run --release -- "));
+            let arguments = command
+                .strip_prefix("npumem ")
+                .or(command.strip_prefix("cargo run --release -- "));
             assert_ne!(user.text(0, arguments.expect(command)), "", "{command}");
             ran += 1;
         }
@@ -36,19 +50,37 @@ fn the_commands_of_the_readme_and_of_the_command_line_page_succeed() {
 #[test]
 fn every_link_leads_to_a_file_and_its_heading() {
     let anchor = |heading: &str| {
-        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
-        words.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "")
+        let words = heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-");
+        words.replace(
+            |letter: char| !letter.is_alphanumeric() && letter != '-',
+            "",
+        )
     };
     for (path, text) in pages() {
-        let links = text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+        let links = text
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split_once(')').unwrap().0);
         for link in links.filter(|link| !link.contains("://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let target = if file.is_empty() {
+                path.clone()
+            } else {
+                path.with_file_name(file)
+            };
             assert!(target.exists(), "{}: {link}", path.display());
             if !heading.is_empty() {
                 let target = fs::read_to_string(target).unwrap();
                 let mut headings = target.lines().filter(|line| line.starts_with('#'));
-                assert!(headings.any(|line| anchor(line) == heading), "{}: {link}", path.display());
+                assert!(
+                    headings.any(|line| anchor(line) == heading),
+                    "{}: {link}",
+                    path.display()
+                );
             }
         }
     }

@@ -18,14 +18,18 @@ fn the_answer_has_the_cache_apart_the_savings_and_the_caveat() {
     assert_eq!(result["kv_cache_bytes"], 6 * 2 * 3 * 64 * 4 * (511 + 512));
     let savings = result["savings"].as_array().unwrap();
     assert_eq!(savings[0]["lower_bound_bytes"], 118_163_712);
-    let saved: i64 = savings.iter().map(|saving| saving["saved_bytes"].as_i64().unwrap()).sum();
+    let saved: i64 = savings
+        .iter()
+        .map(|saving| saving["saved_bytes"].as_i64().unwrap())
+        .sum();
     assert_eq!(json!(118_163_712 - saved), result["peak_bytes"]);
     assert_eq!(result["bounded_tensors"], 0);
     assert!(user.read("page.html").contains("present.0.key"));
     user.says(0, &plan, "scratch inside kernels, and training state");
     assert!(user.peak(&format!("{plan} --no-fold")) > 113_000_000);
     assert!(
-        user.peak(&format!("{plan} --dtype float16")) < result["peak_bytes"].as_u64().unwrap() * 51 / 100
+        user.peak(&format!("{plan} --dtype float16"))
+            < result["peak_bytes"].as_u64().unwrap() * 51 / 100
     );
 }
 
@@ -33,15 +37,26 @@ fn the_answer_has_the_cache_apart_the_savings_and_the_caveat() {
 fn planning_an_imported_graph_equals_planning_its_model() {
     for (name, dims) in [
         ("loop_if_legacy.onnx", "--dim batch=2"),
-        ("unet_legacy.onnx", "--dim batch=1 --dim height=64 --dim width=80"),
+        (
+            "unet_legacy.onnx",
+            "--dim batch=1 --dim height=64 --dim width=80",
+        ),
     ] {
         let user = User::with_copy(&workload(name), "model");
         user.text(0, &format!("import model {dims} --output graph.json"));
         for profile in ["ascend", "exact"] {
-            let peak = user.peak(&format!("plan model {dims} --profile {profile} --output plan.json"));
-            assert_eq!(user.peak(&format!("plan graph.json --profile {profile}")), peak);
+            let peak = user.peak(&format!(
+                "plan model {dims} --profile {profile} --output plan.json"
+            ));
             assert_eq!(
-                (user.peak("check model plan.json"), user.peak("check graph.json plan.json")),
+                user.peak(&format!("plan graph.json --profile {profile}")),
+                peak
+            );
+            assert_eq!(
+                (
+                    user.peak("check model plan.json"),
+                    user.peak("check graph.json plan.json")
+                ),
                 (peak, peak)
             );
         }
@@ -51,12 +66,31 @@ fn planning_an_imported_graph_equals_planning_its_model() {
 #[test]
 fn fit_finds_the_last_value_that_plan_says_fits() {
     let user = User::with_copy(&workload("llama_kv_dynamo.onnx"), "model");
-    let max = user.json(0, &format!("fit {LLAMA} --max past --capacity 400MiB"))["max"].as_u64().unwrap();
-    user.text(0, &format!("plan {LLAMA} --dim past={max} --capacity 400MiB"));
-    user.text(1, &format!("plan {LLAMA} --dim past={} --capacity 400MiB", max + 1));
-    assert_eq!(user.json(1, &format!("fit {LLAMA} --max past --capacity 1MiB"))["max"], 0);
-    user.says(2, &format!("fit {LLAMA} --max seq --capacity 1GiB"), "remove its --dim");
-    user.says(2, &format!("fit {LLAMA} --max psat --capacity 1GiB"), "--max psat: the model has no such");
+    let max = user.json(0, &format!("fit {LLAMA} --max past --capacity 400MiB"))["max"]
+        .as_u64()
+        .unwrap();
+    user.text(
+        0,
+        &format!("plan {LLAMA} --dim past={max} --capacity 400MiB"),
+    );
+    user.text(
+        1,
+        &format!("plan {LLAMA} --dim past={} --capacity 400MiB", max + 1),
+    );
+    assert_eq!(
+        user.json(1, &format!("fit {LLAMA} --max past --capacity 1MiB"))["max"],
+        0
+    );
+    user.says(
+        2,
+        &format!("fit {LLAMA} --max seq --capacity 1GiB"),
+        "remove its --dim",
+    );
+    user.says(
+        2,
+        &format!("fit {LLAMA} --max psat --capacity 1GiB"),
+        "--max psat: the model has no such",
+    );
 }
 
 #[test]
@@ -65,7 +99,10 @@ fn fit_says_what_is_needed_when_nothing_fits() {
     user.write("model", HITS);
     let flags = "model --worst-case --profile exact --capacity 10";
     let result = user.json(1, &format!("fit {flags} --max n"));
-    assert_eq!((&result["needed_bytes"], &result["short_bytes"]), (&json!(4 + 8), &json!(2)));
+    assert_eq!(
+        (&result["needed_bytes"], &result["short_bytes"]),
+        (&json!(4 + 8), &json!(2))
+    );
 }
 
 #[test]
@@ -75,26 +112,55 @@ fn answers_that_rest_on_bounds_say_so() {
     user.says(2, "plan model --dim n=100", "--worst-case");
     let plan = "plan model --dim n=100 --worst-case --profile exact";
     let result = user.json(0, &format!("{plan} --output plan.json"));
-    assert_eq!((&result["bounded_tensors"], &result["peak_bytes"]), (&json!(1), &json!(400 + 800)));
+    assert_eq!(
+        (&result["bounded_tensors"], &result["peak_bytes"]),
+        (&json!(1), &json!(400 + 800))
+    );
     assert_eq!(user.peak("check model plan.json"), 1200);
-    user.says(1, &format!("{plan} --capacity 1000"), "for those bounds only");
-    user.says(1, &format!("{plan} --capacity 1000"), "Does not fit (proved for the upper bounds");
+    user.says(
+        1,
+        &format!("{plan} --capacity 1000"),
+        "for those bounds only",
+    );
+    user.says(
+        1,
+        &format!("{plan} --capacity 1000"),
+        "Does not fit (proved for the upper bounds",
+    );
 
     let fit = "fit model --max n --capacity 1200 --profile exact";
     let result = user.json(0, &format!("{fit} --worst-case"));
-    assert_eq!((&result["bounded_tensors"], &result["max"]), (&json!(1), &json!(100)));
+    assert_eq!(
+        (&result["bounded_tensors"], &result["max"]),
+        (&json!(1), &json!(100))
+    );
     user.says(0, &format!("{fit} --worst-case"), "for those bounds only");
-    user.says(0, &format!("{fit} --shape y=int64[1,50]"), "does not grow with n");
-    assert!(!user.text(0, &format!("{fit} --shape y=int64[1,n/2]")).contains("does not grow"));
+    user.says(
+        0,
+        &format!("{fit} --shape y=int64[1,50]"),
+        "does not grow with n",
+    );
+    assert!(
+        !user
+            .text(0, &format!("{fit} --shape y=int64[1,n/2]"))
+            .contains("does not grow")
+    );
 }
 
 #[test]
 fn a_shape_that_changes_nothing_is_reported_once() {
     let user = User::with(&[]);
     user.write("model", HITS);
-    let output = user.command("plan model --dim n=4 --worst-case --shape x=float32[9]").output().unwrap();
+    let output = user
+        .command("plan model --dim n=4 --worst-case --shape x=float32[9]")
+        .output()
+        .unwrap();
     let warnings = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(warnings.matches("only checked as a limit").count(), 1, "{warnings}");
+    assert_eq!(
+        warnings.matches("only checked as a limit").count(),
+        1,
+        "{warnings}"
+    );
 }
 
 #[test]
@@ -102,16 +168,24 @@ fn check_overrides_one_recorded_dim_and_keeps_the_others() {
     let user = User::with_copy(&workload("llama_kv_dynamo.onnx"), "model");
     let peak = user.peak(&format!("plan {LLAMA} --dim past=10 --output plan.json"));
     assert_eq!(user.peak("check model plan.json --dim past=10"), peak);
-    let output = user.command("check model plan.json --dim past=500").output().unwrap();
+    let output = user
+        .command("check model plan.json --dim past=500")
+        .output()
+        .unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(!output.status.success() && said.contains("plan.json: "), "{said}");
+    assert!(
+        !output.status.success() && said.contains("plan.json: "),
+        "{said}"
+    );
 }
 
 #[test]
 fn fit_starts_above_sizes_that_the_model_refuses() {
     let user = User::with_copy(&workload("unet_legacy.onnx"), "model");
     let flags = "model --dim batch=1 --dim width=height --capacity 48MiB";
-    let max = user.json(0, &format!("fit {flags} --max height"))["max"].as_u64().unwrap();
+    let max = user.json(0, &format!("fit {flags} --max height"))["max"]
+        .as_u64()
+        .unwrap();
     user.text(0, &format!("plan {flags} --dim height={max}"));
     user.text(1, &format!("plan {flags} --dim height={}", max + 1));
 }

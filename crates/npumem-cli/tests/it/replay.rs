@@ -10,11 +10,21 @@ use crate::user::{User, workload};
 fn a_profiler_trace_is_planned_and_replayed_with_the_profilers_own_peak() {
     let user = User::with_copy(&workload("encoder_profiler.chrome.json.gz"), "trace");
     let plan = user.json(0, "plan trace --output plan.csv");
-    assert_eq!((&plan["buffers"], &plan["peak_bytes"]), (&json!(1188), &json!(84_424_436)));
+    assert_eq!(
+        (&plan["buffers"], &plan["peak_bytes"]),
+        (&json!(1188), &json!(84_424_436))
+    );
     assert_eq!(user.peak("check trace plan.csv"), 84_424_436);
-    assert_eq!(user.json(0, "replay trace --report page.html")["peak_live_bytes"], 84_424_436);
+    assert_eq!(
+        user.json(0, "replay trace --report page.html")["peak_live_bytes"],
+        84_424_436
+    );
     assert!(user.read("page.html").contains("on the mock device"));
-    user.says(0, "replay trace --no-virtual-memory", "PyTorch's policy (a model)");
+    user.says(
+        0,
+        "replay trace --no-virtual-memory",
+        "PyTorch's policy (a model)",
+    );
     user.says(2, "replay trace --trace-device cuda:0", "choose one of cpu");
 }
 
@@ -28,7 +38,10 @@ fn the_pool_survives_what_breaks_the_model_and_diagnoses_a_real_shortage() {
     for memory in ["", "--no-virtual-memory"] {
         let result = user.json(0, &format!("replay trace.csv --capacity 100MiB {memory}"));
         assert_eq!(
-            (&result["peak_reserved_bytes"], &result["pytorch_model"]["fits"]),
+            (
+                &result["peak_reserved_bytes"],
+                &result["pytorch_model"]["fits"]
+            ),
             (&json!(82 << 20), &json!(false))
         );
         user.says(
@@ -36,16 +49,24 @@ fn the_pool_survives_what_breaks_the_model_and_diagnoses_a_real_shortage() {
             &format!("replay trace.csv --capacity 81MiB {memory}"),
             "buffer `again` fails at time 2",
         );
-        assert_eq!(user.json(1, &format!("replay trace.csv --capacity 0 {memory}"))["fits"], false);
+        assert_eq!(
+            user.json(1, &format!("replay trace.csv --capacity 0 {memory}"))["fits"],
+            false
+        );
     }
 }
 
 #[test]
 fn the_model_of_pytorch_reserves_as_its_policy_says() {
     for (bytes, mebibytes) in [(1, 2), ((1 << 20) + 1, 20), (10 << 20, 10), (11 << 20, 12)] {
-        let user =
-            User::with(&[("trace.csv", &format!("id,lower,upper,size\na,0,1,{bytes}\nnothing,0,1,0\n"))]);
-        assert_eq!(user.json(0, "replay trace.csv")["pytorch_model"]["peak_reserved_bytes"], mebibytes << 20);
+        let user = User::with(&[(
+            "trace.csv",
+            &format!("id,lower,upper,size\na,0,1,{bytes}\nnothing,0,1,0\n"),
+        )]);
+        assert_eq!(
+            user.json(0, "replay trace.csv")["pytorch_model"]["peak_reserved_bytes"],
+            mebibytes << 20
+        );
     }
 }
 
@@ -54,15 +75,24 @@ fn python_reads_the_snapshot_as_the_viewer_needs_it() {
     let Some(python) = std::env::var_os("NPUMEM_PYTHON") else {
         return eprintln!("left out: NPUMEM_PYTHON is not set");
     };
-    let user =
-        User::with(&[("trace.csv", "id,lower,upper,size\na,0,2,1000\nb,1,9,5000\nhuge,3,4,99999999\n")]);
-    user.text(1, "replay trace.csv --capacity 8MiB --snapshot memory.pickle");
+    let user = User::with(&[(
+        "trace.csv",
+        "id,lower,upper,size\na,0,2,1000\nb,1,9,5000\nhuge,3,4,99999999\n",
+    )]);
+    user.text(
+        1,
+        "replay trace.csv --capacity 8MiB --snapshot memory.pickle",
+    );
     let script = "import pickle, sys
 snapshot = pickle.load(open(sys.argv[1], 'rb'))
 [segment], [events] = snapshot['segments'], snapshot['device_traces']
 print(segment['device'], segment['total_size'], [(block['size'], block['state']) for block in segment['blocks']])
 print([(event['action'], event['size']) for event in events])";
-    let output = Command::new(python).args(["-c", script]).arg(user.path("memory.pickle")).output().unwrap();
+    let output = Command::new(python)
+        .args(["-c", script])
+        .arg(user.path("memory.pickle"))
+        .output()
+        .unwrap();
     let expected = "0 6144 [(1024, 'inactive'), (5120, 'active_allocated')]\n[('segment_alloc', 6144), ('alloc', 1000), ('alloc', 5000), \
         ('free_requested', 1000), ('free_completed', 1000), ('oom', 99999999)]\n";
     assert_eq!(
@@ -76,14 +106,24 @@ print([(event['action'], event['size']) for event in events])";
 #[test]
 fn the_size_of_the_mock_causes_no_warning() {
     let user = User::with(&[("big.csv", "id,lower,upper,size\na,0,1,8000000000\n")]);
-    user.command("replay big.csv --no-virtual-memory").assert().success().stderr("");
+    user.command("replay big.csv --no-virtual-memory")
+        .assert()
+        .success()
+        .stderr("");
 }
 
 #[test]
 fn a_capacity_that_is_not_whole_pages_is_named_as_the_cause() {
-    let user = User::with(&[("trace.csv", "id,lower,upper,size\na,0,3,4096\nc,1,5,3000000\n")]);
+    let user = User::with(&[(
+        "trace.csv",
+        "id,lower,upper,size\na,0,3,4096\nc,1,5,3000000\n",
+    )]);
     let cause = "rounded down to whole pages of 2.0 MiB; raise it to at least 4194304 bytes";
     user.says(1, "replay trace.csv --capacity 3500000", cause);
     user.says(0, "replay trace.csv --capacity 4194304", "Fits.");
-    user.says(0, "replay trace.csv --capacity 3500000 --no-virtual-memory", "Fits.");
+    user.says(
+        0,
+        "replay trace.csv --capacity 3500000 --no-virtual-memory",
+        "Fits.",
+    );
 }

@@ -11,13 +11,17 @@ use tempfile::TempDir;
 pub(crate) struct User(TempDir);
 
 pub(crate) fn workload(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../benches/workloads").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../benches/workloads")
+        .join(name)
 }
 
 impl User {
     pub(crate) fn with(files: &[(&str, &str)]) -> Self {
         let user = Self(TempDir::new().unwrap());
-        files.iter().for_each(|(name, content)| user.write(name, content));
+        files
+            .iter()
+            .for_each(|(name, content)| user.write(name, content));
         user
     }
 
@@ -42,27 +46,44 @@ impl User {
 
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = cargo_bin_cmd!("npumem");
-        command.current_dir(&self.0).args(arguments.split_whitespace());
+        command
+            .current_dir(&self.0)
+            .args(arguments.split_whitespace());
         command
     }
 
     /// Expects this exit status, and returns standard output, or standard error for status 2.
     #[track_caller]
     pub(crate) fn text(&self, status: i32, arguments: &str) -> String {
-        let output = self.command(arguments).assert().code(status).get_output().clone();
+        let output = self
+            .command(arguments)
+            .assert()
+            .code(status)
+            .get_output()
+            .clone();
         assert!(status != 2 || output.stdout.is_empty());
-        String::from_utf8(if status == 2 { output.stderr } else { output.stdout }).unwrap()
+        String::from_utf8(if status == 2 {
+            output.stderr
+        } else {
+            output.stdout
+        })
+        .unwrap()
     }
 
     #[track_caller]
     pub(crate) fn says(&self, status: i32, arguments: &str, expected: &str) {
         let text = self.text(status, arguments);
-        assert!(text.contains(expected), "`{arguments}` did not say {expected:?}:\n{text}");
+        assert!(
+            text.contains(expected),
+            "`{arguments}` did not say {expected:?}:\n{text}"
+        );
     }
 
     #[track_caller]
     pub(crate) fn json(&self, status: i32, arguments: &str) -> Value {
-        self.text(status, &format!("{arguments} --json")).parse().unwrap()
+        self.text(status, &format!("{arguments} --json"))
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]

@@ -14,6 +14,9 @@ fn main() -> Result<(), mlp::Failure> {
         }
     }
     let weights = trainer.finish()?;
-    println!("{} weights trained, and the mock found no race", weights.len() / 4);
+    println!(
+        "{} weights trained, and the mock found no race",
+        weights.len() / 4
+    );
     Ok(())
 }

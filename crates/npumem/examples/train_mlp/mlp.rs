@@ -32,22 +32,107 @@ fn training_graph() -> Result<Graph, Failure> {
     let scratch = [4 * BATCH * HIDDEN];
     let mut add = |name: &str, op: &str, stream, inputs: &[&str], output, after: &[&str]| {
         let output = graph.tensor(output);
-        let kernel = KernelSpec::new(name).op(op).stream(stream).after(after.iter().copied());
+        let kernel = KernelSpec::new(name)
+            .op(op)
+            .stream(stream)
+            .after(after.iter().copied());
         let workspaces = scratch.into_iter().filter(|_| op.starts_with("MatMul"));
-        graph.kernel(kernel.inputs(inputs.iter().copied()).outputs([output]).workspaces(workspaces));
+        graph.kernel(
+            kernel
+                .inputs(inputs.iter().copied())
+                .outputs([output])
+                .workspaces(workspaces),
+        );
     };
-    add("layer1", "MatMul", 0, &["x", "w1"], matrix("z", BATCH, HIDDEN), &[]);
-    add("relu", "Relu", 0, &["z"], matrix("h", BATCH, HIDDEN).may_overwrite(["z"]), &[]);
-    add("layer2", "MatMul", 0, &["h", "w2"], matrix("y", BATCH, 1), &[]);
-    add("residual", "Sub", 0, &["y", "target"], matrix("dy", BATCH, 1).may_overwrite(["y"]), &[]);
-    add("loss", "MeanSquare", 1, &["dy"], matrix("loss", 1, 1).role(Role::Output), &[]);
-    add("grad_w2", "MatMulTransposeA", 1, &["h", "dy"], matrix("dw2", HIDDEN, 1), &[]);
-    add("grad_h", "MatMulTransposeB", 0, &["dy", "w2"], matrix("dh", BATCH, HIDDEN), &[]);
-    add("grad_z", "ReluGrad", 0, &["dh", "h"], matrix("dz", BATCH, HIDDEN).may_overwrite(["dh"]), &[]);
-    add("grad_w1", "MatMulTransposeA", 0, &["x", "dz"], matrix("dw1", FEATURES, HIDDEN), &[]);
-    add("update_w1", "Sgd", 0, &["w1", "dw1"], matrix("new_w1", FEATURES, HIDDEN).overwrites("w1"), &[]);
+    add(
+        "layer1",
+        "MatMul",
+        0,
+        &["x", "w1"],
+        matrix("z", BATCH, HIDDEN),
+        &[],
+    );
+    add(
+        "relu",
+        "Relu",
+        0,
+        &["z"],
+        matrix("h", BATCH, HIDDEN).may_overwrite(["z"]),
+        &[],
+    );
+    add(
+        "layer2",
+        "MatMul",
+        0,
+        &["h", "w2"],
+        matrix("y", BATCH, 1),
+        &[],
+    );
+    add(
+        "residual",
+        "Sub",
+        0,
+        &["y", "target"],
+        matrix("dy", BATCH, 1).may_overwrite(["y"]),
+        &[],
+    );
+    add(
+        "loss",
+        "MeanSquare",
+        1,
+        &["dy"],
+        matrix("loss", 1, 1).role(Role::Output),
+        &[],
+    );
+    add(
+        "grad_w2",
+        "MatMulTransposeA",
+        1,
+        &["h", "dy"],
+        matrix("dw2", HIDDEN, 1),
+        &[],
+    );
+    add(
+        "grad_h",
+        "MatMulTransposeB",
+        0,
+        &["dy", "w2"],
+        matrix("dh", BATCH, HIDDEN),
+        &[],
+    );
+    add(
+        "grad_z",
+        "ReluGrad",
+        0,
+        &["dh", "h"],
+        matrix("dz", BATCH, HIDDEN).may_overwrite(["dh"]),
+        &[],
+    );
+    add(
+        "grad_w1",
+        "MatMulTransposeA",
+        0,
+        &["x", "dz"],
+        matrix("dw1", FEATURES, HIDDEN),
+        &[],
+    );
+    add(
+        "update_w1",
+        "Sgd",
+        0,
+        &["w1", "dw1"],
+        matrix("new_w1", FEATURES, HIDDEN).overwrites("w1"),
+        &[],
+    );
     // Without this wait the planner refuses the graph: `grad_h` may still be reading the old weight.
-    add("update_w2", "Sgd", 1, &["w2", "dw2"], matrix("new_w2", HIDDEN, 1).overwrites("w2"), &["grad_h"]);
+    add(
+        "update_w2",
+        "Sgd",
+        1,
+        &["w2", "dw2"],
+        matrix("new_w2", HIDDEN, 1).overwrites("w2"),
+        &["grad_h"],
+    );
     Ok(graph.build()?)
 }
 
@@ -55,7 +140,12 @@ fn decay_graph() -> Result<Graph, Failure> {
     let mut graph = GraphBuilder::new();
     let weight = graph.tensor(matrix("w2", HIDDEN, 1).role(Role::Weight));
     let decayed = graph.tensor(matrix("new_w2", HIDDEN, 1).overwrites(weight));
-    graph.kernel(KernelSpec::new("decay_w2").op("Decay").inputs([weight]).outputs([decayed]));
+    graph.kernel(
+        KernelSpec::new("decay_w2")
+            .op("Decay")
+            .inputs([weight])
+            .outputs([decayed]),
+    );
     Ok(graph.build()?)
 }
 
@@ -71,7 +161,9 @@ pub(crate) fn launch_then(
     epilogue: impl Fn(&mut KernelMemory<'_>) -> KernelResult + Send + 'static,
 ) -> LaunchResult {
     let (kernel, graph) = (launch.kernel(), launch.addresses().graph());
-    let columns = graph[kernel.outputs()[0]].shape().map_or(1, |shape| shape[1] as usize);
+    let columns = graph[kernel.outputs()[0]]
+        .shape()
+        .map_or(1, |shape| shape[1] as usize);
     let (op, inputs) = (kernel.op().to_owned(), launch.inputs().to_vec());
     let (output, workspace) = (launch.outputs()[0], launch.workspaces().first().copied());
     mock.launch(launch.stream(), as_mock_kernel(launch), move |memory| {
@@ -100,7 +192,12 @@ fn compute(
 ) -> KernelResult {
     let mut load = |region: &Region| memory.read_f32(region.address, region.size as usize / 4);
     let (a, b) = (load(&inputs[0])?, load(&inputs[inputs.len() - 1])?);
-    let each = |f: fn(f32, f32) -> f32| a.iter().zip(&b).map(|(&a, &b)| f(a, b)).collect::<Vec<f32>>();
+    let each = |f: fn(f32, f32) -> f32| {
+        a.iter()
+            .zip(&b)
+            .map(|(&a, &b)| f(a, b))
+            .collect::<Vec<f32>>()
+    };
     let result = match (op, workspace) {
         ("Relu", _) => each(|z, _| if z < 0.0 { 0.0 } else { z }),
         ("ReluGrad", _) => each(|dh, h| if h > 0.0 { dh } else { 0.0 }),
@@ -110,13 +207,28 @@ fn compute(
         ("MeanSquare", _) => vec![a.iter().map(|a| a * a).sum::<f32>() / a.len() as f32],
         ("MatMul" | "MatMulTransposeA" | "MatMulTransposeB", Some(workspace)) => {
             let rows = output.size as usize / 4 / columns;
-            let a = if op == "MatMulTransposeA" { transpose(&a, rows) } else { a };
+            let a = if op == "MatMulTransposeA" {
+                transpose(&a, rows)
+            } else {
+                a
+            };
             // The right operand is packed by columns in the workspace.
-            let packed = if op == "MatMulTransposeB" { b } else { transpose(&b, columns) };
+            let packed = if op == "MatMulTransposeB" {
+                b
+            } else {
+                transpose(&b, columns)
+            };
             memory.write_f32(workspace.address, &packed)?;
-            let (packed, depth) = (memory.read_f32(workspace.address, packed.len())?, a.len() / rows);
-            let dot = |row: &[f32], column: &[f32]| row.iter().zip(column).map(|(a, b)| a * b).sum::<f32>();
-            a.chunks(depth).flat_map(|row| packed.chunks(depth).map(move |column| dot(row, column))).collect()
+            let (packed, depth) = (
+                memory.read_f32(workspace.address, packed.len())?,
+                a.len() / rows,
+            );
+            let dot = |row: &[f32], column: &[f32]| {
+                row.iter().zip(column).map(|(a, b)| a * b).sum::<f32>()
+            };
+            a.chunks(depth)
+                .flat_map(|row| packed.chunks(depth).map(move |column| dot(row, column)))
+                .collect()
         }
         _ => return Err(format!("there is no kernel for {op}").into()),
     };
@@ -124,15 +236,23 @@ fn compute(
 }
 
 fn transpose(values: &[f32], columns: usize) -> Vec<f32> {
-    (0..columns).flat_map(|column| values.iter().copied().skip(column).step_by(columns)).collect()
+    (0..columns)
+        .flat_map(|column| values.iter().copied().skip(column).step_by(columns))
+        .collect()
 }
 
 fn bytes(values: &[f32]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect()
 }
 
 fn named(executor: &Executor, name: &str) -> Result<TensorId, Failure> {
-    Ok(executor.graph().tensor_named(name).ok_or_else(|| format!("there is no tensor `{name}`"))?)
+    Ok(executor
+        .graph()
+        .tensor_named(name)
+        .ok_or_else(|| format!("there is no tensor `{name}`"))?)
 }
 
 /// The network on its two devices.
@@ -147,8 +267,17 @@ pub(crate) struct Trainer {
 impl Trainer {
     /// `seed` chooses how the mock interleaves streams, and nothing else.
     pub(crate) fn new(rules: Rules, seed: u64, settings: ExecutorBuilder) -> Result<Self, Failure> {
-        let mocks = [0, 1].map(|index| MockDevice::builder().index(index).seed(seed).poison(0xFF).build());
-        let lay = |builder: ExecutorBuilder, mock: &MockDevice, graph: Graph| -> Result<Executor, Failure> {
+        let mocks = [0, 1].map(|index| {
+            MockDevice::builder()
+                .index(index)
+                .seed(seed)
+                .poison(0xFF)
+                .build()
+        });
+        let lay = |builder: ExecutorBuilder,
+                   mock: &MockDevice,
+                   graph: Graph|
+         -> Result<Executor, Failure> {
             let plan = plan(&graph, rules, &Search::new().effort(0.01))?;
             Ok(builder.build(
                 &Arena::builder().size(1 << 20).build(mock.context())?,
@@ -158,7 +287,9 @@ impl Trainer {
         };
         let mut executor = lay(settings, &mocks[0], training_graph()?)?;
         let store = executor.copy_store().clone();
-        let beside = Executor::builder().copy_store(&store).recorder(executor.recorder());
+        let beside = Executor::builder()
+            .copy_store(&store)
+            .recorder(executor.recorder());
         let mut decay = lay(beside, &mocks[1], decay_graph()?)?;
 
         let w2 = executor.replica(named(&executor, "w2")?)?;
@@ -171,7 +302,13 @@ impl Trainer {
             let values: Vec<f32> = (0..count).map(|_| data.f32() - 0.5).collect();
             executor.write(named(&executor, name)?, &bytes(&values))?;
         }
-        Ok(Self { executor, decay, mocks, w2_on_host, data })
+        Ok(Self {
+            executor,
+            decay,
+            mocks,
+            w2_on_host,
+            data,
+        })
     }
 
     /// Trains on one batch, and returns its loss.
@@ -184,21 +321,28 @@ impl Trainer {
         &mut self,
         mut launcher: impl FnMut(&MockDevice, &mut Launch<'_>) -> LaunchResult,
     ) -> Result<f32, Failure> {
-        let x: Vec<f32> = (0..BATCH * FEATURES).map(|_| 2.0 * self.data.f32() - 1.0).collect();
-        let target: Vec<f32> =
-            x.chunks(FEATURES as usize).map(|x| (x[0] - x[1]).abs() + 0.5 * x[2]).collect();
+        let x: Vec<f32> = (0..BATCH * FEATURES)
+            .map(|_| 2.0 * self.data.f32() - 1.0)
+            .collect();
+        let target: Vec<f32> = x
+            .chunks(FEATURES as usize)
+            .map(|x| (x[0] - x[1]).abs() + 0.5 * x[2])
+            .collect();
         let executor = &mut self.executor;
         executor.write(named(executor, "x")?, &bytes(&x))?;
         executor.write(named(executor, "target")?, &bytes(&target))?;
         executor.step(|launch| launcher(&self.mocks[0], launch))?;
-        self.decay.step(|launch| launch_on(&self.mocks[1], launch))?;
-        Ok(f32::from_le_bytes(executor.read(named(executor, "loss")?)?[..].try_into()?))
+        self.decay
+            .step(|launch| launch_on(&self.mocks[1], launch))?;
+        Ok(f32::from_le_bytes(
+            executor.read(named(executor, "loss")?)?[..].try_into()?,
+        ))
     }
 
     /// The bytes of both weights, once the copies are seen to agree and the mocks to have found no bug.
     pub(crate) fn finish(mut self) -> Result<Vec<u8>, Failure> {
-        let [w1, w2] =
-            ["w1", "w2"].map(|name| Ok::<_, Failure>(self.executor.read(named(&self.executor, name)?)?));
+        let [w1, w2] = ["w1", "w2"]
+            .map(|name| Ok::<_, Failure>(self.executor.read(named(&self.executor, name)?)?));
         let (w1, w2) = (w1?, w2?);
         if w2 != self.w2_on_host.to_vec()? || w2 != self.decay.read(named(&self.decay, "w2")?)? {
             return Err("the copies of `w2` differ".into());

@@ -57,12 +57,18 @@ impl Default for ExecutorBuilder {
 impl ExecutorBuilder {
     /// The most device streams to use; 8 by default. A graph with more has them share.
     pub fn max_streams(self, max_streams: usize) -> Self {
-        Self { max_streams, ..self }
+        Self {
+            max_streams,
+            ..self
+        }
     }
 
     /// Streams to use before any is created. The first becomes [`Executor::stream`].
     pub fn streams(self, streams: impl IntoIterator<Item = Stream>) -> Self {
-        Self { streams: streams.into_iter().collect(), ..self }
+        Self {
+            streams: streams.into_iter().collect(),
+            ..self
+        }
     }
 
     /// With `false`, the placement is only checked to lie within its region. An unsafe one corrupts tensors.
@@ -73,17 +79,27 @@ impl ExecutorBuilder {
     /// The pool for dynamic tensors. By default, a graph that has any gets one in the arena, which
     /// [`Executor::synchronize`] trims. One that is given here is never trimmed by the executor.
     pub fn pool(self, pool: &Pool) -> Self {
-        Self { pool: Some(pool.clone()), is_default_pool: false, ..self }
+        Self {
+            pool: Some(pool.clone()),
+            is_default_pool: false,
+            ..self
+        }
     }
 
     /// The recorder. By default it has one of its own, with [`Settings::from_env`].
     pub fn recorder(self, recorder: &Recorder) -> Self {
-        Self { recorder: Some(recorder.clone()), ..self }
+        Self {
+            recorder: Some(recorder.clone()),
+            ..self
+        }
     }
 
     /// The store in which its [replicas](Executor::replica) have their copies. By default it has its own.
     pub fn copy_store(self, copies: &CopyStore) -> Self {
-        Self { copies: Some(copies.clone()), ..self }
+        Self {
+            copies: Some(copies.clone()),
+            ..self
+        }
     }
 
     /// Puts the planned region on that of `other`, which grows if need be. The two then take turns: writing
@@ -91,14 +107,18 @@ impl ExecutorBuilder {
     ///
     /// It also takes the streams of `other`, and its pool, recorder and copy store unless others are given.
     pub fn overlay(self, other: &Executor) -> Self {
-        Self { region: Some(other.region.clone()), ..self.beside(other) }
+        Self {
+            region: Some(other.region.clone()),
+            ..self.beside(other)
+        }
     }
 
     /// Uses the weights of `other` for those of the same name. It takes what [`overlay`](Self::overlay) also does.
     pub fn share_weights(mut self, other: &Executor) -> Self {
         for (&id, cell) in &other.hooks.replicas {
             let tensor = &other.graph()[id];
-            if let (Role::Weight, Some(buffer)) = (tensor.role(), &other.table.outside[&id].buffer) {
+            if let (Role::Weight, Some(buffer)) = (tensor.role(), &other.table.outside[&id].buffer)
+            {
                 self.weights.insert(tensor.name().into(), buffer.clone());
                 self.replicas.insert(tensor.name().into(), cell.clone());
             }
@@ -112,8 +132,10 @@ impl ExecutorBuilder {
         if let (None, Some(pool)) = (&self.pool, other.pool()) {
             (self.pool, self.is_default_pool) = (Some(pool.clone()), other.queues.is_default_pool);
         }
-        self.recorder.get_or_insert_with(|| other.recorder().clone());
-        self.copies.get_or_insert_with(|| other.copy_store().clone());
+        self.recorder
+            .get_or_insert_with(|| other.recorder().clone());
+        self.copies
+            .get_or_insert_with(|| other.copy_store().clone());
         self
     }
 
@@ -136,52 +158,100 @@ impl ExecutorBuilder {
         while streams.len() < program.lanes {
             streams.push(context.create_stream()?);
         }
-        let events = (0..program.events).map(|_| context.create_event()).collect::<Result<_, _>>()?;
+        let events = (0..program.events)
+            .map(|_| context.create_event())
+            .collect::<Result<_, _>>()?;
         let pool = match self.pool {
             None if program.needs_pool() => Some(Pool::builder().build_in(arena)?),
             pool => pool,
         };
         let (barrier, is_default_pool) = (context.create_event()?, self.is_default_pool);
-        let queues = Queues { streams, events, barrier, pool, is_default_pool, profile: rules.profile() };
+        let queues = Queues {
+            streams,
+            events,
+            barrier,
+            pool,
+            is_default_pool,
+            profile: rules.profile(),
+        };
 
         // Last, because the arena takes nothing back.
         let (table, region) = match self.region {
             Some(region) => {
                 let mut turns = overlay::lock(&region)?;
-                let (table, block) =
-                    layout::lay_out(arena, graph.clone(), placement, Some(turns.block), &self.weights)?;
+                let (table, block) = layout::lay_out(
+                    arena,
+                    graph.clone(),
+                    placement,
+                    Some(turns.block),
+                    &self.weights,
+                )?;
                 turns.block = block;
                 (table, region.clone())
             }
             None => {
-                let (table, block) = layout::lay_out(arena, graph.clone(), placement, None, &self.weights)?;
+                let (table, block) =
+                    layout::lay_out(arena, graph.clone(), placement, None, &self.weights)?;
                 (table, Turns::new(block))
             }
         };
-        let replicas = table.outside.keys().filter_map(|&id| match graph[id].role() {
-            Role::Weight => Some((id, self.replicas.get(graph[id].name()).cloned().unwrap_or_default())),
-            Role::External => Some((id, ReplicaCell::default())),
-            _ => None,
-        });
+        let replicas = table
+            .outside
+            .keys()
+            .filter_map(|&id| match graph[id].role() {
+                Role::Weight => Some((
+                    id,
+                    self.replicas
+                        .get(graph[id].name())
+                        .cloned()
+                        .unwrap_or_default(),
+                )),
+                Role::External => Some((id, ReplicaCell::default())),
+                _ => None,
+            });
         let hooks = Hooks {
-            recorder: self.recorder.unwrap_or_else(|| Recorder::with_settings(Settings::from_env())),
+            recorder: self
+                .recorder
+                .unwrap_or_else(|| Recorder::with_settings(Settings::from_env())),
             copies: self.copies.unwrap_or_default(),
             replicas: replicas.collect(),
             unmarked: Vec::new(),
             #[cfg(feature = "dump")]
             dump: Default::default(),
         };
-        tracing::debug!(streams = program.lanes, events = program.events, "laid the graph out");
+        tracing::debug!(
+            streams = program.lanes,
+            events = program.events,
+            "laid the graph out"
+        );
         let (arena, tenancy) = (arena.clone(), Tenancy::default());
-        Ok(Executor { program, queues, hooks, table, arena, region, tenancy, staging: None, steps: 0 })
+        Ok(Executor {
+            program,
+            queues,
+            hooks,
+            table,
+            arena,
+            region,
+            tenancy,
+            staging: None,
+            steps: 0,
+        })
     }
 
     fn check(&self, arena: &Arena) -> Result<()> {
         let problem = if self.max_streams == 0 {
             "an executor needs a stream; set `max_streams` to 1 or more"
-        } else if self.partners.iter().any(|main| Some(main) != self.streams.first()) {
+        } else if self
+            .partners
+            .iter()
+            .any(|main| Some(main) != self.streams.first())
+        {
             "executors that share memory need one main stream; build the others with the same `streams`"
-        } else if self.streams.iter().any(|stream| stream.context() != arena.context()) {
+        } else if self
+            .streams
+            .iter()
+            .any(|stream| stream.context() != arena.context())
+        {
             return Err(DeviceError::WrongDevice("stream").into());
         } else {
             return Ok(());

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use datadump::{
-    DataDumper, DumpReport, HostDumper, Note, Route, RuntimeInfo, Selection, StepCounters, unique_name,
+    DataDumper, DumpReport, HostDumper, Note, Route, RuntimeInfo, Selection, StepCounters,
+    unique_name,
 };
 use device_abstraction::{DebugTarget, DeviceBuffer, DeviceError, Stream, TaskId};
 use kernel_graph::{KernelId, TensorId};
@@ -58,7 +59,11 @@ impl Executor {
         self.check_dump(&selection, Route::Host)?;
         let first_step = selection.config().first_step();
         let dumper = Some(Dumper::Host(HostDumper::new(selection).into()));
-        self.hooks.dump = Dump { dumper, first_step, is_step_selected: false };
+        self.hooks.dump = Dump {
+            dumper,
+            first_step,
+            is_step_selected: false,
+        };
         Ok(())
     }
 
@@ -89,7 +94,12 @@ impl Executor {
                 let id = add_task(kernel, &self.streams()[instruction.route.lane])?;
                 let name = unique_name(self.graph()[kernel].name(), kernel.index() as u64);
                 runtime_info.push((name, RuntimeInfo::new(id, slots.clone())));
-                tasks[kernel.index()] = Some(Task { id, slots, written, is_resized: false });
+                tasks[kernel.index()] = Some(Task {
+                    id,
+                    slots,
+                    written,
+                    is_resized: false,
+                });
             }
         }
         let (counter, next) = (context.alloc(8)?, first_step.saturating_add(self.steps));
@@ -99,9 +109,22 @@ impl Executor {
         dumper.load()?;
 
         let (counted, ran) = (next.to_le_bytes(), next..next);
-        let dumper =
-            Dumper::Device(OnDevice { dumper, tasks, counter, counted, ran, notes: Vec::new() }.into());
-        self.hooks.dump = Dump { dumper: Some(dumper), first_step, is_step_selected: false };
+        let dumper = Dumper::Device(
+            OnDevice {
+                dumper,
+                tasks,
+                counter,
+                counted,
+                ran,
+                notes: Vec::new(),
+            }
+            .into(),
+        );
+        self.hooks.dump = Dump {
+            dumper: Some(dumper),
+            first_step,
+            is_step_selected: false,
+        };
         Ok(())
     }
 
@@ -146,8 +169,9 @@ impl Launch<'_> {
 
     /// Whether it must be launched with `RT_KERNEL_DUMPFLAG`. The device picks the steps.
     pub fn needs_dump_flag(&self) -> bool {
-        (self.hooks.dump.task(self.site))
-            .is_some_and(|(dumper, task)| dumper.needs_dump_flag(self.kernel_id()) && !task.is_resized)
+        (self.hooks.dump.task(self.site)).is_some_and(|(dumper, task)| {
+            dumper.needs_dump_flag(self.kernel_id()) && !task.is_resized
+        })
     }
 }
 
@@ -201,8 +225,13 @@ impl Dump {
     }
 
     fn task(&self, site: Site<'_>) -> Option<(&DataDumper, &Task)> {
-        let (Some(Dumper::Device(device)), false) = (&self.dumper, site.in_body) else { return None };
-        Some((&device.dumper, device.tasks[site.instruction.kernel.index()].as_ref()?))
+        let (Some(Dumper::Device(device)), false) = (&self.dumper, site.in_body) else {
+            return None;
+        };
+        Some((
+            &device.dumper,
+            device.tasks[site.instruction.kernel.index()].as_ref()?,
+        ))
     }
 }
 
@@ -222,13 +251,18 @@ impl OnDevice {
     /// Rewrites a kernel's slots if an operand has been bound elsewhere, or resized.
     fn follow_operands(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
         let (id, graph) = (site.instruction.kernel, table.graph());
-        let Some(task) = &mut self.tasks[id.index()] else { return Ok(()) };
+        let Some(task) = &mut self.tasks[id.index()] else {
+            return Ok(());
+        };
         let mut operands = graph[id].inputs().iter().chain(graph[id].outputs());
-        task.is_resized = operands.any(|&tensor| table.tensor(tensor).size != graph[tensor].bytes());
+        task.is_resized =
+            operands.any(|&tensor| table.tensor(tensor).size != graph[tensor].bytes());
         if task.is_resized {
-            let effect =
-                "the device cannot dump it in steps in which an operand is resized; use the host route";
-            let note = Note::Kernel { name: graph[id].name().into(), effect: effect.into() };
+            let effect = "the device cannot dump it in steps in which an operand is resized; use the host route";
+            let note = Note::Kernel {
+                name: graph[id].name().into(),
+                effect: effect.into(),
+            };
             if !self.notes.contains(&note) {
                 self.notes.push(note);
             }
@@ -247,7 +281,15 @@ impl OnDevice {
 /// The bytes of a kernel's slots. The device does not read a tensor whose slot is `null`.
 fn addresses(table: &AddressTable, kernel: KernelId, null: bool) -> Vec<u8> {
     let operands = table.inputs(kernel).iter().chain(table.outputs(kernel));
-    operands.flat_map(|operand| if null { [0; 8] } else { operand.address.get().to_le_bytes() }).collect()
+    operands
+        .flat_map(|operand| {
+            if null {
+                [0; 8]
+            } else {
+                operand.address.get().to_le_bytes()
+            }
+        })
+        .collect()
 }
 
 fn buffers(table: &AddressTable, tensors: &[TensorId]) -> Result<Vec<DeviceBuffer>> {

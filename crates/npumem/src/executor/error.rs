@@ -25,7 +25,9 @@ pub enum ExecutorError {
     #[non_exhaustive]
     Mismatch { name: String, problem: &'static str },
     /// Kernels on hardware need aligned operands.
-    #[error("a plan with the profile `exact` cannot run on {device}; plan with `ascend` or `aligned`")]
+    #[error(
+        "a plan with the profile `exact` cannot run on {device}; plan with `ascend` or `aligned`"
+    )]
     #[non_exhaustive]
     ExactOnHardware { device: String },
     /// The arena is too small. Nothing was taken from it.
@@ -34,23 +36,37 @@ pub enum ExecutorError {
          {free}; use a larger arena or a smaller batch"
     )]
     #[non_exhaustive]
-    DoesNotFit { region: u64, weights: u64, free: u64 },
+    DoesNotFit {
+        region: u64,
+        weights: u64,
+        free: u64,
+    },
     /// A tensor was given more bytes than it has room for.
     #[error(
         "`{tensor}` has room for {room} bytes, but needs {bytes}; plan or bind it for the larger size, or \
          give it the role `dynamic`"
     )]
     #[non_exhaustive]
-    TooLarge { tensor: String, room: u64, bytes: u64 },
+    TooLarge {
+        tensor: String,
+        room: u64,
+        bytes: u64,
+    },
     /// A tensor cannot be used in that way, or not now.
     #[error("`{tensor}` {problem}")]
     #[non_exhaustive]
-    Tensor { tensor: String, problem: &'static str },
+    Tensor {
+        tensor: String,
+        problem: &'static str,
+    },
     /// A call or a setting that cannot work.
     #[error("{0}")]
     Invalid(String),
     /// A launch, or the work around it, failed. `record` is where the recorder exported to, if it did.
-    #[error("cannot launch kernel `{kernel}` in step {step}: {cause}{}", mention(record))]
+    #[error(
+        "cannot launch kernel `{kernel}` in step {step}: {cause}{}",
+        mention(record)
+    )]
     #[non_exhaustive]
     Launch {
         kernel: String,
@@ -79,7 +95,9 @@ impl ExecutorError {
     pub fn out_of_memory(&self) -> Option<&OutOfMemory> {
         self.causes().find_map(|cause| match cause.downcast_ref() {
             Some(Self::Memory(error)) => error.out_of_memory(),
-            _ => cause.downcast_ref().and_then(mem_adapter::Error::out_of_memory),
+            _ => cause
+                .downcast_ref()
+                .and_then(mem_adapter::Error::out_of_memory),
         })
     }
 
@@ -89,5 +107,7 @@ impl ExecutorError {
 }
 
 fn mention(record: &Option<PathBuf>) -> String {
-    record.as_ref().map_or_else(String::new, |path| format!("; the last launches are in {}", path.display()))
+    record.as_ref().map_or_else(String::new, |path| {
+        format!("; the last launches are in {}", path.display())
+    })
 }

@@ -36,7 +36,11 @@ impl Site<'_> {
     /// What a body writes outside itself, its kernel declares.
     #[inline]
     fn modifies(&self) -> &[TensorId] {
-        if self.in_body { &[] } else { &self.instruction.modifies }
+        if self.in_body {
+            &[]
+        } else {
+            &self.instruction.modifies
+        }
     }
 }
 
@@ -51,12 +55,18 @@ pub(super) struct Hooks {
     pub(super) dump: super::dump::Dump,
 }
 
-#[cfg_attr(not(feature = "dump"), expect(unused_variables, reason = "only dumping needs some arguments"))]
+#[cfg_attr(
+    not(feature = "dump"),
+    expect(unused_variables, reason = "only dumping needs some arguments")
+)]
 impl Hooks {
     /// Work queued on the main stream here precedes every kernel of the step.
     pub(super) fn before_step(&mut self, step: u64, main: &Stream) -> Result<()> {
-        for replica in
-            self.replicas.values().filter_map(|cell| cell.get()).filter(|replica| replica.is_stale())
+        for replica in self
+            .replicas
+            .values()
+            .filter_map(|cell| cell.get())
+            .filter(|replica| replica.is_stale())
         {
             self.copies.refresh(replica)?;
         }
@@ -87,15 +97,27 @@ impl Hooks {
     ) -> Result<()> {
         #[cfg(feature = "dump")]
         self.dump.after_launch(site, table)?;
-        if site.modifies().is_empty() { Ok(()) } else { self.refresh_written(site, queues) }
+        if site.modifies().is_empty() {
+            Ok(())
+        } else {
+            self.refresh_written(site, queues)
+        }
     }
 
     fn refresh_written(&mut self, site: Site<'_>, queues: &Queues) -> Result<()> {
         self.mark_written();
-        for replica in site.modifies().iter().filter_map(|&root| self.replica(root)) {
+        for replica in site
+            .modifies()
+            .iter()
+            .filter_map(|&root| self.replica(root))
+        {
             // Such a copy may be another operand of this step, which any lane may be using.
             let is_near = |copy: &Replica| copy != replica && copy.stream() == Some(queues.main());
-            if self.copies.fetch(replica).is_some_and(|group| group.iter().any(is_near)) {
+            if self
+                .copies
+                .fetch(replica)
+                .is_some_and(|group| group.iter().any(is_near))
+            {
                 queues.join()?;
                 self.copies.refresh(replica)?;
                 queues.fork()?;
@@ -117,8 +139,9 @@ impl Hooks {
     #[inline]
     pub(super) fn record(&self, site: Site<'_>, table: &AddressTable) {
         let kernel = site.instruction.kernel;
-        let launch =
-            mem_recorder::Launch::new(table.graph()[kernel].name()).step(site.step).stream(site.lane as u32);
+        let launch = mem_recorder::Launch::new(table.graph()[kernel].name())
+            .step(site.step)
+            .stream(site.lane as u32);
         self.recorder.record(
             launch
                 .inputs(table.inputs(kernel))

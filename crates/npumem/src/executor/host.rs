@@ -14,9 +14,12 @@ impl Executor {
     /// Queues a copy of `data` to a tensor of just that size, and refreshes the tensor's copies.
     pub fn write(&mut self, tensor: TensorId, data: &[u8]) -> Result<()> {
         let (buffer, root) = (self.table.buffer(tensor)?, self.graph().root(tensor).0);
-        self.table.check_room(tensor, buffer.len(), data.len() as u64)?;
+        self.table
+            .check_room(tensor, buffer.len(), data.len() as u64)?;
         if (data.len() as u64) < buffer.len() {
-            return Err(self.table.refuse(tensor, "is longer than the data; call `set_size` first"));
+            return Err(self
+                .table
+                .refuse(tensor, "is longer than the data; call `set_size` first"));
         }
         let region = self.region.clone();
         let mut turns = overlay::lock(&region)?;
@@ -24,15 +27,22 @@ impl Executor {
             self.tenancy.claim(&self.arena, &mut turns)?;
         }
         let replica = self.hooks.replica(root);
-        if let Some(replica) = replica.filter(|replica| replica.is_stale() && replica.len() > buffer.len()) {
+        if let Some(replica) =
+            replica.filter(|replica| replica.is_stale() && replica.len() > buffer.len())
+        {
             self.hooks.copies.refresh(replica)?;
         }
         let stream = self.queues.main();
-        in_pieces(&mut self.staging, stream, &buffer, |staging, offset, piece| {
-            let len = piece.len() as usize;
-            staging.bytes()?[..len].copy_from_slice(&data[offset..][..len]);
-            stream.upload(staging, 0, piece)
-        })
+        in_pieces(
+            &mut self.staging,
+            stream,
+            &buffer,
+            |staging, offset, piece| {
+                let len = piece.len() as usize;
+                staging.bytes()?[..len].copy_from_slice(&data[offset..][..len]);
+                stream.upload(staging, 0, piece)
+            },
+        )
         .inspect_err(|_| {
             self.hooks.recorder.report_failure();
             // Some pieces may have arrived.
@@ -49,14 +59,17 @@ impl Executor {
     pub fn mark_written(&mut self, tensor: TensorId) -> Result<()> {
         self.table.check_present(tensor)?;
         let replica = self.hooks.replica(self.graph().root(tensor).0);
-        if replica.is_some_and(|replica| replica.is_stale() && replica.len() > self.table.tensor(tensor).size)
-        {
-            return Err(self
-                .table
-                .refuse(tensor, "is part of a stale replica; refresh that, then write it again"));
+        if replica.is_some_and(|replica| {
+            replica.is_stale() && replica.len() > self.table.tensor(tensor).size
+        }) {
+            return Err(self.table.refuse(
+                tensor,
+                "is part of a stale replica; refresh that, then write it again",
+            ));
         }
         if is_planned(self.graph(), tensor) {
-            self.tenancy.claim(&self.arena, &mut *overlay::lock(&self.region)?)?;
+            self.tenancy
+                .claim(&self.arena, &mut *overlay::lock(&self.region)?)?;
         }
         self.note_write(tensor)
     }
@@ -80,14 +93,22 @@ impl Executor {
         self.tenancy.check_finished(&self.table, tensor)?;
         let turns = overlay::lock(&self.region)?;
         if is_planned(self.graph(), tensor) {
-            self.tenancy.check_readable(&self.arena, &turns, &self.table, tensor)?;
+            self.tenancy
+                .check_readable(&self.arena, &turns, &self.table, tensor)?;
         }
-        if let Some(replica) = self.hooks.replica(root).filter(|replica| replica.is_stale()) {
+        if let Some(replica) = self
+            .hooks
+            .replica(root)
+            .filter(|replica| replica.is_stale())
+        {
             self.hooks.copies.refresh(replica)?;
         }
         let (stream, mut data) = (self.queues.main(), Vec::new());
         if usize::try_from(buffer.len()).map_or(true, |len| data.try_reserve_exact(len).is_err()) {
-            return Err(self.table.refuse(tensor, "does not fit in host memory; read its buffer in parts"));
+            return Err(self.table.refuse(
+                tensor,
+                "does not fit in host memory; read its buffer in parts",
+            ));
         }
         in_pieces(&mut self.staging, stream, &buffer, |staging, _, piece| {
             stream.download(piece, staging, 0)?;
@@ -111,7 +132,11 @@ fn in_pieces(
         _ => staging.insert(stream.context().alloc_pinned(len)?),
     };
     for offset in (0..buffer.len()).step_by(len) {
-        copy(staging, offset as usize, &buffer.slice(offset, (buffer.len() - offset).min(len as u64))?)?;
+        copy(
+            staging,
+            offset as usize,
+            &buffer.slice(offset, (buffer.len() - offset).min(len as u64))?,
+        )?;
     }
     Ok(())
 }

@@ -34,7 +34,12 @@ pub(super) fn route(
     mode: Streams,
     most: usize,
 ) -> Routes {
-    let earlier = |position: usize| graph[order[position]].waits().iter().map(|wait| positions[wait.index()]);
+    let earlier = |position: usize| {
+        graph[order[position]]
+            .waits()
+            .iter()
+            .map(|wait| positions[wait.index()])
+    };
     let lane_of = assign(&streams(graph, order, mode), most, earlier);
     let lanes = lane_of.iter().max().map_or(1, |last| last + 1);
 
@@ -42,12 +47,18 @@ pub(super) fn route(
     let (mut lane_clocks, mut clocks) = (vec![vec![0; lanes]; lanes], Vec::<Vec<usize>>::new());
     let (mut awaited, mut last_waiter) = (Vec::new(), vec![None; order.len()]);
     for (position, &lane) in lane_of.iter().enumerate() {
-        let (clock, mut needed) = (&mut lane_clocks[lane], earlier(position).collect::<Vec<_>>());
+        let (clock, mut needed) = (
+            &mut lane_clocks[lane],
+            earlier(position).collect::<Vec<_>>(),
+        );
         needed.sort_unstable_by(|a, b| b.cmp(a));
         needed.retain(|&other| {
             let is_new = clock[lane_of[other]] <= other;
             if is_new {
-                clock.iter_mut().zip(&clocks[other]).for_each(|(own, &theirs)| *own = theirs.max(*own));
+                clock
+                    .iter_mut()
+                    .zip(&clocks[other])
+                    .for_each(|(own, &theirs)| *own = theirs.max(*own));
                 last_waiter[other] = Some(position);
             }
             is_new
@@ -60,21 +71,36 @@ pub(super) fn route(
     // A wait means the recording before it, so an event is free again once its last wait is queued.
     let (mut routes, mut spare, mut events) = (Vec::<Route>::new(), Vec::new(), 0);
     for (position, awaited) in awaited.into_iter().enumerate() {
-        let waits = awaited.iter().filter_map(|&other| routes[other].signal).collect();
-        let done = awaited.iter().filter(|&&other| last_waiter[other] == Some(position));
+        let waits = awaited
+            .iter()
+            .filter_map(|&other| routes[other].signal)
+            .collect();
+        let done = awaited
+            .iter()
+            .filter(|&&other| last_waiter[other] == Some(position));
         spare.extend(done.filter_map(|&other| routes[other].signal));
         let signal = last_waiter[position].map(|_| spare.pop().unwrap_or(events));
         events += usize::from(signal == Some(events));
-        routes.push(Route { lane: lane_of[position], waits, signal });
+        routes.push(Route {
+            lane: lane_of[position],
+            waits,
+            signal,
+        });
     }
-    Routes { routes, lanes, events }
+    Routes {
+        routes,
+        lanes,
+        events,
+    }
 }
 
 /// For each position, a number that it shares with the kernels that it must stay in order with.
 fn streams(graph: &Graph, order: &[KernelId], mode: Streams) -> Vec<u64> {
     // Only their streams order `updates`, and collectives must be issued alike on every rank.
-    let may_scatter =
-        mode == Streams::AnyOrder && graph.kernels().all(|(_, kernel)| kernel.updates().is_empty());
+    let may_scatter = mode == Streams::AnyOrder
+        && graph
+            .kernels()
+            .all(|(_, kernel)| kernel.updates().is_empty());
     let stream = |(position, &id): (u64, &KernelId)| match mode {
         Streams::Single => 0,
         _ if may_scatter && !graph[id].is_collective() => SCATTERED + position,
@@ -92,17 +118,26 @@ fn assign<I: Iterator<Item = usize>>(
     if ends.len() <= most && ends.keys().all(|&stream| stream < SCATTERED) {
         let mut sorted: Vec<u64> = ends.into_keys().collect();
         sorted.sort_unstable();
-        return streams.iter().map(|stream| sorted.partition_point(|other| other < stream)).collect();
+        return streams
+            .iter()
+            .map(|stream| sorted.partition_point(|other| other < stream))
+            .collect();
     }
     // A new stream continues a finished one that it waits for anyway, or else takes the lane idle longest.
     let (mut chosen, mut lanes) = (HashMap::new(), Vec::<usize>::new());
     let mut tails: Vec<Option<usize>> = vec![None; most];
     for (position, stream) in streams.iter().enumerate() {
         let lane = *chosen.entry(stream).or_insert_with(|| {
-            let is_open_end =
-                |&other: &usize| tails[lanes[other]] == Some(other) && ends[&streams[other]] == other;
-            let continued = earlier(position).filter(is_open_end).max().map(|other| lanes[other]);
-            continued.or((0..most).min_by_key(|&lane| tails[lane])).unwrap_or(0)
+            let is_open_end = |&other: &usize| {
+                tails[lanes[other]] == Some(other) && ends[&streams[other]] == other
+            };
+            let continued = earlier(position)
+                .filter(is_open_end)
+                .max()
+                .map(|other| lanes[other]);
+            continued
+                .or((0..most).min_by_key(|&lane| tails[lane]))
+                .unwrap_or(0)
         });
         tails[lane] = Some(position);
         lanes.push(lane);

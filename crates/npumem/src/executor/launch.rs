@@ -75,9 +75,11 @@ impl<'a> Launch<'a> {
     pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
         let (declared, before) = (&self.table.graph[tensor], self.table.tensor(tensor));
         let is_output = declared.producer() == Some(self.kernel_id());
-        let needs_block = is_output && declared.role() == Role::Dynamic && declared.base().is_none();
+        let needs_block =
+            is_output && declared.role() == Role::Dynamic && declared.base().is_none();
         let outcome = if needs_block && (bytes != before.size || before.is_null()) {
-            self.reallocate(tensor, bytes).inspect_err(|_| _ = self.reallocate(tensor, before.size))
+            self.reallocate(tensor, bytes)
+                .inspect_err(|_| _ = self.reallocate(tensor, before.size))
         } else {
             self.table.set_size_for_pass(tensor, bytes)
         };
@@ -88,7 +90,9 @@ impl<'a> Launch<'a> {
     }
 
     fn reallocate(&mut self, root: TensorId, bytes: u64) -> Result<()> {
-        self.pass.queues.release(self.table, root, self.site.stream)?;
+        self.pass
+            .queues
+            .release(self.table, root, self.site.stream)?;
         self.table.set_size_for_pass(root, bytes)?;
         self.pass.queues.acquire(self.table, root, self.site.stream)
     }
@@ -114,7 +118,10 @@ impl<'a> Launch<'a> {
     fn check_whole(&self, operands: &[TensorId]) -> Result<()> {
         let graph = &self.table.graph;
         let has_memory = |&&tensor: &&TensorId| graph[graph.root(tensor).0].role() != Role::Folded;
-        operands.iter().filter(has_memory).try_for_each(|&tensor| self.table.check_whole(tensor))
+        operands
+            .iter()
+            .filter(has_memory)
+            .try_for_each(|&tensor| self.table.check_whole(tensor))
     }
 
     /// Prepares one of the kernel's bodies. Its externals that have the name of one of the kernel's inputs
@@ -123,21 +130,42 @@ impl<'a> Launch<'a> {
         let (id, name) = (self.kernel_id(), self.kernel.name());
         let missing = || ExecutorError::Invalid(format!("kernel `{name}` has no body {index}"));
         let body = self.kernel.bodies().get(index).ok_or_else(missing)?.graph();
-        let program = self.pass.program.bodies.get(&id).and_then(|all| all.get(index)).ok_or_else(missing)?;
-        let pass = Pass { program, within: Some(self.site.lane), ..self.pass };
+        let program = self
+            .pass
+            .program
+            .bodies
+            .get(&id)
+            .and_then(|all| all.get(index))
+            .ok_or_else(missing)?;
+        let pass = Pass {
+            program,
+            within: Some(self.site.lane),
+            ..self.pass
+        };
         for &outer in self.kernel.inputs().iter().chain(self.kernel.outputs()) {
-            let is_capture =
-                |&inner: &TensorId| body[inner].role() == Role::External && body[inner].base().is_none();
-            if let Some(inner) = body.tensor_named(self.table.graph[outer].name()).filter(is_capture) {
+            let is_capture = |&inner: &TensorId| {
+                body[inner].role() == Role::External && body[inner].base().is_none()
+            };
+            if let Some(inner) = body
+                .tensor_named(self.table.graph[outer].name())
+                .filter(is_capture)
+            {
                 let buffer = self.table.buffer(outer)?;
                 let table = self.table.body_mut(id, index).ok_or_else(missing)?;
-                table.attach(inner, None).map_or(Ok(()), |old| self.site.stream.keep_alive(&old))?;
+                table
+                    .attach(inner, None)
+                    .map_or(Ok(()), |old| self.site.stream.keep_alive(&old))?;
                 table.set_size(inner, buffer.len())?;
                 table.bind(inner, buffer)?;
             }
         }
         let table = self.table.body_mut(id, index).ok_or_else(missing)?;
-        Ok(BodyRun { pass, stream: self.site.stream, table, hooks: self.hooks })
+        Ok(BodyRun {
+            pass,
+            stream: self.site.stream,
+            table,
+            hooks: self.hooks,
+        })
     }
 }
 
@@ -177,9 +205,16 @@ impl AddressTable {
         stream: &Stream,
     ) -> Result<()> {
         if self.graph[tensor].role() == Role::Dynamic {
-            return Err(self.refuse(tensor, "comes from the pool; to bind it, give it the role `external`"));
+            return Err(self.refuse(
+                tensor,
+                "comes from the pool; to bind it, give it the role `external`",
+            ));
         }
-        if let Some(old) = self.outside.get(&tensor).and_then(|root| root.buffer.as_ref()) {
+        if let Some(old) = self
+            .outside
+            .get(&tensor)
+            .and_then(|root| root.buffer.as_ref())
+        {
             stream.keep_alive(old)?;
         }
         self.bind(tensor, buffer).map(drop)

@@ -30,13 +30,20 @@ pub(super) fn lay_out(
 ) -> Result<(AddressTable, ArenaBlock)> {
     let (rules, device) = (placement.rules(), arena.context().info());
     if rules.profile() == Profile::Exact && !device.simulated {
-        return Err(ExecutorError::ExactOnHardware { device: device.to_string() });
+        return Err(ExecutorError::ExactOnHardware {
+            device: device.to_string(),
+        });
     }
     check_extents(&graph, placement)?;
-    let (region, weights) = (placement.peak_bytes(), weight_bytes(&graph, rules.profile(), shared)?);
+    let (region, weights) = (
+        placement.peak_bytes(),
+        weight_bytes(&graph, rules.profile(), shared)?,
+    );
 
     // The arena takes nothing back, so both ends are checked before either is taken.
-    let (stats, rounded) = (arena.stats(), |bytes: u64| u128::from(bytes).next_multiple_of(ALIGNMENT.into()));
+    let (stats, rounded) = (arena.stats(), |bytes: u64| {
+        u128::from(bytes).next_multiple_of(ALIGNMENT.into())
+    });
     let at_hand = overlaid.map_or(0, |block| rounded(block.size().max(1)));
     let dynamic = u128::from(stats.dynamic_bytes) + rounded(region.max(1)).saturating_sub(at_hand);
     let free = stats.size.saturating_sub(stats.static_bytes);
@@ -56,11 +63,16 @@ pub(super) fn lay_out(
         0 => region.slice(0, 0)?,
         bytes => arena.buffer(arena.alloc_static(bytes, "weights")?)?,
     };
-    Ok((table(graph, placement, rules, region, &mut weights, shared)?, block))
+    Ok((
+        table(graph, placement, rules, region, &mut weights, shared)?,
+        block,
+    ))
 }
 
 fn own_weights(graph: &Graph) -> impl Iterator<Item = (TensorId, &Tensor)> {
-    graph.tensors().filter(|(_, tensor)| tensor.role() == Role::Weight && tensor.base().is_none())
+    graph
+        .tensors()
+        .filter(|(_, tensor)| tensor.role() == Role::Weight && tensor.base().is_none())
 }
 
 fn weight_bytes(graph: &Graph, profile: Profile, shared: &SharedWeights) -> Result<u64> {
@@ -69,8 +81,12 @@ fn weight_bytes(graph: &Graph, profile: Profile, shared: &SharedWeights) -> Resu
         match shared.get(tensor.name()) {
             Some(buffer) if buffer.len() == tensor.bytes() => {}
             Some(_) => {
-                let problem = "has another size in the graph whose weights are shared; rename one of them";
-                return Err(ExecutorError::Tensor { tensor: tensor.name().into(), problem });
+                let problem =
+                    "has another size in the graph whose weights are shared; rename one of them";
+                return Err(ExecutorError::Tensor {
+                    tensor: tensor.name().into(),
+                    problem,
+                });
             }
             None => sum = sum.saturating_add(profile.padded(tensor.bytes()).unwrap_or(u64::MAX)),
         }
@@ -89,19 +105,34 @@ fn check_extents(graph: &Graph, placement: &Placement) -> Result<()> {
             Some(_) => "ends beyond the peak",
             None => "has no offset",
         };
-        Err(ExecutorError::Mismatch { name: owner.name(graph), problem })
+        Err(ExecutorError::Mismatch {
+            name: owner.name(graph),
+            problem,
+        })
     };
     for (id, tensor) in graph.tensors().filter(|&(id, _)| is_planned(graph, id)) {
         check(Owner::Tensor(id), placement.tensor(id), tensor.bytes())?;
     }
     for (id, kernel) in graph.kernels() {
         for (index, &bytes) in kernel.workspaces().iter().enumerate() {
-            check(Owner::Workspace(id, index), placement.workspace(id, index), bytes)?;
+            check(
+                Owner::Workspace(id, index),
+                placement.workspace(id, index),
+                bytes,
+            )?;
         }
         for (index, body) in kernel.bodies().iter().enumerate() {
-            let area = placement.body_area(id).filter(|area| index < area.bodies().len());
-            check(Owner::Bodies(id), area.map(|area| area.offset()), area.map_or(0, |area| area.bytes()))?;
-            area.map_or(Ok(()), |area| check_extents(body.graph(), &area.bodies()[index]))?;
+            let area = placement
+                .body_area(id)
+                .filter(|area| index < area.bodies().len());
+            check(
+                Owner::Bodies(id),
+                area.map(|area| area.offset()),
+                area.map_or(0, |area| area.bytes()),
+            )?;
+            area.map_or(Ok(()), |area| {
+                check_extents(body.graph(), &area.bodies()[index])
+            })?;
         }
     }
     Ok(())
@@ -121,29 +152,65 @@ fn table(
     shared: &SharedWeights,
 ) -> Result<AddressTable> {
     let at = |offset: Option<u64>, size| {
-        Region::new(offset.map(|offset| region.address().offset(offset)).unwrap_or_default(), size)
+        Region::new(
+            offset
+                .map(|offset| region.address().offset(offset))
+                .unwrap_or_default(),
+            size,
+        )
     };
     let offset = |id: TensorId| placement.tensor(id).filter(|_| is_planned(&graph, id));
-    let tensors: Vec<Region> = graph.tensors().map(|(id, tensor)| at(offset(id), tensor.bytes())).collect();
+    let tensors: Vec<Region> = graph
+        .tensors()
+        .map(|(id, tensor)| at(offset(id), tensor.bytes()))
+        .collect();
 
     let (mut operands, mut starts, mut bodies) = (Vec::new(), Vec::new(), BTreeMap::new());
     for (id, kernel) in graph.kernels() {
         starts.push(operands.len());
-        operands.extend(kernel.inputs().iter().chain(kernel.outputs()).map(|tensor| tensors[tensor.index()]));
+        operands.extend(
+            kernel
+                .inputs()
+                .iter()
+                .chain(kernel.outputs())
+                .map(|tensor| tensors[tensor.index()]),
+        );
         let workspaces = kernel.workspaces().iter().enumerate();
-        operands.extend(workspaces.map(|(index, &bytes)| at(placement.workspace(id, index), bytes)));
-        if let Some(area) = placement.body_area(id).filter(|_| !kernel.bodies().is_empty()) {
-            let (room, unshared) = (region.slice(area.offset(), area.bytes())?, SharedWeights::new());
-            let tables = kernel.bodies().iter().zip(area.bodies()).map(|(body, placement)| {
-                table(Arc::new(body.graph().clone()), placement, rules, room.clone(), weights, &unshared)
-            });
+        operands
+            .extend(workspaces.map(|(index, &bytes)| at(placement.workspace(id, index), bytes)));
+        if let Some(area) = placement
+            .body_area(id)
+            .filter(|_| !kernel.bodies().is_empty())
+        {
+            let (room, unshared) = (
+                region.slice(area.offset(), area.bytes())?,
+                SharedWeights::new(),
+            );
+            let tables = kernel
+                .bodies()
+                .iter()
+                .zip(area.bodies())
+                .map(|(body, placement)| {
+                    table(
+                        Arc::new(body.graph().clone()),
+                        placement,
+                        rules,
+                        room.clone(),
+                        weights,
+                        &unshared,
+                    )
+                });
             bodies.insert(id, tables.collect::<Result<Vec<_>>>()?);
         }
     }
 
     let mut outside = BTreeMap::<TensorId, Outside>::new();
     for (id, _) in graph.tensors().filter(|&(id, _)| !is_planned(&graph, id)) {
-        outside.entry(graph.root(id).0).or_default().tensors.push(id);
+        outside
+            .entry(graph.root(id).0)
+            .or_default()
+            .tensors
+            .push(id);
     }
     // The offsets show which permissions the plan took, by the same tests as the verifier's.
     let lies_in = |id: TensorId, (other, within): (TensorId, u64)| {
@@ -157,8 +224,16 @@ fn table(
         let view = |(base, offset)| Origin::View { base, offset };
         (tensor.view_of().map(view))
             .or(tensor.overwrites().map(Origin::InPlace))
-            .or(tensor.may_view().filter(|&base| rules.slice_views() && lies_in(id, base)).map(view))
-            .or(tensor.may_overwrite().iter().copied().find(is_written_over).map(Origin::InPlace))
+            .or(tensor
+                .may_view()
+                .filter(|&base| rules.slice_views() && lies_in(id, base))
+                .map(view))
+            .or(tensor
+                .may_overwrite()
+                .iter()
+                .copied()
+                .find(is_written_over)
+                .map(Origin::InPlace))
             .unwrap_or(Origin::Fresh)
     };
     let origins: Vec<_> = graph.tensors().map(origin).collect();

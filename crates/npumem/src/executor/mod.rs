@@ -113,7 +113,8 @@ impl Executor {
     ///
     /// The buffer needs the spare bytes that the framework's kernels do. A replica of the earlier one is let go.
     pub fn bind(&mut self, tensor: TensorId, buffer: DeviceBuffer) -> Result<()> {
-        self.table.bind_external(tensor, buffer, self.queues.main())?;
+        self.table
+            .bind_external(tensor, buffer, self.queues.main())?;
         if self.hooks.replica(tensor).is_some() {
             self.hooks.replicas.insert(tensor, Arc::default());
         }
@@ -122,10 +123,20 @@ impl Executor {
 
     /// As [`bind`](Self::bind), to a replica that was made with this executor's [`stream`](Self::stream).
     pub fn bind_replica(&mut self, tensor: TensorId, replica: &Replica) -> Result<()> {
-        let buffer = replica.buffer().filter(|_| replica.stream() == Some(self.stream()));
-        let problem = "can only be bound to a replica on the executor's main stream; make it with `stream()`";
-        self.bind(tensor, buffer.cloned().ok_or_else(|| self.table.refuse(tensor, problem))?)?;
-        self.hooks.replicas.insert(tensor, Arc::new(replica.clone().into()));
+        let buffer = replica
+            .buffer()
+            .filter(|_| replica.stream() == Some(self.stream()));
+        let problem =
+            "can only be bound to a replica on the executor's main stream; make it with `stream()`";
+        self.bind(
+            tensor,
+            buffer
+                .cloned()
+                .ok_or_else(|| self.table.refuse(tensor, problem))?,
+        )?;
+        self.hooks
+            .replicas
+            .insert(tensor, Arc::new(replica.clone().into()));
         Ok(())
     }
 
@@ -134,13 +145,21 @@ impl Executor {
     ///
     /// Each call returns the same replica. Name its [layout](Replica::in_layout) before linking it.
     pub fn replica(&mut self, tensor: TensorId) -> Result<Replica> {
-        let problem = "cannot have copies: only a weight or an external can, and not through an alias";
-        let cell = self.hooks.replicas.get(&tensor).ok_or_else(|| self.table.refuse(tensor, problem))?;
+        let problem =
+            "cannot have copies: only a weight or an external can, and not through an alias";
+        let cell = self
+            .hooks
+            .replicas
+            .get(&tensor)
+            .ok_or_else(|| self.table.refuse(tensor, problem))?;
         if let Some(replica) = cell.get() {
             return Ok(replica.clone());
         }
-        let replica =
-            Replica::on_device(self.graph()[tensor].name(), self.table.buffer(tensor)?, self.stream())?;
+        let replica = Replica::on_device(
+            self.graph()[tensor].name(),
+            self.table.buffer(tensor)?,
+            self.stream(),
+        )?;
         Ok(cell.get_or_init(|| replica).clone())
     }
 
@@ -153,7 +172,8 @@ impl Executor {
     pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
         let root = self.graph().root(tensor).0;
         if self.graph()[root].role() == Role::Dynamic {
-            self.queues.release(&mut self.table, root, self.queues.main())?;
+            self.queues
+                .release(&mut self.table, root, self.queues.main())?;
         }
         self.table.set_size(tensor, bytes)
     }
@@ -169,13 +189,25 @@ impl Executor {
     }
 
     fn step_with(&mut self, callback: &mut Callback<'_>) -> Result<()> {
-        let Self { program, queues, hooks, table, tenancy, .. } = self;
+        let Self {
+            program,
+            queues,
+            hooks,
+            table,
+            tenancy,
+            ..
+        } = self;
         let mut turns = overlay::lock(&self.region)?;
         program.check_bound(table)?;
         tenancy.claim(&self.arena, &mut turns)?;
         tenancy.start_step(table)?;
 
-        let pass = Pass { queues, program, step: self.steps, within: None };
+        let pass = Pass {
+            queues,
+            program,
+            step: self.steps,
+            within: None,
+        };
         self.steps += 1;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             pass.reset(table, queues.main())?;
@@ -224,7 +256,9 @@ impl Drop for Executor {
     fn drop(&mut self) {
         // A launch keeps no buffer alive, so the table must outlast the kernels.
         let waited = self.synchronize();
-        let freed = self.queues.release_all(&self.program, &mut self.table, self.queues.main());
+        let freed = self
+            .queues
+            .release_all(&self.program, &mut self.table, self.queues.main());
         match waited.and(freed).and(self.queues.trim()) {
             Err(ExecutorError::Device(error)) => self.stream().context().report_drop_error(error),
             Err(error) => tracing::warn!(%error, "an executor did not end cleanly"),

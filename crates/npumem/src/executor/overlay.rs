@@ -26,8 +26,11 @@ impl Turns {
 }
 
 pub(super) fn lock(region: &SharedRegion) -> Result<MutexGuard<'_, Turns>> {
-    let busy =
-        || ExecutorError::Invalid("a graph that overlays this one is running; run them one at a time".into());
+    let busy = || {
+        ExecutorError::Invalid(
+            "a graph that overlays this one is running; run them one at a time".into(),
+        )
+    };
     region.try_lock().ok_or_else(busy)
 }
 
@@ -83,7 +86,10 @@ impl Tenancy {
     pub(super) fn check_finished(&self, table: &AddressTable, tensor: TensorId) -> Result<()> {
         let role = table.graph()[table.graph().root(tensor).0].role();
         if self.is_unfinished && !matches!(role, Role::Input | Role::Weight | Role::External) {
-            return Err(table.refuse(tensor, "may have no value, as the last step failed; run another"));
+            return Err(table.refuse(
+                tensor,
+                "may have no value, as the last step failed; run another",
+            ));
         }
         Ok(())
     }
@@ -101,8 +107,10 @@ impl Tenancy {
         if self.turn.unwrap_or(0) == turns.turn && (!self.displaced || is_rewritten) {
             return Ok(());
         }
-        Err(table
-            .refuse(tensor, "was overwritten by a graph that overlays this one; read it before that is used"))
+        Err(table.refuse(
+            tensor,
+            "was overwritten by a graph that overlays this one; read it before that is used",
+        ))
     }
 }
 
@@ -110,5 +118,7 @@ fn check_live(arena: &Arena, turns: &Turns) -> Result<()> {
     if arena.is_live(turns.block) {
         return Ok(());
     }
-    Err(ExecutorError::Invalid("the arena was reset under the executor; build a new executor".into()))
+    Err(ExecutorError::Invalid(
+        "the arena was reset under the executor; build a new executor".into(),
+    ))
 }

@@ -43,30 +43,53 @@ impl Program {
         let order = placement.order();
         let routed = lanes::route(graph, order, &positions(graph, order)?, mode, most_lanes);
         let root = |&tensor: &TensorId| graph.root(tensor).0;
-        let (mut instructions, mut externals, mut bodies) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
+        let (mut instructions, mut externals, mut bodies) =
+            (Vec::new(), BTreeSet::new(), BTreeMap::new());
         let mut last_use = BTreeMap::new();
         for (&id, route) in order.iter().zip(routed.routes) {
             let kernel = &graph[id];
             let operands = kernel.inputs().iter().chain(kernel.outputs());
-            externals.extend(operands.clone().map(root).filter(|&root| graph[root].role() == Role::External));
-            let dynamic = distinct(operands.map(root).filter(|&root| graph[root].role() == Role::Dynamic));
+            externals.extend(
+                operands
+                    .clone()
+                    .map(root)
+                    .filter(|&root| graph[root].role() == Role::External),
+            );
+            let dynamic = distinct(
+                operands
+                    .map(root)
+                    .filter(|&root| graph[root].role() == Role::Dynamic),
+            );
             last_use.extend(dynamic.iter().map(|&root| (root, instructions.len())));
-            let written = kernel.outputs().iter().filter(|&&output| graph[output].view_of().is_none());
-            let lasting = |&root: &TensorId| matches!(graph[root].role(), Role::Weight | Role::External);
+            let written = kernel
+                .outputs()
+                .iter()
+                .filter(|&&output| graph[output].view_of().is_none());
+            let lasting =
+                |&root: &TensorId| matches!(graph[root].role(), Role::Weight | Role::External);
             let modifies = distinct(written.chain(kernel.updates()).map(root).filter(lasting));
-            instructions.push(Instruction { kernel: id, route, modifies, dynamic, frees: Vec::new() });
+            instructions.push(Instruction {
+                kernel: id,
+                route,
+                modifies,
+                dynamic,
+                frees: Vec::new(),
+            });
 
             if let Some(area) = placement.body_area(id) {
                 let programs = kernel.bodies().iter().zip(area.bodies());
-                let programs =
-                    programs.map(|(body, placement)| Self::new(body.graph(), placement, Streams::Single, 1));
+                let programs = programs.map(|(body, placement)| {
+                    Self::new(body.graph(), placement, Streams::Single, 1)
+                });
                 bodies.insert(id, programs.collect::<Result<_>>()?);
             }
         }
         let dynamic = last_use.keys().copied().collect();
         // A value that no kernel reads, even through an alias, can only be meant for the caller.
-        let bases: BTreeSet<TensorId> =
-            graph.tensors().filter_map(|(_, tensor)| Some(tensor.base()?.0)).collect();
+        let bases: BTreeSet<TensorId> = graph
+            .tensors()
+            .filter_map(|(_, tensor)| Some(tensor.base()?.0))
+            .collect();
         for (id, tensor) in graph.tensors() {
             if matches!(tensor.role(), Role::Output | Role::Summary)
                 || matches!(tensor.lifelong(), Some(Lifelong::ToEnd | Lifelong::Always))
@@ -79,11 +102,20 @@ impl Program {
             instructions[position].frees.push(root);
         }
         let externals = externals.into_iter().collect();
-        Ok(Self { instructions, lanes: routed.lanes, events: routed.events, externals, dynamic, bodies })
+        Ok(Self {
+            instructions,
+            lanes: routed.lanes,
+            events: routed.events,
+            externals,
+            dynamic,
+            bodies,
+        })
     }
 
     pub(super) fn check_bound(&self, table: &AddressTable) -> Result<()> {
-        self.externals.iter().try_for_each(|&tensor| table.check_present(tensor))
+        self.externals
+            .iter()
+            .try_for_each(|&tensor| table.check_present(tensor))
     }
 
     pub(super) fn needs_pool(&self) -> bool {
@@ -98,18 +130,28 @@ fn distinct(tensors: impl Iterator<Item = TensorId>) -> Vec<TensorId> {
 /// Each kernel's place in `order`, which may be unverified.
 fn positions(graph: &Graph, order: &[KernelId]) -> Result<Vec<usize>> {
     let mut positions = vec![None; graph.kernels().len()];
-    let mismatch = |id: KernelId, problem| ExecutorError::Mismatch { name: graph[id].name().into(), problem };
+    let mismatch = |id: KernelId, problem| ExecutorError::Mismatch {
+        name: graph[id].name().into(),
+        problem,
+    };
     for (position, &id) in order.iter().enumerate() {
         if id.index() >= positions.len() {
             return Err(ExecutorError::Mismatch {
                 name: format!("#{}", id.index()),
                 problem: "is no kernel",
             });
-        } else if graph[id].waits().iter().any(|wait| positions[wait.index()].is_none()) {
+        } else if graph[id]
+            .waits()
+            .iter()
+            .any(|wait| positions[wait.index()].is_none())
+        {
             return Err(mismatch(id, "comes before a kernel that it waits for"));
         } else if positions[id.index()].replace(position).is_some() {
             return Err(mismatch(id, "appears twice"));
         }
     }
-    graph.kernels().map(|(id, _)| positions[id.index()].ok_or_else(|| mismatch(id, "never runs"))).collect()
+    graph
+        .kernels()
+        .map(|(id, _)| positions[id.index()].ok_or_else(|| mismatch(id, "never runs")))
+        .collect()
 }

@@ -54,16 +54,30 @@ impl Pass<'_> {
         for instruction in &self.program.instructions {
             let lane = self.within.unwrap_or(instruction.route.lane);
             let (stream, in_body) = (&self.queues.streams[lane], self.within.is_some());
-            let site = Site { instruction, step: self.step, stream, lane, in_body };
+            let site = Site {
+                instruction,
+                step: self.step,
+                stream,
+                lane,
+                in_body,
+            };
             let kernel = &graph[instruction.kernel];
-            self.launch(&mut Launch { pass: self, site, kernel, table, hooks }, callback).map_err(
-                |cause| ExecutorError::Launch {
-                    kernel: kernel.name().into(),
-                    step: self.step,
-                    cause,
-                    record: None,
+            self.launch(
+                &mut Launch {
+                    pass: self,
+                    site,
+                    kernel,
+                    table,
+                    hooks,
                 },
-            )?;
+                callback,
+            )
+            .map_err(|cause| ExecutorError::Launch {
+                kernel: kernel.name().into(),
+                step: self.step,
+                cause,
+                record: None,
+            })?;
         }
         Ok(())
     }
@@ -103,7 +117,11 @@ impl Pass<'_> {
                 _ => self.queues.acquire(table, root, site.stream)?,
             }
         }
-        launch.kernel.inputs().iter().try_for_each(|&input| table.check_present(input))
+        launch
+            .kernel
+            .inputs()
+            .iter()
+            .try_for_each(|&input| table.check_present(input))
     }
 }
 
@@ -117,13 +135,17 @@ impl Queues {
         if self.streams.len() > 1 {
             self.main().record(&self.barrier)?;
         }
-        Ok(self.streams[1..].iter().try_for_each(|stream| stream.wait(&self.barrier))?)
+        Ok(self.streams[1..]
+            .iter()
+            .try_for_each(|stream| stream.wait(&self.barrier))?)
     }
 
     /// Orders the main stream after the others. If an event fails, the host waits instead.
     pub(super) fn join(&self) -> Result<()> {
         let join = |stream: &Stream| {
-            let queued = stream.record(&self.barrier).and_then(|()| self.main().wait(&self.barrier));
+            let queued = stream
+                .record(&self.barrier)
+                .and_then(|()| self.main().wait(&self.barrier));
             queued.or_else(|error| stream.synchronize().and(Err(error)))
         };
         let mut outcome = Ok(());
@@ -135,13 +157,24 @@ impl Queues {
 
     /// Gives the default pool's unused memory back to the arena. This waits for work on freed blocks.
     pub(super) fn trim(&self) -> Result<()> {
-        Ok(self.pool.iter().filter(|_| self.is_default_pool).try_for_each(|pool| pool.trim().map(drop))?)
+        Ok(self
+            .pool
+            .iter()
+            .filter(|_| self.is_default_pool)
+            .try_for_each(|pool| pool.trim().map(drop))?)
     }
 
     /// Gives a dynamic root a block of its present size.
-    pub(super) fn acquire(&self, table: &mut AddressTable, root: TensorId, stream: &Stream) -> Result<()> {
-        let pool =
-            self.pool.as_ref().ok_or_else(|| table.refuse(root, "is dynamic, but there is no pool"))?;
+    pub(super) fn acquire(
+        &self,
+        table: &mut AddressTable,
+        root: TensorId,
+        stream: &Stream,
+    ) -> Result<()> {
+        let pool = self
+            .pool
+            .as_ref()
+            .ok_or_else(|| table.refuse(root, "is dynamic, but there is no pool"))?;
         let bytes = table.tensor(root).size;
         let request = Request::new(self.profile.padded(bytes).unwrap_or(u64::MAX));
         let block = pool.alloc(stream, request.tag(table.graph[root].name()))?;
@@ -151,9 +184,16 @@ impl Queues {
     }
 
     /// Frees a dynamic root's block, if it has one, after the work queued on `stream`.
-    pub(super) fn release(&self, table: &mut AddressTable, root: TensorId, stream: &Stream) -> Result<()> {
-        if let (Some(pool), Some(block)) = (&self.pool, table.outside.get(&root).and_then(|root| root.block))
-        {
+    pub(super) fn release(
+        &self,
+        table: &mut AddressTable,
+        root: TensorId,
+        stream: &Stream,
+    ) -> Result<()> {
+        if let (Some(pool), Some(block)) = (
+            &self.pool,
+            table.outside.get(&root).and_then(|root| root.block),
+        ) {
             pool.record_use(block, stream)?;
             pool.free(block)?;
             table.outside.entry(root).or_default().block = None;
@@ -169,9 +209,15 @@ impl Queues {
         table: &mut AddressTable,
         stream: &Stream,
     ) -> Result<()> {
-        program.dynamic.iter().try_for_each(|&root| self.release(table, root, stream))?;
+        program
+            .dynamic
+            .iter()
+            .try_for_each(|&root| self.release(table, root, stream))?;
         for (kernel, programs) in &program.bodies {
-            for (program, table) in programs.iter().zip(table.bodies.get_mut(kernel).into_iter().flatten()) {
+            for (program, table) in programs
+                .iter()
+                .zip(table.bodies.get_mut(kernel).into_iter().flatten())
+            {
                 self.release_all(program, table, stream)?;
             }
         }

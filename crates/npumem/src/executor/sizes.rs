@@ -40,15 +40,25 @@ impl Sizes {
             }
         }
         for (_, kernel) in graph.kernels().filter(|(_, kernel)| kernel.is_collective()) {
-            let runs = [kernel.inputs(), kernel.outputs()].into_iter().filter(|run| run.len() > 1);
-            fixed.extend(runs.flatten().filter(|&&id| is_planned(graph, id)).map(|&id| (id, IN_COLLECTIVE)));
+            let runs = [kernel.inputs(), kernel.outputs()]
+                .into_iter()
+                .filter(|run| run.len() > 1);
+            fixed.extend(
+                runs.flatten()
+                    .filter(|&&id| is_planned(graph, id))
+                    .map(|&id| (id, IN_COLLECTIVE)),
+            );
         }
         let need_checks = graph.tensors().any(|(_, tensor)| {
-            tensor
-                .base()
-                .is_some_and(|(base, offset)| offset.saturating_add(tensor.bytes()) > graph[base].bytes())
+            tensor.base().is_some_and(|(base, offset)| {
+                offset.saturating_add(tensor.bytes()) > graph[base].bytes()
+            })
         });
-        Self { fixed, need_checks, ..Self::default() }
+        Self {
+            fixed,
+            need_checks,
+            ..Self::default()
+        }
     }
 }
 
@@ -62,7 +72,10 @@ impl AddressTable {
     pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
         self.check_size(tensor, bytes)?;
         self.resize(tensor, bytes);
-        self.sizes.lasting.entry(tensor).and_modify(|lasting| *lasting = None);
+        self.sizes
+            .lasting
+            .entry(tensor)
+            .and_modify(|lasting| *lasting = None);
         Ok(())
     }
 
@@ -108,9 +121,10 @@ impl AddressTable {
         self.check_present(tensor)?;
         while let Some((base, offset)) = self.graph[tensor].view_of() {
             if offset.saturating_add(self.tensor(tensor).size) > self.tensor(base).size {
-                return Err(
-                    self.refuse(tensor, "reaches past the tensor that it is a view of; set its size too")
-                );
+                return Err(self.refuse(
+                    tensor,
+                    "reaches past the tensor that it is a view of; set its size too",
+                ));
             }
             tensor = base;
         }
@@ -120,7 +134,9 @@ impl AddressTable {
     fn check_size(&self, tensor: TensorId, bytes: u64) -> Result<()> {
         self.check_room(tensor, self.room(tensor), bytes)?;
         match self.sizes.fixed.get(&tensor) {
-            Some(problem) if bytes != self.graph[tensor].bytes() => Err(self.refuse(tensor, problem)),
+            Some(problem) if bytes != self.graph[tensor].bytes() => {
+                Err(self.refuse(tensor, problem))
+            }
             _ => Ok(()),
         }
     }
@@ -138,7 +154,11 @@ impl AddressTable {
 
     fn resize_for_pass(&mut self, tensor: TensorId, bytes: u64) {
         let before = self.tensor(tensor).size;
-        self.sizes.lasting.entry(tensor).or_default().get_or_insert(before);
+        self.sizes
+            .lasting
+            .entry(tensor)
+            .or_default()
+            .get_or_insert(before);
         self.resize(tensor, bytes);
     }
 

@@ -98,7 +98,8 @@ impl AddressTable {
     #[inline]
     pub fn workspaces(&self, kernel: KernelId) -> &[Region] {
         let (start, kernel) = (self.starts[kernel.index()], &self.graph[kernel]);
-        &self.operands[start + kernel.inputs().len() + kernel.outputs().len()..][..kernel.workspaces().len()]
+        &self.operands[start + kernel.inputs().len() + kernel.outputs().len()..]
+            [..kernel.workspaces().len()]
     }
 
     /// How a tensor gets its bytes.
@@ -114,16 +115,25 @@ impl AddressTable {
     /// A tensor's bytes, for copies and fills.
     pub fn buffer(&self, tensor: TensorId) -> Result<DeviceBuffer> {
         self.check_present(tensor)?;
-        let outside = self.outside.get(&self.graph.root(tensor).0).and_then(|root| root.buffer.as_ref());
+        let outside = self
+            .outside
+            .get(&self.graph.root(tensor).0)
+            .and_then(|root| root.buffer.as_ref());
         slice(outside.unwrap_or(&self.region), self.tensor(tensor))
     }
 
     /// A workspace's bytes, for copies and fills.
     pub fn workspace_buffer(&self, kernel: KernelId, index: usize) -> Result<DeviceBuffer> {
         let missing = || {
-            ExecutorError::Invalid(format!("kernel `{}` has no workspace {index}", self.graph[kernel].name()))
+            ExecutorError::Invalid(format!(
+                "kernel `{}` has no workspace {index}",
+                self.graph[kernel].name()
+            ))
         };
-        slice(&self.region, *self.workspaces(kernel).get(index).ok_or_else(missing)?)
+        slice(
+            &self.region,
+            *self.workspaces(kernel).get(index).ok_or_else(missing)?,
+        )
     }
 
     /// The table of one of a kernel's bodies.
@@ -145,7 +155,10 @@ impl AddressTable {
             return Err(self.refuse(tensor, "aliases another tensor; bind that one"));
         } else if !matches!(declared.role(), Role::External | Role::Dynamic) {
             self.check_room(tensor, declared.bytes(), buffer.len())?;
-            return Err(self.refuse(tensor, "has memory of its own; to bind it, give it the role `external`"));
+            return Err(self.refuse(
+                tensor,
+                "has memory of its own; to bind it, give it the role `external`",
+            ));
         } else if buffer.context() != self.region.context() {
             return Err(DeviceError::WrongDevice("buffer").into());
         }
@@ -157,25 +170,47 @@ impl AddressTable {
         if bytes <= room {
             return Ok(());
         }
-        Err(ExecutorError::TooLarge { tensor: self.graph[tensor].name().into(), room, bytes })
+        Err(ExecutorError::TooLarge {
+            tensor: self.graph[tensor].name().into(),
+            room,
+            bytes,
+        })
     }
 
     pub(super) fn refuse(&self, tensor: TensorId, problem: &'static str) -> ExecutorError {
-        ExecutorError::Tensor { tensor: self.graph[tensor].name().into(), problem }
+        ExecutorError::Tensor {
+            tensor: self.graph[tensor].name().into(),
+            problem,
+        }
     }
 
     /// Says why a tensor has no address, if it has none.
     #[inline]
     pub(super) fn check_present(&self, tensor: TensorId) -> Result<()> {
-        if self.tensor(tensor).is_null() { Err(self.explain_absence(tensor)) } else { Ok(()) }
+        if self.tensor(tensor).is_null() {
+            Err(self.explain_absence(tensor))
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
     fn explain_absence(&self, tensor: TensorId) -> ExecutorError {
         let (root, offset) = self.graph.root(tensor);
-        if let Some(buffer) = self.outside.get(&root).and_then(|root| root.buffer.as_ref()) {
-            let (room, bytes) = (buffer.len().saturating_sub(offset), self.tensor(tensor).size);
-            return ExecutorError::TooLarge { tensor: self.graph[tensor].name().into(), room, bytes };
+        if let Some(buffer) = self
+            .outside
+            .get(&root)
+            .and_then(|root| root.buffer.as_ref())
+        {
+            let (room, bytes) = (
+                buffer.len().saturating_sub(offset),
+                self.tensor(tensor).size,
+            );
+            return ExecutorError::TooLarge {
+                tensor: self.graph[tensor].name().into(),
+                room,
+                bytes,
+            };
         }
         self.refuse(
             root,
@@ -190,7 +225,11 @@ impl AddressTable {
     }
 
     /// Gives a root outside the region its memory, or takes it away. Returns what it had.
-    pub(super) fn attach(&mut self, root: TensorId, buffer: Option<DeviceBuffer>) -> Option<DeviceBuffer> {
+    pub(super) fn attach(
+        &mut self,
+        root: TensorId,
+        buffer: Option<DeviceBuffer>,
+    ) -> Option<DeviceBuffer> {
         let outside = self.outside.get_mut(&root)?;
         let old = std::mem::replace(&mut outside.buffer, buffer);
         for index in 0..outside.tensors.len() {
@@ -202,12 +241,20 @@ impl AddressTable {
     /// An alias that reaches past its root's buffer gets no address, and is refused when it is used.
     pub(super) fn follow_root(&mut self, tensor: TensorId) {
         let ((root, offset), size) = (self.graph.root(tensor), self.tensor(tensor).size);
-        let holds_it =
-            |buffer: &&DeviceBuffer| offset.checked_add(size).is_some_and(|end| end <= buffer.len());
+        let holds_it = |buffer: &&DeviceBuffer| {
+            offset
+                .checked_add(size)
+                .is_some_and(|end| end <= buffer.len())
+        };
         let buffer = self.outside[&root].buffer.as_ref().filter(holds_it);
         self.set(
             tensor,
-            Region::new(buffer.map(|buffer| buffer.address().offset(offset)).unwrap_or_default(), size),
+            Region::new(
+                buffer
+                    .map(|buffer| buffer.address().offset(offset))
+                    .unwrap_or_default(),
+                size,
+            ),
         );
     }
 
@@ -215,13 +262,21 @@ impl AddressTable {
         self.tensors[tensor.index()] = region;
         let declared = &self.graph[tensor];
         for &id in declared.readers().iter().chain(&declared.producer()) {
-            let (kernel, operands) = (&self.graph[id], &mut self.operands[self.starts[id.index()]..]);
+            let (kernel, operands) = (
+                &self.graph[id],
+                &mut self.operands[self.starts[id.index()]..],
+            );
             let slots = kernel.inputs().iter().chain(kernel.outputs()).zip(operands);
-            slots.filter(|(used, _)| **used == tensor).for_each(|(_, slot)| *slot = region);
+            slots
+                .filter(|(used, _)| **used == tensor)
+                .for_each(|(_, slot)| *slot = region);
         }
     }
 }
 
 fn slice(whole: &DeviceBuffer, part: Region) -> Result<DeviceBuffer> {
-    Ok(whole.slice(part.address.get().wrapping_sub(whole.address().get()), part.size)?)
+    Ok(whole.slice(
+        part.address.get().wrapping_sub(whole.address().get()),
+        part.size,
+    )?)
 }

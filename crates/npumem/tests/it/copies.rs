@@ -12,7 +12,10 @@ use npumem::reuse::Rules;
 use crate::{Bench, assert_refused, graph_of, tensor};
 
 fn optimiser() -> (Graph, TensorId) {
-    let tensors = [tensor("w", 2, Weight), tensor("new", 2, Intermediate).overwrites("w")];
+    let tensors = [
+        tensor("w", 2, Weight),
+        tensor("new", 2, Intermediate).overwrites("w"),
+    ];
     let (graph, [w, _]) = graph_of(tensors, &[(0, &["w"], "new")]);
     (graph, w)
 }
@@ -34,10 +37,20 @@ fn a_weight_starts_from_its_master_and_keeps_its_identity_in_a_layout() {
     });
     let (bench, (graph, w)) = (Bench::new(0), optimiser());
     let mut executor = bench.lay(Executor::builder().copy_store(&store), &graph, Rules::new());
-    let master = Replica::on_host("master", vec![5]).in_layout("NCHW").unwrap();
-    store.insert(&executor.replica(w).unwrap().in_layout("NC1HWC0").unwrap(), &master).unwrap();
+    let master = Replica::on_host("master", vec![5])
+        .in_layout("NCHW")
+        .unwrap();
+    store
+        .insert(
+            &executor.replica(w).unwrap().in_layout("NC1HWC0").unwrap(),
+            &master,
+        )
+        .unwrap();
     (0..3).for_each(|_| bench.step(&mut executor));
-    assert_eq!((executor.read(w).unwrap(), master.to_vec().unwrap()), (vec![8; 2], vec![8]));
+    assert_eq!(
+        (executor.read(w).unwrap(), master.to_vec().unwrap()),
+        (vec![8; 2], vec![8])
+    );
 }
 
 #[test]
@@ -51,7 +64,12 @@ fn tied_weights_are_refreshed_at_the_writers_place_in_the_order() {
             tensor("before", 1, Output),
             tensor("after", 1, Output),
         ],
-        &[(0, &[], "other"), (2, &["v"], "before"), (1, &["w"], "new"), (3, &["v"], "after")],
+        &[
+            (0, &[], "other"),
+            (2, &["v"], "before"),
+            (1, &["w"], "new"),
+            (3, &["v"], "after"),
+        ],
     );
     for seed in 0..40 {
         let bench = Bench::new(seed);
@@ -60,7 +78,10 @@ fn tied_weights_are_refreshed_at_the_writers_place_in_the_order() {
         executor.copy_store().insert(&copy, &original).unwrap();
         executor.write(w, &[10]).unwrap();
         (0..2).for_each(|_| bench.step(&mut executor));
-        assert_eq!([before, after, v].map(|tensor| executor.read(tensor).unwrap()[0]), [12, 13, 12]);
+        assert_eq!(
+            [before, after, v].map(|tensor| executor.read(tensor).unwrap()[0]),
+            [12, 13, 12]
+        );
         bench.mock.check().unwrap();
     }
 }
@@ -73,12 +94,19 @@ fn an_update_that_was_queued_before_a_failure_leaves_the_copies_stale() {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             executor.step(|launch| {
                 bench.add_one(launch)?;
-                if panics { panic!("in the framework") } else { Err("in the second half".into()) }
+                if panics {
+                    panic!("in the framework")
+                } else {
+                    Err("in the second half".into())
+                }
             })
         }));
         assert!(!matches!(outcome, Ok(Ok(()))) && master.is_stale());
         assert_eq!(executor.copy_store().refresh(&master).unwrap(), 1);
-        assert_eq!([executor.read(w).unwrap(), master.to_vec().unwrap()], [[6; 2]; 2]);
+        assert_eq!(
+            [executor.read(w).unwrap(), master.to_vec().unwrap()],
+            [[6; 2]; 2]
+        );
     }
 }
 
@@ -89,7 +117,10 @@ fn a_write_from_outside_a_step_reaches_the_copies_or_leaves_them_stale() {
     executor.set_size(w, 1).unwrap();
     assert_refused(executor.mark_written(w), "`w` is part of a stale replica");
     executor.set_size(w, 2).unwrap();
-    executor.stream().fill(&executor.addresses().buffer(w).unwrap(), 9).unwrap();
+    executor
+        .stream()
+        .fill(&executor.addresses().buffer(w).unwrap(), 9)
+        .unwrap();
     executor.mark_written(w).unwrap();
     assert_eq!(master.to_vec().unwrap(), [9; 2]);
     bench.mock.inject(Some(Call::Copy), 0, Fault::Driver);

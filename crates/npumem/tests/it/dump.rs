@@ -23,7 +23,10 @@ fn config(route: Route, folder: &Path, settings: &str) -> DumpConfig {
         r#"{{"common_dump_settings": {{"dump_mode": 0, "path": "/d", "iteration": "all", "input_output": 0,
             "support_device": [0], {settings} "net_name": "Net"}}}}"#
     );
-    DumpConfig::from_json(&json).unwrap().with_path(folder).with_route(route)
+    DumpConfig::from_json(&json)
+        .unwrap()
+        .with_path(folder)
+        .with_route(route)
 }
 
 fn start(executor: &mut Executor, mock: &MockDevice, config: &DumpConfig) {
@@ -34,7 +37,11 @@ fn start(executor: &mut Executor, mock: &MockDevice, config: &DumpConfig) {
     mock.set_hook(SimulatedDump::default());
     let target = DebugTarget::Model(mock.create_model());
     executor
-        .start_device_dump(selection, move || target.clone(), |_, stream| mock.add_task(stream, None))
+        .start_device_dump(
+            selection,
+            move || target.clone(),
+            |_, stream| mock.add_task(stream, None),
+        )
         .unwrap();
 }
 
@@ -63,17 +70,34 @@ fn train(config: &DumpConfig, seed: u64, faulty: &str) -> Vec<Note> {
 #[test]
 fn a_nan_injected_at_step_7_is_traced_to_its_kernel_by_both_routes() {
     for route in ROUTES {
-        for (seed, faulty, index) in [(0, "layer1", [7, 7]), (1, "grad_w2", [7, 0]), (2, "update_w1", [3, 7])]
-        {
+        for (seed, faulty, index) in [
+            (0, "layer1", [7, 7]),
+            (1, "grad_w2", [7, 0]),
+            (2, "update_w1", [3, 7]),
+        ] {
             let folder = tempdir().unwrap();
             assert_eq!(train(&config(route, folder.path(), ""), seed, faulty), []);
-            let found = scan(folder.path(), &Options::default()).unwrap().finding.unwrap();
-            let place = (&*found.place.launch.name, found.place.step, found.place.slot.io);
+            let found = scan(folder.path(), &Options::default())
+                .unwrap()
+                .finding
+                .unwrap();
+            let place = (
+                &*found.place.launch.name,
+                found.place.step,
+                found.place.slot.io,
+            );
             assert_eq!(place, (faulty, Some(7), Io::Output), "{route:?}");
             assert_eq!(found.element.unwrap().0, index);
             // The device dumps after the kernel, and so never sees the input that one overwrites.
             let is_input_lost = (route, faulty) == (Route::Device, "update_w1");
-            assert_eq!(found.origin, if is_input_lost { Origin::KernelOrItsInputs } else { Origin::Kernel });
+            assert_eq!(
+                found.origin,
+                if is_input_lost {
+                    Origin::KernelOrItsInputs
+                } else {
+                    Origin::Kernel
+                }
+            );
         }
     }
 }
@@ -84,8 +108,16 @@ fn statistics_alone_and_overflow_mode_trace_it_too() {
         for settings in [r#""saved_data": "statistic","#, r#""op_debug_mode": 3,"#] {
             let folder = tempdir().unwrap();
             train(&config(route, folder.path(), settings), 3, "grad_h");
-            let place = scan(folder.path(), &Options::default()).unwrap().finding.unwrap().place;
-            assert_eq!((&*place.launch.name, place.step), ("grad_h", Some(7)), "{route:?} {settings}");
+            let place = scan(folder.path(), &Options::default())
+                .unwrap()
+                .finding
+                .unwrap()
+                .place;
+            assert_eq!(
+                (&*place.launch.name, place.step),
+                ("grad_h", Some(7)),
+                "{route:?} {settings}"
+            );
         }
     }
 }
@@ -94,24 +126,45 @@ fn statistics_alone_and_overflow_mode_trace_it_too() {
 fn the_routes_dump_the_same_values_under_different_interleavings() {
     let folders = [(Route::Host, 4), (Route::Device, 5)].map(|(route, seed)| {
         let folder = tempdir().unwrap();
-        train(&config(route, folder.path(), r#""input_output": 2,"#), seed, "none");
+        train(
+            &config(route, folder.path(), r#""input_output": 2,"#),
+            seed,
+            "none",
+        );
         folder
     });
-    let report = diff(&folders[0], &folders[1], &Options::default().tolerance(0.0, 0.0)).unwrap();
-    assert!(report.differing == 0 && report.compared == 10 * 11, "{report:?}");
+    let report = diff(
+        &folders[0],
+        &folders[1],
+        &Options::default().tolerance(0.0, 0.0),
+    )
+    .unwrap();
+    assert!(
+        report.differing == 0 && report.compared == 10 * 11,
+        "{report:?}"
+    );
 }
 
 #[test]
 fn steps_count_from_the_initial_iteration_and_selectors_without_a_match_are_named() {
-    let settings =
-        r#""dump_mode": 1, "kernels": ["loss", "Conv9"], "iteration": "2|256", "initial_iteration": 250,"#;
+    let settings = r#""dump_mode": 1, "kernels": ["loss", "Conv9"], "iteration": "2|256", "initial_iteration": 250,"#;
     for route in ROUTES {
         let folder = tempdir().unwrap();
         let config = config(route, folder.path(), settings);
         let notes = train(&config, 0, "none");
-        assert_eq!(notes, [Note::UnmatchedKernel("Conv9".into()), Note::UnmatchedSteps("2".into())]);
-        let steps: Vec<_> =
-            config.folder().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        assert_eq!(
+            notes,
+            [
+                Note::UnmatchedKernel("Conv9".into()),
+                Note::UnmatchedSteps("2".into())
+            ]
+        );
+        let steps: Vec<_> = config
+            .folder()
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name())
+            .collect();
         assert_eq!(steps, ["256"]);
         assert_eq!(scan(folder.path(), &Options::default()).unwrap().kernels, 1);
     }
@@ -119,10 +172,15 @@ fn steps_count_from_the_initial_iteration_and_selectors_without_a_match_are_name
 
 #[test]
 fn the_device_follows_a_rebound_tensor_and_leaves_out_a_resized_one() {
-    let (graph, [x, _]) =
-        graph_of([tensor("x", 8, Role::External), tensor("y", 8, Role::Output)], &[(0, &["x"], "y")]);
+    let (graph, [x, _]) = graph_of(
+        [tensor("x", 8, Role::External), tensor("y", 8, Role::Output)],
+        &[(0, &["x"], "y")],
+    );
     let (bench, folder) = (Bench::new(0), tempdir().unwrap());
-    let (mut executor, config) = (bench.executor(&graph), config(Route::Device, folder.path(), ""));
+    let (mut executor, config) = (
+        bench.executor(&graph),
+        config(Route::Device, folder.path(), ""),
+    );
     start(&mut executor, &bench.mock, &config);
     for (value, bytes) in [(1, 8), (2, 8), (3, 4)] {
         let buffer = bench.mock.context().alloc(bytes).unwrap();
@@ -130,14 +188,33 @@ fn the_device_follows_a_rebound_tensor_and_leaves_out_a_resized_one() {
         executor.set_size(x, bytes).unwrap();
         executor.bind(x, buffer).unwrap();
         let step = executor.step(|launch| {
-            Ok(bench.mock.launch(launch.stream(), as_mock_kernel(launch), |_| Ok(())).map(drop)?)
+            Ok(bench
+                .mock
+                .launch(launch.stream(), as_mock_kernel(launch), |_| Ok(()))
+                .map(drop)?)
         });
         step.unwrap();
     }
-    assert!(executor.finish_dump().unwrap().notes[0].to_string().contains("resized"));
+    assert!(
+        executor.finish_dump().unwrap().notes[0]
+            .to_string()
+            .contains("resized")
+    );
     let input_of = |step: &str| {
-        let file = config.folder().join(step).read_dir().ok()?.next()?.unwrap().path();
-        Some(DumpFile::open(file).unwrap().kernels[0].tensors[0].statistics().unwrap()?.max())
+        let file = config
+            .folder()
+            .join(step)
+            .read_dir()
+            .ok()?
+            .next()?
+            .unwrap()
+            .path();
+        Some(
+            DumpFile::open(file).unwrap().kernels[0].tensors[0]
+                .statistics()
+                .unwrap()?
+                .max(),
+        )
     };
     assert_eq!(["0", "1", "2"].map(input_of), [Some(1.0), Some(2.0), None]);
     bench.mock.check().unwrap();
@@ -145,11 +222,17 @@ fn the_device_follows_a_rebound_tensor_and_leaves_out_a_resized_one() {
 
 #[test]
 fn a_step_that_is_not_selected_adds_no_device_call_and_no_allocation() {
-    let (graph, _) =
-        graph_of([tensor("x", 8, Role::Input), tensor("y", 8, Role::Output)], &[(0, &["x"], "y")]);
+    let (graph, _) = graph_of(
+        [tensor("x", 8, Role::Input), tensor("y", 8, Role::Output)],
+        &[(0, &["x"], "y")],
+    );
     let (bench, folder) = (Bench::new(0), tempdir().unwrap());
     let mut executor = bench.executor(&graph);
-    start(&mut executor, &bench.mock, &config(Route::Host, folder.path(), r#""iteration": "9","#));
+    start(
+        &mut executor,
+        &bench.mock,
+        &config(Route::Host, folder.path(), r#""iteration": "9","#),
+    );
     executor.step(|_| Ok(())).unwrap();
     let calls = bench.mock.call_count(None);
     let heap = allocation_counter::measure(|| executor.step(|_| Ok(())).unwrap());
@@ -158,14 +241,35 @@ fn a_step_that_is_not_selected_adds_no_device_call_and_no_allocation() {
 
 #[test]
 fn a_selection_that_cannot_work_is_refused() {
-    let tensors = |bytes| [tensor("x", bytes, Role::Input), tensor("y", 8, Role::Output)];
+    let tensors = |bytes| {
+        [
+            tensor("x", bytes, Role::Input),
+            tensor("y", 8, Role::Output),
+        ]
+    };
     let [graph, other] = [8, 16].map(|bytes| graph_of(tensors(bytes), &[(0, &["x"], "y")]).0);
     let (bench, folder) = (Bench::new(0), tempdir().unwrap());
     let mut executor = bench.executor(&graph);
-    let select =
-        |route, graph| Selection::new(&config(route, folder.path(), ""), graph, bench.mock.context());
-    assert_refused(executor.start_host_dump(select(Route::Host, &other)), "another graph");
-    assert_refused(executor.start_host_dump(select(Route::Device, &graph)), "other dump route");
-    executor.start_host_dump(select(Route::Host, &graph)).unwrap();
-    assert_refused(executor.start_host_dump(select(Route::Host, &graph)), "running already");
+    let select = |route, graph| {
+        Selection::new(
+            &config(route, folder.path(), ""),
+            graph,
+            bench.mock.context(),
+        )
+    };
+    assert_refused(
+        executor.start_host_dump(select(Route::Host, &other)),
+        "another graph",
+    );
+    assert_refused(
+        executor.start_host_dump(select(Route::Device, &graph)),
+        "other dump route",
+    );
+    executor
+        .start_host_dump(select(Route::Host, &graph))
+        .unwrap();
+    assert_refused(
+        executor.start_host_dump(select(Route::Host, &graph)),
+        "running already",
+    );
 }

@@ -27,31 +27,52 @@ fn diamond() -> (Graph, [TensorId; 4]) {
 #[test]
 fn a_failed_launch_exports_the_record_and_leaves_the_executor_usable() {
     for way in ["error", "panic", "on the device"] {
-        let (bench, root, (graph, [.., y])) = (Bench::new(0), tempfile::tempdir().unwrap(), diamond());
-        let settings = Settings::new().with_mode(Mode::OnFailure).with_path(root.path());
+        let (bench, root, (graph, [.., y])) =
+            (Bench::new(0), tempfile::tempdir().unwrap(), diamond());
+        let settings = Settings::new()
+            .with_mode(Mode::OnFailure)
+            .with_path(root.path());
         let builder = Executor::builder().recorder(&Recorder::with_settings(settings.clone()));
         let mut executor = bench.lay(builder, &graph, Rules::new());
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             executor.step(|launch| match (launch.kernel().name(), way) {
                 ("make y", "error") => Err("no such operator".into()),
                 ("make y", "panic") => panic!("in the framework"),
-                ("make y", _) => {
-                    Ok(bench.mock.launch(launch.stream(), "y", |_| Err("trap".into())).map(drop)?)
-                }
+                ("make y", _) => Ok(bench
+                    .mock
+                    .launch(launch.stream(), "y", |_| Err("trap".into()))
+                    .map(drop)?),
                 _ => bench.add_one(launch),
             })?;
             executor.synchronize()
         }));
         match (way, outcome) {
-            ("error", Ok(Err(ExecutorError::Launch { kernel, step: 0, record: Some(path), .. }))) => {
+            (
+                "error",
+                Ok(Err(ExecutorError::Launch {
+                    kernel,
+                    step: 0,
+                    record: Some(path),
+                    ..
+                })),
+            ) => {
                 assert!(kernel == "make y" && path.exists());
             }
             ("panic", Err(_)) | ("on the device", Ok(Err(ExecutorError::Device(_)))) => {}
             other => panic!("{other:?}"),
         }
-        let file = std::fs::read_dir(settings.folder()).unwrap().next().unwrap().unwrap();
+        let file = std::fs::read_dir(settings.folder())
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap();
         let record = Record::parse(&std::fs::read(file.path()).unwrap()).unwrap();
-        assert_eq!(record.who(executor.addresses().tensor(y).address).touching[0].launch.name, "make y");
+        assert_eq!(
+            record.who(executor.addresses().tensor(y).address).touching[0]
+                .launch
+                .name,
+            "make y"
+        );
 
         bench.step(&mut executor);
         assert_eq!(executor.read(y).unwrap(), [3; 8]);
@@ -84,17 +105,39 @@ fn a_bad_plan_is_refused_and_takes_no_memory() {
     let build = |verify, change: &dyn Fn(&mut npumem::reuse::Placement)| {
         let mut placement = placed(&graph, Rules::new());
         change(&mut placement);
-        Executor::builder().verify(verify).build(&bench.arena, graph.clone(), &placement)
+        Executor::builder()
+            .verify(verify)
+            .build(&bench.arena, graph.clone(), &placement)
     };
-    assert_refused(build(true, &|plan| plan.set_tensor(a, plan.tensor(x).unwrap())), "the plan is unsafe");
-    assert_refused(build(false, &|plan| plan.set_tensor(a, u64::MAX)), "`a` ends beyond the peak");
-    assert_refused(build(false, &|plan| plan.set_order(graph.order()[1..].into())), "comes before a kernel");
-    assert_refused(build(false, &|plan| plan.set_order(graph.order()[..2].into())), "`make y` never runs");
+    assert_refused(
+        build(true, &|plan| plan.set_tensor(a, plan.tensor(x).unwrap())),
+        "the plan is unsafe",
+    );
+    assert_refused(
+        build(false, &|plan| plan.set_tensor(a, u64::MAX)),
+        "`a` ends beyond the peak",
+    );
+    assert_refused(
+        build(false, &|plan| plan.set_order(graph.order()[1..].into())),
+        "comes before a kernel",
+    );
+    assert_refused(
+        build(false, &|plan| plan.set_order(graph.order()[..2].into())),
+        "`make y` never runs",
+    );
 
-    let (graph, _) =
-        graph_of([tensor("w", 40 << 20, Weight), tensor("y", 40 << 20, Output)], &[(0, &["w"], "y")]);
+    let (graph, _) = graph_of(
+        [tensor("w", 40 << 20, Weight), tensor("y", 40 << 20, Output)],
+        &[(0, &["w"], "y")],
+    );
     let refused = Executor::new(&bench.arena, graph.clone(), &placed(&graph, Rules::new()));
-    assert!(matches!(refused, Err(ExecutorError::DoesNotFit { free: 0x400_0000, .. })));
+    assert!(matches!(
+        refused,
+        Err(ExecutorError::DoesNotFit {
+            free: 0x400_0000,
+            ..
+        })
+    ));
     assert_eq!(bench.arena.stats().needed_bytes, 0);
 }
 
@@ -103,20 +146,29 @@ fn the_ascend_shim_runs_a_step_but_refuses_exact_sizes() {
     let cache = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
     let root = tempfile::tempdir_in(cache).unwrap();
     cann_standin::install(cann_standin::Form::Recent, cache, root.path()).unwrap();
-    let context =
-        npumem::device::ascend::Cann::load_from(root.path().join("lib64")).unwrap().open(0).unwrap();
-    let (arena, (graph, [x, .., y])) = (Arena::builder().size(1 << 20).build(&context).unwrap(), diamond());
+    let context = npumem::device::ascend::Cann::load_from(root.path().join("lib64"))
+        .unwrap()
+        .open(0)
+        .unwrap();
+    let (arena, (graph, [x, .., y])) = (
+        Arena::builder().size(1 << 20).build(&context).unwrap(),
+        diamond(),
+    );
     let exact = placed(&graph, Rules::new().with_profile(Profile::Exact));
-    assert_refused(Executor::new(&arena, graph.clone(), &exact), "the profile `exact` cannot run on");
+    assert_refused(
+        Executor::new(&arena, graph.clone(), &exact),
+        "the profile `exact` cannot run on",
+    );
 
     let mut executor = Executor::new(&arena, graph.clone(), &placed(&graph, Rules::new())).unwrap();
     executor.write(x, b"a tensor").unwrap();
     executor
         .step(|launch| {
             let (kernel, table) = (launch.kernel(), launch.addresses());
-            Ok(launch
-                .stream()
-                .copy(&table.buffer(kernel.inputs()[0])?, &table.buffer(kernel.outputs()[0])?)?)
+            Ok(launch.stream().copy(
+                &table.buffer(kernel.inputs()[0])?,
+                &table.buffer(kernel.outputs()[0])?,
+            )?)
         })
         .unwrap();
     assert_eq!(executor.read(y).unwrap(), b"a tensor");
@@ -128,10 +180,19 @@ fn a_kernel_failure_that_only_the_drop_saw_still_fails_the_mocks_check() {
     let mut executor = bench.executor(&diamond().0);
     bench.mock.stall(executor.stream(), true).unwrap();
     let fail = |launch: &mut npumem::Launch<'_>| {
-        bench.mock.launch(launch.stream(), "bad", |_| Err("assertion".into()))?;
+        bench
+            .mock
+            .launch(launch.stream(), "bad", |_| Err("assertion".into()))?;
         Ok(())
     };
     executor.step(fail).unwrap();
     drop(executor);
-    assert!(bench.mock.check().unwrap_err().to_string().contains("assertion"));
+    assert!(
+        bench
+            .mock
+            .check()
+            .unwrap_err()
+            .to_string()
+            .contains("assertion")
+    );
 }

@@ -20,7 +20,12 @@ use npumem::{Executor, ExecutorBuilder, Launch, LaunchResult};
 // Losing `Send` or `Sync` would break users without changing a signature.
 const _: () = {
     const fn check<T: Send + Sync + 'static>() {}
-    check::<(Executor, ExecutorBuilder, npumem::AddressTable, npumem::ExecutorError)>();
+    check::<(
+        Executor,
+        ExecutorBuilder,
+        npumem::AddressTable,
+        npumem::ExecutorError,
+    )>();
 };
 
 /// A mock, and an arena on it.
@@ -32,11 +37,19 @@ struct Bench {
 impl Bench {
     fn new(seed: u64) -> Self {
         let mock = MockDevice::builder().seed(seed).build();
-        Self { arena: Arena::builder().size(64 << 20).build(mock.context()).unwrap(), mock }
+        Self {
+            arena: Arena::builder()
+                .size(64 << 20)
+                .build(mock.context())
+                .unwrap(),
+            mock,
+        }
     }
 
     fn lay(&self, builder: ExecutorBuilder, graph: &Graph, rules: Rules) -> Executor {
-        builder.build(&self.arena, graph.clone(), &placed(graph, rules)).unwrap()
+        builder
+            .build(&self.arena, graph.clone(), &placed(graph, rules))
+            .unwrap()
     }
 
     fn executor(&self, graph: &Graph) -> Executor {
@@ -48,16 +61,22 @@ impl Bench {
         if launch.is_view() {
             return Ok(());
         }
-        let (inputs, written) = (launch.inputs().to_vec(), [launch.workspaces(), launch.outputs()].concat());
-        self.mock.launch(launch.stream(), launch.kernel().name(), move |memory| {
-            let (mut sum, mut first) = (1u8, [0]);
-            for input in &inputs {
-                memory.declare_read(input.address, input.size)?;
-                memory.read(input.address, &mut first)?;
-                sum = sum.wrapping_add(first[0]);
-            }
-            Ok(written.iter().try_for_each(|region| memory.fill(region.address, region.size, sum))?)
-        })?;
+        let (inputs, written) = (
+            launch.inputs().to_vec(),
+            [launch.workspaces(), launch.outputs()].concat(),
+        );
+        self.mock
+            .launch(launch.stream(), launch.kernel().name(), move |memory| {
+                let (mut sum, mut first) = (1u8, [0]);
+                for input in &inputs {
+                    memory.declare_read(input.address, input.size)?;
+                    memory.read(input.address, &mut first)?;
+                    sum = sum.wrapping_add(first[0]);
+                }
+                Ok(written
+                    .iter()
+                    .try_for_each(|region| memory.fill(region.address, region.size, sum))?)
+            })?;
         Ok(())
     }
 
@@ -67,7 +86,9 @@ impl Bench {
 }
 
 fn placed(graph: &Graph, rules: Rules) -> Placement {
-    plan(graph, rules, &Search::new().effort(0.001)).unwrap().into_placement()
+    plan(graph, rules, &Search::new().effort(0.001))
+        .unwrap()
+        .into_placement()
 }
 
 fn tensor(name: &str, bytes: u64, role: Role) -> TensorSpec {

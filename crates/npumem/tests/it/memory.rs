@@ -12,7 +12,11 @@ use crate::{Bench, assert_refused, graph_of, placed, tensor};
 
 fn layer(bytes: u64) -> (Graph, [TensorId; 3]) {
     graph_of(
-        [tensor("x", 1, Input), tensor("w", 1, Weight), tensor("y", bytes, Output)],
+        [
+            tensor("x", 1, Input),
+            tensor("w", 1, Weight),
+            tensor("y", bytes, Output),
+        ],
         &[(0, &["x", "w"], "y")],
     )
 }
@@ -30,7 +34,8 @@ fn weights_are_padded_in_the_static_end_and_folded_ones_take_nothing() {
         &[(0, &["half", "v"], "y")],
     );
     let bench = Bench::new(0);
-    let table = AddressTable::new(&bench.arena, graph.clone(), &placed(&graph, Rules::new())).unwrap();
+    let table =
+        AddressTable::new(&bench.arena, graph.clone(), &placed(&graph, Rules::new())).unwrap();
     let (stats, at) = (bench.arena.stats(), |tensor| table.tensor(tensor).address);
     assert_eq!((stats.static_bytes, stats.dynamic_bytes), (1536, 512));
     assert_eq!(
@@ -38,7 +43,10 @@ fn weights_are_padded_in_the_static_end_and_folded_ones_take_nothing() {
         [0, 256, 1024].map(|offset| stats.base.offset(stats.size - 1536 + offset))
     );
     assert_eq!(at(y), stats.base);
-    assert_eq!(table.inputs(graph.order()[0]), [table.tensor(half), table.tensor(v)]);
+    assert_eq!(
+        table.inputs(graph.order()[0]),
+        [table.tensor(half), table.tensor(v)]
+    );
     assert_refused(table.buffer(folded), "`folded` is folded away");
 }
 
@@ -53,12 +61,28 @@ fn rebinding_an_external_moves_nothing_else() {
         &[(0, &["tail"], "a")],
     );
     let bench = Bench::new(0);
-    let mut executor = bench.lay(Executor::builder(), &graph, Rules::new().with_profile(Profile::Aligned));
+    let mut executor = bench.lay(
+        Executor::builder(),
+        &graph,
+        Rules::new().with_profile(Profile::Aligned),
+    );
     assert_eq!(bench.arena.stats().needed_bytes, 512);
-    assert_refused(executor.step(|_| unreachable!()), "`x` is external and has no buffer");
-    let (alloc, place) = (|bytes| bench.mock.context().alloc(bytes).unwrap(), executor.addresses().tensor(a));
-    assert_refused(executor.bind(x, alloc(4095)), "`x` has room for 4095 bytes, but needs 4096");
-    assert_refused(executor.bind(tail, alloc(96)), "`tail` aliases another tensor");
+    assert_refused(
+        executor.step(|_| unreachable!()),
+        "`x` is external and has no buffer",
+    );
+    let (alloc, place) = (
+        |bytes| bench.mock.context().alloc(bytes).unwrap(),
+        executor.addresses().tensor(a),
+    );
+    assert_refused(
+        executor.bind(x, alloc(4095)),
+        "`x` has room for 4095 bytes, but needs 4096",
+    );
+    assert_refused(
+        executor.bind(tail, alloc(96)),
+        "`tail` aliases another tensor",
+    );
     bench.mock.stall(executor.stream(), true).unwrap();
     for value in [3, 7] {
         let buffer = alloc(4096);
@@ -66,7 +90,10 @@ fn rebinding_an_external_moves_nothing_else() {
         executor.bind(x, buffer).unwrap();
         bench.step(&mut executor);
     }
-    assert_eq!((executor.read(a).unwrap(), executor.addresses().tensor(a)), (vec![8; 512], place));
+    assert_eq!(
+        (executor.read(a).unwrap(), executor.addresses().tensor(a)),
+        (vec![8; 512], place)
+    );
     bench.mock.check().unwrap();
 }
 
@@ -87,11 +114,17 @@ fn a_planned_tensor_cannot_outgrow_its_plan_and_a_dynamic_one_comes_from_the_poo
     let too_large = "`t` has room for 1024 bytes, but needs 1536";
     assert_refused(executor.set_size(t, 1536), too_large);
     assert_refused(executor.write(t, &[0; 1536]), too_large);
-    assert_refused(executor.bind(t, bench.mock.context().alloc(1536).unwrap()), too_large);
+    assert_refused(
+        executor.bind(t, bench.mock.context().alloc(1536).unwrap()),
+        too_large,
+    );
     assert_refused(executor.write(t, &[5; 10]), "call `set_size` first");
     executor.set_size(t, 10).unwrap();
     executor.write(t, &[5; 10]).unwrap();
-    assert_refused(executor.step(|_| Ok(())), "`head` has room for 0 bytes, but needs 16");
+    assert_refused(
+        executor.step(|_| Ok(())),
+        "`head` has room for 0 bytes, but needs 16",
+    );
 
     for bytes in [100_000, 20, 3_000_000] {
         executor.set_size(d, bytes).unwrap();
@@ -106,11 +139,20 @@ fn a_planned_tensor_cannot_outgrow_its_plan_and_a_dynamic_one_comes_from_the_poo
         assert!(executor.read(e).unwrap() == vec![7; bytes as usize / 2]);
         assert_eq!(pool.stats().live_blocks, 1);
         assert_eq!(
-            executor.recorder().snapshot().launches.pop().unwrap().outputs,
+            executor
+                .recorder()
+                .snapshot()
+                .launches
+                .pop()
+                .unwrap()
+                .outputs,
             [executor.addresses().tensor(e)]
         );
     }
-    assert_refused(executor.read(head), "`d` has memory only from its producer to its last reader");
+    assert_refused(
+        executor.read(head),
+        "`d` has memory only from its producer to its last reader",
+    );
     drop(executor);
     assert_eq!(pool.stats().live_blocks, 0);
     bench.mock.check().unwrap();
@@ -122,7 +164,9 @@ fn the_table_says_which_permissions_the_plan_took() {
         [
             tensor("x", 512, Input),
             tensor("a", 4096, Intermediate),
-            tensor("b", 4096, Intermediate).may_overwrite(["a"]).may_lie_in("whole", 0),
+            tensor("b", 4096, Intermediate)
+                .may_overwrite(["a"])
+                .may_lie_in("whole", 0),
             tensor("whole", 8192, Intermediate),
             tensor("slice", 4096, Intermediate).may_view("whole", 4096),
             tensor("y", 512, Output),
@@ -143,9 +187,23 @@ fn the_table_says_which_permissions_the_plan_took() {
         .for_each(|((id, _), offset)| placement.set_tensor(id, offset));
     let taken = |table: AddressTable| (table.origin(b), table.is_part(b), table.origin(slice));
     let table = AddressTable::new(&bench.arena, graph.clone(), &placement).unwrap();
-    assert_eq!(taken(table), (Origin::InPlace(a), true, Origin::View { base: whole, offset: 4096 }));
-    let table =
-        AddressTable::new(&bench.arena, graph.clone(), &placed(&graph, rules.with_reuse(false))).unwrap();
+    assert_eq!(
+        taken(table),
+        (
+            Origin::InPlace(a),
+            true,
+            Origin::View {
+                base: whole,
+                offset: 4096
+            }
+        )
+    );
+    let table = AddressTable::new(
+        &bench.arena,
+        graph.clone(),
+        &placed(&graph, rules.with_reuse(false)),
+    )
+    .unwrap();
     assert_eq!(taken(table), (Origin::Fresh, false, Origin::Fresh));
 }
 
@@ -153,30 +211,50 @@ fn the_table_says_which_permissions_the_plan_took() {
 fn overlaid_graphs_take_turns_in_one_region_and_share_weights() {
     let ((small, [x, w, y]), (large, _), bench) = (layer(400), layer(4000), Bench::new(0));
     let mut first = bench.executor(&small);
-    let mut second =
-        bench.lay(Executor::builder().overlay(&first).share_weights(&first), &large, Rules::new());
-    assert_eq!((bench.arena.stats().static_bytes, bench.arena.stats().dynamic_bytes), (512, 4608));
+    let mut second = bench.lay(
+        Executor::builder().overlay(&first).share_weights(&first),
+        &large,
+        Rules::new(),
+    );
+    assert_eq!(
+        (
+            bench.arena.stats().static_bytes,
+            bench.arena.stats().dynamic_bytes
+        ),
+        (512, 4608)
+    );
 
     first.write(w, &[10]).unwrap();
     first.write(x, &[1]).unwrap();
     bench.step(&mut first);
     assert_eq!(first.read(y).unwrap(), [12; 400]);
     second.write(x, &[2]).unwrap();
-    assert_refused(first.read(y), "`y` was overwritten by a graph that overlays this one");
-    assert_refused(second.step(|_| Ok(first.step(|_| Ok(()))?)), "run them one at a time");
+    assert_refused(
+        first.read(y),
+        "`y` was overwritten by a graph that overlays this one",
+    );
+    assert_refused(
+        second.step(|_| Ok(first.step(|_| Ok(()))?)),
+        "run them one at a time",
+    );
     bench.step(&mut second);
     assert_eq!(second.read(y).unwrap(), [13; 4000]);
     assert_refused(first.step(|_| Ok(())), "`x` was overwritten");
     first.write(x, &[3]).unwrap();
     assert_refused(first.read(y), "`y` was overwritten");
     bench.step(&mut first);
-    assert_eq!((first.read(y).unwrap()[0], first.replica(w).unwrap()), (14, second.replica(w).unwrap()));
+    assert_eq!(
+        (first.read(y).unwrap()[0], first.replica(w).unwrap()),
+        (14, second.replica(w).unwrap())
+    );
     bench.mock.check().unwrap();
 
     let (_above, (larger, _)) = (bench.executor(&small), layer(40_000));
     let placement = placed(&larger, Rules::new());
     assert_refused(
-        Executor::builder().overlay(&first).build(&bench.arena, larger, &placement),
+        Executor::builder()
+            .overlay(&first)
+            .build(&bench.arena, larger, &placement),
         "largest first",
     );
     bench.arena.reset_dynamic();
@@ -193,23 +271,41 @@ fn an_input_refilled_on_the_stream_is_declared_and_a_failed_step_has_no_results(
         executor.write(x, &[1]).unwrap();
         bench.step(executor);
     }
-    first.stream().fill(&first.addresses().buffer(x).unwrap(), 5).unwrap();
+    first
+        .stream()
+        .fill(&first.addresses().buffer(x).unwrap(), 5)
+        .unwrap();
     assert_refused(first.step(|_| Ok(())), "call `mark_written`");
     first.mark_written(x).unwrap();
     assert_refused(second.read(y), "`y` was overwritten");
-    assert_refused(first.step(|_| Err("no such operator".into())), "no such operator");
-    assert_refused(first.read(y), "`y` may have no value, as the last step failed");
-    assert_eq!([x, w].map(|tensor| first.read(tensor).unwrap()), [[5], [10]]);
+    assert_refused(
+        first.step(|_| Err("no such operator".into())),
+        "no such operator",
+    );
+    assert_refused(
+        first.read(y),
+        "`y` may have no value, as the last step failed",
+    );
+    assert_eq!(
+        [x, w].map(|tensor| first.read(tensor).unwrap()),
+        [[5], [10]]
+    );
     bench.step(&mut first);
     assert_eq!(first.read(y).unwrap(), [16; 4]);
 }
 
 #[test]
 fn a_model_is_loaded_again_over_its_weights_or_in_a_released_arena() {
-    let (graph, _) = graph_of([tensor("w", 40 << 20, Weight), tensor("y", 1, Output)], &[(0, &["w"], "y")]);
+    let (graph, _) = graph_of(
+        [tensor("w", 40 << 20, Weight), tensor("y", 1, Output)],
+        &[(0, &["w"], "y")],
+    );
     let bench = Bench::new(0);
     let old = bench.executor(&graph);
-    let (builder, taken) = (Executor::builder().share_weights(&old), bench.arena.stats().needed_bytes);
+    let (builder, taken) = (
+        Executor::builder().share_weights(&old),
+        bench.arena.stats().needed_bytes,
+    );
     drop(old);
     bench.arena.reset_dynamic();
     assert!(bench.arena.stats().static_bytes >= 40 << 20);
@@ -226,7 +322,10 @@ fn a_model_is_loaded_again_over_its_weights_or_in_a_released_arena() {
 #[test]
 fn a_kernels_write_reaches_every_copy_and_a_read_copies_nothing_back() {
     let (graph, [c3, _]) = graph_of(
-        [tensor("c3", 1, External), tensor("new", 1, Intermediate).overwrites("c3")],
+        [
+            tensor("c3", 1, External),
+            tensor("new", 1, Intermediate).overwrites("c3"),
+        ],
         &[(0, &["c3"], "new")],
     );
     let ((reading, [_, c1, y]), near, far) = (layer(1), Bench::new(0), Bench::new(1));
@@ -235,7 +334,8 @@ fn a_kernels_write_reaches_every_copy_and_a_read_copies_nothing_back() {
     let mut writer = far.lay(Executor::builder().copy_store(&store), &graph, Rules::new());
     let [w, c2] = ["w", "c2"].map(|name| Replica::on_host(name, vec![1]));
     let c1 = reader.replica(c1).unwrap();
-    let copy = Replica::on_device("c3", far.mock.context().alloc(1).unwrap(), writer.stream()).unwrap();
+    let copy =
+        Replica::on_device("c3", far.mock.context().alloc(1).unwrap(), writer.stream()).unwrap();
     assert_refused(writer.bind_replica(c3, &w), "on the executor's main stream");
     writer.bind_replica(c3, &copy).unwrap();
     for (copy, original) in [(&c1, &w), (&c2, &w), (&copy, &c1)] {
@@ -243,7 +343,10 @@ fn a_kernels_write_reaches_every_copy_and_a_read_copies_nothing_back() {
     }
     store.mark_modified(&w);
     far.step(&mut writer);
-    assert_eq!([&w, &c1, &c2, &copy].map(|replica| replica.to_vec().unwrap()), [[2]; 4]);
+    assert_eq!(
+        [&w, &c1, &c2, &copy].map(|replica| replica.to_vec().unwrap()),
+        [[2]; 4]
+    );
 
     let copies = || [&near, &far].map(|bench| bench.mock.call_count(Some(Call::Copy)));
     let before = copies();
@@ -266,12 +369,27 @@ fn a_body_runs_in_its_area_with_its_captures_and_weights() {
     );
     let mut graph = GraphBuilder::new();
     let [x, y] = [tensor("x", 1, Input), tensor("y", 1, Output)].map(|tensor| graph.tensor(tensor));
-    let branch = graph.kernel(KernelSpec::new("if").inputs([x]).outputs([y]).body("then", body));
+    let branch = graph.kernel(
+        KernelSpec::new("if")
+            .inputs([x])
+            .outputs([y])
+            .body("then", body),
+    );
     let (bench, graph) = (Bench::new(0), graph.build().unwrap());
     let mut executor = bench.executor(&graph);
-    executor.addresses().body(branch, 0).unwrap().buffer(step).unwrap().fill(10).unwrap();
+    executor
+        .addresses()
+        .body(branch, 0)
+        .unwrap()
+        .buffer(step)
+        .unwrap()
+        .fill(10)
+        .unwrap();
     executor.write(x, &[1]).unwrap();
-    assert_refused(executor.step(|launch| Ok(launch.body(0)?.run(|_| Ok(()))?)), "`r` is external");
+    assert_refused(
+        executor.step(|launch| Ok(launch.body(0)?.run(|_| Ok(()))?)),
+        "`r` is external",
+    );
     executor
         .step(|launch| {
             let output = launch.addresses().buffer(y)?;
@@ -280,6 +398,15 @@ fn a_body_runs_in_its_area_with_its_captures_and_weights() {
             Ok(body.run(|launch| bench.add_one(launch))?)
         })
         .unwrap();
-    assert_eq!((executor.read(y).unwrap(), executor.streams().len()), (vec![13], 1));
-    assert_eq!((bench.arena.stats().static_bytes, bench.arena.stats().dynamic_bytes), (512, 1536));
+    assert_eq!(
+        (executor.read(y).unwrap(), executor.streams().len()),
+        (vec![13], 1)
+    );
+    assert_eq!(
+        (
+            bench.arena.stats().static_bytes,
+            bench.arena.stats().dynamic_bytes
+        ),
+        (512, 1536)
+    );
 }

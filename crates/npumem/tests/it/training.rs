@@ -25,11 +25,17 @@ fn the_loss_falls() {
 
 #[test]
 fn weights_are_bit_identical_without_reuse_and_under_100_interleavings() {
-    let expected = trained(Rules::new().with_reuse(false).with_streams(Streams::Single), 0);
+    let expected = trained(
+        Rules::new().with_reuse(false).with_streams(Streams::Single),
+        0,
+    );
     for seed in 0..100 {
         assert_eq!(trained(Rules::new(), seed), expected, "seed {seed}");
     }
-    for rules in [Rules::new().with_reuse(false), Rules::new().with_reorder(true).with_donate_inputs(true)] {
+    for rules in [
+        Rules::new().with_reuse(false),
+        Rules::new().with_reorder(true).with_donate_inputs(true),
+    ] {
         assert_eq!(trained(rules, 1), expected, "{rules:?}");
     }
 }

@@ -15,11 +15,15 @@ impl Inference<'_> {
         rule: fn(&mut Inference<'_>, &Node) -> Outcome,
     ) -> Outcome {
         let is_loop = !node.is("If");
-        node.operands().filter(|_| is_loop).try_for_each(|id| self.check_each_axis(id))?;
+        node.operands()
+            .filter(|_| is_loop)
+            .try_for_each(|id| self.check_each_axis(id))?;
         let taken_before = self.bounds_taken;
         let outputs = rule(self, node)?;
         let returned = node.bodies.iter().flat_map(|body| &body.outputs);
-        returned.filter(|_| is_loop).try_for_each(|&id| self.check_each_axis(id))?;
+        returned
+            .filter(|_| is_loop)
+            .try_for_each(|&id| self.check_each_axis(id))?;
         if self.bounds_taken > taken_before {
             self.facts.over_bounds.extend(node.results());
         }
@@ -28,29 +32,45 @@ impl Inference<'_> {
 
     /// Cases do not pass into or out of a loop, so there a bound has to hold along every axis.
     fn check_each_axis(&self, id: ValueId) -> Result<(), Error> {
-        let Some(bound) = self.facts.get(id) else { return Ok(()) };
+        let Some(bound) = self.facts.get(id) else {
+            return Ok(());
+        };
         let is_longer = |other: &&Fact| other.rank() == bound.rank() && !other.fits(bound);
-        let Some(other) = self.cases.of(id).map(|(_, other)| other).find(is_longer) else { return Ok(()) };
-        let reason = format!("it may be {bound} or {other}, and a loop needs a bound for each axis");
+        let Some(other) = self.cases.of(id).map(|(_, other)| other).find(is_longer) else {
+            return Ok(());
+        };
+        let reason =
+            format!("it may be {bound} or {other}, and a loop needs a bound for each axis");
         Err(self.needs_shape(id, self.program.main.producer(id), &reason, None))
     }
 
     pub(super) fn values_vary(&self, id: ValueId) -> bool {
-        self.cases.of(id).any(|(_, other)| other.data != self.facts[id].data)
+        self.cases
+            .of(id)
+            .any(|(_, other)| other.data != self.facts[id].data)
     }
 
     /// By output: what it is in the cases in which the node's inputs differ from their bounds.
-    pub(super) fn variants(&mut self, node: &Node, bounds_agree: bool) -> Result<Vec<Variants>, Error> {
+    pub(super) fn variants(
+        &mut self,
+        node: &Node,
+        bounds_agree: bool,
+    ) -> Result<Vec<Variants>, Error> {
         if node.is("If") && bounds_agree {
             let branches = control::branches(&self.context(node));
             let of_output = |position: usize| {
                 let ids = branches.iter().map(|branch| branch.outputs[position]);
-                self.cases.of_branches(node, &ids.map(|id| (id, &self.facts[id])).collect::<Vec<_>>())
+                self.cases.of_branches(
+                    node,
+                    &ids.map(|id| (id, &self.facts[id])).collect::<Vec<_>>(),
+                )
             };
             return Ok((0..node.outputs.len()).map(of_output).collect());
         }
         let reaching = self.cases.reaching(node);
-        let Some(op) = node.op.filter(|_| !reaching.is_empty()) else { return Ok(Vec::new()) };
+        let Some(op) = node.op.filter(|_| !reaching.is_empty()) else {
+            return Ok(Vec::new());
+        };
         self.spend(reaching.len())?;
         let mut variants = vec![Variants::new(); node.outputs.len()];
         for case in reaching {
@@ -67,7 +87,13 @@ impl Inference<'_> {
             match outcome {
                 Ok(outputs) if outputs.iter().all(|output| output.check().is_ok()) => {
                     for (variants, output) in variants.iter_mut().zip(outputs) {
-                        variants.push((case, Fact { extent: Extent::Bounded, ..output }));
+                        variants.push((
+                            case,
+                            Fact {
+                                extent: Extent::Bounded,
+                                ..output
+                            },
+                        ));
                     }
                 }
                 Ok(_) | Err(Fault::Clash(_)) => {
@@ -90,7 +116,9 @@ impl Inference<'_> {
         let (validity, given) = (found.check(), self.given(id));
         let beyond = cases::beyond(&found, &variants);
         let is_replaced = |given: &Fact| {
-            self.bindings.replaceable.contains(&id) && found.fits(given) && found.shape != given.shape
+            self.bindings.replaceable.contains(&id)
+                && found.fits(given)
+                && found.shape != given.shape
         };
         let bound = match (found.extent, given, beyond) {
             (Extent::Exact, Some(given), _) if is_replaced(&given) => given,
@@ -114,7 +142,8 @@ impl Inference<'_> {
                 return Err(self.needs_shape(id, Some(node), "it depends on the data", worst_case));
             }
             (_, Some(given), _)
-                if validity.is_ok() && (given.dtype, given.rank()) != (found.dtype, found.rank()) =>
+                if validity.is_ok()
+                    && (given.dtype, given.rank()) != (found.dtype, found.rank()) =>
             {
                 return Err(self.exceeded(id, &found, &given));
             }
@@ -127,7 +156,11 @@ impl Inference<'_> {
         };
         if !is_explained {
             // The outputs of one node share the count that the data decides.
-            let source = node.results().next().filter(|_| found.open_axis.is_some()).unwrap_or(id);
+            let source = node
+                .results()
+                .next()
+                .filter(|_| found.open_axis.is_some())
+                .unwrap_or(id);
             variants.extend(cases::shorter(source, &bound, found.open_axis));
         }
         self.bounds_taken += 1;

@@ -26,7 +26,10 @@ pub(crate) struct Facts {
 
 impl Facts {
     pub(crate) fn context<'a>(&'a self, node: &'a Node) -> Context<'a> {
-        Context { node, facts: &self.by_value }
+        Context {
+            node,
+            facts: &self.by_value,
+        }
     }
 
     pub(crate) fn is_reached(&self, block: &Block) -> bool {
@@ -44,8 +47,11 @@ impl Facts {
 
     /// Narrower types are quantised data, which keeps its width.
     pub(crate) fn retype_floats(&mut self, dtype: DType) {
-        for fact in
-            self.by_value.iter_mut().flatten().filter(|fact| fact.dtype.is_float() && fact.dtype.bits() >= 16)
+        for fact in self
+            .by_value
+            .iter_mut()
+            .flatten()
+            .filter(|fact| fact.dtype.is_float() && fact.dtype.bits() >= 16)
         {
             fact.dtype = dtype;
         }
@@ -55,7 +61,9 @@ impl Facts {
 impl Index<ValueId> for Facts {
     type Output = Fact;
     fn index(&self, id: ValueId) -> &Fact {
-        self.by_value[id.index()].as_ref().expect("every value of a reached block is inferred")
+        self.by_value[id.index()]
+            .as_ref()
+            .expect("every value of a reached block is inferred")
     }
 }
 
@@ -74,10 +82,17 @@ pub(crate) fn infer(program: &Program, bindings: &Bindings) -> Result<Facts, Err
         steps: 0,
         held: 0,
     };
-    let inputs = program.main.inputs.iter().map(|&input| inference.input(input)).collect::<Result<_, _>>()?;
+    let inputs = program
+        .main
+        .inputs
+        .iter()
+        .map(|&input| inference.input(input))
+        .collect::<Result<_, _>>()?;
     inference.run(&program.main, inputs)?;
 
-    let Inference { mut facts, earlier, .. } = inference;
+    let Inference {
+        mut facts, earlier, ..
+    } = inference;
     for (id, earlier) in earlier {
         facts.by_value[id.index()] = Some(covering(&earlier, &facts[id]));
     }
@@ -86,8 +101,14 @@ pub(crate) fn infer(program: &Program, bindings: &Bindings) -> Result<Facts, Err
 
 /// A fact with room for both.
 fn covering(first: &Fact, second: &Fact) -> Fact {
-    let larger = if first.bytes() < second.bytes() { second } else { first };
-    first.join(second).unwrap_or_else(|| larger.without_data().with_extent(Extent::Bounded))
+    let larger = if first.bytes() < second.bytes() {
+        second
+    } else {
+        first
+    };
+    first
+        .join(second)
+        .unwrap_or_else(|| larger.without_data().with_extent(Extent::Bounded))
 }
 
 /// Why a node has no shapes: its own fault, or an error inside one of its bodies.
@@ -128,12 +149,17 @@ impl Inference<'_> {
 
     /// The shape that the caller gave for a value.
     pub(crate) fn given(&self, id: ValueId) -> Option<Fact> {
-        self.bindings.shapes.get(&id).map(|fact| fact.clone().with_extent(Extent::Bounded))
+        self.bindings
+            .shapes
+            .get(&id)
+            .map(|fact| fact.clone().with_extent(Extent::Bounded))
     }
 
     /// Whether no other case gives this scalar a larger value.
     pub(crate) fn is_largest_value(&self, id: ValueId) -> bool {
-        self.cases.of(id).all(|(_, other)| other.element(0) <= self.facts[id].element(0))
+        self.cases
+            .of(id)
+            .all(|(_, other)| other.element(0) <= self.facts[id].element(0))
     }
 
     /// Infers one run of a block, and returns its outputs.
@@ -148,7 +174,10 @@ impl Inference<'_> {
     fn spend(&mut self, steps: usize) -> Result<(), Error> {
         self.steps += steps;
         if self.steps > MAX_STEPS {
-            return Err(Error::Limit { what: "nodes to infer, counting each iteration", limit: MAX_STEPS });
+            return Err(Error::Limit {
+                what: "nodes to infer, counting each iteration",
+                limit: MAX_STEPS,
+            });
         }
         Ok(())
     }
@@ -157,7 +186,9 @@ impl Inference<'_> {
         self.spend(1 + block.nodes.len())?;
         if inputs.len() != block.inputs.len() {
             let (name, has, gets) = (&block.name, block.inputs.len(), inputs.len());
-            return Err(Error::invalid(format!("a `{name}` graph has {has} inputs, but is passed {gets}")));
+            return Err(Error::invalid(format!(
+                "a `{name}` graph has {has} inputs, but is passed {gets}"
+            )));
         }
         for (&id, fact) in block.inputs.iter().zip(inputs) {
             // An optional input of the model is bounded only in that it may be absent.
@@ -171,9 +202,13 @@ impl Inference<'_> {
             let fact = match stored {
                 Ok(fact) => {
                     let stored = self.within_given(*id, fact.clone())?;
-                    self.given(*id).filter(|_| self.program[*id].is_default).unwrap_or(stored)
+                    self.given(*id)
+                        .filter(|_| self.program[*id].is_default)
+                        .unwrap_or(stored)
                 }
-                Err(reason) => self.given(*id).ok_or_else(|| self.needs_shape(*id, None, reason, None))?,
+                Err(reason) => self
+                    .given(*id)
+                    .ok_or_else(|| self.needs_shape(*id, None, reason, None))?,
             };
             self.set_afresh(*id, fact);
         }
@@ -181,7 +216,11 @@ impl Inference<'_> {
             self.node(node)?;
         }
         self.facts.reached[block.id] = true;
-        Ok(block.outputs.iter().map(|&id| self.facts[id].clone()).collect())
+        Ok(block
+            .outputs
+            .iter()
+            .map(|&id| self.facts[id].clone())
+            .collect())
     }
 
     fn input(&self, id: ValueId) -> Result<Fact, Error> {
@@ -194,20 +233,41 @@ impl Inference<'_> {
             (None, Some(given)) => self.check_input(id, given)?,
             (None, None) => {
                 let reason = declared.and_then(|declared| declared.dtype.err());
-                return Err(self.needs_shape(id, None, reason.unwrap_or("the file does not give it"), None));
+                return Err(self.needs_shape(
+                    id,
+                    None,
+                    reason.unwrap_or("the file does not give it"),
+                    None,
+                ));
             }
         };
         let binding = || format!("values for the input `{}`", self.program[id].name);
-        fact.check().map_err(|problem| Error::BadDim { binding: binding(), problem })?;
+        fact.check().map_err(|problem| Error::BadDim {
+            binding: binding(),
+            problem,
+        })?;
         let is_optional = declared.is_some_and(|declared| declared.optional);
-        Ok(if is_optional { fact.with_extent(Extent::Bounded) } else { fact })
+        Ok(if is_optional {
+            fact.with_extent(Extent::Bounded)
+        } else {
+            fact
+        })
     }
 
     /// An input's given shape, with the dimensions that the file or a binding fixes put in.
     fn check_input(&self, id: ValueId, given: &Fact) -> Result<Fact, Error> {
-        let Some(declared) = self.program[id].declared.as_deref() else { return Ok(given.clone()) };
-        let (Ok(dtype), Some(dims)) = (declared.dtype, &declared.dims) else { return Ok(given.clone()) };
-        let dim = |(axis, dim)| self.bindings.dim(dim).or(given.shape.get(axis).copied()).unwrap_or(1);
+        let Some(declared) = self.program[id].declared.as_deref() else {
+            return Ok(given.clone());
+        };
+        let (Ok(dtype), Some(dims)) = (declared.dtype, &declared.dims) else {
+            return Ok(given.clone());
+        };
+        let dim = |(axis, dim)| {
+            self.bindings
+                .dim(dim)
+                .or(given.shape.get(axis).copied())
+                .unwrap_or(1)
+        };
         self.within_given(id, Fact::new(dtype, dims.iter().enumerate().map(dim)))
     }
 
@@ -227,8 +287,14 @@ impl Inference<'_> {
                 Err(Fault::Unknown("the operator is not one that npumem knows".to_owned()).into())
             }
         };
-        let bounded_input = node.operands().any(|operand| self.facts[operand].extent != Extent::Exact);
-        let extent = if bounded_input { Extent::Bounded } else { Extent::Exact };
+        let bounded_input = node
+            .operands()
+            .any(|operand| self.facts[operand].extent != Extent::Exact);
+        let extent = if bounded_input {
+            Extent::Bounded
+        } else {
+            Extent::Exact
+        };
         let mut variants = self.variants(node, outcome.is_ok())?;
         let mut outputs = match outcome {
             Ok(outputs) => outputs.into_iter(),
@@ -236,12 +302,20 @@ impl Inference<'_> {
             Err(Stop::Fault(Fault::Clash(_)))
                 if variants.iter().flatten().any(|(case, _)| case.is_branch()) =>
             {
-                return self.without_rule(node, "it depends on the branch that an If takes", extent);
+                return self.without_rule(
+                    node,
+                    "it depends on the branch that an If takes",
+                    extent,
+                );
             }
             Err(Stop::Fault(Fault::Clash(problem))) => return Err(self.clash(node, problem)),
-            Err(Stop::Fault(Fault::Unknown(reason))) => return self.without_rule(node, &reason, extent),
+            Err(Stop::Fault(Fault::Unknown(reason))) => {
+                return self.without_rule(node, &reason, extent);
+            }
             Err(Stop::Fault(Fault::NeedsValue(position))) => {
-                let name = node.input(position).map_or("", |input| &self.program[input].name);
+                let name = node
+                    .input(position)
+                    .map_or("", |input| &self.program[input].name);
                 let reason = format!(
                     "it depends on the values of `{name}`, which come from the data, from an external file or \
                      from a tensor of more than {MAX_ELEMENTS} elements"
@@ -252,9 +326,16 @@ impl Inference<'_> {
         for (position, id) in node.outputs.iter().enumerate() {
             match (*id, outputs.next()) {
                 (Some(id), Some(fact)) => {
-                    let mut variants = variants.get_mut(position).map(std::mem::take).unwrap_or_default();
+                    let mut variants = variants
+                        .get_mut(position)
+                        .map(std::mem::take)
+                        .unwrap_or_default();
                     let is_loop = !node.bodies.is_empty() && !node.is("If");
-                    let is_new_bound = if node.bodies.is_empty() { !bounded_input } else { is_loop };
+                    let is_new_bound = if node.bodies.is_empty() {
+                        !bounded_input
+                    } else {
+                        is_loop
+                    };
                     let mut fact = fact;
                     if is_new_bound && fact.extent == Extent::Bounded {
                         (variants, fact) = (cases::shorter(id, &fact, None), fact.without_data());
@@ -265,7 +346,9 @@ impl Inference<'_> {
                     }
                     self.settle(node, id, fact.with_extent(extent), variants)?;
                 }
-                (Some(_), None) => return Err(self.clash(node, format!("it has no output {position}"))),
+                (Some(_), None) => {
+                    return Err(self.clash(node, format!("it has no output {position}")));
+                }
                 (None, _) => {}
             }
         }
@@ -280,7 +363,9 @@ impl Inference<'_> {
         for id in node.results() {
             let declared = self.program[id].declared.as_deref().filter(|_| is_foreign);
             let declared = declared.and_then(|declared| self.bindings.resolve(declared));
-            let fact = self.given(id).or(declared.filter(|fact| fact.check().is_ok()));
+            let fact = self
+                .given(id)
+                .or(declared.filter(|fact| fact.check().is_ok()));
             let fact = fact.ok_or_else(|| self.needs_shape(id, Some(node), reason, None))?;
             self.bounds_taken += usize::from(fact.extent != Extent::Exact);
             self.set_afresh(id, fact.with_extent(extent));
@@ -309,7 +394,10 @@ impl Inference<'_> {
         }
         self.cases.set(id, &fact, variants);
         if let Some(previous) = self.facts.by_value[id.index()].replace(fact) {
-            self.earlier.entry(id).and_modify(|all| *all = covering(all, &previous)).or_insert(previous);
+            self.earlier
+                .entry(id)
+                .and_modify(|all| *all = covering(all, &previous))
+                .or_insert(previous);
         }
     }
 
@@ -321,18 +409,31 @@ impl Inference<'_> {
         worst_case: Option<String>,
     ) -> Error {
         let tensor = self.program[id].name.to_string();
-        Error::NeedsShape { tensor, node: node.map(Node::label), reason: reason.to_owned(), worst_case }
+        Error::NeedsShape {
+            tensor,
+            node: node.map(Node::label),
+            reason: reason.to_owned(),
+            worst_case,
+        }
     }
 
     fn exceeded(&self, id: ValueId, actual: &Fact, bound: &Fact) -> Error {
         let tensor = self.program[id].name.to_string();
-        Error::BoundExceeded { tensor, actual: actual.to_string(), bound: bound.to_string() }
+        Error::BoundExceeded {
+            tensor,
+            actual: actual.to_string(),
+            bound: bound.to_string(),
+        }
     }
 
     fn clash(&self, node: &Node, problem: String) -> Error {
         const SHOWN: usize = 8;
         let describe = |id: ValueId| {
-            let kind = if matches!(self.facts[id].kind, Kind::Sequence(_)) { "sequence of " } else { "" };
+            let kind = if matches!(self.facts[id].kind, Kind::Sequence(_)) {
+                "sequence of "
+            } else {
+                ""
+            };
             format!("`{}` {kind}{}", self.program[id].name, self.facts[id])
         };
         let mut inputs: Vec<String> = node.operands().take(SHOWN).map(describe).collect();
@@ -341,6 +442,10 @@ impl Inference<'_> {
             count if count > SHOWN => inputs.push(format!("and {} more", count - SHOWN)),
             _ => {}
         }
-        Error::Clash { node: node.label(), problem, inputs: inputs.join(", ") }
+        Error::Clash {
+            node: node.label(),
+            problem,
+            inputs: inputs.join(", "),
+        }
     }
 }

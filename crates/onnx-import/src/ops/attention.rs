@@ -4,8 +4,11 @@ use super::context::divide;
 use super::{Context, Fault, Op, Outputs, ensure, like_input, op};
 use crate::fact::{Extent, Fact, Int};
 
-pub(super) const OPS: &[Op] =
-    &[op("Attention", attention), op("LinearAttention", linear_attention), op("RotaryEmbedding", like_input)];
+pub(super) const OPS: &[Op] = &[
+    op("Attention", attention),
+    op("LinearAttention", linear_attention),
+    op("RotaryEmbedding", like_input),
+];
 
 pub(super) const PREVIEW_OPS: &[Op] = &[op("FlexAttention", |node| {
     let ([batch, heads, length, _], [.., size]) = (node.dims::<4>(0)?, node.dims::<4>(2)?);
@@ -13,8 +16,12 @@ pub(super) const PREVIEW_OPS: &[Op] = &[op("FlexAttention", |node| {
 })];
 
 pub(super) const MICROSOFT_OPS: &[Op] = &[
-    op("Attention", |node| projecting_attention(node, node.input(0)?, 4)),
-    op("QAttention", |node| projecting_attention(node, node.input(2)?, 8)),
+    op("Attention", |node| {
+        projecting_attention(node, node.input(0)?, 4)
+    }),
+    op("QAttention", |node| {
+        projecting_attention(node, node.input(2)?, 8)
+    }),
     op("MultiHeadAttention", multi_head_attention),
     op("GroupQueryAttention", group_query_attention),
     op("PackedAttention", |node| {
@@ -26,7 +33,9 @@ pub(super) const MICROSOFT_OPS: &[Op] = &[
 
 /// An operand as `[batch, heads, length, head size]`, whether or not its heads are packed.
 fn by_heads(node: &Context<'_>, position: usize, heads: &str) -> Result<[Int; 4], Fault> {
-    let Ok([batch, length, width]) = node.dims(position) else { return node.dims(position) };
+    let Ok([batch, length, width]) = node.dims(position) else {
+        return node.dims(position);
+    };
     let heads = node.positive(heads)?;
     Ok([batch, heads, length, divide(width, heads)?])
 }
@@ -37,7 +46,10 @@ fn past_length(node: &Context<'_>, position: usize, batch: Int) -> Result<Int, F
         return Ok(0);
     }
     let [own_batch, _, length, _] = node.dims(position)?;
-    ensure!(own_batch == batch, "the cache has a batch of {own_batch} and the query of {batch}");
+    ensure!(
+        own_batch == batch,
+        "the cache has a batch of {own_batch} and the query of {batch}"
+    );
     Ok(length)
 }
 
@@ -46,7 +58,10 @@ fn attention(node: &Context<'_>) -> Outputs {
     let [batch, heads, length, size] = by_heads(node, 0, "q_num_heads")?;
     let [_, kv_heads, new, key_size] = by_heads(node, 1, "kv_num_heads")?;
     let [.., value_size] = by_heads(node, 2, "kv_num_heads")?;
-    ensure!(size == key_size, "the query's heads have size {size} and the key's {key_size}");
+    ensure!(
+        size == key_size,
+        "the query's heads have size {size} and the key's {key_size}"
+    );
     let total = past_length(node, 4, batch)? + new;
     let result = match query.rank() {
         3 => query.resized([batch, length, heads * value_size]),
@@ -68,7 +83,10 @@ fn linear_attention(node: &Context<'_>) -> Outputs {
         Some(heads @ 1..) => (heads, heads),
         _ => (query_heads, node.positive("kv_num_heads")?),
     };
-    let (key_size, value_size) = (divide(width, query_heads)?, divide(value_width, value_heads)?);
+    let (key_size, value_size) = (
+        divide(width, query_heads)?,
+        divide(value_width, value_heads)?,
+    );
     let state = node.optional(3).unwrap_or(query);
     Ok(vec![
         query.resized([batch, length, result_heads * value_size]),
@@ -88,14 +106,20 @@ fn value_width(node: &Context<'_>) -> Result<Int, Fault> {
 /// The operators that project their input themselves, and keep keys and values in one cache.
 fn projecting_attention(node: &Context<'_>, like: &Fact, past: usize) -> Outputs {
     let ([batch, length, inner], [depth, _]) = (node.dims(0)?, node.dims(1)?);
-    ensure!(inner == depth, "the inner dimensions are {inner} and {depth}");
+    ensure!(
+        inner == depth,
+        "the inner dimensions are {inner} and {depth}"
+    );
     let (width, heads) = (value_width(node)?, node.positive("num_heads")?);
     let total = match node.optional(past) {
         None => length,
         Some(_) if node.flag("past_present_share_buffer", false) => node.dims::<5>(past)?[3],
         Some(_) => node.dims::<5>(past)?[3] + length,
     };
-    Ok(vec![like.resized([batch, length, width]), like.resized([2, batch, heads, total, width / heads])])
+    Ok(vec![
+        like.resized([batch, length, width]),
+        like.resized([2, batch, heads, total, width / heads]),
+    ])
 }
 
 fn multi_head_attention(node: &Context<'_>) -> Outputs {
@@ -123,7 +147,14 @@ fn group_query_attention(node: &Context<'_>) -> Outputs {
     let (query, [batch, length, width]) = (node.input(0)?, node.dims(0)?);
     let (heads, kv_heads) = (node.positive("num_heads")?, node.positive("kv_num_heads")?);
     let is_packed = node.optional(1).is_none();
-    let size = divide(width, if is_packed { heads + 2 * kv_heads } else { heads })?;
+    let size = divide(
+        width,
+        if is_packed {
+            heads + 2 * kv_heads
+        } else {
+            heads
+        },
+    )?;
     let result = query.resized([batch, length, heads * size]);
 
     // The cache either grows to the total length, or was allocated longer and keeps its size.
@@ -135,8 +166,20 @@ fn group_query_attention(node: &Context<'_>) -> Outputs {
     };
     let present = |position| {
         let cache = node.optional(position);
-        let size = cache.and_then(|cache| cache.shape.last().copied()).unwrap_or(size);
-        cache.unwrap_or(query).resized([batch, kv_heads, total.max(past), size]).with_extent(extent)
+        let size = cache
+            .and_then(|cache| cache.shape.last().copied())
+            .unwrap_or(size);
+        cache
+            .unwrap_or(query)
+            .resized([batch, kv_heads, total.max(past), size])
+            .with_extent(extent)
     };
-    Ok(vec![result, present(3), present(4), query.resized([batch, heads, length, total]).with_extent(extent)])
+    Ok(vec![
+        result,
+        present(3),
+        present(4),
+        query
+            .resized([batch, heads, length, total])
+            .with_extent(extent),
+    ])
 }

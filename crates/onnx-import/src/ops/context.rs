@@ -30,7 +30,10 @@ pub(crate) use ensure;
 /// Resolves an axis that may count from the end.
 pub(crate) fn axis_in(axis: Int, rank: usize) -> Result<usize, Fault> {
     let resolved = if axis < 0 { axis + rank as Int } else { axis };
-    ensure!((0..rank as Int).contains(&resolved), "axis {axis} is outside rank {rank}");
+    ensure!(
+        (0..rank as Int).contains(&resolved),
+        "axis {axis} is outside rank {rank}"
+    );
     Ok(resolved as usize)
 }
 
@@ -47,10 +50,17 @@ pub(super) fn axes_in(axes: &[Int], rank: usize) -> Result<Vec<usize>, Fault> {
 
 /// The shape that NumPy's broadcasting gives.
 pub(super) fn broadcast(left: &[Int], right: &[Int]) -> Result<Shape, Fault> {
-    let (longer, shorter) = if left.len() < right.len() { (right, left) } else { (left, right) };
+    let (longer, shorter) = if left.len() < right.len() {
+        (right, left)
+    } else {
+        (left, right)
+    };
     let mut shape = Shape::from_slice(longer);
     for (dim, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-        ensure!(*dim == other || *dim == 1 || other == 1, "{left:?} and {right:?} do not broadcast");
+        ensure!(
+            *dim == other || *dim == 1 || other == 1,
+            "{left:?} and {right:?} do not broadcast"
+        );
         if *dim == 1 {
             *dim = other;
         }
@@ -60,7 +70,10 @@ pub(super) fn broadcast(left: &[Int], right: &[Int]) -> Result<Shape, Fault> {
 
 /// `value / divisor`, which must leave no remainder.
 pub(super) fn divide(value: Int, divisor: Int) -> Result<Int, Fault> {
-    ensure!(divisor > 0 && value % divisor == 0, "{value} is not a multiple of {divisor}");
+    ensure!(
+        divisor > 0 && value % divisor == 0,
+        "{value} is not a multiple of {divisor}"
+    );
     Ok(value / divisor)
 }
 
@@ -86,13 +99,17 @@ impl<'a> Context<'a> {
     }
 
     pub(crate) fn any(&self, position: usize) -> Result<&'a Fact, Fault> {
-        self.optional(position).ok_or_else(|| Fault::Clash(format!("input {position} is missing")))
+        self.optional(position)
+            .ok_or_else(|| Fault::Clash(format!("input {position} is missing")))
     }
 
     /// A tensor that must be there.
     pub(crate) fn input(&self, position: usize) -> Result<&'a Fact, Fault> {
         let fact = self.any(position)?;
-        ensure!(fact.kind == Kind::Tensor, "input {position} is not a tensor");
+        ensure!(
+            fact.kind == Kind::Tensor,
+            "input {position} is not a tensor"
+        );
         Ok(fact)
     }
 
@@ -100,19 +117,26 @@ impl<'a> Context<'a> {
     pub(crate) fn items(&self, position: usize) -> Result<&'a [Fact], Fault> {
         match &self.any(position)?.kind {
             Kind::Sequence(items) => Ok(items),
-            _ => Err(Fault::Unknown("the items of its input sequence are not known".to_owned())),
+            _ => Err(Fault::Unknown(
+                "the items of its input sequence are not known".to_owned(),
+            )),
         }
     }
 
     /// All inputs, of which there is at least one.
     pub(crate) fn inputs(&self) -> Result<Vec<&'a Fact>, Fault> {
-        (0..self.node.inputs.len().max(1)).map(|position| self.input(position)).collect()
+        (0..self.node.inputs.len().max(1))
+            .map(|position| self.input(position))
+            .collect()
     }
 
     /// A tensor of at least this rank.
     pub(crate) fn ranked(&self, position: usize, least: usize) -> Result<&'a Fact, Fault> {
         let fact = self.input(position)?;
-        ensure!(fact.rank() >= least, "input {position} needs a rank of at least {least}");
+        ensure!(
+            fact.rank() >= least,
+            "input {position} needs a rank of at least {least}"
+        );
         Ok(fact)
     }
 
@@ -125,20 +149,34 @@ impl<'a> Context<'a> {
     pub(crate) fn numbers(&self, position: usize) -> Result<&'a [Number], Fault> {
         let fact = self.input(position)?;
         let empty = (fact.count() == 0).then_some(&[][..]);
-        fact.data.as_deref().or(empty).ok_or(Fault::NeedsValue(position))
+        fact.data
+            .as_deref()
+            .or(empty)
+            .ok_or(Fault::NeedsValue(position))
     }
 
     pub(crate) fn values(&self, position: usize) -> Result<Vec<Int>, Fault> {
-        Ok(self.numbers(position)?.iter().map(|number| number.int()).collect())
+        Ok(self
+            .numbers(position)?
+            .iter()
+            .map(|number| number.int())
+            .collect())
     }
 
     pub(crate) fn optional_values(&self, position: usize) -> Result<Option<Vec<Int>>, Fault> {
-        self.optional(position).map(|_| self.values(position)).transpose()
+        self.optional(position)
+            .map(|_| self.values(position))
+            .transpose()
     }
 
     pub(crate) fn number(&self, position: usize) -> Result<Number, Fault> {
-        ensure!(self.input(position)?.count() == 1, "input {position} must have one element");
-        self.input(position)?.element(0).ok_or(Fault::NeedsValue(position))
+        ensure!(
+            self.input(position)?.count() == 1,
+            "input {position} must have one element"
+        );
+        self.input(position)?
+            .element(0)
+            .ok_or(Fault::NeedsValue(position))
     }
 
     pub(crate) fn scalar(&self, position: usize) -> Result<Int, Fault> {
@@ -146,12 +184,15 @@ impl<'a> Context<'a> {
     }
 
     pub(crate) fn optional_scalar(&self, position: usize) -> Result<Option<Int>, Fault> {
-        self.optional(position).map(|_| self.scalar(position)).transpose()
+        self.optional(position)
+            .map(|_| self.scalar(position))
+            .transpose()
     }
 
     /// A list that older opsets give as an attribute, and newer ones as an input.
     pub(crate) fn list(&self, name: &str, position: usize) -> Result<Option<Vec<Int>>, Fault> {
-        self.ints(name).map_or_else(|| self.optional_values(position), |list| Ok(Some(list)))
+        self.ints(name)
+            .map_or_else(|| self.optional_values(position), |list| Ok(Some(list)))
     }
 
     pub(crate) fn required_list(&self, name: &str, position: usize) -> Result<Vec<Int>, Fault> {
@@ -159,7 +200,11 @@ impl<'a> Context<'a> {
     }
 
     pub(crate) fn attribute(&self, name: &str) -> Option<&'a Attribute> {
-        self.node.attributes.iter().find(|(own, _)| **own == *name).map(|(_, attribute)| attribute)
+        self.node
+            .attributes
+            .iter()
+            .find(|(own, _)| **own == *name)
+            .map(|(_, attribute)| attribute)
     }
 
     pub(crate) fn ints(&self, name: &str) -> Option<Vec<Int>> {
@@ -206,7 +251,11 @@ impl<'a> Context<'a> {
 
     /// The type that an attribute names; zero stands for the default.
     pub(crate) fn dtype_or(&self, name: &str, default: DType) -> Result<DType, Fault> {
-        if self.flag(name, false) { self.dtype(name) } else { Ok(default) }
+        if self.flag(name, false) {
+            self.dtype(name)
+        } else {
+            Ok(default)
+        }
     }
 
     pub(crate) fn dtype(&self, name: &str) -> Result<DType, Fault> {

@@ -18,24 +18,41 @@ pub(super) const OPS: &[Op] = &[
     op("BiasGelu BiasAdd", broadcast_only).over_first_input(),
     op("BiasSplitGelu", |node| {
         let [batch, length, width] = node.dims(0)?;
-        Ok(vec![node.input(0)?.resized([batch, length, divide(width, 2)?])])
+        Ok(vec![node.input(0)?.resized([
+            batch,
+            length,
+            divide(width, 2)?,
+        ])])
     }),
-    op("SkipLayerNormalization SkipSimplifiedLayerNormalization", skip_layer_normalization),
+    op(
+        "SkipLayerNormalization SkipSimplifiedLayerNormalization",
+        skip_layer_normalization,
+    ),
     op("EmbedLayerNormalization", embed_layer_normalization),
-    op("GroupNorm SkipGroupNorm", |node| Ok(vec![node.input(0)?.like(); 2])),
+    op("GroupNorm SkipGroupNorm", |node| {
+        Ok(vec![node.input(0)?.like(); 2])
+    }),
     op("FusedGemm FusedMatMul TransposeMatMul GemmFastGelu", gemm),
     op("MatMulNBits MatMulBnb4", packed_matmul),
-    op("DynamicQuantizeMatMul", |node| matmul(node, 1, node.input(0)?.dtype)),
-    op("MatMulIntegerToFloat", |node| matmul(node, 1, node.input(2)?.dtype)),
+    op("DynamicQuantizeMatMul", |node| {
+        matmul(node, 1, node.input(0)?.dtype)
+    }),
+    op("MatMulIntegerToFloat", |node| {
+        matmul(node, 1, node.input(2)?.dtype)
+    }),
     op("QGemm", |node| {
-        let dtype = node.optional(8).map_or(DType::Float32, |zero_point| zero_point.dtype);
+        let dtype = node
+            .optional(8)
+            .map_or(DType::Float32, |zero_point| zero_point.dtype);
         Ok(vec![Fact::new(dtype, transposed_product(node, 3)?)])
     }),
     op("MoE QMoE Inverse Trilu", like_input),
     op("FusedConv", conv),
     op("GridSample", grid_sample),
     op("GatherBlockQuantized", gather_block_quantized),
-    op("DynamicQuantizeLSTM", |node| recurrent(node, node.positive("hidden_size")?)),
+    op("DynamicQuantizeLSTM", |node| {
+        recurrent(node, node.positive("hidden_size")?)
+    }),
     op("QuantizeLinear", quantize),
     op("DequantizeLinear", dequantize),
     op("QLinearConv", quantized_conv),
@@ -54,13 +71,18 @@ fn skip_layer_normalization(node: &Context<'_>) -> Outputs {
 }
 
 fn embed_layer_normalization(node: &Context<'_>) -> Outputs {
-    let ([batch, length], [_, width], [positions, _]) = (node.dims(0)?, node.dims(2)?, node.dims(3)?);
+    let ([batch, length], [_, width], [positions, _]) =
+        (node.dims(0)?, node.dims(2)?, node.dims(3)?);
     ensure!(
         length <= positions || node.optional(8).is_some(),
         "{length} tokens exceed the {positions} positions"
     );
     let embedded = node.input(2)?.resized([batch, length, width]);
-    Ok(vec![embedded.clone(), Fact::new(DType::Int32, [batch]), embedded])
+    Ok(vec![
+        embedded.clone(),
+        Fact::new(DType::Int32, [batch]),
+        embedded,
+    ])
 }
 
 /// The weight is an opaque block, so its shape is in the attributes.
@@ -71,7 +93,10 @@ fn packed_matmul(node: &Context<'_>) -> Outputs {
         (depth, width) = (width, depth);
     }
     let inner = result.shape.pop().unwrap_or(0);
-    ensure!(inner == depth, "the inner dimensions are {inner} and {depth}");
+    ensure!(
+        inner == depth,
+        "the inner dimensions are {inner} and {depth}"
+    );
     result.shape.push(width);
     Ok(vec![result])
 }
@@ -84,7 +109,11 @@ fn gather_block_quantized(node: &Context<'_>) -> Outputs {
         table.shape[axis] *= divide(8, node.int("bits").unwrap_or(4))?;
     }
     let axis = axis_in(node.int("gather_axis").unwrap_or(0), table.rank())?;
-    Ok(vec![node.input(2)?.resized(gathered_shape(&table, node.input(1)?, axis))])
+    Ok(vec![node.input(2)?.resized(gathered_shape(
+        &table,
+        node.input(1)?,
+        axis,
+    ))])
 }
 
 fn quantized_binary(node: &Context<'_>) -> Outputs {
@@ -95,6 +124,10 @@ fn quantized_binary(node: &Context<'_>) -> Outputs {
 /// After the result's scale and zero point, each part comes with its own two.
 fn quantized_concat(node: &Context<'_>) -> Outputs {
     let positions = (2..node.node.inputs.len().max(3)).step_by(3);
-    let parts: Vec<&Fact> = positions.map(|position| node.input(position)).collect::<Result<_, _>>()?;
-    Ok(vec![concatenate(&parts, node.int("axis").unwrap_or(0))?.like()])
+    let parts: Vec<&Fact> = positions
+        .map(|position| node.input(position))
+        .collect::<Result<_, _>>()?;
+    Ok(vec![
+        concatenate(&parts, node.int("axis").unwrap_or(0))?.like(),
+    ])
 }

@@ -24,15 +24,27 @@ fn wrapped(index: Number, dim: Int) -> Int {
 }
 
 pub(super) fn gathered_shape(x: &Fact, indices: &Fact, axis: usize) -> Shape {
-    x.shape[..axis].iter().chain(&indices.shape).chain(&x.shape[axis + 1..]).copied().collect()
+    x.shape[..axis]
+        .iter()
+        .chain(&indices.shape)
+        .chain(&x.shape[axis + 1..])
+        .copied()
+        .collect()
 }
 
 /// Refuses the indices that are known, and outside a dimension in every run.
 fn check_indices(indices: &Fact, dim: Int) -> Result<(), Fault> {
-    let listed = indices.data.iter().flat_map(|data| data.iter()).map(|index| index.int());
+    let listed = indices
+        .data
+        .iter()
+        .flat_map(|data| data.iter())
+        .map(|index| index.int());
     let known = indices.ramp.into_iter().flat_map(Ramp::ends).chain(listed);
     for index in known.filter(|_| indices.extent == Extent::Exact) {
-        ensure!((-dim..dim).contains(&index), "index {index} is outside a dimension of {dim}");
+        ensure!(
+            (-dim..dim).contains(&index),
+            "index {index} is outside a dimension of {dim}"
+        );
     }
     Ok(())
 }
@@ -42,18 +54,23 @@ fn gather(node: &Context<'_>) -> Outputs {
     let axis = node.axis(0, x.rank())?;
     let dim = x.shape[axis];
     check_indices(indices, dim)?;
-    Ok(vec![x.resized(gathered_shape(x, indices, axis)).filled_at(|index| {
-        let (before, rest) = index.split_at(axis);
-        let (own, after) = rest.split_at(indices.rank());
-        let chosen = wrapped(indices.at(own.iter().copied())?, dim);
-        x.at(before.iter().chain(&[chosen]).chain(after).copied())
-    })])
+    Ok(vec![x.resized(gathered_shape(x, indices, axis)).filled_at(
+        |index| {
+            let (before, rest) = index.split_at(axis);
+            let (own, after) = rest.split_at(indices.rank());
+            let chosen = wrapped(indices.at(own.iter().copied())?, dim);
+            x.at(before.iter().chain(&[chosen]).chain(after).copied())
+        },
+    )])
 }
 
 fn gather_elements(node: &Context<'_>) -> Outputs {
     let (x, indices) = (node.input(0)?, node.input(1)?);
     let axis = node.axis(0, x.rank())?;
-    ensure!(x.rank() == indices.rank(), "the data and the indices differ in rank");
+    ensure!(
+        x.rank() == indices.rank(),
+        "the data and the indices differ in rank"
+    );
     check_indices(indices, x.shape[axis])?;
     Ok(vec![indices.retyped(x.dtype).filled_at(|index| {
         let mut source = Shape::from_slice(index);
@@ -64,20 +81,36 @@ fn gather_elements(node: &Context<'_>) -> Outputs {
 
 fn gather_nd(node: &Context<'_>) -> Outputs {
     let (x, indices) = (node.input(0)?, node.ranked(1, 1)?);
-    let (outer, depth) = (&indices.shape[..indices.rank() - 1], indices.shape[indices.rank() - 1]);
+    let (outer, depth) = (
+        &indices.shape[..indices.rank() - 1],
+        indices.shape[indices.rank() - 1],
+    );
     let batch = node.int("batch_dims").unwrap_or(0);
-    ensure!(batch >= 0 && batch + depth <= x.rank() as Int, "the indices reach past the data's rank");
-    Ok(vec![x.resized(outer.iter().chain(&x.shape[(batch + depth) as usize..]).copied())])
+    ensure!(
+        batch >= 0 && batch + depth <= x.rank() as Int,
+        "the indices reach past the data's rank"
+    );
+    Ok(vec![
+        x.resized(
+            outer
+                .iter()
+                .chain(&x.shape[(batch + depth) as usize..])
+                .copied(),
+        ),
+    ])
 }
 
 /// Exporters edit shapes by scattering, so it is evaluated on vectors, where all three operators agree.
 fn scatter(node: &Context<'_>) -> Outputs {
     let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
-    let is_plain =
-        x.rank() == 1 && indices.count() == updates.count() && matches!(node.text("reduction"), "" | "none");
+    let is_plain = x.rank() == 1
+        && indices.count() == updates.count()
+        && matches!(node.text("reduction"), "" | "none");
     Ok(vec![x.like().filled(|at| {
         let indices = indices.data.as_ref().filter(|_| is_plain)?;
-        let update = indices.iter().rposition(|&index| wrapped(index, x.count()) == at as Int);
+        let update = indices
+            .iter()
+            .rposition(|&index| wrapped(index, x.count()) == at as Int);
         update.map_or(x.element(at), |update| updates.element(update))
     })])
 }
@@ -87,27 +120,44 @@ fn top_k(node: &Context<'_>) -> Outputs {
     let axis = node.axis(-1, values.rank())?;
     match node.int("k").map_or_else(|| node.scalar(1), Ok) {
         Ok(k) => {
-            ensure!(k <= values.shape[axis], "k is {k}, but the axis has {}", values.shape[axis]);
+            ensure!(
+                k <= values.shape[axis],
+                "k is {k}, but the axis has {}",
+                values.shape[axis]
+            );
             values.shape[axis] = k;
         }
         Err(Fault::NeedsValue(_)) => values = values.open_along(axis),
         Err(fault) => return Err(fault),
     }
-    Ok(vec![values.clone(), Fact { dtype: DType::Int64, ..values }])
+    Ok(vec![
+        values.clone(),
+        Fact {
+            dtype: DType::Int64,
+            ..values
+        },
+    ])
 }
 
 fn non_zero(node: &Context<'_>) -> Outputs {
     let x = node.input(0)?;
     let rows = x.rank() as Int;
     let Ok(elements) = node.numbers(0) else {
-        return Ok(vec![Fact::new(DType::Int64, [rows, x.count()]).open_along(1)]);
+        return Ok(vec![
+            Fact::new(DType::Int64, [rows, x.count()]).open_along(1),
+        ]);
     };
-    let found: Vec<Int> =
-        (0..).zip(elements).filter(|(_, value)| value.is_true()).map(|(at, _)| at).collect();
-    Ok(vec![Fact::new(DType::Int64, [rows, found.len() as Int]).filled_at(|index| {
-        let (dim, inner) = x.shape[index[0] as usize..].split_first()?;
-        Number::from_int(found[index[1] as usize] / product(inner) % dim)
-    })])
+    let found: Vec<Int> = (0..)
+        .zip(elements)
+        .filter(|(_, value)| value.is_true())
+        .map(|(at, _)| at)
+        .collect();
+    Ok(vec![
+        Fact::new(DType::Int64, [rows, found.len() as Int]).filled_at(|index| {
+            let (dim, inner) = x.shape[index[0] as usize..].split_first()?;
+            Number::from_int(found[index[1] as usize] / product(inner) % dim)
+        }),
+    ])
 }
 
 /// The input as Compress and Unique see it, flattened unless there is an axis; and that axis.
@@ -123,7 +173,11 @@ fn compress(node: &Context<'_>) -> Outputs {
     let (mut result, axis) = along_axis(node)?;
     let length = result.shape[axis].min(node.input(1)?.count());
     let kept = match node.numbers(1) {
-        Ok(condition) => condition.iter().take(length as usize).filter(|keep| keep.is_true()).count() as Int,
+        Ok(condition) => condition
+            .iter()
+            .take(length as usize)
+            .filter(|keep| keep.is_true())
+            .count() as Int,
         Err(_) => {
             result = result.open_along(axis);
             length
@@ -137,5 +191,10 @@ fn unique(node: &Context<'_>) -> Outputs {
     let (values, axis) = along_axis(node)?;
     let inverse = Fact::new(DType::Int64, [values.shape[axis]]);
     let per_value = inverse.clone().open_along(0);
-    Ok(vec![values.open_along(axis), per_value.clone(), inverse, per_value])
+    Ok(vec![
+        values.open_along(axis),
+        per_value.clone(),
+        inverse,
+        per_value,
+    ])
 }

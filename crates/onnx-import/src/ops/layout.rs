@@ -13,7 +13,8 @@ pub(super) const OPS: &[Op] = &[
     op("Transpose", transpose).view_if(moves_only_ones),
     op("Expand", expand).view_if(|_| true),
     op("Tile", tile).view_if(|_| true),
-    op("Pad", pad).view_if(|node| pads(node).is_ok_and(|pads| pads.iter().all(|&pad| pad == (0, 0)))),
+    op("Pad", pad)
+        .view_if(|node| pads(node).is_ok_and(|pads| pads.iter().all(|&pad| pad == (0, 0)))),
     op("CenterCropPad", center_crop_pad),
     op("DepthToSpace", depth_to_space),
     op("SpaceToDepth", space_to_depth),
@@ -28,25 +29,42 @@ fn reshape(node: &Context<'_>) -> Outputs {
     let mut open = None;
     for (axis, dim) in shape.iter_mut().enumerate() {
         if *dim == 0 && !node.flag("allowzero", false) {
-            ensure!(axis < x.rank(), "the target {target:?} copies a dimension that the input lacks");
+            ensure!(
+                axis < x.rank(),
+                "the target {target:?} copies a dimension that the input lacks"
+            );
             *dim = x.shape[axis];
         } else if *dim == -1 {
-            ensure!(open.replace(axis).is_none(), "the target {target:?} has more than one -1");
+            ensure!(
+                open.replace(axis).is_none(),
+                "the target {target:?} has more than one -1"
+            );
             *dim = 1;
         }
     }
     if let Some(axis) = open {
-        ensure!(product(&shape) > 0, "the -1 in the target {target:?} has no single value");
+        ensure!(
+            product(&shape) > 0,
+            "the -1 in the target {target:?} has no single value"
+        );
         shape[axis] = x.count() / product(&shape);
     }
-    ensure!(product(&shape) == x.count(), "{} elements do not fill the target {target:?}", x.count());
+    ensure!(
+        product(&shape) == x.count(),
+        "{} elements do not fill the target {target:?}",
+        x.count()
+    );
     Ok(vec![x.reshaped(shape)])
 }
 
 fn flatten(node: &Context<'_>) -> Outputs {
     let x = node.input(0)?;
     let at_end = node.int("axis").unwrap_or(1) == x.rank() as Int;
-    let (outer, inner) = x.shape.split_at(if at_end { x.rank() } else { node.axis(1, x.rank())? });
+    let (outer, inner) = x.shape.split_at(if at_end {
+        x.rank()
+    } else {
+        node.axis(1, x.rank())?
+    });
     Ok(vec![x.reshaped([product(outer), product(inner)])])
 }
 
@@ -56,8 +74,17 @@ fn squeeze(node: &Context<'_>) -> Outputs {
         Some(axes) => axes_in(&axes, x.rank())?,
         None => (0..x.rank()).filter(|&axis| x.shape[axis] == 1).collect(),
     };
-    ensure!(axes.iter().all(|&axis| x.shape[axis] == 1), "the axes {axes:?} are not all of size 1");
-    Ok(vec![x.reshaped((0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.shape[axis]))])
+    ensure!(
+        axes.iter().all(|&axis| x.shape[axis] == 1),
+        "the axes {axes:?} are not all of size 1"
+    );
+    Ok(vec![
+        x.reshaped(
+            (0..x.rank())
+                .filter(|axis| !axes.contains(axis))
+                .map(|axis| x.shape[axis]),
+        ),
+    ])
 }
 
 fn unsqueeze(node: &Context<'_>) -> Outputs {
@@ -74,24 +101,34 @@ fn unsqueeze(node: &Context<'_>) -> Outputs {
 
 fn permutation(node: &Context<'_>) -> Result<Vec<usize>, Fault> {
     let rank = node.input(0)?.rank();
-    let Some(perm) = node.ints("perm") else { return Ok((0..rank).rev().collect()) };
-    ensure!(perm.len() == rank, "the permutation {perm:?} does not have rank {rank}");
+    let Some(perm) = node.ints("perm") else {
+        return Ok((0..rank).rev().collect());
+    };
+    ensure!(
+        perm.len() == rank,
+        "the permutation {perm:?} does not have rank {rank}"
+    );
     axes_in(&perm, rank)
 }
 
 fn transpose(node: &Context<'_>) -> Outputs {
     let (x, perm) = (node.input(0)?, permutation(node)?);
     let mut source = x.shape.clone();
-    Ok(vec![x.resized(perm.iter().map(|&axis| x.shape[axis])).filled_at(|index| {
-        for (&axis, &coordinate) in perm.iter().zip(index) {
-            source[axis] = coordinate;
-        }
-        x.at(source.iter().copied())
-    })])
+    Ok(vec![
+        x.resized(perm.iter().map(|&axis| x.shape[axis]))
+            .filled_at(|index| {
+                for (&axis, &coordinate) in perm.iter().zip(index) {
+                    source[axis] = coordinate;
+                }
+                x.at(source.iter().copied())
+            }),
+    ])
 }
 
 fn moves_only_ones(node: &Context<'_>) -> bool {
-    let (Ok(x), Ok(perm)) = (node.input(0), permutation(node)) else { return false };
+    let (Ok(x), Ok(perm)) = (node.input(0), permutation(node)) else {
+        return false;
+    };
     perm.iter().filter(|&&axis| x.shape[axis] != 1).is_sorted()
 }
 
@@ -106,16 +143,27 @@ fn expand(node: &Context<'_>) -> Outputs {
 
 fn tile(node: &Context<'_>) -> Outputs {
     let (x, repeats) = (node.input(0)?, node.values(1)?);
-    ensure!(repeats.len() == x.rank(), "the repeats {repeats:?} do not match the rank");
-    let tiled = x.resized(x.shape.iter().zip(&repeats).map(|(dim, times)| dim * times)).with_ramp(x.ramp);
-    Ok(vec![
-        tiled.filled_at(|index| x.at(index.iter().zip(&x.shape).map(|(coordinate, dim)| coordinate % dim))),
-    ])
+    ensure!(
+        repeats.len() == x.rank(),
+        "the repeats {repeats:?} do not match the rank"
+    );
+    let tiled = x
+        .resized(x.shape.iter().zip(&repeats).map(|(dim, times)| dim * times))
+        .with_ramp(x.ramp);
+    Ok(vec![tiled.filled_at(|index| {
+        x.at(index
+            .iter()
+            .zip(&x.shape)
+            .map(|(coordinate, dim)| coordinate % dim))
+    })])
 }
 
 /// The listed axes, or all of them.
 pub(super) fn axes_or_all(axes: Option<Vec<Int>>, x: &Fact) -> Result<Vec<usize>, Fault> {
-    axes.map_or_else(|| Ok((0..x.rank()).collect()), |axes| axes_in(&axes, x.rank()))
+    axes.map_or_else(
+        || Ok((0..x.rank()).collect()),
+        |axes| axes_in(&axes, x.rank()),
+    )
 }
 
 /// For each axis, what is added before and after.
@@ -136,12 +184,24 @@ fn pads(node: &Context<'_>) -> Result<Vec<(Int, Int)>, Fault> {
 
 fn pad(node: &Context<'_>) -> Outputs {
     let (x, pads) = (node.input(0)?, pads(node)?);
-    let is_constant = matches!(node.text("mode"), "" | "constant") && node.attribute("value").is_none();
-    let filler = node.optional(2).cloned().unwrap_or_else(|| Fact::scalar(x.dtype, 0));
-    let padded = x.resized(x.shape.iter().zip(&pads).map(|(dim, (before, after))| before + dim + after));
+    let is_constant =
+        matches!(node.text("mode"), "" | "constant") && node.attribute("value").is_none();
+    let filler = node
+        .optional(2)
+        .cloned()
+        .unwrap_or_else(|| Fact::scalar(x.dtype, 0));
+    let padded = x.resized(
+        x.shape
+            .iter()
+            .zip(&pads)
+            .map(|(dim, (before, after))| before + dim + after),
+    );
     Ok(vec![padded.filled_at(|index| {
         x.data.as_ref().filter(|_| is_constant)?;
-        x.at(index.iter().zip(&pads).map(|(coordinate, (before, _))| coordinate - before))
+        x.at(index
+            .iter()
+            .zip(&pads)
+            .map(|(coordinate, (before, _))| coordinate - before))
             .or(filler.element(0))
     })])
 }
@@ -149,7 +209,10 @@ fn pad(node: &Context<'_>) -> Outputs {
 fn center_crop_pad(node: &Context<'_>) -> Outputs {
     let (mut result, sizes) = (node.input(0)?.like(), node.values(1)?);
     let axes = axes_or_all(node.ints("axes"), &result)?;
-    ensure!(sizes.len() == axes.len(), "the sizes {sizes:?} do not match the axes {axes:?}");
+    ensure!(
+        sizes.len() == axes.len(),
+        "the sizes {sizes:?} do not match the axes {axes:?}"
+    );
     for (axis, size) in axes.into_iter().zip(sizes) {
         result.shape[axis] = size;
     }
@@ -158,11 +221,21 @@ fn center_crop_pad(node: &Context<'_>) -> Outputs {
 
 fn depth_to_space(node: &Context<'_>) -> Outputs {
     let ([batch, channels, height, width], block) = (node.dims(0)?, node.positive("blocksize")?);
-    Ok(vec![node.input(0)?.resized([batch, divide(channels, block * block)?, height * block, width * block])])
+    Ok(vec![node.input(0)?.resized([
+        batch,
+        divide(channels, block * block)?,
+        height * block,
+        width * block,
+    ])])
 }
 
 fn space_to_depth(node: &Context<'_>) -> Outputs {
     let ([batch, channels, height, width], block) = (node.dims(0)?, node.positive("blocksize")?);
-    let shape = [batch, product(&[channels, block, block]), divide(height, block)?, divide(width, block)?];
+    let shape = [
+        batch,
+        product(&[channels, block, block]),
+        divide(height, block)?,
+        divide(width, block)?,
+    ];
     Ok(vec![node.input(0)?.resized(shape)])
 }

@@ -11,7 +11,9 @@ use crate::fact::{Fact, Int, Shape};
 pub(super) const OPS: &[Op] = &[
     op("MatMul", |node| matmul(node, 1, node.input(0)?.dtype)),
     op("MatMulInteger", |node| matmul(node, 1, DType::Int32)),
-    op("QLinearMatMul", |node| matmul(node, 3, node.input(7)?.dtype)),
+    op("QLinearMatMul", |node| {
+        matmul(node, 3, node.input(7)?.dtype)
+    }),
     op("Gemm", gemm),
     op("GroupedMatMul", grouped_matmul),
     op("Einsum", einsum),
@@ -29,7 +31,10 @@ pub(super) const OPS: &[Op] = &[
         ])
     }),
     op("DequantizePacked", |node| {
-        Ok(vec![Fact::new(node.dtype_or("output_dtype", DType::Float32)?, node.required_ints("shape")?)])
+        Ok(vec![Fact::new(
+            node.dtype_or("output_dtype", DType::Float32)?,
+            node.required_ints("shape")?,
+        )])
     }),
     op("Pack", pack),
     op("Unpack", unpack),
@@ -47,13 +52,23 @@ fn product_shape(left: &[Int], right: &[Int]) -> Result<Shape, Fault> {
         [depth] => (&[][..], *depth, None),
         [] => return Err(Fault::Clash("the right operand is a scalar".to_owned())),
     };
-    ensure!(inner == depth, "the inner dimensions are {inner} and {depth}");
-    Ok(broadcast(left_batch, right_batch)?.into_iter().chain(rows).chain(columns).collect())
+    ensure!(
+        inner == depth,
+        "the inner dimensions are {inner} and {depth}"
+    );
+    Ok(broadcast(left_batch, right_batch)?
+        .into_iter()
+        .chain(rows)
+        .chain(columns)
+        .collect())
 }
 
 /// The product of the first input and the one at `right`.
 pub(super) fn matmul(node: &Context<'_>, right: usize, dtype: DType) -> Outputs {
-    Ok(vec![Fact::new(dtype, product_shape(&node.input(0)?.shape, &node.input(right)?.shape)?)])
+    Ok(vec![Fact::new(
+        dtype,
+        product_shape(&node.input(0)?.shape, &node.input(right)?.shape)?,
+    )])
 }
 
 /// The shape of that product under `transA` and `transB`, and onnxruntime's `transBatch` pair.
@@ -69,7 +84,10 @@ pub(super) fn transposed_product(node: &Context<'_>, right: usize) -> Result<Sha
         }
         Ok(shape)
     };
-    product_shape(&operand(0, "transBatchA", "transA")?, &operand(right, "transBatchB", "transB")?)
+    product_shape(
+        &operand(0, "transBatchA", "transA")?,
+        &operand(right, "transBatchB", "transB")?,
+    )
 }
 
 pub(super) fn gemm(node: &Context<'_>) -> Outputs {
@@ -79,17 +97,28 @@ pub(super) fn gemm(node: &Context<'_>) -> Outputs {
 fn grouped_matmul(node: &Context<'_>) -> Outputs {
     let ([tokens, inner], [_, rows, columns], [_, selections]) =
         (node.dims(0)?, node.dims(1)?, node.dims(2)?);
-    let (depth, width) = if node.flag("transB", false) { (columns, rows) } else { (rows, columns) };
-    ensure!(inner == depth, "the inner dimensions are {inner} and {depth}");
+    let (depth, width) = if node.flag("transB", false) {
+        (columns, rows)
+    } else {
+        (rows, columns)
+    };
+    ensure!(
+        inner == depth,
+        "the inner dimensions are {inner} and {depth}"
+    );
     Ok(vec![node.input(0)?.resized([tokens, selections, width])])
 }
 
 fn einsum(node: &Context<'_>) -> Outputs {
     let equation = node.text("equation").replace(' ', "");
-    let (terms, result) =
-        equation.split_once("->").map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
+    let (terms, result) = equation
+        .split_once("->")
+        .map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
     let inputs = node.inputs()?;
-    ensure!(terms.split(',').count() == inputs.len(), "`{equation}` does not have one term for each input");
+    ensure!(
+        terms.split(',').count() == inputs.len(),
+        "`{equation}` does not have one term for each input"
+    );
 
     // For each letter, its dimension and how often it occurs.
     let mut letters: BTreeMap<u8, (Int, usize)> = BTreeMap::new();
@@ -102,7 +131,11 @@ fn einsum(node: &Context<'_>) -> Outputs {
         let (leading, rest) = input.shape.split_at(head.len());
         let (middle, trailing) = rest.split_at(rest.len() - tail.len());
         ellipsis = broadcast(&ellipsis, middle)?;
-        for (letter, &dim) in head.bytes().chain(tail.bytes()).zip(leading.iter().chain(trailing)) {
+        for (letter, &dim) in head
+            .bytes()
+            .chain(tail.bytes())
+            .zip(leading.iter().chain(trailing))
+        {
             let (known, uses) = letters.entry(letter).or_insert((dim, 0));
             *known = broadcast(&[*known], &[dim])?[0];
             *uses += 1;
@@ -110,42 +143,73 @@ fn einsum(node: &Context<'_>) -> Outputs {
     }
 
     let Some(result) = result else {
-        let single = letters.values().filter(|&&(_, uses)| uses == 1).map(|&(dim, _)| dim);
+        let single = letters
+            .values()
+            .filter(|&&(_, uses)| uses == 1)
+            .map(|&(dim, _)| dim);
         return Ok(vec![inputs[0].resized(ellipsis.into_iter().chain(single))]);
     };
     let dims = |term: &str| -> Result<Shape, Fault> {
-        let unknown = || Fault::Clash(format!("the result of `{equation}` has a letter that no input has"));
-        term.bytes().map(|letter| letters.get(&letter).map(|&(dim, _)| dim).ok_or_else(unknown)).collect()
+        let unknown = || {
+            Fault::Clash(format!(
+                "the result of `{equation}` has a letter that no input has"
+            ))
+        };
+        term.bytes()
+            .map(|letter| {
+                letters
+                    .get(&letter)
+                    .map(|&(dim, _)| dim)
+                    .ok_or_else(unknown)
+            })
+            .collect()
     };
     Ok(vec![match result.split_once("...") {
-        Some((head, tail)) => inputs[0].resized(dims(head)?.into_iter().chain(ellipsis).chain(dims(tail)?)),
+        Some((head, tail)) => {
+            inputs[0].resized(dims(head)?.into_iter().chain(ellipsis).chain(dims(tail)?))
+        }
         None => inputs[0].resized(dims(result)?),
     }])
 }
 
 pub(super) fn quantize(node: &Context<'_>) -> Outputs {
-    let zero_point = node.optional(2).map_or(DType::UInt8, |zero_point| zero_point.dtype);
-    Ok(vec![node.input(0)?.retyped(node.dtype_or("output_dtype", zero_point)?)])
+    let zero_point = node
+        .optional(2)
+        .map_or(DType::UInt8, |zero_point| zero_point.dtype);
+    Ok(vec![
+        node.input(0)?
+            .retyped(node.dtype_or("output_dtype", zero_point)?),
+    ])
 }
 
 pub(super) fn dequantize(node: &Context<'_>) -> Outputs {
-    Ok(vec![node.input(0)?.retyped(node.dtype_or("output_dtype", node.input(1)?.dtype)?)])
+    Ok(vec![node.input(0)?.retyped(
+        node.dtype_or("output_dtype", node.input(1)?.dtype)?,
+    )])
 }
 
 fn pack(node: &Context<'_>) -> Outputs {
-    let mut packed = node.input(0)?.retyped(node.dtype_or("output_type", DType::UInt8)?);
+    let mut packed = node
+        .input(0)?
+        .retyped(node.dtype_or("output_type", DType::UInt8)?);
     let axis = node.axis(-1, packed.rank())?;
     let (group, width) = if node.int("bits").is_some() {
         (1, node.positive("bits")?)
     } else {
         let (group, radix) = (node.positive("group_size")?, node.positive("radix")?);
-        let codes =
-            group.try_into().ok().and_then(|group| radix.checked_pow(group)).filter(|&codes| codes > 1);
-        let codes =
-            codes.ok_or_else(|| Fault::Clash("`radix` and `group_size` are out of range".to_owned()))?;
+        let codes = group
+            .try_into()
+            .ok()
+            .and_then(|group| radix.checked_pow(group))
+            .filter(|&codes| codes > 1);
+        let codes = codes
+            .ok_or_else(|| Fault::Clash("`radix` and `group_size` are out of range".to_owned()))?;
         (group, ((codes - 1).ilog2() + 1).into())
     };
-    packed.shape[axis] = ceil_div(ceil_div(packed.shape[axis], group) * width, packed.dtype.bits().into());
+    packed.shape[axis] = ceil_div(
+        ceil_div(packed.shape[axis], group) * width,
+        packed.dtype.bits().into(),
+    );
     Ok(vec![packed])
 }
 

@@ -8,18 +8,33 @@ use crate::ir::Attribute;
 
 pub(super) const OPS: &[Op] = &[
     op("Binarizer Imputer", like_input).over_first_input(),
-    op("Normalizer Scaler", |node| Ok(vec![node.input(0)?.retyped(DType::Float32)])),
+    op("Normalizer Scaler", |node| {
+        Ok(vec![node.input(0)?.retyped(DType::Float32)])
+    }),
     op("ArrayFeatureExtractor", extract_features),
     op("OneHotEncoder", |node| {
         let categories = length(node, "cats_int64s").max(length(node, "cats_strings"));
-        Ok(vec![Fact::new(DType::Float32, node.input(0)?.shape.iter().copied().chain([categories]))])
+        Ok(vec![Fact::new(
+            DType::Float32,
+            node.input(0)?.shape.iter().copied().chain([categories]),
+        )])
     }),
-    op("LinearRegressor", |node| scores(node, DType::Float32, node.int("targets").unwrap_or(1))),
+    op("LinearRegressor", |node| {
+        scores(node, DType::Float32, node.int("targets").unwrap_or(1))
+    }),
     op("SVMRegressor", |node| scores(node, DType::Float32, 1)),
-    op("TreeEnsembleRegressor", |node| scores(node, DType::Float32, node.positive("n_targets")?)),
-    op("TreeEnsemble", |node| scores(node, node.input(0)?.dtype, node.positive("n_targets")?)),
-    op("LinearClassifier", |node| classify(node, "classlabels_ints")),
-    op("TreeEnsembleClassifier", |node| classify(node, "classlabels_int64s")),
+    op("TreeEnsembleRegressor", |node| {
+        scores(node, DType::Float32, node.positive("n_targets")?)
+    }),
+    op("TreeEnsemble", |node| {
+        scores(node, node.input(0)?.dtype, node.positive("n_targets")?)
+    }),
+    op("LinearClassifier", |node| {
+        classify(node, "classlabels_ints")
+    }),
+    op("TreeEnsembleClassifier", |node| {
+        classify(node, "classlabels_int64s")
+    }),
 ];
 
 fn length(node: &Context<'_>, name: &str) -> Int {
@@ -37,8 +52,14 @@ fn samples(x: &Fact) -> Int {
 
 fn extract_features(node: &Context<'_>) -> Outputs {
     let x = node.ranked(0, 1)?;
-    let outer = if x.rank() > 1 { &x.shape[..x.rank() - 1] } else { &[1] };
-    Ok(vec![x.resized(outer.iter().copied().chain([node.input(1)?.count()]))])
+    let outer = if x.rank() > 1 {
+        &x.shape[..x.rank() - 1]
+    } else {
+        &[1]
+    };
+    Ok(vec![x.resized(
+        outer.iter().copied().chain([node.input(1)?.count()]),
+    )])
 }
 
 fn scores(node: &Context<'_>, dtype: DType, targets: Int) -> Outputs {
@@ -48,9 +69,12 @@ fn scores(node: &Context<'_>, dtype: DType, targets: Int) -> Outputs {
 fn classify(node: &Context<'_>, labels: &str) -> Outputs {
     let samples = samples(node.input(0)?);
     match length(node, labels) {
-        0 => Err(Fault::Unknown("its labels are strings, which have no fixed size".to_owned())),
-        classes => {
-            Ok(vec![Fact::new(DType::Int64, [samples]), Fact::new(DType::Float32, [samples, classes])])
-        }
+        0 => Err(Fault::Unknown(
+            "its labels are strings, which have no fixed size".to_owned(),
+        )),
+        classes => Ok(vec![
+            Fact::new(DType::Int64, [samples]),
+            Fact::new(DType::Float32, [samples, classes]),
+        ]),
     }
 }

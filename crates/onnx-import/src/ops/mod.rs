@@ -90,27 +90,45 @@ impl Op {
     }
 
     const fn over_any_input(self) -> Op {
-        Op { in_place: InPlace::AnyInput, ..self }
+        Op {
+            in_place: InPlace::AnyInput,
+            ..self
+        }
     }
 
     const fn over_first_input(self) -> Op {
-        Op { in_place: InPlace::FirstInput, ..self }
+        Op {
+            in_place: InPlace::FirstInput,
+            ..self
+        }
     }
 
     const fn view(self) -> Op {
-        Op { view: View::Always, ..self }
+        Op {
+            view: View::Always,
+            ..self
+        }
     }
 
     const fn view_if(self, condition: fn(&Context<'_>) -> bool) -> Op {
-        Op { view: View::If(condition), ..self }
+        Op {
+            view: View::If(condition),
+            ..self
+        }
     }
 
     const fn slices(self, offsets: Offsets) -> Op {
-        Op { slices: Some(offsets), ..self }
+        Op {
+            slices: Some(offsets),
+            ..self
+        }
     }
 
     const fn parts(self, offsets: Offsets) -> Op {
-        Op { parts: Some(offsets), ..self }
+        Op {
+            parts: Some(offsets),
+            ..self
+        }
     }
 }
 
@@ -137,8 +155,14 @@ static FAMILIES: &[(&str, &[Op])] = &[
 ];
 
 fn entries() -> impl Iterator<Item = ((&'static str, &'static str), &'static Op)> {
-    let ops = FAMILIES.iter().flat_map(|&(domain, ops)| ops.iter().map(move |op| (domain, op)));
-    ops.flat_map(|(domain, op)| op.names.split_whitespace().map(move |name| ((domain, name), op)))
+    let ops = FAMILIES
+        .iter()
+        .flat_map(|&(domain, ops)| ops.iter().map(move |op| (domain, op)));
+    ops.flat_map(|(domain, op)| {
+        op.names
+            .split_whitespace()
+            .map(move |name| ((domain, name), op))
+    })
 }
 
 pub(crate) fn find(domain: &str, op_type: &str) -> Option<&'static Op> {

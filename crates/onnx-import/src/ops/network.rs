@@ -8,23 +8,34 @@ use crate::fact::{Fact, Int};
 pub(super) const OPS: &[Op] = &[
     op("Softmax LogSoftmax Hardmax", like_input).over_first_input(),
     op("BatchNormalization", batch_normalization).over_first_input(),
-    op("InstanceNormalization GroupNormalization LRN LpNormalization MeanVarianceNormalization", like_input),
-    op("LayerNormalization", |node| layer_normalization(node, node.input(0)?.dtype)),
+    op(
+        "InstanceNormalization GroupNormalization LRN LpNormalization MeanVarianceNormalization",
+        like_input,
+    ),
+    op("LayerNormalization", |node| {
+        layer_normalization(node, node.input(0)?.dtype)
+    }),
     // onnxruntime registers SimplifiedLayerNormalization in the standard domain.
     op("RMSNormalization SimplifiedLayerNormalization", |node| {
         layer_normalization(node, node.input(1)?.dtype)
     }),
-    op("RNN GRU LSTM", |node| recurrent(node, node.dims::<3>(2)?[2])),
+    op("RNN GRU LSTM", |node| {
+        recurrent(node, node.dims::<3>(2)?[2])
+    }),
     op("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", loss),
     op("TfIdfVectorizer", tf_idf),
 ];
 
-pub(super) const TRAINING_OPS: &[Op] =
-    &[op("Adagrad Momentum", |node| optimizer(node, 3)), op("Adam", |node| optimizer(node, 4))];
+pub(super) const TRAINING_OPS: &[Op] = &[
+    op("Adagrad Momentum", |node| optimizer(node, 3)),
+    op("Adam", |node| optimizer(node, 4)),
+];
 
 fn batch_normalization(node: &Context<'_>) -> Outputs {
     let (x, statistic) = (node.input(0)?, node.input(3)?);
-    Ok([x, statistic, statistic, statistic, statistic].map(Fact::like).into())
+    Ok([x, statistic, statistic, statistic, statistic]
+        .map(Fact::like)
+        .into())
 }
 
 fn layer_normalization(node: &Context<'_>, dtype: DType) -> Outputs {
@@ -37,36 +48,69 @@ fn layer_normalization(node: &Context<'_>, dtype: DType) -> Outputs {
 
 pub(super) fn recurrent(node: &Context<'_>, hidden: Int) -> Outputs {
     let (x, [first, second, _]) = (node.input(0)?, node.dims(0)?);
-    let directions = if node.text("direction") == "bidirectional" { 2 } else { 1 };
-    let (all, last) = if node.flag("layout", false) {
-        (x.resized([first, second, directions, hidden]), x.resized([first, directions, hidden]))
+    let directions = if node.text("direction") == "bidirectional" {
+        2
     } else {
-        (x.resized([first, directions, second, hidden]), x.resized([directions, second, hidden]))
+        1
     };
-    for state in [5, 6].into_iter().filter_map(|position| node.optional(position)) {
-        ensure!(state.shape == last.shape, "the initial state is {state}, but the layer's is {last}");
+    let (all, last) = if node.flag("layout", false) {
+        (
+            x.resized([first, second, directions, hidden]),
+            x.resized([first, directions, hidden]),
+        )
+    } else {
+        (
+            x.resized([first, directions, second, hidden]),
+            x.resized([directions, second, hidden]),
+        )
+    };
+    for state in [5, 6]
+        .into_iter()
+        .filter_map(|position| node.optional(position))
+    {
+        ensure!(
+            state.shape == last.shape,
+            "the initial state is {state}, but the layer's is {last}"
+        );
     }
     Ok(vec![all, last.clone(), last])
 }
 
 fn loss(node: &Context<'_>) -> Outputs {
     let (scores, labels) = (node.input(0)?, node.input(1)?);
-    let loss =
-        if node.text("reduction") == "none" { labels.retyped(scores.dtype) } else { scores.resized([]) };
+    let loss = if node.text("reduction") == "none" {
+        labels.retyped(scores.dtype)
+    } else {
+        scores.resized([])
+    };
     Ok(vec![loss, scores.like()])
 }
 
 fn tf_idf(node: &Context<'_>) -> Outputs {
     let x = node.ranked(0, 1)?;
-    let width = node.required_ints("ngram_indexes")?.into_iter().max().map_or(0, |last| last + 1);
-    Ok(vec![Fact::new(DType::Float32, x.shape[..x.rank() - 1].iter().copied().chain([width]))])
+    let width = node
+        .required_ints("ngram_indexes")?
+        .into_iter()
+        .max()
+        .map_or(0, |last| last + 1);
+    Ok(vec![Fact::new(
+        DType::Float32,
+        x.shape[..x.rank() - 1].iter().copied().chain([width]),
+    )])
 }
 
 /// The inputs are two scalars and `lists` equal lists; all lists but the gradients come out again.
 fn optimizer(node: &Context<'_>, lists: usize) -> Outputs {
     let inputs = node.inputs()?;
     let tensors = inputs.get(2..).unwrap_or(&[]);
-    ensure!(tensors.len().is_multiple_of(lists), "its inputs do not form {lists} equal lists");
+    ensure!(
+        tensors.len().is_multiple_of(lists),
+        "its inputs do not form {lists} equal lists"
+    );
     let length = tensors.len() / lists;
-    Ok(tensors[..length].iter().chain(&tensors[2 * length..]).map(|tensor| tensor.like()).collect())
+    Ok(tensors[..length]
+        .iter()
+        .chain(&tensors[2 * length..])
+        .map(|tensor| tensor.like())
+        .collect())
 }

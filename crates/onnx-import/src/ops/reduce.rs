@@ -7,13 +7,22 @@ use super::{Context, Fault, Op, Outputs, like_input, op};
 use crate::fact::{Fact, Int, Number};
 
 pub(super) const OPS: &[Op] = &[
-    op("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare", |node| {
-        Ok(vec![reduced(node, &axes(node)?)?])
+    op(
+        "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare",
+        |node| Ok(vec![reduced(node, &axes(node)?)?]),
+    ),
+    op("ReduceSum", |node| {
+        reduce_integers(node, Some(0), Int::checked_add)
     }),
-    op("ReduceSum", |node| reduce_integers(node, Some(0), Int::checked_add)),
-    op("ReduceProd", |node| reduce_integers(node, Some(1), Int::checked_mul)),
-    op("ReduceMax", |node| reduce_integers(node, None, |a, b| Some(a.max(b)))),
-    op("ReduceMin", |node| reduce_integers(node, None, |a, b| Some(a.min(b)))),
+    op("ReduceProd", |node| {
+        reduce_integers(node, Some(1), Int::checked_mul)
+    }),
+    op("ReduceMax", |node| {
+        reduce_integers(node, None, |a, b| Some(a.max(b)))
+    }),
+    op("ReduceMin", |node| {
+        reduce_integers(node, None, |a, b| Some(a.min(b)))
+    }),
     op("ArgMax ArgMin", |node| {
         let axis = node.axis(0, node.input(0)?.rank())?;
         Ok(vec![reduced(node, &[axis])?.retyped(DType::Int64)])
@@ -34,20 +43,31 @@ fn axes(node: &Context<'_>) -> Result<Vec<usize>, Fault> {
 fn reduced(node: &Context<'_>, axes: &[usize]) -> Result<Fact, Fault> {
     let x = node.input(0)?;
     let kept = node.flag("keepdims", true).then_some(1);
-    Ok(x.resized(
-        (0..x.rank()).filter_map(|axis| if axes.contains(&axis) { kept } else { Some(x.shape[axis]) }),
-    ))
+    Ok(x.resized((0..x.rank()).filter_map(|axis| {
+        if axes.contains(&axis) {
+            kept
+        } else {
+            Some(x.shape[axis])
+        }
+    })))
 }
 
 /// Evaluates the reductions of a shape to one number. Float sums depend on their order, so are left alone.
-fn reduce_integers(node: &Context<'_>, of_none: Option<Int>, step: fn(Int, Int) -> Option<Int>) -> Outputs {
+fn reduce_integers(
+    node: &Context<'_>,
+    of_none: Option<Int>,
+    step: fn(Int, Int) -> Option<Int>,
+) -> Outputs {
     let (x, result) = (node.input(0)?, reduced(node, &axes(node)?)?);
     let is_total = result.count() == 1 && !x.dtype.is_float();
     Ok(vec![result.filled(|_| {
         let Some((first, rest)) = x.data.as_ref().filter(|_| is_total)?.split_first() else {
             return Number::from_int(of_none?);
         };
-        Number::from_int(rest.iter().try_fold(first.int(), |total, next| step(total, next.int()))?)
+        Number::from_int(
+            rest.iter()
+                .try_fold(first.int(), |total, next| step(total, next.int()))?,
+        )
     })])
 }
 

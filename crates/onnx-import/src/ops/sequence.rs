@@ -9,15 +9,22 @@ use crate::fact::{Extent, Fact, Int, Kind};
 use crate::limits::MAX_ITERATIONS;
 
 pub(super) const OPS: &[Op] = &[
-    op("SequenceEmpty", |node| sequence(node.dtype_or("dtype", DType::Float32)?, Vec::new())),
+    op("SequenceEmpty", |node| {
+        sequence(node.dtype_or("dtype", DType::Float32)?, Vec::new())
+    }),
     op("SequenceConstruct", |node| {
-        sequence(node.input(0)?.dtype, node.inputs()?.into_iter().cloned().collect())
+        sequence(
+            node.input(0)?.dtype,
+            node.inputs()?.into_iter().cloned().collect(),
+        )
     }),
     op("SequenceInsert", insert),
     op("SequenceErase", erase),
     op("SequenceAt", item_at),
     op("SequenceLength", |node| {
-        let length = node.items(0).map(|items| Fact::scalar(DType::Int64, items.len() as Int));
+        let length = node
+            .items(0)
+            .map(|items| Fact::scalar(DType::Int64, items.len() as Int));
         Ok(vec![length.unwrap_or(Fact::new(DType::Int64, []))])
     }),
     op("SplitToSequence", split),
@@ -25,13 +32,18 @@ pub(super) const OPS: &[Op] = &[
     op("Optional", optional).view(),
     op("OptionalGetElement", |node| Ok(vec![node.any(0)?.clone()])).view(),
     op("OptionalHasElement", |node| {
-        let present = node.optional(0).is_some_and(|optional| optional.kind != Kind::Absent);
+        let present = node
+            .optional(0)
+            .is_some_and(|optional| optional.kind != Kind::Absent);
         Ok(vec![Fact::scalar(DType::Bool, present.into())])
     }),
 ];
 
 fn optional(node: &Context<'_>) -> Outputs {
-    let absent = || Fact { kind: Kind::Absent, ..Fact::new(DType::UInt8, [0]) };
+    let absent = || Fact {
+        kind: Kind::Absent,
+        ..Fact::new(DType::UInt8, [0])
+    };
     Ok(vec![node.optional(0).cloned().unwrap_or_else(absent)])
 }
 
@@ -39,7 +51,9 @@ fn check_length(length: Int) -> Result<(), Fault> {
     if length <= MAX_ITERATIONS {
         return Ok(());
     }
-    Err(Fault::Unknown(format!("sequences of more than {MAX_ITERATIONS} tensors are not followed")))
+    Err(Fault::Unknown(format!(
+        "sequences of more than {MAX_ITERATIONS} tensors are not followed"
+    )))
 }
 
 fn sequence(dtype: DType, items: Vec<Fact>) -> Outputs {
@@ -49,14 +63,22 @@ fn sequence(dtype: DType, items: Vec<Fact>) -> Outputs {
 
 fn insert(node: &Context<'_>) -> Outputs {
     let (mut items, item) = (node.items(0)?.to_vec(), node.input(1)?);
-    let position = node.optional_scalar(2)?.filter(|&position| position != items.len() as Int);
-    items.insert(position.map_or(Ok(items.len()), |position| axis_in(position, items.len()))?, item.clone());
+    let position = node
+        .optional_scalar(2)?
+        .filter(|&position| position != items.len() as Int);
+    items.insert(
+        position.map_or(Ok(items.len()), |position| axis_in(position, items.len()))?,
+        item.clone(),
+    );
     sequence(item.dtype, items)
 }
 
 fn erase(node: &Context<'_>) -> Outputs {
     let mut items = node.items(0)?.to_vec();
-    items.remove(axis_in(node.optional_scalar(1)?.unwrap_or(-1), items.len())?);
+    items.remove(axis_in(
+        node.optional_scalar(1)?.unwrap_or(-1),
+        items.len(),
+    )?);
     sequence(node.any(0)?.dtype, items)
 }
 
@@ -67,7 +89,9 @@ fn item_at(node: &Context<'_>) -> Outputs {
     if let Some(position) = node.input(1)?.certain().filter(|_| is_exact) {
         return Ok(vec![items[axis_in(position.int(), items.len())?].clone()]);
     }
-    let any = items[1..].iter().try_fold(items[0].clone(), |joined, item| joined.join(item));
+    let any = items[1..]
+        .iter()
+        .try_fold(items[0].clone(), |joined, item| joined.join(item));
     Ok(vec![any.ok_or(Fault::NeedsValue(1))?])
 }
 
@@ -81,7 +105,9 @@ fn split(node: &Context<'_>) -> Outputs {
         let size = node.optional_scalar(1)?.unwrap_or(1);
         ensure!(size > 0, "the size of a piece must be positive");
         check_length(ceil_div(length, size))?;
-        (0..ceil_div(length, size)).map(|piece| size.min(length - piece * size)).collect()
+        (0..ceil_div(length, size))
+            .map(|piece| size.min(length - piece * size))
+            .collect()
     };
     let mut pieces = cut(x, axis, &sizes)?;
     if node.optional(1).is_none() && !node.flag("keepdims", true) {

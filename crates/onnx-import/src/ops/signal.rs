@@ -7,11 +7,17 @@ use crate::fact::Fact;
 
 pub(super) const OPS: &[Op] = &[
     op("BlackmanWindow HammingWindow HannWindow", |node| {
-        Ok(vec![Fact::new(node.dtype_or("output_datatype", DType::Float32)?, [node.scalar(0)?])])
+        Ok(vec![Fact::new(
+            node.dtype_or("output_datatype", DType::Float32)?,
+            [node.scalar(0)?],
+        )])
     }),
     op("MelWeightMatrix", |node| {
         let shape = [node.scalar(1)? / 2 + 1, node.scalar(0)?];
-        Ok(vec![Fact::new(node.dtype_or("output_datatype", DType::Float32)?, shape)])
+        Ok(vec![Fact::new(
+            node.dtype_or("output_datatype", DType::Float32)?,
+            shape,
+        )])
     }),
     op("DFT", fourier),
     op("STFT", short_time_fourier),
@@ -42,7 +48,19 @@ fn short_time_fourier(node: &Context<'_>) -> Outputs {
         Some(window) => window.count(),
         None => node.optional_scalar(3)?.unwrap_or(signal.shape[1]),
     };
-    ensure!(step > 0 && frame <= signal.shape[1], "frames of {frame} every {step} do not fit the signal");
-    let bins = if node.flag("onesided", true) { frame / 2 + 1 } else { frame };
-    Ok(vec![signal.resized([signal.shape[0], (signal.shape[1] - frame) / step + 1, bins, 2])])
+    ensure!(
+        step > 0 && frame <= signal.shape[1],
+        "frames of {frame} every {step} do not fit the signal"
+    );
+    let bins = if node.flag("onesided", true) {
+        frame / 2 + 1
+    } else {
+        frame
+    };
+    Ok(vec![signal.resized([
+        signal.shape[0],
+        (signal.shape[1] - frame) / step + 1,
+        bins,
+        2,
+    ])])
 }

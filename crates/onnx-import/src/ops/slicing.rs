@@ -5,23 +5,36 @@ use super::{Context, Fault, Op, Outputs, axis_in, ensure, op};
 use crate::fact::{Fact, Int, product};
 
 pub(super) const OPS: &[Op] = &[
-    op("Concat", concat).view_if(|node| node.node.inputs.len() == 1).parts(concat_offsets),
-    op("Split", split).view_if(|node| node.node.outputs.len() == 1).slices(split_offsets),
-    op("Slice", slice).view_if(|node| slice_offset(node).is_some()).slices(slice_offset),
+    op("Concat", concat)
+        .view_if(|node| node.node.inputs.len() == 1)
+        .parts(concat_offsets),
+    op("Split", split)
+        .view_if(|node| node.node.outputs.len() == 1)
+        .slices(split_offsets),
+    op("Slice", slice)
+        .view_if(|node| slice_offset(node).is_some())
+        .slices(slice_offset),
 ];
 
 /// Joins at least one part along `axis`.
 pub(super) fn concatenate(parts: &[&Fact], axis: Int) -> Result<Fact, Fault> {
     // Runtimes pass over empty parts, whatever their other dimensions, and exporters rely on it.
-    let model = parts.iter().find(|part| part.count() > 0).unwrap_or(&parts[0]);
+    let model = parts
+        .iter()
+        .find(|part| part.count() > 0)
+        .unwrap_or(&parts[0]);
     let axis = axis_in(axis, model.rank())?;
     let mut whole = model.like();
     whole.shape[axis] = 0;
     let mut placed = Vec::with_capacity(parts.len());
     for &part in parts {
         let agrees = part.rank() == model.rank()
-            && (0..model.rank()).all(|other| other == axis || part.shape[other] == model.shape[other]);
-        ensure!(agrees || part.count() == 0, "{model} and {part} differ outside axis {axis}");
+            && (0..model.rank())
+                .all(|other| other == axis || part.shape[other] == model.shape[other]);
+        ensure!(
+            agrees || part.count() == 0,
+            "{model} and {part} differ outside axis {axis}"
+        );
         if agrees {
             placed.push((whole.shape[axis], part));
             whole.shape[axis] += part.shape[axis];
@@ -34,11 +47,16 @@ pub(super) fn concatenate(parts: &[&Fact], axis: Int) -> Result<Fact, Fault> {
 }
 
 fn shifted(index: &[Int], axis: usize, by: Int) -> impl Iterator<Item = Int> {
-    index.iter().enumerate().map(move |(own, &coordinate)| coordinate + if own == axis { by } else { 0 })
+    index
+        .iter()
+        .enumerate()
+        .map(move |(own, &coordinate)| coordinate + if own == axis { by } else { 0 })
 }
 
 fn concat_axis(node: &Context<'_>) -> Result<Int, Fault> {
-    node.int("axis").or((node.opset() < 4).then_some(1)).ok_or_else(|| missing("axis"))
+    node.int("axis")
+        .or((node.opset() < 4).then_some(1))
+        .ok_or_else(|| missing("axis"))
 }
 
 fn concat(node: &Context<'_>) -> Outputs {
@@ -47,20 +65,30 @@ fn concat(node: &Context<'_>) -> Outputs {
 
 /// Pieces along an axis are contiguous when nothing varies before it.
 fn back_to_back(whole: &Fact, axis: usize, counts: impl Iterator<Item = Int>) -> Option<Vec<Int>> {
-    let starts = counts.scan(0, |next, count| Some(std::mem::replace(next, *next + count)));
+    let starts = counts.scan(0, |next, count| {
+        Some(std::mem::replace(next, *next + count))
+    });
     (product(&whole.shape[..axis]) == 1).then(|| starts.collect())
 }
 
 fn concat_offsets(node: &Context<'_>) -> Option<Vec<Int>> {
     let whole = node.facts[node.node.output(0)?.index()].as_ref()?;
     let axis = axis_in(concat_axis(node).ok()?, whole.rank()).ok()?;
-    back_to_back(whole, axis, node.inputs().ok()?.into_iter().map(Fact::count))
+    back_to_back(
+        whole,
+        axis,
+        node.inputs().ok()?.into_iter().map(Fact::count),
+    )
 }
 
 /// Cuts `x` along `axis` into pieces of these sizes.
 pub(super) fn cut(x: &Fact, axis: usize, sizes: &[Int]) -> Outputs {
     let fills = sizes.iter().all(|&size| size >= 0) && sizes.iter().sum::<Int>() == x.shape[axis];
-    ensure!(fills, "the sizes {sizes:?} do not add up to {}", x.shape[axis]);
+    ensure!(
+        fills,
+        "the sizes {sizes:?} do not add up to {}",
+        x.shape[axis]
+    );
     let mut start = 0;
     let piece = |&size: &Int| {
         let mut piece = x.like();
@@ -79,17 +107,30 @@ fn split(node: &Context<'_>) -> Outputs {
     let sizes = match node.list("split", 1)?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => sizes,
         None => {
-            let size = if node.opset() < 18 { divide(length, pieces)? } else { ceil_div(length, pieces) };
-            (0..pieces).map(|piece| (length - piece * size).clamp(0, size)).collect()
+            let size = if node.opset() < 18 {
+                divide(length, pieces)?
+            } else {
+                ceil_div(length, pieces)
+            };
+            (0..pieces)
+                .map(|piece| (length - piece * size).clamp(0, size))
+                .collect()
         }
     };
-    ensure!(sizes.len() as Int == pieces, "the sizes {sizes:?} are not one for each of {pieces} outputs");
+    ensure!(
+        sizes.len() as Int == pieces,
+        "the sizes {sizes:?} are not one for each of {pieces} outputs"
+    );
     cut(x, axis, &sizes)
 }
 
 fn split_offsets(node: &Context<'_>) -> Option<Vec<Int>> {
     let x = node.input(0).ok()?;
-    back_to_back(x, node.axis(0, x.rank()).ok()?, split(node).ok()?.iter().map(Fact::count))
+    back_to_back(
+        x,
+        node.axis(0, x.rank()).ok()?,
+        split(node).ok()?.iter().map(Fact::count),
+    )
 }
 
 /// What a Slice takes along one axis.
@@ -110,18 +151,40 @@ impl Run {
             let start = resolve(start).max(0).min(dim - 1);
             (start, start - resolve(end).clamp(-1, dim - 1))
         };
-        Run { start, step, length: ceil_div(span, step.abs()).max(0) }
+        Run {
+            start,
+            step,
+            length: ceil_div(span, step.abs()).max(0),
+        }
     }
 }
 
 fn runs(node: &Context<'_>) -> Result<Vec<Run>, Fault> {
     let x = node.input(0)?;
-    let (starts, ends) = (node.required_list("starts", 1)?, node.required_list("ends", 2)?);
-    let axes = node.list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as Int).collect());
-    let steps = node.optional_values(4)?.unwrap_or_else(|| vec![1; starts.len()]);
-    ensure!([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], "its lists differ in length");
+    let (starts, ends) = (
+        node.required_list("starts", 1)?,
+        node.required_list("ends", 2)?,
+    );
+    let axes = node
+        .list("axes", 3)?
+        .unwrap_or_else(|| (0..starts.len() as Int).collect());
+    let steps = node
+        .optional_values(4)?
+        .unwrap_or_else(|| vec![1; starts.len()]);
+    ensure!(
+        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
+        "its lists differ in length"
+    );
     ensure!(!steps.contains(&0), "a step is zero");
-    let mut runs: Vec<Run> = x.shape.iter().map(|&length| Run { start: 0, step: 1, length }).collect();
+    let mut runs: Vec<Run> = x
+        .shape
+        .iter()
+        .map(|&length| Run {
+            start: 0,
+            step: 1,
+            length,
+        })
+        .collect();
     for (at, axis) in axes_in(&axes, x.rank())?.into_iter().enumerate() {
         runs[axis] = Run::new(x.shape[axis], starts[at], ends[at], steps[at]);
     }
@@ -131,11 +194,16 @@ fn runs(node: &Context<'_>) -> Result<Vec<Run>, Fault> {
 fn slice(node: &Context<'_>) -> Outputs {
     let (x, runs) = (node.input(0)?, runs(node)?);
     let piece = x.resized(runs.iter().map(|run| run.length));
-    let ramp = x.ramp.and_then(|ramp| ramp.part(x.count(), slice_offset(node)?[0], piece.count()));
+    let ramp = x
+        .ramp
+        .and_then(|ramp| ramp.part(x.count(), slice_offset(node)?[0], piece.count()));
     let piece = piece.with_ramp(ramp);
-    Ok(vec![
-        piece.filled_at(|index| x.at(index.iter().zip(&runs).map(|(at, run)| run.start + at * run.step))),
-    ])
+    Ok(vec![piece.filled_at(|index| {
+        x.at(index
+            .iter()
+            .zip(&runs)
+            .map(|(at, run)| run.start + at * run.step))
+    })])
 }
 
 /// A slice is contiguous when it takes single rows, then one unbroken run, then whole axes.

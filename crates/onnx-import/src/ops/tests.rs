@@ -21,8 +21,15 @@ fn any_int(random: &mut fastrand::Rng) -> i64 {
 
 fn any_fact(random: &mut fastrand::Rng, rank: usize) -> Fact {
     let dtype = [DType::Int64, DType::Int64, DType::Float32, DType::UInt8][random.usize(..4)];
-    let rank = if random.bool() { rank } else { random.usize(..3) };
-    let fact = Fact::new(dtype, (0..rank).map(|_| Int::from(any_int(random)).clamp(0, 1 << 40)));
+    let rank = if random.bool() {
+        rank
+    } else {
+        random.usize(..3)
+    };
+    let fact = Fact::new(
+        dtype,
+        (0..rank).map(|_| Int::from(any_int(random)).clamp(0, 1 << 40)),
+    );
     match random.u8(..16) {
         _ if fact.check().is_err() => Fact::new(dtype, [1 << 56]),
         0 => Fact::sequence(dtype, vec![fact; random.usize(..2)]),
@@ -37,7 +44,10 @@ fn any_attributes(random: &mut fastrand::Rng, rank: usize) -> Box<[(Box<str>, At
     for name in INT_ATTRIBUTES.split_whitespace() {
         if random.u8(..3) == 0 {
             let length = [1, rank, rank.saturating_sub(2)][random.usize(..3)];
-            attributes.push((name.into(), Attribute::Ints((0..length).map(|_| any_int(random)).collect())));
+            attributes.push((
+                name.into(),
+                Attribute::Ints((0..length).map(|_| any_int(random)).collect()),
+            ));
         }
     }
     attributes.into()
@@ -48,8 +58,9 @@ fn no_rule_panics_or_miscounts_elements() {
     let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..2000 {
         let rank = random.usize(..6);
-        let facts: Vec<Option<Fact>> =
-            (0..random.usize(..10)).map(|_| Some(any_fact(&mut random, rank))).collect();
+        let facts: Vec<Option<Fact>> = (0..random.usize(..10))
+            .map(|_| Some(any_fact(&mut random, rank)))
+            .collect();
         let node = Node {
             id: 0,
             name: "node".into(),
@@ -58,17 +69,27 @@ fn no_rule_panics_or_miscounts_elements() {
             module: "".into(),
             opset: random.i64(9..30),
             op: None,
-            inputs: (0..facts.len() as u32).map(|id| (random.u8(..12) > 0).then_some(ValueId(id))).collect(),
+            inputs: (0..facts.len() as u32)
+                .map(|id| (random.u8(..12) > 0).then_some(ValueId(id)))
+                .collect(),
             outputs: vec![None; random.usize(..3)].into(),
             attributes: any_attributes(&mut random, rank),
             bodies: [].into(),
         };
-        let context = Context { node: &node, facts: &facts };
+        let context = Context {
+            node: &node,
+            facts: &facts,
+        };
         for op in super::FAMILIES.iter().flat_map(|(_, ops)| *ops) {
             let outputs = (op.rule)(&context).unwrap_or_default();
-            for fact in outputs.iter().filter(|fact| fact.extent != Extent::Open && fact.check().is_ok()) {
+            for fact in outputs
+                .iter()
+                .filter(|fact| fact.extent != Extent::Open && fact.check().is_ok())
+            {
                 assert!(
-                    fact.data.as_ref().is_none_or(|data| data.len() as Int == fact.count()),
+                    fact.data
+                        .as_ref()
+                        .is_none_or(|data| data.len() as Int == fact.count()),
                     "{}",
                     op.names
                 );

@@ -27,18 +27,42 @@ struct Window {
     after: Int,
 }
 
-fn per_axis(node: &Context<'_>, name: &str, length: usize, default: Int) -> Result<Vec<Int>, Fault> {
-    let values = node.ints(name).filter(|values| !values.is_empty()).unwrap_or_else(|| vec![default; length]);
-    ensure!(values.len() == length, "`{name}` is {values:?}, but needs {length} values");
+fn per_axis(
+    node: &Context<'_>,
+    name: &str,
+    length: usize,
+    default: Int,
+) -> Result<Vec<Int>, Fault> {
+    let values = node
+        .ints(name)
+        .filter(|values| !values.is_empty())
+        .unwrap_or_else(|| vec![default; length]);
+    ensure!(
+        values.len() == length,
+        "`{name}` is {values:?}, but needs {length} values"
+    );
     Ok(values)
 }
 
 fn windows(node: &Context<'_>, x: &Fact, kernel: &[Int]) -> Result<Vec<Window>, Fault> {
     let axes = kernel.len();
-    ensure!(x.rank() == axes + 2, "a window of {kernel:?} does not suit {x}");
-    let (strides, dilations) = (per_axis(node, "strides", axes, 1)?, per_axis(node, "dilations", axes, 1)?);
-    let is_positive = kernel.iter().chain(&strides).chain(&dilations).all(|&value| value > 0);
-    ensure!(is_positive, "the window, strides and dilations must be positive");
+    ensure!(
+        x.rank() == axes + 2,
+        "a window of {kernel:?} does not suit {x}"
+    );
+    let (strides, dilations) = (
+        per_axis(node, "strides", axes, 1)?,
+        per_axis(node, "dilations", axes, 1)?,
+    );
+    let is_positive = kernel
+        .iter()
+        .chain(&strides)
+        .chain(&dilations)
+        .all(|&value| value > 0);
+    ensure!(
+        is_positive,
+        "the window, strides and dilations must be positive"
+    );
     let pads = if node.text("auto_pad") == "VALID" {
         vec![0; 2 * axes]
     } else {
@@ -71,14 +95,21 @@ fn slide(node: &Context<'_>, x: &Fact, kernel: &[Int], channels: Int) -> Result<
         } else {
             room.div_euclid(window.stride) + 1
         };
-        ensure!(positions > 0 || dim == 0, "a window of {} does not fit a dimension of {dim}", window.span);
+        ensure!(
+            positions > 0 || dim == 0,
+            "a window of {} does not fit a dimension of {dim}",
+            window.span
+        );
         result.shape.push(positions.max(0));
     }
     Ok(result)
 }
 
 /// Applies a rule for channels-first tensors to the first input, wherever its channels are.
-fn in_either_layout(node: &Context<'_>, rule: impl Fn(&Fact) -> Result<Fact, Fault>) -> Result<Fact, Fault> {
+fn in_either_layout(
+    node: &Context<'_>,
+    rule: impl Fn(&Fact) -> Result<Fact, Fault>,
+) -> Result<Fact, Fault> {
     let mut x = node.ranked(0, 2)?.like();
     let channels_last = node.flag("channels_last", false) || node.node.op_type.starts_with("Nhwc");
     if channels_last {
@@ -124,7 +155,12 @@ fn unslide(node: &Context<'_>, x: &Fact, kernel: &[Int]) -> Result<Vec<Int>, Fau
             (dim - 1) * window.stride + window.span + extra - window.before - window.after
         }
     };
-    Ok(x.shape[2..].iter().zip(windows).zip(extra).map(dim).collect())
+    Ok(x.shape[2..]
+        .iter()
+        .zip(windows)
+        .zip(extra)
+        .map(dim)
+        .collect())
 }
 
 fn conv_transpose(node: &Context<'_>) -> Outputs {
@@ -137,16 +173,28 @@ fn conv_transpose(node: &Context<'_>) -> Outputs {
     );
     let mut spatial = unslide(node, x, &weight[2..])?;
     if let Some(given) = node.ints("output_shape").filter(|given| !given.is_empty()) {
-        ensure!(given.len() >= spatial.len(), "`output_shape` is {given:?}, which is too short");
+        ensure!(
+            given.len() >= spatial.len(),
+            "`output_shape` is {given:?}, which is too short"
+        );
         spatial = given[given.len() - spatial.len()..].to_vec();
     }
     let channels = weight[1] * node.int("group").unwrap_or(1);
-    Ok(vec![x.resized([x.shape[0], channels].into_iter().chain(spatial))])
+    Ok(vec![x.resized(
+        [x.shape[0], channels].into_iter().chain(spatial),
+    )])
 }
 
 pub(super) fn causal_conv(node: &Context<'_>) -> Outputs {
     let (x, [batch, channels, _], [_, _, kernel]) = (node.input(0)?, node.dims(0)?, node.dims(1)?);
-    Ok(vec![x.like(), x.resized([batch, channels, (kernel - 1) * node.int("dilation").unwrap_or(1)])])
+    Ok(vec![
+        x.like(),
+        x.resized([
+            batch,
+            channels,
+            (kernel - 1) * node.int("dilation").unwrap_or(1),
+        ]),
+    ])
 }
 
 pub(super) fn pool(node: &Context<'_>) -> Outputs {
@@ -156,7 +204,9 @@ pub(super) fn pool(node: &Context<'_>) -> Outputs {
 }
 
 pub(super) fn global_pool(node: &Context<'_>) -> Outputs {
-    let ones = |x: &Fact| Ok(x.resized((0..x.rank()).map(|axis| if axis < 2 { x.shape[axis] } else { 1 })));
+    let ones = |x: &Fact| {
+        Ok(x.resized((0..x.rank()).map(|axis| if axis < 2 { x.shape[axis] } else { 1 })))
+    };
     Ok(vec![in_either_layout(node, ones)?])
 }
 
@@ -172,5 +222,7 @@ fn max_unpool(node: &Context<'_>) -> Outputs {
 fn column_to_image(node: &Context<'_>) -> Outputs {
     let [batch, rows, _] = node.dims(0)?;
     let channels = divide(rows, product(&node.values(2)?))?;
-    Ok(vec![node.input(0)?.resized([batch, channels].into_iter().chain(node.values(1)?))])
+    Ok(vec![node.input(0)?.resized(
+        [batch, channels].into_iter().chain(node.values(1)?),
+    )])
 }

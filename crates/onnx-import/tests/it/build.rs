@@ -28,7 +28,9 @@ impl Message {
     }
 
     pub(crate) fn numbers(self, field: u64, values: &[i64]) -> Self {
-        values.iter().fold(self, |message, &value| message.number(field, value))
+        values
+            .iter()
+            .fold(self, |message, &value| message.number(field, value))
     }
 
     /// The start of a field whose bytes the caller supplies.
@@ -41,7 +43,9 @@ impl Message {
     }
 
     pub(crate) fn names(self, field: u64, names: &str) -> Self {
-        names.split_whitespace().fold(self, |message, name| message.bytes(field, name.trim_matches('_')))
+        names.split_whitespace().fold(self, |message, name| {
+            message.bytes(field, name.trim_matches('_'))
+        })
     }
 
     pub(crate) fn then(mut self, bytes: impl AsRef<[u8]>) -> Self {
@@ -56,12 +60,16 @@ impl Message {
 
     /// Graph: inputs without a type, as a body may have.
     pub(crate) fn parameters(self, names: &str) -> Self {
-        names.split_whitespace().fold(self, |graph, name| graph.bytes(11, new().bytes(1, name)))
+        names
+            .split_whitespace()
+            .fold(self, |graph, name| graph.bytes(11, new().bytes(1, name)))
     }
 
     /// Graph: outputs without a type.
     pub(crate) fn outputs(self, names: &str) -> Self {
-        names.split_whitespace().fold(self, |graph, name| graph.bytes(12, new().bytes(1, name)))
+        names
+            .split_whitespace()
+            .fold(self, |graph, name| graph.bytes(12, new().bytes(1, name)))
     }
 
     /// Graph: the declared type of a tensor.
@@ -76,7 +84,10 @@ impl Message {
 
     /// Graph: a vector of `int64`.
     pub(crate) fn vector(self, name: &str, values: &[i64]) -> Self {
-        self.bytes(5, tensor(name, INT64, &[values.len() as i64]).numbers(7, values))
+        self.bytes(
+            5,
+            tensor(name, INT64, &[values.len() as i64]).numbers(7, values),
+        )
     }
 
     /// Graph: a node.
@@ -106,7 +117,10 @@ impl Message {
 
     /// Graph: the model around it.
     pub(crate) fn model(&self) -> Message {
-        new().number(1, 10).bytes(7, self).bytes(8, new().number(2, 21))
+        new()
+            .number(1, 10)
+            .bytes(7, self)
+            .bytes(8, new().number(2, 21))
     }
 
     /// Graph: reads and imports it.
@@ -115,11 +129,15 @@ impl Message {
     }
 
     pub(crate) fn import(&self, options: &Options) -> Graph {
-        self.try_import(options).unwrap_or_else(|error| panic!("{error}")).into_graph()
+        self.try_import(options)
+            .unwrap_or_else(|error| panic!("{error}"))
+            .into_graph()
     }
 
     pub(crate) fn refusal(&self, options: &Options) -> String {
-        self.try_import(options).expect_err("the import should fail").to_string()
+        self.try_import(options)
+            .expect_err("the import should fail")
+            .to_string()
     }
 }
 
@@ -136,7 +154,11 @@ pub(crate) fn new() -> Message {
 /// A node named after its first output. Operands are separated by spaces, and `_` is one left out.
 pub(crate) fn node(op: &str, inputs: &str, outputs: &str) -> Message {
     let name = format!("make_{}", outputs.split(' ').next().unwrap());
-    new().names(1, inputs).names(2, outputs).bytes(3, name).bytes(4, op)
+    new()
+        .names(1, inputs)
+        .names(2, outputs)
+        .bytes(3, name)
+        .bytes(4, op)
 }
 
 pub(crate) fn tensor(name: &str, dtype: i64, dims: &[i64]) -> Message {
@@ -144,13 +166,22 @@ pub(crate) fn tensor(name: &str, dtype: i64, dims: &[i64]) -> Message {
 }
 
 fn value_info(name: &str, dtype: i64, dims: &str) -> Message {
-    let dim = |dim: &str| dim.parse().map_or(new().bytes(2, dim), |value| new().number(1, value));
-    let shape = dims.split_terminator(',').fold(new(), |shape, text| shape.bytes(1, dim(text)));
-    new().bytes(1, name).bytes(2, new().bytes(1, new().number(1, dtype).bytes(2, shape)))
+    let dim = |dim: &str| {
+        dim.parse()
+            .map_or(new().bytes(2, dim), |value| new().number(1, value))
+    };
+    let shape = dims
+        .split_terminator(',')
+        .fold(new(), |shape, text| shape.bytes(1, dim(text)));
+    new()
+        .bytes(1, name)
+        .bytes(2, new().bytes(1, new().number(1, dtype).bytes(2, shape)))
 }
 
 pub(crate) fn named<'a>(graph: &'a Graph, name: &str) -> &'a Tensor {
-    &graph[graph.tensor_named(name).unwrap_or_else(|| panic!("no tensor `{name}`"))]
+    &graph[graph
+        .tensor_named(name)
+        .unwrap_or_else(|| panic!("no tensor `{name}`"))]
 }
 
 pub(crate) fn shape<'a>(graph: &'a Graph, name: &str) -> &'a [u64] {

@@ -50,12 +50,17 @@ impl Corpus {
 
 fn bound(options: Options, expected: &Value) -> Options {
     let dims = expected["dims"].as_object().unwrap();
-    dims.iter().fold(options, |options, (name, value)| options.dim(name, value.as_u64().unwrap()))
+    dims.iter().fold(options, |options, (name, value)| {
+        options.dim(name, value.as_u64().unwrap())
+    })
 }
 
 fn find<'a>(graph: &'a Graph, name: &str) -> Option<&'a Tensor> {
     let mut bodies = graph.kernels().flat_map(|(_, kernel)| kernel.bodies());
-    graph.tensor_named(name).map(|id| &graph[id]).or_else(|| bodies.find_map(|body| find(body.graph(), name)))
+    graph
+        .tensor_named(name)
+        .map(|id| &graph[id])
+        .or_else(|| bodies.find_map(|body| find(body.graph(), name)))
 }
 
 #[test]
@@ -64,15 +69,24 @@ fn shapes_and_literal_loads_are_the_observed_ones() {
     let mut files = 0;
     for (name, _) in MODELS {
         let model = corpus.model(name);
-        for expected in [name, &format!("{name}.alt")].into_iter().filter_map(|name| corpus.expected(name)) {
+        for expected in [name, &format!("{name}.alt")]
+            .into_iter()
+            .filter_map(|name| corpus.expected(name))
+        {
             files += 1;
-            let graphs = [Options::literal(), Options::new()]
-                .map(|options| model.import(&bound(options, &expected)).unwrap().into_graph());
-            let observed =
-                ["inputs", "tensors", "body_tensors"].into_iter().filter_map(|key| expected[key].as_object());
+            let graphs = [Options::literal(), Options::new()].map(|options| {
+                model
+                    .import(&bound(options, &expected))
+                    .unwrap()
+                    .into_graph()
+            });
+            let observed = ["inputs", "tensors", "body_tensors"]
+                .into_iter()
+                .filter_map(|key| expected[key].as_object());
             for (tensor, observed) in observed.flatten() {
                 for graph in &graphs {
-                    let ours = find(graph, tensor).unwrap_or_else(|| panic!("{name} lacks {tensor}"));
+                    let ours =
+                        find(graph, tensor).unwrap_or_else(|| panic!("{name} lacks {tensor}"));
                     let ours = json!([ours.dtype().unwrap().name(), ours.shape(), ours.bytes()]);
                     assert_eq!(
                         ours,
@@ -81,7 +95,11 @@ fn shapes_and_literal_loads_are_the_observed_ones() {
                     );
                 }
             }
-            assert_eq!(max_load(&graphs[0]), expected["bounds"]["activations"]["max_load"], "{name}");
+            assert_eq!(
+                max_load(&graphs[0]),
+                expected["bounds"]["activations"]["max_load"],
+                "{name}"
+            );
         }
     }
     assert_eq!(files, 22);
@@ -93,35 +111,67 @@ fn savings_reach_their_figures_and_the_smallest_folds_never_lose() {
     for (name, figure) in MODELS {
         let (model, expected) = (corpus.model(name), corpus.expected(name).unwrap());
         let [off, all, smallest] = [Folding::Off, Folding::All, Folding::Smallest].map(|folding| {
-            let graph =
-                model.import(&bound(Options::new().folding(folding), &expected)).unwrap().into_graph();
+            let graph = model
+                .import(&bound(Options::new().folding(folding), &expected))
+                .unwrap()
+                .into_graph();
             (max_load(&graph), max_load(&graph) + weight_bytes(&graph))
         });
         eprintln!("{name}: (load, total) unfolded {off:?}, folded {all:?}, smallest {smallest:?}");
         assert!(all.0 <= figure, "{name}: {} is over {figure}", all.0);
         // Small results are folded regardless, and may add a few kilobytes.
-        assert!(smallest.1 <= all.1 && smallest.1 <= off.1 + off.1 / 1000, "{name}");
+        assert!(
+            smallest.1 <= all.1 && smallest.1 <= off.1 + off.1 / 1000,
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn llama_has_a_cache_modules_and_a_costly_fold() {
     let Some(corpus) = Corpus::open() else { return };
-    let options =
-        Options::new().dim("batch", 1).dim("seq", 1).dim("past", 511).parse_dim("total=past+seq").unwrap();
+    let options = Options::new()
+        .dim("batch", 1)
+        .dim("seq", 1)
+        .dim("past", 511)
+        .parse_dim("total=past+seq")
+        .unwrap();
     for (name, layers, module) in [
-        ("llama_kv_dynamo", 6, "model/model/layers.1/self_attn/q_proj"),
-        ("llama_kv_legacy", 30, "model/model/layers.1/self_attn/q_proj"),
+        (
+            "llama_kv_dynamo",
+            6,
+            "model/model/layers.1/self_attn/q_proj",
+        ),
+        (
+            "llama_kv_legacy",
+            30,
+            "model/model/layers.1/self_attn/q_proj",
+        ),
     ] {
         let model = corpus.model(name);
         assert_eq!(model.dims(), ["batch", "seq", "total", "past"]);
         let imported = model.import(&options).unwrap();
         assert_eq!(imported.kv_cache().len(), 4 * layers);
-        assert!(imported.graph().kernels().any(|(_, kernel)| kernel.module() == module), "{name}");
-        assert!(model.import(&options.clone().dim("total", 500)).is_err(), "{name}");
+        assert!(
+            imported
+                .graph()
+                .kernels()
+                .any(|(_, kernel)| kernel.module() == module),
+            "{name}"
+        );
+        assert!(
+            model.import(&options.clone().dim("total", 500)).is_err(),
+            "{name}"
+        );
     }
-    let imported = corpus.model("llama_kv_dynamo").import(&options.folding(Folding::Smallest)).unwrap();
-    let folds: Vec<_> =
-        imported.folds().iter().map(|fold| (fold.weight_growth(), fold.is_folded())).collect();
+    let imported = corpus
+        .model("llama_kv_dynamo")
+        .import(&options.folding(Folding::Smallest))
+        .unwrap();
+    let folds: Vec<_> = imported
+        .folds()
+        .iter()
+        .map(|fold| (fold.weight_growth(), fold.is_folded()))
+        .collect();
     assert_eq!(folds, [(49_152 * 576 * 4, false)]);
 }

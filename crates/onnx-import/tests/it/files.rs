@@ -27,8 +27,9 @@ impl Read for Hollow {
         let count = buffer.len().min((self.length() - self.at) as usize);
         for byte in &mut buffer[..count] {
             let in_tail = self.at.checked_sub(self.zeros + self.head.len() as u64);
-            *byte =
-                in_tail.map_or(*self.head.get(self.at as usize).unwrap_or(&0), |at| self.tail[at as usize]);
+            *byte = in_tail.map_or(*self.head.get(self.at as usize).unwrap_or(&0), |at| {
+                self.tail[at as usize]
+            });
             self.at += 1;
         }
         self.bytes_read += count as u64;
@@ -50,26 +51,53 @@ impl Seek for Hollow {
 #[test]
 fn two_gigabytes_of_embedded_weights_are_not_read() {
     let zeros = 2_000_000_000;
-    let around =
-        |outer: Message, field, inner: Message| outer.header(field, inner.0.len() as u64 + zeros).then(inner);
+    let around = |outer: Message, field, inner: Message| {
+        outer
+            .header(field, inner.0.len() as u64 + zeros)
+            .then(inner)
+    };
     // As raw bytes, and as packed floats.
     for payload in [9, 4] {
         let weight = tensor("w", FLOAT, &[50_000, 10_000]).header(payload, zeros);
-        let graph =
-            around(new().input("x", FLOAT, "1,50000").op("MatMul", "x w", "y").outputs("y"), 5, weight);
-        let (head, tail) = (around(new().number(1, 10), 7, graph).0, new().bytes(8, new().number(2, 21)).0);
-        let mut file = Hollow { head, zeros, tail, at: 0, bytes_read: 0 };
+        let graph = around(
+            new()
+                .input("x", FLOAT, "1,50000")
+                .op("MatMul", "x w", "y")
+                .outputs("y"),
+            5,
+            weight,
+        );
+        let (head, tail) = (
+            around(new().number(1, 10), 7, graph).0,
+            new().bytes(8, new().number(2, 21)).0,
+        );
+        let mut file = Hollow {
+            head,
+            zeros,
+            tail,
+            at: 0,
+            bytes_read: 0,
+        };
 
-        let graph = Model::read(&mut file).unwrap().import(&Options::new()).unwrap().into_graph();
-        assert_eq!((named(&graph, "w").bytes(), shape(&graph, "y")), (zeros, &[1, 10_000][..]));
+        let graph = Model::read(&mut file)
+            .unwrap()
+            .import(&Options::new())
+            .unwrap()
+            .into_graph();
+        assert_eq!(
+            (named(&graph, "w").bytes(), shape(&graph, "y")),
+            (zeros, &[1, 10_000][..])
+        );
         assert!(file.bytes_read < 100_000, "{}", file.bytes_read);
     }
 }
 
 fn sample() -> Message {
     let branch = |op| new().op(op, "r", "b").outputs("b");
-    let step =
-        new().parameters("i go s").op("Identity", "go", "on").with(node("Concat", "s z", "t").int("axis", 0));
+    let step = new()
+        .parameters("i go s")
+        .op("Identity", "go", "on")
+        .with(node("Concat", "s z", "t").int("axis", 0));
     new()
         .input("x", FLOAT, "2,6")
         .input("c", BOOL, "")
@@ -77,7 +105,11 @@ fn sample() -> Message {
         .vector("to", &[3, -1])
         .vector("n", &[2])
         .op("Reshape", "x to", "r")
-        .with(node("If", "c", "z").body("then_branch", branch("Relu")).body("else_branch", branch("Neg")))
+        .with(
+            node("If", "c", "z")
+                .body("then_branch", branch("Relu"))
+                .body("else_branch", branch("Neg")),
+        )
         .with(node("Loop", "n _ z", "l").body("body", step.outputs("on t")))
         .with(node("Transpose", "w", "wt").ints("perm", &[1, 0]))
         .op("MatMul", "l wt", "y")
@@ -91,9 +123,15 @@ fn every_cut_of_a_file_is_refused() {
     assert_eq!(shape(&sample().import(&Options::new()), "y"), [9, 600]);
     for length in 0..bytes.len() {
         let error = Model::from_bytes(&bytes[..length]).unwrap_err();
-        assert!(matches!(error, Error::Truncated { .. } | Error::NotOnnx { .. }), "{length}: {error}");
+        assert!(
+            matches!(error, Error::Truncated { .. } | Error::NotOnnx { .. }),
+            "{length}: {error}"
+        );
     }
-    assert_mentions(&Model::from_bytes(&bytes[..100]).unwrap_err().to_string(), &["truncated", "100 bytes"]);
+    assert_mentions(
+        &Model::from_bytes(&bytes[..100]).unwrap_err().to_string(),
+        &["truncated", "100 bytes"],
+    );
 }
 
 #[test]
@@ -110,7 +148,10 @@ fn damaged_files_never_panic() {
         assert!(!matches!(outcome, Err(Error::Graph(_))), "{outcome:?}");
         imported += usize::from(outcome.is_ok());
     }
-    assert!(imported > 100, "the damage should often get past the reader");
+    assert!(
+        imported > 100,
+        "the damage should often get past the reader"
+    );
 }
 
 #[test]
@@ -124,7 +165,10 @@ fn other_formats_are_not_onnx() {
         pointer,
     ] {
         assert!(!Model::is_signature(bytes));
-        assert_mentions(&Model::from_bytes(bytes).unwrap_err().to_string(), &["not an ONNX model"]);
+        assert_mentions(
+            &Model::from_bytes(bytes).unwrap_err().to_string(),
+            &["not an ONNX model"],
+        );
     }
 }
 
@@ -135,14 +179,24 @@ fn bodies_nest_to_the_limit_and_no_further() {
         let graph = (1..=depth).fold(innermost, |inner, level| {
             let (result, other) = (format!("y{level}"), new().op("Neg", "x", "n").outputs("n"));
             new()
-                .with(node("If", "c", &result).body("then_branch", inner).body("else_branch", other))
+                .with(
+                    node("If", "c", &result)
+                        .body("then_branch", inner)
+                        .body("else_branch", other),
+                )
                 .outputs(&result)
         });
         graph.input("x", FLOAT, "4").input("c", BOOL, "")
     };
     assert_eq!(shape(&nested(16).import(&Options::new()), "y16"), [4]);
-    assert_mentions(&nested(17).refusal(&Options::new()), &["more than 16 levels"]);
-    assert_mentions(&nested(2000).refusal(&Options::new()), &["more than 16 levels"]);
+    assert_mentions(
+        &nested(17).refusal(&Options::new()),
+        &["more than 16 levels"],
+    );
+    assert_mentions(
+        &nested(2000).refusal(&Options::new()),
+        &["more than 16 levels"],
+    );
 }
 
 #[test]
@@ -150,8 +204,14 @@ fn broken_graphs_are_named() {
     let start = || new().input("x", FLOAT, "4").outputs("y");
     for (graph, parts) in [
         (start().op("Add", "x gone", "y"), ["make_y", "`gone`"]),
-        (start().op("Relu", "x", "y").op("Neg", "x", "y"), ["`y`", "twice"]),
-        (start().op("Relu", "z", "y").op("Neg", "y", "z"), ["make_y", "cycle"]),
+        (
+            start().op("Relu", "x", "y").op("Neg", "x", "y"),
+            ["`y`", "twice"],
+        ),
+        (
+            start().op("Relu", "z", "y").op("Neg", "y", "z"),
+            ["make_y", "cycle"],
+        ),
         (start(), ["`y`", "nothing produces"]),
     ] {
         assert_mentions(&graph.refusal(&Options::new()), &parts);
@@ -167,7 +227,13 @@ fn unsorted_and_unnamed_nodes_are_accepted() {
         .with(unnamed("Relu", "x", "a"))
         .outputs("y");
     let graph = graph.import(&Options::new());
-    assert_eq!(graph.kernels().map(|(_, kernel)| kernel.name()).collect::<Vec<_>>(), ["Relu_1", "Neg_0"]);
+    assert_eq!(
+        graph
+            .kernels()
+            .map(|(_, kernel)| kernel.name())
+            .collect::<Vec<_>>(),
+        ["Relu_1", "Neg_0"]
+    );
 }
 
 #[test]
@@ -178,18 +244,33 @@ fn four_bit_tensors_are_packed() {
         .op("DequantizeLinear", "w s", "y")
         .outputs("y");
     let graph = graph.import(&Options::new());
-    assert_eq!((named(&graph, "w").bytes(), named(&graph, "y").bytes()), (8, 60));
+    assert_eq!(
+        (named(&graph, "w").bytes(), named(&graph, "y").bytes()),
+        (8, 60)
+    );
 }
 
 fn function(name: &str, nodes: &[Message]) -> Message {
-    let head = new().bytes(1, name).bytes(10, "local").names(4, "a").names(5, "b a");
-    nodes.iter().fold(head, |function, node| function.bytes(7, node))
+    let head = new()
+        .bytes(1, name)
+        .bytes(10, "local")
+        .names(4, "a")
+        .names(5, "b a");
+    nodes
+        .iter()
+        .fold(head, |function, node| function.bytes(7, node))
 }
 
 #[test]
 fn functions_are_inlined_with_their_attributes() {
     let axis = new().bytes(1, "axis").bytes(21, "along").number(20, 2);
-    let double = function("Double", &[node("Relu", "a", "t"), node("Concat", "t t", "b").bytes(5, axis)]);
+    let double = function(
+        "Double",
+        &[
+            node("Relu", "a", "t"),
+            node("Concat", "t t", "b").bytes(5, axis),
+        ],
+    );
     let double = double.bytes(11, new().bytes(1, "along").number(3, 1).number(20, 2));
     let call = |inputs, outputs| node("Double", inputs, outputs).bytes(7, "local");
     let graph = new()
@@ -200,28 +281,55 @@ fn functions_are_inlined_with_their_attributes() {
 
     let model = Model::from_bytes(&graph.model().bytes(25, double).0).unwrap();
     let graph = model.import(&Options::literal()).unwrap().into_graph();
-    assert_eq!([shape(&graph, "m"), shape(&graph, "y"), shape(&graph, "same")], [[4, 3], [4, 6], [4, 3]]);
+    assert_eq!(
+        [
+            shape(&graph, "m"),
+            shape(&graph, "y"),
+            shape(&graph, "same")
+        ],
+        [[4, 3], [4, 6], [4, 3]]
+    );
     let inner = named(&graph, "make_y/t");
-    assert_eq!((inner.role(), graph[inner.producer().unwrap()].module()), (Role::Intermediate, "make_y"));
+    assert_eq!(
+        (inner.role(), graph[inner.producer().unwrap()].module()),
+        (Role::Intermediate, "make_y")
+    );
 }
 
 #[test]
 fn a_recursive_function_meets_the_nesting_limit() {
     let call = |inputs, outputs| node("Again", inputs, outputs).bytes(7, "local");
-    let graph = new().input("x", FLOAT, "2").with(call("x", "y")).outputs("y");
-    let error =
-        Model::from_bytes(&graph.model().bytes(25, function("Again", &[call("a", "b")])).0).unwrap_err();
+    let graph = new()
+        .input("x", FLOAT, "2")
+        .with(call("x", "y"))
+        .outputs("y");
+    let error = Model::from_bytes(
+        &graph
+            .model()
+            .bytes(25, function("Again", &[call("a", "b")]))
+            .0,
+    )
+    .unwrap_err();
     assert!(matches!(error, Error::Limit { limit: 16, .. }), "{error}");
 }
 
 #[test]
 fn modules_come_from_metadata_or_names() {
-    let namespace = ": Net/enc: Encoder/enc.layers.0: Layer/enc.layers.0.act: ReLU/relu: aten.relu.default";
+    let namespace =
+        ": Net/enc: Encoder/enc.layers.0: Layer/enc.layers.0.act: ReLU/relu: aten.relu.default";
     let recorded = node("Relu", "x", "a").bytes(9, new().bytes(1, "namespace").bytes(2, namespace));
     let scoped = node("Neg", "a", "y").bytes(3, "/enc/layers.0/act/Neg");
-    let graph = new().input("x", FLOAT, "4").with(recorded).with(scoped).outputs("y").import(&Options::new());
+    let graph = new()
+        .input("x", FLOAT, "4")
+        .with(recorded)
+        .with(scoped)
+        .outputs("y")
+        .import(&Options::new());
     assert_eq!(
-        graph.kernels().map(|(_, kernel)| kernel.module()).collect::<Vec<_>>(),
+        graph
+            .kernels()
+            .map(|(_, kernel)| kernel.module())
+            .collect::<Vec<_>>(),
         ["enc/layers.0/act"; 2]
     );
 }

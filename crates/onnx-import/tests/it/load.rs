@@ -25,18 +25,24 @@ pub(crate) fn max_load(graph: &Graph) -> u64 {
     for (id, tensor) in graph.tensors() {
         if let Some(buffer) = &mut buffers[graph.root(id).0.index()] {
             let uses = tensor.readers().iter().map(|kernel| kernel.index());
-            buffer.last =
-                uses.chain((tensor.role() == Role::Output).then_some(end)).fold(buffer.last, usize::max);
+            buffer.last = uses
+                .chain((tensor.role() == Role::Output).then_some(end))
+                .fold(buffer.last, usize::max);
         }
     }
 
     let mut load = vec![0; end + 1];
     for buffer in buffers.iter().flatten() {
-        load[buffer.first..=buffer.last].iter_mut().for_each(|bytes| *bytes += buffer.bytes);
+        load[buffer.first..=buffer.last]
+            .iter_mut()
+            .for_each(|bytes| *bytes += buffer.bytes);
     }
     for (at, (_, kernel)) in graph.kernels().enumerate() {
         for output in kernel.outputs().iter().map(|&output| &graph[output]) {
-            let mut old = output.may_overwrite().iter().flat_map(|&old| &buffers[graph.root(old).0.index()]);
+            let mut old = output
+                .may_overwrite()
+                .iter()
+                .flat_map(|&old| &buffers[graph.root(old).0.index()]);
             if old.any(|buffer| buffer.last == at) {
                 load[at] -= output.bytes();
             }

@@ -22,9 +22,20 @@ fn check(script: &str) -> Option<Tally> {
         return None;
     };
     let folder = tempfile::tempdir().unwrap();
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python").join(script);
-    let run = Command::new(python).arg("-B").arg(script).arg(folder.path()).output().unwrap();
-    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+    let script = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/python")
+        .join(script);
+    let run = Command::new(python)
+        .arg("-B")
+        .arg(script)
+        .arg(folder.path())
+        .output()
+        .unwrap();
+    assert!(
+        run.status.success(),
+        "{}",
+        String::from_utf8_lossy(&run.stderr)
+    );
 
     let read = |name: &str| std::fs::read(folder.path().join(name)).unwrap();
     let cases: Vec<Value> = serde_json::from_slice(&read("cases.json")).unwrap();
@@ -33,12 +44,16 @@ fn check(script: &str) -> Option<Tally> {
         let name = case["name"].as_str().unwrap();
         match shapes(&read(&format!("{name}.onnx"))) {
             Ok((ours, true)) if ours == case["outputs"] => tally.passed += 1,
-            Ok((ours, true)) => tally.wrong.push(format!("{name}: {ours}, not {}", case["outputs"])),
+            Ok((ours, true)) => tally
+                .wrong
+                .push(format!("{name}: {ours}, not {}", case["outputs"])),
             Ok((ours, false)) if covers(&ours, &case["outputs"]) => tally.data_dependent += 1,
-            Ok((ours, false)) => {
-                tally.wrong.push(format!("{name}: {ours} does not bound {}", case["outputs"]))
+            Ok((ours, false)) => tally
+                .wrong
+                .push(format!("{name}: {ours} does not bound {}", case["outputs"])),
+            Err(Error::NeedsShape { .. }) if case["data_dependent"] == true => {
+                tally.data_dependent += 1
             }
-            Err(Error::NeedsShape { .. }) if case["data_dependent"] == true => tally.data_dependent += 1,
             Err(error) => tally.refused.push(format!("{name}: {error}")),
         }
     }
@@ -54,7 +69,13 @@ fn shapes(bytes: &[u8]) -> Result<(Value, bool), Error> {
     let imported = model.import(&Options::new())?;
     let outputs = imported.outputs().iter().map(|&id| &imported.graph()[id]);
     let outputs = outputs.map(|tensor| json!([tensor.dtype().unwrap().name(), tensor.shape()]));
-    Ok((outputs.collect(), imported.outputs().iter().all(|id| !imported.bounded().contains(id))))
+    Ok((
+        outputs.collect(),
+        imported
+            .outputs()
+            .iter()
+            .all(|id| !imported.bounded().contains(id)),
+    ))
 }
 
 fn covers(bound: &Value, actual: &Value) -> bool {
@@ -69,13 +90,25 @@ fn covers(bound: &Value, actual: &Value) -> bool {
 
 #[test]
 fn the_operator_cases_of_the_onnx_package() {
-    let Some(tally) = check("standard_cases.py") else { return };
+    let Some(tally) = check("standard_cases.py") else {
+        return;
+    };
     // A newer package may bring operators that have no rule yet.
-    assert!(tally.passed > 1000 && tally.refused.len() * 50 < tally.passed, "{:#?}", tally.refused);
+    assert!(
+        tally.passed > 1000 && tally.refused.len() * 50 < tally.passed,
+        "{:#?}",
+        tally.refused
+    );
 }
 
 #[test]
 fn fused_operators_old_opsets_and_shape_chains_as_onnxruntime_runs_them() {
-    let Some(tally) = check("runtime_cases.py") else { return };
-    assert!(tally.passed > 0 && tally.refused.is_empty(), "{:#?}", tally.refused);
+    let Some(tally) = check("runtime_cases.py") else {
+        return;
+    };
+    assert!(
+        tally.passed > 0 && tally.refused.is_empty(),
+        "{:#?}",
+        tally.refused
+    );
 }

@@ -35,27 +35,37 @@ pub(super) fn least_peak(model: &Model, to_beat: u64, meter: &mut Meter<'_>) -> 
         }
         if count == jobs {
             let sets = std::iter::successors(Some(done), |set| Some(set & !(1 << reached_by[set])));
-            let mut order: Vec<u32> = sets.take(jobs as usize).map(|set| reached_by[&set]).collect();
+            let mut order: Vec<u32> = sets
+                .take(jobs as usize)
+                .map(|set| reached_by[&set])
+                .collect();
             order.reverse();
             return Found::Better(order);
         }
-        let ready = (0..jobs).filter(|&job| done >> job & 1 == 0 && needs[job as usize] & !done == 0);
+        let ready =
+            (0..jobs).filter(|&job| done >> job & 1 == 0 && needs[job as usize] & !done == 0);
         let mut moves: Vec<_> = ready
             .map(|job| {
                 let next = done | 1 << job;
-                let (during, after) = model.step(job, live, |block| users[block as usize] & !next == 0);
+                let (during, after) =
+                    model.step(job, live, |block| users[block as usize] & !next == 0);
                 (Reverse(peak.max(during)), count + 1, next, after, job)
             })
             .filter(|&(Reverse(peak), ..)| peak < to_beat)
             .collect();
         meter.charge(100 + 2 * jobs as usize + 100 * moves.len());
         // A job that raises neither the peak nor the live bytes is best run at once.
-        if let Some(&free) =
-            moves.iter().find(|&&(Reverse(new_peak), _, _, after, _)| new_peak == peak && after <= live)
+        if let Some(&free) = moves
+            .iter()
+            .find(|&&(Reverse(new_peak), _, _, after, _)| new_peak == peak && after <= live)
         {
             moves = vec![free];
         }
-        queue.extend(moves.into_iter().filter(|next| !reached_by.contains_key(&next.2)));
+        queue.extend(
+            moves
+                .into_iter()
+                .filter(|next| !reached_by.contains_key(&next.2)),
+        );
     }
     Found::NothingBetter
 }

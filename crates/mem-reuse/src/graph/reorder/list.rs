@@ -11,7 +11,9 @@ pub(super) fn schedules(model: &Model) -> [Vec<u32>; 3] {
         // Whatever frees most; then whatever frees anything, in the given order or in order of demand.
         schedule(model, |job, growth| (growth, job)),
         schedule(model, |job, growth| (i128::from(growth > 0), job)),
-        schedule(model, |job, growth| (i128::from(growth > 0), lazy[job as usize])),
+        schedule(model, |job, growth| {
+            (i128::from(growth > 0), lazy[job as usize])
+        }),
     ]
 }
 
@@ -58,13 +60,20 @@ fn schedule(model: &Model, key: impl Fn(u32, i128) -> (i128, u32)) -> Vec<u32> {
 fn demand_ranks(model: &Model) -> Vec<u32> {
     let mut depths = vec![0u32; model.jobs.len()];
     for (index, job) in model.jobs.iter().enumerate() {
-        depths[index] = job.before.iter().map(|&earlier| depths[earlier as usize] + 1).max().unwrap_or(0);
+        depths[index] = job
+            .before
+            .iter()
+            .map(|&earlier| depths[earlier as usize] + 1)
+            .max()
+            .unwrap_or(0);
     }
-    let mut finals: Vec<u32> =
-        (0..model.jobs.len() as u32).filter(|&job| model.jobs[job as usize].after.is_empty()).collect();
+    let mut finals: Vec<u32> = (0..model.jobs.len() as u32)
+        .filter(|&job| model.jobs[job as usize].after.is_empty())
+        .collect();
     finals.sort_by_key(|&job| Reverse((depths[job as usize], job)));
     let mut stack: Vec<(u32, bool)> = finals.into_iter().map(|job| (job, false)).collect();
-    let (mut ranks, mut is_entered, mut next_rank) = (vec![0; depths.len()], vec![false; depths.len()], 0);
+    let (mut ranks, mut is_entered, mut next_rank) =
+        (vec![0; depths.len()], vec![false; depths.len()], 0);
     while let Some((job, is_leaving)) = stack.pop() {
         if is_leaving {
             (ranks[job as usize], next_rank) = (next_rank, next_rank + 1);
@@ -72,7 +81,12 @@ fn demand_ranks(model: &Model) -> Vec<u32> {
             stack.push((job, true));
             // The deepest input goes first, so that the others wait for it no longer than they must.
             let first = stack.len();
-            stack.extend(model.jobs[job as usize].before.iter().map(|&earlier| (earlier, false)));
+            stack.extend(
+                model.jobs[job as usize]
+                    .before
+                    .iter()
+                    .map(|&earlier| (earlier, false)),
+            );
             stack[first..].sort_by_key(|&(earlier, _)| depths[earlier as usize]);
         }
     }

@@ -31,14 +31,25 @@ pub(super) fn better_order(
     let model = Model::new(graph, rules, given, storage);
     let unchanged: Vec<u32> = (0..model.jobs.len() as u32).collect();
     let peak = |order: &Vec<u32>| model.loads(order).into_iter().max().unwrap_or(0);
-    let mut best = std::iter::once(unchanged.clone()).chain(list::schedules(&model)).min_by_key(peak)?;
-    best = match exact::least_peak(&model, peak(&best), &mut Meter::new(stop, (EXACT_STEPS * effort) as u64))
-    {
+    let mut best = std::iter::once(unchanged.clone())
+        .chain(list::schedules(&model))
+        .min_by_key(peak)?;
+    best = match exact::least_peak(
+        &model,
+        peak(&best),
+        &mut Meter::new(stop, (EXACT_STEPS * effort) as u64),
+    ) {
         exact::Found::Better(order) => order,
         exact::Found::NothingBetter => best,
-        exact::Found::TooLarge => {
-            polish::polish(&model, best, &mut Meter::new(stop, (POLISH_STEPS * effort) as u64))
-        }
+        exact::Found::TooLarge => polish::polish(
+            &model,
+            best,
+            &mut Meter::new(stop, (POLISH_STEPS * effort) as u64),
+        ),
     };
-    (best != unchanged).then(|| best.into_iter().map(|job| given.kernel_at(job + 1)).collect())
+    (best != unchanged).then(|| {
+        best.into_iter()
+            .map(|job| given.kernel_at(job + 1))
+            .collect()
+    })
 }

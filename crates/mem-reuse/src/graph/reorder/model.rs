@@ -36,8 +36,11 @@ pub(super) struct Model {
 
 impl Model {
     pub(super) fn new(graph: &Graph, rules: Rules, given: &Precedence, storage: &Storage) -> Self {
-        let mut model =
-            Self { jobs: vec![Job::default(); given.order.len()], blocks: Vec::new(), initial: 0 };
+        let mut model = Self {
+            jobs: vec![Job::default(); given.order.len()],
+            blocks: Vec::new(),
+            initial: 0,
+        };
         let mut block_of = vec![None; storage.stores.len()];
         for (index, store) in storage.stores.iter().enumerate() {
             let mut users: SmallVec<[u32; 4]> = store.touches.iter().map(|time| time - 1).collect();
@@ -50,17 +53,30 @@ impl Model {
             }
             if !store.to_end {
                 block_of[index] = Some(model.blocks.len() as u32);
-                users.iter().for_each(|&job| model.jobs[job as usize].uses.push(model.blocks.len() as u32));
-                model.blocks.push(Block { bytes: store.bytes, users });
+                users.iter().for_each(|&job| {
+                    model.jobs[job as usize]
+                        .uses
+                        .push(model.blocks.len() as u32)
+                });
+                model.blocks.push(Block {
+                    bytes: store.bytes,
+                    users,
+                });
             }
         }
         for store in storage.stores.iter().filter(|_| rules.in_place()) {
-            let (Owner::Tensor(tensor), Some(&time)) = (store.owner, store.first_writes.first()) else {
+            let (Owner::Tensor(tensor), Some(&time)) = (store.owner, store.first_writes.first())
+            else {
                 continue;
             };
-            let inputs = graph[tensor].may_overwrite().iter().filter_map(|&input| storage.home(input));
+            let inputs = graph[tensor]
+                .may_overwrite()
+                .iter()
+                .filter_map(|&input| storage.home(input));
             let alike = inputs.filter(|&(other, _)| storage.stores[other].bytes == store.bytes);
-            model.jobs[time as usize - 1].may_take.extend(alike.filter_map(|(other, _)| block_of[other]));
+            model.jobs[time as usize - 1]
+                .may_take
+                .extend(alike.filter_map(|(other, _)| block_of[other]));
         }
         let mut edges = kept_edges(graph, rules, given);
         edges.sort_unstable();
@@ -73,19 +89,31 @@ impl Model {
     }
 
     /// The bytes alive while `job` runs and afterwards, given `live` before it and which blocks end with it.
-    pub(super) fn step(&self, job: u32, live: u64, mut ends: impl FnMut(u32) -> bool) -> (u64, u64) {
+    pub(super) fn step(
+        &self,
+        job: u32,
+        live: u64,
+        mut ends: impl FnMut(u32) -> bool,
+    ) -> (u64, u64) {
         let job = &self.jobs[job as usize];
         let (mut freed, mut taken) = (0, 0);
         for &block in job.uses.iter().filter(|&&block| ends(block)) {
             let bytes = self.blocks[block as usize].bytes;
             freed += bytes;
-            taken = if job.may_take.contains(&block) { taken.max(bytes) } else { taken };
+            taken = if job.may_take.contains(&block) {
+                taken.max(bytes)
+            } else {
+                taken
+            };
         }
         (live + job.allocates - taken, live + job.allocates - freed)
     }
 
     pub(super) fn user_counts(&self) -> Vec<u32> {
-        self.blocks.iter().map(|block| block.users.len() as u32).collect()
+        self.blocks
+            .iter()
+            .map(|block| block.users.len() as u32)
+            .collect()
     }
 
     /// The bytes alive at each position.
@@ -105,18 +133,35 @@ impl Model {
 
 /// Pairs of times whose order must stay: data and events, collectives, and accesses around a modification.
 fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)> {
-    let kernels = || (1..).zip(&given.order).map(|(time, &id)| (time, &graph[id]));
+    let kernels = || {
+        (1..)
+            .zip(&given.order)
+            .map(|(time, &id)| (time, &graph[id]))
+    };
     let mut edges: Vec<(u32, u32)> = kernels()
-        .flat_map(|(time, kernel)| kernel.waits().iter().map(move |&wait| (given.time(wait), time)))
+        .flat_map(|(time, kernel)| {
+            kernel
+                .waits()
+                .iter()
+                .map(move |&wait| (given.time(wait), time))
+        })
         .collect();
-    let collectives: Vec<u32> =
-        kernels().filter(|(_, kernel)| kernel.is_collective()).map(|(time, _)| time).collect();
+    let collectives: Vec<u32> = kernels()
+        .filter(|(_, kernel)| kernel.is_collective())
+        .map(|(time, _)| time)
+        .collect();
     edges.extend(collectives.windows(2).map(|pair| (pair[0], pair[1])));
 
     // For each root: its last writer, and its readers since.
     let mut accesses: HashMap<TensorId, (Option<u32>, Vec<u32>)> = HashMap::new();
     for root in kernels().flat_map(|(_, kernel)| modified(graph, kernel)) {
-        accesses.insert(root, (graph[root].producer().map(|kernel| given.time(kernel)), Vec::new()));
+        accesses.insert(
+            root,
+            (
+                graph[root].producer().map(|kernel| given.time(kernel)),
+                Vec::new(),
+            ),
+        );
     }
     let mut hazards = Vec::new();
     for (time, kernel) in kernels() {
@@ -128,7 +173,12 @@ fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)
         }
         for root in modified(graph, kernel) {
             let (writer, readers) = accesses.entry(root).or_default();
-            hazards.extend(readers.drain(..).chain(writer.replace(time)).map(|earlier| (earlier, time)));
+            hazards.extend(
+                readers
+                    .drain(..)
+                    .chain(writer.replace(time))
+                    .map(|earlier| (earlier, time)),
+            );
         }
     }
     for (earlier, later) in hazards {
@@ -141,12 +191,23 @@ fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)
 }
 
 fn modified<'a>(graph: &'a Graph, kernel: &'a Kernel) -> impl Iterator<Item = TensorId> + 'a {
-    let overwritten = kernel.outputs().iter().filter_map(|&output| graph[output].overwrites());
-    overwritten.chain(kernel.updates().iter().copied()).map(|tensor| graph.root(tensor).0)
+    let overwritten = kernel
+        .outputs()
+        .iter()
+        .filter_map(|&output| graph[output].overwrites());
+    overwritten
+        .chain(kernel.updates().iter().copied())
+        .map(|tensor| graph.root(tensor).0)
 }
 
 /// A launch order alone does not order two streams, so keep the stretches of stream that join the events.
-fn keep_path(graph: &Graph, given: &Precedence, earlier: u32, later: u32, edges: &mut Vec<(u32, u32)>) {
+fn keep_path(
+    graph: &Graph,
+    given: &Precedence,
+    earlier: u32,
+    later: u32,
+    edges: &mut Vec<(u32, u32)>,
+) {
     // Past this, the path is left to chance; the new order is checked for races before it is used.
     const MAX_STEPS: usize = 2_000;
     let stream = |time: u32| graph[given.kernel_at(time)].stream();
@@ -156,9 +217,13 @@ fn keep_path(graph: &Graph, given: &Precedence, earlier: u32, later: u32, edges:
             edges.push((earlier, entered));
             return;
         }
-        let reached =
-            given.predecessors[at as usize].iter().copied().filter(|&time| given.reaches(earlier, time));
-        let Some(next) = reached.min_by_key(|&time| (stream(time) != stream(earlier), time)) else { return };
+        let reached = given.predecessors[at as usize]
+            .iter()
+            .copied()
+            .filter(|&time| given.reaches(earlier, time));
+        let Some(next) = reached.min_by_key(|&time| (stream(time) != stream(earlier), time)) else {
+            return;
+        };
         if stream(next) != stream(at) {
             edges.push((at, entered));
             entered = next;

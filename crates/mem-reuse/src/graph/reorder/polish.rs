@@ -15,7 +15,9 @@ pub(super) fn polish(model: &Model, mut order: Vec<u32>, meter: &mut Meter<'_>) 
     while meter.has_allowance() && idle < 200 + PATIENCE_PER_JOB * order.len() {
         meter.charge(40 * order.len() + 10 * model.blocks.len());
         idle += 1;
-        let Some(moved) = propose(model, &order, &loads, &mut rng) else { continue };
+        let Some(moved) = propose(model, &order, &loads, &mut rng) else {
+            continue;
+        };
         let moved_loads = model.loads(&moved);
         let (old, new) = (cost(&loads), cost(&moved_loads));
         if new <= old {
@@ -29,15 +31,26 @@ pub(super) fn polish(model: &Model, mut order: Vec<u32>, meter: &mut Meter<'_>) 
 /// The peak, and then how much of the rest comes near it.
 fn cost(loads: &[u64]) -> (u64, u128) {
     let peak = loads.iter().copied().max().unwrap_or(0);
-    (peak, loads.iter().map(|load| u128::from(load.saturating_sub(peak - peak / 16))).sum())
+    (
+        peak,
+        loads
+            .iter()
+            .map(|load| u128::from(load.saturating_sub(peak - peak / 16)))
+            .sum(),
+    )
 }
 
 fn propose(model: &Model, order: &[u32], loads: &[u64], rng: &mut Rng) -> Option<Vec<u32>> {
     let highest = *loads.iter().max()?;
-    let peaks: Vec<usize> = (0..loads.len()).filter(|&at| loads[at] == highest).collect();
+    let peaks: Vec<usize> = (0..loads.len())
+        .filter(|&at| loads[at] == highest)
+        .collect();
     let peak = peaks[rng.u32(..peaks.len() as u32) as usize];
     let mut positions = vec![0; order.len()];
-    order.iter().enumerate().for_each(|(at, &job)| positions[job as usize] = at);
+    order
+        .iter()
+        .enumerate()
+        .for_each(|(at, &job)| positions[job as usize] = at);
     let position = |job: &u32| positions[*job as usize];
 
     // Large blocks are the likelier to be picked.
@@ -49,21 +62,36 @@ fn propose(model: &Model, order: &[u32], loads: &[u64], rng: &mut Rng) -> Option
             && block.users.iter().any(|job| position(job) >= peak)
         {
             seen += block.bytes;
-            picked = if rng.u64(..seen) < block.bytes { Some(block) } else { picked };
+            picked = if rng.u64(..seen) < block.bytes {
+                Some(block)
+            } else {
+                picked
+            };
         }
     }
     let users = picked.map_or(&[][..], |block| &block.users);
-    let slack = if rng.bool() { 0 } else { rng.u32(..1 + order.len() as u32 / 8) as usize };
+    let slack = if rng.bool() {
+        0
+    } else {
+        rng.u32(..1 + order.len() as u32 / 8) as usize
+    };
     let mut is_moved = vec![false; order.len()];
     let (range, moved_go_first) = if users.is_empty() || rng.bool() {
         // Put off some earlier job, mostly the block's maker, with all that needs it.
         let anyone = rng.u32(..=peak as u32) as usize;
-        let start = users.iter().map(position).min().filter(|_| rng.u8(..4) > 0).unwrap_or(anyone);
+        let start = users
+            .iter()
+            .map(position)
+            .min()
+            .filter(|_| rng.u8(..4) > 0)
+            .unwrap_or(anyone);
         let range = start..order.len().min(peak + 2 + slack);
         is_moved[order[start] as usize] = true;
         for &job in &order[range.clone()] {
-            is_moved[job as usize] |=
-                model.jobs[job as usize].before.iter().any(|&earlier| is_moved[earlier as usize]);
+            is_moved[job as usize] |= model.jobs[job as usize]
+                .before
+                .iter()
+                .any(|&earlier| is_moved[earlier as usize]);
         }
         (range, false)
     } else {
@@ -71,8 +99,10 @@ fn propose(model: &Model, order: &[u32], loads: &[u64], rng: &mut Rng) -> Option
         let range = peak.saturating_sub(slack + 1)..users.iter().map(position).max()? + 1;
         users.iter().for_each(|&job| is_moved[job as usize] = true);
         for &job in order[range.clone()].iter().rev() {
-            is_moved[job as usize] |=
-                model.jobs[job as usize].after.iter().any(|&later| is_moved[later as usize]);
+            is_moved[job as usize] |= model.jobs[job as usize]
+                .after
+                .iter()
+                .any(|&later| is_moved[later as usize]);
         }
         (range, true)
     };

@@ -27,13 +27,18 @@ pub(super) struct Aliases {
 
 impl Aliases {
     pub(super) fn demanded(graph: &Graph) -> Self {
-        let origin = |(_, tensor): (_, &kernel_graph::Tensor)| match (tensor.view_of(), tensor.overwrites()) {
-            (Some((base, _)), _) => Origin::ViewOf(base),
-            (None, Some(old)) => Origin::WrittenOver(old),
-            (None, None) => Origin::Fresh,
-        };
-        let (buffer_of, offsets) =
-            graph.tensors().map(|(id, _)| graph.root(id)).map(|(root, at)| (root.index() as u32, at)).unzip();
+        let origin =
+            |(_, tensor): (_, &kernel_graph::Tensor)| match (tensor.view_of(), tensor.overwrites())
+            {
+                (Some((base, _)), _) => Origin::ViewOf(base),
+                (None, Some(old)) => Origin::WrittenOver(old),
+                (None, None) => Origin::Fresh,
+            };
+        let (buffer_of, offsets) = graph
+            .tensors()
+            .map(|(id, _)| graph.root(id))
+            .map(|(root, at)| (root.index() as u32, at))
+            .unzip();
         Self {
             origins: graph.tensors().map(origin).collect(),
             is_part: vec![false; graph.tensors().len()],
@@ -51,12 +56,23 @@ impl Aliases {
         let is_planned = |id: TensorId| graph[graph.root(id).0].role().is_planned();
         for (id, tensor) in graph.tensors().filter(|&(id, _)| is_planned(id)) {
             this.offsets[id.index()] =
-                placement.tensor(id).ok_or_else(|| GraphViolation::Missing { name: tensor.name().into() })?;
+                placement
+                    .tensor(id)
+                    .ok_or_else(|| GraphViolation::Missing {
+                        name: tensor.name().into(),
+                    })?;
         }
         for (id, tensor) in graph.tensors().filter(|&(id, _)| is_planned(id)) {
             let offset = this.offsets[id.index()];
-            let misplaced = |demand| GraphViolation::Misplaced { name: tensor.name().into(), offset, demand };
-            if offset.checked_add(tensor.bytes()).is_none_or(|end| end > placement.peak_bytes()) {
+            let misplaced = |demand| GraphViolation::Misplaced {
+                name: tensor.name().into(),
+                offset,
+                demand,
+            };
+            if offset
+                .checked_add(tensor.bytes())
+                .is_none_or(|end| end > placement.peak_bytes())
+            {
                 return Err(misplaced(format!(
                     "its {} bytes must end within the peak of {}",
                     tensor.bytes(),
@@ -67,17 +83,24 @@ impl Aliases {
                 is_planned(other) && this.offsets[other.index()].checked_add(within) == Some(offset)
             };
             if let Some((base, within)) = tensor.base().filter(|&base| !lies_in(&this, base)) {
-                return Err(misplaced(format!("it must lie {within} bytes into `{}`", graph[base].name())));
+                return Err(misplaced(format!(
+                    "it must lie {within} bytes into `{}`",
+                    graph[base].name()
+                )));
             }
             if tensor.bytes() == 0 {
                 continue;
             }
             let join = |this: &mut Self, other: TensorId| {
-                let (a, b) = (this.find(id.index() as u32), this.find(other.index() as u32));
+                let (a, b) = (
+                    this.find(id.index() as u32),
+                    this.find(other.index() as u32),
+                );
                 this.buffer_of[a.max(b) as usize] = a.min(b);
             };
-            if let Some((whole, within)) =
-                tensor.may_lie_in().filter(|&whole| rules.concat_parts() && lies_in(&this, whole))
+            if let Some((whole, within)) = tensor
+                .may_lie_in()
+                .filter(|&whole| rules.concat_parts() && lies_in(&this, whole))
             {
                 check_spare_bytes(graph, rules, id, whole, within).map_err(misplaced)?;
                 this.is_part[id.index()] = true;
@@ -89,8 +112,9 @@ impl Aliases {
             let overwritten = |&&old: &&TensorId| {
                 rules.in_place() && graph[old].bytes() >= tensor.bytes() && lies_in(&this, (old, 0))
             };
-            if let Some((base, _)) =
-                tensor.may_view().filter(|&base| rules.slice_views() && lies_in(&this, base))
+            if let Some((base, _)) = tensor
+                .may_view()
+                .filter(|&base| rules.slice_views() && lies_in(&this, base))
             {
                 this.origins[id.index()] = Origin::ViewOf(base);
                 join(&mut this, base);
@@ -131,5 +155,8 @@ fn check_spare_bytes(
     if rules.profile().padded(bytes) == Some(bytes) || within + bytes == graph[whole].bytes() {
         return Ok(());
     }
-    Err(format!("its padding would cover other data of `{}`", graph[whole].name()))
+    Err(format!(
+        "its padding would cover other data of `{}`",
+        graph[whole].name()
+    ))
 }

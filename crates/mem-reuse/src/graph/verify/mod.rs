@@ -31,17 +31,24 @@ fn verify_under(graph: &Graph, placement: &Placement, rules: Rules) -> Result<()
     values::check(graph, rules, &aliases, &ordering)?;
     sharing::check(graph, placement, rules, &aliases, &ordering)?;
     for (id, kernel) in graph.kernels() {
-        let placements = placement.body_area(id).map_or(&[][..], |area| area.bodies());
+        let placements = placement
+            .body_area(id)
+            .map_or(&[][..], |area| area.bodies());
         for (at, body) in kernel.bodies().iter().enumerate() {
             let (kernel, name) = (kernel.name(), body.name());
-            let missing = || GraphViolation::Missing { name: format!("{kernel} (body {name})") };
-            verify_under(body.graph(), placements.get(at).ok_or_else(missing)?, rules.for_body()).map_err(
-                |violation| GraphViolation::InBody {
-                    kernel: kernel.into(),
-                    body: name.into(),
-                    violation: Box::new(violation),
-                },
-            )?;
+            let missing = || GraphViolation::Missing {
+                name: format!("{kernel} (body {name})"),
+            };
+            verify_under(
+                body.graph(),
+                placements.get(at).ok_or_else(missing)?,
+                rules.for_body(),
+            )
+            .map_err(|violation| GraphViolation::InBody {
+                kernel: kernel.into(),
+                body: name.into(),
+                violation: Box::new(violation),
+            })?;
         }
     }
     Ok(())
@@ -53,8 +60,16 @@ pub(super) fn check_forced_writes(
     order: &[KernelId],
     rules: Rules,
 ) -> Result<(), GraphViolation> {
-    if graph.tensors().all(|(_, tensor)| tensor.overwrites().is_none()) {
+    if graph
+        .tensors()
+        .all(|(_, tensor)| tensor.overwrites().is_none())
+    {
         return Ok(());
     }
-    values::check(graph, rules, &Aliases::demanded(graph), &Ordering::new(graph, order, rules.streams())?)
+    values::check(
+        graph,
+        rules,
+        &Aliases::demanded(graph),
+        &Ordering::new(graph, order, rules.streams())?,
+    )
 }

@@ -28,21 +28,33 @@ pub(super) struct Ordering<'a> {
 }
 
 impl<'a> Ordering<'a> {
-    pub(super) fn new(graph: &Graph, order: &'a [KernelId], mode: Streams) -> Result<Self, GraphViolation> {
+    pub(super) fn new(
+        graph: &Graph,
+        order: &'a [KernelId],
+        mode: Streams,
+    ) -> Result<Self, GraphViolation> {
         let fault = |id: KernelId, problem: String| GraphViolation::Order {
             kernel: graph[id].name().into(),
             problem,
         };
         let mut positions = vec![None; graph.kernels().len()];
         for (position, &id) in (0..).zip(order) {
-            let foreign =
-                || GraphViolation::Order { kernel: format!("#{}", id.index()), problem: "is unknown".into() };
-            if positions.get_mut(id.index()).ok_or_else(foreign)?.replace(position).is_some() {
+            let foreign = || GraphViolation::Order {
+                kernel: format!("#{}", id.index()),
+                problem: "is unknown".into(),
+            };
+            if positions
+                .get_mut(id.index())
+                .ok_or_else(foreign)?
+                .replace(position)
+                .is_some()
+            {
                 return Err(fault(id, "appears twice".into()));
             }
         }
-        let position =
-            |(id, _): (KernelId, _)| positions[id.index()].ok_or_else(|| fault(id, "is missing".into()));
+        let position = |(id, _): (KernelId, _)| {
+            positions[id.index()].ok_or_else(|| fault(id, "is missing".into()))
+        };
         let positions: Vec<u32> = graph.kernels().map(position).collect::<Result<_, _>>()?;
         let too_early = |id: KernelId, other: KernelId, why| {
             fault(id, format!("comes before `{}`, {why}", graph[other].name()))
@@ -58,7 +70,11 @@ impl<'a> Ordering<'a> {
         };
         let mut tails: HashMap<u32, (u32, u32)> = HashMap::new();
         for (position, &id) in (0..).zip(order) {
-            if let Some(&wait) = graph[id].waits().iter().find(|&&wait| this.position(wait) > position) {
+            if let Some(&wait) = graph[id]
+                .waits()
+                .iter()
+                .find(|&&wait| this.position(wait) > position)
+            {
                 return Err(too_early(id, wait, "which it waits for"));
             }
             let stream = match mode {
@@ -67,7 +83,8 @@ impl<'a> Ordering<'a> {
                 Streams::AnyOrder => position,
             };
             let tail = tails.get(&stream).copied();
-            this.streams.push(tail.map_or(tails.len() as u32, |(number, _)| number));
+            this.streams
+                .push(tail.map_or(tails.len() as u32, |(number, _)| number));
             tails.insert(stream, (this.streams[position as usize], position));
             this.edges.extend(
                 graph[id]
@@ -80,12 +97,21 @@ impl<'a> Ordering<'a> {
         }
         this.stream_count = tails.len();
 
-        let collectives: Vec<KernelId> =
-            graph.order().iter().copied().filter(|&id| graph[id].is_collective()).collect();
-        if let Some(pair) =
-            collectives.windows(2).find(|pair| this.position(pair[0]) > this.position(pair[1]))
+        let collectives: Vec<KernelId> = graph
+            .order()
+            .iter()
+            .copied()
+            .filter(|&id| graph[id].is_collective())
+            .collect();
+        if let Some(pair) = collectives
+            .windows(2)
+            .find(|pair| this.position(pair[0]) > this.position(pair[1]))
         {
-            return Err(too_early(pair[1], pair[0], "but collectives must keep their order"));
+            return Err(too_early(
+                pair[1],
+                pair[0],
+                "but collectives must keep their order",
+            ));
         }
         Ok(this)
     }
@@ -109,7 +135,8 @@ impl<'a> Ordering<'a> {
     /// One of the claims that do not hold.
     pub(super) fn refute<T>(&self, mut claims: Vec<Claim<T>>) -> Option<Claim<T>> {
         claims.retain(|claim| {
-            claim.earlier >= claim.later || self.stream_at(claim.earlier) != self.stream_at(claim.later)
+            claim.earlier >= claim.later
+                || self.stream_at(claim.earlier) != self.stream_at(claim.later)
         });
         let backwards = claims.iter().position(|claim| claim.earlier >= claim.later);
         let refuted = backwards.or_else(|| match self.stream_count <= FEW_STREAMS {
@@ -130,11 +157,15 @@ impl<'a> Ordering<'a> {
                     .map(|&earlier| seen[earlier as usize])
                     .max()
                     .unwrap_or(0);
-                seen[position] =
-                    if self.streams[position] == stream { position as u32 + 1 } else { inherited };
+                seen[position] = if self.streams[position] == stream {
+                    position as u32 + 1
+                } else {
+                    inherited
+                };
             }
             claims.iter().position(|claim| {
-                self.stream_at(claim.earlier) == stream && seen[claim.later as usize] <= claim.earlier
+                self.stream_at(claim.earlier) == stream
+                    && seen[claim.later as usize] <= claim.earlier
             })
         })
     }
@@ -143,7 +174,9 @@ impl<'a> Ordering<'a> {
         const BLOCK: usize = 64 * BLOCK_WORDS;
         claims.sort_by_key(|claim| claim.earlier);
         let mut checked = 0;
-        for block in claims.chunk_by(|a, b| a.earlier as usize / BLOCK == b.earlier as usize / BLOCK) {
+        for block in
+            claims.chunk_by(|a, b| a.earlier as usize / BLOCK == b.earlier as usize / BLOCK)
+        {
             let first = block[0].earlier as usize / BLOCK * BLOCK;
             let last = block.iter().map(|claim| claim.later as usize).max()?;
             // Which kernels of the block are, or precede, each kernel from the block's start on.

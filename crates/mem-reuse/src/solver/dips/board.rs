@@ -25,7 +25,10 @@ impl Block {
     }
 
     pub(super) fn is_twin_of(&self, other: &Block) -> bool {
-        Block { item: other.item, ..*self } == *other
+        Block {
+            item: other.item,
+            ..*self
+        } == *other
     }
 }
 
@@ -58,7 +61,13 @@ pub(crate) struct Board {
 
 impl Board {
     pub(crate) fn new(instance: &Instance) -> Option<Self> {
-        let free = || instance.items.iter().enumerate().filter(|(_, item)| item.fixed_offset().is_none());
+        let free = || {
+            instance
+                .items
+                .iter()
+                .enumerate()
+                .filter(|(_, item)| item.fixed_offset().is_none())
+        };
         let mut spans: Vec<Range<u32>> = free().map(|(index, _)| instance.span(index)).collect();
         let mut fixed_bytes = Vec::new();
         for piece in &instance.pieces {
@@ -69,17 +78,27 @@ impl Board {
         }
         let sections = to_sections(&mut spans, instance.horizon());
         let (free_spans, fixed_spans) = spans.split_at(spans.len() - fixed_bytes.len());
-        if free_spans.is_empty() || fixed_spans.iter().map(Range::len).sum::<usize>() > MAX_OBSTACLE_CELLS {
+        if free_spans.is_empty()
+            || fixed_spans.iter().map(Range::len).sum::<usize>() > MAX_OBSTACLE_CELLS
+        {
             return None;
         }
 
         // Every offset is a multiple of `grain`, so sizes can be charged with their padding from the start.
         let starts = fixed_bytes.iter().map(|bytes| bytes.start);
-        let grain = free().map(|(_, item)| item.alignment).chain(starts.clone()).fold(0, gcd);
+        let grain = free()
+            .map(|(_, item)| item.alignment)
+            .chain(starts.clone())
+            .fold(0, gcd);
         let is_uniform = free().all(|(_, item)| item.alignment == grain);
-        let sizes = free().map(|(_, item)| item.size).chain(fixed_bytes.iter().map(|bytes| bytes.end));
+        let sizes = free()
+            .map(|(_, item)| item.size)
+            .chain(fixed_bytes.iter().map(|bytes| bytes.end));
         let unit = if is_uniform {
-            sizes.map(|size| size.next_multiple_of(grain)).chain(starts).fold(0, gcd)
+            sizes
+                .map(|size| size.next_multiple_of(grain))
+                .chain(starts)
+                .fold(0, gcd)
         } else {
             grain
         };
@@ -114,7 +133,8 @@ impl Board {
             is_plain: fixed_bytes.is_empty()
                 && is_uniform
                 && blocks.iter().all(|block| block.bytes % unit == 0),
-            is_exact: instance.clocks.is_none() && free().all(|(index, _)| instance.is_solid(index)),
+            is_exact: instance.clocks.is_none()
+                && free().all(|(index, _)| instance.is_solid(index)),
             obstacles: obstacles(fixed_spans, &fixed_bytes, unit, sections),
             blocks,
             loads,
@@ -166,16 +186,26 @@ fn to_sections(spans: &mut [Range<u32>], horizon: usize) -> usize {
     sections as usize
 }
 
-fn obstacles(spans: &[Range<u32>], bytes: &[Range<u64>], unit: u64, sections: usize) -> Vec<Vec<Obstacle>> {
+fn obstacles(
+    spans: &[Range<u32>],
+    bytes: &[Range<u64>],
+    unit: u64,
+    sections: usize,
+) -> Vec<Vec<Obstacle>> {
     let mut order: Vec<usize> = (0..spans.len()).collect();
     order.sort_by_key(|&index| bytes[index].start);
-    let mut lists: Vec<Vec<Obstacle>> = vec![Vec::new(); if spans.is_empty() { 0 } else { sections }];
+    let mut lists: Vec<Vec<Obstacle>> =
+        vec![Vec::new(); if spans.is_empty() { 0 } else { sections }];
     for index in order {
         let (start, end) = (bytes[index].start / unit, bytes[index].end.div_ceil(unit));
         for list in &mut lists[spans[index].start as usize..spans[index].end as usize] {
             match list.last_mut() {
                 Some(last) if last.end >= start => last.end = last.end.max(end),
-                _ => list.push(Obstacle { start, end, size_from_here: 0 }),
+                _ => list.push(Obstacle {
+                    start,
+                    end,
+                    size_from_here: 0,
+                }),
             }
         }
     }

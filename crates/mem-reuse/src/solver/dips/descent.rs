@@ -104,8 +104,11 @@ impl Descent {
         guide: Option<&Layout>,
         meter: &mut Meter<'_>,
     ) -> Verdict {
-        let mut state =
-            if self.running == Some(capacity) { Ok(()) } else { self.restart(board, capacity, guide) };
+        let mut state = if self.running == Some(capacity) {
+            Ok(())
+        } else {
+            self.restart(board, capacity, guide)
+        };
         self.running = None;
         loop {
             state = state.and_then(|()| self.floor.propagate(board));
@@ -136,13 +139,20 @@ impl Descent {
         }
     }
 
-    fn restart(&mut self, board: &Board, capacity: u64, guide: Option<&Layout>) -> Result<(), DeadEnd> {
+    fn restart(
+        &mut self,
+        board: &Board,
+        capacity: u64,
+        guide: Option<&Layout>,
+    ) -> Result<(), DeadEnd> {
         self.runs += 1;
         self.dead_ends_left = DEAD_ENDS_PER_RUN * luby(self.runs);
         self.choices.clear();
         self.moves.clear();
         self.focus = 0..board.sections();
-        self.failures.iter_mut().for_each(|count| *count *= FAILURE_DECAY);
+        self.failures
+            .iter_mut()
+            .for_each(|count| *count *= FAILURE_DECAY);
         self.taste = match guide {
             Some(layout) => Taste::following(board, layout),
             None => Taste::random(board, self.runs, &mut self.rng),
@@ -154,32 +164,54 @@ impl Descent {
 
     fn urgency(&self, section: usize) -> u64 {
         let options = self.floor.options[section];
-        let urgency = if options == 1 { f32::MAX } else { (1.0 + self.failures[section]) / options as f32 };
-        if options == 0 { 0 } else { u64::from(urgency.to_bits()) << 32 | u64::from(!(section as u32)) }
+        let urgency = if options == 1 {
+            f32::MAX
+        } else {
+            (1.0 + self.failures[section]) / options as f32
+        };
+        if options == 0 {
+            0
+        } else {
+            u64::from(urgency.to_bits()) << 32 | u64::from(!(section as u32))
+        }
     }
 
     /// Stays between the same two walls until the work there is done.
     fn most_urgent_section(&mut self) -> Option<usize> {
         let sections = self.failures.len();
         let recounted = std::mem::replace(&mut self.floor.recounted, NOWHERE);
-        let scan =
-            |this: &Self, range: Range<usize>| range.map(|section| this.urgency(section)).max().unwrap_or(0);
+        let scan = |this: &Self, range: Range<usize>| {
+            range
+                .map(|section| this.urgency(section))
+                .max()
+                .unwrap_or(0)
+        };
         if !recounted.is_empty() {
             for group in recounted.start / GROUP..recounted.end.div_ceil(GROUP) {
-                self.most_urgent[group] = scan(self, group * GROUP..sections.min((group + 1) * GROUP));
+                self.most_urgent[group] =
+                    scan(self, group * GROUP..sections.min((group + 1) * GROUP));
                 self.floor.steps += 2 * GROUP;
             }
         }
         let Range { start, end } = self.focus;
         let groups = start.div_ceil(GROUP)..end / GROUP;
-        let mut best = match self.most_urgent.get(groups.clone()).and_then(|whole| whole.iter().max()) {
-            Some(&best) => {
-                best.max(scan(self, start..groups.start * GROUP)).max(scan(self, groups.end * GROUP..end))
-            }
+        let mut best = match self
+            .most_urgent
+            .get(groups.clone())
+            .and_then(|whole| whole.iter().max())
+        {
+            Some(&best) => best
+                .max(scan(self, start..groups.start * GROUP))
+                .max(scan(self, groups.end * GROUP..end)),
             None => scan(self, start..end),
         };
         if best == 0 {
-            best = self.most_urgent.iter().copied().max().filter(|&best| best != 0)?;
+            best = self
+                .most_urgent
+                .iter()
+                .copied()
+                .max()
+                .filter(|&best| best != 0)?;
         }
         let section = !(best as u32) as usize;
         // New walls can only be where the last move touched.
@@ -192,7 +224,8 @@ impl Descent {
             self.focus = 0..sections;
         }
         let is_wall = |&at: &usize| self.floor.is_wall(at);
-        let start = (region.start.max(self.focus.start)..region.end.min(section + 1)).rfind(is_wall);
+        let start =
+            (region.start.max(self.focus.start)..region.end.min(section + 1)).rfind(is_wall);
         let end = (region.start.max(section + 1)..region.end.min(self.focus.end)).find(is_wall);
         self.focus = start.unwrap_or(self.focus.start)..end.unwrap_or(self.focus.end);
         self.floor.steps += 100 + self.most_urgent.len();
@@ -211,21 +244,43 @@ impl Descent {
             .collect();
         fitting.dedup_by(|a, b| board.blocks[*a].is_twin_of(&board.blocks[*b]));
         let spans_all = |&&index: &&usize| board.blocks[index].sections() == dip;
-        match fitting.iter().find(spans_all).filter(|_| board.is_plain && sides == [u64::MAX; 2]) {
+        match fitting
+            .iter()
+            .find(spans_all)
+            .filter(|_| board.is_plain && sides == [u64::MAX; 2])
+        {
             // Whatever would lie beneath such a block can as well lie on top of it.
             Some(&index) => self.moves.push(Move::Place(index as u32)),
             None => {
                 self.floor.steps += 30 * fitting.len();
                 fitting.sort_by_cached_key(|&index| {
-                    (self.taste.of(board, index, &dip, level, sides).to_bits(), Reverse(index))
+                    (
+                        self.taste.of(board, index, &dip, level, sides).to_bits(),
+                        Reverse(index),
+                    )
                 });
-                self.moves.extend(self.floor.may_stay_empty(board, section).then_some(Move::LeaveEmpty));
-                self.moves.extend(fitting.iter().map(|&index| Move::Place(index as u32)));
+                self.moves.extend(
+                    self.floor
+                        .may_stay_empty(board, section)
+                        .then_some(Move::LeaveEmpty),
+                );
+                self.moves
+                    .extend(fitting.iter().map(|&index| Move::Place(index as u32)));
             }
         }
-        let (mark, focus, evidence) =
-            (self.floor.mark(), self.focus.clone(), self.floor.with_neighbours(&dip));
-        self.choices.push(Choice { section, first_move, mark, focus, touched: NOWHERE, evidence });
+        let (mark, focus, evidence) = (
+            self.floor.mark(),
+            self.focus.clone(),
+            self.floor.with_neighbours(&dip),
+        );
+        self.choices.push(Choice {
+            section,
+            first_move,
+            mark,
+            focus,
+            touched: NOWHERE,
+            evidence,
+        });
     }
 
     fn make_next_move(&mut self, board: &Board) -> Result<(), DeadEnd> {
@@ -240,7 +295,10 @@ impl Descent {
     /// Undoes moves up to the latest choice that had a part in the failure and has a move left.
     fn back_up(&mut self, board: &Board, dead_end: DeadEnd) -> bool {
         self.failures[dead_end.section] += 1.0;
-        self.floor.recounted = hull(&self.floor.recounted, &(dead_end.section..dead_end.section + 1));
+        self.floor.recounted = hull(
+            &self.floor.recounted,
+            &(dead_end.section..dead_end.section + 1),
+        );
         let mut evidence = hull(&dead_end.evidence, &self.floor.touched);
         while let Some(choice) = self.choices.last_mut() {
             self.floor.undo_to(board, choice.mark);
@@ -259,8 +317,11 @@ impl Descent {
     }
 
     fn layout(&self, instance: &Instance, board: &Board) -> Layout {
-        let mut offsets: Vec<u64> =
-            instance.items.iter().map(|item| item.fixed_offset().unwrap_or(0)).collect();
+        let mut offsets: Vec<u64> = instance
+            .items
+            .iter()
+            .map(|item| item.fixed_offset().unwrap_or(0))
+            .collect();
         for (block, height) in board.blocks.iter().zip(&self.floor.heights) {
             offsets[block.item as usize] = height * board.unit;
         }

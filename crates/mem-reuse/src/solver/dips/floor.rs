@@ -58,13 +58,24 @@ impl Floor {
     /// Empties the board. The capacity is below 2^62.
     pub(super) fn reset(&mut self, board: &Board, capacity_bytes: u64) -> Result<(), DeadEnd> {
         let (sections, capacity) = (board.sections(), capacity_bytes.div_ceil(board.unit));
-        let capacity = if board.is_plain { capacity_bytes / board.unit } else { capacity };
+        let capacity = if board.is_plain {
+            capacity_bytes / board.unit
+        } else {
+            capacity
+        };
         if let Some(section) = board.loads.iter().position(|&load| load > capacity) {
-            return Err(DeadEnd { section, evidence: 0..sections });
+            return Err(DeadEnd {
+                section,
+                evidence: 0..sections,
+            });
         }
         (self.capacity_bytes, self.top_level) = (capacity_bytes, 2 * capacity);
         self.levels = vec![0; sections];
-        self.limits = board.loads.iter().map(|load| 2 * (capacity - load)).collect();
+        self.limits = board
+            .loads
+            .iter()
+            .map(|load| 2 * (capacity - load))
+            .collect();
         self.crossings.clone_from(&board.crossings);
         self.ends = board.blocks.iter().map(|block| block.end).collect();
         self.witnesses.resize(sections, PLACED);
@@ -91,7 +102,9 @@ impl Floor {
                 Undo::Place(index) => {
                     let block = &board.blocks[index as usize];
                     self.ends[index as usize] = block.end;
-                    self.limits[block.sections()].iter_mut().for_each(|limit| *limit -= 2 * block.size);
+                    self.limits[block.sections()]
+                        .iter_mut()
+                        .for_each(|limit| *limit -= 2 * block.size);
                     self.crossings[block.first as usize + 1..block.end as usize]
                         .iter_mut()
                         .for_each(|count| *count += 1);
@@ -107,8 +120,12 @@ impl Floor {
         self.trail.push(Undo::Place(index));
         self.ends[index as usize] = PLACED;
         self.heights[index as usize] = level / 2;
-        self.limits[block.sections()].iter_mut().for_each(|limit| *limit += 2 * block.size);
-        self.crossings[block.first as usize + 1..block.end as usize].iter_mut().for_each(|count| *count -= 1);
+        self.limits[block.sections()]
+            .iter_mut()
+            .for_each(|limit| *limit += 2 * block.size);
+        self.crossings[block.first as usize + 1..block.end as usize]
+            .iter_mut()
+            .for_each(|count| *count -= 1);
         self.lift(board, block.sections(), level + 2 * block.size)
     }
 
@@ -120,7 +137,9 @@ impl Floor {
 
     pub(super) fn may_stay_empty(&self, board: &Board, section: usize) -> bool {
         let level = self.levels[section] + 1;
-        let fixed = board.obstacle_above(section, level / 2).map_or(0, |obstacle| obstacle.size_from_here);
+        let fixed = board
+            .obstacle_above(section, level / 2)
+            .map_or(0, |obstacle| obstacle.size_from_here);
         level + 2 * fixed <= self.limits[section]
     }
 
@@ -135,7 +154,8 @@ impl Floor {
 
     /// Raises a run of sections that are at one level.
     fn lift(&mut self, board: &Board, sections: Sections, level: u64) -> Result<(), DeadEnd> {
-        self.trail.push(Undo::Level(sections.clone(), self.levels[sections.start]));
+        self.trail
+            .push(Undo::Level(sections.clone(), self.levels[sections.start]));
         self.levels[sections.clone()].fill(level);
         self.stale = hull(&self.stale, &sections);
         self.touched = hull(&self.touched, &sections);
@@ -150,15 +170,24 @@ impl Floor {
                     fixed -= obstacle.end - obstacle.start;
                 }
             }
-            if self.levels[section] + 2 * fixed > self.limits[section] && !self.is_finished(section) {
-                return Err(DeadEnd { section, evidence: sections });
+            if self.levels[section] + 2 * fixed > self.limits[section] && !self.is_finished(section)
+            {
+                return Err(DeadEnd {
+                    section,
+                    evidence: sections,
+                });
             }
         }
         self.check_beside(board, &sections, level)
     }
 
     /// Checks that each lower section beside a raised run keeps a block that can start low enough.
-    fn check_beside(&mut self, board: &Board, raised: &Sections, level: u64) -> Result<(), DeadEnd> {
+    fn check_beside(
+        &mut self,
+        board: &Board,
+        raised: &Sections,
+        level: u64,
+    ) -> Result<(), DeadEnd> {
         let mut found = (PLACED, u64::MAX);
         let mut section = raised.start;
         while !self.is_wall(section) && self.levels[section - 1] < level {
@@ -191,7 +220,8 @@ impl Floor {
         let (witness, limit) = (self.witnesses[section] as usize, self.limits[section]);
         if self.ends.get(witness).is_some_and(|&end| {
             end != PLACED
-                && (end as usize <= raised.start || board.blocks[witness].first as usize >= raised.end)
+                && (end as usize <= raised.start
+                    || board.blocks[witness].first as usize >= raised.end)
         }) {
             return Ok(());
         }
@@ -228,7 +258,10 @@ impl Floor {
                 break;
             }
         }
-        Err(DeadEnd { section, evidence: self.with_neighbours(&low) })
+        Err(DeadEnd {
+            section,
+            evidence: self.with_neighbours(&low),
+        })
     }
 
     /// The run of sections at this one's level.
@@ -243,17 +276,33 @@ impl Floor {
     fn run_end(&self, section: usize) -> usize {
         let (level, rest) = (self.levels[section], section + 1..self.levels.len());
         let same = self.levels[rest.clone()].iter().zip(&self.crossings[rest]);
-        section + 1 + same.take_while(|&(&other, &crossings)| other == level && crossings != 0).count()
+        section
+            + 1
+            + same
+                .take_while(|&(&other, &crossings)| other == level && crossings != 0)
+                .count()
     }
 
     pub(super) fn with_neighbours(&self, run: &Sections) -> Sections {
-        run.start - usize::from(!self.is_wall(run.start))..run.end + usize::from(!self.is_wall(run.end))
+        run.start - usize::from(!self.is_wall(run.start))
+            ..run.end + usize::from(!self.is_wall(run.end))
     }
 
     /// The levels to the left and right of a run; a wall is infinitely high.
     pub(super) fn sides(&self, run: &Sections) -> [u64; 2] {
-        let left = if self.is_wall(run.start) { u64::MAX } else { self.levels[run.start - 1] };
-        [left, if self.is_wall(run.end) { u64::MAX } else { self.levels[run.end] }]
+        let left = if self.is_wall(run.start) {
+            u64::MAX
+        } else {
+            self.levels[run.start - 1]
+        };
+        [
+            left,
+            if self.is_wall(run.end) {
+                u64::MAX
+            } else {
+                self.levels[run.end]
+            },
+        ]
     }
 
     /// Whether the block is unplaced and can lie on the floor of a dip that it starts in.
@@ -265,7 +314,9 @@ impl Floor {
     fn can_start_at(&self, board: &Board, index: usize, height: u64) -> bool {
         let block = &board.blocks[index];
         let is_clear = |section| {
-            board.obstacle_above(section, height).is_none_or(|above| above.start >= height + block.size)
+            board
+                .obstacle_above(section, height)
+                .is_none_or(|above| above.start >= height + block.size)
         };
         height.is_multiple_of(block.alignment)
             && height * board.unit + block.bytes <= self.capacity_bytes
@@ -301,7 +352,8 @@ impl Floor {
             return self.flood(board, run, left.min(right));
         }
         let blocks = board.starting_in(&run);
-        self.steps += 4 * (blocks.len() + run.len()) * if board.obstacles.is_empty() { 1 } else { 8 };
+        self.steps +=
+            4 * (blocks.len() + run.len()) * if board.obstacles.is_empty() { 1 } else { 8 };
         for index in blocks {
             if self.can_sit(board, index, &run) {
                 let Range { start, end } = board.blocks[index].sections();
@@ -315,8 +367,11 @@ impl Floor {
         for section in run.clone() {
             count = count.wrapping_add(self.options[section]);
             is_covered &= count > 0;
-            self.options[section] =
-                if count > 0 { count + u32::from(self.may_stay_empty(board, section)) } else { 0 };
+            self.options[section] = if count > 0 {
+                count + u32::from(self.may_stay_empty(board, section))
+            } else {
+                0
+            };
         }
         if is_covered {
             return Ok(());
@@ -324,7 +379,9 @@ impl Floor {
         self.touched = hull(&self.touched, &self.with_neighbours(&run));
         let mut start = run.start;
         while let Some(first) = (start..run.end).find(|&section| self.options[section] == 0) {
-            start = (first..run.end).find(|&section| self.options[section] > 0).unwrap_or(run.end);
+            start = (first..run.end)
+                .find(|&section| self.options[section] > 0)
+                .unwrap_or(run.end);
             self.leave_empty(board, first..start)?;
         }
         Ok(())
@@ -337,7 +394,10 @@ impl Floor {
         let height = self.levels[dip.start] / 2;
         let (mut level, mut lowest_top) = (lower_side, u64::MAX);
         self.steps += 2 * board.starting_in(&dip).len();
-        for index in board.starting_in(&dip).filter(|&index| self.ends[index] as usize <= dip.end) {
+        for index in board
+            .starting_in(&dip)
+            .filter(|&index| self.ends[index] as usize <= dip.end)
+        {
             let block = &board.blocks[index];
             if block.alignment == 1 || height.is_multiple_of(block.alignment) {
                 lowest_top = lowest_top.min(height + block.size);
@@ -346,12 +406,16 @@ impl Floor {
             }
         }
         if !board.obstacles.is_empty() {
-            let starts = dip.clone().filter_map(|section| board.obstacle_above(section, height));
+            let starts = dip
+                .clone()
+                .filter_map(|section| board.obstacle_above(section, height));
             level = starts.fold(level, |level, obstacle| level.min(2 * obstacle.start + 1));
         }
         // Room is never wasted where a block could have lain: the plan with it there is at least as good.
         if level > self.top_level || lowest_top <= level / 2 {
-            let section = dip.min_by_key(|&section| self.limits[section]).unwrap_or(evidence.start);
+            let section = dip
+                .min_by_key(|&section| self.limits[section])
+                .unwrap_or(evidence.start);
             return Err(DeadEnd { section, evidence });
         }
         self.lift(board, dip, level)

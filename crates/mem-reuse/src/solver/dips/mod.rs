@@ -34,11 +34,20 @@ pub(super) struct Branching {
 
 impl Branching {
     pub(super) fn new(board: Arc<Board>, aim: Aim, seed: u64) -> Self {
-        Self { descent: Descent::new(&board, seed), board, aim, runs: 0, board_bound: 0 }
+        Self {
+            descent: Descent::new(&board, seed),
+            board,
+            aim,
+            runs: 0,
+            board_bound: 0,
+        }
     }
 
     fn next_capacity(&mut self, lowest: u64, peak: u64) -> u64 {
-        if let Some(capacity) = self.descent.paused_at().filter(|capacity| (lowest..peak).contains(capacity))
+        if let Some(capacity) = self
+            .descent
+            .paused_at()
+            .filter(|capacity| (lowest..peak).contains(capacity))
         {
             return capacity;
         }
@@ -47,7 +56,9 @@ impl Branching {
             Aim::Goal => lowest,
             Aim::Between => {
                 peak - 1
-                    - (peak - 1 - lowest).checked_shr([1, 2, 3, 1, 64][self.runs as usize % 5]).unwrap_or(0)
+                    - (peak - 1 - lowest)
+                        .checked_shr([1, 2, 3, 1, 64][self.runs as usize % 5])
+                        .unwrap_or(0)
             }
         }
     }
@@ -64,7 +75,10 @@ impl Strategy for Branching {
             let capacity = self.next_capacity(lowest, peak);
             let is_guided = matches!(self.aim, Aim::Between) && self.runs.is_multiple_of(3);
             let guide = is_guided.then(|| outcome.layout.as_ref().unwrap_or(task.best));
-            match self.descent.run(task.instance, &self.board, capacity, guide, meter) {
+            match self
+                .descent
+                .run(task.instance, &self.board, capacity, guide, meter)
+            {
                 Verdict::Found(layout) => outcome.offer(task, layout),
                 Verdict::Exhausted if self.board.is_plain => {
                     self.board_bound = (capacity + 1).next_multiple_of(self.board.unit)
@@ -73,7 +87,11 @@ impl Strategy for Branching {
                 Verdict::GaveUp | Verdict::Paused => {}
             }
         }
-        outcome.lower_bound = if self.board.is_exact { self.board_bound } else { 0 };
+        outcome.lower_bound = if self.board.is_exact {
+            self.board_bound
+        } else {
+            0
+        };
         outcome
     }
 }

@@ -17,28 +17,69 @@ pub(super) struct Taste {
 impl Taste {
     /// Long blocks or large ones first; the first two runs without noise.
     pub(super) fn random(board: &Board, run: u64, rng: &mut Rng) -> Self {
-        let (noise, by_area) = if run <= 2 { (0.0, run == 2) } else { (rng.f32(), rng.bool()) };
+        let (noise, by_area) = if run <= 2 {
+            (0.0, run == 2)
+        } else {
+            (rng.f32(), rng.bool())
+        };
         let (flush, level_with) = (4.0 * rng.f32(), 4.0 * rng.f32());
-        let largest = board.blocks.iter().map(|block| block.size).max().unwrap_or(1) as f32;
+        let largest = board
+            .blocks
+            .iter()
+            .map(|block| block.size)
+            .max()
+            .unwrap_or(1) as f32;
         let scores = board.blocks.iter().map(|block| {
             let (length, size) = (block.sections().len() as f32, block.size as f32 / largest);
-            (if by_area { length * size } else { length + 0.9 * size }) * (1.0 + noise * rng.f32())
+            (if by_area {
+                length * size
+            } else {
+                length + 0.9 * size
+            }) * (1.0 + noise * rng.f32())
         });
-        Self { scores: scores.collect(), flush, level_with }
+        Self {
+            scores: scores.collect(),
+            flush,
+            level_with,
+        }
     }
 
     /// Whatever lies lowest in `layout` first, so that the run leaves it only where it must.
     pub(super) fn following(board: &Board, layout: &Layout) -> Self {
-        let scores = board.blocks.iter().map(|block| 1.0 / (1 + layout.offsets[block.item as usize]) as f32);
-        Self { scores: scores.collect(), ..Self::default() }
+        let scores = board
+            .blocks
+            .iter()
+            .map(|block| 1.0 / (1 + layout.offsets[block.item as usize]) as f32);
+        Self {
+            scores: scores.collect(),
+            ..Self::default()
+        }
     }
 
     /// How much it likes a block in a dip at `level` between `sides`; positive.
-    pub(super) fn of(&self, board: &Board, index: usize, dip: &Sections, level: u64, sides: [u64; 2]) -> f32 {
+    pub(super) fn of(
+        &self,
+        board: &Board,
+        index: usize,
+        dip: &Sections,
+        level: u64,
+        sides: [u64; 2],
+    ) -> f32 {
         let block = &board.blocks[index];
-        let touches = [block.sections().start == dip.start, block.sections().end == dip.end];
-        let bonus =
-            |side: u64| 1.0 + self.flush + if level + 2 * block.size == side { self.level_with } else { 0.0 };
-        (0..2).filter(|&at| touches[at]).fold(self.scores[index], |score, at| score * bonus(sides[at]))
+        let touches = [
+            block.sections().start == dip.start,
+            block.sections().end == dip.end,
+        ];
+        let bonus = |side: u64| {
+            1.0 + self.flush
+                + if level + 2 * block.size == side {
+                    self.level_with
+                } else {
+                    0.0
+                }
+        };
+        (0..2)
+            .filter(|&at| touches[at])
+            .fold(self.scores[index], |score, at| score * bonus(sides[at]))
     }
 }

@@ -28,10 +28,16 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let report = convert(&args.input, &args.output, &args.reading.options(&[])?)?;
-    let unconverted: Vec<_> =
-        report.unconverted.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
-    let mut lines =
-        vec![format!("wrote {} to {}", counted(report.written, ".npy file"), args.output.display())];
+    let unconverted: Vec<_> = report
+        .unconverted
+        .iter()
+        .map(|(path, why)| format!("{}: {why}", path.display()))
+        .collect();
+    let mut lines = vec![format!(
+        "wrote {} to {}",
+        counted(report.written, ".npy file"),
+        args.output.display()
+    )];
     lines.extend(listed("as stored", &unconverted));
     print(
         printer,

@@ -46,11 +46,20 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    let report =
-        diff(&args.a, &args.b, &args.reading.options(&args.ignore)?.tolerance(args.rtol, args.atol))?;
+    let report = diff(
+        &args.a,
+        &args.b,
+        &args
+            .reading
+            .options(&args.ignore)?
+            .tolerance(args.rtol, args.atol),
+    )?;
     let mut lines = Vec::new();
     if let Some((first, later)) = report.divergences.split_first() {
-        lines.extend([format!("first divergence: {}", first.place), format!("  {}", first.difference)]);
+        lines.extend([
+            format!("first divergence: {}", first.place),
+            format!("  {}", first.difference),
+        ]);
         if let Difference::Values(errors) = &first.difference {
             let (index, (a, b)) = (&errors.first_index, errors.first_values);
             let values = match (six_digits(a), six_digits(b)) {
@@ -60,19 +69,43 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
             };
             lines.push(format!("  the first is at index {index:?}: {values}"));
         }
-        lines.extend([&first.place.path, &first.other_path].map(|path| format!("  {}", path.display())));
         lines.extend(
-            later.iter().take(LATER_SHOWN).map(|next| format!("then {}: {}", next.place, next.difference)),
+            [&first.place.path, &first.other_path].map(|path| format!("  {}", path.display())),
+        );
+        lines.extend(
+            later
+                .iter()
+                .take(LATER_SHOWN)
+                .map(|next| format!("then {}: {}", next.place, next.difference)),
         );
     }
-    let tolerance = format!("rtol {} and atol {}", six_digits(args.rtol), six_digits(args.atol));
+    let tolerance = format!(
+        "rtol {} and atol {}",
+        six_digits(args.rtol),
+        six_digits(args.atol)
+    );
     lines.push(match report.differing {
-        0 => format!("no difference in {}, within {tolerance}", counted(report.compared, "tensor")),
-        differing => format!("{differing} of {} beyond {tolerance}", counted(report.compared, "tensor")),
+        0 => format!(
+            "no difference in {}, within {tolerance}",
+            counted(report.compared, "tensor")
+        ),
+        differing => format!(
+            "{differing} of {} beyond {tolerance}",
+            counted(report.compared, "tensor")
+        ),
     });
-    for ((path, count), first) in [&args.a, &args.b].iter().zip(report.unmatched).zip(&report.first_unmatched)
+    for ((path, count), first) in [&args.a, &args.b]
+        .iter()
+        .zip(report.unmatched)
+        .zip(&report.first_unmatched)
     {
-        let line = |first| format!("only in {}: {}, from {first}", path.display(), counted(count, "tensor"));
+        let line = |first| {
+            format!(
+                "only in {}: {}, from {first}",
+                path.display(),
+                counted(count, "tensor")
+            )
+        };
         lines.extend(first.as_ref().map(line));
     }
 
@@ -82,7 +115,13 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         "compared": report.compared, "differing": report.differing,
         "only_in_a": report.unmatched[0], "only_in_b": report.unmatched[1],
     });
-    print(printer, lines, json, &report.skipped, &report.unmatched_patterns)?;
+    print(
+        printer,
+        lines,
+        json,
+        &report.skipped,
+        &report.unmatched_patterns,
+    )?;
     Ok((report.differing == 0).into())
 }
 

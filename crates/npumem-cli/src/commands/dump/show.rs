@@ -23,7 +23,10 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let path = args.file.display();
-    ensure!(!args.file.is_dir(), "{path} is a folder; name one file, or use `npumem dump scan`");
+    ensure!(
+        !args.file.is_dir(),
+        "{path} is a folder; name one file, or use `npumem dump scan`"
+    );
     let file = DumpFile::open(&args.file)?;
     let (kind, title) = match file.kind {
         FileKind::Npy => ("npy", "a NumPy array"),
@@ -31,9 +34,15 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         _ => ("device", "an Ascend dump file"),
     };
     let mut lines = vec![format!("{path}: {title}")];
-    let kernels =
-        file.kernels.iter().map(|kernel| describe_kernel(kernel, &mut lines)).collect::<Result<Vec<_>>>()?;
-    printer.print(&lines.join("\n"), &json!({ "kind": kind, "kernels": kernels }))?;
+    let kernels = file
+        .kernels
+        .iter()
+        .map(|kernel| describe_kernel(kernel, &mut lines))
+        .collect::<Result<Vec<_>>>()?;
+    printer.print(
+        &lines.join("\n"),
+        &json!({ "kind": kind, "kernels": kernels }),
+    )?;
     Ok(Answer::Yes)
 }
 
@@ -48,19 +57,33 @@ fn describe_kernel(kernel: &KernelDump, lines: &mut Vec<String>) -> Result<Value
         title.push(humantime::format_rfc3339_micros(time).to_string());
     }
     lines.push(title.join(", "));
-    lines.extend(kernel.attributes.iter().map(|(name, value)| format!("  {name} = {value}")));
+    lines.extend(
+        kernel
+            .attributes
+            .iter()
+            .map(|(name, value)| format!("  {name} = {value}")),
+    );
     for record in &kernel.overflows {
-        let details: Vec<_> =
-            record.details.iter().map(|(name, value)| format!("{name} {value:#x}")).collect();
+        let details: Vec<_> = record
+            .details
+            .iter()
+            .map(|(name, value)| format!("{name} {value:#x}"))
+            .collect();
         lines.extend([format!("  {record}"), format!("    {}", details.join(", "))]);
     }
     if kernel.tensors.is_empty() && kernel.overflows.is_empty() {
         lines.push("  no tensors, and no overflow".into());
     }
-    let tensors =
-        kernel.tensors.iter().map(|tensor| describe_tensor(tensor, lines)).collect::<Result<Vec<_>>>()?;
-    let attributes: Map<_, _> =
-        kernel.attributes.iter().map(|(name, value)| (name.clone(), value.clone().into())).collect();
+    let tensors = kernel
+        .tensors
+        .iter()
+        .map(|tensor| describe_tensor(tensor, lines))
+        .collect::<Result<Vec<_>>>()?;
+    let attributes: Map<_, _> = kernel
+        .attributes
+        .iter()
+        .map(|(name, value)| (name.clone(), value.clone().into()))
+        .collect();
     let overflows: Vec<_> = kernel.overflows.iter().map(overflow_json).collect();
     Ok(merged(
         launch_json(launch),
@@ -70,19 +93,37 @@ fn describe_kernel(kernel: &KernelDump, lines: &mut Vec<String>) -> Result<Value
 
 fn describe_tensor(tensor: &StoredTensor, lines: &mut Vec<String>) -> Result<Value> {
     let (slot, desc) = (tensor.slot(), tensor.desc());
-    let mut title = format!("  {slot}: {} {} {:?}", desc.data_type(), desc.format(), desc.shape());
+    let mut title = format!(
+        "  {slot}: {} {} {:?}",
+        desc.data_type(),
+        desc.format(),
+        desc.shape()
+    );
     if !desc.host_shape().is_empty() && desc.host_shape() != desc.shape() {
         title += &format!(", on the host {:?}", desc.host_shape());
     }
-    let overwritten =
-        if tensor.is_overwritten() { ", as the kernel left it after writing over it" } else { "" };
+    let overwritten = if tensor.is_overwritten() {
+        ", as the kernel left it after writing over it"
+    } else {
+        ""
+    };
     lines.push(format!("{title}, {} bytes{overwritten}", tensor.bytes()));
 
     let statistics = tensor.statistics()?;
-    let figures = tensor.figures().cloned().or(statistics.as_ref().map(Figures::from)).unwrap_or_default();
-    let reals =
-        [("min", figures.min), ("max", figures.max), ("mean", figures.mean), ("l2norm", figures.l2_norm)];
-    let reals = reals.into_iter().filter_map(|(name, value)| Some((name, six_digits(value?), real(value?))));
+    let figures = tensor
+        .figures()
+        .cloned()
+        .or(statistics.as_ref().map(Figures::from))
+        .unwrap_or_default();
+    let reals = [
+        ("min", figures.min),
+        ("max", figures.max),
+        ("mean", figures.mean),
+        ("l2norm", figures.l2_norm),
+    ];
+    let reals = reals
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, six_digits(value?), real(value?))));
     let of_values = |count: fn(&Statistics) -> u64| statistics.as_ref().map(count);
     let counts = [
         ("count", of_values(|counted| counted.count)),
@@ -92,19 +133,31 @@ fn describe_tensor(tensor: &StoredTensor, lines: &mut Vec<String>) -> Result<Val
         ("negative_inf", figures.negative_infinity),
         ("saturated", of_values(|counted| counted.saturated)),
     ];
-    let counts =
-        counts.into_iter().filter_map(|(name, count)| Some((name, count?.to_string(), count?.into())));
+    let counts = counts
+        .into_iter()
+        .filter_map(|(name, count)| Some((name, count?.to_string(), count?.into())));
     let hash = figures.hash.map(|hash| ("hash", hash.clone(), hash.into()));
     let all: Vec<(&str, String, Value)> = reals.chain(counts).chain(hash).collect();
 
-    let words: Vec<_> = all.iter().map(|(name, text, _)| format!("{name} {text}")).collect();
+    let words: Vec<_> = all
+        .iter()
+        .map(|(name, text, _)| format!("{name} {text}"))
+        .collect();
     lines.push(format!(
         "    {}",
-        if words.is_empty() { "no statistics for this type".into() } else { words.join(", ") }
+        if words.is_empty() {
+            "no statistics for this type".into()
+        } else {
+            words.join(", ")
+        }
     ));
     let has_bad_values = statistics.filter(|counted| !BadValues::counted(counted).is_empty());
     if let Some((least, greatest)) = has_bad_values.and_then(|counted| counted.finite_range()) {
-        lines.push(format!("    finite values from {} to {}", six_digits(least), six_digits(greatest)));
+        lines.push(format!(
+            "    finite values from {} to {}",
+            six_digits(least),
+            six_digits(greatest)
+        ));
     }
     Ok(json!({
         "io": slot.io.name(), "slot": slot.index, "dtype": desc.data_type().to_string(),

@@ -24,10 +24,12 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<Summary> {
     let mut loaded = input.into_buffers(job.path, args.trace_device.as_deref())?;
     loaded.apply(planning.rules.profile, job.path)?;
     let buffers = loaded.buffers();
-    let apart: Option<Vec<Buffer>> =
-        planning.no_reuse.then(|| buffers.iter().map(alive_throughout).collect());
-    let packing =
-        job.search(|search| reuse::pack(apart.as_deref().unwrap_or(buffers), search)).map_err(|error| {
+    let apart: Option<Vec<Buffer>> = planning
+        .no_reuse
+        .then(|| buffers.iter().map(alive_throughout).collect());
+    let packing = job
+        .search(|search| reuse::pack(apart.as_deref().unwrap_or(buffers), search))
+        .map_err(|error| {
             let culprits = match &error {
                 PackError::Malformed { index, .. } | PackError::Overflow { index, .. } => {
                     std::slice::from_ref(index)
@@ -41,10 +43,17 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<Summary> {
     let load = packing.max_load();
     let listed = |&(index, bytes): &(usize, u64)| {
         let (buffer, time) = (&buffers[index], buffers[index].lifetime());
-        (buffer.name().to_owned(), bytes, format!("(alive {}..{})", time.start, time.end))
+        (
+            buffer.name().to_owned(),
+            bytes,
+            format!("(alive {}..{})", time.start, time.end),
+        )
     };
     let largest = load.alive().iter().take(LISTED).map(listed).collect();
-    let fixed = buffers.iter().filter(|buffer| buffer.fixed_offset().is_some()).count();
+    let fixed = buffers
+        .iter()
+        .filter(|buffer| buffer.fixed_offset().is_some())
+        .count();
     let summary = Summary {
         proviso: (fixed > 0).then(|| "around the fixed offsets".into()),
         paragraphs: remarks(fixed, loaded.ignored_columns()),
@@ -55,7 +64,10 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<Summary> {
         contents: format!(
             "{} buffers{}",
             count(buffers.len()),
-            loaded.device.as_ref().map_or(String::new(), |device| format!(" on {device}"))
+            loaded
+                .device
+                .as_ref()
+                .map_or(String::new(), |device| format!(" on {device}"))
         ),
         buffers: buffers.len(),
         peak: packing.peak_bytes(),
@@ -77,7 +89,12 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<Summary> {
     if let Some(path) = &args.report {
         let report = Report::of_buffers(job.title(), buffers, packing.offsets())
             .lower_bound(packing.lower_bound_bytes());
-        output::write_file(path, |out| args.capacity.into_iter().fold(report, Report::capacity).write(out))?;
+        output::write_file(path, |out| {
+            args.capacity
+                .into_iter()
+                .fold(report, Report::capacity)
+                .write(out)
+        })?;
     }
     Ok(summary)
 }
@@ -96,5 +113,8 @@ fn remarks(fixed: usize, ignored_columns: &[String]) -> Vec<String> {
 
 fn alive_throughout(buffer: &Buffer) -> Buffer {
     let apart = Buffer::new(buffer.name(), 0..1, buffer.size()).with_alignment(buffer.alignment());
-    buffer.fixed_offset().into_iter().fold(apart, Buffer::with_fixed_offset)
+    buffer
+        .fixed_offset()
+        .into_iter()
+        .fold(apart, Buffer::with_fixed_offset)
 }

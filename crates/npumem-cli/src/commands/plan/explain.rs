@@ -15,21 +15,31 @@ pub(super) fn find(graph: &Graph, name: &str) -> Result<TensorId> {
         return Ok(id);
     }
     let names = || graph.tensors().map(|(_, tensor)| tensor.name());
-    let mut examples: Vec<&str> =
-        names().filter(|other| other.to_lowercase().contains(&name.to_lowercase())).take(5).collect();
+    let mut examples: Vec<&str> = names()
+        .filter(|other| other.to_lowercase().contains(&name.to_lowercase()))
+        .take(5)
+        .collect();
     if examples.is_empty() {
         examples.extend(names().take(3));
     }
-    bail!("it has no tensor `{name}` to explain; use a full name, such as `{}`", examples.join("`, `"))
+    bail!(
+        "it has no tensor `{name}` to explain; use a full name, such as `{}`",
+        examples.join("`, `")
+    )
 }
 
 pub(super) fn add(summary: &mut Summary, graph: &Graph, plan: &Plan, tensors: &[TensorId]) {
     if tensors.is_empty() {
         return;
     }
-    let (reuse, counts) = (plan.reuse(graph), RefCounts::new(graph, plan.placement().rules()));
-    let (texts, objects): (Vec<String>, Vec<Value>) =
-        tensors.iter().map(|&id| explain(graph, plan, &reuse, counts.get(id), id)).unzip();
+    let (reuse, counts) = (
+        plan.reuse(graph),
+        RefCounts::new(graph, plan.placement().rules()),
+    );
+    let (texts, objects): (Vec<String>, Vec<Value>) = tensors
+        .iter()
+        .map(|&id| explain(graph, plan, &reuse, counts.get(id), id))
+        .unzip();
     summary.paragraphs.extend(texts);
     summary.keys.insert("explain".into(), objects.into());
 }
@@ -52,9 +62,12 @@ fn explain(
     let (tensor, offset) = (&graph[id], plan.placement().tensor(id));
     let name = tensor.name();
     let mut json = json!({ "tensor": name, "offset": offset, "bytes": tensor.bytes(), "reference_count": references, "reuses": [] });
-    let (Some(offset), Some(index)) =
-        (offset, plan.buffers().iter().position(|buffer| buffer.tensors().contains(&id)))
-    else {
+    let (Some(offset), Some(index)) = (
+        offset,
+        plan.buffers()
+            .iter()
+            .position(|buffer| buffer.tensors().contains(&id)),
+    ) else {
         let role = format!("{:?}", graph[graph.root(id).0].role()).to_lowercase();
         let why = if offset.is_some() {
             "has no bytes".into()
@@ -64,16 +77,22 @@ fn explain(
         return (format!("`{name}` {why}."), json);
     };
     let buffer = &plan.buffers()[index];
-    let (steps, references) =
-        (buffer.steps(), references.map_or("kept to the end".into(), |n| format!("reference count {n}")));
+    let (steps, references) = (
+        buffer.steps(),
+        references.map_or("kept to the end".into(), |n| format!("reference count {n}")),
+    );
     let mut lines = vec![format!(
         "`{name}` lies at {offset}..{}; alive in steps {}..{}; {references}",
         offset + tensor.bytes(),
         steps.start,
         steps.end
     )];
-    let others: Vec<&str> =
-        buffer.tensors().iter().filter(|&&other| other != id).map(|&other| graph[other].name()).collect();
+    let others: Vec<&str> = buffer
+        .tensors()
+        .iter()
+        .filter(|&&other| other != id)
+        .map(|&other| graph[other].name())
+        .collect();
     if !others.is_empty() {
         let more = if others.len() > SHOWN {
             format!(" and {} more", count(others.len() - SHOWN))
@@ -88,10 +107,9 @@ fn explain(
     let earlier = |reuse: &Reuse| &plan.buffers()[reuse.from];
     for reuse in reuse[index].iter().take(SHOWN) {
         let ((kind, why), from) = (kind(reuse.kind), earlier(reuse));
-        let last = from
-            .users()
-            .last()
-            .map_or(String::new(), |&kernel| format!("; the last is `{}`", graph[kernel].name()));
+        let last = from.users().last().map_or(String::new(), |&kernel| {
+            format!("; the last is `{}`", graph[kernel].name())
+        });
         lines.push(format!(
             "  reuses {}..{} of `{}`, {kind}: {why}{last}",
             reuse.byte_range.start,
@@ -101,9 +119,10 @@ fn explain(
     }
     match reuse[index].len() {
         0 => lines.push("  new: no earlier buffer held these bytes".into()),
-        more @ SHOWN.. if more > SHOWN => {
-            lines.push(format!("  and {} more; --json lists all", count(more - SHOWN)))
-        }
+        more @ SHOWN.. if more > SHOWN => lines.push(format!(
+            "  and {} more; --json lists all",
+            count(more - SHOWN)
+        )),
         _ => {}
     }
     let object = |reuse: &Reuse| json!({ "from": earlier(reuse).owner().name(graph), "start": reuse.byte_range.start, "end": reuse.byte_range.end, "kind": kind(reuse.kind).0 });

@@ -50,10 +50,20 @@ pub(super) fn plan_graph(
         .map(|tensor| explain::find(graph, tensor))
         .collect::<Result<Vec<_>>>()
         .with_context(|| name(job.path))?;
-    let plan = job.search(|search| reuse::plan(graph, rules, search)).with_context(|| name(job.path))?;
+    let plan = job
+        .search(|search| reuse::plan(graph, rules, search))
+        .with_context(|| name(job.path))?;
 
-    let streams = graph.kernels().map(|(_, kernel)| kernel.stream()).collect::<BTreeSet<_>>().len();
-    let on_streams = if streams > 1 { format!(" on {} streams", count(streams)) } else { String::new() };
+    let streams = graph
+        .kernels()
+        .map(|(_, kernel)| kernel.stream())
+        .collect::<BTreeSet<_>>()
+        .len();
+    let on_streams = if streams > 1 {
+        format!(" on {} streams", count(streams))
+    } else {
+        String::new()
+    };
     let mut summary = Summary {
         contents: format!(
             "{} kernels{on_streams}, {} buffers\nRules: {}",
@@ -74,21 +84,34 @@ pub(super) fn plan_graph(
     if let Some(before) = plan.given_order_peak_bytes() {
         summary.rows.push((
             "Given order",
-            format!("{}; reordering saves {}", size(before), percent(before - plan.peak_bytes(), before)),
+            format!(
+                "{}; reordering saves {}",
+                size(before),
+                percent(before - plan.peak_bytes(), before)
+            ),
         ));
-        summary.keys.insert("given_order_peak_bytes".into(), before.into());
+        summary
+            .keys
+            .insert("given_order_peak_bytes".into(), before.into());
     }
     add_workspaces(&mut summary, graph, &plan);
     explain::add(&mut summary, graph, &plan, &asked);
 
     if let Some(path) = args.output.as_ref().filter(|_| summary.fits()) {
         output::write_file(path, |out| {
-            PlanFile::new(graph, plan.placement()).with_import_flags(import_flags).write(out)
+            PlanFile::new(graph, plan.placement())
+                .with_import_flags(import_flags)
+                .write(out)
         })?;
     }
     if let Some(path) = &args.report {
         let report = Report::of_plan(job.title(), graph, &plan);
-        output::write_file(path, |out| args.capacity.into_iter().fold(report, Report::capacity).write(out))?;
+        output::write_file(path, |out| {
+            args.capacity
+                .into_iter()
+                .fold(report, Report::capacity)
+                .write(out)
+        })?;
     }
     Ok((plan, summary))
 }
@@ -109,15 +132,23 @@ fn fullest(graph: &Graph, plan: &Plan) -> Fullest {
     let load = plan.max_load();
     let listed = |&(index, bytes): &(usize, u64)| {
         let owner = plan.buffers()[index].owner();
-        let Owner::Tensor(id) = owner else { return (owner.name(graph), bytes, String::new()) };
-        let shaped =
-            graph[id].dtype().zip(graph[id].shape()).map(|(dtype, shape)| format!("{dtype}{shape:?}"));
+        let Owner::Tensor(id) = owner else {
+            return (owner.name(graph), bytes, String::new());
+        };
+        let shaped = graph[id]
+            .dtype()
+            .zip(graph[id].shape())
+            .map(|(dtype, shape)| format!("{dtype}{shape:?}"));
         let op = graph[id]
             .producer()
             .map(|kernel| graph[kernel].op())
             .filter(|op| !op.is_empty())
             .map(|op| format!("from {op}"));
-        (owner.name(graph), bytes, shaped.into_iter().chain(op).collect::<Vec<_>>().join(" "))
+        (
+            owner.name(graph),
+            bytes,
+            shaped.into_iter().chain(op).collect::<Vec<_>>().join(" "),
+        )
     };
     Fullest {
         time: load.time(),
@@ -135,8 +166,14 @@ fn fullest(graph: &Graph, plan: &Plan) -> Fullest {
 fn add_workspaces(summary: &mut Summary, graph: &Graph, plan: &Plan) {
     let totals = plan.totals(graph);
     if totals.workspace_bytes > 0 {
-        let (all, reused) = (rough_size(totals.workspace_bytes), rough_size(totals.reused_workspace_bytes));
-        summary.rows.push(("Workspaces", format!("{all} in all, {reused} of it on reused bytes")));
+        let (all, reused) = (
+            rough_size(totals.workspace_bytes),
+            rough_size(totals.reused_workspace_bytes),
+        );
+        summary.rows.push((
+            "Workspaces",
+            format!("{all} in all, {reused} of it on reused bytes"),
+        ));
     }
     let json = json!({
         "tensor_bytes": totals.tensor_bytes,
@@ -148,7 +185,11 @@ fn add_workspaces(summary: &mut Summary, graph: &Graph, plan: &Plan) {
 }
 
 fn compare_with_somas(summary: &mut Summary, plan: &Plan, somas: &Placement) {
-    let (ours, theirs, rules) = (plan.peak_bytes(), somas.peak_bytes(), plan.placement().rules());
+    let (ours, theirs, rules) = (
+        plan.peak_bytes(),
+        somas.peak_bytes(),
+        plan.placement().rules(),
+    );
     let comparison = if rules.streams() != Streams::AsGiven
         || rules.reorder()
         || !rules.reuse()
@@ -164,6 +205,10 @@ fn compare_with_somas(summary: &mut Summary, plan: &Plan, somas: &Placement) {
             if ours < theirs { "lower" } else { "higher" }
         )
     };
-    summary.rows.push(("MindSpore", format!("{}; {comparison}", size(theirs))));
-    summary.keys.insert("somas_peak_bytes".into(), theirs.into());
+    summary
+        .rows
+        .push(("MindSpore", format!("{}; {comparison}", size(theirs))));
+    summary
+        .keys
+        .insert("somas_peak_bytes".into(), theirs.into());
 }

@@ -59,7 +59,12 @@ pub(crate) struct Args {
     #[command(flatten)]
     model: ModelArgs,
     /// The same as INPUT.
-    #[arg(long = "input", value_name = "INPUT", conflicts_with = "input", help_heading = "As in minimalloc")]
+    #[arg(
+        long = "input",
+        value_name = "INPUT",
+        conflicts_with = "input",
+        help_heading = "As in minimalloc"
+    )]
     input_flag: Option<PathBuf>,
     /// Go on lowering the peak after the capacity is met.
     #[arg(long, alias = "minimize_capacity", help_heading = "As in minimalloc")]
@@ -110,7 +115,11 @@ impl Job<'_> {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let started = Instant::now();
-    let path = args.input.as_deref().or(args.input_flag.as_deref()).context("name an input")?;
+    let path = args
+        .input
+        .as_deref()
+        .or(args.input_flag.as_deref())
+        .context("name an input")?;
     let files = || [&args.output, &args.report].into_iter().flatten();
     let piped = files().filter(|file| output::is_stdout(file)).count();
     ensure!(
@@ -119,7 +128,12 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     );
     output::check_writable(files(), path)?;
 
-    let job = Job { args, path, started, cancel: Cancel::new() };
+    let job = Job {
+        args,
+        path,
+        started,
+        cancel: Cancel::new(),
+    };
     let summary = match input::read(path)? {
         input @ (Input::Lifetimes(_) | Input::Trace(_)) => buffers::plan(&job, input),
         Input::Model(model) => model::plan(&job, &model),
@@ -129,7 +143,12 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         printer.print(&summary.text(&job), &summary.json(&job))?;
     } else if !summary.fits() {
         use std::io::Write;
-        writeln!(std::io::stderr(), "{}", output::printable(&summary.text(&job))).ok();
+        writeln!(
+            std::io::stderr(),
+            "{}",
+            output::printable(&summary.text(&job))
+        )
+        .ok();
     }
     Ok(summary.fits().into())
 }

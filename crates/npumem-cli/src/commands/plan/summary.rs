@@ -55,7 +55,9 @@ impl Summary {
     }
 
     fn qualified(&self, claim: &str) -> String {
-        self.proviso.as_ref().map_or(claim.into(), |proviso| format!("{claim} {proviso}"))
+        self.proviso
+            .as_ref()
+            .map_or(claim.into(), |proviso| format!("{claim} {proviso}"))
     }
 
     pub(super) fn text(&self, job: &Job<'_>) -> String {
@@ -70,28 +72,54 @@ impl Summary {
             ("Peak", size(self.peak)),
             ("Lower bound", size(self.lower_bound)),
             ("Gap", gap),
-            ("Without reuse", format!("{}; reuse saves {saving}", size(self.no_reuse))),
+            (
+                "Without reuse",
+                format!("{}; reuse saves {saving}", size(self.no_reuse)),
+            ),
         ];
         rows.extend(self.rows.iter().cloned());
         if let Some(weights) = self.weights {
             rows.extend([("Weights", size(weights)), ("Total", size(self.total()))]);
         }
-        rows.extend(job.args.capacity.map(|capacity| ("Capacity", size(capacity))));
-        let stopped =
-            if job.cancel.is_cancelled() { ", interrupted: this is the best plan so far" } else { "" };
-        rows.push(("Time", format!("{:.2} s{stopped}", job.started.elapsed().as_secs_f64())));
-        let table: Vec<String> = rows.iter().map(|(label, value)| format!("{label:<15}{value}")).collect();
+        rows.extend(
+            job.args
+                .capacity
+                .map(|capacity| ("Capacity", size(capacity))),
+        );
+        let stopped = if job.cancel.is_cancelled() {
+            ", interrupted: this is the best plan so far"
+        } else {
+            ""
+        };
+        rows.push((
+            "Time",
+            format!("{:.2} s{stopped}", job.started.elapsed().as_secs_f64()),
+        ));
+        let table: Vec<String> = rows
+            .iter()
+            .map(|(label, value)| format!("{label:<15}{value}"))
+            .collect();
 
-        let mut paragraphs = vec![format!("{}: {}", input::name(job.path), self.contents), table.join("\n")];
+        let mut paragraphs = vec![
+            format!("{}: {}", input::name(job.path), self.contents),
+            table.join("\n"),
+        ];
         paragraphs.extend((self.fullest.buffers > 0).then(|| self.fullest.text()));
         paragraphs.extend(self.paragraphs.iter().cloned());
-        paragraphs
-            .extend(self.fit.zip(job.args.capacity).map(|(fit, capacity)| self.verdict(fit, capacity, job)));
+        paragraphs.extend(
+            self.fit
+                .zip(job.args.capacity)
+                .map(|(fit, capacity)| self.verdict(fit, capacity, job)),
+        );
         paragraphs.join("\n\n")
     }
 
     fn verdict(&self, fit: Fit, capacity: u64, job: &Job<'_>) -> String {
-        let unwritten = if job.args.output.is_some() { " No plan was written." } else { "" };
+        let unwritten = if job.args.output.is_some() {
+            " No plan was written."
+        } else {
+            ""
+        };
         match fit {
             Fit::Fits => format!("Fits, with {} to spare.", size(capacity - self.total())),
             Fit::NotFound => format!(
@@ -103,9 +131,13 @@ impl Summary {
                 let cause = if weights > capacity {
                     "The weights alone are too large.".into()
                 } else if weights + self.fullest.bytes > capacity {
-                    format!("The buffers listed for {} are alive together.", self.fullest.moment())
+                    format!(
+                        "The buffers listed for {} are alive together.",
+                        self.fullest.moment()
+                    )
                 } else {
-                    "No single instant is too full, but the buffers cannot be arranged any lower.".into()
+                    "No single instant is too full, but the buffers cannot be arranged any lower."
+                        .into()
                 };
                 let needed = size(self.least_total());
                 let proof = self.qualified("proved");
@@ -149,7 +181,9 @@ impl Summary {
             }
             .into();
         }
-        self.keys.iter().for_each(|(key, value)| json[key] = value.clone());
+        self.keys
+            .iter()
+            .for_each(|(key, value)| json[key] = value.clone());
         json
     }
 }
@@ -176,14 +210,15 @@ impl Fullest {
                 format!("{:.1}%", 100.0 * bytes as f64 / self.bytes as f64)
             )
         };
-        lines.extend(
-            self.largest
-                .iter()
-                .map(|(name, bytes, remark)| line(*bytes, format!("{name}  {remark}").trim_end().into())),
-        );
+        lines.extend(self.largest.iter().map(|(name, bytes, remark)| {
+            line(*bytes, format!("{name}  {remark}").trim_end().into())
+        }));
         if self.buffers > self.largest.len() {
             let rest = self.bytes - self.largest.iter().map(|(_, bytes, _)| bytes).sum::<u64>();
-            lines.push(line(rest, format!("{} more", count(self.buffers - self.largest.len()))));
+            lines.push(line(
+                rest,
+                format!("{} more", count(self.buffers - self.largest.len())),
+            ));
         }
         lines.join("\n")
     }

@@ -46,28 +46,43 @@ impl DumpArgs {
         let mut config = match (&self.dump_config, variable(CONFIG_VARIABLE)) {
             (Some(path), _) => DumpConfig::from_file(path)?,
             (None, Some(path)) => DumpConfig::from_file(path).context(CONFIG_VARIABLE)?,
-            (None, None) if self.dump_route.is_none() && self.dump_budget.is_none() => return Ok(None),
-            (None, None) => bail!("--dump-route and --dump-budget need a dump; add --dump-config FILE"),
+            (None, None) if self.dump_route.is_none() && self.dump_budget.is_none() => {
+                return Ok(None);
+            }
+            (None, None) => {
+                bail!("--dump-route and --dump-budget need a dump; add --dump-config FILE")
+            }
         };
         if let Some(rank) = variable("RANK_ID") {
             let number = rank.to_str().and_then(|rank| rank.trim().parse().ok());
-            config =
-                config.with_rank(number.with_context(|| format!("RANK_ID is {rank:?}; set it to a number"))?);
+            config = config.with_rank(
+                number.with_context(|| format!("RANK_ID is {rank:?}; set it to a number"))?,
+            );
         }
         if let Some(bytes) = self.dump_budget {
             config = config.with_byte_budget(bytes);
         }
-        let asked =
-            self.dump_route.as_deref().map(|route| if route == "host" { Route::Host } else { Route::Device });
+        let asked = self.dump_route.as_deref().map(|route| {
+            if route == "host" {
+                Route::Host
+            } else {
+                Route::Device
+            }
+        });
         ensure!(
             mock.is_some() || asked != Some(Route::Device),
             "self-checking kernels are copies, which a card does not dump; use --dump-route host"
         );
-        let is_rerouted = mock.is_none() && asked.is_none() && config.route() == Some(Route::Device);
+        let is_rerouted =
+            mock.is_none() && asked.is_none() && config.route() == Some(Route::Device);
         if let Some(route) = asked.or(is_rerouted.then_some(Route::Host)) {
             config = config.with_route(route);
         }
-        Ok(Some(Dumping { config, mock: mock.cloned(), is_rerouted }))
+        Ok(Some(Dumping {
+            config,
+            mock: mock.cloned(),
+            is_rerouted,
+        }))
     }
 }
 
@@ -87,7 +102,9 @@ impl Dumping {
     /// The device dumps tasks, and a self-checking kernel is only copies. So an empty task follows them.
     pub(super) fn after_launch(&self, launch: &Launch<'_>) -> LaunchResult {
         if let (Some(mock), Some(task)) = (&self.mock, launch.dump_task()) {
-            let kernel = Kernel::new(launch.kernel().name()).task(task).dump(launch.needs_dump_flag());
+            let kernel = Kernel::new(launch.kernel().name())
+                .task(task)
+                .dump(launch.needs_dump_flag());
             mock.launch(launch.stream(), kernel, |_| Ok(()))?;
         }
         Ok(())
@@ -99,11 +116,19 @@ impl Dumping {
         let mut json = json!({ "folder": folder.to_string_lossy() });
         let (route, summary) = match self.config.route() {
             None => (None, "off".into()),
-            Some(Route::Device) => {
-                (Some("device"), format!("by the simulated device, under {}", folder.display()))
-            }
+            Some(Route::Device) => (
+                Some("device"),
+                format!("by the simulated device, under {}", folder.display()),
+            ),
             Some(_) => {
-                let DumpReport { tensors, bytes, rows, over_budget, overflows, .. } = *report;
+                let DumpReport {
+                    tensors,
+                    bytes,
+                    rows,
+                    over_budget,
+                    overflows,
+                    ..
+                } = *report;
                 for (key, value) in [
                     ("tensors", tensors),
                     ("bytes", bytes),
@@ -117,23 +142,38 @@ impl Dumping {
                     (count(tensors), size(bytes), count(rows), folder.display());
                 (
                     Some("host"),
-                    format!("{tensors} tensors of {bytes} and {rows} rows of statistics, under {folder}"),
+                    format!(
+                        "{tensors} tensors of {bytes} and {rows} rows of statistics, under {folder}"
+                    ),
                 )
             }
         };
         let mut notes = Vec::new();
         if self.is_rerouted {
-            notes.push("a card does not dump self-checking kernels, so the host route was taken".into());
+            notes.push(
+                "a card does not dump self-checking kernels, so the host route was taken".into(),
+            );
         }
         if report.over_budget > 0 {
-            notes.push(format!("--dump-budget had no room for {} tensors", count(report.over_budget)));
+            notes.push(format!(
+                "--dump-budget had no room for {} tensors",
+                count(report.over_budget)
+            ));
         }
         notes.extend(report.notes.iter().map(ToString::to_string));
 
         let mut lines = vec![("Dump", summary)];
-        lines.extend(notes.iter().take(MOST_NOTES).map(|note| ("Note", note.clone())));
+        lines.extend(
+            notes
+                .iter()
+                .take(MOST_NOTES)
+                .map(|note| ("Note", note.clone())),
+        );
         if notes.len() > MOST_NOTES {
-            lines.push(("Note", format!("{} more; --json lists them all", notes.len() - MOST_NOTES)));
+            lines.push((
+                "Note",
+                format!("{} more; --json lists them all", notes.len() - MOST_NOTES),
+            ));
         }
         (json["route"], json["notes"]) = (route.into(), notes.into());
         (lines, json)
