@@ -1,59 +1,69 @@
 //! A memory snapshot for PyTorch's viewer.
 
+mod pickle;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use serde::Serialize;
+use pickle::Value;
 
-#[derive(Clone, Debug, Serialize)]
-struct Frame {
-    filename: &'static str,
-    name: String,
-    line: u32,
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 struct Event {
     action: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    addr: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    device_free: Option<u64>,
+    /// `addr`, or `device_free` for a failure, with its value.
+    place: (&'static str, u64),
     size: u64,
-    stream: u32,
-    frames: Vec<Frame>,
+    owner: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 struct Block {
     address: u64,
     size: u64,
-    requested_size: u64,
-    state: &'static str,
-    frames: Vec<Frame>,
+    requested: u64,
+    /// `None` for a hole.
+    owner: Option<String>,
 }
 
-#[derive(Serialize)]
-struct Segment {
-    device: u32,
-    address: u64,
-    total_size: u64,
-    allocated_size: u64,
-    active_size: u64,
-    requested_size: u64,
-    stream: u32,
-    segment_type: &'static str,
-    segment_pool_id: (u32, u32),
-    is_expandable: bool,
-    frames: Vec<Frame>,
-    blocks: Vec<Block>,
+/// The viewer names a block by its stack, so the owner stands there as the only frame.
+fn frames(owner: Option<&str>) -> Value<'_> {
+    Value::list(owner.into_iter().map(|name| {
+        Value::Dict(vec![
+            ("filename", Value::Text("buffer")),
+            ("name", Value::Text(name)),
+            ("line", Value::Int(0)),
+        ])
+    }))
 }
 
-#[derive(Serialize)]
-struct Record<'a> {
-    segments: Vec<Segment>,
-    device_traces: [Vec<&'a Event>; 1],
+impl Event {
+    fn to_value(&self) -> Value<'_> {
+        Value::Dict(vec![
+            ("action", Value::Text(self.action)),
+            (self.place.0, Value::Int(self.place.1)),
+            ("size", Value::Int(self.size)),
+            ("stream", Value::Int(0)),
+            ("frames", frames(self.owner.as_deref())),
+        ])
+    }
+}
+
+impl Block {
+    fn to_value(&self) -> Value<'_> {
+        let state = if self.owner.is_some() {
+            "active_allocated"
+        } else {
+            "inactive"
+        };
+        Value::Dict(vec![
+            ("address", Value::Int(self.address)),
+            ("size", Value::Int(self.size)),
+            ("requested_size", Value::Int(self.requested)),
+            ("state", Value::Text(state)),
+            ("frames", frames(self.owner.as_deref())),
+        ])
+    }
 }
 
 /// The history of one stream of one device. The viewer shows it as one segment that spans every address used.
@@ -62,25 +72,6 @@ pub struct Snapshot {
     events: Vec<Event>,
     live: BTreeMap<u64, Block>,
     extent: Option<Range<u64>>,
-}
-
-fn event(action: &'static str, address: u64, size: u64, frames: Vec<Frame>) -> Event {
-    Event {
-        action,
-        addr: Some(address),
-        device_free: None,
-        size,
-        stream: 0,
-        frames,
-    }
-}
-
-fn frames(name: &str) -> Vec<Frame> {
-    vec![Frame {
-        filename: "buffer",
-        name: name.into(),
-        line: 0,
-    }]
 }
 
 impl Snapshot {
@@ -93,102 +84,106 @@ impl Snapshot {
     pub fn alloc(&mut self, name: &str, bytes: Range<u64>, requested: u64) {
         let extent = self.extent.get_or_insert(bytes.clone());
         *extent = extent.start.min(bytes.start)..extent.end.max(bytes.end);
-        self.events
-            .push(event("alloc", bytes.start, requested, frames(name)));
-        let (address, size) = (bytes.start, bytes.end.saturating_sub(bytes.start));
-        self.live.insert(
-            address,
-            Block {
-                address,
-                size,
-                requested_size: requested,
-                state: "active_allocated",
-                frames: frames(name),
-            },
-        );
+        self.events.push(Event {
+            action: "alloc",
+            place: ("addr", bytes.start),
+            size: requested,
+            owner: Some(name.into()),
+        });
+        let block = Block {
+            address: bytes.start,
+            size: bytes.end.saturating_sub(bytes.start),
+            requested,
+            owner: Some(name.into()),
+        };
+        self.live.insert(bytes.start, block);
     }
 
     /// Notes that the block at `address` was freed. Nothing happens if none is there.
     pub fn free(&mut self, address: u64) {
         if let Some(block) = self.live.remove(&address) {
-            self.events.extend(
-                ["free_requested", "free_completed"].map(|action| {
-                    event(action, address, block.requested_size, block.frames.clone())
-                }),
-            );
+            self.events
+                .extend(["free_requested", "free_completed"].map(|action| Event {
+                    action,
+                    place: ("addr", address),
+                    size: block.requested,
+                    owner: block.owner.clone(),
+                }));
         }
     }
 
     /// Notes that a request failed while `free` bytes were free.
     pub fn out_of_memory(&mut self, name: &str, requested: u64, free: u64) {
         self.events.push(Event {
-            addr: None,
-            device_free: Some(free),
-            ..event("oom", 0, requested, frames(name))
+            action: "oom",
+            place: ("device_free", free),
+            size: requested,
+            owner: Some(name.into()),
         });
     }
 
-    /// Writes it as a pickle of plain data, which every version of the viewer reads.
+    /// Writes it as a pickle of plain data.
     ///
     /// # Errors
     /// If `out` fails.
-    pub fn write(&self, mut out: impl Write) -> io::Result<()> {
-        let first = self.extent.as_ref().map(|extent| {
-            event(
-                "segment_alloc",
-                extent.start,
-                extent.end - extent.start,
-                Vec::new(),
-            )
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let first = self.extent.as_ref().map(|extent| Event {
+            action: "segment_alloc",
+            place: ("addr", extent.start),
+            size: extent.end - extent.start,
+            owner: None,
         });
+        let blocks = self.blocks_and_holes();
         let segments = self
             .extent
             .iter()
-            .map(|extent| self.segment(extent))
-            .collect();
-        let record = Record {
-            segments,
-            device_traces: [first.iter().chain(&self.events).collect()],
-        };
-        serde_pickle::to_writer(&mut out, &record, serde_pickle::SerOptions::new()).map_err(
-            |error| match error {
-                serde_pickle::Error::Io(error) => error,
-                other => io::Error::other(other),
-            },
-        )
+            .map(|extent| self.segment(extent, &blocks));
+        let events = first.iter().chain(&self.events).map(Event::to_value);
+        let record = Value::Dict(vec![
+            ("segments", Value::list(segments)),
+            ("device_traces", Value::list([Value::list(events)])),
+        ]);
+        record.write(out)
     }
 
     /// The viewer finds addresses by adding up sizes, so holes are blocks too.
-    fn segment(&self, extent: &Range<u64>) -> Segment {
+    fn blocks_and_holes(&self) -> Vec<Block> {
         let hole = |from: u64, to: u64| {
             (from < to).then(|| Block {
                 address: from,
                 size: to - from,
-                requested_size: 0,
-                state: "inactive",
-                frames: Vec::new(),
+                requested: 0,
+                owner: None,
             })
         };
-        let (mut blocks, mut end) = (Vec::new(), extent.start);
+        let extent = self.extent.clone().unwrap_or_default();
+        let mut blocks = Vec::new();
+        let mut end = extent.start;
         for block in self.live.values() {
-            blocks.extend(hole(end, block.address).into_iter().chain([block.clone()]));
+            blocks.extend(hole(end, block.address));
+            blocks.push(block.clone());
             end = block.address + block.size;
         }
         blocks.extend(hole(end, extent.end));
+        blocks
+    }
+
+    fn segment<'a>(&self, extent: &Range<u64>, blocks: &'a [Block]) -> Value<'a> {
         let allocated = self.live.values().map(|block| block.size).sum();
-        Segment {
-            device: 0,
-            address: extent.start,
-            total_size: extent.end - extent.start,
-            allocated_size: allocated,
-            active_size: allocated,
-            requested_size: self.live.values().map(|block| block.requested_size).sum(),
-            stream: 0,
-            segment_type: "large",
-            segment_pool_id: (0, 0),
-            is_expandable: false,
-            frames: Vec::new(),
-            blocks,
-        }
+        let requested = self.live.values().map(|block| block.requested).sum();
+        Value::Dict(vec![
+            ("device", Value::Int(0)),
+            ("address", Value::Int(extent.start)),
+            ("total_size", Value::Int(extent.end - extent.start)),
+            ("allocated_size", Value::Int(allocated)),
+            ("active_size", Value::Int(allocated)),
+            ("requested_size", Value::Int(requested)),
+            ("stream", Value::Int(0)),
+            ("segment_type", Value::Text("large")),
+            ("segment_pool_id", Value::Pair(0, 0)),
+            ("is_expandable", Value::False),
+            ("frames", frames(None)),
+            ("blocks", Value::list(blocks.iter().map(Block::to_value))),
+        ])
     }
 }

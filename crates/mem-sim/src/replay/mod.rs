@@ -1,4 +1,4 @@
-//! Runs an allocation trace through the real pool on the mock device, and through a model of PyTorch's policy.
+//! Runs an allocation trace through the real pool on the mock device, and through models of PyTorch's policies.
 
 mod torch_model;
 
@@ -6,11 +6,13 @@ use npumem::adapter::{self, ALIGNMENT, Block, OutOfMemory, Pool, Request};
 use npumem::device::mock::MockDevice;
 use npumem::formats::Snapshot;
 use npumem::reuse::{Buffer, Load};
-pub use torch_model::model_pytorch;
+pub use torch_model::{TorchPolicy, model_pytorch};
 
 /// The mock maps page by page, so traces with more alive than this are refused.
 const MAX_LIVE_BYTES: u64 = 4 << 40;
 const SPARE_BYTES: u64 = 64 << 20;
+/// With no capacity given, the pool has at least the room of a large card.
+const CARD_BYTES: u64 = 64 << 30;
 
 /// The device that a trace is replayed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +121,7 @@ pub fn replay(buffers: &[Buffer], options: &Options) -> adapter::Result<Replay> 
         ));
     }
     // No device is endless, so "unlimited" is the first of these doubling limits that is enough.
-    let mut roomy = 4 * peak_live_bytes + SPARE_BYTES;
+    let mut roomy = (4 * peak_live_bytes + SPARE_BYTES).max(CARD_BYTES);
     loop {
         let limit = capacity.map_or(roomy, |capacity| capacity.min(roomy));
         let mut replay = Replay {
@@ -154,10 +156,8 @@ impl Replay {
             .backed(false)
             .virtual_memory(virtual_memory)
             .build();
-        let (pool, stream) = (
-            Pool::builder().limit(limit).build(mock.context())?,
-            mock.context().create_stream()?,
-        );
+        let pool = Pool::builder().limit(limit).build(mock.context())?;
+        let stream = mock.context().create_stream()?;
         let mut blocks: Vec<Option<Block>> = vec![None; buffers.len()];
         for (index, _) in events(buffers) {
             if let Some(block) = blocks[index].take() {
@@ -169,22 +169,23 @@ impl Replay {
                 Request::new(buffers[index].size()).tag(buffers[index].name()),
             ) {
                 Ok(block) => {
-                    (blocks[index], self.offsets[index]) =
-                        (Some(block), Some(block.address().get()))
+                    blocks[index] = Some(block);
+                    self.offsets[index] = Some(block.address().get());
                 }
                 Err(adapter::Error::OutOfMemory(diagnosis)) => {
                     // The mock's own size would only mislead.
                     let mut diagnosis = *diagnosis;
                     diagnosis.device = None;
-                    (self.usage.failed_at, self.out_of_memory) = (Some(index), Some(diagnosis));
+                    self.usage.failed_at = Some(index);
+                    self.out_of_memory = Some(diagnosis);
                     break;
                 }
                 Err(error) => return Err(error),
             }
         }
         let stats = pool.stats();
-        (self.usage.peak_reserved_bytes, self.usage.driver_calls) =
-            (stats.peak_reserved_bytes, stats.driver_calls);
+        self.usage.peak_reserved_bytes = stats.peak_reserved_bytes;
+        self.usage.driver_calls = stats.driver_calls;
         blocks
             .into_iter()
             .flatten()
@@ -195,7 +196,8 @@ impl Replay {
     pub fn snapshot(&self, buffers: &[Buffer]) -> Snapshot {
         let mut snapshot = Snapshot::new();
         for (index, allocates) in events(buffers) {
-            let (name, size) = (buffers[index].name(), buffers[index].size());
+            let name = buffers[index].name();
+            let size = buffers[index].size();
             match self.offsets[index] {
                 Some(offset) if allocates => snapshot.alloc(
                     name,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mem_sim::replay::{Options, Replay, Usage, model_pytorch, replay};
+use mem_sim::replay::{Options, Replay, TorchPolicy, Usage, replay};
 use npumem::report::Report;
 use npumem::reuse::Buffer;
 use serde_json::json;
@@ -12,6 +12,25 @@ use super::Answer;
 use crate::input::{self, name};
 use crate::output::{self, Printer};
 use crate::units::{count, parse_size, rough_size, size};
+
+/// The allocators that the pool is compared with, each with its JSON key and its label.
+const MODELS: [(TorchPolicy, &str, &str); 3] = [
+    (
+        TorchPolicy::Cuda,
+        "pytorch_model",
+        "PyTorch's policy (a model)",
+    ),
+    (
+        TorchPolicy::Npu,
+        "torch_npu_model",
+        "torch_npu's policy (a model)",
+    ),
+    (
+        TorchPolicy::NpuExpandable,
+        "torch_npu_expandable_model",
+        "  with expandable segments",
+    ),
+];
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -52,7 +71,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         .capacity(args.capacity)
         .virtual_memory(!args.no_virtual_memory);
     let ours = replay(buffers, &options).with_context(|| name(&args.trace))?;
-    let model = model_pytorch(buffers, args.capacity);
+    let models = MODELS.map(|(policy, ..)| policy.model(buffers, args.capacity));
     if let Some(path) = &args.report {
         output::write_file(path, |out| picture(args, buffers, &ours).write(out))?;
     }
@@ -65,16 +84,18 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     json["device"] = "mock".into();
     json["virtual_memory"] = (!args.no_virtual_memory).into();
     json["peak_live_bytes"] = ours.peak_live_bytes.into();
-    json["pytorch_model"] = usage(model);
+    for ((_, key, _), model) in MODELS.into_iter().zip(models) {
+        json[key] = usage(model);
+    }
     if let Some(index) = ours.usage.failed_at {
         let diagnosis = ours.out_of_memory.as_ref().map(ToString::to_string);
         json["failure"] = json!({ "buffer": buffers[index].name(), "time": buffers[index].lifetime().start, "diagnosis": diagnosis });
     }
-    printer.print(&text(args, buffers, &ours, model), &json)?;
+    printer.print(&text(args, buffers, &ours, &models), &json)?;
     Ok(ours.usage.failed_at.is_none().into())
 }
 
-fn text(args: &Args, buffers: &[Buffer], ours: &Replay, model: Usage) -> String {
+fn text(args: &Args, buffers: &[Buffer], ours: &Replay, models: &[Usage]) -> String {
     let memory = if args.no_virtual_memory {
         "without"
     } else {
@@ -91,13 +112,14 @@ fn text(args: &Args, buffers: &[Buffer], ours: &Replay, model: Usage) -> String 
             .map(|capacity| format!("Capacity   {}", size(capacity))),
     );
     lines.push(format!(
-        "\n{:<26}{:>15}{:>11}{:>14}",
+        "\n{:<28}{:>15}{:>11}{:>14}",
         "", "peak reserved", "over live", "driver calls"
     ));
-    for (label, usage) in [
-        ("npumem's pool", ours.usage),
-        ("PyTorch's policy (a model)", model),
-    ] {
+    let modelled = MODELS
+        .iter()
+        .zip(models)
+        .map(|((.., label), usage)| (*label, *usage));
+    for (label, usage) in [("npumem's pool", ours.usage)].into_iter().chain(modelled) {
         let ratio = match usage.failed_at {
             None if ours.peak_live_bytes == 0 => "-".into(),
             None => format!(
@@ -107,7 +129,7 @@ fn text(args: &Args, buffers: &[Buffer], ours: &Replay, model: Usage) -> String 
             Some(_) => "fails".into(),
         };
         lines.push(format!(
-            "{label:<26}{:>15}{ratio:>11}{:>14}",
+            "{label:<28}{:>15}{ratio:>11}{:>14}",
             rough_size(usage.peak_reserved_bytes),
             count(usage.driver_calls)
         ));
@@ -161,5 +183,8 @@ fn picture(args: &Args, buffers: &[Buffer], replay: &Replay) -> Report {
             buffer.name()
         ));
     }
-    args.capacity.into_iter().fold(report, Report::capacity)
+    if let Some(capacity) = args.capacity {
+        report = report.capacity(capacity);
+    }
+    report
 }

@@ -51,7 +51,7 @@ fn no_key_has_gone() {
         (
             0,
             "replay in.csv",
-            "peak_live_bytes peak_reserved_bytes driver_calls fits device virtual_memory pytorch_model",
+            "peak_live_bytes peak_reserved_bytes driver_calls fits device virtual_memory pytorch_model torch_npu_model torch_npu_expandable_model",
         ),
         (1, "replay in.csv --capacity 1", "failure"),
         (0, "doctor --device mock", "ok cann devices problems"),

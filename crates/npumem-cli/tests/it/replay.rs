@@ -70,11 +70,50 @@ fn the_model_of_pytorch_reserves_as_its_policy_says() {
     }
 }
 
+/// The ratios are those of torch_npu 2.14's own allocator, run on a fake CANN that calls itself a 910B3.
 #[test]
-fn python_reads_the_snapshot_as_the_viewer_needs_it() {
-    let Some(python) = std::env::var_os("NPUMEM_PYTHON") else {
-        return eprintln!("left out: NPUMEM_PYTHON is not set");
+fn the_models_of_torch_npu_reserve_what_torch_npu_does() {
+    for (trace, default, expandable) in [
+        ("encoder_profiler.chrome.json.gz", "1.466", "1.441"),
+        ("gpt2_train.csv.gz", "1.041", "1.016"),
+        ("resnet50_train.csv.gz", "1.204", "1.008"),
+    ] {
+        let result = User::with_copy(&workload(trace), "trace").json(0, "replay trace");
+        let ratios = ["torch_npu_model", "torch_npu_expandable_model"].map(|model| {
+            let reserved = result[model]["peak_reserved_bytes"].as_f64().unwrap();
+            format!(
+                "{:.3}",
+                reserved / result["peak_live_bytes"].as_f64().unwrap()
+            )
+        });
+        assert_eq!(ratios, [default, expandable], "{trace}");
+    }
+}
+
+/// Two holes of 40 MiB lie around a live block, and then 80 MiB are asked for.
+#[test]
+fn expandable_segments_unmap_free_pages_before_they_fail() {
+    let size = (40 << 20) - 32;
+    let rows = format!(
+        "a,0,1,{size}\nb,0,9,{size}\nc,0,1,{size}\nd,0,9,{size}\ne,2,9,{}\n",
+        size + (40 << 20)
+    );
+    let user = User::with(&[("trace.csv", &format!("id,lower,upper,size\n{rows}"))]);
+    let model = |status, flags| {
+        user.json(status, &format!("replay trace.csv {flags}"))["torch_npu_expandable_model"].take()
     };
+    assert_eq!(model(0, "")["peak_reserved_bytes"], 240 << 20);
+    assert_eq!(
+        model(0, "--capacity 160MiB"),
+        json!({ "peak_reserved_bytes": 160 << 20, "driver_calls": 32, "fits": true })
+    );
+    assert_eq!(model(1, "--capacity 159MiB")["fits"], false);
+}
+
+#[test]
+#[ignore = "needs Python, named by NPUMEM_PYTHON"]
+fn the_snapshot_loads_as_the_viewer_needs_it_needs_python() {
+    let python = std::env::var_os("NPUMEM_PYTHON").expect("NPUMEM_PYTHON is set");
     let user = User::with(&[(
         "trace.csv",
         "id,lower,upper,size\na,0,2,1000\nb,1,9,5000\nhuge,3,4,99999999\n",
