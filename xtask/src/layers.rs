@@ -20,17 +20,21 @@ const BELOW_THE_FACADE: &[&str] = &[
 const LAYERS: &[(&str, &[&str])] = &[
     ("device-abstraction", &[]),
     ("kernel-graph", &[]),
+    ("user-files", &[]),
     ("mem-reuse", &["kernel-graph"]),
     ("onnx-import", &["kernel-graph"]),
     ("mem-adapter", &["device-abstraction"]),
     ("tensor-copy-store", &["device-abstraction"]),
-    ("mem-recorder", &["device-abstraction"]),
-    ("datadump", &["device-abstraction", "kernel-graph"]),
-    ("mem-formats", &["kernel-graph", "mem-reuse"]),
+    ("mem-recorder", &["device-abstraction", "user-files"]),
+    (
+        "datadump",
+        &["device-abstraction", "kernel-graph", "user-files"],
+    ),
+    ("mem-formats", &["kernel-graph", "mem-reuse", "user-files"]),
     ("mem-report", &["kernel-graph", "mem-reuse"]),
     ("npumem", BELOW_THE_FACADE),
     ("mem-sim", &["npumem"]),
-    ("npumem-cli", &["npumem", "mem-sim"]),
+    ("npumem-cli", &["npumem", "mem-sim", "user-files"]),
 ];
 
 pub(crate) fn published() -> impl Iterator<Item = &'static str> {

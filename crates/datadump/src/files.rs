@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use md5::{Digest, Md5};
+use user_files::Draft;
 
 use crate::names::as_cell;
 use crate::{DumpError, Result};
@@ -35,31 +36,21 @@ pub(crate) fn write_whole(
     name: &str,
     fill: impl FnOnce(&mut dyn Write, &Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    static COUNTER: AtomicU64 = AtomicU64::new(0);
     let short = (name.len() > NAME_LIMIT).then(|| short_name(name));
     let path = folder.join(short.as_deref().unwrap_or(name));
-    // Readers pass over hidden files, so they never see this one half written.
-    let partial = folder.join(format!(
-        ".{}-{}.partial",
-        std::process::id(),
-        COUNTER.fetch_add(1, Ordering::Relaxed)
-    ));
-    let file = File::create(&partial)
-        .or_else(|_| fs::create_dir_all(folder).and_then(|()| File::create(&partial)))
+    let draft = Draft::new(&path)
+        .or_else(|_| fs::create_dir_all(folder).and_then(|()| Draft::new(&path)))
         .map_err(DumpError::writing(&path))?;
 
-    let mut file = BufWriter::new(file);
-    let written = fill(&mut file, &path).and_then(|()| {
-        file.flush().map_err(DumpError::writing(&path))?;
-        drop(file);
-        short.map_or(Ok(()), |short| append_mapping(folder, &short, name))?;
-        fs::rename(&partial, &path).map_err(DumpError::writing(&path))
-    });
-    if written.is_err() {
-        // The first error is the one to report.
-        let _ = fs::remove_file(&partial);
+    let mut file = BufWriter::new(draft.file());
+    fill(&mut file, &path)?;
+    file.flush().map_err(DumpError::writing(&path))?;
+    drop(file);
+    if let Some(short) = short {
+        append_mapping(folder, &short, name)?;
     }
-    written.map(|()| path)
+    draft.commit().map_err(DumpError::writing(&path))?;
+    Ok(path)
 }
 
 /// [`write_whole`] for bytes that are at hand.

@@ -23,10 +23,22 @@ pub enum Error {
         /// What is wrong, and the remedy.
         problem: String,
     },
+    /// Some bytes did not decode, and what was left could not be read.
+    #[error("{source}. That may be because {undecodable}")]
+    #[non_exhaustive]
+    Undecodable {
+        /// Where, and the remedy.
+        undecodable: user_files::Undecodable,
+        /// What the reader made of the damaged text.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
     /// The text is well formed, but its graph is not.
     #[error(transparent)]
     Graph(#[from] kernel_graph::GraphError),
 }
+
+/// [`Error`], under the name that the other crates' errors follow.
+pub type FormatError = Error;
 
 impl Error {
     pub(crate) fn whole(problem: impl Into<String>) -> Self {

@@ -1,7 +1,8 @@
 //! The text formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, `torch.profiler`
 //! traces, and snapshots for PyTorch's memory viewer.
 //!
-//! [`read_text`] undoes compression and encodings, and [`Format::detect`] tells the formats apart by content.
+//! [`read_text`] unpacks and decodes, [`parse_text`] takes any [`Encoding`], and
+//! [`Format::detect`] tells the formats apart by content.
 //!
 //! ```
 //! use mem_formats::{Format, Lifetimes, read_text};
@@ -27,14 +28,15 @@ mod snapshot;
 mod somas;
 mod text;
 
-pub use error::Error;
+pub use error::{Error, FormatError};
 pub use graph_json::{parse_graph, write_graph};
 pub use lifetimes::{Lifetimes, write_lifetimes};
 pub use plan_json::PlanFile;
 pub use profiler::ProfilerTrace;
 pub use snapshot::Snapshot;
 pub use somas::SomasDump;
-pub use text::{Format, check_size, decompress, read_text};
+pub use text::{Format, check_size, decompress, parse_text, read_text};
+pub use user_files::{Encoding, Undecodable};
 
 // So that a user of this crate alone can name the types in its API.
 pub use kernel_graph;

@@ -2,12 +2,13 @@
 
 use std::io::{Read, Take};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use flate2::read::MultiGzDecoder;
+use user_files::{Encoding, Text, Undecodable};
 
 use crate::Error;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const DOS_END_OF_FILE: char = '\u{1a}';
 const MAX_BYTES: u64 = 4 << 30;
 /// Real inputs shrink at most some fifty times, so more than this, past the first bytes, is refused.
 const MAX_EXPANSION: u64 = 200;
@@ -75,31 +76,50 @@ fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
     }
 }
 
-/// [`decompress`]es, and decodes UTF-8 or UTF-16, with or without a byte order mark, or else Windows-1252.
+/// [`decompress`]es, and decodes as UTF-8 unless a byte order mark says otherwise. Bytes that do not decode
+/// become U+FFFD, and a warning is logged.
 ///
 /// # Errors
 /// As [`decompress`], or if the bytes are not text.
 pub fn read_text(source: impl Read) -> Result<String, Error> {
-    let mut bytes = decompress(source)?;
-    let encoding = match (Encoding::for_bom(&bytes), &bytes[..]) {
-        (Some((encoding, _)), _) => Some(encoding),
-        (None, [1..=255, 0, 1..=255, 0, ..]) => Some(UTF_16LE),
-        (None, [0, 1..=255, 0, 1..=255, ..]) => Some(UTF_16BE),
-        _ => None,
-    };
-    // An old end-of-file mark.
-    bytes.pop_if(|last| *last == 0x1a && encoding.is_none());
-    let (text, is_damaged) = match encoding {
-        Some(encoding) => {
-            let (text, is_damaged) = encoding.decode_with_bom_removal(&bytes);
-            (text.into_owned(), is_damaged)
+    let keep = |text: &str| Ok::<_, Error>(text.to_owned());
+    let (text, undecodable) = parse_text(&decompress(source)?, Encoding::default(), keep)?;
+    if let Some(undecodable) = undecodable {
+        tracing::warn!("{undecodable}");
+    }
+    Ok(text)
+}
+
+/// Decodes `bytes` and hands the text to `parse`. A byte order mark wins over `encoding`.
+///
+/// Bytes that do not decode become U+FFFD, and are reported beside the result: show that as a warning.
+///
+/// # Errors
+/// If the bytes are not text, or `parse` fails. After bytes that did not decode, its error is wrapped in
+/// [`Error::Undecodable`].
+pub fn parse_text<T, E>(
+    bytes: &[u8],
+    encoding: Encoding,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<(T, Option<Undecodable>), E>
+where
+    E: From<Error> + Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    let decoded = Text::decode(bytes, encoding);
+    let text = decoded.as_str().trim_end_matches(DOS_END_OF_FILE);
+    refuse_other_files(text)?;
+    match (parse(text), decoded.undecodable()) {
+        (Ok(parsed), undecodable) => Ok((parsed, undecodable)),
+        (Err(error), None) => Err(error),
+        (Err(error), Some(undecodable)) => Err(Error::Undecodable {
+            undecodable,
+            source: error.into(),
         }
-        None => (
-            String::from_utf8(bytes)
-                .unwrap_or_else(|other| WINDOWS_1252.decode(other.as_bytes()).0.into_owned()),
-            false,
-        ),
-    };
+        .into()),
+    }
+}
+
+fn refuse_other_files(text: &str) -> Result<(), Error> {
     if text.starts_with("PK\u{3}\u{4}") {
         return Err(Error::whole(
             "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
@@ -110,12 +130,13 @@ pub fn read_text(source: impl Read) -> Result<String, Error> {
             "it is a Git LFS pointer, not the file itself; run `git lfs pull`",
         ));
     }
-    if is_damaged || text.contains('\0') {
+    if text.contains('\0') {
         return Err(Error::whole(
-            "it is not text, or is damaged; check that it is the right file, saved as UTF-8",
+            "it is not text, or is damaged; check that it is the right file. UTF-16 without a byte order mark \
+             needs --encoding utf-16le or utf-16be",
         ));
     }
-    Ok(text)
+    Ok(())
 }
 
 /// What a text looks like. Its reader has the last word.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use tempfile::NamedTempFile;
+use user_files::Draft;
 
 use crate::{Error, Record, Result};
 
@@ -69,8 +69,8 @@ pub(crate) fn replace(record: &Record, folder: &Path, files: &Exported) -> Resul
         (&files.text, record.to_text()),
         (&files.json, record.to_json()),
     ] {
-        stage(folder, &contents)
-            .and_then(|file| Ok(file.persist(path)?))
+        stage(folder, path, &contents)
+            .and_then(Draft::commit)
             .map_err(cannot_write(path))?;
     }
     Ok(())
@@ -78,29 +78,23 @@ pub(crate) fn replace(record: &Record, folder: &Path, files: &Exported) -> Resul
 
 /// Makes the file, or returns `false` if its name is taken.
 fn claim(folder: &Path, path: &Path, contents: &str) -> Result<bool> {
-    match stage(folder, contents)
-        .map_err(cannot_write(path))?
-        .persist_noclobber(path)
-    {
-        Ok(_) => Ok(true),
-        Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-        Err(refusal) => Err(cannot_write(path)(refusal.error)),
+    let draft = stage(folder, path, contents).map_err(cannot_write(path))?;
+    match draft.commit_new() {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(error) => Err(cannot_write(path)(error)),
     }
 }
 
-/// A file that has no name of its own yet, so that a record appears whole or not at all.
-fn stage(folder: &Path, contents: &str) -> io::Result<NamedTempFile> {
+fn stage(folder: &Path, path: &Path, contents: &str) -> io::Result<Draft> {
     let mut folders = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
     folders.recursive(true).create(folder)?;
 
-    let mut file = NamedTempFile::new_in(folder)?;
-    file.write_all(contents.as_bytes())?;
-    #[cfg(unix)]
-    file.as_file()
-        .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o400))?;
-    Ok(file)
+    let draft = Draft::with_mode(path, 0o400)?;
+    draft.file().write_all(contents.as_bytes())?;
+    Ok(draft)
 }
 
 fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {

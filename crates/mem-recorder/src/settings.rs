@@ -1,10 +1,9 @@
 //! Where and when records are written, with MindSpore's names for it.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use user_files::{Encoding, read_config};
 
 use crate::{Error, Result};
 
@@ -86,7 +85,8 @@ impl Settings {
             path: path.into(),
             problem,
         };
-        let text = read_config(path).map_err(refuse)?;
+        let text =
+            read_config(path, Encoding::default()).map_err(|error| refuse(error.to_string()))?;
         let config: Value =
             serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))?;
         let Some(section) = config.get("rdr") else {
@@ -178,20 +178,4 @@ fn checked_path(path: &str) -> Option<PathBuf> {
 
 fn either(value: &str, no: &str, yes: &str) -> Option<bool> {
     (value == no || value == yes).then_some(value == yes)
-}
-
-fn read_config(path: &Path) -> Result<String, String> {
-    const LIMIT: u64 = 16 << 20;
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    // A byte order mark may select UTF-16, as PowerShell writes it.
-    match encoding_rs::UTF_8.decode(&bytes) {
-        _ if bytes.len() as u64 > LIMIT => {
-            Err("it is over 16 MiB; give MindSpore's configuration file".into())
-        }
-        (text, _, false) => Ok(text.into_owned()),
-        (_, _, true) => Err("it is not UTF-8 text; save it as UTF-8".into()),
-    }
 }

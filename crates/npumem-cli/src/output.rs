@@ -5,7 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use same_file::Handle;
 use serde_json::Value;
+use user_files::Draft;
 
 /// Prints a command's result, for people or as JSON.
 #[derive(Debug)]
@@ -92,7 +94,7 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// Where the file really is, so that a symbolic link is written through and not replaced.
-fn resolve(path: &Path) -> io::Result<Option<(PathBuf, tempfile::NamedTempFile)>> {
+fn resolve(path: &Path) -> io::Result<Option<(PathBuf, Draft)>> {
     let existing = fs::metadata(path).ok();
     match &existing {
         Some(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
@@ -102,14 +104,19 @@ fn resolve(path: &Path) -> io::Result<Option<(PathBuf, tempfile::NamedTempFile)>
         None => {}
     }
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let create = |name: &Path| File::create_new(name);
-    let draft = tempfile::Builder::new()
-        .prefix(".npumem")
-        .make_in(target.parent().unwrap_or(&target), create)?;
-    existing.map_or(Ok(()), |found| {
-        draft.as_file().set_permissions(found.permissions())
-    })?;
+    let draft = Draft::new(&target)?;
+    if let Some(found) = existing {
+        draft.file().set_permissions(found.permissions())?;
+    }
     Ok(Some((target, draft)))
+}
+
+/// Standard input may have been redirected from `target`.
+fn is_same_file(input: &Path, target: &Path) -> bool {
+    if input != Path::new("-") {
+        return fs::canonicalize(input).is_ok_and(|input| input == target);
+    }
+    matches!((Handle::stdin(), Handle::from_path(target)), (Ok(input), Ok(target)) if input == target)
 }
 
 /// Fails now, before any long work, if [`write_file`] surely would, or would replace `input` or another output.
@@ -117,26 +124,29 @@ pub(crate) fn check_writable<'a>(
     outputs: impl IntoIterator<Item = &'a PathBuf>,
     input: &Path,
 ) -> Result<()> {
-    let mut taken: Vec<_> = fs::canonicalize(input)
-        .into_iter()
-        .map(|file| (file, "the input"))
-        .collect();
+    let mut taken = Vec::new();
     for path in outputs.into_iter().filter(|path| !is_stdout(path)) {
         let Some((target, _)) = resolve(path).with_context(|| cannot_write(path))? else {
             continue;
         };
-        if let Some((_, other)) = taken.iter().find(|(file, _)| *file == target) {
+        let is_input = is_same_file(input, &target);
+        if is_input || taken.contains(&target) {
+            let other = if is_input {
+                "the input"
+            } else {
+                "another output"
+            };
             bail!(
                 "{}: writing it would replace {other}; choose another name",
                 path.display()
             );
         }
-        taken.push((target, "another output"));
+        taken.push(target);
     }
     Ok(())
 }
 
-/// Writes beside `path` and renames, so a failure leaves what was there. `-` is standard output.
+/// A failure leaves what was at `path`. `-` is standard output.
 pub(crate) fn write_file(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -149,9 +159,7 @@ pub(crate) fn write_file(
         write(&mut out).and_then(|()| out.flush())
     };
     let written = resolve(path).and_then(|resolved| match resolved {
-        Some((target, draft)) => {
-            fill(draft.as_file()).and_then(|()| draft.persist(target).map(drop).map_err(Into::into))
-        }
+        Some((_, draft)) => fill(draft.file()).and_then(|()| draft.commit()),
         None => fill(&File::options().write(true).open(path)?).or_else(allow_closed_pipe),
     });
     written.with_context(|| cannot_write(path))

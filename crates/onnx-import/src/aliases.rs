@@ -60,6 +60,7 @@ pub(crate) fn find(
         roles,
         found: HashMap::new(),
         roots: HashMap::new(),
+        sources: HashMap::new(),
         returned: HashSet::new(),
     };
     for node in schedule.steps.iter().map(|step| step.node) {
@@ -68,6 +69,7 @@ pub(crate) fn find(
         }
         if options.in_place {
             search.in_place(node);
+            search.caches(node);
         }
         if options.slice_views && is_exact(facts, node) {
             search.slices(node);
@@ -85,6 +87,8 @@ struct Search<'a> {
     found: HashMap<ValueId, Aliases>,
     /// For a view, the tensor at the end of its chain.
     roots: HashMap<ValueId, ValueId>,
+    /// For a copy that the planner may make a view, the tensor that it could then lie in.
+    sources: HashMap<ValueId, ValueId>,
     /// The roots that an output is a view of.
     returned: HashSet<ValueId>,
 }
@@ -92,6 +96,11 @@ struct Search<'a> {
 impl Search<'_> {
     fn root(&self, id: ValueId) -> ValueId {
         self.roots.get(&id).copied().unwrap_or(id)
+    }
+
+    fn source(&self, id: ValueId) -> ValueId {
+        let root = self.root(id);
+        self.sources.get(&root).copied().unwrap_or(root)
     }
 
     fn is_planned(&self, id: ValueId) -> bool {
@@ -123,11 +132,18 @@ impl Search<'_> {
         if op.in_place == InPlace::Never || node.results().count() > 1 || !self.is_planned(result) {
             return;
         }
+        let is_variadic = op.in_place == InPlace::Pairwise && node.inputs.len() > 2;
+        if is_variadic
+            && node.operands().skip(1).any(|other| {
+                Some(self.source(other)) == node.input(0).map(|first| self.source(first))
+            })
+        {
+            return;
+        }
+        let only_first = is_variadic || op.in_place == InPlace::FirstInput;
         let mut candidates = Vec::new();
         for (position, operand) in node.inputs.iter().enumerate() {
-            let Some(operand) =
-                operand.filter(|_| position == 0 || op.in_place == InPlace::AnyInput)
-            else {
+            let Some(operand) = operand.filter(|_| position == 0 || !only_first) else {
                 continue;
             };
             if !candidates.contains(&operand)
@@ -138,6 +154,20 @@ impl Search<'_> {
         }
         if !candidates.is_empty() {
             self.found.entry(result).or_default().may_overwrite = candidates;
+        }
+    }
+
+    /// A cache that keeps its shape was allocated at its greatest length, and is filled where it lies.
+    fn caches(&mut self, node: &Node) {
+        for &(past, present) in node.op.map_or(&[][..], |op| op.caches) {
+            if let (Some(past), Some(present)) = (node.input(past), node.output(present))
+                && self.facts[past].extent == Extent::Exact
+                && self.facts[past].same_layout(&self.facts[present])
+                && self.is_planned(present)
+                && self.can_overwrite(node, InPlace::FirstInput, past, present)
+            {
+                self.found.entry(present).or_default().may_overwrite = vec![past];
+            }
         }
     }
 
@@ -176,6 +206,7 @@ impl Search<'_> {
             };
             if let Some(offset) = byte_offset(&self.facts[piece], &self.facts[whole], start) {
                 self.found.entry(piece).or_default().may_view = Some((whole, offset));
+                self.sources.insert(piece, self.source(whole));
             }
         }
     }
@@ -200,6 +231,9 @@ impl Search<'_> {
                     .or_default()
                     .may_lie_in
                     .get_or_insert((whole, offset));
+                if same_size(&self.facts[part], &self.facts[whole]) {
+                    self.sources.insert(whole, self.source(part));
+                }
             }
         }
     }

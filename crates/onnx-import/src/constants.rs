@@ -37,10 +37,10 @@ impl Constants {
             options,
             found: Constants {
                 is_constant,
-                origins: program.ids().collect(),
+                origins: program.values.iter().map(|value| value.origin).collect(),
                 groups: Vec::new(),
             },
-            leaders: program.ids().collect(),
+            leaders: program.values.iter().map(|value| value.origin).collect(),
             stored: Vec::new(),
             computed: Vec::new(),
             read_by_kernels: HashSet::new(),
@@ -106,6 +106,9 @@ impl Search<'_> {
                     .collect();
                 self.read_by_kernels.extend(large);
                 let facts = self.facts;
+                for body in node.bodies.iter().filter(|body| facts.is_idle(body)) {
+                    self.read_by_kernels.extend(&body.captures);
+                }
                 node.bodies
                     .iter()
                     .filter(|body| facts.is_reached(body))
@@ -116,7 +119,7 @@ impl Search<'_> {
 
     fn store(&mut self, id: ValueId) {
         self.found.is_constant[id.index()] = true;
-        if self.is_large(id) {
+        if self.is_large(id) && self.found.origin(id) == id {
             self.stored.push(id);
         }
     }

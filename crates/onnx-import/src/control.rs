@@ -1,17 +1,17 @@
-//! The operators with bodies. Loop has a module of its own.
+//! The operators with bodies. If and Loop have modules of their own.
 
-use crate::fact::{Extent, Fact, Int, Kind};
+use crate::fact::{Extent, Fact, Int};
 use crate::infer::{Inference, Stop};
 use crate::ir::{Block, Node};
 use crate::loops;
-use crate::ops::{Context, Fault, axis_in, ensure};
+use crate::ops::{Fault, axis_in, ensure};
 
 pub(crate) type Outcome = Result<Vec<Fact>, Stop>;
 
 pub(crate) fn rule(node: &Node) -> Option<fn(&mut Inference<'_>, &Node) -> Outcome> {
     match &*node.op_type {
         _ if !node.domain.is_empty() => None,
-        "If" => Some(branch),
+        "If" => Some(|inference, node| inference.branch(node)),
         "Loop" => Some(loops::infer),
         "Scan" => Some(scan),
         "SequenceMap" => Some(sequence_map),
@@ -30,58 +30,6 @@ pub(crate) fn body<'a>(node: &'a Node, name: &str) -> Result<&'a Block, Fault> {
         body.outputs.len()
     );
     Ok(body)
-}
-
-/// A condition that follows from the shapes leaves the other branch out: it is often ill-shaped.
-fn branch(inference: &mut Inference<'_>, node: &Node) -> Outcome {
-    let (then_branch, else_branch) = (body(node, "then_branch")?, body(node, "else_branch")?);
-    if let Some(condition) = inference.context(node).input(0)?.certain() {
-        return Ok(inference.run(
-            if condition.is_true() {
-                then_branch
-            } else {
-                else_branch
-            },
-            Vec::new(),
-        )?);
-    }
-    let (first, second) = (
-        inference.run(then_branch, Vec::new())?,
-        inference.run(else_branch, Vec::new())?,
-    );
-    Ok(first
-        .iter()
-        .zip(&second)
-        .map(|(a, b)| a.join(b).unwrap_or_else(|| larger(a, b)))
-        .collect())
-}
-
-/// For results that are each longer along some axis. The other one lives on as a [case](crate::cases).
-fn larger(first: &Fact, second: &Fact) -> Fact {
-    let are_tensors = first.kind == Kind::Tensor && second.kind == Kind::Tensor;
-    if !are_tensors || (first.dtype, first.rank()) != (second.dtype, second.rank()) {
-        return Fact::unbounded(first.dtype);
-    }
-    if first.count() < second.count() {
-        second
-    } else {
-        first
-    }
-    .like()
-    .with_extent(Extent::Bounded)
-}
-
-/// The branches of an If that can run.
-pub(crate) fn branches<'a>(context: &Context<'a>) -> Vec<&'a Block> {
-    let condition = context.optional(0).and_then(Fact::certain);
-    let can_run =
-        |&(_, when): &(&str, bool)| condition.is_none_or(|condition| condition.is_true() == when);
-    let names = [("then_branch", true), ("else_branch", false)]
-        .into_iter()
-        .filter(can_run);
-    names
-        .filter_map(|(name, _)| body(context.node, name).ok())
-        .collect()
 }
 
 fn scan(inference: &mut Inference<'_>, node: &Node) -> Outcome {

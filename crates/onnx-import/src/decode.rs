@@ -124,7 +124,8 @@ pub(crate) fn declared(owner: &str, value_type: &proto::Type) -> Declared {
         };
     };
     let dim = |(axis, dim): (usize, &proto::Dim)| match (dim.value, dim.name.trim()) {
-        (Some(value @ 0..), _) => Dim::Fixed(value),
+        (Some(0), _) => Dim::Zero(format!("{owner}:{axis}").into()),
+        (Some(value @ 1..), _) => Dim::Fixed(value),
         (_, "" | "?" | "-1" | "None") => Dim::Symbol(format!("{owner}:{axis}").into()),
         (_, name) => Dim::Symbol(name.into()),
     };

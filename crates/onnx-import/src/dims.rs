@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use hashbrown::{HashMap, HashSet};
 
 use crate::expr::Expr;
-use crate::fact::{Fact, Int};
+use crate::fact::{Fact, Int, Number};
 use crate::ir::{Block, Declared, Dim, Program, ValueId};
-use crate::{Error, Options};
+use crate::{Error, Options, values};
 
 fn symbols(declared: &Option<Box<Declared>>) -> impl Iterator<Item = &str> {
     let dims = declared
@@ -15,7 +15,19 @@ fn symbols(declared: &Option<Box<Declared>>) -> impl Iterator<Item = &str> {
         .flat_map(|declared| declared.dims.iter().flatten());
     dims.filter_map(|dim| match dim {
         Dim::Symbol(symbol) => Some(&**symbol),
-        Dim::Fixed(_) => None,
+        Dim::Fixed(_) | Dim::Zero(_) => None,
+    })
+}
+
+/// Each input's dimensions that the file gives as 0, by the names under which they can be bound.
+pub(crate) fn zero_dims(program: &Program) -> impl Iterator<Item = (ValueId, &str)> {
+    program.main.inputs.iter().flat_map(|&input| {
+        let declared = program[input].declared.iter();
+        let dims = declared.flat_map(|declared| declared.dims.iter().flatten());
+        dims.filter_map(move |dim| match dim {
+            Dim::Zero(name) => Some((input, &**name)),
+            _ => None,
+        })
     })
 }
 
@@ -43,6 +55,11 @@ pub(crate) fn free_dims(program: &Program) -> Vec<String> {
 pub(crate) struct Bindings {
     pub(crate) dims: BTreeMap<String, i64>,
     pub(crate) shapes: HashMap<ValueId, Fact>,
+    pub(crate) values: HashMap<ValueId, Vec<Number>>,
+    /// The inputs with a given value, and all that is computed from them.
+    pub(crate) from_values: HashSet<ValueId>,
+    /// Whether the caller has bound a 0 of the file, which shows that its zeros stand for open lengths.
+    zeros_are_open: bool,
     /// The initializers that a run may replace, and all that is computed from them.
     pub(crate) replaceable: HashSet<ValueId>,
     pub(crate) worst_case: bool,
@@ -66,6 +83,12 @@ impl Bindings {
         let mut bindings = Bindings {
             dims: evaluate_dims(options)?,
             shapes: HashMap::new(),
+            values: given_values(program, options)?,
+            from_values: HashSet::new(),
+            zeros_are_open: zero_dims(program).any(|(input, name)| {
+                options.dims.contains_key(name)
+                    || options.shapes.contains_key(&*program[input].name)
+            }),
             replaceable: HashSet::new(),
             worst_case: options.worst_case,
         };
@@ -103,6 +126,10 @@ impl Bindings {
                 .replaceable
                 .extend(program.ids().filter(|&id| program[id].is_default));
             spread(&program.main, &mut bindings.replaceable);
+        }
+        if !bindings.values.is_empty() {
+            bindings.from_values.extend(bindings.values.keys());
+            spread(&program.main, &mut bindings.from_values);
         }
         Ok(bindings)
     }
@@ -158,19 +185,56 @@ impl Bindings {
         match dim {
             Dim::Fixed(value) => Some(Int::from(*value)),
             Dim::Symbol(symbol) => self.symbol(symbol),
+            Dim::Zero(name) => self.dims.get(&**name).map(|&value| value.into()),
         }
     }
 
-    /// What the file declares, if that is complete under these bindings.
-    pub(crate) fn resolve(&self, declared: &Declared) -> Option<Fact> {
-        let dims: Option<Vec<Int>> = declared
-            .dims
-            .as_ref()?
-            .iter()
-            .map(|dim| self.dim(dim))
-            .collect();
+    /// What the file declares for an input, if that is complete under these bindings.
+    pub(crate) fn resolve_input(&self, id: ValueId, declared: &Declared) -> Option<Fact> {
+        self.resolve(declared, self.shapes.contains_key(&id))
+    }
+
+    /// The same for the result of a node.
+    pub(crate) fn resolve_result(&self, declared: &Declared) -> Option<Fact> {
+        self.resolve(declared, self.zeros_are_open)
+    }
+
+    fn resolve(&self, declared: &Declared, zeros_are_open: bool) -> Option<Fact> {
+        let length = |dim: &Dim| {
+            let is_zero = matches!(dim, Dim::Zero(_)) && !zeros_are_open;
+            self.dim(dim).or(is_zero.then_some(0))
+        };
+        let dims: Option<Vec<Int>> = declared.dims.as_ref()?.iter().map(length).collect();
         Some(Fact::new(declared.dtype.ok()?, dims?))
     }
+}
+
+fn given_values(
+    program: &Program,
+    options: &Options,
+) -> Result<HashMap<ValueId, Vec<Number>>, Error> {
+    const SHOWN: usize = 8;
+    let inputs = || program.main.inputs.iter().copied();
+    let mut given = HashMap::new();
+    for (name, text) in &options.values {
+        let bad = |problem| Error::BadValue {
+            input: name.clone(),
+            problem,
+        };
+        let mut candidates = inputs().chain(program.ids().filter(|&id| program[id].is_default));
+        let Some(id) = candidates.find(|&id| *program[id].name == **name) else {
+            let mut names: Vec<&str> = inputs().map(|id| &*program[id].name).collect();
+            if names.len() > SHOWN {
+                names.splice(SHOWN / 2..names.len() - SHOWN / 2, [".."]);
+            }
+            return Err(bad(format!(
+                "the model has no such input (it has {})",
+                names.join(", ")
+            )));
+        };
+        given.insert(id, values::parse(text).map_err(bad)?);
+    }
+    Ok(given)
 }
 
 /// Adds what the block computes from these values.
@@ -198,10 +262,12 @@ fn check_known(
             || symbol.contains(name)
                 && Expr::parse(symbol).is_ok_and(|expr| expr.names().contains(&name))
     };
+    let mut known = free.to_vec();
+    known.extend(zero_dims(program).map(|(_, name)| name.to_owned()));
     for name in options
         .dims
         .keys()
-        .filter(|name| !free.contains(name) && !used.contains(&name.as_str()))
+        .filter(|name| !known.contains(name) && !used.contains(&name.as_str()))
     {
         if !program
             .values
@@ -211,7 +277,7 @@ fn check_known(
         {
             return Err(Error::UnknownDim {
                 name: name.clone(),
-                known: free.to_vec(),
+                known: known.clone(),
             });
         }
     }

@@ -5,8 +5,9 @@ use kernel_graph::{Graph, GraphBuilder, KernelSpec, Lifelong, Role, TensorSpec};
 
 use crate::aliases::{self, Aliases};
 use crate::constants::Constants;
+use crate::fact::Fact;
 use crate::infer::Facts;
-use crate::ir::{Node, Program, ValueId};
+use crate::ir::{Block, Node, Program, ValueId};
 use crate::schedule::{Schedule, schedule};
 use crate::{Error, Folding, Options};
 
@@ -77,6 +78,13 @@ impl Analysis<'_> {
 
         for step in &schedule.steps {
             let node = step.node;
+            for body in node.bodies.iter().filter(|body| self.facts.is_idle(body)) {
+                let bytes = self.stored_bytes(body);
+                if bytes > 0 {
+                    let name = format!("{}/{}/weights", node.name, body.name);
+                    graph.tensor(TensorSpec::sized(name, bytes).role(Role::Weight));
+                }
+            }
             let mut kernel = KernelSpec::new(&*node.name)
                 .op(&*node.op_type)
                 .module(&*node.module)
@@ -94,6 +102,21 @@ impl Analysis<'_> {
             graph.kernel(kernel);
         }
         Ok(graph.build()?)
+    }
+
+    fn stored_bytes(self, block: &Block) -> u64 {
+        let bytes = |stored: &Fact| {
+            let mut fact = stored.like();
+            if let Some(dtype) = self.options.float_dtype {
+                fact.retype_float(dtype);
+            }
+            fact.bytes()
+        };
+        block
+            .stored()
+            .into_iter()
+            .map(bytes)
+            .fold(0, u64::saturating_add)
     }
 
     /// Every value of the block, in file order.

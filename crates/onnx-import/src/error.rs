@@ -57,6 +57,12 @@ pub enum Error {
     )]
     #[non_exhaustive]
     BadShape { tensor: String, problem: String },
+    /// A value given for an input cannot be parsed or used.
+    #[error(
+        "--value {input}: {problem}; write --value INPUT=VALUE, such as use_cache=true or size=[480,640]"
+    )]
+    #[non_exhaustive]
+    BadValue { input: String, problem: String },
     /// A name given to [`Options::unfold`](crate::Options::unfold) is not that of a fold.
     #[error(
         "cannot unfold `{name}`: the model has no such fold; use a name that `Imported::folds` lists"
@@ -107,6 +113,9 @@ pub enum Error {
     #[error("the model does not form a kernel graph: {0}")]
     Graph(#[from] GraphError),
 }
+
+/// [`Error`], under the name that the other crates' errors follow.
+pub type ImportError = Error;
 
 impl Error {
     pub(crate) fn invalid(problem: impl Into<String>) -> Self {

@@ -57,7 +57,7 @@ impl Number {
     }
 
     /// The value as `dtype` holds it; `None` if it is out of range, or the type is not followed.
-    fn convert(self, dtype: DType) -> Option<Number> {
+    pub(crate) fn convert(self, dtype: DType) -> Option<Number> {
         use DType::*;
         let range = match dtype {
             Bool => return Some(Number::from_bool(self.is_true())),
@@ -149,6 +149,13 @@ impl Fact {
 
     pub(crate) fn retyped(&self, dtype: DType) -> Fact {
         Fact::new(dtype, self.shape.iter().copied())
+    }
+
+    /// Narrower types are quantised data, which keeps its width.
+    pub(crate) fn retype_float(&mut self, dtype: DType) {
+        if self.dtype.is_float() && self.dtype.bits() >= 16 {
+            self.dtype = dtype;
+        }
     }
 
     /// The same type in another shape, with unknown elements.

@@ -6,6 +6,7 @@ use kernel_graph::DType;
 use smallvec::SmallVec;
 
 use crate::decode::Stored;
+use crate::fact::Fact;
 use crate::ops::Op;
 
 /// A value's position in [`Program::values`], which holds those of the bodies too.
@@ -47,6 +48,8 @@ pub(crate) struct Value {
     pub(crate) declared: Option<Box<Declared>>,
     /// Whether it is an initializer that is also an input of the model, so that a run may replace it.
     pub(crate) is_default: bool,
+    /// The first initializer on the same external bytes; otherwise itself.
+    pub(crate) origin: ValueId,
 }
 
 /// A type as the file states it.
@@ -63,6 +66,8 @@ pub(crate) struct Declared {
 pub(crate) enum Dim {
     Fixed(i64),
     Symbol(Box<str>),
+    /// A 0, which some exporters write for a length that is open. It may be bound under this name.
+    Zero(Box<str>),
 }
 
 /// The main graph or a body.
@@ -80,6 +85,24 @@ pub(crate) struct Block {
 }
 
 impl Block {
+    /// Its stored tensors and those of its bodies: initializers and the results of Constant.
+    pub(crate) fn stored(&self) -> Vec<&Fact> {
+        let mut stored: Vec<&Fact> = self
+            .initializers
+            .iter()
+            .flat_map(|(_, fact)| fact)
+            .collect();
+        for node in &self.nodes {
+            for (_, attribute) in node.attributes.iter().filter(|_| node.is("Constant")) {
+                if let Attribute::Tensor(tensor) = attribute {
+                    stored.extend(&**tensor);
+                }
+            }
+            stored.extend(node.bodies.iter().flat_map(Block::stored));
+        }
+        stored
+    }
+
     /// The node that makes a value, here or in a body.
     pub(crate) fn producer(&self, id: ValueId) -> Option<&Node> {
         self.nodes

@@ -8,16 +8,6 @@ use crate::ir::{Node, Program, ValueId};
 /// The positions of each past input and its present output.
 type Positions = &'static [(usize, usize)];
 
-/// The operators that take a cache, by domain and name.
-const CACHE_OPERANDS: &[(&str, &str, Positions)] = &[
-    ("", "Attention", &[(4, 1), (5, 2)]),
-    ("", "TensorScatter", &[(0, 0)]),
-    ("com.microsoft", "Attention", &[(4, 1)]),
-    ("com.microsoft", "QAttention", &[(8, 1)]),
-    ("com.microsoft", "MultiHeadAttention", &[(6, 1), (7, 2)]),
-    ("com.microsoft", "GroupQueryAttention", &[(3, 1), (4, 2)]),
-];
-
 /// The inputs, then the outputs, that are cache by their place in the graph or by their name.
 pub(crate) fn find(program: &Program, facts: &Facts) -> Vec<ValueId> {
     let main = &program.main;
@@ -55,10 +45,7 @@ fn cache_operands(node: &Node, facts: &Facts) -> Positions {
             &[]
         };
     }
-    let entry = CACHE_OPERANDS
-        .iter()
-        .find(|(domain, op_type, _)| **domain == *node.domain && **op_type == *node.op_type);
-    entry.map_or(&[], |(_, _, positions)| positions)
+    node.op.map_or(&[], |op| op.caches)
 }
 
 fn has_cache_name(name: &str) -> bool {

@@ -27,6 +27,7 @@
 
 // Reading: bytes to a program.
 mod decode;
+mod external;
 mod ir;
 mod lower;
 mod modules;
@@ -45,9 +46,11 @@ mod infer;
 mod loops;
 mod ops;
 mod ramp;
+mod values;
 
 // Building: facts to a kernel graph.
 mod aliases;
+mod caveats;
 mod constants;
 mod emit;
 mod folding;
@@ -59,7 +62,8 @@ mod limits;
 mod model;
 mod options;
 
-pub use error::Error;
+pub use caveats::FusedAttention;
+pub use error::{Error, ImportError};
 pub use model::{Fold, Imported, Model};
 pub use options::{Folding, Options};
 

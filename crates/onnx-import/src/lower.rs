@@ -2,9 +2,14 @@
 
 use hashbrown::{HashMap, HashSet};
 
+use crate::decode::Stored;
+use crate::external::{self, Location};
 use crate::ir::{Block, Node, Program, Value, ValueId};
 use crate::limits::{MAX_NESTING, MAX_NODES, NEWEST_OPSET};
 use crate::{Error, decode, modules, ops, proto, sort};
+
+/// The [`Block::id`] of the main graph, which is lowered first.
+const MAIN_BLOCK: usize = 0;
 
 pub(crate) fn lower(model: &proto::Model, graph: &proto::Graph) -> Result<Program, Error> {
     if let Some(opset) = opset_of(&model.opsets, "").filter(|&opset| opset > NEWEST_OPSET) {
@@ -23,13 +28,17 @@ pub(crate) fn lower(model: &proto::Model, graph: &proto::Graph) -> Result<Progra
         taken: HashSet::new(),
         blocks: 0,
         nodes: 0,
+        shared: external::shared(graph),
+        first_at: HashMap::new(),
+        hoisted: Vec::new(),
     };
     let frame = Frame {
         opsets: &model.opsets,
         arguments: Vec::new(),
         prefix: String::new(),
     };
-    let main = lowering.block("", graph, None, &frame, 0)?;
+    let mut main = lowering.block("", graph, None, &frame, 0)?;
+    main.initializers.append(&mut lowering.hoisted);
     Ok(Program {
         values: lowering.values,
         main,
@@ -57,6 +66,11 @@ struct Lowering<'a> {
     taken: HashSet<Box<str>>,
     blocks: usize,
     nodes: usize,
+    /// The external bytes that several initializers name, and the first initializer on each.
+    shared: HashSet<Location<'a>>,
+    first_at: HashMap<Location<'a>, ValueId>,
+    /// Such initializers of bodies. They move to the main graph, where one can be a view of another.
+    hoisted: Vec<(ValueId, Stored)>,
 }
 
 /// The function call that is being inlined, or the model itself.
@@ -116,6 +130,7 @@ impl<'a> Lowering<'a> {
             block: scope.block,
             declared: None,
             is_default: false,
+            origin: id,
         });
         Ok(id)
     }
@@ -138,10 +153,16 @@ impl<'a> Lowering<'a> {
 
         let mut initializers = Vec::new();
         for tensor in &graph.initializers {
-            initializers.push((
-                self.define(&mut scope, frame, &tensor.name)?,
-                decode::tensor(tensor),
-            ));
+            let value = self.define(&mut scope, frame, &tensor.name)?;
+            let mut owner = &mut initializers;
+            if let Some(location) = Location::of(tensor).filter(|at| self.shared.contains(at)) {
+                self.values[value.index()].origin = *self.first_at.entry(location).or_insert(value);
+                if id != MAIN_BLOCK {
+                    self.values[value.index()].block = MAIN_BLOCK;
+                    owner = &mut self.hoisted;
+                }
+            }
+            owner.push((value, decode::tensor(tensor)));
         }
         for tensor in &graph.sparse_initializers {
             let name = tensor.values.as_ref().map_or("", |values| &values.name);

@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use kernel_graph::{Graph, TensorId};
 
+use crate::caveats::{self, FusedAttention};
 use crate::constants::Constants;
 use crate::dims::{Bindings, free_dims};
 use crate::emit::Analysis;
@@ -106,7 +107,10 @@ impl Model {
                 weight_growth: group.weight_growth,
                 is_folded,
             });
+        let running = facts.running_nodes(&program.main);
         Ok(Imported {
+            warnings: caveats::warnings(program, &running, &bindings, &facts),
+            fused_attention: caveats::fused_attention(&running, &facts),
             dims: bindings
                 .dims
                 .into_iter()
@@ -174,6 +178,8 @@ pub struct Imported {
     kv_cache: Vec<TensorId>,
     bounded: Vec<TensorId>,
     folds: Vec<Fold>,
+    warnings: Vec<String>,
+    fused_attention: Vec<FusedAttention>,
 }
 
 impl Imported {
@@ -208,6 +214,17 @@ impl Imported {
     /// a kernel whose body holds such a bound. Unless it is empty, a plan is for the largest case only.
     pub fn bounded(&self) -> &[TensorId] {
         &self.bounded
+    }
+
+    /// What to tell the user about this import: a branch that cannot run, an input that is taken as empty, a node
+    /// on which onnxruntime and the standard differ.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The attention nodes whose scores the graph does not count, those in bodies included.
+    pub fn fused_attention(&self) -> &[FusedAttention] {
+        &self.fused_attention
     }
 
     /// The folds that add to the weights. All others are done whenever folding is on.

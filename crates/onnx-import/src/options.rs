@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kernel_graph::DType;
 
-use crate::Error;
 use crate::expr::Expr;
+use crate::{Error, values};
 
 /// Which computations that do not depend on the inputs' values are done ahead of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +27,7 @@ pub enum Folding {
 pub struct Options {
     pub(crate) dims: BTreeMap<String, Expr>,
     pub(crate) shapes: BTreeMap<String, (DType, Vec<Expr>)>,
+    pub(crate) values: BTreeMap<String, String>,
     pub(crate) worst_case: bool,
     pub(crate) float_dtype: Option<DType>,
     pub(crate) views: bool,
@@ -59,6 +60,7 @@ impl Options {
         Self {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
+            values: BTreeMap::new(),
             worst_case: false,
             float_dtype: None,
             views: false,
@@ -143,6 +145,27 @@ impl Options {
         match self.shapes.insert(tensor.to_owned(), shape.clone()) {
             Some(earlier) if earlier != shape => {
                 Err(bad(format!("`{tensor}` is given two shapes")))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// Gives the value of a small input, from text such as `use_cache=true` or `size=[480,640]`.
+    ///
+    /// Shapes and branches that depend on it are then known. The graph holds for that value only.
+    ///
+    /// # Errors
+    /// [`Error::BadValue`] if the text is malformed, or the input already has a different value.
+    pub fn parse_value(mut self, binding: &str) -> Result<Self, Error> {
+        let bad = |problem: String| Error::BadValue {
+            input: binding.to_owned(),
+            problem,
+        };
+        let (input, value) = split_name(binding).map_err(bad)?;
+        let elements = values::parse(value).map_err(bad)?;
+        match self.values.insert(input.to_owned(), value.to_owned()) {
+            Some(earlier) if values::parse(&earlier) != Ok(elements) => {
+                Err(bad(format!("`{input}` is given two values")))
             }
             _ => Ok(self),
         }

@@ -129,6 +129,8 @@ pub struct Tensor {
     pub double_data: ::prost::alloc::vec::Vec<f64>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: ::prost::alloc::vec::Vec<u64>,
+    #[prost(message, repeated, tag = "13")]
+    pub external_data: ::prost::alloc::vec::Vec<Entry>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct SparseTensor {

@@ -53,7 +53,7 @@ fn action(kind: Kind, field: u64) -> Action {
         (Graph, 11..=13) => Action::Enter(ValueInfo),
         (Node, 9) => Action::Enter(Entry),
         (Tensor, 4 | 5 | 7 | 9..=11) => Action::Payload,
-        (Attribute, 4) | (Entry, 2) => Action::CopyIfShort,
+        (Attribute, 4) | (Entry, 2) | (Tensor, 13) => Action::CopyIfShort,
         (Model, 1 | 8)
         | (Function, 1 | 4 | 5 | 9 | 10 | 13)
         | (Node, 1..=4 | 7 | 8)

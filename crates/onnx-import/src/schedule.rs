@@ -98,6 +98,15 @@ impl<'a> Scheduler<'a, '_> {
             } else if !node.is("If") {
                 // A body that was not followed may still run.
                 captures.extend(&body.captures);
+            } else if self.facts.is_idle(body) {
+                // A runtime loads the weights of both branches.
+                for &capture in body
+                    .captures
+                    .iter()
+                    .filter(|&&id| self.constants.contains(id))
+                {
+                    self.is_needed[capture.index()] = true;
+                }
             }
         }
         captures.sort_unstable();

@@ -5,20 +5,16 @@ mod parse;
 mod selector;
 mod steps;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use device_abstraction::OverflowMode;
 pub use note::Note;
 pub(crate) use selector::{Selector, whole_name_regex};
 pub(crate) use steps::Steps;
+use user_files::{ConfigError, Encoding, read_config};
 
 use crate::table::Category;
 use crate::{DumpError, Io, Result};
-
-/// Room for the names of a hundred thousand kernels.
-const FILE_LIMIT: u64 = 16 << 20;
 
 /// Who writes the files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,18 +65,19 @@ impl DumpConfig {
 
     /// Reads a configuration from a file of at most 16 MiB.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_file_in(path, Encoding::default())
+    }
+
+    /// [`from_file`](Self::from_file), for a file that is neither UTF-8 nor marked by a byte order mark.
+    pub fn from_file_in(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
         let path = path.as_ref();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
-            .map_err(DumpError::reading(path))?;
-        // A byte order mark may select UTF-16, as PowerShell writes it.
-        match encoding_rs::UTF_8.decode(&bytes) {
-            _ if bytes.len() as u64 > FILE_LIMIT => {
-                Err("it is over 16 MiB; give a MindSpore dump configuration".into())
+        match read_config(path, encoding) {
+            Ok(json) => parse::parse(&json),
+            Err(ConfigError::Io(error)) => return Err(DumpError::reading(path)(error)),
+            Err(error @ ConfigError::Undecodable(_)) => {
+                Err(format!("{error}, or name its encoding with --encoding"))
             }
-            (json, _, false) => parse::parse(&json),
-            (_, _, true) => Err("it is not UTF-8 text; save it as UTF-8".into()),
+            Err(error) => Err(error.to_string()),
         }
         .map_err(|problem| DumpError::Config {
             path: Some(path.into()),

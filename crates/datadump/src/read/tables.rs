@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
+use user_files::table;
 
 use super::{Data, KernelDump, Launch, Source, StoredTensor};
 use crate::names::from_cell;
@@ -83,12 +84,8 @@ fn is_header<'a>(cells: impl IntoIterator<Item = &'a str>) -> bool {
 /// put lines above the header.
 pub(super) fn delimiter(start: &[u8]) -> Option<u8> {
     let text = String::from_utf8_lossy(start.split(|&byte| byte == 0).next()?);
-    let of_line = |line: &str| {
-        [b',', b';', b'\t']
-            .into_iter()
-            .find(|&byte| is_header(line.split(char::from(byte))))
-    };
-    text.split(['\n', '\r']).find_map(of_line)
+    let header = table::header_candidates(&text, usize::MAX).find(|line| is_header(&line.cells))?;
+    Some(header.delimiter)
 }
 
 /// One line, whose cells are found by the names of their columns.
@@ -312,11 +309,11 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
                 "the table is longer than the limit of 10 million lines; split it".into(),
             ));
         }
-        let holds_a_row = |cell: &str| {
-            cell.contains(['\n', '\r'])
-                && cell.bytes().filter(|&byte| byte == delimiter).count() + 1 >= header.len()
+        let is_row = |line: &StringRecord| {
+            let has_io = line.iter().any(|cell| Io::from_name(cell.trim()).is_some());
+            has_io && line.len() >= header.iter().filter(|name| !name.is_empty()).count()
         };
-        if cells.iter().any(holds_a_row) {
+        if table::runaway_quote(&cells, delimiter, is_row).is_some() {
             return Err(at_line(
                 "a quote runs on over the lines below; close or remove it".into(),
             ));

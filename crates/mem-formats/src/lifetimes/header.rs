@@ -1,9 +1,10 @@
 //! Finds the header line, its delimiter and its columns.
 
+use user_files::table::{self, Candidate};
+
 use crate::Error;
 use crate::error::quoted;
 
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may be.
 const MAX_TITLE_LINES: usize = 100;
 
@@ -49,14 +50,6 @@ pub(super) struct Header {
     pub(super) ignored: Vec<String>,
 }
 
-pub(super) fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes())
-}
-
 /// Strips spaces, and the quotes that a space after the delimiter hides from the CSV reader.
 pub(super) fn clean(cell: &str) -> &str {
     let trimmed =
@@ -72,27 +65,20 @@ pub(super) fn clean(cell: &str) -> &str {
 impl Header {
     pub(super) fn find(text: &str) -> Result<Self, Error> {
         let mut closest: Option<Header> = None;
-        let mut body_start = 0;
-        for (row, line) in (1..).zip(text.split_inclusive('\n')).take(MAX_TITLE_LINES) {
-            body_start += line.len();
-            for delimiter in DELIMITERS
-                .into_iter()
-                .filter(|delimiter| line.as_bytes().contains(delimiter))
-            {
-                let (header, repeated) = Self::from_line(line, delimiter, row, body_start);
-                match (header.required_found(), repeated) {
-                    (REQUIRED, None) => return Ok(header),
-                    (REQUIRED, Some([first, second])) => {
-                        return Err(Error::at(
-                            format!("row {row}"),
-                            format!("columns `{first}` and `{second}` mean the same; remove one"),
-                        ));
-                    }
-                    (found, _) if found > closest.as_ref().map_or(1, Header::required_found) => {
-                        closest = Some(header)
-                    }
-                    _ => {}
+        for candidate in table::header_candidates(text, MAX_TITLE_LINES) {
+            let (header, repeated) = Self::from_line(&candidate);
+            match (header.required_found(), repeated) {
+                (REQUIRED, None) => return Ok(header),
+                (REQUIRED, Some([first, second])) => {
+                    return Err(Error::at(
+                        format!("row {}", header.row),
+                        format!("columns `{first}` and `{second}` mean the same; remove one"),
+                    ));
                 }
+                (found, _) if found > closest.as_ref().map_or(1, Header::required_found) => {
+                    closest = Some(header)
+                }
+                _ => {}
             }
         }
         Err(match closest {
@@ -119,27 +105,17 @@ impl Header {
         })
     }
 
-    fn from_line(
-        line: &str,
-        delimiter: u8,
-        row: usize,
-        body_start: usize,
-    ) -> (Self, Option<[&'static str; 2]>) {
-        let cells = reader(line.trim_start_matches('#'), delimiter)
-            .into_records()
-            .next()
-            .and_then(Result::ok)
-            .unwrap_or_default();
+    fn from_line(line: &Candidate) -> (Self, Option<[&'static str; 2]>) {
         let mut header = Self {
-            delimiter,
-            row,
-            body_start,
-            width: cells.len(),
+            delimiter: line.delimiter,
+            row: line.line,
+            body_start: line.end,
+            width: line.cells.len(),
             columns: [None; 8],
             ignored: Vec::new(),
         };
         let mut repeated = None;
-        for (position, cell) in cells.iter().enumerate() {
+        for (position, cell) in line.cells.iter().enumerate() {
             let plain = clean(cell).to_lowercase().replace([' ', '-'], "_");
             if let Some(&(name, column)) = NAMES.iter().find(|(name, _)| *name == plain) {
                 let earlier = header.columns[column as usize].replace((position, name));

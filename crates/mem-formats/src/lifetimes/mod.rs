@@ -38,18 +38,14 @@ impl Lifetimes {
         };
         let header = Header::find(&text)?;
         let body = &text[header.body_start..];
-        let (mut reader, mut cells) = (
-            header::reader(body, header.delimiter),
-            csv::StringRecord::new(),
-        );
-        let (mut this, mut sum) = (
-            Self {
-                buffers: Vec::new(),
-                rows: Vec::new(),
-                ignored_columns: header.ignored.clone(),
-            },
-            0u64,
-        );
+        let mut reader = user_files::table::reader(body, header.delimiter);
+        let mut cells = csv::StringRecord::new();
+        let mut this = Self {
+            buffers: Vec::new(),
+            rows: Vec::new(),
+            ignored_columns: header.ignored.clone(),
+        };
+        let mut sum = 0u64;
         while reader
             .read_record(&mut cells)
             .map_err(|error| Error::whole(error.to_string()))?

@@ -2,6 +2,7 @@
 
 use csv::StringRecord;
 use mem_reuse::{Buffer, Gap};
+use user_files::table;
 
 use super::header::{Column, Header, clean};
 use super::number;
@@ -32,36 +33,34 @@ impl Row<'_> {
 
     /// A quote that is not closed makes one cell of the rows below it.
     pub(super) fn refuse_swallowed_rows(&self) -> Result<(), Error> {
-        let is_a_row = |line: &str| {
-            let cells = StringRecord::from_iter(line.split(char::from(self.header.delimiter)));
-            let row = Row {
-                cells: &cells,
-                ..*self
-            };
-            [Column::Lower, Column::Upper, Column::Size]
-                .into_iter()
-                .all(|column| row.number_in(column).is_some())
-        };
         if !self.cells.as_slice().contains('\n') {
             return Ok(());
         }
-        let spans_a_row = |cell: &str| {
-            cell.contains('\n')
-                && cell.split(char::from(self.header.delimiter)).count() >= self.header.width
-        };
         // An id is written out again among other columns, so it must not look like a row of any table.
         let id = self.cell(Column::Id);
         let doubtful_id = self.header.columns[Column::Id as usize]
             .filter(|_| id.contains('\n') && id.split(',').count() >= 4)
             .map(|(at, _)| at);
-        let swallows = |cell: &str| spans_a_row(cell) || cell.lines().skip(1).any(is_a_row);
-        match self.cells.iter().position(swallows).or(doubtful_id) {
+        let is_row = |cells: &StringRecord| Row { cells, ..*self }.looks_like_a_buffer();
+        match table::runaway_quote(self.cells, self.header.delimiter, is_row).or(doubtful_id) {
             Some(at) => Err(Error::at(
                 format!("row {}, column {}", self.number, at + 1),
                 "its quote runs on over the rows below; close or remove it",
             )),
             None => Ok(()),
         }
+    }
+
+    /// One of its three numbers may be wrong: a quote must not hide a faulty row either.
+    fn looks_like_a_buffer(&self) -> bool {
+        let columns = [Column::Lower, Column::Upper, Column::Size];
+        let has_cell = |column: Column| {
+            self.header.columns[column as usize].is_some_and(|(at, _)| at < self.cells.len())
+        };
+        let numbers = columns
+            .into_iter()
+            .filter_map(|column| self.number_in(column));
+        columns.into_iter().all(has_cell) && numbers.count() >= columns.len() - 1
     }
 
     /// Whether it is a spreadsheet's total of the rows `above`, whose sizes add up to `sum`.

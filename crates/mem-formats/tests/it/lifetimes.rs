@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use mem_formats::{Error, Lifetimes, read_text, write_lifetimes};
+use mem_formats::{Encoding, Error, Lifetimes, parse_text, read_text, write_lifetimes};
 use mem_reuse::{Buffer, Gap};
 
 const CLEAN: &str = "id,lower,upper,size\né,0,3,4096\nb,1,2,1048576\n";
@@ -26,13 +26,8 @@ fn files_as_people_save_them_give_the_clean_files_buffers() {
     let mut variants = vec![
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
     ];
-    variants.extend([
-        gzip(CLEAN.as_bytes()),
-        CLEAN.chars().map(|c| c as u8).collect(),
-        marked.into(),
-    ]);
+    variants.extend([gzip(CLEAN.as_bytes()), marked.into()]);
     for (from, to) in [
         ("\n", "\r\n"),
         ("\n", "\r"),
@@ -75,6 +70,26 @@ fn files_as_people_save_them_give_the_clean_files_buffers() {
                 Buffer::new("b", 1..2, 1_048_576)
             ]
         );
+    }
+}
+
+#[test]
+fn other_encodings_are_named_not_guessed() {
+    let latin: Vec<u8> = CLEAN.chars().map(|c| c as u8).collect();
+    let unmarked: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let clean = Lifetimes::parse(CLEAN).unwrap();
+    for (bytes, label) in [(&latin, "windows-1252"), (&unmarked, "utf-16le")] {
+        let parsed = parse_text(bytes, label.parse().unwrap(), Lifetimes::parse).unwrap();
+        assert_eq!(parsed, (clean.clone(), None));
+    }
+
+    let (damaged, undecodable) = parse_text(&latin, Encoding::default(), Lifetimes::parse).unwrap();
+    assert_eq!(damaged.buffers()[0], Buffer::new("\u{fffd}", 0..3, 4096));
+    assert_eq!(undecodable.unwrap().line, 2);
+    let same_once_damaged = b"id,lower,upper,size\n\xe9,0,1,8\n\xe8,0,1,8\n";
+    for bytes in [&unmarked[..], same_once_damaged] {
+        let error = parse_text(bytes, Encoding::default(), Lifetimes::parse).unwrap_err();
+        assert!(error.to_string().contains("--encoding"), "{error}");
     }
 }
 
@@ -201,6 +216,7 @@ fn no_row_is_lost_to_a_quote_or_invented_from_a_total() {
     };
     for rows in [
         "a,0,9,3,\"5 inch\nb,0,9,3,x\n",
+        "a,0,9,3,\"5 inch\nb,0,9,4KiB,6 inch\"\n",
         "a,0,9,3,\"5 inch\nb,0,9,3,6 inch\"\nc,0,9,3,y\n",
     ] {
         assert!(
@@ -209,7 +225,16 @@ fn no_row_is_lost_to_a_quote_or_invented_from_a_total() {
                 .contains("row 2, column 5: its quote runs on")
         );
     }
-    assert_eq!(outcome("a,0,9,3,\"one,\ntwo, three\"\nb,0,9,3,x\n"), Ok(2));
+    assert_eq!(
+        outcome("a,0,9,3,\"one,\ntwo, three, four, five\"\nb,0,9,3,x\n"),
+        Ok(2)
+    );
+    assert_eq!(
+        outcome(
+            "a,0,9,3,\"one\ntwo, 3, four, five, six\nand, so, on, and, on, again\"\nb,0,9,3,x\n"
+        ),
+        Ok(2)
+    );
     assert_eq!(outcome("a,0,3,100\nb,3,9,200\nTotal,,,300\n"), Ok(2));
     assert_eq!(outcome("a,0,3,100\nb,3,9,200\nsum,8,10,300\n"), Ok(3));
     for total in ["Total,3,12,300", "Total:,3,12,300", "TOTAL,0,9,300"] {

@@ -1,17 +1,15 @@
 //! The largest value of a dimension that fits a capacity.
 
-use std::cell::Cell;
+use std::collections::BTreeMap;
 
-use npumem::onnx::{self, Model, Options};
-use npumem::reuse::{self, Fit, PlanError, Rules, Search};
+use npumem::onnx::{self, Imported, Model, Options};
+use npumem::reuse::{self, Fit, Plan, PlanError, Rules, Search};
 
-use super::{Error, smallest_import};
+use super::value_search::{Next, Trial, ValueSearch};
+use super::{Error, Scores, smallest_import};
 
-/// The search ends here, for dimensions that memory does not limit.
-const MAX_VALUE: u64 = 1 << 40;
-/// A model may refuse small values (a kernel larger than its image), or values that are no multiple of a stride.
-const MAX_FIRST_VALUE: u64 = 4096;
-const MAX_STRIDE: u64 = 64;
+/// Values so far apart that a clash which reads the same at all of them has nothing to do with the dimension.
+const FAR_APART: [u64; 3] = [1, 1000, 1 << 16];
 
 /// Why the next value does not do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +22,8 @@ pub enum Limit {
         value: u64,
         /// The total of its best plan.
         total_bytes: u64,
+        /// What any plan needs at least, as `plan` proves it.
+        least_bytes: u64,
         /// Whether no plan at all can fit.
         proved: bool,
     },
@@ -50,19 +50,19 @@ pub struct Largest {
     /// The most tensors that were sized by an upper bound, in any value's plan. If there are any, "does not
     /// fit" holds for those bounds only.
     pub bounded_tensors: usize,
+    /// The fused attention nodes at the best value, or else at the first that is too large.
+    pub scores: Scores,
+    /// The importer's warnings at that value.
+    pub warnings: Vec<String>,
 }
 
-enum Trial {
-    Fits(u64),
-    TooLarge(Limit),
-    Refused(Error),
-}
-
-/// Doubles `dim` until it does not fit, and bisects; so it takes the need to grow with the dimension.
-/// With `choose_folds`, each value gets the folding that suits it. `on_trial` hears of each value tried.
+/// The largest value of `dim` that the model takes and that fits. The need must grow with the dimension, and
+/// the values that the model takes must be at most 4096 apart.
+///
+/// With `choose_folds`, each value gets the folding that suits it. `on_trial` hears of each value planned.
 ///
 /// # Errors
-/// If the model takes no value of `dim` up to 4096, or cannot be imported for another reason.
+/// If the model takes no value of `dim`, or cannot be imported for another reason.
 pub fn largest_fitting(
     model: &Model,
     options: &Options,
@@ -72,70 +72,183 @@ pub fn largest_fitting(
     capacity: u64,
     on_trial: impl Fn(u64),
 ) -> Result<Largest, Error> {
-    let bounded = Cell::new(0);
-    let try_value = |value: u64| {
-        on_trial(value);
-        match trial(
-            model,
-            &options.clone().dim(dim, value),
-            choose_folds,
-            rules,
-            value,
-            capacity,
-            &bounded,
-        ) {
-            Err(error) if is_about_the_value(&error) => Ok(Trial::Refused(error)),
-            other => other,
-        }
+    let question = Question {
+        model,
+        options,
+        choose_folds,
+        rules,
+        dim,
+        capacity,
+        counts_scores: false,
     };
-    let refused = |value, error: &Error| Limit::Model {
-        value,
-        problem: error.to_string(),
+    question.answer(&on_trial)
+}
+
+/// [`largest_fitting`] for a runtime without flash attention: each value must also leave room for its [`Scores`].
+/// The totals in the answer do not include them.
+///
+/// # Errors
+/// As for [`largest_fitting`].
+pub fn largest_fitting_with_scores(
+    model: &Model,
+    options: &Options,
+    choose_folds: bool,
+    rules: Rules,
+    dim: &str,
+    capacity: u64,
+    on_trial: impl Fn(u64),
+) -> Result<Largest, Error> {
+    let question = Question {
+        model,
+        options,
+        choose_folds,
+        rules,
+        dim,
+        capacity,
+        counts_scores: true,
     };
-    let (mut best, mut first_refusal, mut value) = (None, None, 1);
-    let (mut upper, mut limit) = loop {
-        match try_value(value)? {
-            Trial::Fits(total) if value >= MAX_VALUE => {
-                return Ok(Largest {
-                    best: Some((value, total)),
-                    limit: Limit::None,
-                    bounded_tensors: bounded.get(),
-                });
+    question.answer(&on_trial)
+}
+
+struct Question<'a> {
+    model: &'a Model,
+    options: &'a Options,
+    choose_folds: bool,
+    rules: Rules,
+    dim: &'a str,
+    capacity: u64,
+    counts_scores: bool,
+}
+
+impl Question<'_> {
+    fn answer(&self, on_trial: &dyn Fn(u64)) -> Result<Largest, Error> {
+        self.refuse_unrelated_clash()?;
+        let mut bounded_tensors = 0;
+        let mut totals = BTreeMap::new();
+        let judge = |value| {
+            let planned = self.import(value).and_then(|imported| {
+                on_trial(value);
+                bounded_tensors = bounded_tensors.max(imported.bounded().len());
+                self.fitting_total(value, &imported)
+            });
+            match planned {
+                Ok(Some(total)) => {
+                    totals.insert(value, total);
+                    Ok(Trial::Fits)
+                }
+                Ok(None) => Ok(Trial::TooLarge),
+                Err(error) if is_about_the_value(&error) => Ok(Trial::Refused),
+                Err(error) => Err(error),
             }
-            Trial::Fits(total) => best = Some((value, total)),
-            Trial::TooLarge(limit) => break (value, limit),
-            Trial::Refused(error) if best.is_some() => break (value, refused(value, &error)),
-            Trial::Refused(error) if value >= MAX_FIRST_VALUE => {
-                return Err(first_refusal.unwrap_or(error));
-            }
-            Trial::Refused(error) => first_refusal = first_refusal.or(Some(error)),
-        }
-        value *= 2;
-    };
-    let mut lower = best.map_or(upper / 2, |(value, _)| value);
-    while upper - lower > 1 {
-        // Both ends are multiples of the gap, so rounder values are tried first.
-        let middle = lower.midpoint(upper);
-        match try_value(middle)? {
-            Trial::Fits(total) => (lower, best) = (middle, Some((middle, total))),
-            Trial::TooLarge(too_large) => (upper, limit) = (middle, too_large),
-            // Between a value that fits and one that is merely too large, a refusal is about a stride.
-            Trial::Refused(_)
-                if best.is_some()
-                    && matches!(limit, Limit::Memory { .. })
-                    && upper - lower <= MAX_STRIDE =>
-            {
-                break;
-            }
-            Trial::Refused(_) if best.is_none() => lower = middle,
-            Trial::Refused(error) => (upper, limit) = (middle, refused(middle, &error)),
+        };
+        let boundary = ValueSearch::new(judge).run()?;
+
+        let (limit, next) = match boundary.next {
+            Next::TooLarge(value) => (self.memory_limit(value)?, value),
+            Next::Refused(value) => (self.model_limit(value), value),
+            Next::Unlimited => (Limit::None, 1),
+        };
+        // If the model takes no value at all, this import is the error.
+        let imported = self.import(boundary.best.unwrap_or(next))?;
+        Ok(Largest {
+            best: boundary.best.map(|value| (value, totals[&value])),
+            limit,
+            bounded_tensors,
+            scores: Scores::of(&imported),
+            warnings: imported.warnings().to_vec(),
+        })
+    }
+
+    /// Saves trying thousands of values when the other dimensions contradict each other.
+    fn refuse_unrelated_clash(&self) -> Result<(), Error> {
+        let Err(first) = self.import(FAR_APART[0]) else {
+            return Ok(());
+        };
+        let is_same = |&value: &u64| {
+            self.import(value)
+                .is_err_and(|other| other.to_string() == first.to_string())
+        };
+        if FAR_APART[1..].iter().all(is_same) {
+            Err(first)
+        } else {
+            Ok(())
         }
     }
-    Ok(Largest {
-        best,
-        limit,
-        bounded_tensors: bounded.get(),
-    })
+
+    fn options_at(&self, value: u64) -> Options {
+        self.options.clone().dim(self.dim, value)
+    }
+
+    fn import(&self, value: u64) -> Result<Imported, Error> {
+        self.model
+            .import(&self.options_at(value))
+            .map_err(Error::Import)
+    }
+
+    /// The import that `plan` takes when it is given a capacity.
+    fn best_import(&self, value: u64) -> Result<Imported, Error> {
+        if self.choose_folds {
+            Ok(smallest_import(self.model, &self.options_at(value), self.rules)?.1)
+        } else {
+            self.import(value)
+        }
+    }
+
+    fn room(&self, imported: &Imported) -> u64 {
+        let scores = if self.counts_scores {
+            Scores::of(imported).bytes()
+        } else {
+            0
+        };
+        self.capacity.saturating_sub(scores)
+    }
+
+    fn plan(&self, imported: &Imported, effort: f64) -> Result<Plan, Error> {
+        let search = Search::new().capacity(self.room(imported)).effort(effort);
+        reuse::plan(imported.graph(), self.rules, &search).map_err(Error::Plan)
+    }
+
+    /// The total of a plan that fits, if one is found.
+    fn fitting_total(&self, value: u64, imported: &Imported) -> Result<Option<u64>, Error> {
+        let attempt = |imported: &Imported| {
+            let room = self.room(imported);
+            let mut plan = self.plan(imported, 0.0)?;
+            // Where the bound does not fit, the first plan is answer enough.
+            let is_settled = plan.fit(room) == Fit::Fits
+                || (plan.fit(room) == Fit::DoesNotFit && !self.rules.reorder());
+            if !is_settled {
+                plan = self.plan(imported, 1.0)?;
+            }
+            Ok((plan.fit(room) == Fit::Fits).then(|| plan.peak_bytes() + plan.weight_bytes()))
+        };
+        match attempt(imported)? {
+            None if self.choose_folds => attempt(&self.best_import(value)?),
+            total => Ok(total),
+        }
+    }
+
+    /// Plans as `plan` does, so that both give the same figures.
+    fn memory_limit(&self, value: u64) -> Result<Limit, Error> {
+        let imported = self.best_import(value)?;
+        let plan = self.plan(&imported, 1.0)?;
+        Ok(Limit::Memory {
+            value,
+            total_bytes: plan.peak_bytes() + plan.weight_bytes(),
+            least_bytes: plan.lower_bound_bytes() + plan.weight_bytes(),
+            proved: plan.fit(self.room(&imported)) == Fit::DoesNotFit,
+        })
+    }
+
+    fn model_limit(&self, value: u64) -> Limit {
+        let planned = self
+            .import(value)
+            .and_then(|imported| self.plan(&imported, 0.0));
+        let problem = planned
+            .err()
+            .map(|error| error.to_string())
+            .unwrap_or_default();
+        Limit::Model { value, problem }
+    }
 }
 
 fn is_about_the_value(error: &Error) -> bool {
@@ -145,44 +258,4 @@ fn is_about_the_value(error: &Error) -> bool {
         Error::Import(Clash { .. } | BadDim { .. } | BoundExceeded { .. } | Graph(_))
             | Error::Plan(PlanError::Overflow { .. })
     )
-}
-
-fn trial(
-    model: &Model,
-    options: &Options,
-    choose_folds: bool,
-    rules: Rules,
-    value: u64,
-    capacity: u64,
-    bounded: &Cell<usize>,
-) -> Result<Trial, Error> {
-    let judge = |imported: onnx::Imported| {
-        bounded.set(bounded.get().max(imported.bounded().len()));
-        // Where the bound does not fit, the first plan is answer enough.
-        let plan = |effort| {
-            reuse::plan(
-                imported.graph(),
-                rules,
-                &Search::new().capacity(capacity).effort(effort),
-            )
-            .map_err(Error::Plan)
-        };
-        let first = plan(0.0)?;
-        let is_settled = first.fit(capacity) == Fit::Fits
-            || (first.fit(capacity) == Fit::DoesNotFit && !rules.reorder());
-        let plan = if is_settled { first } else { plan(1.0)? };
-        let total_bytes = plan.peak_bytes() + plan.weight_bytes();
-        Ok(match plan.fit(capacity) {
-            Fit::Fits => Trial::Fits(total_bytes),
-            fit => Trial::TooLarge(Limit::Memory {
-                value,
-                total_bytes,
-                proved: fit == Fit::DoesNotFit,
-            }),
-        })
-    };
-    match judge(model.import(options).map_err(Error::Import)?)? {
-        Trial::TooLarge(_) if choose_folds => judge(smallest_import(model, options, rules)?.1),
-        settled => Ok(settled),
-    }
 }

@@ -2,14 +2,17 @@
 
 mod fit;
 mod savings;
+mod scores;
+mod value_search;
 
 use std::fmt;
 
-pub use fit::{Largest, Limit, largest_fitting};
+pub use fit::{Largest, Limit, largest_fitting, largest_fitting_with_scores};
 use npumem::graph::Graph;
 use npumem::onnx::{self, Folding, Imported, Model, Options};
 use npumem::reuse::{self, Plan, PlanError, Rules, Search};
 pub use savings::{Saving, savings};
+pub use scores::Scores;
 
 /// Why a model could not be imported or planned.
 #[derive(Debug)]

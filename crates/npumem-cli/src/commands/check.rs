@@ -30,6 +30,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DEVICE")]
     trace_device: Option<String>,
     #[command(flatten)]
+    text: input::TextArgs,
+    #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
     model: ModelArgs,
@@ -39,7 +41,7 @@ pub(crate) struct Args {
 type Verdict = Result<(String, u64), String>;
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    let input = input::read(&args.input)?;
+    let input = input::read(&args.input, args.text.encoding)?;
     let verdict = match input {
         Input::Plan(_) => bail!(
             "{}: it is a plan; give its graph first, as in `npumem check GRAPH PLAN`",
@@ -103,7 +105,7 @@ fn check_buffers(args: &Args, input: Input) -> Result<Verdict> {
     let offsets = match &args.plan {
         None => offsets_in(&problem, &args.input)?,
         Some(path) => {
-            let plan = input::read(path)?.into_buffers(path, None)?;
+            let plan = input::read_written(path)?.into_buffers(path, None)?;
             let by_name: HashMap<&str, u64> = plan
                 .buffers()
                 .iter()

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use mem_sim::model::{Error, Limit, largest_fitting};
+use mem_sim::model::{Error, Limit, largest_fitting, largest_fitting_with_scores};
 use npumem::onnx;
 use npumem::reuse::Rules;
 use serde_json::json;
 
-use super::Answer;
+use super::{Answer, scores};
 use crate::input::{self, Input, ModelArgs, name};
 use crate::output::Printer;
 use crate::progress;
@@ -31,6 +31,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIM")]
     max: String,
     #[command(flatten)]
+    text: input::TextArgs,
+    #[command(flatten)]
     planning: PlanningArgs,
     #[command(flatten)]
     model: ModelArgs,
@@ -42,7 +44,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         !args.model.binds(dim),
         "`{dim}` is both bound by --dim and asked for by --max; remove its --dim"
     );
-    let model = match input::read(&args.input)? {
+    let model = match input::read(&args.input, args.text.encoding)? {
         Input::Model(model) => model,
         other => bail!(
             "{file}: it is {}, which has no dimensions to vary; give an ONNX model, or use `npumem plan --capacity`",
@@ -56,9 +58,10 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         bar.set_message(format!("trying {dim}={value}"));
     };
     let choose_folds = args.model.folding().is_none();
+    let options = args.model.options()?;
     let found = largest_fitting(
         &model,
-        &args.model.options()?,
+        &options,
         choose_folds,
         rules,
         dim,
@@ -67,7 +70,22 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     )
     .map_err(|error| blame_max(error, dim))
     .context(file.clone())?;
+    let mut max_with_scores = None;
+    if found.best.is_some() && found.scores.bytes() > 0 {
+        let with_scores = largest_fitting_with_scores(
+            &model,
+            &options,
+            choose_folds,
+            rules,
+            dim,
+            args.capacity,
+            show,
+        )
+        .context(file.clone())?;
+        max_with_scores = Some(with_scores.best.map_or(0, |(value, _)| value));
+    }
     bar.finish_and_clear();
+    input::warn_of(&args.input, &found.warnings);
 
     let mut lines = vec![format!(
         "{file}: capacity {}\nRules: {}\n",
@@ -88,12 +106,12 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let (limited_by, why) = match &found.limit {
         Limit::Memory {
             value,
-            total_bytes,
+            least_bytes,
             proved: true,
             ..
         } => (
             "capacity",
-            format!("{dim}={value} needs {}.", size(*total_bytes)),
+            format!("{dim}={value} needs at least {}.", size(*least_bytes)),
         ),
         Limit::Memory {
             value, total_bytes, ..
@@ -106,7 +124,9 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         ),
         Limit::Model { value, problem, .. } => (
             "model",
-            format!("Memory is not the limit: the model does not take {dim}={value}: {problem}"),
+            format!(
+                "Memory is not the limit: the model takes no larger {dim}. At {dim}={value}: {problem}"
+            ),
         ),
         _ => (
             "nothing",
@@ -119,7 +139,34 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         json["needed_bytes"] = (*total_bytes).into();
         json["short_bytes"] = total_bytes.saturating_sub(args.capacity).into();
     }
+    json["warnings"] = found.warnings.into();
+    for (key, value) in scores::keys(&found.scores) {
+        json[key] = value;
+    }
+    if let Limit::Memory {
+        value, least_bytes, ..
+    } = found.limit
+    {
+        json["next"] = value.into();
+        json["next_least_bytes"] = least_bytes.into();
+        if let Some((best, _)) = found.best.filter(|&(best, _)| value > best + 1) {
+            lines.push(format!(
+                "The model takes no {dim} between {best} and {value}."
+            ));
+        }
+    }
     lines.push(why);
+    if let Some(max) = max_with_scores {
+        json["max_with_attention_scores"] = max.into();
+        if found.best.is_some_and(|(best, _)| max < best) {
+            let instead = match max {
+                0 => format!("no {dim} fits"),
+                _ => format!("the largest {dim} that fits is {max}"),
+            };
+            lines.push(format!("That holds only with flash attention. With a kernel that holds the attention scores, {instead}."));
+        }
+    }
+    lines.extend(scores::caveat(&found.scores));
     if found.bounded_tensors > 0 {
         lines.push(format!(
             "Planned at an upper bound, as the size depends on data: {} tensors. \

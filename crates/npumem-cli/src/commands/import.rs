@@ -19,6 +19,8 @@ pub(crate) struct Args {
     #[arg(long, short, value_name = "GRAPH.json")]
     output: PathBuf,
     #[command(flatten)]
+    text: input::TextArgs,
+    #[command(flatten)]
     model: ModelArgs,
 }
 
@@ -28,7 +30,8 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         "--json and --output - both use standard output; name a file"
     );
     output::check_writable([&args.output], &args.input)?;
-    let loaded = input::read(&args.input)?.into_graph(&args.input, &args.model)?;
+    let loaded =
+        input::read(&args.input, args.text.encoding)?.into_graph(&args.input, &args.model)?;
     output::write_file(&args.output, |out| {
         npumem::formats::write_graph(out, &loaded.graph)
     })?;

@@ -9,6 +9,7 @@ mod import;
 mod plan;
 mod replay;
 mod run;
+mod scores;
 mod who;
 
 use crate::output::Printer;

@@ -55,6 +55,8 @@ pub(crate) struct Args {
     /// The device to read from a profiler trace, such as cuda:0.
     #[arg(long, value_name = "DEVICE")]
     trace_device: Option<String>,
+    #[command(flatten)]
+    text: input::TextArgs,
 }
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
@@ -64,8 +66,8 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         "the summary uses standard output; name a file for --report and --snapshot"
     );
     output::check_writable(files(), &args.trace)?;
-    let loaded =
-        input::read(&args.trace)?.into_buffers(&args.trace, args.trace_device.as_deref())?;
+    let loaded = input::read(&args.trace, args.text.encoding)?
+        .into_buffers(&args.trace, args.trace_device.as_deref())?;
     let buffers = loaded.buffers();
     let options = Options::new()
         .capacity(args.capacity)

@@ -72,6 +72,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
     #[command(flatten)]
+    text: input::TextArgs,
+    #[command(flatten)]
     dump: DumpArgs,
     #[command(flatten)]
     planning: PlanningArgs,
@@ -81,7 +83,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let (context, mock) = open(args)?;
-    let dumping = args.dump.load(mock.as_ref())?;
+    let dumping = args.dump.load(mock.as_ref(), args.text.encoding)?;
     let (graph, placement) = load(args)?;
     let needs = Needs::of(&graph, &placement);
     let mut report = Report::new(&context, &graph, &placement, needs);
@@ -198,7 +200,7 @@ fn open(args: &Args) -> Result<(Context, Option<MockDevice>)> {
 }
 
 fn load(args: &Args) -> Result<(Arc<Graph>, Placement)> {
-    let input = input::read(&args.input)?;
+    let input = input::read(&args.input, args.text.encoding)?;
     let own_offsets =
         matches!(input, input::Input::Somas(_)) && args.plan.as_ref() == Some(&args.input);
     let plan = args

@@ -1,6 +1,6 @@
 //! `npumem who`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use npumem::device::DeviceAddress;
@@ -8,7 +8,7 @@ use npumem::recorder::{Record, Touch};
 use serde_json::{Value, json};
 
 use super::Answer;
-use crate::input::{name, read_text};
+use crate::input::{self, name};
 use crate::output::Printer;
 use crate::units::count;
 
@@ -28,6 +28,8 @@ pub(crate) struct Args {
     /// How many uses to list, of each kind.
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
+    #[command(flatten)]
+    text: input::TextArgs,
 }
 
 fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
@@ -44,8 +46,8 @@ fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
         .map_err(|_| "write an address below 2^64, with 0x before a hexadecimal one")
 }
 
-fn read(path: &Path) -> Result<Record> {
-    let record = Record::parse(read_text(path)?.as_bytes())?;
+fn parse(text: &str) -> Result<Record> {
+    let record = Record::parse(text.as_bytes())?;
     ensure!(
         !record.launches.is_empty(),
         "it holds no launches; export the record after the fault"
@@ -54,7 +56,8 @@ fn read(path: &Path) -> Result<Record> {
 }
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    let record = read(&args.record).with_context(|| name(&args.record))?;
+    let record = input::read_text(&args.record, args.text.encoding, parse)
+        .with_context(|| name(&args.record))?;
     let (address, limit, who) = (args.address, args.limit as usize, record.who(args.address));
     let gap = who
         .ending_before

@@ -3,18 +3,28 @@
 mod model;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use npumem::formats::{self, Format, Lifetimes, PlanFile, ProfilerTrace, SomasDump};
+use npumem::formats::{self, Encoding, Format, Lifetimes, PlanFile, ProfilerTrace, SomasDump};
 use npumem::graph::Graph;
 use npumem::onnx::Model;
 use npumem::reuse::{Buffer, Placement, Profile, Rules};
 
 pub(crate) use model::{Fold, ModelArgs};
 
+use crate::output::printable;
+
 const UNREADABLE: &str = "cannot read it (check the path, and that it is a file)";
+
+/// The flag of every command that reads text.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(crate) struct TextArgs {
+    /// The encoding of text without a byte order mark, such as gbk or windows-1252.
+    #[arg(long, value_name = "LABEL", default_value_t)]
+    pub(crate) encoding: Encoding,
+}
 
 #[derive(Debug)]
 pub(crate) enum Input {
@@ -56,14 +66,28 @@ pub(crate) fn name(path: &Path) -> String {
     }
 }
 
-pub(crate) fn read(path: &Path) -> Result<Input> {
-    let _span = tracing::debug_span!("read").entered();
-    read_unnamed(path).with_context(|| name(path))
+/// Logs the importer's warnings about the model at `path`.
+pub(crate) fn warn_of(path: &Path, warnings: &[String]) {
+    const SHOWN: usize = 10;
+    for warning in warnings.iter().take(SHOWN) {
+        tracing::warn!("{}: {}", name(path), printable(warning));
+    }
+    if warnings.len() > SHOWN {
+        tracing::warn!(
+            "and {} more; `npumem plan --json` lists all",
+            warnings.len() - SHOWN
+        );
+    }
 }
 
-fn read_unnamed(path: &Path) -> Result<Input> {
+pub(crate) fn read(path: &Path, encoding: Encoding) -> Result<Input> {
+    let _span = tracing::debug_span!("read").entered();
+    read_unnamed(path, encoding).with_context(|| name(path))
+}
+
+fn read_unnamed(path: &Path, encoding: Encoding) -> Result<Input> {
     if path == Path::new("-") {
-        return parse(formats::decompress(io::stdin().lock())?);
+        return parse(&formats::decompress(io::stdin().lock())?, path, encoding);
     }
     let mut file = BufReader::new(File::open(path).context(UNREADABLE)?);
     let metadata = file.get_ref().metadata()?;
@@ -72,36 +96,68 @@ fn read_unnamed(path: &Path) -> Result<Input> {
         return Ok(Input::Model(Model::read(file)?.into()));
     }
     formats::check_size(metadata.len())?;
-    parse(formats::decompress(file)?)
+    parse(&formats::decompress(file)?, path, encoding)
 }
 
 /// For an input that can only be text. The caller adds its [`name`] to an error.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    if path == Path::new("-") {
-        return Ok(formats::read_text(io::stdin().lock())?);
-    }
-    let file = File::open(path).context(UNREADABLE)?;
-    formats::check_size(file.metadata()?.len())?;
-    Ok(formats::read_text(BufReader::new(file))?)
+pub(crate) fn read_text<T>(
+    path: &Path,
+    encoding: Encoding,
+    parse: impl FnOnce(&str) -> Result<T>,
+) -> Result<T> {
+    let bytes = if path == Path::new("-") {
+        formats::decompress(io::stdin().lock())?
+    } else {
+        let file = File::open(path).context(UNREADABLE)?;
+        formats::check_size(file.metadata()?.len())?;
+        formats::decompress(BufReader::new(file))?
+    };
+    parse_text(&bytes, path, encoding, parse)
 }
 
-fn parse(bytes: Vec<u8>) -> Result<Input> {
-    if Model::is_signature(&bytes) {
-        return Ok(Input::Model(Model::from_bytes(&bytes)?.into()));
+/// Warns of bytes that do not decode.
+fn parse_text<T>(
+    bytes: &[u8],
+    path: &Path,
+    encoding: Encoding,
+    parse: impl FnOnce(&str) -> Result<T>,
+) -> Result<T> {
+    let (parsed, undecodable) = formats::parse_text(bytes, encoding, parse)?;
+    if let Some(undecodable) = undecodable {
+        tracing::warn!("{}: names are damaged, as {undecodable}", name(path));
     }
-    let text = formats::read_text(Cursor::new(bytes))
-        .context("it is no ONNX model, lifetime CSV, graph, SOMAS dump or trace")?;
-    Ok(match Format::detect(&text) {
-        Format::Graph => Input::Graph(formats::parse_graph(&text)?),
-        Format::Plan => Input::Plan(PlanFile::parse(&text)?),
-        Format::Somas => Input::Somas(SomasDump::parse(&text)?),
-        Format::ProfilerTrace => Input::Trace(ProfilerTrace::parse(&text)?),
-        _ => Input::Lifetimes(Lifetimes::parse(&text)?),
-    })
+    Ok(parsed)
+}
+
+fn parse(bytes: &[u8], path: &Path, encoding: Encoding) -> Result<Input> {
+    if Model::is_signature(bytes) {
+        return Ok(Input::Model(Model::from_bytes(bytes)?.into()));
+    }
+    let mut is_text = false;
+    let parsed = parse_text(bytes, path, encoding, |text| {
+        is_text = true;
+        Ok(match Format::detect(text) {
+            Format::Graph => Input::Graph(formats::parse_graph(text)?),
+            Format::Plan => Input::Plan(PlanFile::parse(text)?),
+            Format::Somas => Input::Somas(SomasDump::parse(text)?),
+            Format::ProfilerTrace => Input::Trace(ProfilerTrace::parse(text)?),
+            _ => Input::Lifetimes(Lifetimes::parse(text)?),
+        })
+    });
+    if is_text {
+        parsed
+    } else {
+        parsed.context("it is no ONNX model, lifetime CSV, graph, SOMAS dump or trace")
+    }
+}
+
+/// Reads a plan. We write those as UTF-8, whatever the encoding of their input.
+pub(crate) fn read_written(path: &Path) -> Result<Input> {
+    read(path, Encoding::default())
 }
 
 pub(crate) fn read_plan(path: &Path) -> Result<PlanFile> {
-    match read(path)? {
+    match read_written(path)? {
         Input::Plan(plan) => Ok(plan),
         other => bail!(
             "{}: it is {}; give the plan JSON that `npumem plan --output` wrote",
@@ -134,6 +190,7 @@ impl Input {
                     .import(&model_args.options()?)
                     .with_context(|| name(path))?;
                 bounded_tensors = imported.bounded().len();
+                warn_of(path, imported.warnings());
                 (imported.into_graph(), None)
             }
             Input::Somas(dump) => {

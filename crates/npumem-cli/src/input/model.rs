@@ -18,6 +18,9 @@ pub(crate) struct ModelArgs {
     /// Give the shape, or an upper bound, of a tensor that the model leaves open. Repeatable.
     #[arg(long = "shape", value_name = "TENSOR=DTYPE[D0,D1,..]")]
     shapes: Vec<String>,
+    /// Give the value of a small input, such as the one that picks a branch. Repeatable.
+    #[arg(long = "value", value_name = "NAME=VALUE")]
+    pub(crate) values: Vec<String>,
     /// Bound each tensor whose size the data decides by its worst case, where that is known.
     #[arg(long)]
     worst_case: bool,
@@ -122,17 +125,22 @@ impl ModelArgs {
         } else {
             Options::new().views(!self.no_views)
         };
-        options = self
-            .dims
-            .iter()
-            .try_fold(options, |options, binding| options.parse_dim(binding))?;
-        options = self
-            .shapes
-            .iter()
-            .try_fold(options, |options, shape| options.parse_shape(shape))?;
-        options = options.worst_case(self.worst_case);
-        options = self.dtype.into_iter().fold(options, Options::float_dtype);
-        Ok(self.folding().into_iter().fold(options, Options::folding))
+        for binding in &self.dims {
+            options = options.parse_dim(binding)?;
+        }
+        for shape in &self.shapes {
+            options = options.parse_shape(shape)?;
+        }
+        for value in &self.values {
+            options = options.parse_value(value)?;
+        }
+        if let Some(dtype) = self.dtype {
+            options = options.float_dtype(dtype);
+        }
+        if let Some(folding) = self.folding() {
+            options = options.folding(folding);
+        }
+        Ok(options.worst_case(self.worst_case))
     }
 
     pub(crate) fn refuse_unless_model(&self, input: &Input, path: &Path) -> Result<()> {
@@ -157,6 +165,7 @@ impl ModelArgs {
         ];
         (self.dims.iter().map(|dim| format!("--dim={dim}")))
             .chain(self.shapes.iter().map(|shape| format!("--shape={shape}")))
+            .chain(self.values.iter().map(|value| format!("--value={value}")))
             .chain(self.dtype.map(|dtype| format!("--dtype={dtype}")))
             .chain(
                 self.fold
@@ -182,6 +191,7 @@ impl ModelArgs {
         Ok(Self {
             dims: overriding(&self.dims, recorded.dims),
             shapes: overriding(&self.shapes, recorded.shapes),
+            values: overriding(&self.values, recorded.values),
             worst_case: self.worst_case || recorded.worst_case,
             dtype: self.dtype.or(recorded.dtype),
             literal: self.literal || recorded.literal,

@@ -3,10 +3,12 @@
 mod corpus;
 mod doctor;
 mod dump;
+mod files;
 mod graphs;
 mod keys;
 mod lifetimes;
 mod manual;
+mod model_answers;
 mod models;
 mod replay;
 mod run;

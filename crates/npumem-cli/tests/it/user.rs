@@ -70,6 +70,13 @@ impl User {
         .unwrap()
     }
 
+    /// Standard error of a command that succeeds.
+    #[track_caller]
+    pub(crate) fn warnings(&self, arguments: &str) -> String {
+        let run = self.command(arguments).assert().success();
+        String::from_utf8(run.get_output().stderr.clone()).unwrap()
+    }
+
     #[track_caller]
     pub(crate) fn says(&self, status: i32, arguments: &str, expected: &str) {
         let text = self.text(status, arguments);

@@ -3,7 +3,7 @@
 use super::Inference;
 use crate::Error;
 use crate::cases::{self, Variants};
-use crate::control::{self, Outcome};
+use crate::control::Outcome;
 use crate::fact::{Extent, Fact};
 use crate::ir::{Node, ValueId};
 use crate::ops::Fault;
@@ -57,7 +57,7 @@ impl Inference<'_> {
         bounds_agree: bool,
     ) -> Result<Vec<Variants>, Error> {
         if node.is("If") && bounds_agree {
-            let branches = control::branches(&self.context(node));
+            let branches = self.running_branches(node);
             let of_output = |position: usize| {
                 let ids = branches.iter().map(|branch| branch.outputs[position]);
                 self.cases.of_branches(

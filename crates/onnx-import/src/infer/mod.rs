@@ -1,7 +1,10 @@
 //! Walks the graph and gives every value its [`Fact`].
 
 mod bounds;
+mod branches;
+mod unknown;
 
+use std::collections::BTreeMap;
 use std::ops::Index;
 
 use hashbrown::{HashMap, HashSet};
@@ -11,9 +14,9 @@ use crate::cases::{self, Cases, Variants};
 use crate::dims::Bindings;
 use crate::fact::{Extent, Fact, Kind};
 use crate::ir::{Block, Node, Program, ValueId};
-use crate::limits::{MAX_ELEMENTS, MAX_HELD_ELEMENTS, MAX_RANK, MAX_STEPS};
+use crate::limits::{MAX_HELD_ELEMENTS, MAX_RANK, MAX_STEPS};
 use crate::ops::{Context, Fault};
-use crate::{Error, control};
+use crate::{Error, control, values};
 
 /// The result: for a value in a loop, what holds over all iterations.
 pub(crate) struct Facts {
@@ -22,6 +25,10 @@ pub(crate) struct Facts {
     reached: Vec<bool>,
     /// The results of nodes in whose bodies a bound was taken.
     over_bounds: HashSet<ValueId>,
+    /// The branches that these bindings rule out, though other values would run them.
+    idle: HashSet<usize>,
+    /// By block: why the shapes of a branch clash.
+    clashes: BTreeMap<usize, String>,
 }
 
 impl Facts {
@@ -36,6 +43,28 @@ impl Facts {
         self.reached[block.id]
     }
 
+    /// Whether it is a branch that does not run here, but whose weights a runtime still loads.
+    pub(crate) fn is_idle(&self, block: &Block) -> bool {
+        self.idle.contains(&block.id) && !self.is_reached(block)
+    }
+
+    /// Why a branch cannot run, if that is for its shapes.
+    pub(crate) fn clash_in(&self, block: &Block) -> Option<&str> {
+        self.clashes.get(&block.id).map(String::as_str)
+    }
+
+    /// The nodes of a block and of the bodies within it that can run.
+    pub(crate) fn running_nodes<'a>(&self, block: &'a Block) -> Vec<&'a Node> {
+        let mut nodes = Vec::new();
+        for node in &block.nodes {
+            nodes.push(node);
+            for body in node.bodies.iter().filter(|body| self.is_reached(body)) {
+                nodes.extend(self.running_nodes(body));
+            }
+        }
+        nodes
+    }
+
     /// `None` in a block that is not reached.
     pub(crate) fn get(&self, id: ValueId) -> Option<&Fact> {
         self.by_value[id.index()].as_ref()
@@ -45,15 +74,9 @@ impl Facts {
         self[id].extent != Extent::Exact || self.over_bounds.contains(&id)
     }
 
-    /// Narrower types are quantised data, which keeps its width.
     pub(crate) fn retype_floats(&mut self, dtype: DType) {
-        for fact in self
-            .by_value
-            .iter_mut()
-            .flatten()
-            .filter(|fact| fact.dtype.is_float() && fact.dtype.bits() >= 16)
-        {
-            fact.dtype = dtype;
+        for fact in self.by_value.iter_mut().flatten() {
+            fact.retype_float(dtype);
         }
     }
 }
@@ -75,12 +98,15 @@ pub(crate) fn infer(program: &Program, bindings: &Bindings) -> Result<Facts, Err
             by_value: vec![None; program.values.len()],
             reached: vec![false; program.blocks],
             over_bounds: HashSet::new(),
+            idle: HashSet::new(),
+            clashes: BTreeMap::new(),
         },
         cases: Cases::default(),
         bounds_taken: 0,
         earlier: HashMap::new(),
         steps: 0,
         held: 0,
+        clash_is_certain: false,
     };
     let inputs = program
         .main
@@ -140,6 +166,8 @@ pub(crate) struct Inference<'a> {
     earlier: HashMap<ValueId, Fact>,
     steps: usize,
     held: usize,
+    /// Whether the node that failed last had exact inputs, so that it fails on smaller data too.
+    clash_is_certain: bool,
 }
 
 impl Inference<'_> {
@@ -210,10 +238,15 @@ impl Inference<'_> {
                     .given(*id)
                     .ok_or_else(|| self.needs_shape(*id, None, reason, None))?,
             };
-            self.set_afresh(*id, fact);
+            self.set_afresh(*id, self.with_given_value(*id, fact)?);
         }
         for node in &block.nodes {
-            self.node(node)?;
+            if let Err(error) = self.node(node) {
+                if !node.is("If") {
+                    self.clash_is_certain = node.bodies.is_empty() && self.has_exact_operands(node);
+                }
+                return Err(error);
+            }
         }
         self.facts.reached[block.id] = true;
         Ok(block
@@ -226,7 +259,7 @@ impl Inference<'_> {
     fn input(&self, id: ValueId) -> Result<Fact, Error> {
         let declared = self.program[id].declared.as_deref();
         let fact = match (
-            declared.and_then(|declared| self.bindings.resolve(declared)),
+            declared.and_then(|declared| self.bindings.resolve_input(id, declared)),
             self.bindings.shapes.get(&id),
         ) {
             (Some(fact), _) => self.within_given(id, fact)?,
@@ -246,12 +279,26 @@ impl Inference<'_> {
             binding: binding(),
             problem,
         })?;
-        let is_optional = declared.is_some_and(|declared| declared.optional);
+        let fact = self.with_given_value(id, fact)?;
+        let is_optional = declared.is_some_and(|declared| declared.optional)
+            && !self.bindings.values.contains_key(&id);
         Ok(if is_optional {
             fact.with_extent(Extent::Bounded)
         } else {
             fact
         })
+    }
+
+    fn with_given_value(&self, id: ValueId, fact: Fact) -> Result<Fact, Error> {
+        match self.bindings.values.get(&id) {
+            Some(elements) => values::assign(&self.program[id].name, fact.like(), elements),
+            None => Ok(fact),
+        }
+    }
+
+    fn has_exact_operands(&self, node: &Node) -> bool {
+        node.operands()
+            .all(|operand| self.facts[operand].extent == Extent::Exact)
     }
 
     /// An input's given shape, with the dimensions that the file or a binding fixes put in.
@@ -287,9 +334,7 @@ impl Inference<'_> {
                 Err(Fault::Unknown("the operator is not one that npumem knows".to_owned()).into())
             }
         };
-        let bounded_input = node
-            .operands()
-            .any(|operand| self.facts[operand].extent != Extent::Exact);
+        let bounded_input = !self.has_exact_operands(node);
         let extent = if bounded_input {
             Extent::Bounded
         } else {
@@ -313,13 +358,11 @@ impl Inference<'_> {
                 return self.without_rule(node, &reason, extent);
             }
             Err(Stop::Fault(Fault::NeedsValue(position))) => {
-                let name = node
-                    .input(position)
-                    .map_or("", |input| &self.program[input].name);
-                let reason = format!(
-                    "it depends on the values of `{name}`, which come from the data, from an external file or \
-                     from a tensor of more than {MAX_ELEMENTS} elements"
-                );
+                let is_given = node
+                    .results()
+                    .all(|id| self.bindings.shapes.contains_key(&id));
+                let operand = node.input(position).filter(|_| !is_given);
+                let reason = operand.map(|id| self.why_unknown(id)).unwrap_or_default();
                 return self.without_rule(node, &reason, extent);
             }
         };
@@ -362,7 +405,7 @@ impl Inference<'_> {
         let is_foreign = node.op.is_none() && control::rule(node).is_none();
         for id in node.results() {
             let declared = self.program[id].declared.as_deref().filter(|_| is_foreign);
-            let declared = declared.and_then(|declared| self.bindings.resolve(declared));
+            let declared = declared.and_then(|declared| self.bindings.resolve_result(declared));
             let fact = self
                 .given(id)
                 .or(declared.filter(|fact| fact.check().is_ok()));

@@ -5,7 +5,9 @@ use super::{Context, Fault, Op, Outputs, ensure, like_input, op};
 use crate::fact::{Extent, Fact, Int};
 
 pub(super) const OPS: &[Op] = &[
-    op("Attention", attention),
+    op("Attention", attention)
+        .caches(&[(4, 1), (5, 2)])
+        .scores(|node| scores_of(attention(node)?)),
     op("LinearAttention", linear_attention),
     op("RotaryEmbedding", like_input),
 ];
@@ -13,23 +15,63 @@ pub(super) const OPS: &[Op] = &[
 pub(super) const PREVIEW_OPS: &[Op] = &[op("FlexAttention", |node| {
     let ([batch, heads, length, _], [.., size]) = (node.dims::<4>(0)?, node.dims::<4>(2)?);
     Ok(vec![node.input(0)?.resized([batch, heads, length, size])])
+})
+.scores(|node| {
+    let [batch, heads, length, _] = node.dims(0)?;
+    Ok([batch, heads, length, node.dims::<4>(1)?[2]])
 })];
 
 pub(super) const MICROSOFT_OPS: &[Op] = &[
     op("Attention", |node| {
         projecting_attention(node, node.input(0)?, 4)
-    }),
+    })
+    .caches(&[(4, 1)])
+    .scores(|node| projecting_scores(node, 4)),
     op("QAttention", |node| {
         projecting_attention(node, node.input(2)?, 8)
-    }),
-    op("MultiHeadAttention", multi_head_attention),
-    op("GroupQueryAttention", group_query_attention),
+    })
+    .caches(&[(8, 1)])
+    .scores(|node| projecting_scores(node, 8)),
+    op("MultiHeadAttention", multi_head_attention)
+        .caches(&[(6, 1), (7, 2)])
+        .scores(|node| scores_of(multi_head_attention(node)?)),
+    op("GroupQueryAttention", group_query_attention)
+        .caches(&[(3, 1), (4, 2)])
+        .scores(|node| scores_of(group_query_attention(node)?)),
     op("PackedAttention", |node| {
         let [tokens, _] = node.dims(0)?;
         Ok(vec![node.input(0)?.resized([tokens, value_width(node)?])])
+    })
+    .scores(|node| {
+        let [batch, length] = node.dims(3)?;
+        Ok([batch, node.positive("num_heads")?, length, length])
     }),
-    op("LongformerAttention RotaryEmbedding", like_input),
+    op("LongformerAttention", like_input).scores(|node| {
+        let [batch, length, _] = node.dims(0)?;
+        // Each block of queries sees its own window and both neighbours.
+        let keys = length.min(3 * node.positive("window")?);
+        Ok([batch, node.positive("num_heads")?, length, keys])
+    }),
+    op("RotaryEmbedding", like_input),
 ];
+
+/// The optional output with the scores, in the operators that have one.
+pub(crate) const SCORES_OUTPUT: usize = 3;
+
+/// Kernels make room for a whole cache's keys, even if it is only partly filled.
+fn scores_of(outputs: Vec<Fact>) -> Result<[Int; 4], Fault> {
+    let scores = &outputs[SCORES_OUTPUT].shape;
+    let present_key = &outputs[1].shape;
+    Ok([scores[0], scores[1], scores[2], present_key[2]])
+}
+
+fn projecting_scores(node: &Context<'_>, past: usize) -> Result<[Int; 4], Fault> {
+    let [batch, length, _] = node.dims(0)?;
+    let present = projecting_attention(node, node.input(0)?, past)?
+        .remove(1)
+        .shape;
+    Ok([batch, present[2], length, present[3]])
+}
 
 /// An operand as `[batch, heads, length, head size]`, whether or not its heads are packed.
 fn by_heads(node: &Context<'_>, position: usize, heads: &str) -> Result<[Int; 4], Fault> {

@@ -46,7 +46,7 @@ pub(super) const OPS: &[Op] = &[
     })
     .over_first_input(),
     op("Clip", clip).over_first_input(),
-    op("Add Sum", add).over_any_input(),
+    op("Add Sum", add).pairwise(),
     op("Sub", subtract).over_any_input(),
     op("Mul", |node| {
         arithmetic(node, Int::checked_mul, |a, b| a * b)
@@ -63,16 +63,17 @@ pub(super) const OPS: &[Op] = &[
     op("Max Or", |node| {
         arithmetic(node, |a, b| Some(a.max(b)), f64::max)
     })
-    .over_any_input(),
+    .pairwise(),
     op("Min And", |node| {
         arithmetic(node, |a, b| Some(a.min(b)), f64::min)
     })
-    .over_any_input(),
+    .pairwise(),
     op("Mod", modulo).over_any_input(),
     op("BitwiseAnd", |node| bitwise(node, |a, b| a & b)).over_any_input(),
     op("BitwiseOr", |node| bitwise(node, |a, b| a | b)).over_any_input(),
     op("BitwiseXor Xor", |node| bitwise(node, |a, b| a ^ b)).over_any_input(),
-    op("BitShift Mean GeGLU SwiGLU", broadcast_only).over_any_input(),
+    op("Mean", broadcast_only).pairwise(),
+    op("BitShift GeGLU SwiGLU", broadcast_only).over_any_input(),
     op("Equal", |node| compare(node, Ordering::is_eq)).over_any_input(),
     op("Greater", |node| compare(node, Ordering::is_gt)).over_any_input(),
     op("GreaterOrEqual", |node| compare(node, Ordering::is_ge)).over_any_input(),

@@ -11,7 +11,9 @@ pub(super) const OPS: &[Op] = &[
     op("GatherElements", gather_elements),
     op("GatherND", gather_nd),
     op("Scatter ScatterElements ScatterND", scatter).over_first_input(),
-    op("TensorScatter", like_input).over_first_input(),
+    op("TensorScatter", like_input)
+        .over_first_input()
+        .caches(&[(0, 0)]),
     op("TopK", top_k),
     op("NonZero", non_zero),
     op("Compress", compress),

@@ -24,6 +24,7 @@ use std::sync::LazyLock;
 
 use hashbrown::HashMap;
 
+pub(crate) use attention::SCORES_OUTPUT;
 pub(crate) use context::{Context, Fault, axis_in, ensure};
 
 use crate::fact::{Fact, Int};
@@ -33,12 +34,17 @@ type Rule = fn(&Context<'_>) -> Outputs;
 /// For each piece, the element at which it starts in the whole; `None` unless all are contiguous.
 type Offsets = fn(&Context<'_>) -> Option<Vec<Int>>;
 
+/// Batch, heads, queries and keys.
+type Scores = fn(&Context<'_>) -> Result<[Int; 4], Fault>;
+
 /// Which inputs the first output may be written over, given equal counts and widths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum InPlace {
     Never,
     FirstInput,
     AnyInput,
+    /// Runtimes combine two operands at a time in the result, so of more than two only the first is safe.
+    Pairwise,
 }
 
 /// Whether the only output has the first input's bytes, given that it has as many.
@@ -70,6 +76,12 @@ pub(crate) struct Op {
     pub(crate) slices: Option<Offsets>,
     /// Where the inputs lie in the output.
     pub(crate) parts: Option<Offsets>,
+    /// The positions of each past input and its present output, if it keeps a key-value cache.
+    pub(crate) caches: &'static [(usize, usize)],
+    /// For fused attention: the shape of the scores, which a kernel holds whole unless it is a flash one.
+    pub(crate) scores: Option<Scores>,
+    /// Says how the rule departs from the standard for this node, if it does.
+    pub(crate) remark: Option<fn(&Context<'_>) -> Option<String>>,
 }
 
 const fn op(names: &'static str, rule: Rule) -> Op {
@@ -81,6 +93,9 @@ const fn op(names: &'static str, rule: Rule) -> Op {
         view: View::Never,
         slices: None,
         parts: None,
+        caches: &[],
+        scores: None,
+        remark: None,
     }
 }
 
@@ -99,6 +114,31 @@ impl Op {
     const fn over_first_input(self) -> Op {
         Op {
             in_place: InPlace::FirstInput,
+            ..self
+        }
+    }
+
+    const fn pairwise(self) -> Op {
+        Op {
+            in_place: InPlace::Pairwise,
+            ..self
+        }
+    }
+
+    const fn caches(self, caches: &'static [(usize, usize)]) -> Op {
+        Op { caches, ..self }
+    }
+
+    const fn scores(self, scores: Scores) -> Op {
+        Op {
+            scores: Some(scores),
+            ..self
+        }
+    }
+
+    const fn remark(self, remark: fn(&Context<'_>) -> Option<String>) -> Op {
+        Op {
+            remark: Some(remark),
             ..self
         }
     }

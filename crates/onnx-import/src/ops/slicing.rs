@@ -13,7 +13,8 @@ pub(super) const OPS: &[Op] = &[
         .slices(split_offsets),
     op("Slice", slice)
         .view_if(|node| slice_offset(node).is_some())
-        .slices(slice_offset),
+        .slices(slice_offset)
+        .remark(backward_remark),
 ];
 
 /// Joins at least one part along `axis`.
@@ -133,6 +134,20 @@ fn split_offsets(node: &Context<'_>) -> Option<Vec<Int>> {
     )
 }
 
+/// onnxruntime reads these ends as "to the end" in either direction. By the standard, a backward slice is empty.
+const OPEN_ENDS: [Int; 2] = [i32::MAX as Int, i64::MAX as Int];
+
+fn backward_remark(node: &Context<'_>) -> Option<String> {
+    let ends = node.values(2).ok()?;
+    let steps = node.values(4).ok()?;
+    let (end, _) = ends
+        .into_iter()
+        .zip(steps)
+        .find(|(end, step)| OPEN_ENDS.contains(end) && *step < 0)?;
+    let piece = slice(node).ok()?.remove(0);
+    (piece.count() > 0).then(|| format!("it runs backward to the end {end}. The standard makes that empty, and onnxruntime makes it {piece}, which is planned"))
+}
+
 /// What a Slice takes along one axis.
 #[derive(Clone, Copy)]
 struct Run {
@@ -149,7 +164,12 @@ impl Run {
             (start, resolve(end).clamp(0, dim) - start)
         } else {
             let start = resolve(start).max(0).min(dim - 1);
-            (start, start - resolve(end).clamp(-1, dim - 1))
+            let end = if OPEN_ENDS.contains(&end) {
+                -1
+            } else {
+                resolve(end).clamp(-1, dim - 1)
+            };
+            (start, start - end)
         };
         Run {
             start,

@@ -81,21 +81,65 @@ fn only_planned_operands_of_the_same_size_may_be_overwritten() {
         .input("x", FLOAT, "4,4")
         .weight("w", FLOAT, &[4, 4]);
     let graph = graph
-        .op("Sum", "row w x x", "s")
+        .op("Where", "row w x", "s")
+        .op("Add", "x x", "twice")
         .op("Less", "s x", "narrow")
         .op("Transpose", "s", "t")
         .op("MatMul", "t s", "y");
     let graph = graph.outputs("y narrow").import(&Options::new());
-    assert_eq!(
-        named(&graph, "s").may_overwrite(),
-        [graph.tensor_named("x").unwrap()]
-    );
+    for name in ["s", "twice"] {
+        assert_eq!(
+            named(&graph, name).may_overwrite(),
+            [graph.tensor_named("x").unwrap()]
+        );
+    }
     for name in ["narrow", "t", "y"] {
         assert!(
             named(&graph, name).may_overwrite().is_empty()
                 && named(&graph, name).view_of().is_none(),
             "{name}"
         );
+    }
+}
+
+#[test]
+fn of_more_than_two_operands_only_a_first_that_appears_once_may_be_overwritten() {
+    let graph = new()
+        .input("a", FLOAT, "4")
+        .input("b", FLOAT, "4")
+        .input("row", FLOAT, "1")
+        .weight("w", FLOAT, &[4])
+        .vector("start", &[0])
+        .vector("end", &[4])
+        .op("Identity", "a", "view")
+        .op("Slice", "a start end", "copy");
+    for op in ["Sum", "Mean", "Max", "Min"] {
+        for (operands, expected) in [
+            ("a b", &["a", "b"][..]),
+            ("a b b", &["a"]),
+            ("a b a", &[]),
+            ("a b view", &[]),
+            ("a b copy", &[]),
+            ("row w a a", &[]),
+            ("w a b", &[]),
+        ] {
+            for views in [true, false]
+                .into_iter()
+                .filter(|&views| views || !operands.contains("view"))
+            {
+                let graph = graph
+                    .clone()
+                    .op(op, operands, "y")
+                    .outputs("y")
+                    .import(&Options::new().views(views));
+                let old: Vec<&str> = named(&graph, "y")
+                    .may_overwrite()
+                    .iter()
+                    .map(|&id| graph[id].name())
+                    .collect();
+                assert_eq!(old, expected, "{op}({operands})");
+            }
+        }
     }
 }
 

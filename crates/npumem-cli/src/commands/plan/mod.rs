@@ -55,6 +55,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DEVICE")]
     trace_device: Option<String>,
     #[command(flatten)]
+    text: input::TextArgs,
+    #[command(flatten)]
     planning: PlanningArgs,
     #[command(flatten)]
     model: ModelArgs,
@@ -134,7 +136,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         started,
         cancel: Cancel::new(),
     };
-    let summary = match input::read(path)? {
+    let summary = match input::read(path, args.text.encoding)? {
         input @ (Input::Lifetimes(_) | Input::Trace(_)) => buffers::plan(&job, input),
         Input::Model(model) => model::plan(&job, &model),
         input => graph::plan(&job, input),

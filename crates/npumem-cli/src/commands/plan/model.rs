@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use mem_sim::model::{Saving, savings, smallest_import};
+use mem_sim::model::{Saving, Scores, savings, smallest_import};
 use npumem::graph::{Role, TensorId};
 use npumem::onnx::{Folding, Imported, Model};
 use npumem::reuse::{Plan, Rules};
@@ -11,7 +11,8 @@ use serde_json::json;
 
 use super::summary::Summary;
 use super::{Job, graph};
-use crate::input::{Fold, name};
+use crate::commands::scores;
+use crate::input::{Fold, name, warn_of};
 use crate::units::{count, rough_size};
 
 pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<Summary> {
@@ -25,6 +26,7 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<Summary> {
     } else {
         model.import(&options).with_context(|| name(job.path))?
     };
+    warn_of(job.path, imported.warnings());
     let folds = flags.folding() != Some(Folding::Off);
     let savings = match flags.literal || !rules.reuse() {
         true => Vec::new(),
@@ -46,6 +48,12 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<Summary> {
     if !dims.is_empty() {
         summary.contents += &format!("\nDims: {}", dims.join(", "));
     }
+    if !flags.values.is_empty() {
+        summary.contents += &format!("\nValues: {}", flags.values.join(", "));
+    }
+    summary
+        .keys
+        .insert("warnings".into(), imported.warnings().into());
     summary.keys.insert(
         "dims".into(),
         imported
@@ -66,6 +74,10 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<Summary> {
         "Not counted, as an ONNX file does not hold them: scratch inside kernels, and training state."
             .to_owned(),
     ];
+    let scores = Scores::of(&imported);
+    notes.extend(scores::caveat(&scores));
+    summary.keys.extend(scores::keys(&scores));
+    summary.score_bytes = scores.bytes();
     if let Some(&first) = imported.bounded().first() {
         let (tensors, first) = (
             count(imported.bounded().len()),

@@ -19,6 +19,8 @@ pub(super) struct Summary {
     pub(super) lower_bound: u64,
     pub(super) no_reuse: u64,
     pub(super) weights: Option<u64>,
+    /// What fused attention needs beside the plan, unless its kernels are flash ones.
+    pub(super) score_bytes: u64,
     /// What the lower bound takes as given, such as "for the orders tried".
     pub(super) proviso: Option<String>,
     /// Set if there is a capacity.
@@ -48,6 +50,10 @@ impl Summary {
 
     fn total(&self) -> u64 {
         self.peak + self.weights.unwrap_or(0)
+    }
+
+    fn total_with_scores(&self) -> u64 {
+        self.total().saturating_add(self.score_bytes)
     }
 
     fn least_total(&self) -> u64 {
@@ -121,6 +127,11 @@ impl Summary {
             ""
         };
         match fit {
+            Fit::Fits if self.total_with_scores() > capacity => format!(
+                "Fits only with flash attention, with {} to spare. A kernel that holds the attention scores needs {} more, and then it does not fit.",
+                size(capacity - self.total()),
+                size(self.score_bytes)
+            ),
             Fit::Fits => format!("Fits, with {} to spare.", size(capacity - self.total())),
             Fit::NotFound => format!(
                 "No plan found in the time: the best is {} over. One may exist, as the bound fits; allow more with --time-limit.{unwritten}",
@@ -172,6 +183,9 @@ impl Summary {
         if let (Some(fit), Some(capacity)) = (self.fit, job.args.capacity) {
             json["capacity_bytes"] = capacity.into();
             json["fits"] = (fit == Fit::Fits).into();
+            if self.score_bytes > 0 {
+                json["fits_with_attention_scores"] = (self.total_with_scores() <= capacity).into();
+            }
             json["needed_bytes"] = self.total().into();
             json["short_bytes"] = self.total().saturating_sub(capacity).into();
             json["verdict"] = match fit {

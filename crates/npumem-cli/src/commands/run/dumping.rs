@@ -7,6 +7,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use npumem::device::DebugTarget;
 use npumem::device::mock::{Kernel, MockDevice};
 use npumem::dump::{DumpConfig, DumpReport, Route, Selection, SimulatedDump};
+use npumem::formats::Encoding;
 use npumem::{Executor, Launch, LaunchResult};
 use serde_json::{Value, json};
 
@@ -41,11 +42,17 @@ pub(super) struct Dumping {
 }
 
 impl DumpArgs {
-    pub(super) fn load(&self, mock: Option<&MockDevice>) -> Result<Option<Dumping>> {
+    pub(super) fn load(
+        &self,
+        mock: Option<&MockDevice>,
+        encoding: Encoding,
+    ) -> Result<Option<Dumping>> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let mut config = match (&self.dump_config, variable(CONFIG_VARIABLE)) {
-            (Some(path), _) => DumpConfig::from_file(path)?,
-            (None, Some(path)) => DumpConfig::from_file(path).context(CONFIG_VARIABLE)?,
+            (Some(path), _) => DumpConfig::from_file_in(path, encoding)?,
+            (None, Some(path)) => {
+                DumpConfig::from_file_in(path, encoding).context(CONFIG_VARIABLE)?
+            }
             (None, None) if self.dump_route.is_none() && self.dump_budget.is_none() => {
                 return Ok(None);
             }

@@ -1,0 +1,75 @@
+//! The crate through its public interface. The readers of tables test `table` on their own formats.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+
+use user_files::{Draft, Encoding, Text, read_config};
+
+const GBK: &[u8] = b"id\n\xd5\xc5\xc1\xbf\n";
+
+#[test]
+fn a_byte_order_mark_wins_and_nothing_is_guessed() {
+    let gbk: Encoding = "gbk".parse().unwrap();
+    assert_eq!(Text::decode(GBK, gbk).as_str(), "id\n张量\n");
+    assert_eq!(
+        Text::decode("\u{feff}张量".as_bytes(), gbk).as_str(),
+        "张量"
+    );
+    assert_eq!(Text::decode(b"\xff\xfe\x20\x5f", gbk).as_str(), "张");
+    assert_eq!(Text::decode(GBK, gbk).undecodable(), None);
+    assert_eq!(
+        Text::decode(GBK, Encoding::default())
+            .undecodable()
+            .unwrap()
+            .line,
+        2
+    );
+    assert!("klingon".parse::<Encoding>().is_err());
+}
+
+#[test]
+fn a_configuration_must_decode() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("config");
+    fs::write(&path, GBK).unwrap();
+    assert_eq!(
+        read_config(&path, "gbk".parse().unwrap()).unwrap(),
+        "id\n张量\n"
+    );
+    let error = read_config(&path, Encoding::default()).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "it is not UTF-8 text (line 2); save it as UTF-8"
+    );
+}
+
+#[test]
+fn a_draft_changes_its_target_only_when_it_is_committed() {
+    let folder = tempfile::tempdir().unwrap();
+    let target = folder.path().join("n".repeat(255));
+    let draft = |content: &str| {
+        let draft = Draft::new(&target).unwrap();
+        draft.file().write_all(content.as_bytes()).unwrap();
+        draft
+    };
+    draft("first").commit_new().unwrap();
+    drop(draft("dropped"));
+    assert_eq!(
+        draft("late").commit_new().unwrap_err().kind(),
+        ErrorKind::AlreadyExists
+    );
+    assert_eq!(fs::read_to_string(&target).unwrap(), "first");
+    draft("second").commit().unwrap();
+    assert_eq!(fs::read_to_string(&target).unwrap(), "second");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_draft_whose_destructor_never_runs_leaves_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let draft = Draft::new(&folder.path().join("plan.csv")).unwrap();
+    draft.file().write_all(b"half").unwrap();
+    std::mem::forget(draft);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
