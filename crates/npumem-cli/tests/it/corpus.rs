@@ -8,10 +8,7 @@ use serde_json::Value;
 use crate::user::User;
 
 fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
-    let Some(corpus) = std::env::var_os("NPUMEM_CORPUS") else {
-        eprintln!("left out: NPUMEM_CORPUS is not set");
-        return Vec::new();
-    };
+    let corpus = std::env::var_os("NPUMEM_CORPUS").expect("NPUMEM_CORPUS is set");
     let all = PathBuf::from(corpus)
         .join(folder)
         .read_dir()
@@ -30,14 +27,16 @@ fn excess(result: &Value) -> f64 {
 }
 
 #[test]
-fn the_challenging_set_fits() {
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn the_challenging_set_fits_needs_corpus() {
     for file in files("packing/challenging", ".csv") {
         assert!(User::with_copy(&file, "in").peak("plan in --capacity 1048576") <= 1_048_576);
     }
 }
 
 #[test]
-fn default_effort_comes_close_to_the_bound() {
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn default_effort_comes_close_to_the_bound_needs_corpus() {
     let sets = [
         ("packing/somas", "", 0.007),
         ("packing/iopddl", "", 0.007),
@@ -54,7 +53,8 @@ fn default_effort_comes_close_to_the_bound() {
 }
 
 #[test]
-fn mindspores_own_plans_are_valid_and_reordering_beats_a_list_scheduler() {
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn mindspores_own_plans_are_valid_and_reordering_beats_a_list_scheduler_needs_corpus() {
     for (file, load) in
         files("models/somas", ".ir.gz")
             .iter()
@@ -71,7 +71,8 @@ fn mindspores_own_plans_are_valid_and_reordering_beats_a_list_scheduler() {
 }
 
 #[test]
-fn literal_models_have_the_recorded_bound_and_reach_it() {
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn literal_models_have_the_recorded_bound_and_reach_it_needs_corpus() {
     for file in files("models/onnx", ".expected.json.gz") {
         let mut text = String::new();
         flate2::read::GzDecoder::new(std::fs::File::open(&file).unwrap())
@@ -117,7 +118,8 @@ fn literal_models_have_the_recorded_bound_and_reach_it() {
 }
 
 #[test]
-fn the_model_of_pytorch_reserves_what_was_measured_for_its_policy() {
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn the_model_of_pytorch_reserves_what_was_measured_for_its_policy_needs_corpus() {
     let ratio = |file: &PathBuf| {
         let result = User::with_copy(file, "in").json(0, "replay in --no-virtual-memory");
         result["pytorch_model"]["peak_reserved_bytes"]
@@ -133,8 +135,5 @@ fn the_model_of_pytorch_reserves_what_was_measured_for_its_policy() {
         .iter()
         .product::<f64>()
         .powf(1.0 / ratios.len() as f64);
-    assert!(
-        ratios.is_empty() || (mean - 1.17).abs() < 0.01,
-        "{ratios:?}"
-    );
+    assert!((mean - 1.17).abs() < 0.01, "{ratios:?}");
 }

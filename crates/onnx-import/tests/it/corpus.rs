@@ -1,8 +1,8 @@
-//! Exported models against what onnxruntime observed. Needs `NPUMEM_CORPUS`.
+//! Exported models against what onnxruntime observed.
 
 use std::fs::File;
 use std::io::BufReader;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
 use kernel_graph::{Graph, Tensor};
@@ -30,12 +30,14 @@ const MODELS: [(&str, u64); 12] = [
 struct Corpus(PathBuf);
 
 impl Corpus {
-    fn open() -> Option<Self> {
-        let root = std::env::var_os("NPUMEM_CORPUS");
-        if root.is_none() {
-            eprintln!("skipped: NPUMEM_CORPUS is not set");
-        }
-        Some(Self(PathBuf::from(root?).join("models/onnx")))
+    fn open() -> Self {
+        let root = std::env::var_os("NPUMEM_CORPUS").expect("NPUMEM_CORPUS is set");
+        Self(PathBuf::from(root).join("models/onnx"))
+    }
+
+    /// The few models that the repository holds.
+    fn committed() -> Self {
+        Self(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../benches/workloads"))
     }
 
     fn model(&self, name: &str) -> Model {
@@ -64,8 +66,9 @@ fn find<'a>(graph: &'a Graph, name: &str) -> Option<&'a Tensor> {
 }
 
 #[test]
-fn shapes_and_literal_loads_are_the_observed_ones() {
-    let Some(corpus) = Corpus::open() else { return };
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn shapes_and_literal_loads_are_the_observed_ones_needs_corpus() {
+    let corpus = Corpus::open();
     let mut files = 0;
     for (name, _) in MODELS {
         let model = corpus.model(name);
@@ -106,8 +109,9 @@ fn shapes_and_literal_loads_are_the_observed_ones() {
 }
 
 #[test]
-fn savings_reach_their_figures_and_the_smallest_folds_never_lose() {
-    let Some(corpus) = Corpus::open() else { return };
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn savings_reach_their_figures_and_the_smallest_folds_never_lose_needs_corpus() {
+    let corpus = Corpus::open();
     for (name, figure) in MODELS {
         let (model, expected) = (corpus.model(name), corpus.expected(name).unwrap());
         let [off, all, smallest] = [Folding::Off, Folding::All, Folding::Smallest].map(|folding| {
@@ -127,46 +131,35 @@ fn savings_reach_their_figures_and_the_smallest_folds_never_lose() {
     }
 }
 
-#[test]
-fn llama_has_a_cache_modules_and_a_costly_fold() {
-    let Some(corpus) = Corpus::open() else { return };
+fn decoding() -> Options {
     let options = Options::new()
         .dim("batch", 1)
         .dim("seq", 1)
-        .dim("past", 511)
-        .parse_dim("total=past+seq")
-        .unwrap();
-    for (name, layers, module) in [
-        (
-            "llama_kv_dynamo",
-            6,
-            "model/model/layers.1/self_attn/q_proj",
-        ),
-        (
-            "llama_kv_legacy",
-            30,
-            "model/model/layers.1/self_attn/q_proj",
-        ),
-    ] {
-        let model = corpus.model(name);
-        assert_eq!(model.dims(), ["batch", "seq", "total", "past"]);
-        let imported = model.import(&options).unwrap();
-        assert_eq!(imported.kv_cache().len(), 4 * layers);
-        assert!(
-            imported
-                .graph()
-                .kernels()
-                .any(|(_, kernel)| kernel.module() == module),
-            "{name}"
-        );
-        assert!(
-            model.import(&options.clone().dim("total", 500)).is_err(),
-            "{name}"
-        );
-    }
-    let imported = corpus
-        .model("llama_kv_dynamo")
-        .import(&options.folding(Folding::Smallest))
+        .dim("past", 511);
+    options.parse_dim("total=past+seq").unwrap()
+}
+
+fn assert_cache_and_modules(model: &Model, layers: usize) {
+    assert_eq!(model.dims(), ["batch", "seq", "total", "past"]);
+    let imported = model.import(&decoding()).unwrap();
+    assert_eq!(imported.kv_cache().len(), 4 * layers);
+    let mut kernels = imported.graph().kernels();
+    assert!(kernels.any(|(_, kernel)| kernel.module() == "model/model/layers.1/self_attn/q_proj"));
+    assert!(model.import(&decoding().dim("total", 500)).is_err());
+}
+
+#[test]
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
+fn the_legacy_llama_has_a_cache_and_modules_needs_corpus() {
+    assert_cache_and_modules(&Corpus::open().model("llama_kv_legacy"), 30);
+}
+
+#[test]
+fn llama_has_a_cache_modules_and_a_costly_fold() {
+    let model = Corpus::committed().model("llama_kv_dynamo");
+    assert_cache_and_modules(&model, 6);
+    let imported = model
+        .import(&decoding().folding(Folding::Smallest))
         .unwrap();
     let folds: Vec<_> = imported
         .folds()

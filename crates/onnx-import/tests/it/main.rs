@@ -4,6 +4,7 @@ mod bindings;
 mod bodies;
 mod bounds;
 mod build;
+mod caveats;
 mod corpus;
 mod files;
 mod load;

@@ -16,11 +16,8 @@ struct Tally {
 }
 
 /// Runs a script that writes models and `cases.json` into a folder, and imports them all.
-fn check(script: &str) -> Option<Tally> {
-    let Some(python) = std::env::var_os("NPUMEM_PYTHON") else {
-        eprintln!("skipped: NPUMEM_PYTHON is not set");
-        return None;
-    };
+fn check(script: &str) -> Tally {
+    let python = std::env::var_os("NPUMEM_PYTHON").expect("NPUMEM_PYTHON is set");
     let folder = tempfile::tempdir().unwrap();
     let script = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/python")
@@ -59,7 +56,7 @@ fn check(script: &str) -> Option<Tally> {
     }
     eprintln!("{tally:#?}");
     assert!(tally.wrong.is_empty(), "{:#?}", tally.wrong);
-    Some(tally)
+    tally
 }
 
 /// The types and shapes of the outputs, and whether they are exact.
@@ -89,26 +86,19 @@ fn covers(bound: &Value, actual: &Value) -> bool {
 }
 
 #[test]
-fn the_operator_cases_of_the_onnx_package() {
-    let Some(tally) = check("standard_cases.py") else {
-        return;
-    };
-    // A newer package may bring operators that have no rule yet.
-    assert!(
-        tally.passed > 1000 && tally.refused.len() * 50 < tally.passed,
-        "{:#?}",
-        tally.refused
-    );
+#[ignore = "needs Python with onnx and onnxruntime, named by NPUMEM_PYTHON"]
+fn the_operator_cases_of_the_onnx_package_needs_python() {
+    let tally = check("standard_cases.py");
+    assert_eq!(tally.refused, [""; 0]);
+    assert!(tally.passed > 1000, "{tally:?}");
 }
 
 #[test]
-fn fused_operators_old_opsets_and_shape_chains_as_onnxruntime_runs_them() {
-    let Some(tally) = check("runtime_cases.py") else {
-        return;
-    };
+#[ignore = "needs Python with onnx and onnxruntime, named by NPUMEM_PYTHON"]
+fn fused_operators_old_opsets_and_shape_chains_as_onnxruntime_runs_them_needs_python() {
+    let tally = check("runtime_cases.py");
     assert!(
-        tally.passed > 0 && tally.refused.is_empty(),
-        "{:#?}",
-        tally.refused
+        tally.passed > 0 && tally.data_dependent == 0 && tally.refused.is_empty(),
+        "{tally:#?}"
     );
 }

@@ -4,7 +4,9 @@ These cover what the cases of the `onnx` package do not: `com.microsoft` operato
 the values that shape arithmetic computes.
 """
 
+import itertools
 import json
+import math
 import random
 import sys
 from collections.abc import Iterator
@@ -266,6 +268,40 @@ def geometry_cases(rng: random.Random) -> Iterator[Case]:
         )
 
 
+def reduction_cases(rng: random.Random) -> Iterator[Case]:
+    """Each element of the result becomes the length of an output."""
+    reductions = ["Max", "Min", "Sum", "Prod", "Mean", "L1", "L2", "SumSquare"]
+    for op in [*(f"Reduce{name}" for name in reductions), "ArgMax", "ArgMin", "CumSum"] * 8:
+        dtype = rng.choice(["float", "int64"])
+        values = ",".join(
+            str(rng.randint(-6, 12) / 4 if dtype == "float" else rng.randint(-2, 3)) for _ in range(12)
+        )
+        text = f"c = Constant<value = {dtype}[2,3,2] {{{values}}}>() "
+        shape, axes = [2, 3, 2], rng.sample(range(3), rng.randint(1, 2))
+        if op == "CumSum":
+            flags = f"exclusive={rng.randrange(2)}, reverse={rng.randrange(2)}"
+            text += f"{scalar('a', axes[0] - 3)} r = CumSum<{flags}>(c, a) "
+            axes = []
+        elif op.startswith("Arg"):
+            axes = axes[:1]
+            text += f"r = {op}<axis={axes[0]}, select_last_index={rng.randrange(2)}>(c) "
+        else:
+            text += f"{ints('a', *axes)} r = {op}<keepdims={rng.randrange(2)}>(c, a) "
+        text += f"{ints('flat', -1)} f = Reshape(r, flat) m = Abs(f) w = Cast<to=7>(m) "
+        for at in range(math.prod(length for axis, length in enumerate(shape) if axis not in axes)):
+            text += f"{ints(f'at{at}', at)} n{at} = Gather(w, at{at}) y{at} = ConstantOfShape(n{at}) "
+        yield 18, "", text
+
+
+def slice_cases() -> Iterator[Case]:
+    extremes = [-(2**63), -(2**31), -9, -5, -1, 0, 4, 5, 2**31 - 2, 2**31 - 1, 2**31, 2**63 - 1]
+    for step, start in itertools.product([-2, -1, 1, 3], extremes):
+        text = f"{ints('s', start)} {ints('a', 0)} {ints('p', step)}"
+        for at, end in enumerate(extremes):
+            text += f"{ints(f'e{at}', end)} y{at} = Slice(x, s, e{at}, a, p) "
+        yield 18, "float[5,2] x", text
+
+
 def build(opset: int, inputs: str, statements: str) -> onnx.ModelProto:
     head = f'<ir_version: 10, opset_import: ["": {opset}, "{MS}": 1, "ai.onnx.ml": 1]>'
     model = parser.parse_model(f"{head} case ({inputs}) => () {{ {statements} }}")
@@ -290,7 +326,8 @@ def run(model: onnx.ModelProto) -> list[tuple[str, tuple[int, ...]]]:
 def main(folder: Path) -> None:
     rng = random.Random(4)
     cases = []
-    for number, case in enumerate([*FUSED, *OLD_OPSETS, *BODIES, *value_cases(rng), *geometry_cases(rng)]):
+    generated = [*value_cases(rng), *geometry_cases(rng), *reduction_cases(rng), *slice_cases()]
+    for number, case in enumerate([*FUSED, *OLD_OPSETS, *BODIES, *generated]):
         print(number, case, flush=True)
         model = build(*case)
         (folder / f"{number}.onnx").write_bytes(model.SerializeToString())
