@@ -20,7 +20,7 @@ struct Schema {
 const SCHEMAS: &[Schema] = &[
     Schema {
         proto: "onnx.proto",
-        output: "crates/onnx-import/src/proto.rs",
+        output: "crates/onnx-import/src/read/proto.rs",
         is_public: false,
     },
     Schema {

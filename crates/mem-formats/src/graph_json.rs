@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::quoted;
-use crate::json::{self, VERSION, Whole, is_default, lookup, or_default};
+use crate::json::{self, VERSION, WholeNumber, is_default, lookup, or_default};
 
 const ROLES: [(&str, Role); 8] = [
     ("intermediate", Role::Intermediate),
@@ -32,7 +32,7 @@ const LIFELONG: [(&str, Lifelong); 3] = [
 #[serde(deny_unknown_fields, expecting = "a graph")]
 struct GraphRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<Whole>,
+    version: Option<WholeNumber>,
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     tensors: Vec<TensorRecord>,
@@ -52,9 +52,9 @@ struct TensorRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     dtype: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    shape: Option<Vec<Whole>>,
+    shape: Option<Vec<WholeNumber>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<Whole>,
+    bytes: Option<WholeNumber>,
     #[serde(skip_serializing_if = "Option::is_none")]
     role: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,7 +66,7 @@ struct TensorRecord {
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
-    view_offset: Whole,
+    view_offset: WholeNumber,
     #[serde(skip_serializing_if = "Option::is_none")]
     overwrites: Option<String>,
     #[serde(
@@ -82,7 +82,7 @@ struct TensorRecord {
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
-    may_view_offset: Whole,
+    may_view_offset: WholeNumber,
     #[serde(skip_serializing_if = "Option::is_none")]
     may_lie_in: Option<String>,
     #[serde(
@@ -90,7 +90,7 @@ struct TensorRecord {
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
-    may_lie_in_offset: Whole,
+    may_lie_in_offset: WholeNumber,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -114,7 +114,7 @@ struct KernelRecord {
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
-    stream: Whole,
+    stream: WholeNumber,
     #[serde(
         default,
         deserialize_with = "or_default",
@@ -150,7 +150,7 @@ struct KernelRecord {
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
-    workspaces: Vec<Whole>,
+    workspaces: Vec<WholeNumber>,
     #[serde(
         default,
         deserialize_with = "or_default",
@@ -175,7 +175,7 @@ pub fn write_graph(out: impl Write, graph: &Graph) -> io::Result<()> {
     json::write(
         out,
         &GraphRecord {
-            version: Some(Whole(VERSION)),
+            version: Some(WholeNumber(VERSION)),
             ..GraphRecord::of(graph)
         },
     )
@@ -236,14 +236,17 @@ impl TensorRecord {
         let places = [tensor.view_of(), tensor.may_view(), tensor.may_lie_in()];
         let [view_of, may_view, may_lie_in] = places.map(|place| place.map(|(base, _)| name(base)));
         let [view_offset, may_view_offset, may_lie_in_offset] =
-            places.map(|place| Whole(place.map_or(0, |(_, offset)| offset)));
+            places.map(|place| WholeNumber(place.map_or(0, |(_, offset)| offset)));
         Self {
             name: tensor.name().into(),
             dtype: tensor.dtype().map(|dtype| dtype.name().into()),
             shape: tensor
                 .shape()
-                .map(|shape| shape.iter().copied().map(Whole).collect()),
-            bytes: tensor.shape().is_none().then(|| Whole(tensor.bytes())),
+                .map(|shape| shape.iter().copied().map(WholeNumber).collect()),
+            bytes: tensor
+                .shape()
+                .is_none()
+                .then(|| WholeNumber(tensor.bytes())),
             role: name_in(&ROLES[1..], tensor.role()),
             lifelong: tensor
                 .lifelong()
@@ -275,7 +278,7 @@ impl TensorRecord {
         let mut spec = match (dtype, &self.shape, self.bytes) {
             (Some(dtype), Some(shape), bytes) => {
                 let shape: Vec<u64> = shape.iter().map(|dim| dim.0).collect();
-                if let Some(Whole(bytes)) =
+                if let Some(WholeNumber(bytes)) =
                     bytes.filter(|bytes| dtype.bytes_for(&shape) != Some(bytes.0))
                 {
                     return Err(format!(
@@ -284,7 +287,7 @@ impl TensorRecord {
                 }
                 TensorSpec::shaped(&self.name, dtype, shape)
             }
-            (_, None, Some(Whole(bytes))) => TensorSpec::sized(&self.name, bytes),
+            (_, None, Some(WholeNumber(bytes))) => TensorSpec::sized(&self.name, bytes),
             (_, None, None) if role == Role::Dynamic => TensorSpec::sized(&self.name, 0),
             _ => return Err("it has no size; give it `dtype` and `shape`, or `bytes`".into()),
         };
@@ -309,7 +312,7 @@ impl TensorRecord {
                 TensorSpec::may_lie_in,
             ),
         ];
-        for (key, base, Whole(offset), alias) in places {
+        for (key, base, WholeNumber(offset), alias) in places {
             match base {
                 Some(base) => spec = alias(spec, base.clone(), offset),
                 None if offset > 0 => {
@@ -343,7 +346,7 @@ impl KernelRecord {
             name: kernel.name().into(),
             op: kernel.op().into(),
             module: kernel.module().into(),
-            stream: Whole(kernel.stream().into()),
+            stream: WholeNumber(kernel.stream().into()),
             after: kernel
                 .after()
                 .iter()
@@ -353,7 +356,12 @@ impl KernelRecord {
             inputs: names(graph, kernel.inputs()),
             outputs: names(graph, kernel.outputs()),
             updates: names(graph, kernel.updates()),
-            workspaces: kernel.workspaces().iter().copied().map(Whole).collect(),
+            workspaces: kernel
+                .workspaces()
+                .iter()
+                .copied()
+                .map(WholeNumber)
+                .collect(),
             bodies: kernel.bodies().iter().map(body).collect(),
         }
     }

@@ -51,11 +51,11 @@ pub(crate) fn parse_versioned<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T
     #[derive(Deserialize)]
     #[serde(expecting = "an object")]
     struct Versioned {
-        version: Option<Whole>,
+        version: Option<WholeNumber>,
     }
     match parse::<Versioned>(text)?.version {
-        Some(Whole(VERSION)) => parse(text),
-        Some(Whole(other)) => Err(Error::at(
+        Some(WholeNumber(VERSION)) => parse(text),
+        Some(WholeNumber(other)) => Err(Error::at(
             "version",
             format!("this is version {other}, and this npumem reads version {VERSION}; upgrade it"),
         )),
@@ -86,26 +86,27 @@ pub(crate) fn lookup<T: Copy>(
 
 /// A `u64` that may be written as `4096.0`, as long as a float holds it exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct Whole(pub(crate) u64);
+pub(crate) struct WholeNumber(pub(crate) u64);
 
-impl<'de> Deserialize<'de> for Whole {
+impl<'de> Deserialize<'de> for WholeNumber {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Number;
         impl Visitor<'_> for Number {
-            type Value = Whole;
+            type Value = WholeNumber;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a whole number from 0 to 2^64 - 1, without quotes")
             }
 
-            fn visit_u64<E>(self, value: u64) -> Result<Whole, E> {
-                Ok(Whole(value))
+            fn visit_u64<E>(self, value: u64) -> Result<WholeNumber, E> {
+                Ok(WholeNumber(value))
             }
 
-            fn visit_f64<E: de::Error>(self, value: f64) -> Result<Whole, E> {
-                let is_exact = value.fract() == 0.0 && (0.0..(1u64 << 53) as f64).contains(&value);
+            fn visit_f64<E: de::Error>(self, value: f64) -> Result<WholeNumber, E> {
+                let is_exact = value.fract() == 0.0
+                    && (0.0..(1u64 << f64::MANTISSA_DIGITS) as f64).contains(&value);
                 if is_exact {
-                    Ok(Whole(value as u64))
+                    Ok(WholeNumber(value as u64))
                 } else {
                     Err(E::invalid_value(de::Unexpected::Float(value), &self))
                 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::quoted;
-use crate::json::{self, VERSION, Whole, is_default, lookup, or_default};
+use crate::json::{self, VERSION, WholeNumber, is_default, lookup, or_default};
 
 const WRONG_GRAPH: &str = "check that the plan was made for this graph, with the same dimensions";
 
@@ -17,8 +17,8 @@ const WRONG_GRAPH: &str = "check that the plan was made for this graph, with the
 #[serde(deny_unknown_fields, expecting = "a plan")]
 struct PlanRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<Whole>,
-    peak_bytes: Whole,
+    version: Option<WholeNumber>,
+    peak_bytes: WholeNumber,
     #[serde(skip_serializing_if = "Option::is_none")]
     options: Option<OptionsRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,26 +67,26 @@ struct OptionsRecord {
 #[serde(deny_unknown_fields, expecting = "a tensor's place")]
 struct TensorRecord {
     name: String,
-    offset: Whole,
+    offset: WholeNumber,
     #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<Whole>,
+    bytes: Option<WholeNumber>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a workspace's place")]
 struct WorkspaceRecord {
     kernel: String,
-    index: Whole,
-    offset: Whole,
+    index: WholeNumber,
+    offset: WholeNumber,
     #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<Whole>,
+    bytes: Option<WholeNumber>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "the place of a kernel's bodies")]
 struct AreaRecord {
     kernel: String,
-    offset: Whole,
+    offset: WholeNumber,
     plans: Vec<PlanRecord>,
 }
 
@@ -111,7 +111,7 @@ impl PlanFile {
             import: Vec::new(),
         };
         Self(PlanRecord {
-            version: Some(Whole(VERSION)),
+            version: Some(WholeNumber(VERSION)),
             options: Some(options),
             ..PlanRecord::of(graph, placement)
         })
@@ -199,8 +199,8 @@ impl PlanRecord {
         let tensors = graph.tensors().filter_map(|(id, tensor)| {
             Some(TensorRecord {
                 name: tensor.name().into(),
-                offset: Whole(placement.tensor(id)?),
-                bytes: Some(Whole(tensor.bytes())),
+                offset: WholeNumber(placement.tensor(id)?),
+                bytes: Some(WholeNumber(tensor.bytes())),
             })
         });
         let workspaces = graph.kernels().flat_map(|(id, kernel)| {
@@ -209,12 +209,12 @@ impl PlanRecord {
                 .iter()
                 .enumerate()
                 .filter_map(move |(index, &bytes)| {
-                    let offset = Whole(placement.workspace(id, index)?);
+                    let offset = WholeNumber(placement.workspace(id, index)?);
                     Some(WorkspaceRecord {
                         kernel: kernel.name().into(),
-                        index: Whole(index as u64),
+                        index: WholeNumber(index as u64),
                         offset,
-                        bytes: Some(Whole(bytes)),
+                        bytes: Some(WholeNumber(bytes)),
                     })
                 })
         });
@@ -227,13 +227,13 @@ impl PlanRecord {
                 .map(|(body, placement)| Self::of(body.graph(), placement));
             Some(AreaRecord {
                 kernel: kernel.name().into(),
-                offset: Whole(area.offset()),
+                offset: WholeNumber(area.offset()),
                 plans: plans.collect(),
             })
         };
         Self {
             version: None,
-            peak_bytes: Whole(placement.peak_bytes()),
+            peak_bytes: WholeNumber(placement.peak_bytes()),
             options: None,
             order: Some(
                 placement
@@ -257,19 +257,20 @@ impl PlanRecord {
                 .kernel_named(name)
                 .ok_or_else(|| fault(list, at, format!("there is no kernel {}", quoted(name))))
         };
-        let check = |list, at, name: &str, is_repeated: bool, bytes: Option<Whole>, needed: u64| {
-            match bytes {
-                _ if is_repeated => {
-                    Err(fault(list, at, format!("{} is placed twice", quoted(name))))
+        let check =
+            |list, at, name: &str, is_repeated: bool, bytes: Option<WholeNumber>, needed: u64| {
+                match bytes {
+                    _ if is_repeated => {
+                        Err(fault(list, at, format!("{} is placed twice", quoted(name))))
+                    }
+                    Some(WholeNumber(bytes)) if bytes < needed => Err(fault(
+                        list,
+                        at,
+                        format!("{} has {bytes} bytes but needs {needed}", quoted(name)),
+                    )),
+                    _ => Ok(()),
                 }
-                Some(Whole(bytes)) if bytes < needed => Err(fault(
-                    list,
-                    at,
-                    format!("{} has {bytes} bytes but needs {needed}", quoted(name)),
-                )),
-                _ => Ok(()),
-            }
-        };
+            };
         let mut placement = Placement::new(graph, rules, self.peak_bytes.0);
         if let Some(order) = &self.order {
             placement.set_order(
@@ -307,10 +308,8 @@ impl PlanRecord {
             placement.set_tensor(id, offset.0);
         }
         for (at, record) in self.workspaces.iter().enumerate() {
-            let (id, index) = (
-                kernel("workspaces", at, &record.kernel)?,
-                usize::try_from(record.index.0).unwrap_or(usize::MAX),
-            );
+            let id = kernel("workspaces", at, &record.kernel)?;
+            let index = usize::try_from(record.index.0).unwrap_or(usize::MAX);
             let missing = || {
                 fault(
                     "workspaces",

@@ -133,12 +133,14 @@ impl ProfilerTrace {
 fn to_buffers(mut events: Vec<(f64, MemoryRecord)>) -> Vec<Buffer> {
     events.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut blocks: Vec<(i64, Option<i64>, u64)> = Vec::new();
-    let (mut live, mut time) = (HashMap::new(), 0);
+    let mut live = HashMap::new();
+    let mut time = 0;
     for (_, event) in events.iter().filter(|(_, event)| event.bytes != 0) {
         // An address that is handed out again was freed, whether or not the trace saw it.
         if let Some(index) = live.remove(&event.address) {
             let block: &mut (_, _, _) = &mut blocks[index];
-            (block.1, time) = (Some(time), time + 1);
+            block.1 = Some(time);
+            time += 1;
         }
         if event.bytes > 0 {
             live.insert(event.address, blocks.len());
@@ -147,7 +149,8 @@ fn to_buffers(mut events: Vec<(f64, MemoryRecord)>) -> Vec<Buffer> {
         }
     }
     for block in blocks.iter_mut().rev().filter(|block| block.1.is_none()) {
-        (block.1, time) = (Some(time), time + 1);
+        block.1 = Some(time);
+        time += 1;
     }
     let buffer = |(id, (lower, upper, size)): (usize, (i64, Option<i64>, u64))| {
         Buffer::new(id.to_string(), lower..upper.unwrap_or(time), size)

@@ -13,6 +13,8 @@ const MAX_BYTES: u64 = 4 << 30;
 /// Real inputs shrink at most some fifty times, so more than this, past the first bytes, is refused.
 const MAX_EXPANSION: u64 = 200;
 const FREE_EXPANSION_BYTES: u64 = 64 << 20;
+/// How much is unpacked between checks of those limits.
+const EXPANSION_STEP_BYTES: u64 = 1 << 20;
 
 /// Reads all of `source`, and expands it if it is gzip.
 ///
@@ -54,17 +56,15 @@ fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
     loop {
         let read = decoder
             .by_ref()
-            .take(1 << 20)
+            .take(EXPANSION_STEP_BYTES)
             .read_to_end(&mut bytes)
             .map_err(|error| {
                 Error::whole(format!(
                     "its gzip data is damaged or cut short ({error}); copy or compress it again"
                 ))
             })?;
-        let (expanded, consumed) = (
-            bytes.len() as u64,
-            allowance - decoder.get_ref().get_ref().1.limit(),
-        );
+        let expanded = bytes.len() as u64;
+        let consumed = allowance - decoder.get_ref().get_ref().1.limit();
         if expanded > FREE_EXPANSION_BYTES.max(consumed * MAX_EXPANSION) {
             return Err(Error::whole(format!(
                 "its gzip data expands more than the limit of {MAX_EXPANSION} times; if that is right, unpack it first"

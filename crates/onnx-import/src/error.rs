@@ -1,6 +1,5 @@
 //! Why a model cannot be read or imported.
 
-use std::fmt::Write as _;
 use std::io;
 
 use kernel_graph::{DType, GraphError};
@@ -133,14 +132,14 @@ impl Error {
 }
 
 fn dim_flags(dims: &[String]) -> String {
-    dims.iter().fold(String::new(), |mut flags, dim| {
+    let flag = |dim: &String| {
         let plain = dim
             .chars()
             .all(|c| c.is_alphanumeric() || "_.:-/".contains(c));
         let quote = if plain { "" } else { "'" };
-        let _ = write!(flags, " --dim {quote}{dim}=VALUE{quote}");
-        flags
-    })
+        format!(" --dim {quote}{dim}=VALUE{quote}")
+    };
+    dims.iter().map(flag).collect()
 }
 
 fn known_dims(known: &[String]) -> String {

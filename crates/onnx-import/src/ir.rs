@@ -5,9 +5,9 @@ use std::ops::Index;
 use kernel_graph::DType;
 use smallvec::SmallVec;
 
-use crate::decode::Stored;
 use crate::fact::Fact;
 use crate::ops::Op;
+use crate::read::decode::Stored;
 
 /// A value's position in [`Program::values`], which holds those of the bodies too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -25,44 +25,23 @@
 
 #![forbid(unsafe_code)]
 
-// Reading: bytes to a program.
-mod decode;
-mod external;
-mod ir;
-mod lower;
-mod modules;
-#[allow(unreachable_pub, reason = "generated")]
-mod proto;
+// The three stages, in order.
 mod read;
-mod sort;
 
-// Inference: a program and bindings to a fact for each value.
-mod cases;
-mod control;
-mod dims;
-mod expr;
-mod fact;
 mod infer;
-mod loops;
-mod ops;
-mod ramp;
-mod values;
 
-// Building: facts to a kernel graph.
-mod aliases;
-mod caveats;
-mod constants;
 mod emit;
-mod folding;
-mod kv_cache;
-mod schedule;
 
+// What they share.
 mod error;
+mod fact;
+mod ir;
 mod limits;
 mod model;
+mod ops;
 mod options;
 
-pub use caveats::FusedAttention;
+pub use emit::caveats::FusedAttention;
 pub use error::{Error, ImportError};
 pub use model::{Fold, Imported, Model};
 pub use options::{Folding, Options};

@@ -7,13 +7,14 @@ use std::sync::{Mutex, PoisonError};
 
 use kernel_graph::{Graph, TensorId};
 
-use crate::caveats::{self, FusedAttention};
-use crate::constants::Constants;
-use crate::dims::{Bindings, free_dims};
 use crate::emit::Analysis;
+use crate::emit::caveats::{self, FusedAttention};
+use crate::emit::constants::Constants;
+use crate::emit::{folding, kv_cache};
 use crate::infer::Facts;
+use crate::infer::dims::{Bindings, free_dims};
 use crate::ir::{Node, Program, ValueId};
-use crate::{Error, Options, folding, infer, kv_cache, lower, read};
+use crate::{Error, Options, infer, read};
 
 /// The structure of an ONNX model, without its weights.
 pub struct Model {
@@ -32,8 +33,7 @@ impl Model {
     /// If the source fails, or holds no complete and valid model within the importer's limits.
     pub fn read(mut source: impl Read + Seek) -> Result<Self, Error> {
         let _span = tracing::debug_span!("read_onnx").entered();
-        let (model, graph) = read::read(&mut source)?;
-        let program = lower::lower(&model, &graph)?;
+        let program = read::read(&mut source)?;
         Ok(Self {
             dims: free_dims(&program),
             program,

@@ -63,7 +63,9 @@ fn split_fraction(
     let Some(at) = text.rfind(['.', ',']) else {
         return Ok((text, ""));
     };
-    let (before, mark, after) = (&text[..at], text.as_bytes()[at], &text[at + 1..]);
+    let before = &text[..at];
+    let mark = text.as_bytes()[at];
+    let after = &text[at + 1..];
     let may_group = after.len() == 3
         && (1..=3).contains(&before.len())
         && !before.starts_with('0')

@@ -113,7 +113,8 @@ fn add_tensors(
         .flat_map(|node| node.inputs.iter().chain(&node.outputs))
         .map(|&id| tensor_name(id))
         .collect();
-    let (mut ids, mut taken) = (BTreeMap::new(), HashSet::new());
+    let mut ids = BTreeMap::new();
+    let mut taken = HashSet::new();
     for (&id, row) in &syntax.rows {
         let name = tensor_name(id);
         let spec = match id {
@@ -127,15 +128,15 @@ fn add_tensors(
             _ if row.aligned == 0 => TensorSpec::sized(name, row.original).role(Role::External),
             _ => TensorSpec::sized(name, row.aligned),
         };
-        let spec = match aliases.get(&id) {
+        let mut spec = match aliases.get(&id) {
             Some(&Alias::Reads(base)) => spec.view_of(tensor_name(base), 0),
             Some(&Alias::Replaces(old)) => spec.overwrites(tensor_name(old)),
             None => spec,
         };
-        ids.insert(
-            id,
-            builder.tensor(row.lifelong.into_iter().fold(spec, TensorSpec::lifelong)),
-        );
+        if let Some(lifelong) = row.lifelong {
+            spec = spec.lifelong(lifelong);
+        }
+        ids.insert(id, builder.tensor(spec));
     }
     ids
 }

@@ -57,7 +57,9 @@ pub(super) fn fault(line: usize, problem: impl std::fmt::Display) -> Error {
 
 impl<'a> Syntax<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self, Error> {
-        let (mut this, mut section, mut total) = (Self::default(), "", None);
+        let mut this = Self::default();
+        let mut section = "";
+        let mut total = None;
         for (line, content) in (1..).zip(text.lines().map(str::trim)) {
             if content.starts_with("All ") {
                 section = content;
@@ -112,8 +114,8 @@ impl<'a> Syntax<'a> {
                     "LifeLongGraphEnd" => Some(Lifelong::ToEnd),
                     other => return Err(format!("{} is no lifelong kind", quoted(other))),
                 };
-                let (aligned, original) =
-                    (number(cell(1)?, "#", "S")?, number(cell(2)?, "#", "S")?);
+                let aligned = number(cell(1)?, "#", "S")?;
+                let original = number(cell(2)?, "#", "S")?;
                 self.declare(
                     cell(0)?,
                     Row {

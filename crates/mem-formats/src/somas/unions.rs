@@ -45,13 +45,14 @@ pub(super) fn resolve(syntax: &mut Syntax<'_>) -> BTreeMap<Ref, Alias> {
             .filter(|_| rows().all(|row| row.aligned > 0))
             .unwrap_or(0);
         for &id in union {
-            syntax
-                .rows
-                .entry(id)
-                .and_modify(|row| (row.aligned, row.original) = (aligned, original));
+            syntax.rows.entry(id).and_modify(|row| {
+                row.aligned = aligned;
+                row.original = original;
+            });
         }
     }
-    let (mut aliases, mut latest) = (BTreeMap::new(), vec![None; unions.len()]);
+    let mut aliases = BTreeMap::new();
+    let mut latest = vec![None; unions.len()];
     for node in &syntax.nodes {
         for (&output, &union) in node
             .outputs

@@ -55,10 +55,8 @@ fn every_section_reaches_the_graph() {
     assert_eq!(Format::detect(DUMP), Format::Somas);
     let dump = parse("\n", "\r\n").unwrap();
     let graph = dump.graph();
-    let (tensor, kernel) = (
-        |name| graph.tensor_named(name).unwrap(),
-        |name| &graph[graph.kernel_named(name).unwrap()],
-    );
+    let tensor = |name| graph.tensor_named(name).unwrap();
+    let kernel = |name| &graph[graph.kernel_named(name).unwrap()];
     assert!(kernel("AllReduce-op0").is_collective() && kernel("Mul-op0$1").op() == "Mul");
     assert_eq!(kernel("Momentum-op0").updates(), [tensor("weight")]);
     assert_eq!(kernel("Net/AssignAdd-op0").updates(), [tensor("%2T")]);

@@ -1,9 +1,9 @@
-//! Applies each rule to the [cases](crate::cases) of its inputs, and decides which results are bounds.
+//! Applies each rule to the [`cases`] of its inputs, and decides which results are bounds.
 
 use super::Inference;
+use super::cases::{self, Variants};
+use super::control::Outcome;
 use crate::Error;
-use crate::cases::{self, Variants};
-use crate::control::Outcome;
 use crate::fact::{Extent, Fact};
 use crate::ir::{Node, ValueId};
 use crate::ops::Fault;
@@ -113,7 +113,8 @@ impl Inference<'_> {
         found: Fact,
         variants: Variants,
     ) -> Result<(), Error> {
-        let (validity, given) = (found.check(), self.given(id));
+        let validity = found.check();
+        let given = self.given(id);
         let beyond = cases::beyond(&found, &variants);
         let is_replaced = |given: &Fact| {
             self.bindings.replaceable.contains(&id)

@@ -1,8 +1,8 @@
 //! If: which branches can run, and what then holds of its results.
 
 use super::Inference;
+use super::control::{Outcome, body};
 use crate::Error;
-use crate::control::{Outcome, body};
 use crate::fact::{Extent, Fact, Kind};
 use crate::ir::{Block, Node};
 use crate::ops::Fault;
@@ -75,7 +75,7 @@ impl Inference<'_> {
     }
 }
 
-/// For results that are each longer along some axis. The other one lives on as a [case](crate::cases).
+/// For results that are each longer along some axis. The other one lives on as a [case](crate::infer::cases).
 fn larger(first: &Fact, second: &Fact) -> Fact {
     let are_tensors = first.kind == Kind::Tensor && second.kind == Kind::Tensor;
     if !are_tensors || (first.dtype, first.rank()) != (second.dtype, second.rank()) {

@@ -1,106 +1,31 @@
-//! Walks the graph and gives every value its [`Fact`].
+//! The second stage: walks the program and gives every value its [`Fact`].
 
 mod bounds;
 mod branches;
+mod cases;
+mod control;
+pub(crate) mod dims;
+mod facts;
+mod loops;
 mod unknown;
+pub(crate) mod values;
 
-use std::collections::BTreeMap;
-use std::ops::Index;
+pub(crate) use facts::Facts;
+use hashbrown::HashMap;
 
-use hashbrown::{HashMap, HashSet};
-use kernel_graph::DType;
-
-use crate::cases::{self, Cases, Variants};
-use crate::dims::Bindings;
+use crate::Error;
 use crate::fact::{Extent, Fact, Kind};
 use crate::ir::{Block, Node, Program, ValueId};
 use crate::limits::{MAX_HELD_ELEMENTS, MAX_RANK, MAX_STEPS};
 use crate::ops::{Context, Fault};
-use crate::{Error, control, values};
-
-/// The result: for a value in a loop, what holds over all iterations.
-pub(crate) struct Facts {
-    by_value: Vec<Option<Fact>>,
-    /// By block: whether it can run. Every value of such a block has a fact.
-    reached: Vec<bool>,
-    /// The results of nodes in whose bodies a bound was taken.
-    over_bounds: HashSet<ValueId>,
-    /// The branches that these bindings rule out, though other values would run them.
-    idle: HashSet<usize>,
-    /// By block: why the shapes of a branch clash.
-    clashes: BTreeMap<usize, String>,
-}
-
-impl Facts {
-    pub(crate) fn context<'a>(&'a self, node: &'a Node) -> Context<'a> {
-        Context {
-            node,
-            facts: &self.by_value,
-        }
-    }
-
-    pub(crate) fn is_reached(&self, block: &Block) -> bool {
-        self.reached[block.id]
-    }
-
-    /// Whether it is a branch that does not run here, but whose weights a runtime still loads.
-    pub(crate) fn is_idle(&self, block: &Block) -> bool {
-        self.idle.contains(&block.id) && !self.is_reached(block)
-    }
-
-    /// Why a branch cannot run, if that is for its shapes.
-    pub(crate) fn clash_in(&self, block: &Block) -> Option<&str> {
-        self.clashes.get(&block.id).map(String::as_str)
-    }
-
-    /// The nodes of a block and of the bodies within it that can run.
-    pub(crate) fn running_nodes<'a>(&self, block: &'a Block) -> Vec<&'a Node> {
-        let mut nodes = Vec::new();
-        for node in &block.nodes {
-            nodes.push(node);
-            for body in node.bodies.iter().filter(|body| self.is_reached(body)) {
-                nodes.extend(self.running_nodes(body));
-            }
-        }
-        nodes
-    }
-
-    /// `None` in a block that is not reached.
-    pub(crate) fn get(&self, id: ValueId) -> Option<&Fact> {
-        self.by_value[id.index()].as_ref()
-    }
-
-    pub(crate) fn rests_on_bound(&self, id: ValueId) -> bool {
-        self[id].extent != Extent::Exact || self.over_bounds.contains(&id)
-    }
-
-    pub(crate) fn retype_floats(&mut self, dtype: DType) {
-        for fact in self.by_value.iter_mut().flatten() {
-            fact.retype_float(dtype);
-        }
-    }
-}
-
-impl Index<ValueId> for Facts {
-    type Output = Fact;
-    fn index(&self, id: ValueId) -> &Fact {
-        self.by_value[id.index()]
-            .as_ref()
-            .expect("every value of a reached block is inferred")
-    }
-}
+use cases::{Cases, Variants};
+use dims::Bindings;
 
 pub(crate) fn infer(program: &Program, bindings: &Bindings) -> Result<Facts, Error> {
     let mut inference = Inference {
         program,
         bindings,
-        facts: Facts {
-            by_value: vec![None; program.values.len()],
-            reached: vec![false; program.blocks],
-            over_bounds: HashSet::new(),
-            idle: HashSet::new(),
-            clashes: BTreeMap::new(),
-        },
+        facts: Facts::new(program),
         cases: Cases::default(),
         bounds_taken: 0,
         earlier: HashMap::new(),
@@ -213,7 +138,9 @@ impl Inference<'_> {
     fn block(&mut self, block: &Block, inputs: Vec<Fact>) -> Result<Vec<Fact>, Error> {
         self.spend(1 + block.nodes.len())?;
         if inputs.len() != block.inputs.len() {
-            let (name, has, gets) = (&block.name, block.inputs.len(), inputs.len());
+            let name = &block.name;
+            let has = block.inputs.len();
+            let gets = inputs.len();
             return Err(Error::invalid(format!(
                 "a `{name}` graph has {has} inputs, but is passed {gets}"
             )));
@@ -381,7 +308,8 @@ impl Inference<'_> {
                     };
                     let mut fact = fact;
                     if is_new_bound && fact.extent == Extent::Bounded {
-                        (variants, fact) = (cases::shorter(id, &fact, None), fact.without_data());
+                        variants = cases::shorter(id, &fact, None);
+                        fact = fact.without_data();
                     }
                     // A remainder rises and falls, so a few cases say nothing of its largest value.
                     if node.is("Mod") && node.operands().any(|operand| self.values_vary(operand)) {

@@ -13,7 +13,8 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 pub(super) const PREVIEW_OPS: &[Op] = &[op("FlexAttention", |node| {
-    let ([batch, heads, length, _], [.., size]) = (node.dims::<4>(0)?, node.dims::<4>(2)?);
+    let [batch, heads, length, _] = node.dims::<4>(0)?;
+    let [.., size] = node.dims::<4>(2)?;
     Ok(vec![node.input(0)?.resized([batch, heads, length, size])])
 })
 .scores(|node| {
@@ -96,7 +97,8 @@ fn past_length(node: &Context<'_>, position: usize, batch: Int) -> Result<Int, F
 }
 
 fn attention(node: &Context<'_>) -> Outputs {
-    let (query, value) = (node.input(0)?, node.input(2)?);
+    let query = node.input(0)?;
+    let value = node.input(2)?;
     let [batch, heads, length, size] = by_heads(node, 0, "q_num_heads")?;
     let [_, kv_heads, new, key_size] = by_heads(node, 1, "kv_num_heads")?;
     let [.., value_size] = by_heads(node, 2, "kv_num_heads")?;
@@ -118,17 +120,16 @@ fn attention(node: &Context<'_>) -> Outputs {
 }
 
 fn linear_attention(node: &Context<'_>) -> Outputs {
-    let (query, [batch, length, width], [.., value_width]) =
-        (node.input(0)?, node.dims(0)?, node.dims::<3>(2)?);
+    let query = node.input(0)?;
+    let [batch, length, width] = node.dims(0)?;
+    let [.., value_width] = node.dims::<3>(2)?;
     let query_heads = node.positive("q_num_heads")?;
     let (result_heads, value_heads) = match node.int("v_num_heads") {
         Some(heads @ 1..) => (heads, heads),
         _ => (query_heads, node.positive("kv_num_heads")?),
     };
-    let (key_size, value_size) = (
-        divide(width, query_heads)?,
-        divide(value_width, value_heads)?,
-    );
+    let key_size = divide(width, query_heads)?;
+    let value_size = divide(value_width, value_heads)?;
     let state = node.optional(3).unwrap_or(query);
     Ok(vec![
         query.resized([batch, length, result_heads * value_size]),
@@ -147,12 +148,14 @@ fn value_width(node: &Context<'_>) -> Result<Int, Fault> {
 
 /// The operators that project their input themselves, and keep keys and values in one cache.
 fn projecting_attention(node: &Context<'_>, like: &Fact, past: usize) -> Outputs {
-    let ([batch, length, inner], [depth, _]) = (node.dims(0)?, node.dims(1)?);
+    let [batch, length, inner] = node.dims(0)?;
+    let [depth, _] = node.dims(1)?;
     ensure!(
         inner == depth,
         "the inner dimensions are {inner} and {depth}"
     );
-    let (width, heads) = (value_width(node)?, node.positive("num_heads")?);
+    let width = value_width(node)?;
+    let heads = node.positive("num_heads")?;
     let total = match node.optional(past) {
         None => length,
         Some(_) if node.flag("past_present_share_buffer", false) => node.dims::<5>(past)?[3],
@@ -165,8 +168,10 @@ fn projecting_attention(node: &Context<'_>, like: &Fact, past: usize) -> Outputs
 }
 
 fn multi_head_attention(node: &Context<'_>) -> Outputs {
-    let (query, heads) = (node.ranked(0, 3)?, node.positive("num_heads")?);
-    let (batch, length) = (query.shape[0], query.shape[1]);
+    let query = node.ranked(0, 3)?;
+    let heads = node.positive("num_heads")?;
+    let batch = query.shape[0];
+    let length = query.shape[1];
     let key_shape = node.optional(1).map(|key| &key.shape[..]);
     let (new, key_size, value_size) = match (&query.shape[..], key_shape) {
         (&[_, new, _, 3, size], _) | (_, Some(&[_, new, _, 2, size])) => (new, size, size),
@@ -186,8 +191,10 @@ fn multi_head_attention(node: &Context<'_>) -> Outputs {
 }
 
 fn group_query_attention(node: &Context<'_>) -> Outputs {
-    let (query, [batch, length, width]) = (node.input(0)?, node.dims(0)?);
-    let (heads, kv_heads) = (node.positive("num_heads")?, node.positive("kv_num_heads")?);
+    let query = node.input(0)?;
+    let [batch, length, width] = node.dims(0)?;
+    let heads = node.positive("num_heads")?;
+    let kv_heads = node.positive("kv_num_heads")?;
     let is_packed = node.optional(1).is_none();
     let size = divide(
         width,

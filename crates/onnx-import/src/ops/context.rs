@@ -2,9 +2,9 @@
 
 use kernel_graph::DType;
 
-use crate::decode;
 use crate::fact::{Fact, Int, Kind, Number, Shape};
 use crate::ir::{Attribute, Node};
+use crate::read::decode;
 
 /// Why a rule gave no shapes.
 #[derive(Debug)]

@@ -71,8 +71,9 @@ fn skip_layer_normalization(node: &Context<'_>) -> Outputs {
 }
 
 fn embed_layer_normalization(node: &Context<'_>) -> Outputs {
-    let ([batch, length], [_, width], [positions, _]) =
-        (node.dims(0)?, node.dims(2)?, node.dims(3)?);
+    let [batch, length] = node.dims(0)?;
+    let [_, width] = node.dims(2)?;
+    let [positions, _] = node.dims(3)?;
     ensure!(
         length <= positions || node.optional(8).is_some(),
         "{length} tokens exceed the {positions} positions"
@@ -88,9 +89,10 @@ fn embed_layer_normalization(node: &Context<'_>) -> Outputs {
 /// The weight is an opaque block, so its shape is in the attributes.
 fn packed_matmul(node: &Context<'_>) -> Outputs {
     let mut result = node.ranked(0, 1)?.like();
-    let (mut depth, mut width) = (node.positive("K")?, node.positive("N")?);
+    let mut depth = node.positive("K")?;
+    let mut width = node.positive("N")?;
     if !node.flag("transB", true) {
-        (depth, width) = (width, depth);
+        std::mem::swap(&mut depth, &mut width);
     }
     let inner = result.shape.pop().unwrap_or(0);
     ensure!(
@@ -117,7 +119,8 @@ fn gather_block_quantized(node: &Context<'_>) -> Outputs {
 }
 
 fn quantized_binary(node: &Context<'_>) -> Outputs {
-    let (left, right) = (node.input(0)?, node.input(3)?);
+    let left = node.input(0)?;
+    let right = node.input(3)?;
     Ok(vec![left.resized(broadcast(&left.shape, &right.shape)?)])
 }
 

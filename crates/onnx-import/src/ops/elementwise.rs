@@ -6,8 +6,8 @@ use kernel_graph::DType;
 
 use super::context::broadcast;
 use super::{Context, Fault, Op, Outputs, Reads, like_input, op};
+use crate::fact::ramp::Ramp;
 use crate::fact::{Fact, Int, Number};
-use crate::ramp::Ramp;
 
 pub(super) const OPS: &[Op] = &[
     op(
@@ -210,7 +210,9 @@ fn modulo(node: &Context<'_>) -> Outputs {
 }
 
 fn select(node: &Context<'_>) -> Outputs {
-    let (condition, chosen, other) = (node.input(0)?, node.input(1)?, node.input(2)?);
+    let condition = node.input(0)?;
+    let chosen = node.input(1)?;
+    let other = node.input(2)?;
     let shape = broadcast(&broadcast(&condition.shape, &chosen.shape)?, &other.shape)?;
     Ok(vec![chosen.resized(shape).filled_at(|index| {
         if condition.broadcast_at(index)?.is_true() {

@@ -4,9 +4,9 @@ use kernel_graph::DType;
 
 use super::context::{ceil_div, missing};
 use super::{Context, Fault, Op, Outputs, Reads, axis_in, ensure, op};
+use crate::fact::ramp::Ramp;
 use crate::fact::{Fact, Int, Number};
 use crate::ir::Attribute;
-use crate::ramp::Ramp;
 
 pub(super) const OPS: &[Op] = &[
     op("Constant", constant),
@@ -63,10 +63,8 @@ fn shape(node: &Context<'_>) -> Outputs {
     let dims = &node.input(0)?.shape;
     let rank = dims.len() as Int;
     let clamp = |bound: Int| (if bound < 0 { bound + rank } else { bound }).clamp(0, rank) as usize;
-    let (start, end) = (
-        clamp(node.int("start").unwrap_or(0)),
-        clamp(node.int("end").unwrap_or(rank)),
-    );
+    let start = clamp(node.int("start").unwrap_or(0));
+    let end = clamp(node.int("end").unwrap_or(rank));
     let dims = dims.get(start..end).unwrap_or(&[]);
     Ok(vec![
         Fact::new(DType::Int64, [dims.len() as Int]).filled(|at| Number::from_int(dims[at])),
@@ -74,12 +72,15 @@ fn shape(node: &Context<'_>) -> Outputs {
 }
 
 fn range(node: &Context<'_>) -> Outputs {
-    let (start, limit, delta) = (node.number(0)?, node.number(1)?, node.number(2)?);
+    let start = node.number(0)?;
+    let limit = node.number(1)?;
+    let delta = node.number(2)?;
     ensure!(delta.is_true(), "the step is zero");
     let like = node.input(0)?;
     Ok(vec![
         if let (Number::Int(_), Number::Int(_)) = (start, delta) {
-            let (start, delta) = (start.int(), delta.int());
+            let start = start.int();
+            let delta = delta.int();
             let count = ceil_div((limit.int() - start) * delta.signum(), delta.abs());
             like.resized([count.max(0)])
                 .with_ramp(Ramp::new(start, delta, count))

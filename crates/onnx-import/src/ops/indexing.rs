@@ -3,8 +3,8 @@
 use kernel_graph::DType;
 
 use super::{Context, Fault, Op, Outputs, ensure, like_input, op};
+use crate::fact::ramp::Ramp;
 use crate::fact::{Extent, Fact, Int, Number, Shape, product};
-use crate::ramp::Ramp;
 
 pub(super) const OPS: &[Op] = &[
     op("Gather", gather),
@@ -52,7 +52,8 @@ fn check_indices(indices: &Fact, dim: Int) -> Result<(), Fault> {
 }
 
 fn gather(node: &Context<'_>) -> Outputs {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
+    let x = node.input(0)?;
+    let indices = node.input(1)?;
     let axis = node.axis(0, x.rank())?;
     let dim = x.shape[axis];
     check_indices(indices, dim)?;
@@ -67,7 +68,8 @@ fn gather(node: &Context<'_>) -> Outputs {
 }
 
 fn gather_elements(node: &Context<'_>) -> Outputs {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
+    let x = node.input(0)?;
+    let indices = node.input(1)?;
     let axis = node.axis(0, x.rank())?;
     ensure!(
         x.rank() == indices.rank(),
@@ -82,11 +84,10 @@ fn gather_elements(node: &Context<'_>) -> Outputs {
 }
 
 fn gather_nd(node: &Context<'_>) -> Outputs {
-    let (x, indices) = (node.input(0)?, node.ranked(1, 1)?);
-    let (outer, depth) = (
-        &indices.shape[..indices.rank() - 1],
-        indices.shape[indices.rank() - 1],
-    );
+    let x = node.input(0)?;
+    let indices = node.ranked(1, 1)?;
+    let outer = &indices.shape[..indices.rank() - 1];
+    let depth = indices.shape[indices.rank() - 1];
     let batch = node.int("batch_dims").unwrap_or(0);
     ensure!(
         batch >= 0 && batch + depth <= x.rank() as Int,
@@ -104,7 +105,9 @@ fn gather_nd(node: &Context<'_>) -> Outputs {
 
 /// Exporters edit shapes by scattering, so it is evaluated on vectors, where all three operators agree.
 fn scatter(node: &Context<'_>) -> Outputs {
-    let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
+    let x = node.input(0)?;
+    let indices = node.input(1)?;
+    let updates = node.input(2)?;
     let is_plain = x.rank() == 1
         && indices.count() == updates.count()
         && matches!(node.text("reduction"), "" | "none");

@@ -112,7 +112,8 @@ fn permutation(node: &Context<'_>) -> Result<Vec<usize>, Fault> {
 }
 
 fn transpose(node: &Context<'_>) -> Outputs {
-    let (x, perm) = (node.input(0)?, permutation(node)?);
+    let x = node.input(0)?;
+    let perm = permutation(node)?;
     let mut source = x.shape.clone();
     Ok(vec![
         x.resized(perm.iter().map(|&axis| x.shape[axis]))
@@ -126,7 +127,10 @@ fn transpose(node: &Context<'_>) -> Outputs {
 }
 
 fn moves_only_ones(node: &Context<'_>) -> bool {
-    let (Ok(x), Ok(perm)) = (node.input(0), permutation(node)) else {
+    let Ok(x) = node.input(0) else {
+        return false;
+    };
+    let Ok(perm) = permutation(node) else {
         return false;
     };
     perm.iter().filter(|&&axis| x.shape[axis] != 1).is_sorted()
@@ -142,7 +146,8 @@ fn expand(node: &Context<'_>) -> Outputs {
 }
 
 fn tile(node: &Context<'_>) -> Outputs {
-    let (x, repeats) = (node.input(0)?, node.values(1)?);
+    let x = node.input(0)?;
+    let repeats = node.values(1)?;
     ensure!(
         repeats.len() == x.rank(),
         "the repeats {repeats:?} do not match the rank"
@@ -168,7 +173,8 @@ pub(super) fn axes_or_all(axes: Option<Vec<Int>>, x: &Fact) -> Result<Vec<usize>
 
 /// For each axis, what is added before and after.
 fn pads(node: &Context<'_>) -> Result<Vec<(Int, Int)>, Fault> {
-    let (x, listed) = (node.input(0)?, node.required_list("pads", 1)?);
+    let x = node.input(0)?;
+    let listed = node.required_list("pads", 1)?;
     let axes = axes_or_all(node.optional_values(3)?, x)?;
     ensure!(
         listed.len() == 2 * axes.len(),
@@ -183,7 +189,8 @@ fn pads(node: &Context<'_>) -> Result<Vec<(Int, Int)>, Fault> {
 }
 
 fn pad(node: &Context<'_>) -> Outputs {
-    let (x, pads) = (node.input(0)?, pads(node)?);
+    let x = node.input(0)?;
+    let pads = pads(node)?;
     let is_constant =
         matches!(node.text("mode"), "" | "constant") && node.attribute("value").is_none();
     let filler = node
@@ -207,7 +214,8 @@ fn pad(node: &Context<'_>) -> Outputs {
 }
 
 fn center_crop_pad(node: &Context<'_>) -> Outputs {
-    let (mut result, sizes) = (node.input(0)?.like(), node.values(1)?);
+    let mut result = node.input(0)?.like();
+    let sizes = node.values(1)?;
     let axes = axes_or_all(node.ints("axes"), &result)?;
     ensure!(
         sizes.len() == axes.len(),
@@ -220,7 +228,8 @@ fn center_crop_pad(node: &Context<'_>) -> Outputs {
 }
 
 fn depth_to_space(node: &Context<'_>) -> Outputs {
-    let ([batch, channels, height, width], block) = (node.dims(0)?, node.positive("blocksize")?);
+    let [batch, channels, height, width] = node.dims(0)?;
+    let block = node.positive("blocksize")?;
     Ok(vec![node.input(0)?.resized([
         batch,
         divide(channels, block * block)?,
@@ -230,7 +239,8 @@ fn depth_to_space(node: &Context<'_>) -> Outputs {
 }
 
 fn space_to_depth(node: &Context<'_>) -> Outputs {
-    let ([batch, channels, height, width], block) = (node.dims(0)?, node.positive("blocksize")?);
+    let [batch, channels, height, width] = node.dims(0)?;
+    let block = node.positive("blocksize")?;
     let shape = [
         batch,
         product(&[channels, block, block]),

@@ -95,8 +95,9 @@ pub(super) fn gemm(node: &Context<'_>) -> Outputs {
 }
 
 fn grouped_matmul(node: &Context<'_>) -> Outputs {
-    let ([tokens, inner], [_, rows, columns], [_, selections]) =
-        (node.dims(0)?, node.dims(1)?, node.dims(2)?);
+    let [tokens, inner] = node.dims(0)?;
+    let [_, rows, columns] = node.dims(1)?;
+    let [_, selections] = node.dims(2)?;
     let (depth, width) = if node.flag("transB", false) {
         (columns, rows)
     } else {
@@ -196,7 +197,8 @@ fn pack(node: &Context<'_>) -> Outputs {
     let (group, width) = if node.int("bits").is_some() {
         (1, node.positive("bits")?)
     } else {
-        let (group, radix) = (node.positive("group_size")?, node.positive("radix")?);
+        let group = node.positive("group_size")?;
+        let radix = node.positive("radix")?;
         let codes = group
             .try_into()
             .ok()

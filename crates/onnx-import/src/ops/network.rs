@@ -32,7 +32,8 @@ pub(super) const TRAINING_OPS: &[Op] = &[
 ];
 
 fn batch_normalization(node: &Context<'_>) -> Outputs {
-    let (x, statistic) = (node.input(0)?, node.input(3)?);
+    let x = node.input(0)?;
+    let statistic = node.input(3)?;
     Ok([x, statistic, statistic, statistic, statistic]
         .map(Fact::like)
         .into())
@@ -47,7 +48,8 @@ fn layer_normalization(node: &Context<'_>, dtype: DType) -> Outputs {
 }
 
 pub(super) fn recurrent(node: &Context<'_>, hidden: Int) -> Outputs {
-    let (x, [first, second, _]) = (node.input(0)?, node.dims(0)?);
+    let x = node.input(0)?;
+    let [first, second, _] = node.dims(0)?;
     let directions = if node.text("direction") == "bidirectional" {
         2
     } else {
@@ -77,7 +79,8 @@ pub(super) fn recurrent(node: &Context<'_>, hidden: Int) -> Outputs {
 }
 
 fn loss(node: &Context<'_>) -> Outputs {
-    let (scores, labels) = (node.input(0)?, node.input(1)?);
+    let scores = node.input(0)?;
+    let labels = node.input(1)?;
     let loss = if node.text("reduction") == "none" {
         labels.retyped(scores.dtype)
     } else {

@@ -62,7 +62,8 @@ fn sequence(dtype: DType, items: Vec<Fact>) -> Outputs {
 }
 
 fn insert(node: &Context<'_>) -> Outputs {
-    let (mut items, item) = (node.items(0)?.to_vec(), node.input(1)?);
+    let mut items = node.items(0)?.to_vec();
+    let item = node.input(1)?;
     let position = node
         .optional_scalar(2)?
         .filter(|&position| position != items.len() as Int);
@@ -119,7 +120,8 @@ fn split(node: &Context<'_>) -> Outputs {
 }
 
 fn concat(node: &Context<'_>) -> Outputs {
-    let (mut items, axis) = (node.items(0)?.to_vec(), node.int("axis").unwrap_or(0));
+    let mut items = node.items(0)?.to_vec();
+    let axis = node.int("axis").unwrap_or(0);
     ensure!(!items.is_empty(), "the sequence is empty");
     if node.flag("new_axis", false) {
         for item in &mut items {

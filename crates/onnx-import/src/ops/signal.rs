@@ -32,18 +32,21 @@ fn fourier(node: &Context<'_>) -> Outputs {
         node.optional_scalar(2)?.unwrap_or(-2)
     };
     let axis = axis_in(axis, rank)?;
-    let (given, dim) = (node.optional_scalar(1)?, result.shape[axis]);
-    (result.shape[axis], result.shape[rank - 1]) =
-        match (node.flag("onesided", false), node.flag("inverse", false)) {
-            (true, true) => (given.unwrap_or(2 * (dim - 1)), 1),
-            (true, false) => (given.unwrap_or(dim) / 2 + 1, 2),
-            (false, _) => (given.unwrap_or(dim), 2),
-        };
+    let given = node.optional_scalar(1)?;
+    let dim = result.shape[axis];
+    let (length, parts) = match (node.flag("onesided", false), node.flag("inverse", false)) {
+        (true, true) => (given.unwrap_or(2 * (dim - 1)), 1),
+        (true, false) => (given.unwrap_or(dim) / 2 + 1, 2),
+        (false, _) => (given.unwrap_or(dim), 2),
+    };
+    result.shape[axis] = length;
+    result.shape[rank - 1] = parts;
     Ok(vec![result])
 }
 
 fn short_time_fourier(node: &Context<'_>) -> Outputs {
-    let (signal, step) = (node.ranked(0, 2)?, node.scalar(1)?);
+    let signal = node.ranked(0, 2)?;
+    let step = node.scalar(1)?;
     let frame = match node.optional(2) {
         Some(window) => window.count(),
         None => node.optional_scalar(3)?.unwrap_or(signal.shape[1]),

@@ -103,7 +103,8 @@ pub(super) fn cut(x: &Fact, axis: usize, sizes: &[Int]) -> Outputs {
 fn split(node: &Context<'_>) -> Outputs {
     let x = node.input(0)?;
     let axis = node.axis(0, x.rank())?;
-    let (length, pieces) = (x.shape[axis], node.node.outputs.len() as Int);
+    let length = x.shape[axis];
+    let pieces = node.node.outputs.len() as Int;
     ensure!(pieces > 0, "it has no output");
     let sizes = match node.list("split", 1)?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => sizes,
@@ -181,10 +182,8 @@ impl Run {
 
 fn runs(node: &Context<'_>) -> Result<Vec<Run>, Fault> {
     let x = node.input(0)?;
-    let (starts, ends) = (
-        node.required_list("starts", 1)?,
-        node.required_list("ends", 2)?,
-    );
+    let starts = node.required_list("starts", 1)?;
+    let ends = node.required_list("ends", 2)?;
     let axes = node
         .list("axes", 3)?
         .unwrap_or_else(|| (0..starts.len() as Int).collect());
@@ -212,7 +211,8 @@ fn runs(node: &Context<'_>) -> Result<Vec<Run>, Fault> {
 }
 
 fn slice(node: &Context<'_>) -> Outputs {
-    let (x, runs) = (node.input(0)?, runs(node)?);
+    let x = node.input(0)?;
+    let runs = runs(node)?;
     let piece = x.resized(runs.iter().map(|run| run.length));
     let ramp = x
         .ramp
@@ -228,8 +228,11 @@ fn slice(node: &Context<'_>) -> Outputs {
 
 /// A slice is contiguous when it takes single rows, then one unbroken run, then whole axes.
 fn slice_offset(node: &Context<'_>) -> Option<Vec<Int>> {
-    let (x, runs) = (node.input(0).ok()?, runs(node).ok()?);
-    let (mut offset, mut stride, mut is_whole) = (0, 1, true);
+    let x = node.input(0).ok()?;
+    let runs = runs(node).ok()?;
+    let mut offset = 0;
+    let mut stride = 1;
+    let mut is_whole = true;
     for (run, &dim) in runs.iter().zip(&x.shape).rev() {
         if run.length == 0 || run.length > 1 && !(is_whole && run.step == 1) {
             return None;

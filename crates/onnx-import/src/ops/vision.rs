@@ -109,7 +109,8 @@ fn to_sizes(node: &Context<'_>, dims: &[Int]) -> Result<Vec<Int>, Fault> {
 }
 
 pub(super) fn grid_sample(node: &Context<'_>) -> Outputs {
-    let (x, grid) = (node.ranked(0, 3)?, node.ranked(1, 3)?);
+    let x = node.ranked(0, 3)?;
+    let grid = node.ranked(1, 3)?;
     ensure!(
         x.rank() == grid.rank(),
         "the input and the grid differ in rank"
@@ -143,7 +144,8 @@ fn affine_grid(node: &Context<'_>) -> Outputs {
 }
 
 fn pool_regions(node: &Context<'_>, size: Vec<Int>) -> Outputs {
-    let ([_, channels, _, _], [regions, _]) = (node.dims(0)?, node.dims(1)?);
+    let [_, channels, _, _] = node.dims(0)?;
+    let [regions, _] = node.dims(1)?;
     Ok(vec![
         node.input(0)?
             .resized([regions, channels].into_iter().chain(size)),

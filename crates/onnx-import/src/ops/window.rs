@@ -50,10 +50,8 @@ fn windows(node: &Context<'_>, x: &Fact, kernel: &[Int]) -> Result<Vec<Window>, 
         x.rank() == axes + 2,
         "a window of {kernel:?} does not suit {x}"
     );
-    let (strides, dilations) = (
-        per_axis(node, "strides", axes, 1)?,
-        per_axis(node, "dilations", axes, 1)?,
-    );
+    let strides = per_axis(node, "strides", axes, 1)?;
+    let dilations = per_axis(node, "dilations", axes, 1)?;
     let is_positive = kernel
         .iter()
         .chain(&strides)
@@ -164,7 +162,8 @@ fn unslide(node: &Context<'_>, x: &Fact, kernel: &[Int]) -> Result<Vec<Int>, Fau
 }
 
 fn conv_transpose(node: &Context<'_>) -> Outputs {
-    let (x, weight) = (node.ranked(0, 3)?, &node.ranked(1, 3)?.shape);
+    let x = node.ranked(0, 3)?;
+    let weight = &node.ranked(1, 3)?.shape;
     ensure!(
         x.shape[1] == weight[0],
         "the input has {} channels and the weight expects {}",
@@ -186,7 +185,9 @@ fn conv_transpose(node: &Context<'_>) -> Outputs {
 }
 
 pub(super) fn causal_conv(node: &Context<'_>) -> Outputs {
-    let (x, [batch, channels, _], [_, _, kernel]) = (node.input(0)?, node.dims(0)?, node.dims(1)?);
+    let x = node.input(0)?;
+    let [batch, channels, _] = node.dims(0)?;
+    let [_, _, kernel] = node.dims(1)?;
     Ok(vec![
         x.like(),
         x.resized([

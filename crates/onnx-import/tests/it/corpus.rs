@@ -113,7 +113,8 @@ fn shapes_and_literal_loads_are_the_observed_ones_needs_corpus() {
 fn savings_reach_their_figures_and_the_smallest_folds_never_lose_needs_corpus() {
     let corpus = Corpus::open();
     for (name, figure) in MODELS {
-        let (model, expected) = (corpus.model(name), corpus.expected(name).unwrap());
+        let model = corpus.model(name);
+        let expected = corpus.expected(name).unwrap();
         let [off, all, smallest] = [Folding::Off, Folding::All, Folding::Smallest].map(|folding| {
             let graph = model
                 .import(&bound(Options::new().folding(folding), &expected))

@@ -67,10 +67,8 @@ fn two_gigabytes_of_embedded_weights_are_not_read() {
             5,
             weight,
         );
-        let (head, tail) = (
-            around(new().number(1, 10), 7, graph).0,
-            new().bytes(8, new().number(2, 21)).0,
-        );
+        let head = around(new().number(1, 10), 7, graph).0;
+        let tail = new().bytes(8, new().number(2, 21)).0;
         let mut file = Hollow {
             head,
             zeros,
@@ -141,7 +139,8 @@ fn damaged_files_never_panic() {
     for _ in 0..4000 {
         let mut bytes = sample().model().0;
         for _ in 0..random.usize(1..3) {
-            let (at, from) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
+            let at = random.usize(..bytes.len());
+            let from = random.usize(..bytes.len());
             bytes[at] = [bytes[from], random.u8(..), bytes[at] ^ 1][random.usize(..3)];
         }
         let outcome = Model::from_bytes(&bytes).and_then(|model| model.import(&Options::new()));
@@ -177,7 +176,8 @@ fn bodies_nest_to_the_limit_and_no_further() {
     let nested = |depth| {
         let innermost = new().op("Relu", "x", "y0").outputs("y0");
         let graph = (1..=depth).fold(innermost, |inner, level| {
-            let (result, other) = (format!("y{level}"), new().op("Neg", "x", "n").outputs("n"));
+            let result = format!("y{level}");
+            let other = new().op("Neg", "x", "n").outputs("n");
             new()
                 .with(
                     node("If", "c", &result)

@@ -149,10 +149,8 @@ fn a_slice_is_a_view_exactly_when_it_is_contiguous() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..500 {
         let dims = [(); 3].map(|()| random.i64(1..4));
-        let (starts, steps) = (
-            dims.map(|dim| random.i64(0..dim)),
-            dims.map(|_| [1, 1, 2, -1][random.usize(..4)]),
-        );
+        let starts = dims.map(|dim| random.i64(0..dim));
+        let steps = dims.map(|_| [1, 1, 2, -1][random.usize(..4)]);
         let ends = steps.map(|step| if step < 0 { i64::MIN } else { random.i64(1..5) });
         let along = |axis: usize| {
             let all = (0..4).map(move |at| starts[axis] + at * steps[axis]);

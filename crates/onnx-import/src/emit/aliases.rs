@@ -3,12 +3,12 @@
 use hashbrown::{HashMap, HashSet};
 use kernel_graph::Role;
 
+use super::schedule::Schedule;
 use crate::Options;
 use crate::fact::{Extent, Fact, Int, Kind};
 use crate::infer::Facts;
 use crate::ir::{Node, ValueId};
 use crate::ops::{InPlace, View};
-use crate::schedule::Schedule;
 
 #[derive(Default)]
 pub(crate) struct Aliases {
@@ -26,7 +26,8 @@ fn is_exact(facts: &Facts, node: &Node) -> bool {
 
 /// The node's result and its first operand, if they have the same bytes.
 pub(crate) fn view(facts: &Facts, node: &Node) -> Option<(ValueId, ValueId)> {
-    let (result, base) = (node.output(0)?, node.input(0)?);
+    let result = node.output(0)?;
+    let base = node.input(0)?;
     let keeps_bytes = || match node.op?.view {
         View::Never => None,
         View::Always => Some(true),
@@ -126,18 +127,17 @@ impl Search<'_> {
     }
 
     fn in_place(&mut self, node: &Node) {
-        let (Some(op), Some(result)) = (node.op, node.output(0)) else {
+        let Some(op) = node.op else { return };
+        let Some(result) = node.output(0) else {
             return;
         };
         if op.in_place == InPlace::Never || node.results().count() > 1 || !self.is_planned(result) {
             return;
         }
         let is_variadic = op.in_place == InPlace::Pairwise && node.inputs.len() > 2;
-        if is_variadic
-            && node.operands().skip(1).any(|other| {
-                Some(self.source(other)) == node.input(0).map(|first| self.source(first))
-            })
-        {
+        let first = node.input(0).map(|first| self.source(first));
+        let is_first = |other| Some(self.source(other)) == first;
+        if is_variadic && node.operands().skip(1).any(is_first) {
             return;
         }
         let only_first = is_variadic || op.in_place == InPlace::FirstInput;
@@ -197,7 +197,8 @@ impl Search<'_> {
 
     fn slices(&mut self, node: &Node) {
         let starts = node.op.and_then(|op| op.slices?(&self.facts.context(node)));
-        let (Some(starts), Some(whole)) = (starts, node.input(0)) else {
+        let Some(starts) = starts else { return };
+        let Some(whole) = node.input(0) else {
             return;
         };
         for (piece, start) in node.outputs.iter().zip(starts) {
@@ -213,10 +214,8 @@ impl Search<'_> {
 
     fn parts(&mut self, node: &Node) {
         let starts = node.op.and_then(|op| op.parts?(&self.facts.context(node)));
-        let (Some(starts), Some(whole)) = (
-            starts,
-            node.output(0).filter(|&whole| self.is_planned(whole)),
-        ) else {
+        let Some(starts) = starts else { return };
+        let Some(whole) = node.output(0).filter(|&whole| self.is_planned(whole)) else {
             return;
         };
         for (part, start) in node.operands().zip(starts) {

@@ -1,5 +1,7 @@
 //! What is known of a value: its type, its shape and, if it is small, its elements.
 
+pub(crate) mod ramp;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,12 +10,15 @@ use kernel_graph::DType;
 use smallvec::SmallVec;
 
 use crate::limits::{MAX_COUNT, MAX_ELEMENTS, MAX_RANK};
-use crate::ramp::Ramp;
+use ramp::Ramp;
 
 /// A dimension or an attribute. Both enter as 64-bit numbers, so a rule may add them and multiply two of
 /// them without overflow; [`Fact::check`] then refuses a result that is out of range.
 pub(crate) type Int = i128;
 pub(crate) type Shape = SmallVec<[Int; 4]>;
+
+/// Narrower float types hold quantised data, which keeps its width under another float type.
+const MIN_UNQUANTISED_BITS: u32 = 16;
 
 /// The product, saturating.
 pub(crate) fn product(dims: &[Int]) -> Int {
@@ -151,9 +156,8 @@ impl Fact {
         Fact::new(dtype, self.shape.iter().copied())
     }
 
-    /// Narrower types are quantised data, which keeps its width.
     pub(crate) fn retype_float(&mut self, dtype: DType) {
-        if self.dtype.is_float() && self.dtype.bits() >= 16 {
+        if self.dtype.is_float() && self.dtype.bits() >= MIN_UNQUANTISED_BITS {
             self.dtype = dtype;
         }
     }

@@ -1,15 +1,22 @@
-//! Writes a schedule as a kernel graph.
+//! The last stage: from a program and its facts to a kernel graph.
+
+mod aliases;
+pub(crate) mod caveats;
+pub(crate) mod constants;
+pub(crate) mod folding;
+pub(crate) mod kv_cache;
+mod schedule;
 
 use hashbrown::{HashMap, HashSet};
 use kernel_graph::{Graph, GraphBuilder, KernelSpec, Lifelong, Role, TensorSpec};
 
-use crate::aliases::{self, Aliases};
-use crate::constants::Constants;
 use crate::fact::Fact;
 use crate::infer::Facts;
 use crate::ir::{Block, Node, Program, ValueId};
-use crate::schedule::{Schedule, schedule};
 use crate::{Error, Folding, Options};
+use aliases::Aliases;
+use constants::Constants;
+use schedule::{Schedule, schedule};
 
 /// All that is known of a model under one set of options.
 #[derive(Clone, Copy)]

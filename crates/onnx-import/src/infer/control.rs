@@ -1,9 +1,9 @@
 //! The operators with bodies. If and Loop have modules of their own.
 
+use super::loops;
+use super::{Inference, Stop};
 use crate::fact::{Extent, Fact, Int};
-use crate::infer::{Inference, Stop};
 use crate::ir::{Block, Node};
-use crate::loops;
 use crate::ops::{Fault, axis_in, ensure};
 
 pub(crate) type Outcome = Result<Vec<Fact>, Stop>;
@@ -54,7 +54,8 @@ fn scan(inference: &mut Inference<'_>, node: &Node) -> Outcome {
             .into_iter()
             .chain(std::iter::repeat(0))
     };
-    let (input_axes, output_axes) = (axes("scan_input_axes"), axes("scan_output_axes"));
+    let input_axes = axes("scan_input_axes");
+    let output_axes = axes("scan_output_axes");
 
     let batch = if is_batched {
         Some(remove_axes(&mut inputs, std::iter::repeat(0))?)
@@ -101,10 +102,8 @@ fn remove_axes(tensors: &mut [Fact], axes: impl Iterator<Item = Int>) -> Result<
 
 fn sequence_map(inference: &mut Inference<'_>, node: &Node) -> Outcome {
     let body = body(node, "body")?;
-    let (length, dtype) = (
-        inference.context(node).items(0)?.len(),
-        inference.context(node).any(0)?.dtype,
-    );
+    let length = inference.context(node).items(0)?.len();
+    let dtype = inference.context(node).any(0)?.dtype;
     let mut results = vec![Vec::new(); body.outputs.len()];
     for at in 0..length {
         let context = inference.context(node);

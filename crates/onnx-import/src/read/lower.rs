@@ -2,11 +2,12 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::decode::Stored;
-use crate::external::{self, Location};
+use super::decode::Stored;
+use super::external::{self, Location};
+use super::{decode, modules, proto, sort};
 use crate::ir::{Block, Node, Program, Value, ValueId};
 use crate::limits::{MAX_NESTING, MAX_NODES, NEWEST_OPSET};
-use crate::{Error, decode, modules, ops, proto, sort};
+use crate::{Error, ops};
 
 /// The [`Block::id`] of the main graph, which is lowered first.
 const MAIN_BLOCK: usize = 0;
@@ -143,7 +144,8 @@ impl<'a> Lowering<'a> {
         frame: &Frame<'a>,
         depth: usize,
     ) -> Result<Block, Error> {
-        let (id, first_value) = (self.blocks, self.values.len());
+        let id = self.blocks;
+        let first_value = self.values.len();
         self.blocks += 1;
         let mut scope = Scope {
             block: id,
@@ -309,7 +311,8 @@ impl<'a> Lowering<'a> {
         };
         let inputs = source.inputs.iter().map(find).collect::<Result<_, _>>()?;
         let outputs = source.outputs.iter().map(find).collect::<Result<_, _>>()?;
-        (node.inputs, node.outputs) = (inputs, outputs);
+        node.inputs = inputs;
+        node.outputs = outputs;
 
         let arguments = frame.attributes(source);
         if let Some(&function) = self
@@ -318,7 +321,8 @@ impl<'a> Lowering<'a> {
         {
             return self.inline(function, &node, arguments, scope.block, depth, into);
         }
-        let (mut attributes, mut bodies) = (Vec::new(), Vec::new());
+        let mut attributes = Vec::new();
+        let mut bodies = Vec::new();
         for (name, attribute) in arguments {
             match &attribute.graph {
                 Some(graph) => {

@@ -7,13 +7,18 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use prost::Message as _;
 use prost::encoding::encode_varint;
 
+use super::proto;
+use crate::Error;
 use crate::limits::{MAX_ELEMENTS, MAX_NESTING};
-use crate::{Error, proto};
 
 /// Payloads up to this size are kept whatever their type: scales, bounds and the like.
 const SMALL_PAYLOAD: u64 = 1024;
 /// Index tensors are kept up to the element limit. A varint with its key takes at most 11 bytes.
 const INDEX_PAYLOAD: u64 = 11 * MAX_ELEMENTS as u64;
+/// ONNX's codes for `int32`, `int64` and `bool`.
+const INDEX_TYPES: [u64; 3] = [6, 7, 9];
+/// The key of a tensor's `data_type`: field 2, a varint.
+const DATA_TYPE_KEY: u64 = 2 << 3;
 /// Longer attribute strings and metadata are blobs, which no rule reads.
 const MAX_TEXT: u64 = 1 << 16;
 /// Lengths are written before they are known, as varints padded to this width.
@@ -127,12 +132,13 @@ impl Stream<'_> {
             return Err(Error::too_deep());
         }
         let mut payload = Vec::new();
-        let (mut payload_size, mut payload_limit) = (0, INDEX_PAYLOAD);
+        let mut payload_size = 0;
+        let mut payload_limit = INDEX_PAYLOAD;
         while self.at < end {
             let field = self.field(kind, end)?;
             if kind == Kind::Tensor
-                && field.key == 2 << 3
-                && !matches!(field.number, Some(6 | 7 | 9))
+                && field.key == DATA_TYPE_KEY
+                && !field.number.is_some_and(|code| INDEX_TYPES.contains(&code))
             {
                 payload_limit = SMALL_PAYLOAD;
             }

@@ -2,7 +2,7 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::proto;
+use super::proto;
 
 /// Where a tensor's data lies, and as how many elements of which type.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

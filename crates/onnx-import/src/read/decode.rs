@@ -3,9 +3,9 @@
 use half::{bf16, f16};
 use kernel_graph::DType;
 
+use super::proto;
 use crate::fact::{Fact, Int, Number};
 use crate::ir::{Attribute, Declared, Dim};
-use crate::proto;
 
 /// The type with this ONNX code, or why a tensor of it has no size.
 pub(crate) fn dtype(code: Int) -> Result<DType, &'static str> {

@@ -1,6 +1,6 @@
 //! Recovers the module that a node came from, as a path such as `model/layers.1/self_attn`.
 
-use crate::proto;
+use super::proto;
 
 /// `prefix` names the function calls around the node. Empty if the exporter recorded nothing.
 pub(crate) fn module_path(prefix: &str, node: &proto::Node) -> String {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashSet;
 
+use super::aliases;
 use crate::fact::Extent;
 use crate::infer::Facts;
 use crate::ir::{Block, Node, Program, ValueId};
 use crate::ops::Reads;
-use crate::{Folding, Options, aliases};
+use crate::{Folding, Options};
 
 /// Results up to this size are always folded. They would otherwise tie unrelated groups together.
 const SMALL_BYTES: u64 = 4096;

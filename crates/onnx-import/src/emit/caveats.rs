@@ -1,8 +1,8 @@
 //! What a graph does not show, and its user has to be told.
 
-use crate::dims::{Bindings, zero_dims};
 use crate::fact::product;
 use crate::infer::Facts;
+use crate::infer::dims::{Bindings, zero_dims};
 use crate::ir::{Node, Program};
 use crate::ops::SCORES_OUTPUT;
 

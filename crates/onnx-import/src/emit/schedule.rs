@@ -2,7 +2,7 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::constants::Constants;
+use super::constants::Constants;
 use crate::infer::Facts;
 use crate::ir::{Block, Node, Program, ValueId};
 
@@ -89,7 +89,8 @@ impl<'a> Scheduler<'a, '_> {
     }
 
     fn step(&mut self, node: &'a Node) -> Step<'a> {
-        let (mut captures, mut bodies) = (Vec::new(), Vec::new());
+        let mut captures = Vec::new();
+        let mut bodies = Vec::new();
         for body in &node.bodies {
             if self.facts.is_reached(body) {
                 let body = self.block(body);

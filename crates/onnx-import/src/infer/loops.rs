@@ -3,10 +3,10 @@
 
 use kernel_graph::DType;
 
+use super::Inference;
+use super::control::{Outcome, body};
 use crate::Error;
-use crate::control::{Outcome, body};
 use crate::fact::{Extent, Fact, Int, Number};
-use crate::infer::Inference;
 use crate::ir::{Block, Node};
 use crate::limits::MAX_ITERATIONS;
 use crate::ops::ensure;
@@ -146,8 +146,11 @@ impl Loop<'_> {
         if !is_short && self.node.input(1).is_none() {
             return Ok(None);
         }
-        let (mut state, mut continues, mut count) = (self.initial.clone(), self.enters, 0);
-        let (mut early_exits, mut items) = (None, None);
+        let mut state = self.initial.clone();
+        let mut continues = self.enters;
+        let mut count = 0;
+        let mut early_exits = None;
+        let mut items = None;
         while continues != Some(false) && Some(count) != self.limit {
             if continues.is_none() || !self.limit_is_certain {
                 if !(is_short && may_guard) {
@@ -160,7 +163,9 @@ impl Loop<'_> {
             }
             let iteration = self.iterate(inference, Some(count), state)?;
             items = Some(join_all(items, iteration.scanned));
-            (state, continues, count) = (iteration.carried, iteration.continues, count + 1);
+            state = iteration.carried;
+            continues = iteration.continues;
+            count += 1;
         }
         let is_exact = early_exits.is_none();
         let scanned = self.body.outputs.len() - 1 - self.initial.len();
@@ -189,7 +194,8 @@ impl Loop<'_> {
                 && let Some(given) = inference.given(id)
             {
                 inference.within_given(id, carried.clone())?;
-                (*carried, is_given[position]) = (given, true);
+                *carried = given;
+                is_given[position] = true;
             }
         }
         let any = self.iterate(inference, None, state.clone())?;

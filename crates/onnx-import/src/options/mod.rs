@@ -1,11 +1,14 @@
 //! What the caller decides about one import.
 
+pub(crate) mod expr;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernel_graph::DType;
 
-use crate::expr::Expr;
-use crate::{Error, values};
+use crate::Error;
+use crate::infer::values;
+use expr::Expr;
 
 /// Which computations that do not depend on the inputs' values are done ahead of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use kernel_graph::{Graph, Role, TensorId};
 
-use crate::emit::Analysis;
+use super::Analysis;
 use crate::{Error, Folding};
 
 /// The most single folds that are tried; each costs one graph.

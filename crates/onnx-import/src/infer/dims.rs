@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::expr::Expr;
+use super::values;
 use crate::fact::{Fact, Int, Number};
 use crate::ir::{Block, Declared, Dim, Program, ValueId};
-use crate::{Error, Options, values};
+use crate::options::expr::Expr;
+use crate::{Error, Options};
 
 fn symbols(declared: &Option<Box<Declared>>) -> impl Iterator<Item = &str> {
     let dims = declared
