@@ -5,6 +5,9 @@ use crate::runtime::{Outcome, Runtime, call_in_context, put, require};
 const STREAM_ID: u32 = 3;
 const DEBUG_TASK_ID: u32 = 40;
 const LAST_TASK_ID: u32 = 41;
+/// The device whose task scheduler reaches only memory of its own kind.
+const LIMITED_DEVICE: usize = 1;
+const MEMORY_TS: u32 = 0x40;
 
 fn register(runtime: &mut Runtime, target: usize, mode: u32, buffer: usize) -> Outcome {
     require(
@@ -12,6 +15,10 @@ fn register(runtime: &mut Runtime, target: usize, mode: u32, buffer: usize) -> O
         "a null handle or an unknown mode",
     )?;
     runtime.visit(buffer, 2048, |_, _| {})?;
+    require(
+        runtime.device()? != LIMITED_DEVICE || runtime.scheduler_memory.contains(&buffer),
+        "the task scheduler cannot reach the buffer",
+    )?;
     runtime
         .registered
         .insert(target)
@@ -25,6 +32,41 @@ fn unregister(runtime: &mut Runtime, target: usize) -> Outcome {
         .remove(&target)
         .then_some(())
         .ok_or((507_030, "not registered"))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rtGetRtCapability(kind: i32, feature: i32, answer: Option<&mut i64>) -> i32 {
+    call_in_context(|runtime| {
+        require((kind, feature) == (1, 0), "an unknown capability")?;
+        put(answer, i64::from(runtime.device()? == LIMITED_DEVICE))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rtMalloc(address: Option<&mut usize>, size: u64, kind: u32, _module: u16) -> i32 {
+    call_in_context(|runtime| {
+        require(
+            size > 0 && kind == MEMORY_TS,
+            "a size of 0 or another kind of memory",
+        )?;
+        let base = runtime.new_block(size as usize)?;
+        runtime.mappings.insert(base, base);
+        runtime.scheduler_memory.insert(base);
+        put(address, base)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rtFree(address: usize) -> i32 {
+    call_in_context(|runtime| {
+        require(
+            runtime.scheduler_memory.remove(&address),
+            "not from rtMalloc",
+        )?;
+        runtime.mappings.remove(&address);
+        runtime.blocks.remove(&address);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

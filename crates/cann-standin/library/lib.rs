@@ -26,3 +26,9 @@ extern "C" fn standinLiveObjects() -> u64 {
     let memory = runtime.blocks.len() + runtime.pinned.len() + runtime.reservations.len();
     (handles + memory + runtime.device_uses.iter().sum::<usize>()) as u64
 }
+
+/// From now on, plays a chip that reserves addresses but cannot map pages.
+#[unsafe(no_mangle)]
+extern "C" fn standinRefuseMapping() {
+    runtime::lock().refuses_mapping = true;
+}

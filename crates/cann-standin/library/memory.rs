@@ -166,7 +166,8 @@ extern "C" fn aclrtMalloc(address: Option<&mut usize>, size: usize, policy: i32)
 extern "C" fn aclrtFree(address: usize) -> i32 {
     call_in_context(|runtime| {
         require(
-            runtime.mappings.get(&address) == Some(&address),
+            runtime.mappings.get(&address) == Some(&address)
+                && !runtime.scheduler_memory.contains(&address),
             "not an allocation",
         )?;
         runtime.mappings.remove(&address);

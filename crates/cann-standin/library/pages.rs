@@ -1,8 +1,11 @@
 //! Virtual memory.
 
-use crate::runtime::{Outcome, Runtime, call_in_context, put, require};
+use crate::runtime::{
+    NOT_SUPPORTED, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, put, require,
+};
 
 const PAGE: usize = 2 << 20;
+const MAX_RESERVATION: usize = 128 << 30;
 
 /// `aclrtPhysicalMemProp`, as bare words so that a wrong field order in the caller shows.
 #[repr(C)]
@@ -54,6 +57,9 @@ extern "C" fn aclrtReserveMemAddress(
             (alignment, wanted, flags) == (0, 0, 0),
             "a reserved argument is not 0",
         )?;
+        if size > MAX_RESERVATION {
+            return Err((OUT_OF_MEMORY, "too many addresses for one reservation"));
+        }
         let start = runtime.issue(size);
         runtime.reservations.insert(start, size);
         put(base, start)
@@ -108,6 +114,9 @@ extern "C" fn aclrtMapMem(
     flags: u64,
 ) -> i32 {
     call_in_context(|runtime| {
+        if runtime.refuses_mapping {
+            return Err((NOT_SUPPORTED, "this chip cannot map pages"));
+        }
         require((offset, flags) == (0, 0), "a reserved argument is not 0")?;
         require(
             runtime

@@ -13,6 +13,10 @@ pub(crate) const NO_CONTEXT: i32 = 107_002;
 pub(crate) const BAD_HANDLE: i32 = 107_017;
 pub(crate) const OUT_OF_MEMORY: i32 = 207_001;
 
+pub(crate) const NOT_SUPPORTED: i32 = 207_000;
+pub(crate) const OUT_OF_EVENTS: i32 = 207_007;
+pub(crate) const OUT_OF_STREAMS: i32 = 207_008;
+
 /// A status code and the text behind it.
 pub(crate) type Outcome<T = ()> = Result<T, (i32, &'static str)>;
 
@@ -39,6 +43,9 @@ pub(crate) struct Runtime {
     pub(crate) streams: BTreeMap<usize, Stream>,
     pub(crate) events: BTreeMap<usize, Event>,
     pub(crate) registered: BTreeSet<usize>,
+    /// The allocations that the task scheduler can reach.
+    pub(crate) scheduler_memory: BTreeSet<usize>,
+    pub(crate) refuses_mapping: bool,
 }
 
 impl Runtime {
@@ -90,7 +97,7 @@ pub(crate) fn call(body: impl FnOnce(&mut Runtime) -> Outcome) -> i32 {
         Err((100_001, "call aclInit first"))
     };
     let Err((code, text)) = outcome else { return 0 };
-    runtime.violations += u64::from(code != OUT_OF_MEMORY);
+    runtime.violations += u64::from(![OUT_OF_MEMORY, NOT_SUPPORTED].contains(&code));
     refuse(code, text)
 }
 

@@ -3,7 +3,13 @@
 use std::collections::VecDeque;
 
 use crate::memory::Transfer;
-use crate::runtime::{BAD_HANDLE, CURRENT, Outcome, Runtime, call_in_context, put, require};
+use crate::runtime::{
+    BAD_HANDLE, CURRENT, OUT_OF_EVENTS, OUT_OF_STREAMS, Outcome, Runtime, call_in_context, put,
+    require,
+};
+
+const MOST_EVENTS: usize = 1023;
+const MOST_STREAMS: usize = 512;
 
 pub(crate) enum Work {
     Copy(Transfer),
@@ -48,6 +54,9 @@ impl Runtime {
     }
 
     fn new_event(&mut self, out: Option<&mut usize>, waitable: bool, reusable: bool) -> Outcome {
+        if self.events.len() == MOST_EVENTS {
+            return Err((OUT_OF_EVENTS, "no event is left"));
+        }
         let handle = self.issue(1);
         self.events.insert(
             handle,
@@ -105,6 +114,9 @@ impl Runtime {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtCreateStream(stream: Option<&mut usize>) -> i32 {
     call_in_context(|runtime| {
+        if runtime.streams.len() == MOST_STREAMS {
+            return Err((OUT_OF_STREAMS, "no stream is left"));
+        }
         let handle = runtime.issue(1);
         runtime.streams.insert(
             handle,

@@ -2,7 +2,10 @@
 //!
 //! The library (in `library/`) shares no declaration with the shim. It keeps its two devices in host memory,
 //! defers stream work, and refuses calls that break CANN's documented rules. Besides CANN's functions it
-//! exports `standinViolations` and `standinLiveObjects`, both `fn() -> u64`.
+//! exports `standinViolations` and `standinLiveObjects`, both `fn() -> u64`, and `standinRefuseMapping`.
+//!
+//! It has the limits of the smallest cards: 1,023 events, 512 streams and 128 GiB for a reservation. Device 1
+//! writes overflow records only to the task scheduler's memory.
 //!
 //! It is written from CANN's headers and manuals: passing on it is no proof of passing on a card.
 #![forbid(unsafe_code)]

@@ -51,9 +51,9 @@ pub mod proto {
 }
 
 pub use config::{DumpConfig, Note, Route};
-pub use device::{
-    DataDumper, RuntimeInfo, SimulatedDump, StepCounters, strip_unique_id, unique_name,
-};
+#[cfg(feature = "mock")]
+pub use device::SimulatedDump;
+pub use device::{DataDumper, RuntimeInfo, StepCounters, strip_unique_id, unique_name};
 pub use error::{DumpError, Result};
 pub use host::{DumpReport, HostDumper};
 pub use selection::Selection;

@@ -77,6 +77,10 @@ const CHECKS: &[(&str, CheckFn)] = &[
         "mapped pages are contiguous and can be moved",
         virtual_memory,
     ),
+    (
+        "a pool's whole range can be reserved, and a run of pages mapped at its end",
+        full_reservation,
+    ),
 ];
 
 /// Runs every check. A failure does not stop the later ones.
@@ -279,4 +283,25 @@ fn virtual_memory(context: &Context) -> Verdict {
     same(&moved.to_vec()?, &[0x77; 512])?;
     same(&across.slice(0, 512)?.to_vec()?, &data[..512])?;
     Ok(space.unmap(0)?)
+}
+
+fn full_reservation(context: &Context) -> Verdict {
+    /// A pool reserves about four times the device.
+    const TIMES_THE_DEVICE: u64 = 4;
+    const RUN: u64 = 2;
+    let page = context
+        .page_size()
+        .ok_or(DeviceError::Unsupported("virtual memory"))?;
+    let wanted = context
+        .memory_info()?
+        .total
+        .saturating_mul(TIMES_THE_DEVICE);
+    let pages = (wanted.min(context.max_reservation()) / page).max(RUN);
+    let space = context.reserve(pages, page)?;
+    space.map_run(pages - RUN..pages)?;
+    let across = space.buffer().slice((pages - 1) * page - 512, 1024)?;
+    let data = pattern(5, 1024);
+    across.write(0, &data)?;
+    same(&across.to_vec()?, &data)?;
+    Ok(space.unmap(pages - RUN)?)
 }

@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::mock::Finding;
-
 /// The result of a device call.
 pub type Result<T, E = DeviceError> = std::result::Result<T, E>;
 
@@ -55,7 +53,8 @@ pub enum DeviceError {
     Unsupported(&'static str),
     /// The mock caught a bug in its caller.
     #[error("the mock device found a bug: {0}")]
-    Misuse(Box<Finding>),
+    #[cfg(feature = "mock")]
+    Misuse(Box<crate::mock::Finding>),
     /// A kernel on the mock returned an error or panicked.
     #[error("kernel {name} failed: {message}")]
     KernelFailed {

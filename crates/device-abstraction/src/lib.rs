@@ -1,14 +1,16 @@
 //! Device memory, copies, streams and events behind one trait.
 //!
 //! Start from a [`Context`]: [`ascend::Cann`] opens one on a card, and [`mock::MockDevice`] is one that
-//! needs no hardware and reports misuse. Neither is ever chosen for you.
+//! needs no hardware and reports misuse. Neither is ever chosen for you. Without the default feature `mock`,
+//! the mock is left out of the build.
 //!
 //! ```
 //! use device_abstraction::mock::MockDevice;
 //!
 //! let mock = MockDevice::new(64 << 30);
 //! let context = mock.context();
-//! let (stream, buffer) = (context.create_stream()?, context.alloc(1024)?);
+//! let stream = context.create_stream()?;
+//! let buffer = context.alloc(1024)?;
 //! let mut staging = context.alloc_pinned(1024)?;
 //!
 //! stream.fill(&buffer, 7)?;
@@ -27,7 +29,9 @@
 
 pub mod ascend;
 pub mod conformance;
+pub mod doctor;
 mod error;
+#[cfg(feature = "mock")]
 pub mod mock;
 pub mod raw;
 mod safe;

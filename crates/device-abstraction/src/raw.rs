@@ -83,6 +83,11 @@ pub unsafe trait Device: Debug + Send + Sync {
     fn bind_thread(&self) -> Result<()> {
         Ok(())
     }
+    /// Refuses a thread that may not call the device now, such as one inside a simulated kernel.
+    /// The safe layer asks this before it takes a lock.
+    fn check_caller(&self) -> Result<()> {
+        Ok(())
+    }
     /// Waits for all streams.
     fn synchronize(&self) -> Result<()>;
 
@@ -144,6 +149,10 @@ pub unsafe trait Device: Debug + Send + Sync {
 pub trait VirtualMemory {
     /// The smallest page size.
     fn granularity(&self) -> u64;
+    /// The most bytes that one reservation is known to allow.
+    fn max_reservation(&self) -> u64 {
+        u64::MAX
+    }
     /// Reserves addresses with no memory behind them.
     fn reserve(&self, bytes: u64) -> Result<DeviceAddress>;
     /// Releases a reservation in which nothing is mapped.
@@ -176,6 +185,14 @@ pub enum RawTarget {
 pub trait Dump {
     /// Hands over an encoded `OpMappingInfo` in device memory, to load or to unload, and waits.
     unsafe fn load_info(&self, message: DeviceAddress, bytes: u32) -> Result<()>;
+    /// Allocates memory for overflow records, if the device cannot write them to ordinary memory.
+    fn alloc_record(&self, _bytes: u64) -> Result<Option<DeviceAddress>> {
+        Ok(None)
+    }
+    /// Releases what [`alloc_record`](Self::alloc_record) returned.
+    unsafe fn free_record(&self, _address: DeviceAddress) -> Result<()> {
+        Ok(())
+    }
     /// Switches overflow detection on, with records written to `buffer`. Returns the debug task's id.
     unsafe fn register_overflow(
         &self,

@@ -65,15 +65,19 @@ impl Group {
 
 /// Groups never change. An edit takes their links out, and makes new groups from what is left of them.
 #[derive(Debug, Default)]
-pub(crate) struct Groups(HashMap<u64, Group>);
+pub(crate) struct Groups {
+    by_member: HashMap<u64, Group>,
+    /// The groups that the present edit has dissolved. They keep their members alive until it is over.
+    dissolved: SmallVec<[Group; 2]>,
+}
 
 impl Groups {
     pub(crate) fn of(&self, replica: &Replica) -> Option<&Group> {
-        self.0.get(&replica.id())
+        self.by_member.get(&replica.id())
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.by_member.len()
     }
 
     /// Adds a link, which can only join groups, and so needs no search for connected parts.
@@ -116,7 +120,7 @@ impl Groups {
             marking: Mutex::new(()),
         }));
         for member in group.iter() {
-            self.0.insert(member.id(), group.clone());
+            self.by_member.insert(member.id(), group.clone());
         }
     }
 
@@ -126,14 +130,20 @@ impl Groups {
             return Vec::new();
         };
         for member in group.iter() {
-            self.0.remove(&member.id());
+            self.by_member.remove(&member.id());
         }
-        Arc::try_unwrap(group.0).map_or_else(|shared| shared.links.clone(), |group| group.links)
+        let links = group.0.links.clone();
+        self.dissolved.push(group);
+        links
+    }
+
+    pub(crate) fn take_dissolved(&mut self) -> SmallVec<[Group; 2]> {
+        std::mem::take(&mut self.dissolved)
     }
 
     /// Dissolves the groups that have a link of `run`, and returns their other links.
     pub(crate) fn take_run(&mut self, run: Run) -> Vec<Link> {
-        let touched: Vec<Replica> = (self.0.iter())
+        let touched: Vec<Replica> = (self.by_member.iter())
             .filter(|(id, group)| group[0].id() == **id)
             .filter(|(_, group)| group.0.links.iter().any(|link| link.runs.contains(&run)))
             .map(|(_, group)| group[0].clone())

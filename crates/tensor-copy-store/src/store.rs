@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError};
 use std::{fmt, slice};
 
-use crossbeam::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use crossbeam::sync::{ShardedLock, ShardedLockReadGuard};
 use device_abstraction::Stream;
 
 use crate::groups::{Groups, Link, bypass};
@@ -61,23 +61,32 @@ impl CopyStore {
         self.0.groups.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn groups_mut(&self) -> ShardedLockWriteGuard<'_, Groups> {
-        self.0
+    /// Changes the groups. The replicas that leave them are let go after the unlock, since that may wait for a
+    /// stream or run the destructor of adopted memory.
+    fn edit<T>(&self, change: impl FnOnce(&mut Groups) -> T) -> T {
+        let mut groups = self
+            .0
             .groups
             .write()
-            .unwrap_or_else(PoisonError::into_inner)
+            .unwrap_or_else(PoisonError::into_inner);
+        let result = change(&mut groups);
+        let dissolved = groups.take_dissolved();
+        drop(groups);
+        drop(dissolved);
+        result
     }
 
     fn link(&self, copy: &Replica, original: &Replica, run: Option<Run>) -> Result<()> {
-        let mut groups = self.groups_mut();
-        self.admit(&groups, copy, original, None)?
-            .iter()
-            .for_each(|copy| copy.set_stale(true));
-        groups.link(Link {
-            ends: [copy.clone(), original.clone()],
-            runs: run.into_iter().collect(),
-        });
-        Ok(())
+        self.edit(|groups| {
+            for joining in self.admit(groups, copy, original, None)? {
+                joining.set_stale(true);
+            }
+            groups.link(Link {
+                ends: [copy.clone(), original.clone()],
+                runs: run.into_iter().collect(),
+            });
+            Ok(())
+        })
     }
 
     /// Checks that the group of `copy` can join that of `original`, and returns the replicas that are new to it.
@@ -127,12 +136,13 @@ impl CopyStore {
 
     /// Takes a replica out of its group, and says whether it was in one. The rest stay copies of each other.
     pub fn remove(&self, replica: &Replica) -> bool {
-        let mut groups = self.groups_mut();
-        let mut links = groups.take(replica);
-        let was_linked = !links.is_empty();
-        bypass(&mut links, replica);
-        groups.install(links);
-        was_linked
+        self.edit(|groups| {
+            let mut links = groups.take(replica);
+            let was_linked = !links.is_empty();
+            bypass(&mut links, replica);
+            groups.install(links);
+            was_linked
+        })
     }
 
     /// Puts `new` in the place of `old`, whose value it has taken over.
@@ -140,36 +150,36 @@ impl CopyStore {
     /// # Errors
     /// As for [`insert`](Self::insert).
     pub fn replace(&self, old: &Replica, new: &Replica) -> Result<()> {
-        let mut groups = self.groups_mut();
-        let joining = self.admit(&groups, new, old, Some(old))?;
-        if old.is_stale() {
-            joining.iter().for_each(|copy| copy.set_stale(true));
-        }
-        let mut links = groups.take(old);
-        links.extend(groups.take(new));
-        for end in links
-            .iter_mut()
-            .flat_map(|link| &mut link.ends)
-            .filter(|end| *end == old)
-        {
-            *end = new.clone();
-        }
-        groups.install(links);
-        Ok(())
+        self.edit(|groups| {
+            let joining = self.admit(groups, new, old, Some(old))?;
+            if old.is_stale() {
+                joining.iter().for_each(|copy| copy.set_stale(true));
+            }
+            let mut links = groups.take(old);
+            links.extend(groups.take(new));
+            for end in links
+                .iter_mut()
+                .flat_map(|link| &mut link.ends)
+                .filter(|end| *end == old)
+            {
+                *end = new.clone();
+            }
+            groups.install(links);
+            Ok(())
+        })
     }
 
     /// Cuts the links that were made for `run`, and no others.
     pub fn clear_run(&self, run: Run) {
-        let mut groups = self.groups_mut();
-        let links = groups.take_run(run);
-        groups.install(links);
+        self.edit(|groups| {
+            let links = groups.take_run(run);
+            groups.install(links);
+        })
     }
 
     /// Cuts every link.
     pub fn clear(&self) {
-        let groups = std::mem::take(&mut *self.groups_mut());
-        // After the unlock: letting go of a replica's stream waits for it.
-        drop(groups);
+        drop(self.edit(std::mem::take));
     }
 
     /// How many replicas have copies.

@@ -353,3 +353,32 @@ fn runs_on_many_threads_leave_each_other_alone() {
     });
     assert!(store.is_empty());
 }
+
+/// A replica lets go of its stream by waiting for it, which here drops a kernel that looks into the store.
+/// Under the store's lock, that would never end.
+#[test]
+fn a_replica_is_let_go_after_the_store_is_unlocked() {
+    struct Looker(CopyStore, std::sync::mpsc::Sender<usize>);
+    impl Drop for Looker {
+        fn drop(&mut self) {
+            self.1.send(self.0.len()).unwrap();
+        }
+    }
+    let mock = MockDevice::new(1 << 20);
+    let store = CopyStore::new();
+    let run = Run::new();
+    let (sender, seen) = std::sync::mpsc::channel();
+    let copy = on(&mock, "copy", 4);
+    let stream = copy.stream().unwrap();
+    mock.stall(stream, true).unwrap();
+    let looker = Looker(store.clone(), sender);
+    mock.launch(stream, "slow", move |_| {
+        let _ = &looker;
+        Ok(())
+    })
+    .unwrap();
+    store.insert_for(run, &copy, &host("original")).unwrap();
+    drop(copy);
+    store.clear_run(run);
+    assert_eq!(seen.try_recv(), Ok(0));
+}

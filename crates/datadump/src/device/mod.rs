@@ -2,15 +2,17 @@
 
 mod counters;
 mod message;
+#[cfg(feature = "mock")]
 mod simulated;
 
 use std::fmt;
 
 pub use counters::StepCounters;
-use device_abstraction::{Context, DebugTarget, DeviceBuffer, DumpControl, TaskId};
+use device_abstraction::{Context, DebugTarget, DeviceBuffer, DeviceError, DumpControl, TaskId};
 use hashbrown::HashMap;
 use kernel_graph::KernelId;
 use prost::Message;
+#[cfg(feature = "mock")]
 pub use simulated::SimulatedDump;
 
 use crate::proto::mapping::OpMappingInfo;
@@ -50,7 +52,7 @@ impl RuntimeInfo {
 ///
 /// The calls go in this order: [`register_overflow`](Self::register_overflow), add the kernels to the model,
 /// [`set_runtime_info`](Self::set_runtime_info), [`load`](Self::load), run. Dropping the dumper unloads and
-/// unregisters, so drop it before destroying the model.
+/// unregisters, so drop it before destroying the model. If that fails, the memory that the device reads is leaked.
 pub struct DataDumper {
     selection: Selection,
     control: DumpControl,
@@ -142,7 +144,7 @@ impl DataDumper {
         let (Some(mode), None) = (mode, &self.overflow) else {
             return Ok(());
         };
-        let record = self.context().alloc(DumpControl::OVERFLOW_BUFFER_BYTES)?;
+        let record = self.control.alloc_overflow_buffer()?;
         record.fill(0)?;
         let slot = self.upload(&record.address().get().to_le_bytes())?;
         let target = (self.target)();
@@ -157,6 +159,10 @@ impl DataDumper {
 
     /// Switches overflow detection off, if it is on.
     pub fn unregister_overflow(&mut self) -> Result<()> {
+        Ok(self.stop_watching()?)
+    }
+
+    fn stop_watching(&mut self) -> Result<(), DeviceError> {
         if let Some(overflow) = &self.overflow {
             self.context().synchronize()?;
             self.control.unregister_overflow(&overflow.target)?;
@@ -226,6 +232,10 @@ impl DataDumper {
 
     /// Waits for the device, then stops the dump and frees its memory. After an error it can be called again.
     pub fn unload(&mut self) -> Result<()> {
+        Ok(self.stop_dumping()?)
+    }
+
+    fn stop_dumping(&mut self) -> Result<(), DeviceError> {
         if let Some(loaded) = &self.loaded {
             self.context().synchronize()?;
             self.control.load_info(&loaded.unload)?;
@@ -247,15 +257,12 @@ impl DataDumper {
 
 impl Drop for DataDumper {
     fn drop(&mut self) {
-        for release in [Self::unload, Self::unregister_overflow] {
-            // The first try may only be reporting a kernel that failed earlier.
-            let Err(first) = release(self) else { continue };
-            if let DumpError::Device(error) = first {
-                self.context().report_drop_error(error);
-            }
-            if let Err(error) = release(self) {
-                tracing::warn!(%error, "the device-side dump could not be stopped");
-            }
+        let context = self.context().clone();
+        if !context.wait_in_drop(|| self.stop_dumping()) {
+            std::mem::forget(self.loaded.take());
+        }
+        if !context.wait_in_drop(|| self.stop_watching()) {
+            std::mem::forget(self.overflow.take());
         }
     }
 }

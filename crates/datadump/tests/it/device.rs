@@ -261,3 +261,19 @@ fn nothing_is_left_behind_whichever_call_fails() {
         rig.mock.check().unwrap();
     }
 }
+
+#[test]
+fn what_the_device_may_still_read_is_leaked_when_the_last_wait_fails() {
+    use device_abstraction::mock::Call;
+    let rig = Rig::new(&NAMES, 4);
+    let mut dumper = rig.data_dumper(json!({"op_debug_mode": 3}));
+    dumper.load().unwrap();
+    let frees = rig.mock.call_count(Some(Call::Free));
+    for skip in 0..4 {
+        rig.mock
+            .inject(Some(Call::Synchronize), skip, Fault::Driver);
+    }
+    drop(dumper);
+    assert_eq!(rig.mock.failed_calls().len(), 4);
+    assert_eq!(rig.mock.call_count(Some(Call::Free)), frees);
+}

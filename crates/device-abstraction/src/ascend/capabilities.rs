@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::ptr::null_mut;
 
 use super::device::{AscendDevice, handle, pointer};
-use super::sys::{GRANULARITY_MINIMUM, PhysicalProperties};
+use super::sys::{self, GRANULARITY_MINIMUM, PhysicalProperties};
 use crate::raw::{Dump, RawModel, RawPage, RawTarget, VirtualMemory};
 use crate::{DeviceAddress, DeviceError, OverflowMode, Result, TaskId};
 
@@ -43,15 +43,55 @@ impl AscendDevice {
             }
             .ok()?;
         }
-        let base = self.reserve(NonZero::new(bytes)?.get() as u64).ok()?;
-        // SAFETY: the range was just reserved, and nothing is mapped in it.
-        unsafe { self.unreserve(base) }.ok().map(|()| bytes as u64)
+        let bytes = NonZero::new(bytes)?.get() as u64;
+        match self.map_one_page(bytes) {
+            // A card that is full now may have room later.
+            Err(error) if !error.is_out_of_memory() => {
+                tracing::debug!(%error, "the device cannot map pages");
+                None
+            }
+            _ => Some(bytes),
+        }
+    }
+
+    /// Maps a page, and undoes every step that succeeded.
+    fn map_one_page(&self, bytes: u64) -> Result<()> {
+        let base = self.reserve(bytes)?;
+        let mapped = self.alloc_page(bytes).and_then(|page| {
+            // SAFETY: the range and the page were just obtained, and nothing else knows of them.
+            unsafe {
+                let mapped = self.map(base, bytes, page).and_then(|()| self.unmap(base));
+                mapped.and(self.free_page(page))
+            }
+        });
+        // SAFETY: as above.
+        mapped.and(unsafe { self.unreserve(base) })
+    }
+
+    /// Whether the task scheduler can write only to memory of its own kind.
+    fn is_scheduler_limited(&self) -> Result<bool> {
+        let mut answer = 0;
+        if self.api().rtGetRtCapability.is_some() {
+            // SAFETY: the pointer is to a live local.
+            unsafe {
+                optional!(self.rtGetRtCapability(
+                    sys::FEATURE_TYPE_MEMORY,
+                    sys::MEMORY_INFO_TS_LIMITED,
+                    &mut answer
+                ))
+            }?;
+        }
+        Ok(answer == sys::CAPABILITY_SUPPORTED)
     }
 }
 
 impl VirtualMemory for AscendDevice {
     fn granularity(&self) -> u64 {
         self.granularity.unwrap_or(HUGE_PAGE as u64)
+    }
+
+    fn max_reservation(&self) -> u64 {
+        super::MAX_RESERVATION
     }
 
     fn reserve(&self, bytes: u64) -> Result<DeviceAddress> {
@@ -99,6 +139,23 @@ impl Dump for AscendDevice {
     unsafe fn load_info(&self, message: DeviceAddress, bytes: u32) -> Result<()> {
         // SAFETY: the caller vouches for the range.
         unsafe { optional!(self.rtDatadumpInfoLoad(pointer(message), bytes)) }
+    }
+
+    fn alloc_record(&self, bytes: u64) -> Result<Option<DeviceAddress>> {
+        if !self.is_scheduler_limited()? {
+            return Ok(None);
+        }
+        let mut base = null_mut();
+        // SAFETY: the pointer is to a live local.
+        unsafe {
+            optional!(self.rtMalloc(&mut base, bytes, sys::MEMORY_TS, sys::MODULE_APPLICATION) for bytes)
+        }?;
+        Ok(Some(DeviceAddress::new(base.addr() as u64)))
+    }
+
+    unsafe fn free_record(&self, address: DeviceAddress) -> Result<()> {
+        // SAFETY: the caller vouches for the address.
+        unsafe { optional!(self.rtFree(pointer(address))) }
     }
 
     unsafe fn register_overflow(

@@ -34,6 +34,9 @@ use crate::{Context, Result};
 use device::AscendDevice;
 use loader::Loaded;
 
+/// The most addresses that the driver gives one reservation on the 310B, 310P, 910, 910B and 910_93.
+pub(crate) const MAX_RESERVATION: u64 = 128 << 30;
+
 /// The CANN runtime, loaded and initialised. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Cann {

@@ -19,6 +19,13 @@ pub(super) const EVENT_STREAM_PROGRESS: u32 = 0x2;
 /// Streams report the opposite value.
 pub(super) const EVENT_COMPLETE: i32 = 1;
 pub(super) const GRANULARITY_MINIMUM: i32 = 0;
+pub(super) const FEATURE_TYPE_MEMORY: i32 = 1;
+pub(super) const MEMORY_INFO_TS_LIMITED: i32 = 0;
+pub(super) const CAPABILITY_SUPPORTED: i64 = 1;
+/// Memory that the task scheduler can reach.
+pub(super) const MEMORY_TS: u32 = 0x40;
+/// Releases from before this argument existed ignore it.
+pub(super) const MODULE_APPLICATION: u16 = 33;
 
 /// `aclrtPhysicalMemProp`.
 #[repr(C)]
@@ -135,6 +142,9 @@ api! {
         aclrtMapMem(Ptr, usize, usize, Ptr, u64) -> i32;
         aclrtUnmapMem(Ptr) -> i32;
         rtEventQuery(Ptr) -> i32;
+        rtGetRtCapability(i32, i32, *mut i64) -> i32;
+        rtMalloc(*mut Ptr, u64, u32, u16) -> i32;
+        rtFree(Ptr) -> i32;
         rtDatadumpInfoLoad(Ptr, u32) -> i32;
         rtDebugRegister(Ptr, u32, Ptr, *mut u32, *mut u32) -> i32;
         rtDebugUnRegister(Ptr) -> i32;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use parking_lot::Mutex;
 
 use super::calls::INTERNAL_ERROR;
-use super::reentry::Inside;
+use super::reentry::{Inside, refuse_inside_kernel};
 use super::schedule::{PinnedRange, Work, guarded};
 use super::shadow::{HOST, Mode};
 use super::state::{HostBlock, State, TaskOwner};
@@ -69,7 +69,9 @@ impl State {
         work: Work,
     ) -> Result<()> {
         match stream {
-            Some(stream) => self.lane(stream).map(|lane| self.enqueue(lane, work)),
+            Some(stream) => self
+                .timeline(stream)
+                .map(|timeline| self.enqueue(timeline, work)),
             None => {
                 let host = self.host_actor(operation);
                 self.execute(&host, work)
@@ -78,8 +80,8 @@ impl State {
     }
 
     fn drain(&mut self, stream: RawStream) -> Result<()> {
-        let lane = self.lane(stream)?;
-        let mark = self.mark(lane);
+        let timeline = self.timeline(stream)?;
+        let mark = self.mark(timeline);
         self.wait_for(&mark)
     }
 
@@ -129,10 +131,14 @@ unsafe impl Device for Backend {
         self.call(Call::MemoryInfo, 0, |state| Ok(state.memory.info()))
     }
 
+    fn check_caller(&self) -> Result<()> {
+        refuse_inside_kernel()
+    }
+
     fn synchronize(&self) -> Result<()> {
         self.call(Call::Synchronize, 0, |state| {
-            let marks: smallvec::SmallVec<[_; 8]> = (1..state.lanes.len())
-                .map(|lane| state.mark(lane))
+            let marks: smallvec::SmallVec<[_; 8]> = (1..state.timelines.len())
+                .map(|timeline| state.mark(timeline))
                 .collect();
             marks
                 .iter()
@@ -257,15 +263,17 @@ unsafe impl Device for Backend {
 
     unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
         self.call(Call::DestroyStream, 0, |state| {
-            let lane = state.lane(stream)?;
-            if state.lanes[HOST].clock.get(lane) < state.lanes[lane].clock.get(lane) {
+            let timeline = state.timeline(stream)?;
+            if state.timelines[HOST].clock.get(timeline)
+                < state.timelines[timeline].clock.get(timeline)
+            {
                 let message = format!(
                     "stream {} is destroyed without being synchronised",
-                    lane - 1
+                    timeline - 1
                 );
                 return Err(state.memory.findings.invalid_call(message));
             }
-            state.lanes[lane].handle = None;
+            state.timelines[timeline].handle = None;
             Ok(())
         })
     }
@@ -292,17 +300,17 @@ unsafe impl Device for Backend {
 
     unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
         self.call(Call::RecordEvent, 0, |state| {
-            let lane = state.lane(stream)?;
-            *state.event(event)? = Some(state.mark(lane));
+            let timeline = state.timeline(stream)?;
+            *state.event(event)? = Some(state.mark(timeline));
             Ok(())
         })
     }
 
     unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
         self.call(Call::WaitEvent, 0, |state| {
-            let lane = state.lane(stream)?;
+            let timeline = state.timeline(stream)?;
             if let Some(mark) = state.event(event)?.clone() {
-                state.enqueue_wait(lane, &mark);
+                state.enqueue_wait(timeline, &mark);
             }
             Ok(())
         })
@@ -338,6 +346,10 @@ unsafe impl Device for Backend {
 impl VirtualMemory for Backend {
     fn granularity(&self) -> u64 {
         self.settings.page_size.unwrap_or(1)
+    }
+
+    fn max_reservation(&self) -> u64 {
+        self.settings.reservation_limit()
     }
 
     fn reserve(&self, bytes: u64) -> Result<DeviceAddress> {
@@ -402,8 +414,8 @@ impl Dump for Backend {
         buffer: DeviceAddress,
     ) -> Result<TaskId> {
         self.call(Call::RegisterOverflow, 0, |state| {
-            let (lane, model) = match target {
-                RawTarget::Stream(stream) => (state.lane(stream)?, None),
+            let (timeline, model) = match target {
+                RawTarget::Stream(stream) => (state.timeline(stream)?, None),
                 RawTarget::Model(model) => (HOST, Some(model)),
             };
             if !state.overflow_targets.insert(target) {
@@ -411,7 +423,7 @@ impl Dump for Backend {
                     Call::RegisterOverflow.failure(REGISTER_FAILED, "it is already registered")
                 );
             }
-            let task = state.new_task(lane, model);
+            let task = state.new_task(timeline, model);
             if let Some(hook) = &mut state.hook {
                 hook.register_overflow(target, mode, buffer, task);
             }

@@ -198,6 +198,12 @@ impl Memory {
 
     pub(super) fn reserve(&mut self, len: u64) -> Result<u64> {
         let page = self.check_pages(len)?;
+        let most = self.settings.reservation_limit();
+        if len > most {
+            return Err(
+                Call::Reserve.out_of_memory(len, format!("a reservation has at most {most} bytes"))
+            );
+        }
         let (base, next) = self.place(Call::Reserve, len, page, 0)?;
         self.next_address = next;
         self.regions.insert(base, Region { len, block: None });

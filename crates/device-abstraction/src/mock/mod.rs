@@ -9,7 +9,8 @@
 //!
 //! let mock = MockDevice::builder().seed(7).build();
 //! let context = mock.context();
-//! let (producer, consumer) = (context.create_stream()?, context.create_stream()?);
+//! let producer = context.create_stream()?;
+//! let consumer = context.create_stream()?;
 //! let buffer = context.alloc(4)?;
 //! let at = buffer.address();
 //!
@@ -40,10 +41,8 @@ pub use finding::{Finding, FindingKind};
 pub use hook::{Hook, HookResult};
 pub use kernel::{Kernel, KernelInfo, KernelMemory, KernelResult};
 
-pub(crate) use reentry::refuse_inside_kernel;
-
 use crate::raw::RawModel;
-use crate::{Context, DeviceError, ModelHandle, Result, Stream, TaskId};
+use crate::{Context, DeviceError, ModelHandle, Result, Stream, TaskId, ascend};
 use backend::Backend;
 use schedule::Work;
 
@@ -57,6 +56,7 @@ pub struct MockBuilder {
     backed: bool,
     poison: u8,
     page_size: Option<u64>,
+    max_reservation: Option<u64>,
     detect_races: bool,
 }
 
@@ -102,6 +102,20 @@ impl MockBuilder {
         }
     }
 
+    /// The most addresses that one reservation may have. By default it is 128 GiB, as on Ascend, or twice the
+    /// capacity if that is more.
+    pub fn max_reservation(self, bytes: u64) -> Self {
+        Self {
+            max_reservation: Some(bytes),
+            ..self
+        }
+    }
+
+    fn reservation_limit(&self) -> u64 {
+        let default = self.capacity.saturating_mul(2).max(ascend::MAX_RESERVATION);
+        self.max_reservation.unwrap_or(default)
+    }
+
     /// Whether unordered accesses are reported. By default they are.
     pub fn detect_races(self, detect_races: bool) -> Self {
         Self {
@@ -142,6 +156,7 @@ impl MockDevice {
             backed: true,
             poison: 0,
             page_size: Some(2 << 20),
+            max_reservation: None,
             detect_races: true,
         }
     }
@@ -167,8 +182,10 @@ impl MockDevice {
         // Declared out here so that, if the launch fails, what it captured is dropped after the unlock.
         let mut body: Option<kernel::Body> = Some(Box::new(body));
         self.backend.call(Call::Launch, 0, |state| {
-            let lane = state.lane(stream.raw())?;
-            let task = kernel.task.unwrap_or_else(|| state.new_task(lane, None));
+            let timeline = state.timeline(stream.raw())?;
+            let task = kernel
+                .task
+                .unwrap_or_else(|| state.new_task(timeline, None));
             let info = KernelInfo {
                 name: kernel.name,
                 task,
@@ -177,7 +194,7 @@ impl MockDevice {
                 overflow: None,
             };
             if let Some(body) = body.take() {
-                state.enqueue(lane, Work::Kernel(info, body));
+                state.enqueue(timeline, Work::Kernel(info, body));
             }
             Ok(task)
         })
@@ -194,8 +211,8 @@ impl MockDevice {
     pub fn add_task(&self, stream: &Stream, model: Option<&ModelHandle>) -> Result<TaskId> {
         self.context.check_owns(stream.context(), "stream")?;
         self.backend.try_with(|state| {
-            let lane = state.lane(stream.raw())?;
-            Ok(state.new_task(lane, model.map(ModelHandle::raw)))
+            let timeline = state.timeline(stream.raw())?;
+            Ok(state.new_task(timeline, model.map(ModelHandle::raw)))
         })
     }
 
@@ -212,8 +229,8 @@ impl MockDevice {
         self.context.check_owns(stream.context(), "stream")?;
         self.backend.try_with(|state| {
             state
-                .lane(stream.raw())
-                .map(|lane| state.lanes[lane].stalled = stalled)
+                .timeline(stream.raw())
+                .map(|timeline| state.timelines[timeline].stalled = stalled)
         })
     }
 

@@ -10,7 +10,7 @@ thread_local! {
 }
 
 /// Fails inside a kernel or a hook. It comes before any lock that the call running the kernel may hold.
-pub(crate) fn refuse_inside_kernel() -> Result<()> {
+pub(super) fn refuse_inside_kernel() -> Result<()> {
     if !INSIDE.get() {
         return Ok(());
     }

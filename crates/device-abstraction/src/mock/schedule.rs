@@ -25,7 +25,7 @@ pub(super) struct PinnedRange {
 }
 
 pub(super) enum Work {
-    Wait { lane: usize, tick: u64 },
+    Wait { timeline: usize, tick: u64 },
     Fill { at: u64, len: u64, value: u8 },
     Copy { from: u64, to: u64, len: u64 },
     Upload { from: PinnedRange, to: u64 },
@@ -49,12 +49,13 @@ impl Work {
 /// A point in a stream, with all that is ordered before it.
 #[derive(Clone)]
 pub(super) struct Mark {
-    lane: usize,
+    timeline: usize,
     clock: Clock,
 }
 
+/// The work of one stream, or of the host, in its order.
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct Timeline {
     pub(super) handle: Option<RawStream>,
     pub(super) stalled: bool,
     pub(super) next_task: u32,
@@ -65,46 +66,46 @@ pub(super) struct Lane {
 }
 
 impl State {
-    pub(super) fn mark(&mut self, lane: usize) -> Mark {
-        let host = self.lanes[HOST].clock.clone();
-        self.lanes[lane].clock.join(&host);
+    pub(super) fn mark(&mut self, timeline: usize) -> Mark {
+        let host = self.timelines[HOST].clock.clone();
+        self.timelines[timeline].clock.join(&host);
         Mark {
-            lane,
-            clock: self.lanes[lane].clock.clone(),
+            timeline,
+            clock: self.timelines[timeline].clock.clone(),
         }
     }
 
-    pub(super) fn enqueue(&mut self, lane: usize, work: Work) {
-        let mut clock = self.mark(lane).clock;
+    pub(super) fn enqueue(&mut self, timeline: usize, work: Work) {
+        let mut clock = self.mark(timeline).clock;
         let stamp = Stamp {
-            lane,
-            tick: clock.tick(lane),
+            timeline,
+            tick: clock.tick(timeline),
             label: work.label(),
         };
-        self.lanes[lane].clock.tick(lane);
-        let queue = &mut self.lanes[lane].queue;
+        self.timelines[timeline].clock.tick(timeline);
+        let queue = &mut self.timelines[timeline].queue;
         // All at once, so that a steady workload sees no allocation later.
         queue.reserve((QUEUE_DEPTH + 1).saturating_sub(queue.len()));
         queue.push_back((Actor { stamp, clock }, work));
         if self.rng.u8(..8) == 0 {
             self.step(None);
         }
-        while self.lanes[lane].queue.len() > QUEUE_DEPTH && self.step(None) {}
+        while self.timelines[timeline].queue.len() > QUEUE_DEPTH && self.step(None) {}
     }
 
-    pub(super) fn enqueue_wait(&mut self, lane: usize, mark: &Mark) {
-        self.lanes[lane].clock.join(&mark.clock);
+    pub(super) fn enqueue_wait(&mut self, timeline: usize, mark: &Mark) {
+        self.timelines[timeline].clock.join(&mark.clock);
         self.enqueue(
-            lane,
+            timeline,
             Work::Wait {
-                lane: mark.lane,
-                tick: mark.clock.get(mark.lane),
+                timeline: mark.timeline,
+                tick: mark.clock.get(mark.timeline),
             },
         );
     }
 
     fn is_reached(&self, mark: &Mark) -> bool {
-        self.lanes[mark.lane].finished >= mark.clock.get(mark.lane)
+        self.timelines[mark.timeline].finished >= mark.clock.get(mark.timeline)
     }
 
     /// Makes a little progress, so that polling ends, and tells the host if the mark is reached.
@@ -114,7 +115,7 @@ impl State {
         }
         let reached = self.is_reached(mark);
         if reached {
-            self.lanes[HOST].clock.join(&mark.clock);
+            self.timelines[HOST].clock.join(&mark.clock);
         }
         reached
     }
@@ -122,26 +123,26 @@ impl State {
     /// Blocks the host on `mark`. Returns the first failure that is ordered before it, once.
     pub(super) fn wait_for(&mut self, mark: &Mark) -> Result<()> {
         self.run_to(mark);
-        self.lanes[HOST].clock.join(&mark.clock);
-        let mut covered = self
-            .failures
-            .extract_if(.., |(stamp, _)| stamp.tick <= mark.clock.get(stamp.lane));
+        self.timelines[HOST].clock.join(&mark.clock);
+        let mut covered = self.failures.extract_if(.., |(stamp, _)| {
+            stamp.tick <= mark.clock.get(stamp.timeline)
+        });
         let first = covered.next();
         covered.for_each(drop);
         first.map_or(Ok(()), |(_, error)| Err(error))
     }
 
     pub(super) fn run_everything(&mut self) {
-        for lane in 1..self.lanes.len() {
-            let mark = self.mark(lane);
+        for timeline in 1..self.timelines.len() {
+            let mark = self.mark(timeline);
             self.run_to(&mark);
         }
     }
 
     fn run_to(&mut self, mark: &Mark) {
         while !self.is_reached(mark) {
-            // A wait only ever names earlier work, so this chain ends at a lane that can run.
-            let mut needed = mark.lane;
+            // A wait only ever names earlier work, so this chain ends at a timeline that can run.
+            let mut needed = mark.timeline;
             while let Some(blocker) = self.blocker(needed) {
                 needed = blocker;
             }
@@ -149,18 +150,24 @@ impl State {
         }
     }
 
-    fn blocker(&self, lane: usize) -> Option<usize> {
-        match self.lanes[lane].queue.front() {
-            Some(&(_, Work::Wait { lane, tick })) if self.lanes[lane].finished < tick => Some(lane),
+    fn blocker(&self, timeline: usize) -> Option<usize> {
+        match self.timelines[timeline].queue.front() {
+            Some(&(_, Work::Wait { timeline, tick }))
+                if self.timelines[timeline].finished < tick =>
+            {
+                Some(timeline)
+            }
             _ => None,
         }
     }
 
-    /// Runs one task, if any can run. The `needed` lane may run even if it is stalled.
+    /// Runs one task, if any can run. The `needed` timeline may run even if it is stalled.
     pub(super) fn step(&mut self, needed: Option<usize>) -> bool {
-        let ready: SmallVec<[usize; 16]> = (1..self.lanes.len())
-            .filter(|&lane| !self.lanes[lane].queue.is_empty() && self.blocker(lane).is_none())
-            .filter(|&lane| !self.lanes[lane].stalled || needed == Some(lane))
+        let ready: SmallVec<[usize; 16]> = (1..self.timelines.len())
+            .filter(|&timeline| {
+                !self.timelines[timeline].queue.is_empty() && self.blocker(timeline).is_none()
+            })
+            .filter(|&timeline| !self.timelines[timeline].stalled || needed == Some(timeline))
             .collect();
         if ready.is_empty() {
             return false;
@@ -170,8 +177,8 @@ impl State {
             self.running = ready[self.rng.usize(..ready.len())];
             self.burst = 1 << (2 * self.rng.u32(..4));
         }
-        let lane = self.running;
-        let Some((actor, work)) = self.lanes[lane].queue.pop_front() else {
+        let timeline = self.running;
+        let Some((actor, work)) = self.timelines[timeline].queue.pop_front() else {
             return false;
         };
         if let Err(error) = self.execute(&actor, work)
@@ -179,7 +186,7 @@ impl State {
         {
             self.failures.push((actor.stamp, error));
         }
-        self.lanes[lane].finished += 1;
+        self.timelines[timeline].finished += 1;
         true
     }
 

@@ -1,4 +1,4 @@
-//! Race detection by vector clocks. Lane 0 is the host, and each stream has a lane of its own.
+//! Race detection by vector clocks. Timeline 0 is the host, and each stream has a timeline of its own.
 
 use std::fmt;
 use std::ops::Range;
@@ -10,19 +10,19 @@ use super::intervals::Intervals;
 
 pub(super) const HOST: usize = 0;
 
-/// For each lane, how many of its tasks are known to be finished.
+/// For each timeline, how many of its tasks are known to be finished.
 #[derive(Clone, Default)]
 pub(super) struct Clock(SmallVec<[u64; 12]>);
 
 impl Clock {
-    pub(super) fn get(&self, lane: usize) -> u64 {
-        self.0.get(lane).copied().unwrap_or(0)
+    pub(super) fn get(&self, timeline: usize) -> u64 {
+        self.0.get(timeline).copied().unwrap_or(0)
     }
 
-    pub(super) fn tick(&mut self, lane: usize) -> u64 {
-        self.grow(lane + 1);
-        self.0[lane] += 1;
-        self.0[lane]
+    pub(super) fn tick(&mut self, timeline: usize) -> u64 {
+        self.grow(timeline + 1);
+        self.0[timeline] += 1;
+        self.0[timeline]
     }
 
     pub(super) fn join(&mut self, other: &Self) {
@@ -33,9 +33,9 @@ impl Clock {
             .for_each(|(own, other)| *own = (*own).max(*other));
     }
 
-    fn grow(&mut self, lanes: usize) {
-        if self.0.len() < lanes {
-            self.0.resize(lanes, 0);
+    fn grow(&mut self, timelines: usize) {
+        if self.0.len() < timelines {
+            self.0.resize(timelines, 0);
         }
     }
 }
@@ -46,10 +46,10 @@ pub(super) enum Label {
     Kernel(Arc<str>),
 }
 
-/// One task of one lane.
+/// One task of one timeline.
 #[derive(Clone)]
 pub(super) struct Stamp {
-    pub(super) lane: usize,
+    pub(super) timeline: usize,
     pub(super) tick: u64,
     pub(super) label: Label,
 }
@@ -60,10 +60,10 @@ impl fmt::Display for Stamp {
             Label::Operation(operation) => f.write_str(operation)?,
             Label::Kernel(name) => write!(f, "kernel {name}")?,
         }
-        if self.lane == HOST {
+        if self.timeline == HOST {
             f.write_str(" by the host")
         } else {
-            write!(f, " on stream {}", self.lane - 1)
+            write!(f, " on stream {}", self.timeline - 1)
         }
     }
 }
@@ -97,7 +97,7 @@ impl Mode {
 #[derive(Clone, Default)]
 struct History {
     write: Option<Stamp>,
-    /// The last read by each lane since that write.
+    /// The last read by each timeline since that write.
     reads: SmallVec<[Stamp; 1]>,
 }
 
@@ -128,7 +128,7 @@ impl Shadow {
                 .map(|stamp| (stamp, Mode::Read));
             let (stamp, mode) = write
                 .chain(reads)
-                .find(|(stamp, _)| stamp.tick > actor.clock.get(stamp.lane))?;
+                .find(|(stamp, _)| stamp.tick > actor.clock.get(stamp.timeline))?;
             Some((offset, stamp.clone(), mode))
         });
         if mode == Mode::Write {
@@ -141,7 +141,9 @@ impl Shadow {
             );
         } else {
             self.0.update(range, |history| {
-                history.reads.retain(|read| read.lane != actor.stamp.lane);
+                history
+                    .reads
+                    .retain(|read| read.timeline != actor.stamp.timeline);
                 history.reads.push(actor.stamp.clone());
             });
         }

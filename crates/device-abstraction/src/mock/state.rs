@@ -10,7 +10,7 @@ use hashbrown::{HashMap, HashSet};
 use super::calls::Calls;
 use super::kernel::Body;
 use super::memory::Memory;
-use super::schedule::{Lane, Mark};
+use super::schedule::{Mark, Timeline};
 use super::shadow::{Actor, HOST, Label, Stamp};
 use super::{Finding, FindingKind, Hook, MockBuilder};
 use crate::raw::{MIN_ALIGNMENT, RawEvent, RawModel, RawStream, RawTarget};
@@ -67,8 +67,8 @@ pub(super) struct State {
     pub(super) memory: Memory,
     pub(super) calls: Calls,
     pub(super) rng: fastrand::Rng,
-    pub(super) lanes: Vec<Lane>,
-    /// The lane that ran last, which tends to go on.
+    pub(super) timelines: Vec<Timeline>,
+    /// The timeline that ran last, which tends to go on.
     pub(super) running: usize,
     /// How many tasks it runs in a row, on average.
     pub(super) burst: u32,
@@ -90,7 +90,7 @@ impl State {
             rng: fastrand::Rng::with_seed(settings.seed),
             memory: Memory::new(settings),
             calls: Calls::default(),
-            lanes: vec![Lane::default()],
+            timelines: vec![Timeline::default()],
             running: HOST,
             burst: 1,
             failures: Vec::new(),
@@ -111,23 +111,26 @@ impl State {
 
     pub(super) fn new_stream(&mut self) -> RawStream {
         let handle = RawStream(self.new_handle());
-        // A destroyed stream's lane is reused, so that clocks stay short.
-        let lane = (1..self.lanes.len())
-            .find(|&lane| self.lanes[lane].handle.is_none())
+        // A destroyed stream's timeline is reused, so that clocks stay short.
+        let timeline = (1..self.timelines.len())
+            .find(|&timeline| self.timelines[timeline].handle.is_none())
             .unwrap_or_else(|| {
-                self.lanes.push(Lane::default());
-                self.lanes.len() - 1
+                self.timelines.push(Timeline::default());
+                self.timelines.len() - 1
             });
-        (self.lanes[lane].handle, self.lanes[lane].stalled) = (Some(handle), false);
+        (
+            self.timelines[timeline].handle,
+            self.timelines[timeline].stalled,
+        ) = (Some(handle), false);
         handle
     }
 
-    pub(super) fn lane(&mut self, stream: RawStream) -> Result<usize> {
-        let lane = self
-            .lanes
+    pub(super) fn timeline(&mut self, stream: RawStream) -> Result<usize> {
+        let timeline = self
+            .timelines
             .iter()
-            .position(|lane| lane.handle == Some(stream));
-        lane.ok_or_else(|| {
+            .position(|timeline| timeline.handle == Some(stream));
+        timeline.ok_or_else(|| {
             self.memory
                 .findings
                 .invalid_call(format!("{:#x} is not a stream", stream.0))
@@ -143,11 +146,13 @@ impl State {
         })
     }
 
-    pub(super) fn new_task(&mut self, lane: usize, model: Option<RawModel>) -> TaskId {
-        let counter = &mut self.lanes[lane].next_task;
-        // The host's lane has no stream; its tasks take a number that no stream has.
+    pub(super) fn new_task(&mut self, timeline: usize, model: Option<RawModel>) -> TaskId {
+        let counter = &mut self.timelines[timeline].next_task;
+        // The host's timeline has no stream; its tasks take a number that no stream has.
         let task = TaskId {
-            stream: lane.checked_sub(1).map_or(u16::MAX.into(), |id| id as u32),
+            stream: timeline
+                .checked_sub(1)
+                .map_or(u16::MAX.into(), |id| id as u32),
             task: *counter,
         };
         *counter = counter.wrapping_add(1);
@@ -157,9 +162,9 @@ impl State {
 
     /// Starts something that the host does itself.
     pub(super) fn host_actor(&mut self, operation: &'static str) -> Actor {
-        let clock = &mut self.lanes[HOST].clock;
+        let clock = &mut self.timelines[HOST].clock;
         let stamp = Stamp {
-            lane: HOST,
+            timeline: HOST,
             tick: clock.tick(HOST),
             label: Label::Operation(operation),
         };
@@ -175,9 +180,9 @@ impl State {
             .values()
             .map(|block| format!("{} bytes of pinned memory", block.len()));
         let streams = self
-            .lanes
+            .timelines
             .iter()
-            .filter_map(|lane| Some(format!("stream {:#x}", lane.handle?.0)));
+            .filter_map(|timeline| Some(format!("stream {:#x}", timeline.handle?.0)));
         let events = self
             .events
             .keys()

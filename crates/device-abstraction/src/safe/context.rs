@@ -5,7 +5,6 @@ use parking_lot::Mutex;
 
 use super::stream::StreamInner;
 use super::{AddressSpace, DeviceBuffer, DumpControl, Event, PinnedBuffer, Stream};
-use crate::mock::refuse_inside_kernel;
 use crate::raw::{Device, RawStream};
 use crate::{DeviceAddress, DeviceError, DeviceInfo, MemoryInfo, Result};
 
@@ -95,7 +94,6 @@ impl Context {
 
     /// Wraps device memory that the framework allocated. It is never freed here: `owner` is dropped instead,
     /// after the last clone and slice and the work queued on them. Pass `()` for memory that outlives those.
-    /// A stream may be locked while `owner` is dropped, so its destructor must not use streams or events.
     ///
     /// # Safety
     ///
@@ -116,7 +114,7 @@ impl Context {
 
     /// Waits for all streams, then releases what only their work kept alive.
     pub fn synchronize(&self) -> Result<()> {
-        refuse_inside_kernel()?;
+        self.device().check_caller()?;
         let streams: Vec<_> = self
             .0
             .streams
@@ -140,6 +138,13 @@ impl Context {
             .map(|memory| memory.granularity())
     }
 
+    /// The most bytes of addresses that one reservation is known to allow; 0 without virtual memory.
+    pub fn max_reservation(&self) -> u64 {
+        self.device()
+            .virtual_memory()
+            .map_or(0, |memory| memory.max_reservation())
+    }
+
     /// Reserves addresses for `pages` pages of `page_size` bytes, a multiple of [`Self::page_size`].
     pub fn reserve(&self, pages: u64, page_size: u64) -> Result<AddressSpace> {
         AddressSpace::reserve(self, pages, page_size)
@@ -161,6 +166,16 @@ impl Context {
         self.0.drop_error.lock().get_or_insert(error);
     }
 
+    /// Makes a destructor's last wait for the device, and says whether it succeeded. It tries twice, as the first
+    /// failure may only be the report of an earlier kernel's. Failures go to [`Self::report_drop_error`].
+    ///
+    /// After `false` the device may still be using the memory, so the destructor must leak it.
+    #[must_use]
+    pub fn wait_in_drop(&self, mut wait: impl FnMut() -> Result<()>) -> bool {
+        self.note_drop(wait()) || self.note_drop(wait())
+    }
+
+    #[cfg(feature = "mock")]
     pub(crate) fn peek_drop_error(&self) -> Option<DeviceError> {
         self.0.drop_error.lock().clone()
     }

@@ -5,9 +5,8 @@ use parking_lot::Mutex;
 
 use super::{Context, DeviceBuffer, Stream};
 use crate::error::invalid;
-use crate::mock::refuse_inside_kernel;
 use crate::raw::{Dump, RawModel, RawTarget};
-use crate::{DeviceError, OverflowMode, Result, TaskId};
+use crate::{DeviceAddress, DeviceError, OverflowMode, Result, TaskId};
 
 /// A model that the framework built with the runtime. Dropping this does not destroy it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +64,21 @@ fn calls(context: &Context) -> Result<&dyn Dump> {
         .ok_or(DeviceError::Unsupported("device-side dumps"))
 }
 
+/// Memory from [`Dump::alloc_record`].
+struct RecordMemory {
+    context: Context,
+    address: DeviceAddress,
+}
+
+impl Drop for RecordMemory {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `alloc_record`, and whatever uses it holds this value.
+        let freed =
+            calls(&self.context).and_then(|calls| unsafe { calls.free_record(self.address) });
+        self.context.note_drop(freed);
+    }
+}
+
 impl DumpControl {
     /// The size of the buffer that receives overflow records.
     pub const OVERFLOW_BUFFER_BYTES: u64 = 2048;
@@ -90,6 +104,19 @@ impl DumpControl {
         unsafe { calls(&self.0.context)?.load_info(message.address, bytes) }
     }
 
+    /// Allocates a buffer for overflow records, not cleared. On some chips ordinary memory does not serve.
+    pub fn alloc_overflow_buffer(&self) -> Result<DeviceBuffer> {
+        let context = &self.0.context;
+        let Some(address) = calls(context)?.alloc_record(Self::OVERFLOW_BUFFER_BYTES)? else {
+            return context.alloc(Self::OVERFLOW_BUFFER_BYTES);
+        };
+        let owner = RecordMemory {
+            context: context.clone(),
+            address,
+        };
+        DeviceBuffer::adopt(context, address, Self::OVERFLOW_BUFFER_BYTES, owner)
+    }
+
     /// Switches overflow detection on, and returns the id of the task that writes records to `buffer`.
     pub fn register_overflow(
         &self,
@@ -100,7 +127,7 @@ impl DumpControl {
         self.0.context.check_owns(buffer.context(), "buffer")?;
         let buffer = buffer.slice(0, Self::OVERFLOW_BUFFER_BYTES)?;
         let raw = self.raw_target(target)?;
-        refuse_inside_kernel()?;
+        self.0.context.device().check_caller()?;
         let mut registered = self.0.registered.lock();
         // SAFETY: target and buffer are of this device, and are held until they are unregistered.
         let task = unsafe { calls(&self.0.context)?.register_overflow(raw, mode, buffer.address) }?;
@@ -111,11 +138,13 @@ impl DumpControl {
     /// Switches overflow detection off.
     pub fn unregister_overflow(&self, target: &DebugTarget) -> Result<()> {
         let raw = self.raw_target(target)?;
-        refuse_inside_kernel()?;
+        self.0.context.device().check_caller()?;
         let mut registered = self.0.registered.lock();
         // SAFETY: `target` keeps its handle alive, and is of this device.
         unsafe { calls(&self.0.context)?.unregister_overflow(raw) }?;
-        if let Some((DebugTarget::Stream(stream), buffer)) = registered.remove(&raw) {
+        let removed = registered.remove(&raw);
+        drop(registered);
+        if let Some((DebugTarget::Stream(stream), buffer)) = removed {
             stream.keep_alive(&buffer)?;
         }
         Ok(())

@@ -1,12 +1,11 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 
 use super::Context;
 use super::stream::StreamInner;
 use crate::Result;
-use crate::mock::refuse_inside_kernel;
 use crate::raw::RawEvent;
 
 pub(super) struct OwnedEvent {
@@ -34,15 +33,15 @@ impl Drop for OwnedEvent {
 /// A point in a stream that the host or another stream can wait for. It may be recorded again and again.
 pub struct Event {
     pub(super) handle: Arc<OwnedEvent>,
-    /// Where it was last recorded. Waits hold the lock, so that what they learn is about this position.
-    pub(super) position: RwLock<Option<(Weak<StreamInner>, u64)>>,
+    /// The stream and the position at which it was last recorded.
+    pub(super) position: Mutex<Option<(Weak<StreamInner>, u64)>>,
 }
 
 impl Event {
     pub(super) fn new(context: &Context) -> Result<Self> {
         Ok(Self {
             handle: Arc::new(OwnedEvent::new(context)?),
-            position: RwLock::new(None),
+            position: Mutex::new(None),
         })
     }
 
@@ -71,14 +70,19 @@ impl Event {
     }
 
     fn observe(&self, is_done: impl FnOnce() -> Result<bool>) -> Result<bool> {
-        refuse_inside_kernel()?;
-        let guard = self.position.read();
-        let Some((stream, position)) = &*guard else {
+        self.handle.context.device().check_caller()?;
+        let Some((stream, position)) = self.position.lock().clone() else {
             return Ok(true);
         };
         let done = is_done()?;
-        if done && let Some(stream) = stream.upgrade() {
-            stream.retire(*position);
+        // If it has been recorded again meanwhile, the answer may be about the new position.
+        let is_same = |(now, at): &(Weak<StreamInner>, u64)| now.ptr_eq(&stream) && *at == position;
+        let is_current = self.position.lock().as_ref().is_some_and(is_same);
+        if done
+            && is_current
+            && let Some(stream) = stream.upgrade()
+        {
+            stream.retire(position);
         }
         Ok(done)
     }

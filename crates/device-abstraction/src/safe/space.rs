@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -7,7 +8,6 @@ use parking_lot::Mutex;
 use super::buffer::Backing;
 use super::{Context, DeviceBuffer};
 use crate::error::invalid;
-use crate::mock::refuse_inside_kernel;
 use crate::raw::{RawPage, VirtualMemory};
 use crate::{DeviceAddress, DeviceError, Result};
 
@@ -17,12 +17,22 @@ use crate::{DeviceAddress, DeviceError, Result};
 /// queued work uses the page.
 pub struct AddressSpace(Arc<Inner>);
 
+/// Pages that share one physical allocation.
+#[derive(Clone, Copy)]
+struct Run {
+    physical: RawPage,
+    pages: u64,
+}
+
+/// By their first page.
+type Runs = BTreeMap<u64, Run>;
+
 struct Inner {
     context: Context,
     base: DeviceAddress,
     pages: u64,
     page_size: u64,
-    mapped: Mutex<BTreeMap<u64, RawPage>>,
+    mapped: Mutex<Runs>,
 }
 
 fn virtual_memory(context: &Context) -> Result<&dyn VirtualMemory> {
@@ -30,6 +40,11 @@ fn virtual_memory(context: &Context) -> Result<&dyn VirtualMemory> {
         .device()
         .virtual_memory()
         .ok_or(DeviceError::Unsupported("virtual memory"))
+}
+
+fn overlaps(mapped: &Runs, pages: &Range<u64>) -> bool {
+    let last = mapped.range(..pages.end).next_back();
+    last.is_some_and(|(first, run)| first + run.pages > pages.start)
 }
 
 impl AddressSpace {
@@ -65,88 +80,96 @@ impl AddressSpace {
 
     /// Whether page number `page` has memory behind it.
     pub fn is_mapped(&self, page: u64) -> bool {
-        self.0.mapped.lock().contains_key(&page)
+        overlaps(&self.0.mapped.lock(), &(page..page.saturating_add(1)))
     }
 
     /// Puts new memory behind an unmapped page.
     pub fn map(&self, page: u64) -> Result<()> {
-        refuse_inside_kernel()?;
+        self.map_run(page..page.saturating_add(1))
+    }
+
+    /// Puts one new piece of memory behind a run of unmapped pages, with as few driver calls as for one page.
+    /// The run can then be moved or unmapped only as a whole, by its first page.
+    pub fn map_run(&self, pages: Range<u64>) -> Result<()> {
+        self.0.context.device().check_caller()?;
         let mut mapped = self.0.mapped.lock();
-        self.0.check_vacant(&mapped, page)?;
-        let physical = virtual_memory(&self.0.context)?.alloc_page(self.0.page_size)?;
-        self.0.attach(&mut mapped, page, physical)
+        self.0.check_vacant(&mapped, &pages)?;
+        let count = pages.end - pages.start;
+        let physical = virtual_memory(&self.0.context)?.alloc_page(count * self.0.page_size)?;
+        self.0.attach(
+            &mut mapped,
+            pages.start,
+            Run {
+                physical,
+                pages: count,
+            },
+        )
     }
 
     /// Returns a mapped page's memory to the driver. After an error, ask [`Self::is_mapped`].
     pub fn unmap(&self, page: u64) -> Result<()> {
-        refuse_inside_kernel()?;
+        self.0.context.device().check_caller()?;
         self.0.release(&mut self.0.mapped.lock(), page)
     }
 
     /// Moves the memory behind page `from` to the unmapped page `to`, so no other process can take it.
     /// After an error `to` is unmapped, and `from` may be.
     pub fn move_page(&self, from: u64, to: u64) -> Result<()> {
-        refuse_inside_kernel()?;
+        self.0.context.device().check_caller()?;
         let mut mapped = self.0.mapped.lock();
-        self.0.check_vacant(&mapped, to)?;
-        let physical = self.0.detach(&mut mapped, from)?;
-        self.0.attach(&mut mapped, to, physical)
+        let count = mapped.get(&from).map_or(1, |run| run.pages);
+        self.0
+            .check_vacant(&mapped, &(to..to.saturating_add(count)))?;
+        let run = self.0.detach(&mut mapped, from)?;
+        self.0.attach(&mut mapped, to, run)
     }
 }
 
 impl Inner {
-    fn check_vacant(&self, mapped: &BTreeMap<u64, RawPage>, page: u64) -> Result<()> {
-        if page >= self.pages {
+    fn check_vacant(&self, mapped: &Runs, pages: &Range<u64>) -> Result<()> {
+        if pages.is_empty() || pages.end > self.pages {
             invalid(format!(
-                "page {page} is outside a range of {} pages",
+                "pages {pages:?} are empty or outside a range of {} pages",
                 self.pages
             ))
-        } else if mapped.contains_key(&page) {
-            invalid(format!("page {page} is already mapped"))
+        } else if overlaps(mapped, pages) {
+            invalid(format!("a page of {pages:?} is already mapped"))
         } else {
             Ok(())
         }
     }
 
-    fn attach(
-        &self,
-        mapped: &mut BTreeMap<u64, RawPage>,
-        page: u64,
-        physical: RawPage,
-    ) -> Result<()> {
+    fn attach(&self, mapped: &mut Runs, first: u64, run: Run) -> Result<()> {
         let memory = virtual_memory(&self.context)?;
-        // SAFETY: the page is vacant and in the reservation; `physical` is ours, unmapped and of this size.
-        let result = unsafe {
-            memory.map(
-                self.base.offset(page * self.page_size),
-                self.page_size,
-                physical,
-            )
-        };
-        if let Err(error) = result {
-            // SAFETY: `physical` is still ours and unmapped.
+        let address = self.base.offset(first * self.page_size);
+        // SAFETY: the pages are vacant and in the reservation; the run is ours, unmapped and of this size.
+        if let Err(error) = unsafe { memory.map(address, run.pages * self.page_size, run.physical) }
+        {
+            // SAFETY: the run is still ours and unmapped.
             self.context
-                .note_drop(unsafe { memory.free_page(physical) });
+                .note_drop(unsafe { memory.free_page(run.physical) });
             return Err(error);
         }
-        mapped.insert(page, physical);
+        mapped.insert(first, run);
         Ok(())
     }
 
-    fn detach(&self, mapped: &mut BTreeMap<u64, RawPage>, page: u64) -> Result<RawPage> {
-        let Some(&physical) = mapped.get(&page) else {
-            return invalid(format!("page {page} is not mapped"));
+    fn detach(&self, mapped: &mut Runs, first: u64) -> Result<Run> {
+        let Some(&run) = mapped.get(&first) else {
+            return invalid(format!(
+                "page {first} is not mapped, or is not the first of its run"
+            ));
         };
         // SAFETY: a mapping starts here. Its addresses stay reserved, so later use faults on the device.
-        unsafe { virtual_memory(&self.context)?.unmap(self.base.offset(page * self.page_size)) }?;
-        mapped.remove(&page);
-        Ok(physical)
+        unsafe { virtual_memory(&self.context)?.unmap(self.base.offset(first * self.page_size)) }?;
+        mapped.remove(&first);
+        Ok(run)
     }
 
-    fn release(&self, mapped: &mut BTreeMap<u64, RawPage>, page: u64) -> Result<()> {
-        let physical = self.detach(mapped, page)?;
-        // SAFETY: `physical` is ours and was just unmapped.
-        unsafe { virtual_memory(&self.context)?.free_page(physical) }
+    fn release(&self, mapped: &mut Runs, first: u64) -> Result<()> {
+        let run = self.detach(mapped, first)?;
+        // SAFETY: the run is ours and was just unmapped.
+        unsafe { virtual_memory(&self.context)?.free_page(run.physical) }
     }
 }
 

@@ -3,15 +3,17 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::event::OwnedEvent;
 use super::{Context, DeviceBuffer, Event, Hold, PinnedBuffer};
 use crate::Result;
-use crate::mock::refuse_inside_kernel;
 use crate::raw::{Device, RawStream, Transfer};
 
 /// A stream that nobody waits for checks its own progress each time it holds this many more things.
 const HOLDS_PER_CHECK: usize = 256;
+/// Letting go of up to this many things allocates nothing.
+const HOLDS_ON_STACK: usize = 32;
 
 /// A queue of device work that runs in order. Clones share it; dropping the last one waits for it.
 #[derive(Clone)]
@@ -21,7 +23,10 @@ pub(super) struct StreamInner {
     context: Context,
     raw: RawStream,
     owned: bool,
+    /// Never held while waiting for the device, or while a hold is dropped: that can run a user's destructor.
     queue: Mutex<Queue>,
+    /// Only ever tried, so nobody waits for it.
+    fence: Mutex<Fence>,
 }
 
 #[derive(Default)]
@@ -31,14 +36,34 @@ struct Queue {
     /// What queued work uses, by identity, with the position of its last use.
     holds: HashMap<usize, (u64, Hold)>,
     holds_at_last_check: usize,
-    fence: Option<OwnedEvent>,
-    fence_position: Option<u64>,
+}
+
+/// The event by which a stream checks its own progress.
+#[derive(Default)]
+struct Fence {
+    event: Option<OwnedEvent>,
+    recorded_at: Option<u64>,
 }
 
 impl Queue {
-    fn retire(&mut self, position: u64) {
-        self.holds.retain(|_, (last_use, _)| *last_use > position);
+    /// Notes a call that uses `holds`, and returns its position.
+    fn push(&mut self, holds: impl IntoIterator<Item = Hold>) -> u64 {
+        self.position += 1;
+        for hold in holds {
+            self.holds
+                .insert(Arc::as_ptr(&hold).addr(), (self.position, hold));
+        }
+        self.position
+    }
+
+    /// Removes the holds that were last used at or before `position`.
+    fn take_finished(&mut self, position: u64) -> SmallVec<[Hold; HOLDS_ON_STACK]> {
+        let finished = self
+            .holds
+            .extract_if(|_, (last_use, _)| *last_use <= position);
+        let finished = finished.map(|(_, (_, hold))| hold).collect();
         self.holds_at_last_check = self.holds_at_last_check.min(self.holds.len());
+        finished
     }
 }
 
@@ -49,48 +74,52 @@ impl StreamInner {
 
     /// Lets go of what was last used at or before `position`, which is known to be finished.
     pub(super) fn retire(&self, position: u64) {
-        self.queue.lock().retire(position);
+        let finished = self.queue.lock().take_finished(position);
+        drop(finished);
     }
 
-    /// Makes the call, and keeps `holds` alive until its work is done. Returns its position.
+    /// Makes the call, and keeps `holds` alive until its work is done.
     fn submit<const N: usize>(
         &self,
         holds: [Hold; N],
         call: impl FnOnce(&dyn Device) -> Result<()>,
-    ) -> Result<u64> {
-        refuse_inside_kernel()?;
-        let mut queue = self.queue.lock();
-        if queue.holds.len() >= queue.holds_at_last_check + HOLDS_PER_CHECK {
-            self.check_progress(&mut queue)?;
-        }
+    ) -> Result<()> {
+        self.check_progress()?;
         call(self.context.device())?;
-        queue.position += 1;
-        let position = queue.position;
-        for hold in holds {
-            queue
-                .holds
-                .insert(Arc::as_ptr(&hold).addr(), (position, hold));
-        }
-        Ok(position)
+        self.queue.lock().push(holds);
+        Ok(())
     }
 
-    fn check_progress(&self, queue: &mut Queue) -> Result<()> {
+    /// Now and then, lets go of what the device has finished with.
+    fn check_progress(&self) -> Result<()> {
         let device = self.context.device();
-        let fence = match &queue.fence {
-            Some(fence) => fence.raw,
-            None => queue.fence.insert(OwnedEvent::new(&self.context)?).raw,
-        };
-        // SAFETY: the queue owns the fence.
-        if queue.fence_position.is_some() && unsafe { device.query_event(fence) }? {
-            let position = queue.fence_position.take().unwrap_or_default();
-            queue.retire(position);
-        }
-        if queue.fence_position.is_none() {
-            // SAFETY: the queue owns the fence, and `self` the stream.
-            unsafe { device.record_event(fence, self.raw) }?;
-            queue.fence_position = Some(queue.position);
+        device.check_caller()?;
+        let mut queue = self.queue.lock();
+        if queue.holds.len() < queue.holds_at_last_check + HOLDS_PER_CHECK {
+            return Ok(());
         }
         queue.holds_at_last_check = queue.holds.len();
+        let position = queue.position;
+        drop(queue);
+
+        let Some(mut fence) = self.fence.try_lock() else {
+            return Ok(());
+        };
+        let event = match &fence.event {
+            Some(event) => event.raw,
+            None => fence.event.insert(OwnedEvent::new(&self.context)?).raw,
+        };
+        // SAFETY: the fence owns the event.
+        if fence.recorded_at.is_some() && !unsafe { device.query_event(event) }? {
+            return Ok(());
+        }
+        // SAFETY: the fence owns the event, and `self` the stream.
+        unsafe { device.record_event(event, self.raw) }?;
+        let finished = fence.recorded_at.replace(position);
+        drop(fence);
+        if let Some(position) = finished {
+            self.retire(position);
+        }
         Ok(())
     }
 }
@@ -99,14 +128,12 @@ impl Drop for StreamInner {
     fn drop(&mut self) {
         let device = self.context.device();
         // SAFETY: the stream is destroyed only below.
-        let wait = || {
-            self.context
-                .note_drop(unsafe { device.synchronize_stream(self.raw) })
-        };
-        // The first wait may only be reporting a failed task.
-        if !wait() && !wait() {
-            // The device may still be writing to these, so a leak is the only safe outcome.
+        let is_idle = self
+            .context
+            .wait_in_drop(|| unsafe { device.synchronize_stream(self.raw) });
+        if !is_idle {
             std::mem::forget(std::mem::take(self.queue.get_mut()));
+            std::mem::forget(std::mem::take(self.fence.get_mut()));
         } else if self.owned {
             // SAFETY: the stream is ours, is idle, and has no other user.
             self.context
@@ -122,6 +149,7 @@ impl Stream {
             raw,
             owned,
             queue: Mutex::default(),
+            fence: Mutex::default(),
         }))
     }
 
@@ -169,7 +197,7 @@ impl Stream {
             let copy = |device: &dyn Device| unsafe {
                 device.copy(transfer(host), buffer.len, Some(self.raw()))
             };
-            self.0.submit([device_hold, host_hold], copy).map(drop)
+            self.0.submit([device_hold, host_hold], copy)
         })
     }
 
@@ -204,29 +232,32 @@ impl Stream {
 
     /// Keeps `buffer` allocated until the work queued so far is done. Call it after launching a kernel.
     pub fn keep_alive(&self, buffer: &DeviceBuffer) -> Result<()> {
-        self.0.submit([self.hold(buffer)?], |_| Ok(())).map(drop)
+        self.0.submit([self.hold(buffer)?], |_| Ok(()))
     }
 
     /// Makes `event` stand for the work queued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         self.context().check_owns(&event.handle.context, "event")?;
-        refuse_inside_kernel()?;
-        let mut recorded = event.position.write();
-        // SAFETY: both handles are alive and of this device, and the event is held.
-        let record =
-            |device: &dyn Device| unsafe { device.record_event(event.handle.raw, self.raw()) };
-        *recorded = Some((
-            Arc::downgrade(&self.0),
-            self.0.submit([event.handle.clone()], record)?,
-        ));
+        self.0.check_progress()?;
+        let mut recorded = event.position.lock();
+        // Held over the call, so that the event covers every call with an earlier position.
+        let mut queue = self.0.queue.lock();
+        // SAFETY: both handles are alive and of this device, and the event is held below.
+        unsafe {
+            self.context()
+                .device()
+                .record_event(event.handle.raw, self.raw())
+        }?;
+        let position = queue.push([event.handle.clone() as Hold]);
+        *recorded = Some((Arc::downgrade(&self.0), position));
         Ok(())
     }
 
     /// Orders later work after what `event` stands for now.
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.context().check_owns(&event.handle.context, "event")?;
-        refuse_inside_kernel()?;
-        if event.position.read().is_some() {
+        self.context().device().check_caller()?;
+        if event.position.lock().is_some() {
             // SAFETY: both handles are alive and of this device, and the event is held.
             let wait =
                 |device: &dyn Device| unsafe { device.wait_event(self.raw(), event.handle.raw) };
@@ -237,7 +268,7 @@ impl Stream {
 
     /// Waits for the work queued so far, then releases what only that work kept alive.
     pub fn synchronize(&self) -> Result<()> {
-        refuse_inside_kernel()?;
+        self.context().device().check_caller()?;
         let position = self.0.position();
         // SAFETY: `self` keeps the stream alive.
         unsafe { self.context().device().synchronize_stream(self.raw()) }?;

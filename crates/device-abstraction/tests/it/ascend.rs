@@ -22,10 +22,8 @@ impl Installed {
         let root = TempDir::new_in(cache).unwrap();
         let path = cann_standin::install(form, cache, root.path()).unwrap();
         // SAFETY: the stand-in has no initialisers of its own.
-        Self {
-            root,
-            library: unsafe { Library::new(path) }.unwrap(),
-        }
+        let library = unsafe { Library::new(path) }.unwrap();
+        Self { root, library }
     }
 
     fn load(&self) -> Result<Cann> {
@@ -70,7 +68,7 @@ impl Installed {
 
 #[test]
 fn both_forms_conform_and_release_everything() {
-    for (form, skips) in [(Form::Recent, 0), (Form::Old, 1)] {
+    for (form, skips) in [(Form::Recent, 0), (Form::Old, 2)] {
         let installed = Installed::new(form);
         let cann = installed.load().unwrap();
         assert_eq!(cann.missing_functions().is_empty(), form == Form::Recent);
@@ -274,4 +272,62 @@ fn opening_a_device_twice_shares_its_context() {
         );
     }
     assert_eq!(installed.violations_and_live_objects(), [0, 0]);
+}
+
+#[test]
+fn a_chip_that_refuses_to_map_has_no_virtual_memory_but_a_full_one_has() {
+    let refusing = Installed::new(Form::Recent);
+    refusing.function::<extern "C" fn()>("standinRefuseMapping")();
+    assert_eq!(refusing.load().unwrap().open(0).unwrap().page_size(), None);
+    assert_eq!(refusing.violations_and_live_objects(), [0, 0]);
+
+    let full = Installed::new(Form::Recent);
+    let first = full.load().unwrap().open(0).unwrap();
+    let all = first
+        .alloc(first.memory_info().unwrap().free - 4096)
+        .unwrap();
+    assert_eq!(
+        full.load().unwrap().open(0).unwrap().page_size(),
+        Some(2 << 20)
+    );
+    drop((all, first));
+    assert_eq!(full.violations_and_live_objects(), [0, 0]);
+}
+
+#[test]
+fn the_stand_in_and_the_mock_have_the_limits_of_a_card() {
+    let installed = Installed::new(Form::Recent);
+    let card = installed.load().unwrap().open(0).unwrap();
+    for context in [
+        &card,
+        device_abstraction::mock::MockDevice::new(64 << 30).context(),
+    ] {
+        assert_eq!(context.max_reservation(), 128 << 30);
+        context.reserve(64 << 10, 2 << 20).unwrap();
+        assert!(
+            context
+                .reserve((64 << 10) + 1, 2 << 20)
+                .unwrap_err()
+                .is_out_of_memory()
+        );
+    }
+    let events: Vec<_> = (0..2000).map_while(|_| card.create_event().ok()).collect();
+    let streams: Vec<_> = (0..2000).map_while(|_| card.create_stream().ok()).collect();
+    assert_eq!((events.len(), streams.len()), (1023, 512));
+}
+
+#[test]
+fn overflow_records_lie_where_the_task_scheduler_reaches_them() {
+    let installed = Installed::new(Form::Recent);
+    for (device, is_limited) in [(0, false), (1, true)] {
+        let context = installed.load().unwrap().open(device).unwrap();
+        let control = context.dump_control().unwrap();
+        let register = |buffer| {
+            let target = DebugTarget::Stream(context.create_stream().unwrap());
+            control.register_overflow(&target, OverflowMode::Both, &buffer)
+        };
+        register(control.alloc_overflow_buffer().unwrap()).unwrap();
+        assert_eq!(register(context.alloc(2048).unwrap()).is_err(), is_limited);
+    }
+    assert_eq!(installed.violations_and_live_objects(), [1, 0]);
 }

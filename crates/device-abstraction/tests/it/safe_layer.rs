@@ -27,7 +27,7 @@ fn a_device_that_loses_data_does_not_conform() {
             .iter()
             .filter(|check| matches!(check.outcome, Outcome::Failed(_)))
             .count(),
-        8
+        9
     );
 }
 
@@ -209,4 +209,74 @@ fn an_events_raw_handle_is_the_drivers() {
         (buffer.to_vec().unwrap(), mock.check()),
         (vec![7; 4], Ok(()))
     );
+}
+
+/// With a lock held around the destructor, this would never end.
+#[test]
+fn the_owner_of_adopted_memory_may_use_the_stream_when_it_is_dropped() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use device_abstraction::{Event, Stream};
+
+    struct Owner(Stream, Arc<Event>, Arc<AtomicUsize>);
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            self.0.record(&self.1).unwrap();
+            self.2.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+    let mock = MockDevice::new(1 << 20);
+    let context = mock.context();
+    let memory = context.alloc(64).unwrap();
+    let stream = context.create_stream().unwrap();
+    let event = Arc::new(context.create_event().unwrap());
+    let dropped = Arc::new(AtomicUsize::new(0));
+    let use_adopted = || {
+        let owner = Owner(stream.clone(), event.clone(), dropped.clone());
+        // SAFETY: `memory` outlives all the work.
+        let buffer = unsafe { context.adopt_buffer(memory.address(), 64, owner) }.unwrap();
+        stream.fill(&buffer, 1).unwrap();
+        stream.record(&event).unwrap();
+        mock.run_queued();
+    };
+    let waits: [&dyn Fn() -> device_abstraction::Result<()>; 3] =
+        [&|| stream.synchronize(), &|| event.synchronize(), &|| {
+            context.synchronize()
+        }];
+    for (before, wait) in waits.into_iter().enumerate() {
+        use_adopted();
+        wait().unwrap();
+        assert_eq!(dropped.load(Ordering::Relaxed), before + 1);
+    }
+    // With no wait at all, the stream lets go as it checks its own progress.
+    (0..1000).for_each(|_| use_adopted());
+    assert!(dropped.load(Ordering::Relaxed) > 256);
+    stream.synchronize().unwrap();
+}
+
+#[test]
+fn a_run_of_pages_is_mapped_moved_and_unmapped_as_a_whole() {
+    let mock = MockDevice::builder().page_size(512).build();
+    let space = mock.context().reserve(8, 512).unwrap();
+    let mapped = || {
+        (0..8)
+            .filter(|page| space.is_mapped(*page))
+            .collect::<Vec<_>>()
+    };
+    space.map_run(1..4).unwrap();
+    for refused in [
+        space.map(3),
+        space.map_run(0..2),
+        space.map_run(7..9),
+        space.unmap(2),
+        space.move_page(1, 6),
+    ] {
+        assert!(matches!(refused, Err(DeviceError::InvalidArgument(_))));
+    }
+    assert_eq!(mapped(), [1, 2, 3]);
+    space.move_page(1, 5).unwrap();
+    assert_eq!(mapped(), [5, 6, 7]);
+    space.unmap(5).unwrap();
+    assert_eq!(mock.allocated_bytes(), 0);
 }

@@ -1,11 +1,8 @@
 //! `npumem doctor`.
 
 use anyhow::Result;
-use npumem::device::ascend::Cann;
-use npumem::device::conformance::{self, Outcome};
+use npumem::device::doctor::{CheckedDevice, Checkup};
 use npumem::device::mock::MockDevice;
-use npumem::device::{Context, DeviceError};
-use serde_json::{Value, json};
 
 use super::Answer;
 use crate::device::{Device, parse_device};
@@ -26,122 +23,54 @@ pub(crate) struct Args {
     device: Option<Device>,
 }
 
-#[derive(Default)]
-struct Findings {
-    lines: Vec<String>,
-    cann: Value,
-    devices: Vec<Value>,
-    problems: Vec<String>,
-}
-
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    let mut findings = Findings::default();
-    match args.device {
-        Some(Device::Mock) => findings.check(MockDevice::new(64 << 30).context()),
-        Some(Device::Ascend(index)) => findings.check_cann(Some(index)),
-        None => findings.check_cann(None),
-    }
-    let Findings {
-        mut lines,
-        cann,
-        devices,
-        problems,
-    } = findings;
-    lines.extend(problems.iter().map(|problem| format!("Problem: {problem}")));
-    lines.extend(problems.is_empty().then(|| "No check failed.".into()));
-    printer.print(
-        &lines.join("\n"),
-        &json!({ "ok": problems.is_empty(), "cann": cann, "devices": devices, "problems": problems }),
-    )?;
-    Ok(problems.is_empty().into())
+    let checkup = match args.device {
+        Some(Device::Mock) => Checkup::of(MockDevice::builder().build().context()),
+        Some(Device::Ascend(index)) => Checkup::of_ascend(Some(index)),
+        None => Checkup::of_ascend(None),
+    };
+    printer.print(&text(&checkup), &serde_json::to_value(&checkup)?)?;
+    Ok(checkup.ok.into())
 }
 
-impl Findings {
-    fn check_cann(&mut self, only: Option<u32>) {
-        if let Err(error) = self.check_cards(only) {
-            self.problems.push(format!(
-                "{error}\nWithout an NPU, plan, fit and replay still work, and so does --device mock."
+fn text(checkup: &Checkup) -> String {
+    let mut lines = Vec::new();
+    if let Some(cann) = &checkup.cann {
+        lines.push(format!("CANN: {}", cann.library));
+        if !cann.missing_functions.is_empty() {
+            lines.push(format!(
+                "It lacks these optional functions: {}",
+                cann.missing_functions.join(", ")
             ));
         }
+        lines.extend(cann.device_count.map(|count| format!("Devices: {count}")));
     }
+    lines.extend(checkup.devices.iter().map(describe));
+    lines.extend(
+        checkup
+            .problems
+            .iter()
+            .map(|problem| format!("Problem: {problem}")),
+    );
+    if checkup.ok {
+        lines.push("No check failed.".into());
+    }
+    lines.join("\n")
+}
 
-    fn check_cards(&mut self, only: Option<u32>) -> Result<(), DeviceError> {
-        let cann = Cann::load()?;
-        let (library, missing) = (
-            cann.library().display().to_string(),
-            cann.missing_functions(),
-        );
-        self.lines.push(format!("CANN: {library}"));
-        self.lines.extend(
-            (!missing.is_empty())
-                .then(|| format!("It lacks these optional functions: {}", missing.join(", "))),
-        );
-        self.cann = json!({ "library": library, "missing_functions": missing });
-        let count = cann.device_count()?;
-        self.lines.push(format!("Devices: {count}"));
-        if count == 0 {
-            self.problems.push(
-                "CANN sees no device; check the driver with `npu-smi info`, and ASCEND_RT_VISIBLE_DEVICES"
-                    .into(),
-            );
-        }
-        for index in only.map_or((0..count).collect(), |index| vec![index]) {
-            match cann.open(index) {
-                Ok(context) => self.check(&context),
-                Err(error) => self
-                    .problems
-                    .push(format!("device {index} cannot be opened: {error}")),
-            }
-        }
-        Ok(())
+fn describe(device: &CheckedDevice) -> String {
+    let mut text = format!("\nDevice {}: {}", device.index, device.name);
+    if device.simulated {
+        text += " (simulated: no hardware was checked)";
     }
-
-    fn check(&mut self, context: &Context) {
-        let (info, memory) = (context.info(), context.memory_info().ok());
-        let kind = if info.simulated {
-            " (simulated: no hardware was checked)"
-        } else {
-            ""
-        };
-        let room = memory.map_or(String::new(), |memory| {
-            format!(
-                ", {} of {} free",
-                rough_size(memory.free),
-                rough_size(memory.total)
-            )
-        });
-        self.lines.push(format!(
-            "\nDevice {}: {}{kind}{room}",
-            info.index, info.name
-        ));
-        let mut checks = Vec::new();
-        for check in conformance::run(context).checks {
-            let (outcome, reason) = match check.outcome {
-                Outcome::Passed => ("passed", None),
-                Outcome::Skipped(reason) => ("skipped", Some(reason)),
-                Outcome::Failed(reason) => ("failed", Some(reason)),
-                other => ("failed", Some(format!("{other:?}"))),
-            };
-            self.problems.extend(
-                (outcome == "failed")
-                    .then(|| format!("device {} failed: {}", info.index, check.name)),
-            );
-            self.lines.push(format!(
-                "  {outcome:<8}{}{}",
-                check.name,
-                reason
-                    .as_ref()
-                    .map_or(String::new(), |reason| format!(": {reason}"))
-            ));
-            checks.push(json!({ "name": check.name, "outcome": outcome, "reason": reason }));
-        }
-        self.devices.push(json!({
-            "index": info.index,
-            "name": info.name,
-            "simulated": info.simulated,
-            "free_bytes": memory.map(|memory| memory.free),
-            "total_bytes": memory.map(|memory| memory.total),
-            "checks": checks,
-        }));
+    if let Some((free, total)) = device.free_bytes.zip(device.total_bytes) {
+        text += &format!(", {} of {} free", rough_size(free), rough_size(total));
     }
+    for check in &device.checks {
+        text += &format!("\n  {:<8}{}", check.outcome, check.name);
+        if let Some(reason) = &check.reason {
+            text += &format!(": {reason}");
+        }
+    }
+    text
 }
