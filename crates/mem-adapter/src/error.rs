@@ -38,7 +38,33 @@ pub enum Error {
     /// The arena has been released.
     #[error("the arena has been released; call `initialize` first")]
     Released,
-    /// A setting or an argument cannot be used.
+    /// The device cannot map pages of the size that was set.
+    #[error("cannot map pages of {asked} bytes; choose a multiple of {smallest}")]
+    #[non_exhaustive]
+    PageSize {
+        /// The size that was set.
+        asked: u64,
+        /// The device's smallest page.
+        smallest: u64,
+    },
+    /// The pool has no room for another stream.
+    #[error(
+        "a pool serves at most {most} streams at once, and each of them has blocks that are live or still in use; free those, or reuse a stream"
+    )]
+    #[non_exhaustive]
+    TooManyStreams {
+        /// How many it serves.
+        most: usize,
+    },
+    /// Only the newest dynamic block can grow.
+    #[error(
+        "the block at {0} is not the newest dynamic one, so it cannot grow; allocate the largest first"
+    )]
+    CannotGrow(DeviceAddress),
+    /// The arena only counts bytes.
+    #[error("a dry run has no memory to read or write")]
+    DryRun,
+    /// An arena's limit is too small for one block, or it is released while a pool lives in it.
     #[error("{0}")]
     Invalid(String),
     /// A device call failed.

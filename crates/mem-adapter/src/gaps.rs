@@ -50,6 +50,22 @@ impl Gaps {
             .map(|&(size, start)| start..start + size)
     }
 
+    pub(crate) fn containing(&self, offset: u64) -> Option<Range<u64>> {
+        let (&start, &end) = self.ends.range(..=offset).next_back()?;
+        (offset < end).then_some(start..end)
+    }
+
+    pub(crate) fn largest(&self) -> Option<Range<u64>> {
+        self.by_size
+            .last()
+            .map(|&(size, start)| start..start + size)
+    }
+
+    /// The highest gap of at least `size`.
+    pub(crate) fn last_fitting(&self, size: u64) -> Option<Range<u64>> {
+        self.iter().rfind(|gap| gap.end - gap.start >= size)
+    }
+
     /// All gaps, lowest first.
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = Range<u64>> {
         self.ends.iter().map(|(start, end)| *start..*end)

@@ -35,7 +35,7 @@ mod range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use arena::{Arena, ArenaBlock, ArenaBlockInfo, ArenaBuilder, ArenaDetails, ArenaStats};
-pub use error::{Cause, Error, OutOfMemory, Result, TagTotal};
+pub use error::{Cause, Error, Error as AdapterError, OutOfMemory, Result, TagTotal};
 pub use pool::{
     Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment,
 };
@@ -44,17 +44,31 @@ pub use range::{Allocation, RangeAllocator};
 /// Every block's address and footprint are multiples of this many bytes.
 pub const ALIGNMENT: u64 = 512;
 
+/// The least multiple of [`ALIGNMENT`] that is at least `bytes`; `None` past 2⁶⁴.
+pub const fn align_up(bytes: u64) -> Option<u64> {
+    bytes.checked_next_multiple_of(ALIGNMENT)
+}
+
+/// The greatest multiple of [`ALIGNMENT`] that is at most `bytes`.
+///
+/// ```
+/// use mem_adapter::{align_down, align_up};
+///
+/// assert_eq!([0, 511, 512, 1025].map(align_down), [0, 0, 512, 1024]);
+/// assert_eq!([0, 1, 512, u64::MAX].map(align_up), [Some(0), Some(512), Some(512), None]);
+/// ```
+pub const fn align_down(bytes: u64) -> u64 {
+    round_down(bytes, ALIGNMENT)
+}
+
 /// The bytes that a request occupies. Zero takes a unit too, so that its address is its own.
 /// A size that cannot be rounded saturates, and so fits nowhere.
 #[inline]
 fn footprint(bytes: u64) -> u64 {
-    bytes
-        .max(1)
-        .checked_next_multiple_of(ALIGNMENT)
-        .unwrap_or(u64::MAX)
+    align_up(bytes.max(1)).unwrap_or(u64::MAX)
 }
 
-fn round_down(bytes: u64, unit: u64) -> u64 {
+const fn round_down(bytes: u64, unit: u64) -> u64 {
     bytes - bytes % unit
 }
 

@@ -106,7 +106,7 @@ impl ArenaBuilder {
                     "a limit of {bytes} bytes holds no block; the least is 1024"
                 )));
             }
-            Sizing::Limit(bytes) => (round_down(bytes, ALIGNMENT), round_down(bytes, ALIGNMENT)),
+            Sizing::Limit(bytes) => (crate::align_down(bytes), crate::align_down(bytes)),
         };
         if size > MOST_BYTES || (size >= device.free || taken > device.free) && !self.dry_run {
             return Err(Error::DeviceTooFull {
@@ -140,7 +140,7 @@ impl ArenaBuilder {
         let whole = context.alloc(taken)?;
         let base = whole.address().get().next_multiple_of(ALIGNMENT);
         let skipped = base - whole.address().get();
-        let size = size.min(round_down(taken - skipped, ALIGNMENT));
+        let size = size.min(crate::align_down(taken - skipped));
         tracing::debug!(size, base, "initialised the arena");
         Ok(Memory {
             buffer: Some(whole.slice(skipped, size)?),

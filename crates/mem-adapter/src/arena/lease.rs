@@ -83,6 +83,16 @@ impl Lease {
         })
     }
 
+    /// Borrows the last `size` bytes of the furthest free range that has as many, if that ends past `beyond`.
+    pub(crate) fn borrow_last(&self, size: u64, beyond: u64) -> Option<Range<u64>> {
+        self.with(|state| {
+            let ends = state.free_ranges(End::Static, size).map(|free| free.end);
+            let end = ends.max().filter(|end| *end > beyond)?;
+            state.take(End::Static, end - size, size, Holder::Pool(self.identity));
+            Some(end - size..end)
+        })
+    }
+
     /// Returns a borrowed range that no queued work touches.
     pub(crate) fn give_back(&self, range: Range<u64>) {
         self.with(|state| state.take_back(range));

@@ -8,7 +8,7 @@ mod state;
 use std::sync::Arc;
 
 use device_abstraction::{Context, DeviceAddress, DeviceBuffer};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use builder::ArenaBuilder;
 pub(crate) use builder::{default_share, too_full_for_default};
@@ -69,6 +69,15 @@ impl Shared {
     fn state(&mut self) -> Result<&mut State> {
         self.state.as_mut().ok_or(Error::Released)
     }
+
+    fn releasable_state(&mut self) -> Result<&mut State> {
+        if self.pools > 0 {
+            return Err(Error::Invalid(
+                "a pool still lives in the arena; drop it before the release".into(),
+            ));
+        }
+        self.state()
+    }
 }
 
 impl Arena {
@@ -103,15 +112,19 @@ impl Arena {
     /// Waits for the device, makes every block stale, and clears the statistics. The memory goes back to the
     /// driver as soon as no [`buffer`](Self::buffer) of it is left. Pools in the arena must be dropped first.
     pub fn release(&self) -> Result<()> {
-        let mut shared = self.0.shared.lock();
-        if shared.pools > 0 {
-            return Err(Error::Invalid(
-                "a pool still lives in the arena; drop it before the release".into(),
-            ));
-        }
-        if shared.state()?.memory.buffer.is_some() {
+        let has_memory = self
+            .0
+            .shared
+            .lock()
+            .releasable_state()?
+            .memory
+            .buffer
+            .is_some();
+        if has_memory {
             self.context().synchronize()?;
         }
+        let mut shared = self.0.shared.lock();
+        shared.releasable_state()?;
         shared.state = None;
         shared.epochs = shared.epochs.map(|epoch| epoch + 1);
         Ok(())
@@ -136,10 +149,7 @@ impl Arena {
         let (occupied, stats) = (footprint(block.size), shared.state()?.stats());
         let is_newest = block.address.offset(occupied) == stats.base.offset(stats.dynamic_bytes);
         if block.end != End::Dynamic || bytes > occupied && !is_newest {
-            return Err(Error::Invalid(format!(
-                "the block at {} is not the newest dynamic one, so it cannot grow; allocate the largest first",
-                block.address
-            )));
+            return Err(Error::CannotGrow(block.address));
         }
         if bytes > occupied {
             self.alloc(&mut shared, End::Dynamic, bytes - occupied, tag)?;
@@ -168,19 +178,30 @@ impl Arena {
     /// The one zeroed static block in which kernels flag numeric overflow. It is made on first use.
     pub fn overflow_block(&self) -> Result<ArenaBlock> {
         let mut shared = self.0.shared.lock();
-        let state = shared.state()?;
-        if let Some(block) = state.overflow {
-            return Ok(block);
-        }
-        // Cleared before it is taken, so that a failed fill takes nothing.
-        if let (Some(buffer), Some(offset)) =
-            (&state.memory.buffer, state.place(End::Static, ALIGNMENT))
-        {
-            let from_base = state.memory.size - offset - ALIGNMENT;
-            if state.may_have_held_data(from_base) {
-                self.context().synchronize()?;
+        // The wait is made with the arena unlocked, so the block's place is looked up again after it.
+        let mut waited_in_epoch = None;
+        loop {
+            let epoch = shared.epochs[End::Dynamic as usize];
+            let state = shared.state()?;
+            if let Some(block) = state.overflow {
+                return Ok(block);
             }
-            buffer.slice(from_base, ALIGNMENT)?.fill(0)?;
+            let Some((buffer, offset)) = state
+                .memory
+                .buffer
+                .as_ref()
+                .zip(state.place(End::Static, ALIGNMENT))
+            else {
+                break;
+            };
+            let from_base = state.memory.size - offset - ALIGNMENT;
+            if !state.may_have_held_data(from_base) || waited_in_epoch == Some(epoch) {
+                // Cleared before it is taken, so that a failed fill takes nothing.
+                buffer.slice(from_base, ALIGNMENT)?.fill(0)?;
+                break;
+            }
+            MutexGuard::unlocked(&mut shared, || self.context().synchronize())?;
+            waited_in_epoch = Some(epoch);
         }
         let block = self.alloc(&mut shared, End::Static, ALIGNMENT, "overflow")?;
         shared.state()?.overflow = Some(block);
@@ -266,7 +287,6 @@ pub(crate) fn slice(
     address: DeviceAddress,
     len: u64,
 ) -> Result<DeviceBuffer> {
-    let whole =
-        whole.ok_or_else(|| Error::Invalid("a dry run has no memory to read or write".into()))?;
+    let whole = whole.ok_or(Error::DryRun)?;
     Ok(whole.slice(address.get() - whole.address().get(), len)?)
 }

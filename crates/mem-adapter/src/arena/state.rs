@@ -142,7 +142,7 @@ impl State {
         })
     }
 
-    /// Gives `holder` the first `size` bytes of the free range that starts at `offset`.
+    /// Gives `holder` the `size` free bytes at `offset`. At the static end, any that it skips become a hole.
     pub(super) fn take(
         &mut self,
         end: End,
@@ -150,13 +150,15 @@ impl State {
         size: u64,
         holder: Holder,
     ) -> DeviceAddress {
-        if let Some(hole) = self
-            .holes
-            .starting_at(offset)
-            .filter(|_| end == End::Static)
-        {
-            self.holes.take(&hole, &(offset..offset + size));
-            self.hole_bytes -= size;
+        if end == End::Static {
+            let cursor = self.cursor(end);
+            if offset > cursor {
+                self.holes.give(cursor..offset);
+                self.hole_bytes += offset - cursor;
+            } else if let Some(hole) = self.holes.containing(offset) {
+                self.holes.take(&hole, &(offset..offset + size));
+                self.hole_bytes -= size;
+            }
         }
         let records = &mut self.records[end as usize];
         let (mut start, mut stop) = (offset, offset + size);

@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use device_abstraction::{Context, DeviceBuffer};
+use device_abstraction::{AddressSpace, Context, DeviceBuffer};
 use parking_lot::Mutex;
 
+use super::locked::Central;
 use super::pages::PageSource;
+use super::runs::{Paging, Runs};
 use super::source::{ArenaSource, Source};
-use super::table::LaneTable;
-use super::whole::Central;
+use super::table::CacheTable;
 use super::{Inner, Layout, Meter, Pool};
 use crate::arena::{Lease, default_share, too_full_for_default};
-use crate::{ALIGNMENT, Arena, Result, round_down};
+use crate::{ALIGNMENT, Arena, Error, Result, align_down};
 
 /// Addresses reserved for each byte of the limit. Holes use up addresses, though not memory.
 const ADDRESSES_PER_BYTE: u64 = 4;
 /// So that a small pool, too, has addresses to spare.
 const EXTRA_PAGES: u64 = 64;
+/// The most that is mapped at once, unless a page size is set.
+const LONGEST_RUN_BYTES: u64 = 40 << 20;
 
 /// The settings of a [`Pool`].
 #[derive(Clone, Debug)]
@@ -24,6 +27,7 @@ const EXTRA_PAGES: u64 = 64;
 pub struct PoolBuilder {
     limit: Option<u64>,
     virtual_memory: bool,
+    page_size: Option<u64>,
     meter: Option<Meter>,
 }
 
@@ -32,6 +36,7 @@ impl Default for PoolBuilder {
         Self {
             limit: None,
             virtual_memory: true,
+            page_size: None,
             meter: None,
         }
     }
@@ -55,6 +60,16 @@ impl PoolBuilder {
         }
     }
 
+    /// Maps memory in pages of exactly this size, a multiple of [`Context::page_size`]. By default the pool maps
+    /// runs of up to 40 MiB while it has room to spare, and the device's smallest pages near its limit.
+    /// Smaller pages fit a tight limit better, and larger ones need fewer driver calls.
+    pub fn page_size(self, bytes: u64) -> Self {
+        Self {
+            page_size: Some(bytes),
+            ..self
+        }
+    }
+
     /// Also counts the pool's live bytes in `meter`. That costs a shared atomic update for each call.
     pub fn meter(self, meter: &Meter) -> Self {
         Self {
@@ -66,57 +81,68 @@ impl PoolBuilder {
     /// A pool that maps pages on demand. If the device cannot, or the limit is under one page, the pool gets
     /// an [`Arena`] of its own, for which the limit and [`ALIGNMENT`] more must be free now.
     pub fn build(self, context: &Context) -> Result<Pool> {
-        let usable = |page: &u64| {
-            self.virtual_memory
-                && page.is_multiple_of(ALIGNMENT)
-                && self.limit.is_none_or(|limit| limit >= *page)
-        };
-        let Some(page_size) = context.page_size().filter(usable) else {
-            let sized = |limit| Arena::builder().size(round_down(limit, ALIGNMENT));
+        let Some(page_size) = self.usable_page_size(context)? else {
+            let sized = |limit| Arena::builder().size(align_down(limit));
             let arena = self
                 .limit
                 .map_or_else(Arena::builder, sized)
                 .build(context)?;
-            // The arena asked for the free memory, and allocated.
-            return self.in_arena(&arena, 2);
+            return self.in_arena(&arena, true);
         };
         let device = context.memory_info()?;
+        let mut driver_calls = 1;
         // Of the total, not of what is free: other processes come and go, and pages are taken only when needed.
-        let pages = self
-            .limit
-            .unwrap_or_else(|| default_share(device.total))
-            .min(device.total)
-            / page_size;
+        let wanted = self.limit.unwrap_or_else(|| default_share(device.total));
+        let pages = wanted.min(device.total) / page_size;
         if pages == 0 {
             return Err(too_full_for_default(device));
         }
-        let roomy = pages.saturating_mul(ADDRESSES_PER_BYTE) + EXTRA_PAGES;
-        let (space, calls) = match context.reserve(roomy, page_size) {
-            Ok(space) => (space, 2),
-            Err(_) => (context.reserve(pages, page_size)?, 3),
+        let space = reserve(context, pages, page_size, &mut driver_calls)?;
+        let addresses = space.buffer();
+        let paging = Paging {
+            page_size,
+            longest_run: match self.page_size {
+                Some(_) => 1,
+                None => (LONGEST_RUN_BYTES / page_size).max(1),
+            },
+            limit: pages,
+            available: device.free / page_size,
         };
-        let (whole, limit) = (space.buffer(), pages * page_size);
-        let source = Box::new(PageSource::new(context, space, page_size, limit, calls));
-        Ok(self.assemble(
+        let source = Box::new(PageSource::new(Runs::new(
             context,
-            source,
-            Layout::UpFrom(whole.address().get()),
-            Some(whole),
-            limit,
-        ))
+            space,
+            &paging,
+            driver_calls,
+        )));
+        let layout = Layout::UpFrom(addresses.address().get());
+        Ok(self.assemble(context, source, layout, Some(addresses), pages * page_size))
+    }
+
+    fn usable_page_size(&self, context: &Context) -> Result<Option<u64>> {
+        let Some(smallest) = context.page_size().filter(|_| self.virtual_memory) else {
+            return Ok(None);
+        };
+        let asked = self.page_size.unwrap_or(smallest);
+        if asked == 0 || !asked.is_multiple_of(smallest) {
+            return Err(Error::PageSize { asked, smallest });
+        }
+        let is_usable =
+            asked.is_multiple_of(ALIGNMENT) && self.limit.is_none_or(|limit| limit >= asked);
+        Ok(is_usable.then_some(asked))
     }
 
     /// A pool that grows the static end of `arena`, and so shares it with planned memory.
     pub fn build_in(self, arena: &Arena) -> Result<Pool> {
-        self.in_arena(arena, 0)
+        self.in_arena(arena, false)
     }
 
-    fn in_arena(self, arena: &Arena, driver_calls: u64) -> Result<Pool> {
+    fn in_arena(self, arena: &Arena, owns_arena: bool) -> Result<Pool> {
         let lease = Lease::new(arena)?;
-        let limit = round_down(self.limit.unwrap_or(u64::MAX), ALIGNMENT).min(lease.capacity);
-        let (layout, whole) = (Layout::DownFrom(lease.top), lease.buffer.clone());
-        let source = Box::new(ArenaSource::new(lease, limit, driver_calls));
-        Ok(self.assemble(arena.context(), source, layout, whole, limit))
+        let limit = align_down(self.limit.unwrap_or(u64::MAX)).min(lease.capacity);
+        let layout = Layout::DownFrom(lease.top);
+        let addresses = lease.buffer.clone();
+        let source = Box::new(ArenaSource::new(lease, limit, owns_arena));
+        Ok(self.assemble(arena.context(), source, layout, addresses, limit))
     }
 
     fn assemble(
@@ -124,7 +150,7 @@ impl PoolBuilder {
         context: &Context,
         source: Box<dyn Source>,
         layout: Layout,
-        whole: Option<DeviceBuffer>,
+        addresses: Option<DeviceBuffer>,
         limit: u64,
     ) -> Pool {
         Pool(Arc::new(Inner {
@@ -134,19 +160,36 @@ impl PoolBuilder {
             limit,
             asked_limit: self.limit,
             limit_is_arena: matches!(layout, Layout::DownFrom(_))
-                && self
-                    .limit
-                    .is_none_or(|asked| round_down(asked, ALIGNMENT) > limit),
+                && self.limit.is_none_or(|asked| align_down(asked) > limit),
             meter: self.meter,
-            lanes: LaneTable::new(),
+            caches: CacheTable::new(),
             central: Mutex::new(Central {
                 source,
                 slots: Vec::new(),
                 peak_live: 0,
                 peak_reserved: 0,
-                retired_waits: 0,
             }),
-            whole,
+            fences: Default::default(),
+            waits: Default::default(),
+            addresses,
         }))
+    }
+}
+
+/// Reserves addresses for at least `pages` pages, and for as many more as the driver allows.
+fn reserve(
+    context: &Context,
+    pages: u64,
+    page_size: u64,
+    driver_calls: &mut u64,
+) -> Result<AddressSpace> {
+    let roomy = pages.saturating_mul(ADDRESSES_PER_BYTE) + EXTRA_PAGES;
+    let mut asked = roomy.min(context.max_reservation() / page_size).max(pages);
+    loop {
+        *driver_calls += 1;
+        match context.reserve(asked, page_size) {
+            Err(_) if asked > pages => asked = (asked / 2).max(pages),
+            outcome => return Ok(outcome?),
+        }
     }
 }

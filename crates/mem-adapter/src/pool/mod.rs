@@ -1,18 +1,26 @@
 //! The stream-ordered pool.
 //!
-//! Each stream has a lane with a lock of its own, and most calls touch nothing else. A request that its lane
-//! cannot serve locks the whole pool, and gets a range from the source: mapped pages, or the arena.
+//! Each stream has a cache with a lock of its own, and most calls touch nothing else. A request that its cache
+//! cannot serve locks the whole pool, and gets a range from the source: mapped pages, or the arena. If the source
+//! has none, the request reclaims what streams have freed.
+//!
+//! **Invariant:** no lock is held while the device is polled or waited for, or while a stream is dropped.
 
 mod builder;
-mod lane;
+mod cache;
+mod fence;
+mod locked;
 mod pages;
+mod pending;
+mod reclaim;
 mod report;
+mod runs;
 mod source;
 mod table;
-mod whole;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use device_abstraction::{Context, DeviceAddress, DeviceBuffer, DeviceError, Stream};
 use parking_lot::{Mutex, MutexGuard};
@@ -21,9 +29,10 @@ pub use builder::PoolBuilder;
 pub use report::{BlockInfo, BlockState, Meter, PoolStats, Segment};
 
 use crate::{Allocation, Error, Result, footprint};
-use lane::{Class, Lane, Patience};
-use table::LaneTable;
-use whole::{Central, Whole};
+use cache::{Class, Freed, StreamCache};
+use fence::Fences;
+use locked::{Central, LockedPool};
+use table::{CacheTable, Slot};
 
 /// What to allocate. A number of bytes converts into one.
 #[derive(Clone, Debug)]
@@ -55,7 +64,7 @@ impl Request {
         }
     }
 
-    /// Marks it as long-lived, like a weight, so that it does not settle in a hole that the next step needs.
+    /// Marks it as long-lived, like a weight, so that it is kept apart from the blocks that each step reuses.
     pub fn persistent(self) -> Self {
         Self {
             class: Class::Persistent,
@@ -71,13 +80,13 @@ impl Request {
         }
     }
 
-    /// The ways of reclaiming memory that it allows, cheapest first.
-    fn patience(&self) -> &'static [Patience] {
-        if self.wait {
-            &[Patience::Poll, Patience::Wait]
-        } else {
-            &[Patience::Poll]
+    /// Allocates from the holes at hand, unless that might raise the pool's peak.
+    #[inline(always)]
+    fn serve_from(&mut self, cache: &mut StreamCache, size: u64) -> Option<Allocation> {
+        if self.bytes > cache.allowance - cache.live {
+            return None;
         }
+        cache.alloc(self.class, size, self.bytes, &mut self.tag)
     }
 }
 
@@ -92,7 +101,7 @@ impl From<u64> for Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
     pool: u32,
-    slot: u16,
+    slot: Slot,
     class: Class,
     allocation: Allocation,
     address: DeviceAddress,
@@ -125,7 +134,7 @@ enum Layout {
 ///
 /// Before it fails, the pool takes back the holes of all streams and waits for pending frees. It keeps a
 /// stream alive while it holds memory for it, and serves at most 1024 with live blocks at once. Dropping it
-/// waits for them, and frees every block.
+/// waits for them, and frees every block; if that wait fails, the memory is leaked.
 #[derive(Clone)]
 pub struct Pool(Arc<Inner>);
 
@@ -139,10 +148,13 @@ struct Inner {
     /// Whether the limit is only the size of the arena.
     limit_is_arena: bool,
     meter: Option<Meter>,
-    lanes: LaneTable,
+    caches: CacheTable,
     central: Mutex<Central>,
+    fences: Fences,
+    /// How often the host has been made to wait.
+    waits: AtomicU64,
     /// All of the pool's addresses; `None` in a dry run.
-    whole: Option<DeviceBuffer>,
+    addresses: Option<DeviceBuffer>,
 }
 
 impl Inner {
@@ -166,19 +178,11 @@ impl Inner {
     #[inline(always)]
     fn alloc(&self, stream: &Stream, mut request: Request, size: u64) -> Result<Block> {
         self.check_device(stream)?;
-        let (slot, allocation) = match self.lanes.lock(stream.raw()) {
-            Some((slot, mut lane)) => {
-                let at_hand = match request.bytes <= lane.allowance - lane.live {
-                    true => lane.alloc(request.class, size, request.bytes, &mut request.tag),
-                    false => None,
-                };
-                match at_hand {
-                    Some(allocation) => (slot, allocation),
-                    None => {
-                        self.alloc_after_miss(stream, Some((slot, lane)), &mut request, size)?
-                    }
-                }
-            }
+        let (slot, allocation) = match self.caches.lock(stream.raw()) {
+            Some((slot, mut cache)) => match request.serve_from(&mut cache, size) {
+                Some(allocation) => (slot, allocation),
+                None => self.alloc_after_miss(stream, Some((slot, cache)), &mut request, size)?,
+            },
             None => self.alloc_after_miss(stream, None, &mut request, size)?,
         };
         if let Some(meter) = &self.meter {
@@ -195,33 +199,26 @@ impl Inner {
         })
     }
 
+    /// A free that gets no fence now shares a later one, or waits for the whole stream.
     #[cold]
-    fn alloc_after_miss(
-        &self,
-        stream: &Stream,
-        mut own: Option<(u16, MutexGuard<'_, Lane>)>,
-        request: &mut Request,
-        size: u64,
-    ) -> Result<(u16, Allocation)> {
-        if let Some((slot, lane)) = &mut own
-            && lane.pending > 0
-        {
-            lane.retire(Patience::Poll)?;
-            if request.bytes <= lane.allowance - lane.live
-                && let Some(allocation) =
-                    lane.alloc(request.class, size, request.bytes, &mut request.tag)
-            {
-                return Ok((*slot, allocation));
-            }
+    fn defer_free(&self, block: &Block) -> Result<()> {
+        let (users, seen) = self
+            .cache_of(block)?
+            .users_to_fence(block.class, block.allocation);
+        let mut fences = Vec::new();
+        for user in &users {
+            fences.extend(self.fences.record(user)?.map(|fence| (user, fence)));
         }
-        drop(own);
-        Whole::lock(self).alloc(stream, request, size)
+        let let_go = self
+            .cache_of(block)?
+            .defer_free(block.class, block.allocation, seen, fences);
+        let_go.map(drop).ok_or(Error::Stale(block.address))
     }
 
     #[inline]
-    fn lane_of(&self, block: &Block) -> Result<MutexGuard<'_, Lane>> {
-        match self.lanes.get(block.slot) {
-            Some(lane) if block.pool == self.identity => Ok(lane.lock()),
+    fn cache_of(&self, block: &Block) -> Result<MutexGuard<'_, StreamCache>> {
+        match self.caches.get(block.slot) {
+            Some(cache) if block.pool == self.identity => Ok(cache.lock()),
             _ => Err(Error::Foreign(block.address)),
         }
     }
@@ -257,7 +254,8 @@ impl Pool {
         if members.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut all, mut size) = (Request::new(0), 0u64);
+        let mut all = Request::new(0);
+        let mut size = 0u64;
         for member in &members {
             size = size.saturating_add(footprint(member.bytes));
             all.bytes = all.bytes.saturating_add(member.bytes);
@@ -272,9 +270,9 @@ impl Pool {
         if !self.uses_virtual_memory() {
             members.reverse();
         }
-        let mut lane = self.0.lane_of(&whole)?;
-        lane.blocks += members.len() as u64 - 1;
-        let heap = &mut lane.heaps[whole.class as usize];
+        let mut cache = self.0.cache_of(&whole)?;
+        cache.blocks += members.len() as u64 - 1;
+        let heap = &mut cache.heaps[whole.class as usize];
         let mut blocks = Vec::with_capacity(members.len());
         for member in members {
             let piece = footprint(member.bytes);
@@ -285,7 +283,8 @@ impl Pool {
                 whole.allocation
             };
             let note = heap.note(allocation);
-            (note.requested, note.tag) = (member.bytes, member.tag);
+            note.requested = member.bytes;
+            note.tag = member.tag;
             blocks.push(Block {
                 allocation,
                 address: self.0.address(allocation.offset(), piece),
@@ -302,12 +301,11 @@ impl Pool {
     /// Frees a block, without waiting. After an error it is as it was.
     #[inline]
     pub fn free(&self, block: Block) -> Result<()> {
-        if !self
-            .0
-            .lane_of(&block)?
-            .free(block.class, block.allocation)?
-        {
-            return Err(Error::Stale(block.address));
+        let freed = self.0.cache_of(&block)?.free(block.class, block.allocation);
+        match freed {
+            Freed::NotLive => return Err(Error::Stale(block.address)),
+            Freed::Done => {}
+            Freed::UsedElsewhere => self.0.defer_free(&block)?,
         }
         if let Some(meter) = &self.0.meter {
             meter.subtract(block.size);
@@ -319,11 +317,11 @@ impl Pool {
     /// has finished what was queued on it before the free.
     pub fn record_use(&self, block: Block, stream: &Stream) -> Result<()> {
         self.0.check_device(stream)?;
-        let lane = &mut *self.0.lane_of(&block)?;
-        let (_, note) = lane.heaps[block.class as usize]
+        let cache = &mut *self.0.cache_of(&block)?;
+        let (_, note) = cache.heaps[block.class as usize]
             .live(block.allocation)
             .ok_or(Error::Stale(block.address))?;
-        if Some(stream) != lane.stream.as_ref() && !note.users.contains(stream) {
+        if Some(stream) != cache.stream.as_ref() && !note.users.contains(stream) {
             note.users.push(stream.clone());
         }
         Ok(())
@@ -331,37 +329,44 @@ impl Pool {
 
     /// A live block's bytes, for copies and fills. Queue no work on them after the block is freed.
     pub fn buffer(&self, block: Block) -> Result<DeviceBuffer> {
-        self.0.lane_of(&block)?.heaps[block.class as usize]
+        self.0.cache_of(&block)?.heaps[block.class as usize]
             .live(block.allocation)
             .ok_or(Error::Stale(block.address))?;
-        crate::arena::slice(self.0.whole.as_ref(), block.address, block.size)
+        crate::arena::slice(self.0.addresses.as_ref(), block.address, block.size)
     }
 
     /// Waits for work on freed blocks, lets go of unused memory, and returns how many bytes that was.
     /// In an arena, static blocks and other pools can then have it. Streams with no live block are let go too.
     pub fn trim(&self) -> Result<u64> {
-        Whole::lock(&self.0).trim()
+        self.0.trim()
     }
 
     /// Its numbers, all of one moment.
     pub fn stats(&self) -> PoolStats {
-        Whole::lock(&self.0).stats()
+        LockedPool::lock(&self.0).stats()
     }
 
     /// All reserved memory, lowest first, with every block and hole.
     pub fn segments(&self) -> Vec<Segment> {
-        Whole::lock(&self.0).segments()
+        LockedPool::lock(&self.0).segments()
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let mut whole = Whole::lock(self);
+        let pool = LockedPool::lock(self);
         let PoolStats {
             live_blocks,
             live_bytes,
             ..
-        } = whole.stats();
+        } = pool.stats();
+        let users: Vec<Stream> = pool
+            .caches
+            .iter()
+            .flat_map(|cache| cache.users())
+            .cloned()
+            .collect();
+        drop(pool);
         if live_blocks > 0 {
             tracing::debug!(
                 live_blocks,
@@ -372,19 +377,17 @@ impl Drop for Inner {
         if let Some(meter) = &self.meter {
             meter.subtract(live_bytes);
         }
-        // The first failure may only be the report of an earlier kernel's.
-        for _ in 0..2 {
-            match whole
-                .lanes
-                .iter_mut()
-                .try_for_each(|lane| lane.quiesce())
-                .and_then(|()| whole.trim())
-            {
-                Ok(_) => return whole.central.source.close(),
-                Err(Error::Device(error)) => self.context.report_drop_error(*error),
-                Err(error) => tracing::warn!(%error, "cannot wait for the streams of a pool"),
-            }
+        if !users
+            .iter()
+            .all(|user| self.context.wait_in_drop(|| user.synchronize()))
+        {
+            std::mem::forget(self.addresses.take());
+            return;
         }
+        if let Err(Error::Device(error)) = self.trim() {
+            self.context.report_drop_error(*error);
+        }
+        self.central.get_mut().source.close();
     }
 }
 

@@ -4,249 +4,161 @@
 
 use std::ops::Range;
 
-use device_abstraction::{AddressSpace, Context, MemoryInfo};
+use device_abstraction::MemoryInfo;
 
-use super::source::Source;
+use super::cache::Class;
+use super::runs::{Cost, Runs};
+use super::source::{Need, Source};
 use crate::error::Room;
 use crate::gaps::Gaps;
-use crate::{RangeAllocator, Result, round_down};
+use crate::{Result, round_down};
 
 /// How many of the tightest gaps are compared for the pages that they already have.
 const GAPS_COMPARED: usize = 16;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Page {
-    Unmapped,
-    /// Mapped, and wholly inside a gap.
-    Idle,
-    /// Mapped, and at least partly in a stream's heap.
-    Used,
-}
-
 pub(super) struct PageSource {
-    context: Context,
-    space: AddressSpace,
+    /// The addresses that no stream holds, mapped or not.
     gaps: Gaps,
+    runs: Runs,
     page_size: u64,
-    /// Pages past the end of this are unmapped.
-    pages: Vec<Page>,
-    limit: usize,
-    mapped: usize,
-    idle: usize,
-    driver_calls: u64,
 }
 
 /// A part of a gap that could be supplied.
 struct Candidate {
     gap: Range<u64>,
     part: Range<u64>,
-    unmapped: usize,
-    /// The pages that it would add to those in use.
-    pinned: usize,
+    cost: Cost,
 }
 
 impl PageSource {
-    pub(super) fn new(
-        context: &Context,
-        space: AddressSpace,
-        page_size: u64,
-        limit: u64,
-        driver_calls: u64,
-    ) -> Self {
+    pub(super) fn new(runs: Runs) -> Self {
+        let page_size = runs.page_size;
         let mut gaps = Gaps::default();
-        gaps.give(0..space.buffer().len());
-        let (context, limit) = (context.clone(), (limit / page_size) as usize);
+        gaps.give(0..runs.page_count() * page_size);
         Self {
-            context,
-            space,
             gaps,
+            runs,
             page_size,
-            pages: Vec::new(),
-            limit,
-            mapped: 0,
-            idle: 0,
-            driver_calls,
         }
     }
 
-    fn touched(&self, range: &Range<u64>) -> Range<usize> {
-        (range.start / self.page_size) as usize..range.end.div_ceil(self.page_size) as usize
+    fn touched(&self, range: &Range<u64>) -> Range<u64> {
+        range.start / self.page_size..range.end.div_ceil(self.page_size)
     }
 
-    fn candidate(&self, gap: &Range<u64>, start: u64, size: u64) -> Candidate {
-        // The rest of the last page comes too, so that the next small requests find it in the heap.
-        let part = start..(start + size).next_multiple_of(self.page_size).min(gap.end);
-        let touched = self.touched(&part);
-        let known =
-            &self.pages[touched.start.min(self.pages.len())..touched.end.min(self.pages.len())];
-        let count = |state| known.iter().filter(|page| **page == state).count();
-        let pinned = touched.len() - count(Page::Used);
+    fn candidate(&self, need: &Need<'_>, gap: &Range<u64>, part: Range<u64>) -> Candidate {
+        // Some of the rest of the last page comes too, so that the next small requests find it in the heap.
+        // It is no more than the stream holds already, so that many small streams share a page.
+        let end = part
+            .end
+            .next_multiple_of(self.page_size)
+            .min(part.end + need.held)
+            .min(gap.end);
         Candidate {
             gap: gap.clone(),
-            part,
-            unmapped: pinned - count(Page::Idle),
-            pinned,
+            part: part.start..end,
+            cost: self.runs.cost(self.touched(&part)),
         }
     }
 
-    /// The place that needs the fewest driver calls, of those that add at most `spare` pages to the used ones.
-    fn choose(&self, heap: &RangeAllocator, size: u64, spare: usize) -> Option<Candidate> {
+    /// Where to put the request, with at most `budget` new pages.
+    fn choose(&self, need: &Need<'_>, budget: u64) -> Option<Candidate> {
+        let size = need.size;
+        let at_start =
+            |gap: &Range<u64>, size| self.candidate(need, gap, gap.start..gap.start + size);
+        let at_end = |gap: &Range<u64>| self.candidate(need, gap, gap.end - size..gap.end);
+        let spare = budget + self.runs.idle_pages;
+        let is_affordable = |candidate: &Candidate| candidate.cost.pinned <= spare;
+
+        if need.class == Class::Persistent
+            && let Some(far) = self.gaps.last_fitting(size).as_ref().map(at_end)
+            && far.cost.unmapped <= budget
+        {
+            return Some(far);
+        }
         let tightest = self
             .gaps
             .fitting(size)
             .take(GAPS_COMPARED)
-            .map(|gap| self.candidate(&gap, gap.start, size));
-        let top = self.gaps.iter().next_back().and_then(|gap| {
-            let missing = size - heap.hole_ending_at(gap.start);
-            (missing <= gap.end - gap.start).then(|| self.candidate(&gap, gap.start, missing))
+            .map(|gap| at_start(&gap, size));
+        let extension = self.gaps.largest().and_then(|gap| {
+            let missing = size - need.heap.hole_ending_at(gap.start);
+            (missing <= gap.end - gap.start).then(|| at_start(&gap, missing))
         });
-        let affordable = |candidate: &Candidate| candidate.pinned <= spare;
-        tightest
-            .chain(top)
-            .filter(affordable)
-            .min_by_key(|candidate| candidate.unmapped)
-            .or_else(|| {
-                // At most the two end pages can be shared, so only then can another place do better.
-                let close = (size / self.page_size) as usize <= spare + 2;
-                self.gaps
-                    .fitting(size)
-                    .take_while(|_| close)
-                    .find_map(|gap| {
-                        let starts = [gap.start, gap.end - size];
-                        starts
-                            .into_iter()
-                            .map(|start| self.candidate(&gap, start, size))
-                            .find(affordable)
-                    })
-            })
-    }
-
-    /// Makes our record of a page agree with the driver, also after a call that failed half way.
-    fn refresh(&mut self, page: usize) {
-        let (was, is) = (
-            self.pages[page] != Page::Unmapped,
-            self.space.is_mapped(page as u64),
-        );
-        self.pages[page] = if is { Page::Idle } else { Page::Unmapped };
-        self.mapped = self.mapped + usize::from(is) - usize::from(was);
-        self.idle = self.idle + usize::from(is) - usize::from(was);
-    }
-
-    fn unmap(&mut self, page: usize) -> Result<()> {
-        self.driver_calls += 2;
-        let result = self.space.unmap(page as u64);
-        self.refresh(page);
-        Ok(result?)
-    }
-
-    /// Puts memory behind `wanted`: new pages up to `budget`, noted in `fresh`, and then idle ones.
-    fn back(
-        &mut self,
-        wanted: Range<usize>,
-        mut budget: usize,
-        fresh: &mut Vec<usize>,
-    ) -> Result<bool> {
-        let mut donors = (0..self.pages.len())
-            .rev()
-            .filter(|page| !wanted.contains(page));
-        for page in wanted.clone() {
-            if self.pages[page] == Page::Unmapped && fresh.len() < budget {
-                self.driver_calls += 2;
-                match self.space.map(page as u64) {
-                    Ok(()) => fresh.push(page),
-                    // Another process was quicker.
-                    Err(error) if error.is_out_of_memory() => budget = 0,
-                    Err(error) => return Err(error.into()),
-                }
-                self.refresh(page);
-            }
-            if self.pages[page] == Page::Unmapped {
-                let Some(donor) = donors.find(|donor| self.pages[*donor] == Page::Idle) else {
-                    return Ok(false);
-                };
-                self.driver_calls += 2;
-                let result = self.space.move_page(donor as u64, page as u64);
-                self.refresh(donor);
-                self.refresh(page);
-                result?;
-            }
+        let affordable = tightest.chain(extension).filter(is_affordable);
+        if let Some(cheapest) = affordable.min_by_key(|candidate| candidate.cost.unmapped) {
+            return Some(cheapest);
         }
-        Ok(true)
+        // Only the runs at its two ends can be in use already, so no other place saves more than those.
+        if size / self.page_size > spare + 2 * self.runs.longest {
+            return None;
+        }
+        let mut others = self
+            .gaps
+            .fitting(size)
+            .flat_map(|gap| [at_start(&gap, size), at_end(&gap)]);
+        others.find(is_affordable)
     }
 }
 
 impl Source for PageSource {
-    fn supply(&mut self, heap: &RangeAllocator, size: u64) -> Result<Option<Range<u64>>> {
-        let mut budget = self.limit - self.mapped;
-        let mut choice = self.choose(heap, size, budget + self.idle);
-        if budget > 0 && choice.as_ref().is_some_and(|choice| choice.unmapped > 1) {
+    fn supply(&mut self, need: &Need<'_>) -> Result<Option<Range<u64>>> {
+        let mut budget = self.runs.budget();
+        let mut choice = self.choose(need, budget);
+        let needs_several_runs =
+            |choice: &Candidate| choice.cost.unmapped > self.runs.next_length();
+        if budget > 0 && choice.as_ref().is_some_and(needs_several_runs) {
             // Asking first saves mapping many pages only to give them back.
-            self.driver_calls += 1;
-            let available = (self.context.memory_info()?.free / self.page_size) as usize;
+            let available = self.runs.ask_available()?;
             if available < budget {
                 budget = available;
-                choice = self.choose(heap, size, budget + self.idle);
+                choice = self.choose(need, budget);
             }
         }
         let Some(Candidate { gap, part, .. }) = choice else {
             return Ok(None);
         };
-        let touched = self.touched(&part);
-        self.pages
-            .resize(self.pages.len().max(touched.end), Page::Unmapped);
-        let mut fresh = Vec::new();
-        let backed = self.back(touched.clone(), budget, &mut fresh);
-        if backed != Ok(true) {
-            let undone = fresh.into_iter().try_for_each(|page| self.unmap(page));
-            return backed.and(undone).map(|()| None);
-        }
-        for page in &mut self.pages[touched] {
-            self.idle -= usize::from(std::mem::replace(page, Page::Used) == Page::Idle);
+        if !self.runs.occupy(self.touched(&part), budget)? {
+            return Ok(None);
         }
         self.gaps.take(&gap, &part);
         Ok(Some(part))
     }
 
+    fn has_far_end(&self) -> bool {
+        true
+    }
+
     fn give(&mut self, range: Range<u64>) {
-        let touched = self.touched(&range);
+        let freed = self.touched(&range);
         let gap = self.gaps.give(range);
-        let inside =
-            gap.start.div_ceil(self.page_size) as usize..(gap.end / self.page_size) as usize;
-        for page in touched.start.max(inside.start)..touched.end.min(inside.end) {
-            self.pages[page] = Page::Idle;
-            self.idle += 1;
-        }
+        self.runs.vacate(
+            freed,
+            gap.start.div_ceil(self.page_size)..gap.end / self.page_size,
+        );
     }
 
     fn trim(&mut self) -> Result<()> {
-        (0..self.pages.len()).try_for_each(|page| {
-            if self.pages[page] == Page::Idle {
-                self.unmap(page)
-            } else {
-                Ok(())
-            }
-        })
+        self.runs.unmap_idle()
     }
 
     fn reserved(&self) -> u64 {
-        self.mapped as u64 * self.page_size
+        self.runs.mapped_pages * self.page_size
     }
 
     fn idle(&self) -> Vec<Range<u64>> {
         let mut ranges: Vec<Range<u64>> = Vec::new();
-        for gap in self.gaps.iter() {
-            let known = self
-                .touched(&gap)
-                .take_while(|page| *page < self.pages.len());
-            for page in known.filter(|page| self.pages[*page] != Page::Unmapped) {
-                let start = page as u64 * self.page_size;
-                let piece = gap.start.max(start)..gap.end.min(start + self.page_size);
+        for gap in self.gaps.iter().rev() {
+            for run in self.runs.overlapping(self.touched(&gap)) {
+                let piece = gap.start.max(run.start * self.page_size)
+                    ..gap.end.min(run.end * self.page_size);
                 match ranges.last_mut() {
-                    Some(last) if last.end == piece.start => last.end = piece.end,
+                    Some(above) if above.start == piece.end => above.start = piece.start,
                     _ => ranges.push(piece),
                 }
             }
         }
+        ranges.reverse();
         ranges
     }
 
@@ -273,6 +185,6 @@ impl Source for PageSource {
     }
 
     fn driver_calls(&self) -> u64 {
-        self.driver_calls
+        self.runs.driver_calls
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use device_abstraction::raw::RawStream;
-use device_abstraction::{DeviceAddress, Stream};
+use device_abstraction::{DeviceAddress, MemoryInfo, Stream};
 
 use super::Layout;
-use super::lane::{Class, Lane, Note};
-use super::whole::Whole;
+use super::cache::{Class, Note, StreamCache};
+use super::locked::LockedPool;
 use crate::error::largest_owners;
 use crate::{Cause, OutOfMemory};
 
@@ -119,31 +119,36 @@ impl Meter {
     }
 }
 
-/// Every block and hole of a lane; the blocks have a note.
-fn pieces(lane: &Lane) -> impl Iterator<Item = (Class, Range<u64>, Option<&Note>)> {
+/// Every block and hole of a cache; the blocks have a note.
+fn pieces(cache: &StreamCache) -> impl Iterator<Item = (Class, Range<u64>, Option<&Note>)> {
+    let draining = cache
+        .draining
+        .iter()
+        .map(|hole| (hole.class, hole.range.clone(), None));
     [Class::Common, Class::Persistent]
         .into_iter()
         .flat_map(|class| {
-            let heap = &lane.heaps[class as usize];
+            let heap = &cache.heaps[class as usize];
             heap.ranges
                 .pieces()
                 .map(move |(range, index)| (class, range, index.map(|index| &heap.notes[index])))
         })
+        .chain(draining)
 }
 
-impl Whole<'_> {
+impl LockedPool<'_> {
     pub(super) fn stats(&self) -> PoolStats {
         PoolStats {
-            live_bytes: self.sum(|lane| lane.live),
-            allocated_bytes: self.sum(|lane| lane.allocated),
-            pending_bytes: self.sum(|lane| lane.pending),
+            live_bytes: self.sum(|cache| cache.live),
+            allocated_bytes: self.sum(|cache| cache.allocated),
+            pending_bytes: self.sum(|cache| cache.pending),
             reserved_bytes: self.central.source.reserved(),
             limit: self.pool.limit,
             peak_live_bytes: self.central.peak_live,
             peak_reserved_bytes: self.central.peak_reserved,
-            live_blocks: self.sum(|lane| lane.blocks),
+            live_blocks: self.sum(|cache| cache.blocks),
             driver_calls: self.central.source.driver_calls(),
-            waits: self.central.retired_waits + self.sum(|lane| lane.waits),
+            waits: self.pool.waits.load(Ordering::Relaxed),
         }
     }
 
@@ -152,13 +157,11 @@ impl Whole<'_> {
             address: self.pool.address(range.start, range.end - range.start),
             size: range.end - range.start,
             requested: note.map_or(0, |note| note.requested),
-            state: note.map_or(BlockState::Free, |note| {
-                if note.waits == 0 {
-                    BlockState::Live
-                } else {
-                    BlockState::PendingFree
-                }
-            }),
+            state: match note {
+                None => BlockState::Free,
+                Some(note) if note.waits > 0 => BlockState::PendingFree,
+                Some(_) => BlockState::Live,
+            },
             tag: note.and_then(|note| note.tag.clone()),
         };
         let mut blocks: Vec<_> = self
@@ -168,9 +171,9 @@ impl Whole<'_> {
             .into_iter()
             .map(|gap| (None, false, describe(gap, None)))
             .collect();
-        for lane in &self.lanes {
-            let stream = lane.stream.as_ref().map(Stream::raw);
-            blocks.extend(pieces(lane).map(|(class, range, note)| {
+        for cache in &self.caches {
+            let stream = cache.stream.as_ref().map(Stream::raw);
+            blocks.extend(pieces(cache).map(|(class, range, note)| {
                 (stream, class == Class::Persistent, describe(range, note))
             }));
         }
@@ -198,11 +201,15 @@ impl Whole<'_> {
         segments
     }
 
-    pub(super) fn diagnose(&self, requested: u64, waited: bool) -> OutOfMemory {
+    pub(super) fn diagnose(
+        &self,
+        device: Option<MemoryInfo>,
+        requested: u64,
+        waited: bool,
+    ) -> OutOfMemory {
         let source = &self.central.source;
-        let device = self.pool.context.memory_info().ok();
-        let live = self.sum(|lane| lane.allocated);
-        let unreclaimed = self.sum(|lane| lane.pending + lane.hole_bytes());
+        let live = self.sum(|cache| cache.allocated);
+        let unreclaimed = self.reclaimable();
         let room = self.room(device);
         let needed = live.saturating_add(requested);
         let lost_to_rounding = source.page_size().is_some()
@@ -213,19 +220,14 @@ impl Whole<'_> {
             Cause::Holes if !waited && unreclaimed > 0 => Cause::PendingFrees,
             cause => cause,
         };
-        let all = || self.lanes.iter().flat_map(|lane| pieces(lane));
+        let all = || self.caches.iter().flat_map(|cache| pieces(cache));
         let holes = all()
             .filter(|(.., note)| note.is_none())
             .map(|(_, range, _)| range)
             .chain(source.idle());
         let blocks = all().filter_map(|(_, range, note)| {
-            Some((
-                note.filter(|note| note.waits == 0)?
-                    .tag
-                    .as_deref()
-                    .unwrap_or(""),
-                range.end - range.start,
-            ))
+            let note = note.filter(|note| note.waits == 0)?;
+            Some((note.tag.as_deref().unwrap_or(""), range.end - range.start))
         });
         let neighbours = source.neighbours();
         OutOfMemory {
@@ -241,7 +243,7 @@ impl Whole<'_> {
             pending: if cause == Cause::PendingFrees {
                 unreclaimed
             } else {
-                self.sum(|lane| lane.pending)
+                self.sum(|cache| cache.pending)
             },
             largest_hole: holes.map(|hole| hole.end - hole.start).max().unwrap_or(0),
             device,

@@ -4,15 +4,27 @@ use std::ops::Range;
 
 use device_abstraction::MemoryInfo;
 
+use super::cache::Class;
 use crate::arena::Lease;
 use crate::error::Room;
 use crate::gaps::Gaps;
 use crate::{RangeAllocator, Result};
 
+/// A request that a stream's heap has no hole for.
+pub(super) struct Need<'a> {
+    pub(super) heap: &'a RangeAllocator,
+    pub(super) class: Class,
+    pub(super) size: u64,
+    /// The bytes that the stream holds already.
+    pub(super) held: u64,
+}
+
 /// Supplies the streams' heaps with ranges that have memory behind them, and takes them back.
 pub(super) trait Source: Send {
-    /// A range that, added to `heap`, makes a hole of at least `size`; `None` if there is no room.
-    fn supply(&mut self, heap: &RangeAllocator, size: u64) -> Result<Option<Range<u64>>>;
+    /// A range that, added to the heap, makes a hole of at least the size needed; `None` if there is no room.
+    fn supply(&mut self, need: &Need<'_>) -> Result<Option<Range<u64>>>;
+    /// Whether persistent blocks come from the other end of its range than common ones.
+    fn has_far_end(&self) -> bool;
     /// Takes back a range that no queued work touches.
     fn give(&mut self, range: Range<u64>);
     /// Lets go of as much unused memory as it can.
@@ -44,23 +56,47 @@ pub(super) struct ArenaSource {
     gaps: Gaps,
     limit: u64,
     reserved: u64,
-    driver_calls: u64,
+    /// Whether the arena is the pool's own, so that no dynamic block needs its far end.
+    owns_arena: bool,
 }
 
 impl ArenaSource {
-    pub(super) fn new(lease: Lease, limit: u64, driver_calls: u64) -> Self {
+    pub(super) fn new(lease: Lease, limit: u64, owns_arena: bool) -> Self {
         Self {
             lease,
             gaps: Gaps::default(),
             limit,
             reserved: 0,
-            driver_calls,
+            owns_arena,
         }
+    }
+
+    /// The last `size` bytes of the furthest gap or free range of the arena that has as many.
+    fn take_from_far_end(&mut self, size: u64) -> Option<Range<u64>> {
+        let gap = self.gaps.last_fitting(size);
+        let beyond = gap.as_ref().map_or(0, |gap| gap.end);
+        if let Some(part) = self.lease.borrow_last(size, beyond) {
+            self.reserved += size;
+            return Some(part);
+        }
+        let gap = gap?;
+        let part = gap.end - size..gap.end;
+        self.gaps.take(&gap, &part);
+        Some(part)
     }
 }
 
 impl Source for ArenaSource {
-    fn supply(&mut self, heap: &RangeAllocator, size: u64) -> Result<Option<Range<u64>>> {
+    fn supply(&mut self, need: &Need<'_>) -> Result<Option<Range<u64>>> {
+        let Need {
+            heap, class, size, ..
+        } = *need;
+        if class == Class::Persistent
+            && self.owns_arena
+            && let Some(part) = self.take_from_far_end(size)
+        {
+            return Ok(Some(part));
+        }
         let fitting = self.gaps.fitting(size).next();
         if let Some(gap) = fitting {
             let part = gap.start..gap.start + size;
@@ -81,6 +117,10 @@ impl Source for ArenaSource {
             .expect("the lease made this gap");
         self.gaps.take(&gap, &part);
         Ok(Some(part))
+    }
+
+    fn has_far_end(&self) -> bool {
+        self.owns_arena
     }
 
     fn give(&mut self, range: Range<u64>) {
@@ -124,6 +164,7 @@ impl Source for ArenaSource {
     }
 
     fn driver_calls(&self) -> u64 {
-        self.driver_calls
+        // Making an arena asks for the free memory, and allocates.
+        if self.owns_arena { 2 } else { 0 }
     }
 }

@@ -226,6 +226,16 @@ impl RangeAllocator {
         self.issue(front)
     }
 
+    /// The size of the hole that [`alloc`](Self::alloc) would take `size` numbers from.
+    pub(crate) fn hole_for(&self, size: u64) -> Option<u64> {
+        let id = match self.holes.best_fit(&self.nodes, size) {
+            NONE => self.nodes[END as usize].prev,
+            indexed => indexed,
+        };
+        let node = &self.nodes[id as usize];
+        (node.state == HOLE && node.size >= size).then_some(node.size)
+    }
+
     /// Stops managing some hole, and returns it.
     pub(crate) fn take_hole(&mut self) -> Option<Range<u64>> {
         // The top goes last: were it to go first, the next hole down could be left at the top and indexed.

@@ -1,10 +1,11 @@
 //! Tests of the range allocator, the arena and the pool.
 
 mod arena;
-mod corpus;
 mod pool;
+mod pool_pressure;
 mod pool_random;
 mod ranges;
+mod traces;
 
 use device_abstraction::Stream;
 use device_abstraction::mock::MockDevice;

@@ -469,7 +469,7 @@ fn short_lived_streams_are_let_go() {
 }
 
 #[test]
-fn lanes_are_retired_under_threads_that_use_them() {
+fn caches_are_retired_under_threads_that_use_them() {
     on_both_kinds(
         16 * MIB,
         |Rig {

@@ -227,8 +227,9 @@ fn live_through(mock: &MockDevice, seed: u64) {
     let streams: Vec<_> = (0..3)
         .filter_map(|_| mock.context().create_stream().ok())
         .collect();
-    let Ok(pool) = Pool::builder().limit(LIMIT / 2).build(mock.context()) else {
-        return;
+    let pool = match Pool::builder().limit(LIMIT / 2).build(mock.context()) {
+        Ok(pool) => pool,
+        Err(error) => return assert!(error.to_string().contains("injected"), "{error}"),
     };
     let mut program = Program::new(mock, &pool, &streams, seed);
     for _ in 0..60 {

@@ -18,12 +18,16 @@ struct Trace {
     marks: Vec<(u64, String)>,
 }
 
-fn traces() -> Vec<Trace> {
-    let Some(corpus) = std::env::var_os("NPUMEM_CORPUS") else {
-        eprintln!("skipped: NPUMEM_CORPUS is not set");
-        return Vec::new();
-    };
-    let folder = PathBuf::from(corpus).join("models/traces");
+fn committed() -> Vec<Trace> {
+    traces(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../benches/workloads"))
+}
+
+fn corpus() -> Vec<Trace> {
+    let corpus = std::env::var_os("NPUMEM_CORPUS").expect("NPUMEM_CORPUS is set");
+    traces(PathBuf::from(corpus).join("models/traces"))
+}
+
+fn traces(folder: PathBuf) -> Vec<Trace> {
     let files = std::fs::read_dir(&folder)
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap());
@@ -116,7 +120,8 @@ fn plain_best_fit(trace: &Trace) -> u64 {
             let (&start, &end) = fitting.min_by_key(|(start, end)| *end - *start).unwrap();
             holes.remove(&start);
             holes.extend((start + size < end).then_some((start + size, end)));
-            (starts[buffer], extent) = (start, extent.max(start + size));
+            starts[buffer] = start;
+            extent = extent.max(start + size);
         } else {
             let (start, end) = (starts[buffer], starts[buffer] + size);
             let end = holes.remove(&end).unwrap_or(end);
@@ -132,11 +137,34 @@ fn plain_best_fit(trace: &Trace) -> u64 {
 
 #[test]
 fn in_an_arena_the_pool_is_as_tight_as_plain_best_fit() {
+    check_arena(&committed());
+}
+
+#[test]
+fn with_pages_two_percent_of_slack_is_enough() {
+    check_tight_limit(&committed());
+}
+
+#[test]
+fn with_room_to_spare_driver_calls_are_few_and_then_cease() {
+    check_roomy_limit(&committed());
+}
+
+#[test]
+#[ignore = "needs the traces in NPUMEM_CORPUS"]
+fn the_same_holds_on_all_traces_needs_corpus() {
+    let traces = corpus();
+    check_arena(&traces);
+    check_tight_limit(&traces);
+    assert!(check_roomy_limit(&traces) > 0, "no trace repeats a step");
+}
+
+fn check_arena(traces: &[Trace]) {
     let mut logs = Vec::new();
-    for trace in traces() {
+    for trace in traces {
         let rig = rig(false, 4 * trace.peak_live);
-        replay(&rig, &trace);
-        let [ours, plain] = [rig.pool.stats().peak_reserved_bytes, plain_best_fit(&trace)]
+        replay(&rig, trace);
+        let [ours, plain] = [rig.pool.stats().peak_reserved_bytes, plain_best_fit(trace)]
             .map(|bytes| bytes as f64 / trace.peak_live as f64);
         eprintln!(
             "{}: reserved over live {ours:.3}; plain best fit {plain:.3}",
@@ -145,19 +173,18 @@ fn in_an_arena_the_pool_is_as_tight_as_plain_best_fit() {
         assert!(ours <= 1.02 * plain, "{}", trace.name);
         logs.push(ours.ln());
     }
-    if !logs.is_empty() {
-        let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
-        eprintln!("geometric mean {mean:.4}");
-        assert!(mean <= 1.05);
-    }
+    let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
+    eprintln!("geometric mean {mean:.4}");
+    assert!(mean <= 1.05);
 }
 
-#[test]
-fn with_pages_two_percent_of_slack_is_enough() {
-    for trace in traces()
+fn check_tight_limit(traces: &[Trace]) {
+    let large: Vec<_> = traces
         .iter()
         .filter(|trace| trace.peak_live > 1_000_000_000)
-    {
+        .collect();
+    assert!(!large.is_empty());
+    for trace in large {
         let rig = rig(true, trace.peak_live + trace.peak_live / 50);
         replay(&rig, trace);
         eprintln!(
@@ -169,11 +196,24 @@ fn with_pages_two_percent_of_slack_is_enough() {
     }
 }
 
-#[test]
-fn with_room_to_spare_a_repeated_step_calls_no_driver() {
-    for trace in traces() {
-        let rig = rig(true, 2 * trace.peak_live + GIB);
-        let last_call = replay(&rig, &trace);
+/// Returns how many of the traces mark steps that repeat.
+fn check_roomy_limit(traces: &[Trace]) -> usize {
+    let mut repeating = 0;
+    for trace in traces {
+        let rig = rig(true, (2 * trace.peak_live + GIB).max(64 * GIB));
+        let last_call = replay(&rig, trace);
+        let stats = rig.pool.stats();
+        // Expandable segments make two calls for each 20 MiB. Our first pages are mapped in shorter runs.
+        let expandable = 2 * stats.peak_reserved_bytes.div_ceil(20 << 20);
+        eprintln!(
+            "{}: {} driver calls with room to spare",
+            trace.name, stats.driver_calls
+        );
+        assert!(
+            stats.driver_calls <= expandable + expandable / 8 + 256,
+            "{}: {stats:?}",
+            trace.name
+        );
         // The first step makes the optimiser's state, so the third is the first to repeat the one before it.
         let steps: Vec<_> = trace
             .marks
@@ -183,12 +223,14 @@ fn with_room_to_spare_a_repeated_step_calls_no_driver() {
             })
             .collect();
         if steps.len() > 2 && steps.iter().all(|(_, shape)| *shape == steps[0].1) {
+            repeating += 1;
             assert!(
                 last_call < Some(steps[2].0),
                 "{}: {last_call:?} {steps:?}",
                 trace.name
             );
         }
-        assert_eq!(replay(&rig, &trace), None, "{}", trace.name);
+        assert_eq!(replay(&rig, trace), None, "{}", trace.name);
     }
+    repeating
 }
