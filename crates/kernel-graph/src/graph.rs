@@ -64,6 +64,32 @@ impl Graph {
         self.roots[tensor.index()]
     }
 
+    /// Whether it has kernels and each of them only makes views, so that running it moves no byte.
+    ///
+    /// ```
+    /// use kernel_graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
+    ///
+    /// for is_view in [true, false] {
+    ///     let mut graph = GraphBuilder::new();
+    ///     let x = graph.tensor(TensorSpec::sized("x", 8).role(Role::Input));
+    ///     let y = TensorSpec::sized("y", 8);
+    ///     let y = graph.tensor(if is_view { y.view_of(x, 0) } else { y });
+    ///     graph.kernel(KernelSpec::new("reshape").inputs([x]).outputs([y]));
+    ///     assert_eq!(graph.build().unwrap().is_all_views(), is_view);
+    /// }
+    /// ```
+    pub fn is_all_views(&self) -> bool {
+        let only_makes_views = |kernel: &Kernel| {
+            let outputs = kernel.outputs();
+            kernel.updates().is_empty()
+                && !outputs.is_empty()
+                && outputs
+                    .iter()
+                    .all(|&output| self[output].view_of().is_some())
+        };
+        !self.kernels.is_empty() && self.kernels.iter().all(only_makes_views)
+    }
+
     /// Lists of tensors that lie back to back, besides those of collectives.
     pub fn contiguous(&self) -> impl ExactSizeIterator<Item = &[TensorId]> {
         self.contiguous.iter().map(Vec::as_slice)

@@ -14,7 +14,7 @@ use crate::{Error, Record, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Exported {
-    /// MindSpore's form: `KERNEL.mem_address_list.YYYYMMDDhhmmss.txt`. If that name is taken, `.2`, `.3`
+    /// MindSpore's form: `KERNEL.mem_address_list.YYYYMMDDhhmmss.txt` by default. If that name is taken, `.2`, `.3`
     /// and so on follow the time.
     pub text: PathBuf,
     /// The JSON form, beside it.
@@ -22,7 +22,12 @@ pub struct Exported {
 }
 
 /// Writes to the first pair of names that no file has, whichever process made it.
-pub(crate) fn write_new(record: &Record, folder: &Path, created: Timestamp) -> Result<Exported> {
+pub(crate) fn write_new(
+    record: &Record,
+    folder: &Path,
+    stem: &str,
+    created: Timestamp,
+) -> Result<Exported> {
     let time = created
         .to_zoned_datetime(TimeZone::system())
         .strftime("%Y%m%d%H%M%S")
@@ -33,11 +38,7 @@ pub(crate) fn write_new(record: &Record, folder: &Path, created: Timestamp) -> R
         } else {
             format!(".{number}")
         };
-        let path = |extension| {
-            folder.join(format!(
-                "KERNEL.mem_address_list.{time}{suffix}.{extension}"
-            ))
-        };
+        let path = |extension| folder.join(format!("{stem}.{time}{suffix}.{extension}"));
         Exported {
             text: path("txt"),
             json: path("json"),

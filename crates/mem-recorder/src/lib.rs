@@ -22,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+mod answer;
 mod error;
 mod export;
 mod json;
@@ -32,7 +33,8 @@ mod ring;
 mod settings;
 mod text;
 
-pub use error::{Error, Result};
+pub use answer::{BufferUse, WhoAnswer};
+pub use error::{Error, Error as RecorderError, Result};
 pub use export::Exported;
 pub use launch::{Launch, Region};
 pub use record::{Operand, Record, RecordedLaunch, Touch, Who};

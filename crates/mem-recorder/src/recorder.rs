@@ -104,7 +104,12 @@ impl Recorder {
 
 impl Inner {
     fn write_new(&self, record: &Record) -> Result<Exported> {
-        export::write_new(record, &self.settings.folder(), self.created)
+        export::write_new(
+            record,
+            &self.settings.folder(),
+            &self.settings.stem,
+            self.created,
+        )
     }
 
     fn finish(&self) -> Result<Option<Exported>> {

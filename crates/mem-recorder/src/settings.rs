@@ -29,6 +29,8 @@ pub struct Settings {
     at_normal_end: bool,
     path: PathBuf,
     rank: u32,
+    /// `MODULE.NAME`, with which its files begin.
+    pub(crate) stem: String,
 }
 
 impl Default for Settings {
@@ -39,6 +41,7 @@ impl Default for Settings {
             at_normal_end: false,
             path: ".".into(),
             rank: 0,
+            stem: "KERNEL.mem_address_list".into(),
         }
     }
 }
@@ -150,6 +153,29 @@ impl Settings {
     /// Sets the rank, which names the folder under the path.
     pub fn with_rank(self, rank: u32) -> Self {
         Self { rank, ..self }
+    }
+
+    /// Names the files `MODULE.NAME.TIME`; by default they are `KERNEL.mem_address_list.TIME`. Each part is cut
+    /// to 64 characters, and any character but an ASCII letter, a digit or `-` becomes `_`.
+    pub fn with_name(self, module: &str, name: &str) -> Self {
+        const LONGEST_PART: usize = 64;
+        let plain = |c: char| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        };
+        let part = |text: &str| {
+            text.chars()
+                .take(LONGEST_PART)
+                .map(plain)
+                .collect::<String>()
+        };
+        Self {
+            stem: format!("{}.{}", part(module), part(name)),
+            ..self
+        }
     }
 
     /// When records are written.

@@ -415,3 +415,26 @@ fn the_record_of_a_fault_outlives_later_faults_exports_and_the_end() {
         (JSON.into(), 7)
     );
 }
+
+#[test]
+fn a_module_and_a_name_start_the_files_and_cannot_leave_the_folder() {
+    let root = tempfile::tempdir().unwrap();
+    let long = "n".repeat(70);
+    for (module, name, start) in [
+        (
+            "RUNTIME_FRAMEWORK",
+            "graph-0",
+            "RUNTIME_FRAMEWORK.graph-0.2".to_owned(),
+        ),
+        ("../up", &long, format!("___up.{}.2", &long[..64])),
+    ] {
+        let settings = Settings::new()
+            .with_path(root.path())
+            .with_name(module, name);
+        let files = Recorder::with_settings(settings.clone()).export().unwrap();
+        for file in [files.text, files.json] {
+            let within = file.strip_prefix(settings.folder()).unwrap();
+            assert!(within.to_str().unwrap().starts_with(&start), "{within:?}");
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! The device-memory layer of an ML framework, for Huawei Ascend first.
 //!
-//! This crate re-exports each part behind a feature, and adds `Executor`, which lays a planned graph on a
+//! This crate re-exports each part behind a feature, and has no code of its own. `Executor` lays a planned graph on a
 //! device and calls the framework to launch each kernel. From a graph to its first step:
 //!
 //! ```
@@ -34,16 +34,11 @@
 //! ```
 //!
 //! A framework with a scheduler of its own uses `AddressTable` alone.
-//!
-//! **Invariant:** this crate launches no kernel and chooses no device.
 
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "executor")]
-mod executor;
-
-#[cfg(feature = "executor")]
-pub use executor::{
+pub use mem_executor::{
     AddressTable, BodyRun, Executor, ExecutorBuilder, ExecutorError, Launch, LaunchResult, Origin,
 };
 

@@ -14,6 +14,13 @@ fn cause<T: std::fmt::Debug>(result: Result<T, Error>) -> Cause {
     result.unwrap_err().out_of_memory().unwrap().cause
 }
 
+/// `None` for out of memory. Any other error fails the test.
+fn unless_full<T>(result: Result<T, Error>) -> Option<T> {
+    result
+        .inspect_err(|error| assert!(error.out_of_memory().is_some(), "{error}"))
+        .ok()
+}
+
 #[test]
 fn the_default_size_follows_mindspore() {
     for (free, size) in [(32768, 30710), (30000, 28114), (62432, 58520)] {
@@ -243,12 +250,11 @@ fn threads_fill_the_arena_exactly() {
     let (_mock, arena) = arena(MIB);
     let take = |from_top: bool| {
         let next = || {
-            if from_top {
+            unless_full(if from_top {
                 arena.alloc_static(500, "")
             } else {
                 arena.alloc_dynamic(500, "")
-            }
-            .ok()
+            })
         };
         std::iter::from_fn(next)
             .map(|block| block.address().get())
@@ -414,9 +420,7 @@ fn pools_and_static_blocks_never_overlap_and_a_pool_is_refused_only_without_room
             let (index, units) = (rng.usize(..3), rng.usize(1..30));
             let bytes = units as u64 * 512;
             let address = match rng.u8(..40) {
-                0 => arena
-                    .alloc_static(512, "")
-                    .ok()
+                0 => unless_full(arena.alloc_static(512, ""))
                     .inspect(|_| static_bytes += 512)
                     .map(|b| (b.address(), 1)),
                 1..6 => pools[index].trim().map(|_| None).unwrap(),
@@ -435,8 +439,7 @@ fn pools_and_static_blocks_never_overlap_and_a_pool_is_refused_only_without_room
                         used.windows(units).any(|run| !run.contains(&true)),
                         "{seed}"
                     );
-                    block
-                        .ok()
+                    unless_full(block)
                         .inspect(|block| live.push((index, *block)))
                         .map(|b| (b.address(), units))
                 }

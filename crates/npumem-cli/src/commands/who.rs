@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use npumem::device::DeviceAddress;
-use npumem::recorder::{Record, Touch};
-use serde_json::{Value, json};
+use npumem::recorder::{BufferUse, Record, WhoAnswer};
 
 use super::Answer;
 use crate::input::{self, name};
@@ -58,93 +57,59 @@ fn parse(text: &str) -> Result<Record> {
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let record = input::read_text(&args.record, args.text.encoding, parse)
         .with_context(|| name(&args.record))?;
-    let (address, limit, who) = (args.address, args.limit as usize, record.who(args.address));
-    let gap = who
-        .ending_before
-        .first()
-        .map(|touch| address.get() - touch.region.end().get());
-
-    let mut text = format!("Launches recorded: {}", count(record.launches.len()));
-    if record.dropped > 0 {
-        text += &format!(", after {} that were dropped", count(record.dropped));
-    }
-    text += &match who.touching.len() {
-        0 => format!("\n\nNo recorded buffer holds {address}.\n"),
-        _ => format!(
-            "\n\nBuffers that hold {address}, newest first:\n{}",
-            list(&who.touching, limit)
-        ),
-    };
-    text += &match gap {
-        None => "\nNo recorded buffer ends before it.".into(),
-        Some(0) => format!(
-            "\nIt is the first byte after:\n{}",
-            list(&who.ending_before, limit)
-        ),
-        Some(gap) => format!(
-            "\nThe nearest end is {} bytes before it:\n{}",
-            count(gap),
-            list(&who.ending_before, limit)
-        ),
-    };
-    let as_json =
-        |touches: &[Touch<'_>]| touches.iter().take(limit).map(to_json).collect::<Vec<_>>();
-    let json = json!({
-        "address": address.to_string(),
-        "launches": record.launches.len(),
-        "dropped": record.dropped,
-        "touches": who.touching.len(),
-        "touching": as_json(&who.touching),
-        "ending_before": as_json(&who.ending_before),
-        "gap_bytes": gap,
-    });
-    printer.print(&text, &json)?;
-    Ok((!who.touching.is_empty()).into())
+    let answer = record.who_answer(args.address, args.limit as usize);
+    printer.print(&text(&answer), &serde_json::to_value(&answer)?)?;
+    Ok((answer.touches > 0).into())
 }
 
-fn list(touches: &[Touch<'_>], limit: usize) -> String {
-    let line = |touch: &Touch<'_>| {
-        let Touch {
-            launch,
-            operand,
-            index,
-            region,
-            ..
-        } = touch;
-        let when = match touch.launches_ago {
-            0 => "the last launch".into(),
-            1 => "1 launch before the last".into(),
-            ago => format!("{} launches before the last", count(ago)),
-        };
-        let place = launch
-            .step
-            .zip(launch.stream)
-            .map(|(step, stream)| format!(", step {step}, stream {stream}"));
-        let (name, place, size) = (&launch.name, place.unwrap_or_default(), count(region.size));
-        format!(
-            "  {name}: {operand} {index}, {size} bytes at {} ({when}{place})\n",
-            region.address
-        )
+fn text(answer: &WhoAnswer) -> String {
+    let address = answer.address;
+    let touching = list(&answer.touching, answer.touches);
+    let before = list(&answer.ending_before, answer.uses_before);
+    let mut text = format!("Launches recorded: {}", count(answer.launches));
+    if answer.dropped > 0 {
+        text += &format!(", after {} that were dropped", count(answer.dropped));
+    }
+    text += &match answer.touches {
+        0 => format!("\n\nNo recorded buffer holds {address}.\n"),
+        _ => format!("\n\nBuffers that hold {address}, newest first:\n{touching}"),
     };
-    let mut lines: String = touches.iter().take(limit).map(line).collect();
-    if touches.len() > limit {
+    text + &match answer.gap_bytes {
+        None => "\nNo recorded buffer ends before it.".into(),
+        Some(0) => format!("\nIt is the first byte after:\n{before}"),
+        Some(gap) => format!(
+            "\nThe nearest end is {} bytes before it:\n{before}",
+            count(gap)
+        ),
+    }
+}
+
+fn list(shown: &[BufferUse], total: usize) -> String {
+    let mut lines: String = shown.iter().map(line).collect();
+    if total > shown.len() {
         lines += &format!(
             "  and {} older; raise --limit to see them\n",
-            count(touches.len() - limit)
+            count(total - shown.len())
         );
     }
     lines
 }
 
-fn to_json(touch: &Touch<'_>) -> Value {
-    json!({
-        "kernel": touch.launch.name,
-        "step": touch.launch.step,
-        "stream": touch.launch.stream,
-        "launches_ago": touch.launches_ago,
-        "operand": touch.operand.to_string(),
-        "index": touch.index,
-        "address": touch.region.address.to_string(),
-        "size": touch.region.size,
-    })
+fn line(used: &BufferUse) -> String {
+    let mut when = match used.launches_ago {
+        0 => "the last launch".into(),
+        1 => "1 launch before the last".into(),
+        ago => format!("{} launches before the last", count(ago)),
+    };
+    if let Some((step, stream)) = used.step.zip(used.stream) {
+        when += &format!(", step {step}, stream {stream}");
+    }
+    format!(
+        "  {}: {} {}, {} bytes at {} ({when})\n",
+        used.kernel,
+        used.operand,
+        used.index,
+        count(used.size),
+        used.address
+    )
 }

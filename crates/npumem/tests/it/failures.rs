@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use npumem::adapter::Arena;
-use npumem::device::mock::Fault;
+use npumem::device::mock::{Call, Fault};
 use npumem::graph::Role::{Dynamic, Input, Intermediate, Output, Weight};
 use npumem::graph::{Graph, TensorId};
 use npumem::recorder::{Mode, Record, Recorder, Settings};
@@ -195,4 +195,30 @@ fn a_kernel_failure_that_only_the_drop_saw_still_fails_the_mocks_check() {
             .to_string()
             .contains("assertion")
     );
+}
+
+#[test]
+fn an_executor_whose_last_wait_fails_leaks_what_its_kernels_use() {
+    let bench = Bench::new(0);
+    let (graph, [x, ..]) = graph_of(
+        [
+            tensor("x", 8, npumem::graph::Role::External),
+            tensor("a", 8, Dynamic),
+            tensor("y", 8, Output),
+        ],
+        &[(0, &["x"], "a"), (0, &["a"], "y")],
+    );
+    let mut executor = bench.executor(&graph);
+    let stream = executor.stream().clone();
+    executor
+        .bind(x, bench.mock.context().alloc(8).unwrap())
+        .unwrap();
+    bench.mock.stall(&stream, true).unwrap();
+    bench.step(&mut executor);
+    let Bench { mock, arena } = bench;
+    (0..2).for_each(|skip| mock.inject(Some(Call::Synchronize), skip, Fault::Driver));
+    drop((executor, arena));
+    assert!(mock.context().take_drop_error().is_some());
+    assert_eq!(mock.call_count(Some(Call::Free)), 0);
+    assert_eq!(mock.check(), Ok(()));
 }

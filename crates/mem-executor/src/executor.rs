@@ -1,19 +1,4 @@
-//! Runs a planned graph: composes the arena, the pool, the copy store, the recorder and the dumpers.
-
-mod builder;
-#[cfg(feature = "dump")]
-mod dump;
-mod error;
-mod hooks;
-mod host;
-mod lanes;
-mod launch;
-mod layout;
-mod overlay;
-mod program;
-mod runtime;
-mod sizes;
-mod table;
+//! The executor: its tensors, its steps and its end.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -23,52 +8,39 @@ use device_abstraction::{DeviceBuffer, PinnedBuffer, Stream};
 use kernel_graph::{Graph, Role, TensorId};
 use mem_adapter::{Arena, Pool};
 use mem_recorder::Recorder;
-use mem_reuse::Placement;
 use tensor_copy_store::{CopyStore, Replica};
 
-pub use builder::ExecutorBuilder;
-pub use error::{ExecutorError, LaunchResult};
-pub use launch::{BodyRun, Launch};
-pub use table::{AddressTable, Origin};
-
-use error::Result;
-use hooks::Hooks;
-use overlay::{SharedRegion, Tenancy};
-use program::Program;
-use runtime::{Callback, Pass, Queues};
+use crate::error::{ExecutorError, LaunchResult, Result};
+use crate::hooks::Hooks;
+use crate::launch::{Callback, Launch, Pass};
+use crate::overlay::{self, SharedRegion, Tenancy};
+use crate::program::Program;
+use crate::queues::Queues;
+use crate::table::AddressTable;
 
 /// A planned graph on a device, with the streams and events that its plan assumes.
 ///
 /// Each step follows the work queued on [`stream`](Self::stream), and later work there follows the step.
 ///
-/// Dropping the executor waits for its streams and frees its dynamic tensors. Its planned region lasts until
+/// Dropping the executor waits for its streams and frees its dynamic tensors. If that wait fails, it leaks
+/// all the memory that its kernels use. Otherwise its planned region lasts until
 /// [`Arena::reset_dynamic`], and its weights until [`Arena::release`]. To load a model again without taking
-/// more, keep the weights' memory with [`ExecutorBuilder::share_weights`], or release the arena.
+/// more, keep the weights' memory with [`share_weights`](crate::ExecutorBuilder::share_weights), or release the arena.
 ///
 /// Its methods panic on an id of another graph, as indexing a [`Graph`] does.
 pub struct Executor {
-    program: Program,
-    queues: Queues,
-    hooks: Hooks,
-    table: AddressTable,
-    arena: Arena,
-    region: SharedRegion,
-    tenancy: Tenancy,
-    staging: Option<PinnedBuffer>,
-    steps: u64,
+    pub(crate) program: Program,
+    pub(crate) queues: Queues,
+    pub(crate) hooks: Hooks,
+    pub(crate) table: AddressTable,
+    pub(crate) arena: Arena,
+    pub(crate) region: SharedRegion,
+    pub(crate) tenancy: Tenancy,
+    pub(crate) staging: Option<PinnedBuffer>,
+    pub(crate) steps: u64,
 }
 
 impl Executor {
-    /// [`ExecutorBuilder::build`] with the default settings.
-    pub fn new(arena: &Arena, graph: impl Into<Arc<Graph>>, placement: &Placement) -> Result<Self> {
-        Self::builder().build(arena, graph, placement)
-    }
-
-    /// The default settings, to change.
-    pub fn builder() -> ExecutorBuilder {
-        ExecutorBuilder::default()
-    }
-
     /// The graph.
     pub fn graph(&self) -> &Graph {
         self.table.graph()
@@ -235,11 +207,9 @@ impl Executor {
     ///
     /// The default [pool](Self::pool) then gives its unused memory back to the arena.
     pub fn synchronize(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        for stream in self.streams() {
-            outcome = outcome.and(stream.synchronize());
-        }
-        outcome.map_err(|error| self.report(error.into()))?;
+        self.queues
+            .synchronize()
+            .map_err(|error| self.report(error.into()))?;
         self.queues.trim()
     }
 
@@ -255,12 +225,21 @@ impl Executor {
 impl Drop for Executor {
     fn drop(&mut self) {
         // A launch keeps no buffer alive, so the table must outlast the kernels.
-        let waited = self.synchronize();
+        let context = self.stream().context().clone();
+        let mut has_failed = false;
+        let is_idle =
+            context.wait_in_drop(|| self.queues.synchronize().inspect_err(|_| has_failed = true));
+        if has_failed {
+            self.recorder().report_failure();
+        }
+        if !is_idle {
+            return self.table.leak();
+        }
         let freed = self
             .queues
             .release_all(&self.program, &mut self.table, self.queues.main());
-        match waited.and(freed).and(self.queues.trim()) {
-            Err(ExecutorError::Device(error)) => self.stream().context().report_drop_error(error),
+        match freed.and(self.queues.trim()) {
+            Err(ExecutorError::Device(error)) => context.report_drop_error(error),
             Err(error) => tracing::warn!(%error, "an executor did not end cleanly"),
             Ok(()) => {}
         }

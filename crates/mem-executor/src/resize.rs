@@ -1,66 +1,10 @@
-//! Sizes other than those that the graph declares.
+//! Giving tensors other sizes than the graph declares.
 
-use std::collections::BTreeMap;
-
-use kernel_graph::{Graph, Role, TensorId};
+use kernel_graph::{Role, TensorId};
 use mem_recorder::Region;
 
-use super::error::Result;
-use super::layout::is_planned;
-use super::table::{AddressTable, Origin};
-
-const IN_CONCAT: &str = "cannot change its size, as the plan puts a Concat's inputs inside its output; plan \
-                         with `Rules::with_concat_parts(false)`";
-const IN_SLICE: &str = "cannot change its size, as the plan makes a slice a view of its input; plan with \
-                        `Rules::with_slice_views(false)`";
-const IN_COLLECTIVE: &str =
-    "cannot change its size, as a collective's operands lie back to back; plan for that size";
-
-#[derive(Debug, Default)]
-pub(super) struct Sizes {
-    /// The tensors whose size decides where the plan put another, each with the refusal to change it.
-    fixed: BTreeMap<TensorId, &'static str>,
-    /// Whether an alias may reach past its base: it was declared so, or some size has changed.
-    pub(super) need_checks: bool,
-    /// For each tensor that a launch has resized, the size to go back to.
-    lasting: BTreeMap<TensorId, Option<u64>>,
-    /// The outputs of the present launch that were cut to fit, and the size that each had.
-    cut: Vec<(TensorId, u64)>,
-}
-
-impl Sizes {
-    pub(super) fn new(graph: &Graph, origins: &[Origin], is_part: &[bool]) -> Self {
-        let mut fixed = BTreeMap::new();
-        for (id, tensor) in graph.tensors() {
-            if let Some((whole, _)) = tensor.may_lie_in().filter(|_| is_part[id.index()]) {
-                fixed.extend([(id, IN_CONCAT), (whole, IN_CONCAT)]);
-            }
-            if let (None, Origin::View { base, .. }) = (tensor.view_of(), origins[id.index()]) {
-                fixed.extend([(id, IN_SLICE), (base, IN_SLICE)]);
-            }
-        }
-        for (_, kernel) in graph.kernels().filter(|(_, kernel)| kernel.is_collective()) {
-            let runs = [kernel.inputs(), kernel.outputs()]
-                .into_iter()
-                .filter(|run| run.len() > 1);
-            fixed.extend(
-                runs.flatten()
-                    .filter(|&&id| is_planned(graph, id))
-                    .map(|&id| (id, IN_COLLECTIVE)),
-            );
-        }
-        let need_checks = graph.tensors().any(|(_, tensor)| {
-            tensor.base().is_some_and(|(base, offset)| {
-                offset.saturating_add(tensor.bytes()) > graph[base].bytes()
-            })
-        });
-        Self {
-            fixed,
-            need_checks,
-            ..Self::default()
-        }
-    }
-}
+use crate::error::Result;
+use crate::table::AddressTable;
 
 impl AddressTable {
     /// Sets how many bytes a tensor has from now on. At first it has those that the graph declares.
@@ -80,7 +24,7 @@ impl AddressTable {
     }
 
     /// As [`set_size`](Self::set_size), until [`restore_sizes`](Self::restore_sizes).
-    pub(super) fn set_size_for_pass(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
+    pub(crate) fn set_size_for_pass(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
         self.check_size(tensor, bytes)?;
         self.resize_for_pass(tensor, bytes);
         self.sizes.cut.retain(|&(output, _)| output != tensor);
@@ -88,7 +32,7 @@ impl AddressTable {
     }
 
     /// Takes back what the last pass's launches set. The entries stay, so that the next allocates nothing.
-    pub(super) fn restore_sizes(&mut self) {
+    pub(crate) fn restore_sizes(&mut self) {
         let mut lasting = std::mem::take(&mut self.sizes.lasting);
         for (&tensor, bytes) in &mut lasting {
             if let Some(bytes) = bytes.take() {
@@ -100,7 +44,7 @@ impl AddressTable {
     }
 
     /// Gives an output that reaches past its root's buffer an address, so that its launch can set its size.
-    pub(super) fn cut_to_fit(&mut self, output: TensorId) {
+    pub(crate) fn cut_to_fit(&mut self, output: TensorId) {
         let (room, bytes) = (self.room(output), self.tensor(output).size);
         if bytes > room {
             self.resize_for_pass(output, room);
@@ -109,7 +53,7 @@ impl AddressTable {
     }
 
     /// Refuses an output that was cut to fit, and whose launch did not set its size.
-    pub(super) fn check_none_cut(&self) -> Result<()> {
+    pub(crate) fn check_none_cut(&self) -> Result<()> {
         self.sizes
             .cut
             .iter()
@@ -117,7 +61,7 @@ impl AddressTable {
     }
 
     /// Refuses a tensor that has no memory, or that is a view of bytes that its base no longer has.
-    pub(super) fn check_whole(&self, mut tensor: TensorId) -> Result<()> {
+    pub(crate) fn check_whole(&self, mut tensor: TensorId) -> Result<()> {
         self.check_present(tensor)?;
         while let Some((base, offset)) = self.graph[tensor].view_of() {
             if offset.saturating_add(self.tensor(tensor).size) > self.tensor(base).size {

@@ -1,22 +1,27 @@
-//! What the framework's callback is given.
+//! A pass over a program, and what the framework's callback is given for each kernel.
+//!
+//! A launch can run a body, which is another pass.
 
 use device_abstraction::{DeviceBuffer, Stream};
 use kernel_graph::{Kernel, KernelId, Role, TensorId};
 use mem_recorder::Region;
 
-use super::error::{ExecutorError, LaunchResult, Result};
-use super::hooks::{Hooks, Site};
-use super::runtime::Pass;
-use super::table::{AddressTable, Origin};
+use crate::error::{ExecutorError, LaunchResult, Result};
+use crate::hooks::Hooks;
+use crate::origin::Origin;
+use crate::program::Program;
+use crate::queues::Queues;
+use crate::site::Site;
+use crate::table::AddressTable;
 
 /// A kernel to queue on [`stream`](Self::stream). The waits that it needs are queued already.
 #[derive(Debug)]
 pub struct Launch<'a> {
-    pub(super) pass: Pass<'a>,
-    pub(super) site: Site<'a>,
-    pub(super) kernel: &'a Kernel,
-    pub(super) table: &'a mut AddressTable,
-    pub(super) hooks: &'a mut Hooks,
+    pub(crate) pass: Pass<'a>,
+    pub(crate) site: Site<'a>,
+    pub(crate) kernel: &'a Kernel,
+    pub(crate) table: &'a mut AddressTable,
+    pub(crate) hooks: &'a mut Hooks,
 }
 
 impl<'a> Launch<'a> {
@@ -98,7 +103,7 @@ impl<'a> Launch<'a> {
     }
 
     /// Before the callback, which can still put the sizes of its outputs right.
-    pub(super) fn prepare_resized(&mut self) -> Result<()> {
+    pub(crate) fn prepare_resized(&mut self) -> Result<()> {
         self.check_whole(self.kernel.inputs())?;
         for &output in self.kernel.outputs() {
             let graph = &self.table.graph;
@@ -110,7 +115,7 @@ impl<'a> Launch<'a> {
     }
 
     /// After the callback.
-    pub(super) fn check_resized(&self) -> Result<()> {
+    pub(crate) fn check_resized(&self) -> Result<()> {
         self.table.check_none_cut()?;
         self.check_whole(self.kernel.outputs())
     }
@@ -128,7 +133,11 @@ impl<'a> Launch<'a> {
     /// or outputs are bound to that; bind the others with [`BodyRun::bind`].
     pub fn body(&mut self, index: usize) -> Result<BodyRun<'_>> {
         let (id, name) = (self.kernel_id(), self.kernel.name());
-        let missing = || ExecutorError::Invalid(format!("kernel `{name}` has no body {index}"));
+        let missing = || ExecutorError::NoSuchPart {
+            kernel: name.into(),
+            kind: "body",
+            index,
+        };
         let body = self.kernel.bodies().get(index).ok_or_else(missing)?.graph();
         let program = self
             .pass
@@ -152,9 +161,9 @@ impl<'a> Launch<'a> {
             {
                 let buffer = self.table.buffer(outer)?;
                 let table = self.table.body_mut(id, index).ok_or_else(missing)?;
-                table
-                    .attach(inner, None)
-                    .map_or(Ok(()), |old| self.site.stream.keep_alive(&old))?;
+                if let Some(old) = table.attach(inner, None) {
+                    self.site.stream.keep_alive(&old)?;
+                }
                 table.set_size(inner, buffer.len())?;
                 table.bind(inner, buffer)?;
             }
@@ -196,27 +205,118 @@ impl BodyRun<'_> {
     }
 }
 
-impl AddressTable {
-    /// Binds, and keeps the earlier buffer until `stream` is done with it.
-    pub(super) fn bind_external(
-        &mut self,
-        tensor: TensorId,
-        buffer: DeviceBuffer,
-        stream: &Stream,
+#[cfg(feature = "dump")]
+impl Launch<'_> {
+    /// The task that it must run as, if the device is to dump or watch it.
+    pub fn dump_task(&self) -> Option<device_abstraction::TaskId> {
+        self.hooks.dump.task(self.site).map(|(_, task)| task.id)
+    }
+
+    /// Whether it must be launched with `RT_KERNEL_DUMPFLAG`. The device picks the steps.
+    pub fn needs_dump_flag(&self) -> bool {
+        (self.hooks.dump.task(self.site)).is_some_and(|(dumper, task)| {
+            dumper.needs_dump_flag(self.kernel_id()) && !task.is_resized
+        })
+    }
+}
+
+pub(crate) type Callback<'a> = dyn FnMut(&mut Launch<'_>) -> LaunchResult + 'a;
+
+/// One pass over a program.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pass<'a> {
+    pub(crate) queues: &'a Queues,
+    pub(crate) program: &'a Program,
+    pub(crate) step: u64,
+    /// For a body, the lane of its kernel.
+    pub(crate) within: Option<usize>,
+}
+
+impl Pass<'_> {
+    /// Undoes what the last pass left in the table.
+    pub(crate) fn reset(self, table: &mut AddressTable, stream: &Stream) -> Result<()> {
+        self.queues.release_all(self.program, table, stream)?;
+        table.restore_sizes();
+        self.program.check_bound(table)
+    }
+
+    pub(crate) fn run(
+        self,
+        table: &mut AddressTable,
+        hooks: &mut Hooks,
+        callback: &mut Callback<'_>,
     ) -> Result<()> {
-        if self.graph[tensor].role() == Role::Dynamic {
-            return Err(self.refuse(
-                tensor,
-                "comes from the pool; to bind it, give it the role `external`",
-            ));
+        let graph = table.graph.clone();
+        for instruction in &self.program.instructions {
+            let lane = self.within.unwrap_or(instruction.route.lane);
+            let (stream, in_body) = (&self.queues.streams[lane], self.within.is_some());
+            let site = Site {
+                instruction,
+                step: self.step,
+                stream,
+                lane,
+                in_body,
+            };
+            let kernel = &graph[instruction.kernel];
+            self.launch(
+                &mut Launch {
+                    pass: self,
+                    site,
+                    kernel,
+                    table,
+                    hooks,
+                },
+                callback,
+            )
+            .map_err(|cause| ExecutorError::Launch {
+                kernel: kernel.name().into(),
+                step: self.step,
+                cause,
+                record: None,
+            })?;
         }
-        if let Some(old) = self
-            .outside
-            .get(&tensor)
-            .and_then(|root| root.buffer.as_ref())
-        {
-            stream.keep_alive(old)?;
+        Ok(())
+    }
+
+    #[inline]
+    fn launch(self, launch: &mut Launch<'_>, callback: &mut Callback<'_>) -> LaunchResult {
+        let (site, queues) = (launch.site, self.queues);
+        for &event in &site.instruction.route.waits {
+            site.stream.wait(&queues.events[event])?;
         }
-        self.bind(tensor, buffer).map(drop)
+        if !site.instruction.dynamic.is_empty() {
+            self.prepare_dynamic(launch)?;
+        }
+        if launch.table.sizes.need_checks {
+            launch.prepare_resized()?;
+        }
+        launch.hooks.before_launch(site, launch.table)?;
+        callback(launch)?;
+        if launch.table.sizes.need_checks {
+            launch.check_resized()?;
+        }
+        launch.hooks.after_launch(site, launch.table, queues)?;
+        if let Some(event) = site.instruction.route.signal {
+            site.stream.record(&queues.events[event])?;
+        }
+        for &root in &site.instruction.frees {
+            queues.release(launch.table, root, site.stream)?;
+        }
+        Ok(())
+    }
+
+    fn prepare_dynamic(self, launch: &mut Launch<'_>) -> Result<()> {
+        let (site, table) = (launch.site, &mut *launch.table);
+        for &root in &site.instruction.dynamic {
+            match (&self.queues.pool, table.outside[&root].block) {
+                (Some(pool), Some(block)) => pool.record_use(block, site.stream)?,
+                _ => self.queues.acquire(table, root, site.stream)?,
+            }
+        }
+        launch
+            .kernel
+            .inputs()
+            .iter()
+            .try_for_each(|&input| table.check_present(input))
     }
 }

@@ -1,5 +1,6 @@
-//! Mapping a graph's streams onto the few of a device (lanes), and the events between them.
+//! Mapping a graph's streams onto the few of a device, and the events between them.
 //!
+//! A *lane* is the index of a device stream in `Executor::streams`; a graph may name many more streams.
 //! Kernels are queued in the plan's order, so putting two streams on one lane only adds ordering.
 
 use std::collections::HashMap;
@@ -12,22 +13,22 @@ const SCATTERED: u64 = 1 << 32;
 
 /// Where one kernel is queued, what it waits for first, and what is recorded after it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Route {
-    pub(super) lane: usize,
-    pub(super) waits: Vec<usize>,
-    pub(super) signal: Option<usize>,
+pub(crate) struct Route {
+    pub(crate) lane: usize,
+    pub(crate) waits: Vec<usize>,
+    pub(crate) signal: Option<usize>,
 }
 
 #[derive(Debug)]
-pub(super) struct Routes {
+pub(crate) struct Routes {
     /// By position in the order.
-    pub(super) routes: Vec<Route>,
-    pub(super) lanes: usize,
-    pub(super) events: usize,
+    pub(crate) routes: Vec<Route>,
+    pub(crate) lanes: usize,
+    pub(crate) events: usize,
 }
 
 /// `positions` gives each kernel's place in `order`, where it follows all that it waits for.
-pub(super) fn route(
+pub(crate) fn route(
     graph: &Graph,
     order: &[KernelId],
     positions: &[usize],

@@ -9,19 +9,30 @@ use mem_adapter::{ALIGNMENT, Arena, ArenaBlock};
 use mem_recorder::Region;
 use mem_reuse::{Owner, Placement, Profile, Rules, verify_graph};
 
-use super::error::{ExecutorError, Result};
-use super::sizes::Sizes;
-use super::table::{AddressTable, Origin, Outside};
+use crate::error::{ExecutorError, Result};
+use crate::origin::{Origin, is_planned};
+use crate::sizes::Sizes;
+use crate::table::{AddressTable, Outside};
 
 /// Weights that another graph has already placed, by name.
-pub(super) type SharedWeights = BTreeMap<String, DeviceBuffer>;
+pub(crate) type SharedWeights = BTreeMap<String, DeviceBuffer>;
 
-pub(super) fn verify(graph: &Graph, placement: &Placement) -> Result<()> {
+impl AddressTable {
+    /// Verifies the placement, then takes the weights from the arena's static end and the planned region from
+    /// its dynamic end. External and dynamic tensors are left to [`bind`](Self::bind).
+    pub fn new(arena: &Arena, graph: impl Into<Arc<Graph>>, placement: &Placement) -> Result<Self> {
+        let graph = graph.into();
+        verify(&graph, placement)?;
+        Ok(lay_out(arena, graph, placement, None, &SharedWeights::new())?.0)
+    }
+}
+
+pub(crate) fn verify(graph: &Graph, placement: &Placement) -> Result<()> {
     verify_graph(graph, placement).map_err(|violation| ExecutorError::Unsafe(Box::new(violation)))
 }
 
 /// Puts the weights in the static end, and the planned region in the dynamic end or over `overlaid`.
-pub(super) fn lay_out(
+pub(crate) fn lay_out(
     arena: &Arena,
     graph: Arc<Graph>,
     placement: &Placement,
@@ -130,16 +141,12 @@ fn check_extents(graph: &Graph, placement: &Placement) -> Result<()> {
                 area.map(|area| area.offset()),
                 area.map_or(0, |area| area.bytes()),
             )?;
-            area.map_or(Ok(()), |area| {
-                check_extents(body.graph(), &area.bodies()[index])
-            })?;
+            if let Some(area) = area {
+                check_extents(body.graph(), &area.bodies()[index])?;
+            }
         }
     }
     Ok(())
-}
-
-pub(super) fn is_planned(graph: &Graph, tensor: TensorId) -> bool {
-    graph[graph.root(tensor).0].role().is_planned()
 }
 
 /// `weights` is the room that is left for them.

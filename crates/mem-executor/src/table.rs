@@ -3,41 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use device_abstraction::{DeviceBuffer, DeviceError};
+use device_abstraction::{DeviceBuffer, DeviceError, Stream};
 use kernel_graph::{Graph, KernelId, Role, TensorId};
-use mem_adapter::{Arena, Block};
+use mem_adapter::Block;
 use mem_recorder::Region;
-use mem_reuse::Placement;
 
-use super::error::{ExecutorError, Result};
-use super::layout::{self, SharedWeights};
-use super::sizes::Sizes;
-
-/// How a tensor gets its bytes under a plan, by demand of the graph or by a permission that the plan took.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Origin {
-    /// They are its own.
-    Fresh,
-    /// They are already there, so its kernel must not write them.
-    View {
-        /// The tensor whose bytes they are.
-        base: TensorId,
-        /// Where in `base` they start.
-        offset: u64,
-    },
-    /// Its kernel writes it over this tensor.
-    InPlace(TensorId),
-}
+use crate::error::{ExecutorError, Result};
+use crate::origin::Origin;
+use crate::sizes::Sizes;
 
 /// A tensor outside the planned region that aliases no other.
 #[derive(Debug, Default)]
-pub(super) struct Outside {
+pub(crate) struct Outside {
     /// Itself, and all that alias it.
-    pub(super) tensors: Vec<TensorId>,
-    pub(super) buffer: Option<DeviceBuffer>,
+    pub(crate) tensors: Vec<TensorId>,
+    pub(crate) buffer: Option<DeviceBuffer>,
     /// What the executor took from the pool for it.
-    pub(super) block: Option<Block>,
+    pub(crate) block: Option<Block>,
 }
 
 /// A graph laid on a device: the address and size of every tensor and workspace.
@@ -48,28 +30,20 @@ pub(super) struct Outside {
 /// Its methods panic on an id of another graph, as indexing a [`Graph`] does.
 #[derive(Debug)]
 pub struct AddressTable {
-    pub(super) graph: Arc<Graph>,
-    pub(super) region: DeviceBuffer,
-    pub(super) tensors: Vec<Region>,
-    pub(super) origins: Vec<Origin>,
-    pub(super) is_part: Vec<bool>,
-    pub(super) sizes: Sizes,
+    pub(crate) graph: Arc<Graph>,
+    pub(crate) region: DeviceBuffer,
+    pub(crate) tensors: Vec<Region>,
+    pub(crate) origins: Vec<Origin>,
+    pub(crate) is_part: Vec<bool>,
+    pub(crate) sizes: Sizes,
     /// Each kernel's inputs, outputs and workspaces, from its entry in `starts` on.
-    pub(super) operands: Vec<Region>,
-    pub(super) starts: Vec<usize>,
-    pub(super) outside: BTreeMap<TensorId, Outside>,
-    pub(super) bodies: BTreeMap<KernelId, Vec<AddressTable>>,
+    pub(crate) operands: Vec<Region>,
+    pub(crate) starts: Vec<usize>,
+    pub(crate) outside: BTreeMap<TensorId, Outside>,
+    pub(crate) bodies: BTreeMap<KernelId, Vec<AddressTable>>,
 }
 
 impl AddressTable {
-    /// Verifies the placement, then takes the weights from the arena's static end and the planned region from
-    /// its dynamic end. External and dynamic tensors are left to [`bind`](Self::bind).
-    pub fn new(arena: &Arena, graph: impl Into<Arc<Graph>>, placement: &Placement) -> Result<Self> {
-        let graph = graph.into();
-        layout::verify(&graph, placement)?;
-        Ok(layout::lay_out(arena, graph, placement, None, &SharedWeights::new())?.0)
-    }
-
     /// The graph.
     pub fn graph(&self) -> &Graph {
         &self.graph
@@ -124,11 +98,10 @@ impl AddressTable {
 
     /// A workspace's bytes, for copies and fills.
     pub fn workspace_buffer(&self, kernel: KernelId, index: usize) -> Result<DeviceBuffer> {
-        let missing = || {
-            ExecutorError::Invalid(format!(
-                "kernel `{}` has no workspace {index}",
-                self.graph[kernel].name()
-            ))
+        let missing = || ExecutorError::NoSuchPart {
+            kernel: self.graph[kernel].name().into(),
+            kind: "workspace",
+            index,
         };
         slice(
             &self.region,
@@ -166,7 +139,39 @@ impl AddressTable {
         Ok(self.attach(tensor, Some(buffer)))
     }
 
-    pub(super) fn check_room(&self, tensor: TensorId, room: u64, bytes: u64) -> Result<()> {
+    /// Binds, and keeps the earlier buffer until `stream` is done with it.
+    pub(crate) fn bind_external(
+        &mut self,
+        tensor: TensorId,
+        buffer: DeviceBuffer,
+        stream: &Stream,
+    ) -> Result<()> {
+        if self.graph[tensor].role() == Role::Dynamic {
+            return Err(self.refuse(
+                tensor,
+                "comes from the pool; to bind it, give it the role `external`",
+            ));
+        }
+        if let Some(old) = self
+            .outside
+            .get(&tensor)
+            .and_then(|root| root.buffer.as_ref())
+        {
+            stream.keep_alive(old)?;
+        }
+        self.bind(tensor, buffer).map(drop)
+    }
+
+    /// Makes sure that its memory is never freed, as the device may still be using it.
+    pub(crate) fn leak(&self) {
+        std::mem::forget(self.region.clone());
+        for root in self.outside.values() {
+            std::mem::forget(root.buffer.clone());
+        }
+        self.bodies.values().flatten().for_each(Self::leak);
+    }
+
+    pub(crate) fn check_room(&self, tensor: TensorId, room: u64, bytes: u64) -> Result<()> {
         if bytes <= room {
             return Ok(());
         }
@@ -177,7 +182,7 @@ impl AddressTable {
         })
     }
 
-    pub(super) fn refuse(&self, tensor: TensorId, problem: &'static str) -> ExecutorError {
+    pub(crate) fn refuse(&self, tensor: TensorId, problem: &'static str) -> ExecutorError {
         ExecutorError::Tensor {
             tensor: self.graph[tensor].name().into(),
             problem,
@@ -186,7 +191,7 @@ impl AddressTable {
 
     /// Says why a tensor has no address, if it has none.
     #[inline]
-    pub(super) fn check_present(&self, tensor: TensorId) -> Result<()> {
+    pub(crate) fn check_present(&self, tensor: TensorId) -> Result<()> {
         if self.tensor(tensor).is_null() {
             Err(self.explain_absence(tensor))
         } else {
@@ -225,7 +230,7 @@ impl AddressTable {
     }
 
     /// Gives a root outside the region its memory, or takes it away. Returns what it had.
-    pub(super) fn attach(
+    pub(crate) fn attach(
         &mut self,
         root: TensorId,
         buffer: Option<DeviceBuffer>,
@@ -239,7 +244,7 @@ impl AddressTable {
     }
 
     /// An alias that reaches past its root's buffer gets no address, and is refused when it is used.
-    pub(super) fn follow_root(&mut self, tensor: TensorId) {
+    pub(crate) fn follow_root(&mut self, tensor: TensorId) {
         let ((root, offset), size) = (self.graph.root(tensor), self.tensor(tensor).size);
         let holds_it = |buffer: &&DeviceBuffer| {
             offset
@@ -258,7 +263,7 @@ impl AddressTable {
         );
     }
 
-    pub(super) fn set(&mut self, tensor: TensorId, region: Region) {
+    pub(crate) fn set(&mut self, tensor: TensorId, region: Region) {
         self.tensors[tensor.index()] = region;
         let declared = &self.graph[tensor];
         for &id in declared.readers().iter().chain(&declared.producer()) {

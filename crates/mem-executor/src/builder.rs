@@ -10,13 +10,27 @@ use mem_recorder::{Recorder, Settings};
 use mem_reuse::Placement;
 use tensor_copy_store::CopyStore;
 
-use super::Executor;
-use super::error::{ExecutorError, Result};
-use super::hooks::{Hooks, ReplicaCell};
-use super::layout::{self, SharedWeights};
-use super::overlay::{self, SharedRegion, Tenancy, Turns};
-use super::program::Program;
-use super::runtime::Queues;
+use crate::error::{ExecutorError, Result};
+use crate::executor::Executor;
+use crate::hooks::{Hooks, ReplicaCell};
+use crate::layout::{self, SharedWeights};
+use crate::overlay::{self, SharedRegion, Tenancy, Turns};
+use crate::program::Program;
+use crate::queues::Queues;
+
+const DEFAULT_MAX_STREAMS: usize = 8;
+
+impl Executor {
+    /// [`ExecutorBuilder::build`] with the default settings.
+    pub fn new(arena: &Arena, graph: impl Into<Arc<Graph>>, placement: &Placement) -> Result<Self> {
+        Self::builder().build(arena, graph, placement)
+    }
+
+    /// The default settings, to change.
+    pub fn builder() -> ExecutorBuilder {
+        ExecutorBuilder::default()
+    }
+}
 
 /// The settings of an [`Executor`].
 #[derive(Clone, Debug)]
@@ -39,7 +53,7 @@ pub struct ExecutorBuilder {
 impl Default for ExecutorBuilder {
     fn default() -> Self {
         Self {
-            max_streams: 8,
+            max_streams: DEFAULT_MAX_STREAMS,
             verify: true,
             streams: Vec::new(),
             pool: None,
@@ -239,23 +253,22 @@ impl ExecutorBuilder {
     }
 
     fn check(&self, arena: &Arena) -> Result<()> {
-        let problem = if self.max_streams == 0 {
-            "an executor needs a stream; set `max_streams` to 1 or more"
+        if self.max_streams == 0 {
+            Err(ExecutorError::NoStreams)
         } else if self
             .partners
             .iter()
             .any(|main| Some(main) != self.streams.first())
         {
-            "executors that share memory need one main stream; build the others with the same `streams`"
+            Err(ExecutorError::MainStreamsDiffer)
         } else if self
             .streams
             .iter()
             .any(|stream| stream.context() != arena.context())
         {
-            return Err(DeviceError::WrongDevice("stream").into());
+            Err(DeviceError::WrongDevice("stream").into())
         } else {
-            return Ok(());
-        };
-        Err(ExecutorError::Invalid(problem.into()))
+            Ok(())
+        }
     }
 }

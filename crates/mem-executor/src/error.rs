@@ -7,7 +7,7 @@ use device_abstraction::DeviceError;
 use mem_adapter::OutOfMemory;
 use mem_reuse::GraphViolation;
 
-pub(super) type Result<T, E = ExecutorError> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = ExecutorError> = std::result::Result<T, E>;
 
 /// What a launch callback returns.
 pub type LaunchResult = Result<(), Box<dyn Error + Send + Sync>>;
@@ -59,7 +59,40 @@ pub enum ExecutorError {
         tensor: String,
         problem: &'static str,
     },
-    /// A call or a setting that cannot work.
+    /// A kernel has no body or workspace with that index.
+    #[error("kernel `{kernel}` has no {kind} {index}")]
+    #[non_exhaustive]
+    NoSuchPart {
+        kernel: String,
+        kind: &'static str,
+        index: usize,
+    },
+    /// The builder allows no stream.
+    #[error("an executor needs a stream; set `max_streams` to 1 or more")]
+    NoStreams,
+    /// Nothing would order the executors that share memory.
+    #[error(
+        "executors that share memory need one main stream; build the others with the same `streams`"
+    )]
+    MainStreamsDiffer,
+    /// Another executor is using the planned region now.
+    #[error("a graph that overlays this one is running; run them one at a time")]
+    RegionBusy,
+    /// The planned region is gone.
+    #[error("the arena was reset under the executor; build a new executor")]
+    ArenaReset,
+    /// An executor has one dump at a time.
+    #[error("a dump is running already; call `finish_dump` first")]
+    DumpRunning,
+    /// The dump's selection names other kernels than the executor has.
+    #[error("the selection was made for another graph or device; make it from this executor's")]
+    ForeignSelection,
+    /// The dump was started by the route that its configuration does not ask for.
+    #[error(
+        "the configuration asks for the other dump route; take that one, or change it with `DumpConfig::with_route`"
+    )]
+    WrongDumpRoute,
+    /// A call or a setting that cannot work, for a reason that has no variant of its own.
     #[error("{0}")]
     Invalid(String),
     /// A launch, or the work around it, failed. `record` is where the recorder exported to, if it did.

@@ -12,47 +12,23 @@ use kernel_graph::TensorId;
 use mem_recorder::Recorder;
 use tensor_copy_store::{CopyStore, Replica};
 
-use super::error::Result;
-use super::program::Instruction;
-use super::runtime::Queues;
-use super::table::AddressTable;
+use crate::error::Result;
+use crate::queues::Queues;
+use crate::site::Site;
+use crate::table::AddressTable;
 
 /// A weight's or an external's replica, once it has one. Executors that share the weight share this.
-pub(super) type ReplicaCell = Arc<OnceLock<Replica>>;
-
-/// A launch, as the hooks see it.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Site<'a> {
-    pub(super) instruction: &'a Instruction,
-    pub(super) step: u64,
-    pub(super) stream: &'a Stream,
-    /// The stream's index in `Executor::streams`.
-    pub(super) lane: usize,
-    /// Whether the kernel is inside a body, and so its ids are not the main graph's.
-    pub(super) in_body: bool,
-}
-
-impl Site<'_> {
-    /// What a body writes outside itself, its kernel declares.
-    #[inline]
-    fn modifies(&self) -> &[TensorId] {
-        if self.in_body {
-            &[]
-        } else {
-            &self.instruction.modifies
-        }
-    }
-}
+pub(crate) type ReplicaCell = Arc<OnceLock<Replica>>;
 
 #[derive(Debug)]
-pub(super) struct Hooks {
-    pub(super) recorder: Recorder,
-    pub(super) copies: CopyStore,
-    pub(super) replicas: BTreeMap<TensorId, ReplicaCell>,
+pub(crate) struct Hooks {
+    pub(crate) recorder: Recorder,
+    pub(crate) copies: CopyStore,
+    pub(crate) replicas: BTreeMap<TensorId, ReplicaCell>,
     /// What the present launch may have written, until its copies are marked stale.
-    pub(super) unmarked: Vec<TensorId>,
+    pub(crate) unmarked: Vec<TensorId>,
     #[cfg(feature = "dump")]
-    pub(super) dump: super::dump::Dump,
+    pub(crate) dump: crate::dump::Dump,
 }
 
 #[cfg_attr(
@@ -61,7 +37,7 @@ pub(super) struct Hooks {
 )]
 impl Hooks {
     /// Work queued on the main stream here precedes every kernel of the step.
-    pub(super) fn before_step(&mut self, step: u64, main: &Stream) -> Result<()> {
+    pub(crate) fn before_step(&mut self, step: u64, main: &Stream) -> Result<()> {
         for replica in self
             .replicas
             .values()
@@ -77,7 +53,7 @@ impl Hooks {
 
     /// Every operand has its memory, and the callback is next.
     #[inline]
-    pub(super) fn before_launch(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
+    pub(crate) fn before_launch(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
         self.record(site, table);
         #[cfg(feature = "dump")]
         self.dump.before_launch(site, table)?;
@@ -89,7 +65,7 @@ impl Hooks {
 
     /// The callback has succeeded. It may have moved or resized outputs.
     #[inline]
-    pub(super) fn after_launch(
+    pub(crate) fn after_launch(
         &mut self,
         site: Site<'_>,
         table: &AddressTable,
@@ -129,7 +105,7 @@ impl Hooks {
     }
 
     /// Makes the copies of what the last launch wrote stale. One that failed may have queued its write too.
-    pub(super) fn mark_written(&mut self) {
+    pub(crate) fn mark_written(&mut self) {
         for replica in self.unmarked.iter().filter_map(|&root| self.replica(root)) {
             self.copies.mark_modified(replica);
         }
@@ -137,7 +113,7 @@ impl Hooks {
     }
 
     #[inline]
-    pub(super) fn record(&self, site: Site<'_>, table: &AddressTable) {
+    pub(crate) fn record(&self, site: Site<'_>, table: &AddressTable) {
         let kernel = site.instruction.kernel;
         let launch = mem_recorder::Launch::new(table.graph()[kernel].name())
             .step(site.step)
@@ -150,7 +126,7 @@ impl Hooks {
         );
     }
 
-    pub(super) fn replica(&self, root: TensorId) -> Option<&Replica> {
+    pub(crate) fn replica(&self, root: TensorId) -> Option<&Replica> {
         self.replicas.get(&root)?.get()
     }
 }

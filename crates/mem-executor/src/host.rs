@@ -3,9 +3,10 @@
 use device_abstraction::{DeviceBuffer, PinnedBuffer, Stream};
 use kernel_graph::TensorId;
 
-use super::error::{ExecutorError, Result};
-use super::layout::is_planned;
-use super::{Executor, overlay};
+use crate::error::{ExecutorError, Result};
+use crate::executor::Executor;
+use crate::origin::is_planned;
+use crate::overlay;
 
 /// The most pinned memory that an executor holds.
 const STAGING_BYTES: u64 = 4 << 20;

@@ -5,43 +5,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use kernel_graph::{Graph, KernelId, Lifelong, Role, TensorId};
 use mem_reuse::{Placement, Streams};
 
-use super::error::{ExecutorError, Result};
-use super::lanes::{self, Route};
-use super::table::AddressTable;
+use crate::error::{ExecutorError, Result};
+use crate::routes::{self, Route};
+use crate::table::AddressTable;
 
 /// One launch. Its lists hold roots: tensors that alias no other.
 #[derive(Debug)]
-pub(super) struct Instruction {
-    pub(super) kernel: KernelId,
-    pub(super) route: Route,
+pub(crate) struct Instruction {
+    pub(crate) kernel: KernelId,
+    pub(crate) route: Route,
     /// The weights and externals that it writes.
-    pub(super) modifies: Vec<TensorId>,
+    pub(crate) modifies: Vec<TensorId>,
     /// The dynamic tensors that it uses in any way, and those that nothing uses after it.
-    pub(super) dynamic: Vec<TensorId>,
-    pub(super) frees: Vec<TensorId>,
+    pub(crate) dynamic: Vec<TensorId>,
+    pub(crate) frees: Vec<TensorId>,
 }
 
 #[derive(Debug)]
-pub(super) struct Program {
-    pub(super) instructions: Vec<Instruction>,
-    pub(super) lanes: usize,
-    pub(super) events: usize,
+pub(crate) struct Program {
+    pub(crate) instructions: Vec<Instruction>,
+    pub(crate) lanes: usize,
+    pub(crate) events: usize,
     /// The externals that kernels use.
-    pub(super) externals: Vec<TensorId>,
+    pub(crate) externals: Vec<TensorId>,
     /// The dynamic roots.
-    pub(super) dynamic: Vec<TensorId>,
-    pub(super) bodies: BTreeMap<KernelId, Vec<Program>>,
+    pub(crate) dynamic: Vec<TensorId>,
+    pub(crate) bodies: BTreeMap<KernelId, Vec<Program>>,
 }
 
 impl Program {
-    pub(super) fn new(
+    pub(crate) fn new(
         graph: &Graph,
         placement: &Placement,
         mode: Streams,
         most_lanes: usize,
     ) -> Result<Self> {
         let order = placement.order();
-        let routed = lanes::route(graph, order, &positions(graph, order)?, mode, most_lanes);
+        let routed = routes::route(graph, order, &positions(graph, order)?, mode, most_lanes);
         let root = |&tensor: &TensorId| graph.root(tensor).0;
         let (mut instructions, mut externals, mut bodies) =
             (Vec::new(), BTreeSet::new(), BTreeMap::new());
@@ -112,13 +112,13 @@ impl Program {
         })
     }
 
-    pub(super) fn check_bound(&self, table: &AddressTable) -> Result<()> {
+    pub(crate) fn check_bound(&self, table: &AddressTable) -> Result<()> {
         self.externals
             .iter()
             .try_for_each(|&tensor| table.check_present(tensor))
     }
 
-    pub(super) fn needs_pool(&self) -> bool {
+    pub(crate) fn needs_pool(&self) -> bool {
         !self.dynamic.is_empty() || self.bodies.values().flatten().any(Self::needs_pool)
     }
 }

@@ -7,36 +7,31 @@ use kernel_graph::{Role, TensorId};
 use mem_adapter::{Arena, ArenaBlock};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::error::{ExecutorError, Result};
-use super::table::AddressTable;
+use crate::error::{ExecutorError, Result};
+use crate::table::AddressTable;
 
-pub(super) type SharedRegion = Arc<Mutex<Turns>>;
+pub(crate) type SharedRegion = Arc<Mutex<Turns>>;
 
 #[derive(Debug)]
-pub(super) struct Turns {
-    pub(super) block: ArenaBlock,
+pub(crate) struct Turns {
+    pub(crate) block: ArenaBlock,
     /// How often a graph has taken the region over from another.
     turn: u64,
 }
 
 impl Turns {
-    pub(super) fn new(block: ArenaBlock) -> SharedRegion {
+    pub(crate) fn new(block: ArenaBlock) -> SharedRegion {
         Arc::new(Mutex::new(Self { block, turn: 0 }))
     }
 }
 
-pub(super) fn lock(region: &SharedRegion) -> Result<MutexGuard<'_, Turns>> {
-    let busy = || {
-        ExecutorError::Invalid(
-            "a graph that overlays this one is running; run them one at a time".into(),
-        )
-    };
-    region.try_lock().ok_or_else(busy)
+pub(crate) fn lock(region: &SharedRegion) -> Result<MutexGuard<'_, Turns>> {
+    region.try_lock().ok_or(ExecutorError::RegionBusy)
 }
 
 /// Which of one graph's planned values are still in the region.
 #[derive(Debug, Default)]
-pub(super) struct Tenancy {
+pub(crate) struct Tenancy {
     turn: Option<u64>,
     /// Whether another graph has been in the region since this one's last complete step.
     displaced: bool,
@@ -49,7 +44,7 @@ pub(super) struct Tenancy {
 
 impl Tenancy {
     /// Takes the region over, before writing to it.
-    pub(super) fn claim(&mut self, arena: &Arena, turns: &mut Turns) -> Result<()> {
+    pub(crate) fn claim(&mut self, arena: &Arena, turns: &mut Turns) -> Result<()> {
         check_live(arena, turns)?;
         if self.turn != Some(turns.turn) {
             self.displaced = turns.turn > 0;
@@ -60,7 +55,7 @@ impl Tenancy {
         Ok(())
     }
 
-    pub(super) fn note_write(&mut self, table: &AddressTable, tensor: TensorId) {
+    pub(crate) fn note_write(&mut self, table: &AddressTable, tensor: TensorId) {
         let root = table.graph().root(tensor).0;
         if table.graph()[root].role() == Role::Input {
             self.written.insert(root);
@@ -68,7 +63,7 @@ impl Tenancy {
         }
     }
 
-    pub(super) fn start_step(&mut self, table: &AddressTable) -> Result<()> {
+    pub(crate) fn start_step(&mut self, table: &AddressTable) -> Result<()> {
         if let Some(&input) = self.lost.first() {
             return Err(
                 table.refuse(input, "was overwritten by a graph that overlays this one; `write` it again, or refill it and call `mark_written`")
@@ -78,12 +73,12 @@ impl Tenancy {
         Ok(())
     }
 
-    pub(super) fn finish_step(&mut self) {
+    pub(crate) fn finish_step(&mut self) {
         (self.displaced, self.is_unfinished) = (false, false);
     }
 
     /// After a failed step, the bytes of a result may be those of whatever shares its memory.
-    pub(super) fn check_finished(&self, table: &AddressTable, tensor: TensorId) -> Result<()> {
+    pub(crate) fn check_finished(&self, table: &AddressTable, tensor: TensorId) -> Result<()> {
         let role = table.graph()[table.graph().root(tensor).0].role();
         if self.is_unfinished && !matches!(role, Role::Input | Role::Weight | Role::External) {
             return Err(table.refuse(
@@ -94,7 +89,7 @@ impl Tenancy {
         Ok(())
     }
 
-    pub(super) fn check_readable(
+    pub(crate) fn check_readable(
         &self,
         arena: &Arena,
         turns: &Turns,
@@ -118,7 +113,5 @@ fn check_live(arena: &Arena, turns: &Turns) -> Result<()> {
     if arena.is_live(turns.block) {
         return Ok(());
     }
-    Err(ExecutorError::Invalid(
-        "the arena was reset under the executor; build a new executor".into(),
-    ))
+    Err(ExecutorError::ArenaReset)
 }
