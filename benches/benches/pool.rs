@@ -97,10 +97,8 @@ fn replayer<A: Allocator>(mut allocator: A, trace: &Trace) -> impl FnMut() {
 }
 
 fn on_trace(criterion: &mut Criterion, ratios: &mut Ratios, trace: &Trace) {
-    let (group, operations) = (
-        format!("trace/{}", trace.name),
-        trace.operations.len() as u64,
-    );
+    let group = format!("trace/{}", trace.name);
+    let operations = trace.operations.len() as u64;
     let [pool] = pool_on_streams();
     let theirs = measure(
         criterion,
@@ -154,7 +152,8 @@ fn by_live_blocks(criterion: &mut Criterion, ratios: &mut Ratios) {
     ];
     for (kind, size) in kinds {
         for live in [1000, 10_000, 100_000, 1_000_000] {
-            let (group, operations) = (format!("live/{kind}/{live}"), 2 * BATCH as u64);
+            let group = format!("live/{kind}/{live}");
+            let operations = 2 * BATCH as u64;
             let theirs = measure(
                 criterion,
                 &group,
@@ -200,20 +199,16 @@ fn on_threads<const N: usize>(criterion: &mut Criterion, trace: &Trace) -> Optio
 }
 
 fn main() -> std::io::Result<()> {
-    let (mut criterion, mut ratios, traces) = (
-        benches::quick_criterion(),
-        Ratios::default(),
-        benches::traces()?,
-    );
+    let mut criterion = benches::quick_criterion();
+    let mut ratios = Ratios::default();
+    let traces = benches::traces()?;
     for trace in &traces {
         on_trace(&mut criterion, &mut ratios, trace);
     }
     by_live_blocks(&mut criterion, &mut ratios);
     if let Some(trace) = traces.first() {
-        let (one, two) = (
-            on_threads::<1>(&mut criterion, trace),
-            on_threads::<2>(&mut criterion, trace),
-        );
+        let one = on_threads::<1>(&mut criterion, trace);
+        let two = on_threads::<2>(&mut criterion, trace);
         ratios.add(
             "whole pool, two threads on two streams",
             two,

@@ -71,7 +71,8 @@ impl MapOfSets {
 }
 
 fn store(criterion: &mut Criterion, ratios: &mut Ratios) {
-    let (store, peer) = (CopyStore::new(), MapOfSets::default());
+    let store = CopyStore::new();
+    let peer = MapOfSets::default();
     let groups: Vec<[Replica; 3]> = (0..COUNT)
         .map(|_| ["w", "a", "b"].map(|name| Replica::on_host(name, vec![])))
         .collect();
@@ -142,14 +143,13 @@ impl TextLog {
 }
 
 fn recorder(criterion: &mut Criterion, ratios: &mut Ratios) {
-    let (recorder, peer) = (Recorder::new(), TextLog::default());
+    let recorder = Recorder::new();
+    let peer = TextLog::default();
     let names: Vec<String> = (0..COUNT).map(kernel_name).collect();
     let regions = [Region::new(DeviceAddress::new(0x12c0_c001_3000), 1 << 20); 16];
     for (inputs, threads) in [(2, 1), (2, 2), (16, 1)] {
-        let (group, operands) = (
-            format!("recorder/{inputs} inputs"),
-            [&regions[..inputs], &regions[..1], &regions[..1]],
-        );
+        let group = format!("recorder/{inputs} inputs");
+        let operands = [&regions[..inputs], &regions[..1], &regions[..1]];
         let ours = on_threads(criterion, &group, "ours", threads, || {
             for name in &names {
                 let [inputs, workspaces, outputs] = black_box(operands);
@@ -191,49 +191,32 @@ fn layers(streams: usize) -> Graph {
     graph.build().unwrap()
 }
 
-fn executor(criterion: &mut Criterion, ratios: &mut Ratios) {
+/// It has no peer, so only criterion's own time is shown.
+fn executor(criterion: &mut Criterion) {
     for streams in [1, 4] {
-        let (graph, group, peer) = (
-            layers(streams),
-            format!("executor/{streams} streams"),
-            TextLog::default(),
-        );
+        let graph = layers(streams);
+        let group = format!("executor/{streams} streams");
         let plan = plan(&graph, Rules::new(), &Search::new().effort(0.01)).unwrap();
         let arena = Arena::builder()
             .build(MockDevice::new(1 << 30).context())
             .unwrap();
         let mut executor = Executor::new(&arena, graph, plan.placement()).unwrap();
-        let ours = measure(criterion, &group, "ours", COUNT as u64, || {
+        measure(criterion, &group, "ours", COUNT as u64, || {
             let launch = |launch: &mut npumem::Launch<'_>| {
                 black_box(launch);
                 Ok(())
             };
             executor.step(launch).unwrap();
         });
-        let table = executor.addresses();
-        let theirs = measure(criterion, &group, TEXT, COUNT as u64, || {
-            for (id, kernel) in table.graph().kernels() {
-                peer.record(
-                    kernel.name(),
-                    [table.inputs(id), table.workspaces(id), table.outputs(id)],
-                )
-                .unwrap();
-            }
-        });
-        ratios.add(
-            &format!("executor, a recorded launch, {streams} mock stream(s)"),
-            ours,
-            TEXT,
-            theirs,
-        );
     }
 }
 
 fn main() {
-    let (mut criterion, mut ratios) = (benches::quick_criterion(), Ratios::default());
+    let mut criterion = benches::quick_criterion();
+    let mut ratios = Ratios::default();
     store(&mut criterion, &mut ratios);
     recorder(&mut criterion, &mut ratios);
-    executor(&mut criterion, &mut ratios);
+    executor(&mut criterion);
     criterion.final_summary();
     ratios.print();
 }

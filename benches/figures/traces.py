@@ -1,4 +1,4 @@
-"""The pool's peak reserved over peak live bytes, beside plain best fit and a model of PyTorch's policy."""
+"""The pool's memory and driver calls, beside plain best fit and models of PyTorch's allocators."""
 
 import bisect
 import csv
@@ -53,27 +53,42 @@ def replay(path: Path, *flags: object) -> Run:
     return measure([binary("npumem"), "replay", "--json", path, *flags])
 
 
-def ratios(path: Path) -> tuple[list[float], bool]:
-    result = replay(path, "--no-virtual-memory").result
-    live = result["peak_live_bytes"]
+def figures(path: Path) -> tuple[list[float], list[str]]:
+    """Each allocator's reserved over live bytes, and the cells of the table of driver calls."""
+    paged = replay(path).result
+    live = paged["peak_live_bytes"]
+    expandable = paged["torch_npu_expandable_model"]
     peaks = [
-        result["peak_reserved_bytes"],
+        paged["peak_reserved_bytes"],
+        expandable["peak_reserved_bytes"],
+        replay(path, "--no-virtual-memory").result["peak_reserved_bytes"],
         plain_best_fit(path),
-        result["pytorch_model"]["peak_reserved_bytes"],
+        paged["torch_npu_model"]["peak_reserved_bytes"],
+        paged["pytorch_model"]["peak_reserved_bytes"],
     ]
-    return [peak / live for peak in peaks], replay(path, "--capacity", int(TIGHT * live)).result["fits"]
+    tight = replay(path, "--capacity", int(TIGHT * live)).result
+    calls = [
+        f"{run['driver_calls']:,}" if run["fits"] else "fails"
+        for run in (paged, expandable, tight, tight["torch_npu_expandable_model"])
+    ]
+    return [peak / live for peak in peaks], calls
 
 
 def main() -> None:
     paths = sorted(((CORPUS / "models/traces") if CORPUS else (BENCHES / "workloads")).glob("*.csv.gz"))
-    results = [ratios(path) for path in paths]
-    rows = [
-        [stem(path), *(f"{ratio:.3f}" for ratio in each), "yes" if fits else "no"]
-        for path, (each, fits) in zip(paths, results, strict=True)
-    ]
-    means = map(statistics.geometric_mean, zip(*(each for each, _ in results), strict=True))
-    headings = ["Trace", "Pool", "Plain best fit", "PyTorch (a model)", f"With pages, fits in {TIGHT}"]
-    table("Without virtual memory", headings, [*rows, ["geometric mean", *(f"{it:.3f}" for it in means), ""]])
+    results = {stem(path): figures(path) for path in paths}
+    ratios = {name: each for name, (each, _) in results.items()}
+    ratios["geometric mean"] = [statistics.geometric_mean(it) for it in zip(*ratios.values(), strict=True)]
+    table(
+        "Peak reserved over peak live bytes",
+        ["Trace", "Pool, pages", "Expandable", "Pool, arena", "Plain best fit", "torch_npu", "PyTorch"],
+        [[name, *(f"{ratio:.3f}" for ratio in each)] for name, each in ratios.items()],
+    )
+    table(
+        "Driver calls",
+        ["Trace", "Pool", "Expandable", f"Pool, limit {TIGHT}", f"Expandable, limit {TIGHT}"],
+        [[name, *calls] for name, (_, calls) in results.items()],
+    )
 
 
 if __name__ == "__main__":

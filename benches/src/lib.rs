@@ -141,7 +141,9 @@ fn read_trace(name: &str, path: &Path) -> io::Result<Trace> {
     events.sort_by_key(|&(time, bytes, index)| (time, bytes.is_some(), index));
 
     // Slots are reused, so that the table of handles stays as small as a framework's would.
-    let (mut slot_of, mut vacant, mut operations) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut slot_of = BTreeMap::new();
+    let mut vacant = Vec::new();
+    let mut operations = Vec::new();
     for (_, bytes, index) in events {
         if let Some(bytes) = bytes {
             let slot = vacant.pop().unwrap_or(slot_of.len() as u32);

@@ -6,8 +6,10 @@ use device_abstraction::{DeviceError, Result};
 fn step(wait: bool) -> Result<()> {
     let mock = MockDevice::new(1 << 30);
     let context = mock.context();
-    let (compute, transfer) = (context.create_stream()?, context.create_stream()?);
-    let (result, mut host) = (context.alloc(8)?, context.alloc_pinned(8)?);
+    let compute = context.create_stream()?;
+    let transfer = context.create_stream()?;
+    let result = context.alloc(8)?;
+    let mut host = context.alloc_pinned(8)?;
 
     let at = result.address();
     mock.launch(&compute, "loss", move |memory| {

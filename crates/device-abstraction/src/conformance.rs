@@ -157,8 +157,10 @@ fn allocations(context: &Context) -> Verdict {
 }
 
 fn copies(context: &Context) -> Verdict {
-    let (source, target) = (context.alloc(LEN as u64)?, context.alloc(LEN as u64)?);
-    let (data, mut expected) = (pattern(1, LEN), pattern(2, LEN));
+    let source = context.alloc(LEN as u64)?;
+    let target = context.alloc(LEN as u64)?;
+    let data = pattern(1, LEN);
+    let mut expected = pattern(2, LEN);
     source.write(0, &data)?;
     target.write(0, &expected)?;
     target
@@ -189,8 +191,10 @@ fn out_of_memory(context: &Context) -> Verdict {
 }
 
 fn stream_order(context: &Context) -> Verdict {
-    let (first, second) = (context.alloc(LEN as u64)?, context.alloc(LEN as u64)?);
-    let (mut input, mut output) = (context.alloc_pinned(LEN)?, context.alloc_pinned(LEN)?);
+    let first = context.alloc(LEN as u64)?;
+    let second = context.alloc(LEN as u64)?;
+    let mut input = context.alloc_pinned(LEN)?;
+    let mut output = context.alloc_pinned(LEN)?;
     let stream = context.create_stream()?;
     let mut expected = pattern(3, LEN);
     input.bytes()?.copy_from_slice(&expected);
@@ -207,8 +211,10 @@ fn events_order_streams(context: &Context) -> Verdict {
     const ROUNDS: usize = 16;
     let shared = context.alloc(4096)?;
     let mut seen = context.alloc_pinned(4096 * ROUNDS)?;
-    let (writer, reader) = (context.create_stream()?, context.create_stream()?);
-    let (written, read) = (context.create_event()?, context.create_event()?);
+    let writer = context.create_stream()?;
+    let reader = context.create_stream()?;
+    let written = context.create_event()?;
+    let read = context.create_event()?;
     for round in 0..ROUNDS {
         writer.wait(&read)?;
         writer.fill(&shared, round as u8 + 1)?;
@@ -222,11 +228,9 @@ fn events_order_streams(context: &Context) -> Verdict {
 }
 
 fn polling(context: &Context) -> Verdict {
-    let (buffer, stream, event) = (
-        context.alloc(LEN as u64)?,
-        context.create_stream()?,
-        context.create_event()?,
-    );
+    let buffer = context.alloc(LEN as u64)?;
+    let stream = context.create_stream()?;
+    let event = context.create_event()?;
     for value in 1..=8 {
         stream.fill(&buffer, value)?;
     }
@@ -254,7 +258,8 @@ fn threads(context: &Context) -> Verdict {
     fn on_new_thread(work: impl FnOnce() -> Verdict + Send) -> Verdict {
         std::thread::scope(|scope| scope.spawn(work).join()).map_err(|_| "the thread panicked")?
     }
-    let (buffer, stream) = (context.alloc(4096)?, context.create_stream()?);
+    let buffer = context.alloc(4096)?;
+    let stream = context.create_stream()?;
     on_new_thread(|| {
         stream.fill(&buffer, 9)?;
         stream.synchronize()?;

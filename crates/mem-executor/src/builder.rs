@@ -144,7 +144,8 @@ impl ExecutorBuilder {
         self.partners.push(other.stream().clone());
         self.streams = other.streams().into();
         if let (None, Some(pool)) = (&self.pool, other.pool()) {
-            (self.pool, self.is_default_pool) = (Some(pool.clone()), other.queues.is_default_pool);
+            self.pool = Some(pool.clone());
+            self.is_default_pool = other.queues.is_default_pool;
         }
         self.recorder
             .get_or_insert_with(|| other.recorder().clone());
@@ -160,7 +161,9 @@ impl ExecutorBuilder {
         graph: impl Into<Arc<Graph>>,
         placement: &Placement,
     ) -> Result<Executor> {
-        let (graph, context, rules) = (graph.into(), arena.context(), placement.rules());
+        let graph = graph.into();
+        let context = arena.context();
+        let rules = placement.rules();
         let _span = tracing::info_span!("lay out", kernels = graph.kernels().len()).entered();
         self.check(arena)?;
         if self.verify {
@@ -179,7 +182,8 @@ impl ExecutorBuilder {
             None if program.needs_pool() => Some(Pool::builder().build_in(arena)?),
             pool => pool,
         };
-        let (barrier, is_default_pool) = (context.create_event()?, self.is_default_pool);
+        let barrier = context.create_event()?;
+        let is_default_pool = self.is_default_pool;
         let queues = Queues {
             streams,
             events,
@@ -238,7 +242,8 @@ impl ExecutorBuilder {
             events = program.events,
             "laid the graph out"
         );
-        let (arena, tenancy) = (arena.clone(), Tenancy::default());
+        let arena = arena.clone();
+        let tenancy = Tenancy::default();
         Ok(Executor {
             program,
             queues,

@@ -97,13 +97,13 @@ impl Dump {
     }
 
     pub(crate) fn task(&self, site: Site<'_>) -> Option<(&DataDumper, &Task)> {
-        let (Some(Dumper::Device(device)), false) = (&self.dumper, site.in_body) else {
-            return None;
-        };
-        Some((
-            &device.dumper,
-            device.tasks[site.instruction.kernel.index()].as_ref()?,
-        ))
+        match &self.dumper {
+            Some(Dumper::Device(device)) if !site.in_body => {
+                let task = device.tasks[site.instruction.kernel.index()].as_ref()?;
+                Some((&device.dumper, task))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -122,7 +122,8 @@ impl OnDevice {
 
     /// Rewrites a kernel's slots if an operand has been bound elsewhere, or resized.
     fn follow_operands(&mut self, site: Site<'_>, table: &AddressTable) -> Result<()> {
-        let (id, graph) = (site.instruction.kernel, table.graph());
+        let id = site.instruction.kernel;
+        let graph = table.graph();
         let Some(task) = &mut self.tasks[id.index()] else {
             return Ok(());
         };

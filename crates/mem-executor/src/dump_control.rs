@@ -39,7 +39,8 @@ impl Executor {
         mut add_task: impl FnMut(KernelId, &Stream) -> Result<TaskId, DeviceError>,
     ) -> Result<()> {
         self.check_dump(&selection, Route::Device)?;
-        let (first_step, context) = (selection.config().first_step(), self.stream().context());
+        let first_step = selection.config().first_step();
+        let context = self.stream().context();
         let mut dumper = DataDumper::new(selection, target)?;
         dumper.register_overflow()?;
 
@@ -62,13 +63,15 @@ impl Executor {
                 });
             }
         }
-        let (counter, next) = (context.alloc(8)?, first_step.saturating_add(self.steps));
+        let counter = context.alloc(8)?;
+        let next = first_step.saturating_add(self.steps);
         counter.write(0, &next.to_le_bytes())?;
         dumper.set_runtime_info(runtime_info)?;
         dumper.set_step_counters(StepCounters::step(&counter)?);
         dumper.load()?;
 
-        let (counted, ran) = (next.to_le_bytes(), next..next);
+        let counted = next.to_le_bytes();
+        let ran = next..next;
         let dumper = Dumper::Device(
             OnDevice {
                 dumper,

@@ -14,7 +14,8 @@ const STAGING_BYTES: u64 = 4 << 20;
 impl Executor {
     /// Queues a copy of `data` to a tensor of just that size, and refreshes the tensor's copies.
     pub fn write(&mut self, tensor: TensorId, data: &[u8]) -> Result<()> {
-        let (buffer, root) = (self.table.buffer(tensor)?, self.graph().root(tensor).0);
+        let buffer = self.table.buffer(tensor)?;
+        let root = self.graph().root(tensor).0;
         self.table
             .check_room(tensor, buffer.len(), data.len() as u64)?;
         if (data.len() as u64) < buffer.len() {
@@ -89,7 +90,8 @@ impl Executor {
     /// # Errors
     /// A value that an overlaid graph destroyed is refused, and so are the results of a step that failed.
     pub fn read(&mut self, tensor: TensorId) -> Result<Vec<u8>> {
-        let (buffer, root) = (self.table.buffer(tensor)?, self.graph().root(tensor).0);
+        let buffer = self.table.buffer(tensor)?;
+        let root = self.graph().root(tensor).0;
         self.table.check_whole(tensor)?;
         self.tenancy.check_finished(&self.table, tensor)?;
         let turns = overlay::lock(&self.region)?;
@@ -104,7 +106,8 @@ impl Executor {
         {
             self.hooks.copies.refresh(replica)?;
         }
-        let (stream, mut data) = (self.queues.main(), Vec::new());
+        let stream = self.queues.main();
+        let mut data = Vec::new();
         if usize::try_from(buffer.len()).map_or(true, |len| data.try_reserve_exact(len).is_err()) {
             return Err(self.table.refuse(
                 tensor,

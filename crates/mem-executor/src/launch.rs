@@ -78,7 +78,8 @@ impl<'a> Launch<'a> {
     /// # Errors
     /// As for [`AddressTable::set_size`], or the pool has no room. The tensor keeps the size that it had.
     pub fn set_size(&mut self, tensor: TensorId, bytes: u64) -> Result<()> {
-        let (declared, before) = (&self.table.graph[tensor], self.table.tensor(tensor));
+        let declared = &self.table.graph[tensor];
+        let before = self.table.tensor(tensor);
         let is_output = declared.producer() == Some(self.kernel_id());
         let needs_block =
             is_output && declared.role() == Role::Dynamic && declared.base().is_none();
@@ -132,7 +133,8 @@ impl<'a> Launch<'a> {
     /// Prepares one of the kernel's bodies. Its externals that have the name of one of the kernel's inputs
     /// or outputs are bound to that; bind the others with [`BodyRun::bind`].
     pub fn body(&mut self, index: usize) -> Result<BodyRun<'_>> {
-        let (id, name) = (self.kernel_id(), self.kernel.name());
+        let id = self.kernel_id();
+        let name = self.kernel.name();
         let missing = || ExecutorError::NoSuchPart {
             kernel: name.into(),
             kind: "body",
@@ -249,7 +251,8 @@ impl Pass<'_> {
         let graph = table.graph.clone();
         for instruction in &self.program.instructions {
             let lane = self.within.unwrap_or(instruction.route.lane);
-            let (stream, in_body) = (&self.queues.streams[lane], self.within.is_some());
+            let stream = &self.queues.streams[lane];
+            let in_body = self.within.is_some();
             let site = Site {
                 instruction,
                 step: self.step,
@@ -280,7 +283,8 @@ impl Pass<'_> {
 
     #[inline]
     fn launch(self, launch: &mut Launch<'_>, callback: &mut Callback<'_>) -> LaunchResult {
-        let (site, queues) = (launch.site, self.queues);
+        let site = launch.site;
+        let queues = self.queues;
         for &event in &site.instruction.route.waits {
             site.stream.wait(&queues.events[event])?;
         }
@@ -306,7 +310,8 @@ impl Pass<'_> {
     }
 
     fn prepare_dynamic(self, launch: &mut Launch<'_>) -> Result<()> {
-        let (site, table) = (launch.site, &mut *launch.table);
+        let site = launch.site;
+        let table = &mut *launch.table;
         for &root in &site.instruction.dynamic {
             match (&self.queues.pool, table.outside[&root].block) {
                 (Some(pool), Some(block)) => pool.record_use(block, site.stream)?,

@@ -39,22 +39,20 @@ pub(crate) fn lay_out(
     overlaid: Option<ArenaBlock>,
     shared: &SharedWeights,
 ) -> Result<(AddressTable, ArenaBlock)> {
-    let (rules, device) = (placement.rules(), arena.context().info());
+    let rules = placement.rules();
+    let device = arena.context().info();
     if rules.profile() == Profile::Exact && !device.simulated {
         return Err(ExecutorError::ExactOnHardware {
             device: device.to_string(),
         });
     }
     check_extents(&graph, placement)?;
-    let (region, weights) = (
-        placement.peak_bytes(),
-        weight_bytes(&graph, rules.profile(), shared)?,
-    );
+    let region = placement.peak_bytes();
+    let weights = weight_bytes(&graph, rules.profile(), shared)?;
 
     // The arena takes nothing back, so both ends are checked before either is taken.
-    let (stats, rounded) = (arena.stats(), |bytes: u64| {
-        u128::from(bytes).next_multiple_of(ALIGNMENT.into())
-    });
+    let stats = arena.stats();
+    let rounded = |bytes: u64| u128::from(bytes).next_multiple_of(ALIGNMENT.into());
     let at_hand = overlaid.map_or(0, |block| rounded(block.size().max(1)));
     let dynamic = u128::from(stats.dynamic_bytes) + rounded(region.max(1)).saturating_sub(at_hand);
     let free = stats.size.saturating_sub(stats.static_bytes);
@@ -172,7 +170,9 @@ fn table(
         .map(|(id, tensor)| at(offset(id), tensor.bytes()))
         .collect();
 
-    let (mut operands, mut starts, mut bodies) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut operands = Vec::new();
+    let mut starts = Vec::new();
+    let mut bodies = BTreeMap::new();
     for (id, kernel) in graph.kernels() {
         starts.push(operands.len());
         operands.extend(
@@ -189,10 +189,8 @@ fn table(
             .body_area(id)
             .filter(|_| !kernel.bodies().is_empty())
         {
-            let (room, unshared) = (
-                region.slice(area.offset(), area.bytes())?,
-                SharedWeights::new(),
-            );
+            let room = region.slice(area.offset(), area.bytes())?;
+            let unshared = SharedWeights::new();
             let tables = kernel
                 .bodies()
                 .iter()

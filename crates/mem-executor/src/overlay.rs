@@ -74,7 +74,8 @@ impl Tenancy {
     }
 
     pub(crate) fn finish_step(&mut self) {
-        (self.displaced, self.is_unfinished) = (false, false);
+        self.displaced = false;
+        self.is_unfinished = false;
     }
 
     /// After a failed step, the bytes of a result may be those of whatever shares its memory.

@@ -43,8 +43,9 @@ impl Program {
         let order = placement.order();
         let routed = routes::route(graph, order, &positions(graph, order)?, mode, most_lanes);
         let root = |&tensor: &TensorId| graph.root(tensor).0;
-        let (mut instructions, mut externals, mut bodies) =
-            (Vec::new(), BTreeSet::new(), BTreeMap::new());
+        let mut instructions = Vec::new();
+        let mut externals = BTreeSet::new();
+        let mut bodies = BTreeMap::new();
         let mut last_use = BTreeMap::new();
         for (&id, route) in order.iter().zip(routed.routes) {
             let kernel = &graph[id];

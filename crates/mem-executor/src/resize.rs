@@ -45,7 +45,8 @@ impl AddressTable {
 
     /// Gives an output that reaches past its root's buffer an address, so that its launch can set its size.
     pub(crate) fn cut_to_fit(&mut self, output: TensorId) {
-        let (room, bytes) = (self.room(output), self.tensor(output).size);
+        let room = self.room(output);
+        let bytes = self.tensor(output).size;
         if bytes > room {
             self.resize_for_pass(output, room);
             self.sizes.cut.push((output, bytes));

@@ -45,13 +45,13 @@ pub(crate) fn route(
     let lanes = lane_of.iter().max().map_or(1, |last| last + 1);
 
     // A clock holds, for each lane, one more than the last position there that is known to come first.
-    let (mut lane_clocks, mut clocks) = (vec![vec![0; lanes]; lanes], Vec::<Vec<usize>>::new());
-    let (mut awaited, mut last_waiter) = (Vec::new(), vec![None; order.len()]);
+    let mut lane_clocks = vec![vec![0; lanes]; lanes];
+    let mut clocks = Vec::<Vec<usize>>::new();
+    let mut awaited = Vec::new();
+    let mut last_waiter = vec![None; order.len()];
     for (position, &lane) in lane_of.iter().enumerate() {
-        let (clock, mut needed) = (
-            &mut lane_clocks[lane],
-            earlier(position).collect::<Vec<_>>(),
-        );
+        let clock = &mut lane_clocks[lane];
+        let mut needed = earlier(position).collect::<Vec<_>>();
         needed.sort_unstable_by(|a, b| b.cmp(a));
         needed.retain(|&other| {
             let is_new = clock[lane_of[other]] <= other;
@@ -70,7 +70,9 @@ pub(crate) fn route(
     }
 
     // A wait means the recording before it, so an event is free again once its last wait is queued.
-    let (mut routes, mut spare, mut events) = (Vec::<Route>::new(), Vec::new(), 0);
+    let mut routes = Vec::<Route>::new();
+    let mut spare = Vec::new();
+    let mut events = 0;
     for (position, awaited) in awaited.into_iter().enumerate() {
         let waits = awaited
             .iter()
@@ -125,7 +127,8 @@ fn assign<I: Iterator<Item = usize>>(
             .collect();
     }
     // A new stream continues a finished one that it waits for anyway, or else takes the lane idle longest.
-    let (mut chosen, mut lanes) = (HashMap::new(), Vec::<usize>::new());
+    let mut chosen = HashMap::new();
+    let mut lanes = Vec::<usize>::new();
     let mut tails: Vec<Option<usize>> = vec![None; most];
     for (position, stream) in streams.iter().enumerate() {
         let lane = *chosen.entry(stream).or_insert_with(|| {

@@ -64,14 +64,16 @@ impl AddressTable {
     /// What a kernel produces.
     #[inline]
     pub fn outputs(&self, kernel: KernelId) -> &[Region] {
-        let (start, kernel) = (self.starts[kernel.index()], &self.graph[kernel]);
+        let start = self.starts[kernel.index()];
+        let kernel = &self.graph[kernel];
         &self.operands[start + kernel.inputs().len()..][..kernel.outputs().len()]
     }
 
     /// A kernel's scratch memory.
     #[inline]
     pub fn workspaces(&self, kernel: KernelId) -> &[Region] {
-        let (start, kernel) = (self.starts[kernel.index()], &self.graph[kernel]);
+        let start = self.starts[kernel.index()];
+        let kernel = &self.graph[kernel];
         &self.operands[start + kernel.inputs().len() + kernel.outputs().len()..]
             [..kernel.workspaces().len()]
     }
@@ -207,10 +209,8 @@ impl AddressTable {
             .get(&root)
             .and_then(|root| root.buffer.as_ref())
         {
-            let (room, bytes) = (
-                buffer.len().saturating_sub(offset),
-                self.tensor(tensor).size,
-            );
+            let room = buffer.len().saturating_sub(offset);
+            let bytes = self.tensor(tensor).size;
             return ExecutorError::TooLarge {
                 tensor: self.graph[tensor].name().into(),
                 room,
@@ -245,7 +245,8 @@ impl AddressTable {
 
     /// An alias that reaches past its root's buffer gets no address, and is refused when it is used.
     pub(crate) fn follow_root(&mut self, tensor: TensorId) {
-        let ((root, offset), size) = (self.graph.root(tensor), self.tensor(tensor).size);
+        let (root, offset) = self.graph.root(tensor);
+        let size = self.tensor(tensor).size;
         let holds_it = |buffer: &&DeviceBuffer| {
             offset
                 .checked_add(size)
@@ -267,10 +268,8 @@ impl AddressTable {
         self.tensors[tensor.index()] = region;
         let declared = &self.graph[tensor];
         for &id in declared.readers().iter().chain(&declared.producer()) {
-            let (kernel, operands) = (
-                &self.graph[id],
-                &mut self.operands[self.starts[id.index()]..],
-            );
+            let kernel = &self.graph[id];
+            let operands = &mut self.operands[self.starts[id.index()]..];
             let slots = kernel.inputs().iter().chain(kernel.outputs()).zip(operands);
             slots
                 .filter(|(used, _)| **used == tensor)

@@ -11,7 +11,8 @@ fn main() {
     recorder.record(Launch::new("Gelu-op1").inputs(&[a]).outputs(&[a]));
     recorder.record(Launch::new("Add-op2").inputs(&[x, a]).outputs(&[y]));
 
-    let (record, fault) = (recorder.snapshot(), DeviceAddress::new(0x23f0));
+    let record = recorder.snapshot();
+    let fault = DeviceAddress::new(0x23f0);
     print!("{}", record.to_text());
     for touch in record.who(fault).ending_before {
         let past = fault.get() - touch.region.end().get();

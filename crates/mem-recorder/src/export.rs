@@ -44,7 +44,8 @@ pub(crate) fn write_new(
             json: path("json"),
         }
     };
-    let (text, json) = (record.to_text(), record.to_json());
+    let text = record.to_text();
+    let json = record.to_json();
     let mut number = 0;
     loop {
         number += 1;

@@ -87,7 +87,9 @@ pub(crate) fn write(record: &Record) -> String {
                 regions.iter().map(region).collect::<Vec<_>>().join(", ")
             )
         });
-        let (name, step, stream) = (json!(launch.name), json!(launch.step), json!(launch.stream));
+        let name = json!(launch.name);
+        let step = json!(launch.step);
+        let stream = json!(launch.stream);
         format!(
             "\n  {{\"name\": {name}, \"step\": {step}, \"stream\": {stream}, {}}}",
             lists.join(", ")

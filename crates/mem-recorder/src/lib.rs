@@ -8,7 +8,8 @@
 //! use mem_recorder::{Launch, Recorder, Region};
 //!
 //! let recorder = Recorder::new();
-//! let (x, y) = (Region::new(DeviceAddress::new(0x1000), 64), Region::new(DeviceAddress::new(0x1400), 64));
+//! let x = Region::new(DeviceAddress::new(0x1000), 64);
+//! let y = Region::new(DeviceAddress::new(0x1400), 64);
 //! recorder.record(Launch::new("Default/Add-op1").step(3).inputs(&[x]).outputs(&[y]));
 //!
 //! let record = recorder.snapshot();

@@ -85,12 +85,14 @@ impl Ring {
             return None;
         }
         slot.dropped += u64::from(slot.starts_launch);
-        (slot.position, slot.starts_launch) = (position, starts_launch);
+        slot.position = position;
+        slot.starts_launch = starts_launch;
         Some(slot)
     }
 
     pub(crate) fn push(&self, launch: &Launch<'_>) {
-        let (name, [inputs, workspaces, outputs]) = (launch.name.as_bytes(), launch.operands);
+        let name = launch.name.as_bytes();
+        let [inputs, workspaces, outputs] = launch.operands;
         let count = HEADER_CELLS
             + inputs.len()
             + workspaces.len()
@@ -107,7 +109,8 @@ impl Ring {
             cell(pair(inputs.len(), workspaces.len()), outputs.len() as u64),
         ];
         let operand = |region: &Region| cell(region.address.get(), region.size);
-        let (mut lists, mut name) = (launch.operands, name);
+        let mut lists = launch.operands;
+        let mut name = name;
         for position in first..first + slots as u64 {
             let Some(mut slot) = self.claim(position, position == first) else {
                 return;
@@ -123,7 +126,8 @@ impl Ring {
                     .iter_mut()
                     .zip(now)
                     .for_each(|(cell, region)| *cell = operand(region));
-                (at, *list) = (at + now.len(), later);
+                at += now.len();
+                *list = later;
             }
             let room = slot.cells[at..].as_flattened_mut();
             let (now, later) = name.split_at(name.len().min(room.len()));
@@ -170,20 +174,19 @@ fn decode(slots: &[Slot]) -> Option<RecordedLaunch> {
         .zip(slots[0].position..)
         .take_while(|(slot, position)| slot.position == *position);
     let mut cells = run.flat_map(|(slot, _)| slot.cells);
-    let ((step, stream_and_name), (counts, outputs)) =
-        (halves(cells.next()?), halves(cells.next()?));
-    let ((stream, name_len), (inputs, workspaces)) = (unpair(stream_and_name), unpair(counts));
+    let (step, stream_and_name) = halves(cells.next()?);
+    let (counts, outputs) = halves(cells.next()?);
+    let (stream, name_len) = unpair(stream_and_name);
+    let (inputs, workspaces) = unpair(counts);
     let mut regions = |count: usize| -> Option<Vec<Region>> {
         let region = |(address, size)| Region::new(DeviceAddress::new(address), size);
         (0..count)
             .map(|_| cells.next().map(halves).map(region))
             .collect()
     };
-    let (inputs, workspaces, outputs) = (
-        regions(inputs)?,
-        regions(workspaces)?,
-        regions(outputs as usize)?,
-    );
+    let inputs = regions(inputs)?;
+    let workspaces = regions(workspaces)?;
+    let outputs = regions(outputs as usize)?;
     let name: Vec<u8> = cells.flatten().take(name_len).collect();
     let name = String::from_utf8(name)
         .ok()

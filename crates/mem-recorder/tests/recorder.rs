@@ -16,10 +16,8 @@ fn at(address: u64, size: u64) -> Region {
 
 fn with_samples(settings: Settings) -> Recorder {
     let recorder = Recorder::with_settings(settings);
-    let (inputs, sum) = (
-        [at(0x1000, 64), at(0x1200, 64), Region::default()],
-        [at(0x1400, 64)],
-    );
+    let inputs = [at(0x1000, 64), at(0x1200, 64), Region::default()];
+    let sum = [at(0x1400, 64)];
     recorder.record(
         Launch::new("Default/Add-op1")
             .step(7)
@@ -179,7 +177,8 @@ fn threads_never_tear_a_launch_or_lose_count() {
     let check = || {
         let record = recorder.snapshot();
         for launch in &record.launches {
-            let (step, stream) = (launch.step.unwrap(), launch.stream.unwrap());
+            let step = launch.step.unwrap();
+            let stream = launch.stream.unwrap();
             assert_eq!(
                 launch.inputs,
                 vec![at(step, stream.into()); step as usize % 30]
@@ -204,10 +203,8 @@ fn threads_never_tear_a_launch_or_lose_count() {
 
 #[test]
 fn recording_allocates_nothing() {
-    let (recorder, name) = (
-        Recorder::with_settings(Settings::new().with_capacity(8192)),
-        "n".repeat(500),
-    );
+    let recorder = Recorder::with_settings(Settings::new().with_capacity(8192));
+    let name = "n".repeat(500);
     let counted = allocation_counter::measure(|| {
         (0..500).for_each(|len| {
             recorder.record(Launch::new(&name[..len]).outputs(&[at(1, 1); 50][..len % 50]))

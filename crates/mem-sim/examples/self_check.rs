@@ -18,7 +18,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         );
         last = next;
     }
-    let (graph, rules, mock) = (graph.build()?, Rules::new(), MockDevice::new(1 << 30));
+    let graph = graph.build()?;
+    let rules = Rules::new();
+    let mock = MockDevice::new(1 << 30);
     let plan = plan(&graph, rules, &Search::new())?;
     let mut executor = Executor::new(
         &Arena::builder().build(mock.context())?,

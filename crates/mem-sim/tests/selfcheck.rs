@@ -76,13 +76,15 @@ fn random_graph(rng: &mut fastrand::Rng, captures: &[(String, u64)], depth: u32)
     }
     let mut names = Vec::new();
     for index in 0..12 {
-        let (name, mut bytes) = (format!("t{depth}.{index}"), size(rng));
+        let name = format!("t{depth}.{index}");
+        let mut bytes = size(rng);
         let (first, first_bytes) = live[rng.usize(..live.len())].clone();
         let mut kernel = KernelSpec::new(format!("make {name}"))
             .stream(rng.u32(..3))
             .workspaces([size(rng)]);
         kernel = kernel.inputs([&first, &live[rng.usize(..live.len())].0]);
-        let (kind, offset) = (rng.u8(..9), rng.u64(..first_bytes) / 512 * 512);
+        let kind = rng.u8(..9);
+        let offset = rng.u64(..first_bytes) / 512 * 512;
         bytes = if kind < 3 {
             first_bytes - offset
         } else {
@@ -164,17 +166,16 @@ fn every_verified_plan_runs_clean() {
 fn a_moved_tensor_is_caught_exactly_when_the_verifier_refuses_it() {
     let mut caught = 0;
     for seed in 0..80 {
-        let (mut rng, mut graph) = (fastrand::Rng::with_seed(seed), GraphBuilder::new());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut graph = GraphBuilder::new();
         let mut tensors = vec![graph.tensor(TensorSpec::sized("t0", 640).role(Role::Input))];
         for index in 1..8 {
-            let (input, role) = (
-                tensors[rng.usize(..index)],
-                if index == 7 {
-                    Role::Output
-                } else {
-                    Role::Intermediate
-                },
-            );
+            let input = tensors[rng.usize(..index)];
+            let role = if index == 7 {
+                Role::Output
+            } else {
+                Role::Intermediate
+            };
             tensors
                 .push(graph.tensor(
                     TensorSpec::sized(format!("t{index}"), 64 * rng.u64(1..40)).role(role),
@@ -296,10 +297,8 @@ fn the_same_kernels_run_through_the_ascend_shim() {
             .open(0)
             .unwrap();
         let graph = random_graph(&mut fastrand::Rng::with_seed(1), &[], 1);
-        let (placement, arena) = (
-            placed(&graph, Rules::new()),
-            Arena::builder().size(1 << 20).build(&context).unwrap(),
-        );
+        let placement = placed(&graph, Rules::new());
+        let arena = Arena::builder().size(1 << 20).build(&context).unwrap();
         let mut executor = Executor::new(&arena, graph, &placement).unwrap();
         let outcome = SelfCheck::new(&mut executor, placement.rules(), Coverage::Full)
             .unwrap()

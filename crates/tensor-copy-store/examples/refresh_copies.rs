@@ -9,7 +9,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut copies = Vec::new();
     for index in 0..2 {
         let mock = MockDevice::builder().index(index).build();
-        let (buffer, stream) = (mock.context().alloc(4)?, mock.context().create_stream()?);
+        let buffer = mock.context().alloc(4)?;
+        let stream = mock.context().create_stream()?;
         let copy = Replica::on_device(&format!("w on mock {index}"), buffer, &stream)?;
         store.insert(&copy, &master)?;
         copies.push(copy);

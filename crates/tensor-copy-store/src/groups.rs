@@ -234,7 +234,8 @@ impl Leaders {
     }
 
     fn join(&mut self, first: u64, second: u64) {
-        let (first, second) = (self.find(first), self.find(second));
+        let first = self.find(first);
+        let second = self.find(second);
         if first != second {
             self.0.insert(first.max(second), first.min(second));
         }

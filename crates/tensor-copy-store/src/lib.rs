@@ -9,7 +9,8 @@
 //! use tensor_copy_store::{CopyStore, Replica};
 //!
 //! let mock = MockDevice::new(1 << 30);
-//! let (stream, buffer) = (mock.context().create_stream()?, mock.context().alloc(4)?);
+//! let stream = mock.context().create_stream()?;
+//! let buffer = mock.context().alloc(4)?;
 //! let master = Replica::on_host("w", vec![0; 4]);
 //! let copy = Replica::on_device("w on the card", buffer.clone(), &stream)?;
 //! let store = CopyStore::new();

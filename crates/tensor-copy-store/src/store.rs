@@ -102,7 +102,8 @@ impl CopyStore {
                 .of(replica)
                 .map_or(slice::from_ref(replica), |group| &group[..])
         };
-        let (copies, originals) = (members(copy), members(original));
+        let copies = members(copy);
+        let originals = members(original);
         if originals.contains(copy) {
             return Ok(&[]);
         }
@@ -117,7 +118,8 @@ impl CopyStore {
                 self.0.converter.is_some()
             };
             if !agree && Some(second) != leaving {
-                let (first, second) = (first.clone(), second.clone());
+                let first = first.clone();
+                let second = second.clone();
                 return Err(match same_layout {
                     true => Error::SizeMismatch { first, second },
                     false => Error::NoConverter { first, second },
@@ -230,7 +232,9 @@ impl CopyStore {
             });
         };
         let stream_of = |member: &Replica| stream.filter(|_| member == replica);
-        let (mut copied, mut stale, mut first_cause) = (0, Vec::new(), None);
+        let mut copied = 0;
+        let mut stale = Vec::new();
+        let mut first_cause = None;
         for target in members
             .iter()
             .filter(|member| *member != source && member.is_stale())

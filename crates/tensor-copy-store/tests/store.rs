@@ -10,10 +10,8 @@ fn host(name: &str) -> Replica {
 }
 
 fn on(mock: &MockDevice, name: &str, len: u64) -> Replica {
-    let (buffer, stream) = (
-        mock.context().alloc(len).unwrap(),
-        mock.context().create_stream().unwrap(),
-    );
+    let buffer = mock.context().alloc(len).unwrap();
+    let stream = mock.context().create_stream().unwrap();
     stream.fill(&buffer, 1).unwrap();
     Replica::on_device(name, buffer, &stream).unwrap()
 }
@@ -25,12 +23,10 @@ fn two_mocks(seed: u64) -> [MockDevice; 2] {
 #[test]
 fn a_write_to_a_copy_of_a_copy_reaches_all_and_a_read_copies_nothing() {
     let mocks = two_mocks(0);
-    let (w, c1, c2, c3) = (
-        host("w"),
-        on(&mocks[0], "c1", 4),
-        on(&mocks[1], "c2", 4),
-        on(&mocks[0], "c3", 4),
-    );
+    let w = host("w");
+    let c1 = on(&mocks[0], "c1", 4);
+    let c2 = on(&mocks[1], "c2", 4);
+    let c3 = on(&mocks[0], "c3", 4);
     let store = CopyStore::new();
     for (copy, original) in [(&c1, &w), (&c2, &w), (&c3, &c1)] {
         store.insert(copy, original).unwrap();
@@ -79,12 +75,11 @@ fn copies_on_one_device_keep_stream_order_without_the_host_waiting() {
 
 #[test]
 fn a_tensor_larger_than_the_staging_crosses_devices() {
-    let (mocks, len) = (two_mocks(1), (17 << 20) + 3);
-    let (from, to, store) = (
-        on(&mocks[0], "from", len),
-        on(&mocks[1], "to", len),
-        CopyStore::new(),
-    );
+    let mocks = two_mocks(1);
+    let len = (17 << 20) + 3;
+    let from = on(&mocks[0], "from", len);
+    let to = on(&mocks[1], "to", len);
+    let store = CopyStore::new();
     let mut data = (0..=250).collect::<Vec<u8>>().repeat(len as usize / 250);
     data.truncate(len as usize);
     store.insert(&to, &from).unwrap();
@@ -97,11 +92,9 @@ fn a_tensor_larger_than_the_staging_crosses_devices() {
 #[test]
 fn a_failed_copy_leaves_only_its_target_stale() {
     let mocks = two_mocks(2);
-    let (w, broken, sound) = (
-        host("w"),
-        on(&mocks[0], "broken", 4),
-        on(&mocks[1], "sound", 4),
-    );
+    let w = host("w");
+    let broken = on(&mocks[0], "broken", 4);
+    let sound = on(&mocks[1], "sound", 4);
     let store = CopyStore::new();
     store.insert(&broken, &w).unwrap();
     store.insert(&sound, &w).unwrap();
@@ -126,8 +119,10 @@ fn a_failed_copy_leaves_only_its_target_stale() {
 #[test]
 fn a_fault_in_any_call_of_a_copy_on_one_device_leaves_no_race() {
     for skip in 0.. {
-        let (mock, store) = (MockDevice::builder().seed(skip).build(), CopyStore::new());
-        let (from, to) = (on(&mock, "from", 4), on(&mock, "to", 4));
+        let mock = MockDevice::builder().seed(skip).build();
+        let store = CopyStore::new();
+        let from = on(&mock, "from", 4);
+        let to = on(&mock, "to", 4);
         store.insert(&to, &from).unwrap();
         mock.inject(None, skip, Fault::Driver);
         if store.refresh(&from).is_ok() {
@@ -147,12 +142,10 @@ fn a_fault_in_any_call_of_a_copy_on_one_device_leaves_no_race() {
 
 #[test]
 fn the_original_holds_the_value_for_all_that_join_it() {
-    let (a, b, master, store) = (
-        host("a"),
-        host("b"),
-        Replica::on_host("w", vec![5; 4]),
-        CopyStore::new(),
-    );
+    let a = host("a");
+    let b = host("b");
+    let master = Replica::on_host("w", vec![5; 4]);
+    let store = CopyStore::new();
     store.insert(&b, &a).unwrap();
     store.refresh(&a).unwrap();
     store.insert(&b, &master).unwrap();
@@ -167,7 +160,9 @@ fn the_original_holds_the_value_for_all_that_join_it() {
 
 #[test]
 fn a_layout_is_named_once_and_before_linking() {
-    let (a, b, c) = (host("a"), host("b"), host("c"));
+    let a = host("a");
+    let b = host("b");
+    let c = host("c");
     assert_eq!(
         (a.clone().in_layout("u8").unwrap(), a.layout()),
         (a.clone(), "u8")
@@ -184,7 +179,10 @@ fn a_layout_is_named_once_and_before_linking() {
 
 #[test]
 fn a_dropped_write_is_not_forgotten() {
-    let (a, b, c, store) = (host("a"), host("b"), host("c"), CopyStore::new());
+    let a = host("a");
+    let b = host("b");
+    let c = host("c");
+    let store = CopyStore::new();
     store.insert(&b, &a).unwrap();
     store.mark_modified(&a);
     store.insert(&c, &b).unwrap();
@@ -201,10 +199,8 @@ fn layouts_are_converted_and_sizes_must_agree_within_one() {
     let wide = Replica::on_host("wide", vec![0; 8])
         .in_layout("u16")
         .unwrap();
-    let (narrow, odd) = (
-        on(&MockDevice::new(1 << 20), "narrow", 4),
-        Replica::on_host("odd", vec![0; 5]),
-    );
+    let narrow = on(&MockDevice::new(1 << 20), "narrow", 4);
+    let odd = Replica::on_host("odd", vec![0; 5]);
     assert!(matches!(
         CopyStore::new().insert(&wide, &narrow),
         Err(Error::NoConverter { .. })
@@ -249,7 +245,8 @@ fn layouts_are_converted_and_sizes_must_agree_within_one() {
 #[test]
 fn a_new_tensor_at_an_old_address_is_no_copy() {
     let mock = MockDevice::new(1 << 20);
-    let (old, store) = (on(&mock, "old", 4), CopyStore::new());
+    let old = on(&mock, "old", 4);
+    let store = CopyStore::new();
     store.insert(&old, &host("w")).unwrap();
     let stream = mock.context().create_stream().unwrap();
     let new = Replica::on_device("new", old.buffer().unwrap().clone(), &stream).unwrap();
@@ -262,7 +259,8 @@ fn a_new_tensor_at_an_old_address_is_no_copy() {
 
 #[test]
 fn fetching_and_refreshing_a_clean_group_allocate_nothing() {
-    let (w, store) = (host("w"), CopyStore::new());
+    let w = host("w");
+    let store = CopyStore::new();
     (0..20).for_each(|_| store.insert(&host("copy"), &w).unwrap());
     assert_eq!(store.refresh(&w).unwrap(), 20);
     let counted = allocation_counter::measure(|| {
@@ -279,10 +277,13 @@ fn groups_match_a_naive_model() {
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let replicas: Vec<Replica> = (0..COUNT).map(|index| host(&index.to_string())).collect();
-        let (store, runs) = (CopyStore::new(), [Run::new(), Run::new(), Run::new()]);
+        let store = CopyStore::new();
+        let runs = [Run::new(), Run::new(), Run::new()];
         let mut links: Vec<([usize; 2], Option<Run>)> = Vec::new();
         for junction in COUNT..COUNT + 40 {
-            let (a, b, run) = (rng.usize(..COUNT), rng.usize(..COUNT), runs[rng.usize(..3)]);
+            let a = rng.usize(..COUNT);
+            let b = rng.usize(..COUNT);
+            let run = runs[rng.usize(..3)];
             let mut rename = |new| {
                 links
                     .iter_mut()
@@ -340,7 +341,9 @@ fn runs_on_many_threads_leave_each_other_alone() {
         for _ in 0..4 {
             scope.spawn(|| {
                 for value in 0..=255 {
-                    let (run, w, copy) = (Run::new(), host("w"), host("copy"));
+                    let run = Run::new();
+                    let w = host("w");
+                    let copy = host("copy");
                     store.insert_for(run, &copy, &w).unwrap();
                     copy.write(&[value; 4]).unwrap();
                     store.mark_modified(&copy);

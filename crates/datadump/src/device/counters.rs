@@ -39,7 +39,8 @@ impl StepCounters {
         step_in_epoch: &DeviceBuffer,
         steps_per_epoch: NonZeroU64,
     ) -> Result<Self> {
-        let (epoch, step_in_epoch) = (counter(epoch)?, counter(step_in_epoch)?);
+        let epoch = counter(epoch)?;
+        let step_in_epoch = counter(step_in_epoch)?;
         let last_step = epoch.context().alloc(8)?;
         // The device adds one to what it finds here.
         last_step.write(0, &(steps_per_epoch.get() - 1).to_le_bytes())?;

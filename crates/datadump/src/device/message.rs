@@ -93,12 +93,11 @@ fn shape(dims: &[u64]) -> Option<Shape> {
 }
 
 fn kernel_task(selection: &Selection, kernel: &Selected, info: &RuntimeInfo) -> Result<Task> {
-    let (inputs, slots) = (
-        kernel.inputs.len() as u64,
-        (kernel.inputs.len() + kernel.outputs.len()) as u64,
-    );
+    let inputs = kernel.inputs.len() as u64;
+    let slots = (kernel.inputs.len() + kernel.outputs.len()) as u64;
     if info.args.len() < slots * SLOT_BYTES || *info.args.context() != selection.context {
-        let (name, args) = (&kernel.name, &info.args);
+        let name = &kernel.name;
+        let args = &info.args;
         return Err(DumpError::Usage(format!(
             "kernel {name} needs {slots} address slots on the dumped device, and has {args:?}"
         )));

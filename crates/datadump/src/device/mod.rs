@@ -84,7 +84,8 @@ impl DataDumper {
         target: impl FnMut() -> DebugTarget + Send + Sync + 'static,
     ) -> Result<Self> {
         let control = selection.context.dump_control()?;
-        let (target, runtime_info) = (Box::new(target), HashMap::new());
+        let target = Box::new(target);
+        let runtime_info = HashMap::new();
         Ok(Self {
             selection,
             control,
@@ -141,7 +142,7 @@ impl DataDumper {
             .config
             .overflow
             .filter(|_| self.selection.route().is_some());
-        let (Some(mode), None) = (mode, &self.overflow) else {
+        let Some(mode) = mode.filter(|_| self.overflow.is_none()) else {
             return Ok(());
         };
         let record = self.control.alloc_overflow_buffer()?;
@@ -195,10 +196,8 @@ impl DataDumper {
         if message.task.is_empty() {
             return Ok(());
         }
-        let (load, unload) = (
-            self.upload(&message.encode_to_vec())?,
-            self.upload(&message::unload(&message).encode_to_vec())?,
-        );
+        let load = self.upload(&message.encode_to_vec())?;
+        let unload = self.upload(&message::unload(&message).encode_to_vec())?;
         self.control.load_info(&load)?;
 
         let mut in_use = vec![load];

@@ -326,7 +326,8 @@ fn write_task(
     }
 
     let mut header = file_header(task, &tensors);
-    (header.op_name, header.dump_time) = (op.op_name, launch.time);
+    header.op_name = op.op_name;
+    header.dump_time = launch.time;
     let mut extras = Vec::new();
     for buffer in &task.buffer {
         header.buffer.push(header::OpBuffer {

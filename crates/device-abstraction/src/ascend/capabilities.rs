@@ -109,7 +109,8 @@ impl VirtualMemory for AscendDevice {
     }
 
     fn alloc_page(&self, bytes: u64) -> Result<RawPage> {
-        let (mut page, properties) = (null_mut(), PhysicalProperties::huge_pages(self.index));
+        let mut page = null_mut();
+        let properties = PhysicalProperties::huge_pages(self.index);
         // SAFETY: both pointers are to live locals.
         unsafe {
             optional!(self.aclrtMallocPhysical(&mut page, bytes as usize, &properties, 0) for bytes)
@@ -164,9 +165,12 @@ impl Dump for AscendDevice {
         mode: OverflowMode,
         buffer: DeviceAddress,
     ) -> Result<TaskId> {
-        let (mut id, mode, buffer) = (TaskId { stream: 0, task: 0 }, mode as u32, pointer(buffer));
+        let mut id = TaskId { stream: 0, task: 0 };
+        let mode = mode as u32;
+        let buffer = pointer(buffer);
         // These two write the stream's id first; the two in `last_task` write the task's first.
-        let (stream_id, task_id) = (&raw mut id.stream, &raw mut id.task);
+        let stream_id = &raw mut id.stream;
+        let task_id = &raw mut id.task;
         // SAFETY: the caller vouches for the handle and the buffer; the ids are written to a live local.
         unsafe {
             match target {

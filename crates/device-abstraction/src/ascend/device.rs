@@ -76,7 +76,9 @@ impl AscendDevice {
     }
 
     pub(super) fn in_current_context(cann: Arc<Loaded>, counted: bool) -> Result<Self> {
-        let (api, mut context, mut index) = (&cann.api, null_mut(), 0);
+        let api = &cann.api;
+        let mut context = null_mut();
+        let mut index = 0;
         // SAFETY: both pointers are to live locals.
         unsafe {
             api.check(
@@ -122,7 +124,8 @@ impl AscendDevice {
     }
 
     fn memory_of_kind(&self, kind: i32) -> Result<MemoryInfo> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: both pointers are to live locals.
         unsafe { acl!(self.aclrtGetMemInfo(kind, &mut free, &mut total)) }?;
         Ok(MemoryInfo {
@@ -229,7 +232,8 @@ unsafe impl Device for AscendDevice {
         bytes: u64,
         stream: Option<RawStream>,
     ) -> Result<()> {
-        let (at, len) = (pointer(at), bytes as usize);
+        let at = pointer(at);
+        let len = bytes as usize;
         // SAFETY: the caller vouches for the range and the stream.
         unsafe {
             match stream {

@@ -113,9 +113,12 @@ impl State {
                     .findings
                     .report(FindingKind::OutOfBounds, None, message))
             }
-            None => stream
-                .map_or(Ok(()), |stream| self.drain(stream))
-                .map(|()| None),
+            None => {
+                if let Some(stream) = stream {
+                    self.drain(stream)?;
+                }
+                Ok(None)
+            }
         }
     }
 }
@@ -140,10 +143,11 @@ unsafe impl Device for Backend {
             let marks: smallvec::SmallVec<[_; 8]> = (1..state.timelines.len())
                 .map(|timeline| state.mark(timeline))
                 .collect();
-            marks
-                .iter()
-                .map(|mark| state.wait_for(mark))
-                .fold(Ok(()), Result::and)
+            let mut outcome = Ok(());
+            for mark in &marks {
+                outcome = outcome.and(state.wait_for(mark));
+            }
+            outcome
         })
     }
 
@@ -327,10 +331,10 @@ unsafe impl Device for Backend {
 
     unsafe fn synchronize_event(&self, event: RawEvent) -> Result<()> {
         self.call(Call::Synchronize, 0, |state| {
-            state
-                .event(event)?
-                .clone()
-                .map_or(Ok(()), |mark| state.wait_for(&mark))
+            if let Some(mark) = state.event(event)?.clone() {
+                state.wait_for(&mark)?;
+            }
+            Ok(())
         })
     }
 

@@ -14,6 +14,11 @@ use crate::{DeviceError, Result};
 
 /// Like a real queue, a stream that is this far behind makes progress before it takes more.
 const QUEUE_DEPTH: usize = 1024;
+/// On average, the device runs one task for this many that are queued.
+const CALLS_PER_STEP: u8 = 8;
+const MOST_STEPS_PER_POLL: u8 = 3;
+/// How many tasks in a row one stream may run, on average.
+const BURSTS: [u32; 4] = [1, 4, 16, 64];
 
 /// A range of a pinned block, which is looked up when the copy runs in case it has been freed.
 #[derive(Clone, Copy)]
@@ -87,7 +92,7 @@ impl State {
         // All at once, so that a steady workload sees no allocation later.
         queue.reserve((QUEUE_DEPTH + 1).saturating_sub(queue.len()));
         queue.push_back((Actor { stamp, clock }, work));
-        if self.rng.u8(..8) == 0 {
+        if self.rng.u8(..CALLS_PER_STEP) == 0 {
             self.step(None);
         }
         while self.timelines[timeline].queue.len() > QUEUE_DEPTH && self.step(None) {}
@@ -110,7 +115,7 @@ impl State {
 
     /// Makes a little progress, so that polling ends, and tells the host if the mark is reached.
     pub(super) fn poll(&mut self, mark: &Mark) -> bool {
-        for _ in 0..self.rng.u8(..4) {
+        for _ in 0..self.rng.u8(..=MOST_STEPS_PER_POLL) {
             self.step(None);
         }
         let reached = self.is_reached(mark);
@@ -175,7 +180,7 @@ impl State {
         // Bursts let one stream get far ahead of another, which a fair coin would almost never do.
         if !ready.contains(&self.running) || self.rng.u32(..self.burst) == 0 {
             self.running = ready[self.rng.usize(..ready.len())];
-            self.burst = 1 << (2 * self.rng.u32(..4));
+            self.burst = BURSTS[self.rng.u32(..BURSTS.len() as u32) as usize];
         }
         let timeline = self.running;
         let Some((actor, work)) = self.timelines[timeline].queue.pop_front() else {
@@ -215,12 +220,15 @@ impl State {
                 };
                 let hook = &mut self.hook;
                 let outcome = guarded(|| {
-                    hook.as_mut()
-                        .map_or(Ok(()), |hook| hook.before_kernel(&info, &mut memory))?;
+                    if let Some(hook) = hook.as_mut() {
+                        hook.before_kernel(&info, &mut memory)?;
+                    }
                     body(&mut memory)?;
                     info.overflow = memory.overflow;
-                    hook.as_mut()
-                        .map_or(Ok(()), |hook| hook.after_kernel(&info, &mut memory))
+                    if let Some(hook) = hook.as_mut() {
+                        hook.after_kernel(&info, &mut memory)?;
+                    }
+                    Ok(())
                 });
                 self.spent.push(body);
                 outcome.map_err(|message| DeviceError::KernelFailed {

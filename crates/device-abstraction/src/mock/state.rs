@@ -118,10 +118,8 @@ impl State {
                 self.timelines.push(Timeline::default());
                 self.timelines.len() - 1
             });
-        (
-            self.timelines[timeline].handle,
-            self.timelines[timeline].stalled,
-        ) = (Some(handle), false);
+        self.timelines[timeline].handle = Some(handle);
+        self.timelines[timeline].stalled = false;
         handle
     }
 

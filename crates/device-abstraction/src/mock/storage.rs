@@ -21,7 +21,8 @@ fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, R
     (offset - offset % CHUNK..end)
         .step_by(CHUNK as usize)
         .map(move |chunk| {
-            let (from, to) = (offset.max(chunk), end.min(chunk + CHUNK));
+            let from = offset.max(chunk);
+            let to = end.min(chunk + CHUNK);
             (
                 chunk,
                 (from - chunk) as usize..(to - chunk) as usize,

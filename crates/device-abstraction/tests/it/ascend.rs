@@ -140,10 +140,8 @@ fn a_pending_event_is_not_taken_for_done() {
     for form in [Form::Recent, Form::Old] {
         let installed = Installed::new(form);
         let context = installed.load().unwrap().open(0).unwrap();
-        let (stream, event) = (
-            context.create_stream().unwrap(),
-            context.create_event().unwrap(),
-        );
+        let stream = context.create_stream().unwrap();
+        let event = context.create_event().unwrap();
         stream.fill(&context.alloc(64).unwrap(), 1).unwrap();
         stream.record(&event).unwrap();
         assert_eq!([event.is_done(), event.is_done()], [Ok(false), Ok(true)]);
@@ -186,10 +184,8 @@ fn an_adopted_stream_is_used_and_left_alive() {
 fn the_stand_in_refuses_a_thread_without_a_context_and_swapped_arguments() {
     let installed = Installed::new(Form::Recent);
     installed.start_framework(0);
-    let (stream, event) = (
-        installed.handle_from("aclrtCreateStream"),
-        installed.handle_from("aclrtCreateEvent"),
-    );
+    let stream = installed.handle_from("aclrtCreateStream");
+    let event = installed.handle_from("aclrtCreateEvent");
     let record = *installed.function::<extern "C" fn(usize, usize) -> i32>("aclrtRecordEvent");
     assert_eq!([record(event, stream), record(stream, event)], [0, 107_017]);
     assert_eq!(
@@ -206,22 +202,18 @@ fn dump_calls_keep_their_ids_apart_and_are_optional_one_by_one() {
     for form in [Form::Recent, Form::Old] {
         let installed = Installed::new(form);
         let context = installed.load().unwrap().open(0).unwrap();
-        let (control, buffer) = (
-            context.dump_control().unwrap(),
-            context.alloc(2048).unwrap(),
-        );
+        let control = context.dump_control().unwrap();
+        let buffer = context.alloc(2048).unwrap();
         // SAFETY: the stand-in takes any non-null model handle.
         let model = unsafe { ModelHandle::from_raw(&context, RawModel(8)) };
-        let (debug_task, last_task) = (
-            TaskId {
-                stream: 3,
-                task: 40,
-            },
-            TaskId {
-                stream: 3,
-                task: 41,
-            },
-        );
+        let debug_task = TaskId {
+            stream: 3,
+            task: 40,
+        };
+        let last_task = TaskId {
+            stream: 3,
+            task: 41,
+        };
         control.load_info(&buffer).unwrap();
         assert_eq!(control.last_task(Some(&model)), Ok(last_task));
         assert_eq!(
@@ -255,7 +247,8 @@ fn opening_a_device_twice_shares_its_context() {
     let installed = Installed::new(Form::Recent);
     let cann = installed.load().unwrap();
     for _ in 0..2 {
-        let (first, second) = (cann.open(0).unwrap(), cann.clone().open(0).unwrap());
+        let first = cann.open(0).unwrap();
+        let second = cann.clone().open(0).unwrap();
         assert!(first == second && first != cann.open(1).unwrap());
         let buffer = first.alloc(64).unwrap();
         second.create_stream().unwrap().fill(&buffer, 1).unwrap();

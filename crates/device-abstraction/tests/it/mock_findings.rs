@@ -11,10 +11,8 @@ use crate::kinds;
 fn freeing_under_a_kernel_is_found_whether_or_not_it_has_run() {
     for has_run in [false, true] {
         let mock = MockDevice::new(1 << 20);
-        let (stream, buffer) = (
-            mock.context().create_stream().unwrap(),
-            mock.context().alloc(64).unwrap(),
-        );
+        let stream = mock.context().create_stream().unwrap();
+        let buffer = mock.context().alloc(64).unwrap();
         let at = buffer.address();
         mock.stall(&stream, !has_run).unwrap();
         mock.launch(&stream, "late", move |memory| {
@@ -37,7 +35,8 @@ fn freeing_under_a_kernel_is_found_whether_or_not_it_has_run() {
 fn bad_releases_and_leaks_are_found() {
     let mock = MockDevice::new(1 << 20);
     let device = mock.context().device();
-    let (freed, kept) = (device.alloc(64).unwrap(), device.alloc(100).unwrap());
+    let freed = device.alloc(64).unwrap();
+    let kept = device.alloc(100).unwrap();
     assert_eq!(freed.get() % 512, 64);
     // SAFETY: the mock checks every address.
     let results = unsafe {
@@ -64,10 +63,8 @@ fn bad_releases_and_leaks_are_found() {
 #[test]
 fn an_overrun_and_an_unmapped_page_are_out_of_bounds() {
     let mock = MockDevice::builder().page_size(512).build();
-    let (stream, buffer) = (
-        mock.context().create_stream().unwrap(),
-        mock.context().alloc(64).unwrap(),
-    );
+    let stream = mock.context().create_stream().unwrap();
+    let buffer = mock.context().alloc(64).unwrap();
     let at = buffer.address();
     mock.launch(&stream, "overrun", move |memory| {
         Ok(memory.write(at.offset(60), &[0; 5])?)
@@ -87,10 +84,8 @@ fn an_overrun_and_an_unmapped_page_are_out_of_bounds() {
 #[test]
 fn the_host_races_with_work_that_it_has_not_waited_for() {
     let mock = MockDevice::new(4 << 20);
-    let (stream, space) = (
-        mock.context().create_stream().unwrap(),
-        mock.context().reserve(1, 2 << 20).unwrap(),
-    );
+    let stream = mock.context().create_stream().unwrap();
+    let space = mock.context().reserve(1, 2 << 20).unwrap();
     space.map(0).unwrap();
     stream.fill(&space.buffer(), 1).unwrap();
     mock.run_queued();
@@ -102,10 +97,8 @@ fn the_host_races_with_work_that_it_has_not_waited_for() {
 #[test]
 fn a_kernel_may_panic_and_may_own_a_buffer() {
     let mock = MockDevice::new(1 << 20);
-    let (stream, buffer) = (
-        mock.context().create_stream().unwrap(),
-        mock.context().alloc(64).unwrap(),
-    );
+    let stream = mock.context().create_stream().unwrap();
+    let buffer = mock.context().alloc(64).unwrap();
     mock.launch(&stream, "broken", move |_| panic!("{} bytes", buffer.len()))
         .unwrap();
     assert_eq!(
@@ -153,11 +146,10 @@ fn a_hook_sees_dump_messages_and_kernels() {
     let mock = MockDevice::new(1 << 20);
     let (sender, seen) = mpsc::channel();
     mock.set_hook(Spy(sender));
-    let (control, stream) = (
-        mock.context().dump_control().unwrap(),
-        mock.context().create_stream().unwrap(),
-    );
-    let (buffer, model) = (mock.context().alloc(2048).unwrap(), mock.create_model());
+    let control = mock.context().dump_control().unwrap();
+    let stream = mock.context().create_stream().unwrap();
+    let buffer = mock.context().alloc(2048).unwrap();
+    let model = mock.create_model();
     buffer.write(0, b"load\xFF").unwrap();
     control.load_info(&buffer.slice(0, 4).unwrap()).unwrap();
     assert!(matches!(
@@ -217,7 +209,8 @@ fn a_device_call_inside_a_kernel_is_an_error() {
     for call in 0..9 {
         let mock = MockDevice::new(1 << 20);
         let context = mock.context();
-        let (stream, buffer) = (context.create_stream().unwrap(), context.alloc(4).unwrap());
+        let stream = context.create_stream().unwrap();
+        let buffer = context.alloc(4).unwrap();
         let event = Arc::new(context.create_event().unwrap());
         let captured = (mock.clone(), stream.clone(), buffer.clone(), event.clone());
         mock.stall(&stream, true).unwrap();

@@ -92,7 +92,8 @@ fn a_race_is_found_exactly_when_two_conflicting_kernels_are_unordered() {
         let streams = [(); 3].map(|()| mock.context().create_stream().unwrap());
         let event = mock.context().create_event().unwrap();
         // The kernels that are ordered before each stream's next one, and before the event.
-        let (mut before, mut before_event) = ([0u64; 3], 0);
+        let mut before = [0u64; 3];
+        let mut before_event = 0;
         let mut kernels: Vec<(u64, u64, bool)> = Vec::new();
         let mut racy = false;
         for _ in 0..24 {
@@ -112,7 +113,9 @@ fn a_race_is_found_exactly_when_two_conflicting_kernels_are_unordered() {
                     .map(|()| before = before.map(|known| known | before[index]))
                     .unwrap(),
                 _ => {
-                    let (start, len, writes) = (rng.u64(..24), rng.u64(1..8), rng.bool());
+                    let start = rng.u64(..24);
+                    let len = rng.u64(1..8);
+                    let writes = rng.bool();
                     racy |= kernels.iter().enumerate().any(|(id, &(from, to, wrote))| {
                         before[index] >> id & 1 == 0
                             && (writes || wrote)

@@ -53,10 +53,8 @@ fn a_fault_at_any_call_is_reported_and_leaks_nothing() {
 fn bad_ranges_never_reach_the_device() {
     let mock = MockDevice::new(1 << 20);
     let context = mock.context();
-    let (buffer, stream) = (
-        context.alloc(100).unwrap(),
-        context.create_stream().unwrap(),
-    );
+    let buffer = context.alloc(100).unwrap();
+    let stream = context.create_stream().unwrap();
     let mut pinned = context.alloc_pinned(100).unwrap();
     let calls = mock.call_count(None);
     assert_eq!(
@@ -89,12 +87,11 @@ fn bad_ranges_never_reach_the_device() {
 
 #[test]
 fn only_a_synchronous_copy_crosses_devices() {
-    let (here, there) = (MockDevice::new(1 << 30), MockDevice::new(1 << 30));
+    let here = MockDevice::new(1 << 30);
+    let there = MockDevice::new(1 << 30);
     let len = (8 << 20) + 5;
-    let (near, far) = (
-        here.context().alloc(len).unwrap(),
-        there.context().alloc(len).unwrap(),
-    );
+    let near = here.context().alloc(len).unwrap();
+    let far = there.context().alloc(len).unwrap();
     far.write(len - 7, b"crossed").unwrap();
     near.copy_from(&far).unwrap();
     assert_eq!(
@@ -149,10 +146,8 @@ fn a_stream_that_nobody_waits_for_still_lets_go() {
 #[test]
 fn a_pinned_buffer_waits_for_its_own_copy_only() {
     let mock = MockDevice::new(1 << 20);
-    let (stream, buffer) = (
-        mock.context().create_stream().unwrap(),
-        mock.context().alloc(4).unwrap(),
-    );
+    let stream = mock.context().create_stream().unwrap();
+    let buffer = mock.context().alloc(4).unwrap();
     let mut pinned = mock.context().alloc_pinned(6).unwrap();
     mock.stall(&stream, true).unwrap();
     stream.fill(&buffer, 1).unwrap();
@@ -171,8 +166,10 @@ fn a_pinned_buffer_waits_for_its_own_copy_only() {
 fn adopted_memory_keeps_its_owner_until_queued_work_is_done() {
     let mock = MockDevice::new(1 << 20);
     let context = mock.context();
-    let (stream, theirs) = (context.create_stream().unwrap(), context.alloc(64).unwrap());
-    let (at, token) = (theirs.address(), std::sync::Arc::new(()));
+    let stream = context.create_stream().unwrap();
+    let theirs = context.alloc(64).unwrap();
+    let at = theirs.address();
+    let token = std::sync::Arc::new(());
     // SAFETY: `theirs` outlives the adopted buffer and its work.
     let adopted = unsafe { context.adopt_buffer(at.offset(8), 4, token.clone()) }.unwrap();
     assert!(adopted.slice(0, 5).is_err());
@@ -196,10 +193,8 @@ fn adopted_memory_keeps_its_owner_until_queued_work_is_done() {
 fn an_events_raw_handle_is_the_drivers() {
     let mock = MockDevice::new(1 << 20);
     let context = mock.context();
-    let (stream, event) = (
-        context.create_stream().unwrap(),
-        context.create_event().unwrap(),
-    );
+    let stream = context.create_stream().unwrap();
+    let event = context.create_event().unwrap();
     let buffer = context.alloc(4).unwrap();
     mock.stall(&stream, true).unwrap();
     stream.fill(&buffer, 7).and(stream.record(&event)).unwrap();

@@ -25,7 +25,8 @@ impl Lease {
     pub(crate) fn new(arena: &Arena) -> Result<Self> {
         let mut shared = arena.0.shared.lock();
         let state = shared.state()?;
-        let (top, capacity) = (state.memory.base + state.memory.size, state.capacity());
+        let top = state.memory.base + state.memory.size;
+        let capacity = state.capacity();
         let buffer = state.memory.buffer.clone();
         shared.pools += 1;
         Ok(Self {
@@ -139,7 +140,8 @@ impl Lease {
 
 /// The parts of `range` that are not in `gaps`, if all of them are free in the arena.
 fn missing_pieces(state: &State, gaps: &Gaps, range: &Range<u64>) -> Option<Vec<Range<u64>>> {
-    let (mut at, mut pieces) = (range.start, Vec::new());
+    let mut at = range.start;
+    let mut pieces = Vec::new();
     while at < range.end {
         at = match gaps.starting_at(at) {
             Some(gap) => gap.end,

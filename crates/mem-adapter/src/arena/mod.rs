@@ -146,7 +146,8 @@ impl Arena {
     pub fn grow_dynamic(&self, block: ArenaBlock, bytes: u64, tag: &str) -> Result<ArenaBlock> {
         let mut shared = self.0.shared.lock();
         self.check(&shared, block)?;
-        let (occupied, stats) = (footprint(block.size), shared.state()?.stats());
+        let occupied = footprint(block.size);
+        let stats = shared.state()?.stats();
         let is_newest = block.address.offset(occupied) == stats.base.offset(stats.dynamic_bytes);
         if block.end != End::Dynamic || bytes > occupied && !is_newest {
             return Err(Error::CannotGrow(block.address));
@@ -162,7 +163,8 @@ impl Arena {
 
     fn alloc(&self, shared: &mut Shared, end: End, bytes: u64, tag: &str) -> Result<ArenaBlock> {
         let epoch = shared.epochs[end as usize];
-        let (state, size) = (shared.state()?, footprint(bytes));
+        let state = shared.state()?;
+        let size = footprint(bytes);
         let offset = state
             .place(end, size)
             .ok_or_else(|| state.diagnose(self.context(), end, size))?;

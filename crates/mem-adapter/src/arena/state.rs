@@ -107,7 +107,8 @@ impl State {
 
     /// The free ranges of `end` that have at least `size` bytes: holes, smallest first, then the room to grow.
     pub(super) fn free_ranges(&self, end: End, size: u64) -> impl Iterator<Item = Range<u64>> {
-        let (cursor, room) = (self.cursor(end), self.room(end));
+        let cursor = self.cursor(end);
+        let room = self.room(end);
         let holes = self
             .holes
             .fitting(size)
@@ -161,7 +162,8 @@ impl State {
             }
         }
         let records = &mut self.records[end as usize];
-        let (mut start, mut stop) = (offset, offset + size);
+        let mut start = offset;
+        let mut stop = offset + size;
         if matches!(holder, Holder::Pool(_)) {
             // One record for each run, so that whatever a pool gives back lies in a single one.
             self.lent += size;
@@ -196,7 +198,8 @@ impl State {
             .range(..=range.start)
             .next_back()
             .expect("the range was lent");
-        let (stop, holder) = (start + record.size, record.holder.clone());
+        let stop = start + record.size;
+        let holder = record.holder.clone();
         records.remove(&start);
         for kept in [start..range.start, range.end..stop]
             .into_iter()

@@ -84,7 +84,8 @@ impl Holes {
     #[inline(always)]
     pub(super) fn best_fit(&self, nodes: &[Node], size: u64) -> u32 {
         let (bin, mut key) = classify(size);
-        let (mut best, mut best_size) = (NONE, u64::MAX);
+        let mut best = NONE;
+        let mut best_size = u64::MAX;
         // The deepest subtree passed by whose sizes are all above `size`.
         let mut larger = NONE;
         let mut at = self.roots[bin];
@@ -94,7 +95,8 @@ impl Holes {
                 return node.links.ring_next;
             }
             if node.size > size && node.size < best_size {
-                (best, best_size) = (node.links.ring_next, node.size);
+                best = node.links.ring_next;
+                best_size = node.size;
             }
             let [left, right] = node.links.children;
             if key >> 63 == 0 && right != NONE {
@@ -111,7 +113,8 @@ impl Holes {
         while at != NONE {
             let node = &nodes[at as usize];
             if node.size < best_size {
-                (best, best_size) = (node.links.ring_next, node.size);
+                best = node.links.ring_next;
+                best_size = node.size;
             }
             let [left, right] = node.links.children;
             at = if left == NONE { right } else { left };
@@ -143,7 +146,9 @@ fn insert_below(nodes: &mut [Node], mut at: u32, id: u32, mut key: u64) {
             let newest = std::mem::replace(&mut node.links.ring_next, id);
             nodes[newest as usize].links.ring_prev = id;
             let links = &mut nodes[id as usize].links;
-            (links.parent, links.ring_prev, links.ring_next) = (IN_RING, at, newest);
+            links.parent = IN_RING;
+            links.ring_prev = at;
+            links.ring_next = newest;
             return;
         }
         let child = &mut node.links.children[(key >> 63) as usize];
@@ -184,7 +189,8 @@ fn remove_from_company(nodes: &mut [Node], root: &mut u32, id: u32) {
     if heir != NONE {
         let children = nodes[id as usize].links.children;
         let links = &mut nodes[heir as usize].links;
-        (links.parent, links.children) = (parent, children);
+        links.parent = parent;
+        links.children = children;
         for child in children {
             if child != NONE {
                 nodes[child as usize].links.parent = heir;
@@ -195,14 +201,16 @@ fn remove_from_company(nodes: &mut [Node], root: &mut u32, id: u32) {
 
 /// Any leaf shares the prefix of each node above it, so it can take that node's place.
 fn detach_leaf_below(nodes: &mut [Node], id: u32) -> u32 {
-    let (mut at, mut way_in) = (id, None);
+    let mut at = id;
+    let mut way_in = None;
     loop {
         let children = nodes[at as usize].links.children;
         let side = usize::from(children[1] != NONE);
         if children[side] == NONE {
             break;
         }
-        (at, way_in) = (children[side], Some((at, side)));
+        way_in = Some((at, side));
+        at = children[side];
     }
     let Some((parent, side)) = way_in else {
         return NONE;

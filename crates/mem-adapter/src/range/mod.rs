@@ -290,14 +290,16 @@ impl RangeAllocator {
     fn release(&mut self, mut id: u32) {
         let node = &mut self.nodes[id as usize];
         node.state = HOLE;
-        let (prev, mut next) = (node.prev, node.next);
+        let prev = node.prev;
+        let mut next = node.next;
         if self.nodes[prev as usize].state == HOLE {
             self.holes.remove(&mut self.nodes, prev);
             self.absorb_previous(id);
         }
         let after = &self.nodes[next as usize];
         if after.state == HOLE {
-            (id, next) = (next, after.next);
+            id = next;
+            next = after.next;
             if next != END {
                 self.holes.remove(&mut self.nodes, id);
             }
@@ -314,15 +316,22 @@ impl RangeAllocator {
         if self.spare == NONE {
             self.add_spare();
         }
-        let (nodes, front) = (&mut self.nodes[..], self.spare);
+        let nodes = &mut self.nodes[..];
+        let front = self.spare;
         let node = &mut nodes[id as usize];
-        let (offset, prev) = (node.offset, node.prev);
-        (node.offset, node.size, node.prev) = (offset + size, node.size - size, front);
+        let offset = node.offset;
+        let prev = node.prev;
+        node.offset = offset + size;
+        node.size -= size;
+        node.prev = front;
         nodes[prev as usize].next = front;
         let node = &mut nodes[front as usize];
         self.spare = node.next;
-        (node.offset, node.size, node.state, node.prev, node.next) =
-            (offset, size, ABSENT, prev, id);
+        node.offset = offset;
+        node.size = size;
+        node.state = ABSENT;
+        node.prev = prev;
+        node.next = id;
         front
     }
 
@@ -340,11 +349,15 @@ impl RangeAllocator {
         let nodes = &mut self.nodes[..];
         let gone = nodes[id as usize].prev;
         let node = &mut nodes[gone as usize];
-        let (offset, size, prev) = (node.offset, node.size, node.prev);
+        let offset = node.offset;
+        let size = node.size;
+        let prev = node.prev;
         node.next = std::mem::replace(&mut self.spare, gone);
         nodes[prev as usize].next = id;
         let node = &mut nodes[id as usize];
-        (node.offset, node.size, node.prev) = (offset, node.size + size, prev);
+        node.offset = offset;
+        node.size += size;
+        node.prev = prev;
     }
 }
 

@@ -84,10 +84,8 @@ fn a_reset_makes_blocks_stale_and_keeps_the_mark_unless_recycling() {
             .recycle(recycle)
             .build(MockDevice::new(MIB).context())
             .unwrap();
-        let (weight, old) = (
-            arena.alloc_static(1, "").unwrap(),
-            arena.alloc_dynamic(3072, "").unwrap(),
-        );
+        let weight = arena.alloc_static(1, "").unwrap();
+        let old = arena.alloc_dynamic(3072, "").unwrap();
         arena.reset_dynamic();
         let new = arena.alloc_dynamic(0, "").unwrap();
         assert_eq!(
@@ -115,10 +113,8 @@ fn a_reset_makes_blocks_stale_and_keeps_the_mark_unless_recycling() {
 #[test]
 fn release_returns_the_memory_and_initialising_starts_afresh() {
     let (mock, arena) = arena(MIB);
-    let (stream, block) = (
-        mock.context().create_stream().unwrap(),
-        arena.alloc_static(100, "w").unwrap(),
-    );
+    let stream = mock.context().create_stream().unwrap();
+    let block = arena.alloc_static(100, "w").unwrap();
     stream.fill(&arena.buffer(block).unwrap(), 1).unwrap();
     let pool = Pool::builder().build_in(&arena).unwrap();
     assert!(matches!(arena.release(), Err(Error::Invalid(_))));
@@ -227,10 +223,8 @@ fn a_default_arena_on_a_busy_card_blames_other_processes() {
     let mock = MockDevice::new(64 * GIB);
     mock.set_held_by_others(50 * GIB);
     let arena = Arena::builder().build(mock.context()).unwrap();
-    let (pool, stream) = (
-        Pool::builder().build_in(&arena).unwrap(),
-        mock.context().create_stream().unwrap(),
-    );
+    let pool = Pool::builder().build_in(&arena).unwrap();
+    let stream = mock.context().create_stream().unwrap();
     for (size, expected) in [
         (20 * GIB, Cause::OtherProcesses),
         (63 * GIB, Cause::LiveData),
@@ -277,10 +271,8 @@ fn threads_fill_the_arena_exactly() {
 #[test]
 fn a_pool_grows_around_static_blocks_and_gives_its_room_back() {
     let (mock, arena) = arena(16 * MIB);
-    let (pool, stream) = (
-        Pool::builder().build_in(&arena).unwrap(),
-        mock.context().create_stream().unwrap(),
-    );
+    let pool = Pool::builder().build_in(&arena).unwrap();
+    let stream = mock.context().create_stream().unwrap();
     pool.free(pool.alloc(&stream, 2 * MIB).unwrap()).unwrap();
     let weight = arena.alloc_static(MIB, "weight").unwrap();
     let block = pool.alloc(&stream, 3 * MIB).unwrap();
@@ -410,14 +402,18 @@ fn an_idle_pool_is_named_as_the_cause_and_the_holder() {
 fn pools_and_static_blocks_never_overlap_and_a_pool_is_refused_only_without_room() {
     const UNITS: usize = 200;
     for seed in 0..50 {
-        let (mut rng, (mock, arena)) = (fastrand::Rng::with_seed(seed), arena(UNITS as u64 * 512));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mock, arena) = arena(UNITS as u64 * 512);
         let stream = mock.context().create_stream().unwrap();
         let pools = [(); 3].map(|()| Pool::builder().build_in(&arena).unwrap());
-        let (mut used, mut live, mut static_bytes) = ([false; UNITS], Vec::new(), 0);
+        let mut used = [false; UNITS];
+        let mut live = Vec::new();
+        let mut static_bytes = 0;
         let first_unit =
             |address: DeviceAddress| (address.get() - arena.stats().base.get()) as usize / 512;
         for _ in 0..400 {
-            let (index, units) = (rng.usize(..3), rng.usize(1..30));
+            let index = rng.usize(..3);
+            let units = rng.usize(1..30);
             let bytes = units as u64 * 512;
             let address = match rng.u8(..40) {
                 0 => unless_full(arena.alloc_static(512, ""))

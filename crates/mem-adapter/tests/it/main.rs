@@ -52,7 +52,8 @@ fn on_both_kinds(limit: u64, test: impl Fn(&Rig)) {
 
 /// The segments must be disjoint, tiled by their blocks, and add up to the statistics.
 fn check_books(pool: &Pool) {
-    let (stats, segments) = (pool.stats(), pool.segments());
+    let stats = pool.stats();
+    let segments = pool.segments();
     assert!(
         segments
             .windows(2)

@@ -59,8 +59,10 @@ fn every_offset_equals_the_naive_model() {
         |rng| (1 << 30) + (rng.u64(..16) << 20),
     ];
     for seed in 0..24 {
-        let (mut rng, size) = (fastrand::Rng::with_seed(seed), sizes[seed as usize % 4]);
-        let (mut ranges, mut naive) = (RangeAllocator::new(0), Naive::default());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let size = sizes[seed as usize % 4];
+        let mut ranges = RangeAllocator::new(0);
+        let mut naive = Naive::default();
         let mut end = 0;
         let mut pieces: Vec<_> = (0..400)
             .map(|_| size(&mut rng) * rng.u64(1..4))
@@ -109,12 +111,11 @@ fn every_offset_equals_the_naive_model() {
 
 #[test]
 fn extreme_sizes_and_foreign_handles_are_handled() {
-    let (mut ranges, mut other) = (RangeAllocator::new(u64::MAX), RangeAllocator::new(u64::MAX));
+    let mut ranges = RangeAllocator::new(u64::MAX);
+    let mut other = RangeAllocator::new(u64::MAX);
     assert_eq!(ranges.alloc(0), None);
-    let (huge, last) = (
-        ranges.alloc(u64::MAX - 1).unwrap(),
-        ranges.alloc(1).unwrap(),
-    );
+    let huge = ranges.alloc(u64::MAX - 1).unwrap();
+    let last = ranges.alloc(1).unwrap();
     assert_eq!(ranges.free(other.alloc(u64::MAX - 1).unwrap()), None);
     assert_eq!(ranges.free(huge), Some(u64::MAX - 1));
     assert_eq!(ranges.alloc(u64::MAX), None);

@@ -123,7 +123,8 @@ fn plain_best_fit(trace: &Trace) -> u64 {
             starts[buffer] = start;
             extent = extent.max(start + size);
         } else {
-            let (start, end) = (starts[buffer], starts[buffer] + size);
+            let start = starts[buffer];
+            let end = starts[buffer] + size;
             let end = holes.remove(&end).unwrap_or(end);
             let before = holes
                 .range(..start)

@@ -168,7 +168,8 @@ impl Checker {
 
     /// The parts of a segment to read: all of it, or its ends and some places where other buffers start.
     fn windows(&self, base: DeviceAddress, segment: &Segment) -> Vec<Range<u64>> {
-        let (start, end) = (segment.at, segment.at + segment.len);
+        let start = segment.at;
+        let end = segment.at + segment.len;
         if !segment.value.is_sparse || segment.len <= 4 * EDGE {
             return std::iter::once(start..end).collect();
         }

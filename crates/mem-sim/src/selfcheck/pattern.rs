@@ -90,10 +90,8 @@ impl Content {
     /// The part in `range`, moved to start at `to`.
     pub(super) fn part(&self, range: Range<u64>, to: u64) -> Self {
         let cut = |segment: &Segment| {
-            let (start, end) = (
-                segment.at.max(range.start),
-                (segment.at + segment.len).min(range.end),
-            );
+            let start = segment.at.max(range.start);
+            let end = (segment.at + segment.len).min(range.end);
             (start < end).then(|| Segment {
                 at: start - range.start + to,
                 len: end - start,
@@ -125,10 +123,8 @@ pub(super) struct Patterns {
 
 impl Patterns {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        let (mut table, mut pinned) = (
-            vec![0; PERIOD as usize],
-            context.alloc_pinned(PERIOD as usize)?,
-        );
+        let mut table = vec![0; PERIOD as usize];
+        let mut pinned = context.alloc_pinned(PERIOD as usize)?;
         fastrand::Rng::with_seed(0).fill(&mut table);
         pinned.bytes()?.copy_from_slice(&table);
         Ok(Self { table, pinned })

@@ -48,7 +48,8 @@ impl Scope {
             checker.add_writer(tensor.name().into(), kernel, table.tensor(id))
         });
         let tensors = tensors.collect();
-        let (mut workspaces, mut bodies) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut workspaces = Vec::new();
+        let mut bodies = BTreeMap::<_, Vec<_>>::new();
         for (id, kernel) in graph.kernels() {
             let add = |(index, &region)| {
                 checker.add_writer(
@@ -139,7 +140,9 @@ impl Scope {
     ///
     /// It does not write what it `updates`: nothing orders that with other readers.
     pub(super) fn launch(&mut self, launch: &mut Launch<'_>, checker: &mut Checker) -> Result<()> {
-        let (id, kernel, stream) = (launch.kernel_id(), launch.kernel(), launch.stream());
+        let id = launch.kernel_id();
+        let kernel = launch.kernel();
+        let stream = launch.stream();
         let with_origin = |wanted: fn(Origin) -> bool| -> Vec<TensorId> {
             kernel
                 .outputs()
@@ -199,7 +202,8 @@ impl Scope {
         output: TensorId,
         checker: &mut Checker,
     ) -> Result<()> {
-        let (table, graph) = (launch.addresses(), launch.addresses().graph());
+        let table = launch.addresses();
+        let graph = launch.addresses().graph();
         let parts = launch
             .kernel()
             .inputs()
@@ -234,12 +238,10 @@ impl Scope {
         index: usize,
         checker: &mut Checker,
     ) -> Result<()> {
-        let (id, kernel, stream, outer) = (
-            launch.kernel_id(),
-            launch.kernel(),
-            launch.stream(),
-            launch.addresses(),
-        );
+        let id = launch.kernel_id();
+        let kernel = launch.kernel();
+        let stream = launch.stream();
+        let outer = launch.addresses();
         let inner = kernel.bodies()[index].graph();
         let captures: Vec<(TensorId, Content)> = (kernel.inputs().iter())
             .filter_map(|&input| {
@@ -286,7 +288,8 @@ impl Scope {
             }
         }
         for written in std::mem::take(&mut self.lasting) {
-            let ((root, at), content) = (table.graph().root(written), self.content(table, written));
+            let (root, at) = table.graph().root(written);
+            let content = self.content(table, written);
             self.contents[root.index()].splice(at, table.tensor(written).size, &content);
         }
         Ok(())
@@ -327,7 +330,8 @@ fn allocate_externals(
         .filter(is_written)
         .map(|(id, _)| graph.root(id).0)
         .collect();
-    let (mut places, mut end) = (Vec::new(), 0u64);
+    let mut places = Vec::new();
+    let mut end = 0u64;
     for (id, tensor) in graph
         .tensors()
         .filter(|(_, tensor)| tensor.role() == Role::External && tensor.base().is_none())

@@ -160,12 +160,15 @@ pub(crate) fn launch_then(
     launch: &mut Launch<'_>,
     epilogue: impl Fn(&mut KernelMemory<'_>) -> KernelResult + Send + 'static,
 ) -> LaunchResult {
-    let (kernel, graph) = (launch.kernel(), launch.addresses().graph());
+    let kernel = launch.kernel();
+    let graph = launch.addresses().graph();
     let columns = graph[kernel.outputs()[0]]
         .shape()
         .map_or(1, |shape| shape[1] as usize);
-    let (op, inputs) = (kernel.op().to_owned(), launch.inputs().to_vec());
-    let (output, workspace) = (launch.outputs()[0], launch.workspaces().first().copied());
+    let op = kernel.op().to_owned();
+    let inputs = launch.inputs().to_vec();
+    let output = launch.outputs()[0];
+    let workspace = launch.workspaces().first().copied();
     mock.launch(launch.stream(), as_mock_kernel(launch), move |memory| {
         compute(memory, &op, &inputs, workspace, output, columns).and_then(|()| epilogue(memory))
     })?;
@@ -191,7 +194,8 @@ fn compute(
     columns: usize,
 ) -> KernelResult {
     let mut load = |region: &Region| memory.read_f32(region.address, region.size as usize / 4);
-    let (a, b) = (load(&inputs[0])?, load(&inputs[inputs.len() - 1])?);
+    let a = load(&inputs[0])?;
+    let b = load(&inputs[inputs.len() - 1])?;
     let each = |f: fn(f32, f32) -> f32| {
         a.iter()
             .zip(&b)
@@ -219,10 +223,8 @@ fn compute(
                 transpose(&b, columns)
             };
             memory.write_f32(workspace.address, &packed)?;
-            let (packed, depth) = (
-                memory.read_f32(workspace.address, packed.len())?,
-                a.len() / rows,
-            );
+            let packed = memory.read_f32(workspace.address, packed.len())?;
+            let depth = a.len() / rows;
             let dot = |row: &[f32], column: &[f32]| {
                 row.iter().zip(column).map(|(a, b)| a * b).sum::<f32>()
             };
@@ -343,7 +345,8 @@ impl Trainer {
     pub(crate) fn finish(mut self) -> Result<Vec<u8>, Failure> {
         let [w1, w2] = ["w1", "w2"]
             .map(|name| Ok::<_, Failure>(self.executor.read(named(&self.executor, name)?)?));
-        let (w1, w2) = (w1?, w2?);
+        let w1 = w1?;
+        let w2 = w2?;
         if w2 != self.w2_on_host.to_vec()? || w2 != self.decay.read(named(&self.decay, "w2")?)? {
             return Err("the copies of `w2` differ".into());
         }

@@ -22,7 +22,8 @@ fn optimiser() -> (Graph, TensorId) {
 
 /// An optimiser whose weight is a copy of a master that holds 5.
 fn with_master(bench: &Bench) -> (Executor, TensorId, Replica) {
-    let ((graph, w), master) = (optimiser(), Replica::on_host("master", vec![5; 2]));
+    let (graph, w) = optimiser();
+    let master = Replica::on_host("master", vec![5; 2]);
     let mut executor = bench.executor(&graph);
     let on_card = executor.replica(w).unwrap();
     executor.copy_store().insert(&on_card, &master).unwrap();
@@ -35,7 +36,8 @@ fn a_weight_starts_from_its_master_and_keeps_its_identity_in_a_layout() {
         conversion.target.fill(conversion.source[0]);
         Ok(())
     });
-    let (bench, (graph, w)) = (Bench::new(0), optimiser());
+    let bench = Bench::new(0);
+    let (graph, w) = optimiser();
     let mut executor = bench.lay(Executor::builder().copy_store(&store), &graph, Rules::new());
     let master = Replica::on_host("master", vec![5])
         .in_layout("NCHW")

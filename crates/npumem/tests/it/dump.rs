@@ -176,11 +176,10 @@ fn the_device_follows_a_rebound_tensor_and_leaves_out_a_resized_one() {
         [tensor("x", 8, Role::External), tensor("y", 8, Role::Output)],
         &[(0, &["x"], "y")],
     );
-    let (bench, folder) = (Bench::new(0), tempdir().unwrap());
-    let (mut executor, config) = (
-        bench.executor(&graph),
-        config(Route::Device, folder.path(), ""),
-    );
+    let bench = Bench::new(0);
+    let folder = tempdir().unwrap();
+    let mut executor = bench.executor(&graph);
+    let config = config(Route::Device, folder.path(), "");
     start(&mut executor, &bench.mock, &config);
     for (value, bytes) in [(1, 8), (2, 8), (3, 4)] {
         let buffer = bench.mock.context().alloc(bytes).unwrap();
@@ -226,7 +225,8 @@ fn a_step_that_is_not_selected_adds_no_device_call_and_no_allocation() {
         [tensor("x", 8, Role::Input), tensor("y", 8, Role::Output)],
         &[(0, &["x"], "y")],
     );
-    let (bench, folder) = (Bench::new(0), tempdir().unwrap());
+    let bench = Bench::new(0);
+    let folder = tempdir().unwrap();
     let mut executor = bench.executor(&graph);
     start(
         &mut executor,
@@ -248,7 +248,8 @@ fn a_selection_that_cannot_work_is_refused() {
         ]
     };
     let [graph, other] = [8, 16].map(|bytes| graph_of(tensors(bytes), &[(0, &["x"], "y")]).0);
-    let (bench, folder) = (Bench::new(0), tempdir().unwrap());
+    let bench = Bench::new(0);
+    let folder = tempdir().unwrap();
     let mut executor = bench.executor(&graph);
     let select = |route, graph| {
         Selection::new(

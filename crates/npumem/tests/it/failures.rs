@@ -27,8 +27,9 @@ fn diamond() -> (Graph, [TensorId; 4]) {
 #[test]
 fn a_failed_launch_exports_the_record_and_leaves_the_executor_usable() {
     for way in ["error", "panic", "on the device"] {
-        let (bench, root, (graph, [.., y])) =
-            (Bench::new(0), tempfile::tempdir().unwrap(), diamond());
+        let bench = Bench::new(0);
+        let root = tempfile::tempdir().unwrap();
+        let (graph, [.., y]) = diamond();
         let settings = Settings::new()
             .with_mode(Mode::OnFailure)
             .with_path(root.path());
@@ -101,7 +102,8 @@ fn a_fault_in_any_driver_call_of_a_step_leaves_the_next_step_right() {
 
 #[test]
 fn a_bad_plan_is_refused_and_takes_no_memory() {
-    let (bench, (graph, [x, a, ..])) = (Bench::new(0), diamond());
+    let bench = Bench::new(0);
+    let (graph, [x, a, ..]) = diamond();
     let build = |verify, change: &dyn Fn(&mut npumem::reuse::Placement)| {
         let mut placement = placed(&graph, Rules::new());
         change(&mut placement);
@@ -150,10 +152,8 @@ fn the_ascend_shim_runs_a_step_but_refuses_exact_sizes() {
         .unwrap()
         .open(0)
         .unwrap();
-    let (arena, (graph, [x, .., y])) = (
-        Arena::builder().size(1 << 20).build(&context).unwrap(),
-        diamond(),
-    );
+    let arena = Arena::builder().size(1 << 20).build(&context).unwrap();
+    let (graph, [x, .., y]) = diamond();
     let exact = placed(&graph, Rules::new().with_profile(Profile::Exact));
     assert_refused(
         Executor::new(&arena, graph.clone(), &exact),
@@ -164,7 +164,8 @@ fn the_ascend_shim_runs_a_step_but_refuses_exact_sizes() {
     executor.write(x, b"a tensor").unwrap();
     executor
         .step(|launch| {
-            let (kernel, table) = (launch.kernel(), launch.addresses());
+            let kernel = launch.kernel();
+            let table = launch.addresses();
             Ok(launch.stream().copy(
                 &table.buffer(kernel.inputs()[0])?,
                 &table.buffer(kernel.outputs()[0])?,

@@ -61,13 +61,12 @@ impl Bench {
         if launch.is_view() {
             return Ok(());
         }
-        let (inputs, written) = (
-            launch.inputs().to_vec(),
-            [launch.workspaces(), launch.outputs()].concat(),
-        );
+        let inputs = launch.inputs().to_vec();
+        let written = [launch.workspaces(), launch.outputs()].concat();
         self.mock
             .launch(launch.stream(), launch.kernel().name(), move |memory| {
-                let (mut sum, mut first) = (1u8, [0]);
+                let mut sum = 1u8;
+                let mut first = [0];
                 for input in &inputs {
                     memory.declare_read(input.address, input.size)?;
                     memory.read(input.address, &mut first)?;

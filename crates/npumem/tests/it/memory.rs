@@ -36,7 +36,8 @@ fn weights_are_padded_in_the_static_end_and_folded_ones_take_nothing() {
     let bench = Bench::new(0);
     let table =
         AddressTable::new(&bench.arena, graph.clone(), &placed(&graph, Rules::new())).unwrap();
-    let (stats, at) = (bench.arena.stats(), |tensor| table.tensor(tensor).address);
+    let stats = bench.arena.stats();
+    let at = |tensor| table.tensor(tensor).address;
     assert_eq!((stats.static_bytes, stats.dynamic_bytes), (1536, 512));
     assert_eq!(
         [at(w), at(half), at(v)],
@@ -71,10 +72,8 @@ fn rebinding_an_external_moves_nothing_else() {
         executor.step(|_| unreachable!()),
         "`x` is external and has no buffer",
     );
-    let (alloc, place) = (
-        |bytes| bench.mock.context().alloc(bytes).unwrap(),
-        executor.addresses().tensor(a),
-    );
+    let alloc = |bytes| bench.mock.context().alloc(bytes).unwrap();
+    let place = executor.addresses().tensor(a);
     assert_refused(
         executor.bind(x, alloc(4095)),
         "`x` has room for 4095 bytes, but needs 4096",
@@ -179,7 +178,8 @@ fn the_table_says_which_permissions_the_plan_took() {
             (0, &["slice"], "y"),
         ],
     );
-    let (bench, rules) = (Bench::new(0), Rules::new().with_profile(Profile::Aligned));
+    let bench = Bench::new(0);
+    let rules = Rules::new().with_profile(Profile::Aligned);
     let mut placement = npumem::reuse::Placement::new(&graph, rules, 9216);
     graph
         .tensors()
@@ -209,7 +209,9 @@ fn the_table_says_which_permissions_the_plan_took() {
 
 #[test]
 fn overlaid_graphs_take_turns_in_one_region_and_share_weights() {
-    let ((small, [x, w, y]), (large, _), bench) = (layer(400), layer(4000), Bench::new(0));
+    let (small, [x, w, y]) = layer(400);
+    let (large, _) = layer(4000);
+    let bench = Bench::new(0);
     let mut first = bench.executor(&small);
     let mut second = bench.lay(
         Executor::builder().overlay(&first).share_weights(&first),
@@ -249,7 +251,8 @@ fn overlaid_graphs_take_turns_in_one_region_and_share_weights() {
     );
     bench.mock.check().unwrap();
 
-    let (_above, (larger, _)) = (bench.executor(&small), layer(40_000));
+    let _above = bench.executor(&small);
+    let (larger, _) = layer(40_000);
     let placement = placed(&larger, Rules::new());
     assert_refused(
         Executor::builder()
@@ -263,7 +266,8 @@ fn overlaid_graphs_take_turns_in_one_region_and_share_weights() {
 
 #[test]
 fn an_input_refilled_on_the_stream_is_declared_and_a_failed_step_has_no_results() {
-    let ((graph, [x, w, y]), bench) = (layer(4), Bench::new(0));
+    let (graph, [x, w, y]) = layer(4);
+    let bench = Bench::new(0);
     let mut first = bench.executor(&graph);
     let mut second = bench.lay(Executor::builder().overlay(&first), &graph, Rules::new());
     for executor in [&mut first, &mut second] {
@@ -302,10 +306,8 @@ fn a_model_is_loaded_again_over_its_weights_or_in_a_released_arena() {
     );
     let bench = Bench::new(0);
     let old = bench.executor(&graph);
-    let (builder, taken) = (
-        Executor::builder().share_weights(&old),
-        bench.arena.stats().needed_bytes,
-    );
+    let builder = Executor::builder().share_weights(&old);
+    let taken = bench.arena.stats().needed_bytes;
     drop(old);
     bench.arena.reset_dynamic();
     assert!(bench.arena.stats().static_bytes >= 40 << 20);
@@ -328,7 +330,9 @@ fn a_kernels_write_reaches_every_copy_and_a_read_copies_nothing_back() {
         ],
         &[(0, &["c3"], "new")],
     );
-    let ((reading, [_, c1, y]), near, far) = (layer(1), Bench::new(0), Bench::new(1));
+    let (reading, [_, c1, y]) = layer(1);
+    let near = Bench::new(0);
+    let far = Bench::new(1);
     let mut reader = near.executor(&reading);
     let store = reader.copy_store().clone();
     let mut writer = far.lay(Executor::builder().copy_store(&store), &graph, Rules::new());
@@ -375,7 +379,8 @@ fn a_body_runs_in_its_area_with_its_captures_and_weights() {
             .outputs([y])
             .body("then", body),
     );
-    let (bench, graph) = (Bench::new(0), graph.build().unwrap());
+    let bench = Bench::new(0);
+    let graph = graph.build().unwrap();
     let mut executor = bench.executor(&graph);
     executor
         .addresses()

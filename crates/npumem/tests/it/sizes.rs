@@ -35,7 +35,8 @@ fn step_sized(
 
 #[test]
 fn no_size_from_an_earlier_launch_makes_a_step_run_out_of_memory() {
-    let (bench, (graph, [d, y])) = (Bench::new(0), dynamic());
+    let bench = Bench::new(0);
+    let (graph, [d, y]) = dynamic();
     let mut executor = bench.executor(&graph);
     let error = step_sized(&bench, &mut executor, &[(d, 1 << 30)]).unwrap_err();
     assert!(error.out_of_memory().unwrap().requested >= 1 << 30 && error.source().is_some());
@@ -68,7 +69,8 @@ fn no_size_from_an_earlier_launch_makes_a_step_run_out_of_memory() {
 
 #[test]
 fn the_default_pool_is_trimmed_when_idle_and_a_given_one_is_not() {
-    let (bench, (graph, [d, _])) = (Bench::new(0), dynamic());
+    let bench = Bench::new(0);
+    let (graph, [d, _]) = dynamic();
     let mut executors = [(); 2].map(|()| bench.executor(&graph));
     for index in [0, 1, 0] {
         step_sized(&bench, &mut executors[index], &[(d, 40 << 20)]).unwrap();
@@ -185,7 +187,8 @@ fn a_size_that_the_plans_offsets_depend_on_cannot_change() {
             (0, &["whole"], "slice"),
         ],
     );
-    let (bench, rules) = (Bench::new(0), Rules::new().with_profile(Profile::Aligned));
+    let bench = Bench::new(0);
+    let rules = Rules::new().with_profile(Profile::Aligned);
     let lay = |offsets: [u64; 4]| {
         let mut placement = Placement::new(&graph, rules, 2560);
         [p, q, whole, slice]
@@ -194,7 +197,8 @@ fn a_size_that_the_plans_offsets_depend_on_cannot_change() {
             .for_each(|(id, at)| placement.set_tensor(id, at));
         Executor::new(&bench.arena, graph.clone(), &placement).unwrap()
     };
-    let (mut joined, mut sliced) = (lay([0, 512, 0, 2048]), lay([1024, 1536, 0, 512]));
+    let mut joined = lay([0, 512, 0, 2048]);
+    let mut sliced = lay([1024, 1536, 0, 512]);
     for tensor in [p, q, whole] {
         assert_refused(joined.set_size(tensor, 8), "with_concat_parts(false)");
         assert_refused(

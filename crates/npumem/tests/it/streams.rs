@@ -9,7 +9,9 @@ use crate::{Bench, graph_of, tensor};
 
 /// Returns the value that each tensor has under [`Bench::add_one`] too.
 fn random_graph(rng: &mut fastrand::Rng, streams: u32, with_dynamic: bool) -> (Graph, Vec<u8>) {
-    let (mut graph, mut tensors, mut values) = (GraphBuilder::new(), Vec::new(), Vec::<u8>::new());
+    let mut graph = GraphBuilder::new();
+    let mut tensors = Vec::new();
+    let mut values = Vec::<u8>::new();
     for index in 0..40 {
         let inputs: Vec<usize> = (0..rng.usize(..=index.min(3)))
             .map(|_| rng.usize(..index))
@@ -42,9 +44,11 @@ fn random_graph(rng: &mut fastrand::Rng, streams: u32, with_dynamic: bool) -> (G
 #[test]
 fn random_graphs_compute_the_right_values_on_any_number_of_streams() {
     for seed in 0..90 {
-        let (mut rng, bench) = (fastrand::Rng::with_seed(seed), Bench::new(seed));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let bench = Bench::new(seed);
         let (graph, values) = random_graph(&mut rng, [2, 5, 1000][seed as usize % 3], true);
-        let (mode, most) = (Streams::ALL[seed as usize / 3 % 3], rng.usize(1..7));
+        let mode = Streams::ALL[seed as usize / 3 % 3];
+        let most = rng.usize(1..7);
         let rules = Rules::new().with_streams(mode).with_reorder(rng.bool());
         let mut executor = bench.lay(Executor::builder().max_streams(most), &graph, rules);
         assert!(executor.streams().len() <= if mode == Streams::Single { 1 } else { most });
@@ -101,10 +105,8 @@ fn a_wait_that_another_implies_is_not_queued_and_the_host_never_waits() {
 #[test]
 fn a_fully_planned_graph_allocates_nothing_after_its_first_step() {
     for streams in [1, 4] {
-        let (bench, (graph, _)) = (
-            Bench::new(0),
-            random_graph(&mut fastrand::Rng::with_seed(1), streams, false),
-        );
+        let bench = Bench::new(0);
+        let (graph, _) = random_graph(&mut fastrand::Rng::with_seed(1), streams, false);
         let mut executor = bench.executor(&graph);
         executor.step(|_| Ok(())).unwrap();
         let made = || {
