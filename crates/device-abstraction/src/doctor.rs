@@ -79,7 +79,7 @@ impl Checkup {
         let mut checkup = Self::default();
         if let Err(error) = checkup.check_cards(only) {
             checkup.problems.push(format!(
-                "{error}\nWithout an NPU, plan, fit and replay still work, and so does --device mock."
+                "{error}\nWithout an NPU, plan, fit and replay still work, and so do --device mock and --device host."
             ));
         }
         checkup.ok = checkup.problems.is_empty();

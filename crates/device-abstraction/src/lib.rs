@@ -1,8 +1,8 @@
 //! Device memory, copies, streams and events behind one trait.
 //!
-//! Start from a [`Context`]: [`ascend::Cann`] opens one on a card, and [`mock::MockDevice`] is one that
-//! needs no hardware and reports misuse. Neither is ever chosen for you. Without the default feature `mock`,
-//! the mock is left out of the build.
+//! Start from a [`Context`]: [`ascend::Cann`] opens one on a card, [`host::Host`] on the machine's own memory,
+//! and [`mock::MockDevice`] is one that reports misuse. None is ever chosen for you. Without the default feature
+//! `mock`, the mock is left out of the build.
 //!
 //! ```
 //! use device_abstraction::mock::MockDevice;
@@ -23,14 +23,15 @@
 //! Backends implement the thin, unsafe [`Device`] trait of [`raw`]. Bounds and lifetimes are checked once,
 //! above it, by the types at the root of this crate. [`conformance`] checks a backend's behaviour.
 //!
-//! **Invariant:** a device address is a number, never a host pointer, and this crate launches no kernel
-//! on a real device. A framework does that itself, on [`Stream::raw`].
+//! **Invariant:** a device address is a number, which only the host device ever dereferences, and this crate
+//! launches no kernel on a real device. A framework does that itself, on [`Stream::raw`].
 #![allow(unsafe_code)]
 
 pub mod ascend;
 pub mod conformance;
 pub mod doctor;
 mod error;
+pub mod host;
 #[cfg(feature = "mock")]
 pub mod mock;
 pub mod raw;

@@ -8,6 +8,19 @@
 //! - device ranges lie in one of its allocations or reservations, and are not empty;
 //! - host ranges are valid for the access, and the host makes no conflicting access to them;
 //! - all of that stays true until the work is done: a release does not wait for queued work.
+//!
+//! # What safe code can do
+//!
+//! Valid use does not rule out the three mistakes below, and the safe layer lets them through. On no backend may
+//! they be undefined behaviour, or change memory outside the ranges that the calls name.
+//!
+//! | Mistake | What a backend may do |
+//! |---|---|
+//! | Unordered calls, from any threads and streams, touch the same bytes, and one writes | Leave any values in those bytes, and in what is read from them |
+//! | Bytes are read that were not written since they were allocated or mapped | Give any values, but initialised ones |
+//! | A range reaches a page that is not mapped, or is being unmapped | Fail that call or a later one |
+//!
+//! A page need not keep its bytes when it is unmapped and mapped again.
 
 use std::fmt::Debug;
 use std::ptr::NonNull;
@@ -67,9 +80,10 @@ pub enum Transfer {
 ///
 /// # Safety
 ///
-/// The safe layer relies on an implementation for three things: [`alloc_host`](Self::alloc_host) returns
+/// The safe layer relies on an implementation for four things: [`alloc_host`](Self::alloc_host) returns
 /// memory of the size asked for; a copy touches only the host range given, and none after it has failed to
-/// be queued; and work that a successful wait or query covers is really finished.
+/// be queued; work that a successful wait or query covers is really finished; and it withstands
+/// [what safe code can do](self#what-safe-code-can-do).
 #[expect(
     clippy::missing_safety_doc,
     reason = "the module states the one contract of all methods"

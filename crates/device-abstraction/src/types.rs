@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// An address in device memory. The host cannot dereference it.
+/// An address in device memory. Only on the [host device](crate::host) is it a pointer too.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceAddress(u64);
 
@@ -40,7 +40,7 @@ impl fmt::Debug for DeviceAddress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// The chip's name, such as `Ascend910B3`, or `mock`.
+    /// The chip's name, such as `Ascend910B3`, or `host` or `mock`.
     pub name: String,
     /// Its index among the devices of its kind.
     pub index: u32,

@@ -3,17 +3,19 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Device {
     Mock,
+    Host,
     Ascend(u32),
 }
 
 pub(crate) fn parse_device(text: &str) -> Result<Device, &'static str> {
     match text {
         "mock" => Some(Device::Mock),
+        "host" => Some(Device::Host),
         "ascend" => Some(Device::Ascend(0)),
         _ => text
             .strip_prefix("ascend:")
             .and_then(|index| index.parse().ok())
             .map(Device::Ascend),
     }
-    .ok_or("write mock, ascend, or ascend:N for the card with index N")
+    .ok_or("write mock, host, ascend, or ascend:N for the card with index N")
 }

@@ -98,6 +98,7 @@ impl Context {
     /// # Safety
     ///
     /// The `len` bytes at `address` are memory of this device, and stay so until `owner` is dropped.
+    /// On the host device they are initialised, and nothing else accesses them during a call on the result.
     pub unsafe fn adopt_buffer(
         &self,
         address: DeviceAddress,

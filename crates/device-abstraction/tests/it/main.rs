@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 mod ascend;
+#[cfg(target_os = "linux")]
+mod host;
 mod mock_findings;
 mod mock_model;
 mod safe_layer;

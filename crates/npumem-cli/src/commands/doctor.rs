@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use npumem::device::doctor::{CheckedDevice, Checkup};
+use npumem::device::host::Host;
 use npumem::device::mock::MockDevice;
 
 use super::Answer;
@@ -18,7 +19,7 @@ Examples:
   npumem doctor
   npumem doctor --device mock")]
 pub(crate) struct Args {
-    /// Check only this one: mock, ascend or ascend:N. [default: every Ascend device]
+    /// Check only this one: mock, host, ascend or ascend:N. [default: every Ascend device]
     #[arg(long, value_parser = parse_device)]
     device: Option<Device>,
 }
@@ -26,6 +27,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let checkup = match args.device {
         Some(Device::Mock) => Checkup::of(MockDevice::builder().build().context()),
+        Some(Device::Host) => Checkup::of(&Host::new().open()?),
         Some(Device::Ascend(index)) => Checkup::of_ascend(Some(index)),
         None => Checkup::of_ascend(None),
     };

@@ -10,6 +10,7 @@ use mem_sim::selfcheck::{Coverage, Needs, Outcome, SelfCheck};
 use npumem::adapter::{ALIGNMENT, Arena};
 use npumem::device::Context;
 use npumem::device::ascend::Cann;
+use npumem::device::host::Host;
 use npumem::device::mock::MockDevice;
 use npumem::dump::DumpReport;
 use npumem::graph::Graph;
@@ -43,7 +44,7 @@ Examples:
 pub(crate) struct Args {
     /// A graph JSON, ONNX model or SOMAS dump.
     input: PathBuf,
-    /// Where to run: mock, ascend or ascend:N.
+    /// Where to run: mock, host, ascend or ascend:N.
     #[arg(long, value_parser = parse_device)]
     device: Device,
     /// How many steps to run.
@@ -177,7 +178,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
 }
 
 fn open(args: &Args) -> Result<(Context, Option<MockDevice>)> {
-    let Device::Ascend(index) = args.device else {
+    if args.device == Device::Mock {
         // Only what is written costs host memory, so the mock can hold any graph that a card could.
         let capacity = args.capacity.unwrap_or(0).saturating_mul(2).max(1 << 40);
         let mock = MockDevice::builder()
@@ -185,11 +186,14 @@ fn open(args: &Args) -> Result<(Context, Option<MockDevice>)> {
             .seed(args.seed.unwrap_or(0))
             .build();
         return Ok((mock.context().clone(), Some(mock)));
-    };
+    }
     ensure!(
         args.seed.is_none(),
         "only the mock's interleaving can be chosen; remove --seed"
     );
+    let Device::Ascend(index) = args.device else {
+        return Ok((Host::new().open()?, None));
+    };
     let context = Cann::load().and_then(|cann| cann.open(index));
     Ok((
         context.context(

@@ -39,6 +39,14 @@ fn the_mock_passes_and_says_that_it_is_simulated() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_host_passes_and_is_real() {
+    let result = User::with(&[]).json(0, "doctor --device host");
+    assert_eq!(result["devices"][0]["name"], "host");
+    assert_eq!(result["devices"][0]["simulated"], false);
+}
+
+#[test]
 fn cann_is_found_through_its_home_and_an_old_one_skips_what_it_lacks() {
     for (form, skips) in [(Form::Recent, false), (Form::Old, true)] {
         let (status, printed) = with_cann(Some(form), "doctor --json");

@@ -70,6 +70,21 @@ impl Folder {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_host_runs_a_plan_and_loses_a_value_under_a_wrong_one() {
+    let folder = Folder::new();
+    let (status, printed) = folder.npumem("run graph.json --device host");
+    assert!(status == 0 && printed.contains("host:0\n"), "{printed}");
+    folder.corrupt("b", "a");
+    let (status, printed) =
+        folder.npumem("run graph.json --device host --plan plan.json --no-verify");
+    assert!(
+        status == 1 && printed.contains("`a` was overwritten"),
+        "{printed}"
+    );
+}
+
+#[test]
 fn a_graph_runs_clean_and_the_output_says_where() {
     let folder = Folder::new();
     let (status, printed) = folder.npumem("run graph.json --device mock");
@@ -155,7 +170,7 @@ fn bad_usage_exits_2_with_the_remedy() {
     .unwrap();
     for (arguments, expected) in [
         ("run graph.json", "--device"),
-        ("run graph.json --device gpu", "write mock, ascend"),
+        ("run graph.json --device gpu", "write mock, host, ascend"),
         ("run graph.json --device ascend --seed 1", "remove --seed"),
         ("run graph.json --device mock --no-verify", "--plan"),
         (
