@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kernel_graph::Lifelong;
+
 use super::syntax::{Ref, Syntax};
 
 /// What Ascend puts before a contiguous list.
@@ -72,7 +74,25 @@ pub(super) fn resolve(syntax: &mut Syntax<'_>) -> BTreeMap<Ref, Alias> {
             );
         }
     }
+    for (union, last) in unions.iter().zip(latest) {
+        let is_rewritten = union.iter().any(|id| matches!(aliases.get(id), Some(Alias::Replaces(_))));
+        if let Some(last) = last.filter(|_| is_rewritten) {
+            keep_only_the_last_value(syntax, union, last);
+        }
+    }
     aliases
+}
+
+/// SOMAS's lifelong kinds stretch a union's bytes, and ours a value. Only the last value can reach the end.
+fn keep_only_the_last_value(syntax: &mut Syntax<'_>, union: &[Ref], last: Ref) {
+    let kinds: Vec<Lifelong> = union
+        .iter()
+        .filter_map(|id| syntax.rows.get_mut(id)?.lifelong.take())
+        .collect();
+    let whole = kinds.into_iter().reduce(|a, b| if a == b { a } else { Lifelong::Always });
+    if let Some(row) = syntax.rows.get_mut(&last) {
+        row.lifelong = whole;
+    }
 }
 
 fn merge_overlapping(lists: &[Vec<Ref>]) -> Vec<Vec<Ref>> {

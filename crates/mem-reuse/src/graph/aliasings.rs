@@ -17,25 +17,43 @@ pub(super) struct Aliasing {
     pub(super) load: u64,
 }
 
-/// Distinct aliasings, the lowest load first; among equals, that which asks least of the runtime.
+pub(super) struct Aliasings {
+    /// Distinct, the lowest load first; among equals, that which asks least of the runtime.
+    pub(super) found: Vec<Aliasing>,
+    /// Whether time ran out before all were tried.
+    pub(super) was_cut_short: bool,
+}
+
+/// The first aliasing may take until `last_stop`, and the others until `stop`.
 pub(super) fn aliasings(
     graph: &Graph,
     rules: Rules,
     precedence: &Precedence,
     demanded: Storage,
     stop: &Stop,
-) -> Vec<Aliasing> {
+    last_stop: &Stop,
+) -> Aliasings {
     let choices = choices(graph, rules);
     if choices.len() == 1 {
-        return vec![Aliasing {
-            load: demanded.max_load(precedence.end()),
-            storage: demanded,
-        }];
+        let load = demanded.max_load(precedence.end());
+        return Aliasings {
+            found: vec![Aliasing {
+                load,
+                storage: demanded,
+            }],
+            was_cut_short: false,
+        };
     }
     let mut found: Vec<(Kinds, Aliasing)> = Vec::new();
+    let mut was_cut_short = false;
     for kinds in choices {
+        if was_cut_short || (!found.is_empty() && stop.is_due()) {
+            was_cut_short = true;
+            break;
+        }
         let mut storage = demanded.clone();
-        Permissions::take(graph, rules, kinds, precedence, &mut storage);
+        let stop = if found.is_empty() { last_stop } else { stop };
+        was_cut_short = !Permissions::take(graph, rules, kinds, precedence, &mut storage, stop);
         match found
             .iter_mut()
             .find(|(_, known)| known.storage.has_same_homes(&storage))
@@ -49,12 +67,12 @@ pub(super) fn aliasings(
                 },
             )),
         }
-        if stop.is_due() {
-            break;
-        }
     }
     found.sort_by_key(|(kinds, aliasing)| (aliasing.load, rank(kinds)));
-    found.into_iter().map(|(_, aliasing)| aliasing).collect()
+    Aliasings {
+        found: found.into_iter().map(|(_, aliasing)| aliasing).collect(),
+        was_cut_short,
+    }
 }
 
 /// In-place writes leave fewer buffers to pack, and nearly every runtime has them.

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use kernel_graph::{Graph, TensorId};
+use hashbrown::{HashMap, HashSet};
+use kernel_graph::{Graph, Kernel, TensorId};
 use smallvec::SmallVec;
 
 use super::Rules;
@@ -13,9 +14,13 @@ use super::contiguity::lists;
 use super::load_tree::LoadTree;
 use super::precedence::Precedence;
 use super::storage::{Storage, is_kept};
+use crate::solver::Stop;
 
-/// Parts nested deeper than this many tensors stay apart, as moving them again and again is quadratic.
-const MAX_MOVED_TOUCHES: usize = 2_000;
+/// A part with more uses than this stays out of a whole that is written over, as checking each use at each
+/// level of nesting would be quadratic.
+const MAX_CHECKED_TOUCHES: usize = 2_000;
+/// Kernels between two looks at the clock.
+const POLL_KERNELS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum InPlace {
@@ -61,38 +66,36 @@ pub(super) struct Permissions<'a> {
 }
 
 impl<'a> Permissions<'a> {
+    /// Returns whether it got to the end before `stop`. What it has taken by then is safe.
     pub(super) fn take(
         graph: &'a Graph,
         rules: Rules,
         kinds: Kinds,
         precedence: &'a Precedence,
         storage: &'a mut Storage,
-    ) {
+        stop: &Stop,
+    ) -> bool {
         let mut this = Self::new(graph, rules, precedence, storage);
-        let outputs = || {
-            precedence
-                .order
-                .iter()
-                .map(|&kernel| graph[kernel].outputs())
-        };
-        let may_write_in_place = |output: &&TensorId| match kinds.in_place {
-            InPlace::Everywhere => true,
-            InPlace::NotForParts => graph[**output].may_lie_in().is_none(),
-            InPlace::Nowhere => false,
-        };
-        outputs()
-            .flatten()
-            .filter(may_write_in_place)
-            .for_each(|&output| this.write_in_place(output));
-        for outputs in outputs() {
-            if kinds.slices {
-                this.view_slices(outputs);
+        // The first few kernels are taken whatever the time, so that a small graph always gets its aliases.
+        let is_late = |at: usize| at % POLL_KERNELS == POLL_KERNELS - 1 && stop.is_due();
+        for (at, &kernel) in precedence.order.iter().enumerate() {
+            if is_late(at) {
+                return false;
             }
-            outputs
-                .iter()
-                .filter(|_| kinds.parts)
-                .for_each(|&whole| this.place_parts(whole));
+            this.write_outputs_in_place(&graph[kernel], kinds.in_place);
         }
+        for (at, &kernel) in precedence.order.iter().enumerate() {
+            if is_late(at) {
+                return false;
+            }
+            if kinds.slices {
+                this.view_slices(graph[kernel].outputs());
+            }
+            if kinds.parts {
+                this.place_inputs(&graph[kernel]);
+            }
+        }
+        true
     }
 
     fn new(
@@ -196,8 +199,41 @@ impl<'a> Permissions<'a> {
                 || outer_offset + offset + bytes == self.graph[owner].bytes())
     }
 
-    fn write_in_place(&mut self, output: TensorId) {
-        let (graph, tensor) = (self.graph, &self.graph[output]);
+    fn write_outputs_in_place(&mut self, kernel: &Kernel, choice: InPlace) {
+        let graph = self.graph;
+        let is_candidate = |output: &&TensorId| match choice {
+            _ if graph[**output].may_overwrite().is_empty() => false,
+            InPlace::Everywhere => true,
+            InPlace::NotForParts => graph[**output].may_lie_in().is_none(),
+            InPlace::Nowhere => false,
+        };
+        if !kernel.outputs().iter().any(|output| is_candidate(&output)) {
+            return;
+        }
+        // Only the very same bytes can be read and written element by element. So a store is taken if
+        // the kernel reads two different stretches of it, or already has an output there.
+        let homes = kernel
+            .outputs()
+            .iter()
+            .filter_map(|&output| self.storage.home(output));
+        let mut taken: HashSet<usize> = homes.map(|(store, _)| store).collect();
+        let mut stretches: HashMap<usize, (u64, u64)> = HashMap::new();
+        for &input in kernel.inputs() {
+            if let Some((store, offset)) = self.storage.home(input) {
+                let stretch = (offset, graph[input].bytes());
+                if *stretches.entry(store).or_insert(stretch) != stretch {
+                    taken.insert(store);
+                }
+            }
+        }
+        for &output in kernel.outputs().iter().filter(is_candidate) {
+            self.write_in_place(output, &mut taken);
+        }
+    }
+
+    fn write_in_place(&mut self, output: TensorId, taken: &mut HashSet<usize>) {
+        let graph = self.graph;
+        let tensor = &graph[output];
         let (Some(inner), Some(kernel)) = (self.fresh_store(output), tensor.producer()) else {
             return;
         };
@@ -207,25 +243,13 @@ impl<'a> Permissions<'a> {
                 continue;
             };
             let value = self.value(input);
-            // Only the very same bytes can be read and written element by element.
-            let is_clear = |&other: &TensorId| match self.storage.home(other) {
-                Some((store, at)) if store == outer => {
-                    at == offset && graph[other].bytes() == graph[input].bytes()
-                }
-                _ => true,
-            };
             let is_whole = self.own_store(input).is_some();
             if value.last_use == time
                 && !value.is_kept
                 && !value.is_overwritten
                 && tensor.bytes() <= graph[input].bytes()
                 && (is_whole || self.meets_profile(output, input, 0))
-                && graph[kernel].inputs().iter().all(is_clear)
-                && graph[kernel].outputs().iter().all(|&other| {
-                    self.storage
-                        .home(other)
-                        .is_none_or(|(store, _)| store != outer)
-                })
+                && !taken.contains(&outer)
                 && value
                     .uses
                     .iter()
@@ -233,6 +257,7 @@ impl<'a> Permissions<'a> {
                 && self.merge_unless_costly(outer, &[Merge { inner, offset }], false)
             {
                 self.values[self.value_of[input.index()].index()].is_overwritten = true;
+                taken.insert(outer);
                 return;
             }
         }
@@ -259,33 +284,45 @@ impl<'a> Permissions<'a> {
         }
     }
 
-    fn place_parts(&mut self, whole: TensorId) {
+    /// Puts a kernel's inputs in those of its outputs that they may lie in.
+    fn place_inputs(&mut self, kernel: &Kernel) {
+        let mut parts: HashMap<TensorId, Vec<(TensorId, u64)>> = HashMap::new();
+        for &input in kernel.inputs() {
+            if let Some((whole, offset)) = self.graph[input].may_lie_in() {
+                parts.entry(whole).or_default().push((input, offset));
+            }
+        }
+        for whole in kernel.outputs() {
+            if let Some(parts) = parts.get(whole) {
+                self.place_parts(*whole, parts);
+            }
+        }
+    }
+
+    fn place_parts(&mut self, whole: TensorId, parts: &[(TensorId, u64)]) {
         let graph = self.graph;
         let (Some(outer), Some(kernel)) = (self.fresh_store(whole), graph[whole].producer()) else {
             return;
         };
         let time = self.precedence.time(kernel);
-        let part = |&part: &TensorId| {
-            let (_, offset) = graph[part]
-                .may_lie_in()
-                .filter(|&(target, _)| target == whole)?;
+        let part = |&(part, offset): &(TensorId, u64)| {
             let inner = self.own_store(part)?;
             let store = &self.storage.stores[inner];
             let is_done_by_then = || {
                 !store.to_end
+                    && store.touches.len() <= MAX_CHECKED_TOUCHES
                     && store
                         .touches
                         .iter()
                         .all(|&used| self.precedence.reaches(used, time))
             };
             let is_safe = graph[part].bytes() < graph[whole].bytes()
-                && store.touches.len() <= MAX_MOVED_TOUCHES
                 && !self.value(part).is_overwritten
                 && (!self.value(whole).is_overwritten || is_done_by_then());
             (is_safe && self.meets_profile(part, whole, offset))
                 .then_some((Merge { inner, offset }, graph[part].bytes()))
         };
-        let mut parts: Vec<(Merge, u64)> = graph[kernel].inputs().iter().filter_map(part).collect();
+        let mut parts: Vec<(Merge, u64)> = parts.iter().filter_map(part).collect();
         parts.sort_by_key(|(merge, _)| merge.inner);
         parts.dedup_by_key(|(merge, _)| merge.inner);
         parts.sort_by_key(|(merge, _)| merge.offset);

@@ -62,6 +62,15 @@ fn better_of(first: Plan, second: Option<Plan>) -> Plan {
     }
 }
 
+/// Too few orders or aliases were tried for their bound to mean anything; only the largest buffer still counts.
+fn forget_bound(plan: &mut Plan) {
+    let sizes = plan
+        .buffers
+        .iter()
+        .map(|buffer| buffer.bytes.end - buffer.bytes.start);
+    plan.lower_bound = plan.lower_bound.min(sizes.max().unwrap_or(0));
+}
+
 struct Planner<'a> {
     graph: &'a Graph,
     rules: Rules,
@@ -237,12 +246,7 @@ impl<'a> Planner<'a> {
             plan = better_of(plan, reordered);
         }
         if was_cut_short {
-            // Too few orders were tried for their bound to mean anything.
-            let sizes = plan
-                .buffers
-                .iter()
-                .map(|buffer| buffer.bytes.end - buffer.bytes.start);
-            plan.lower_bound = plan.lower_bound.min(sizes.max().unwrap_or(0));
+            forget_bound(&mut plan);
         }
         Ok(Plan {
             no_reuse,
@@ -260,9 +264,16 @@ impl<'a> Planner<'a> {
         reserve: Duration,
     ) -> Result<Plan, PlanError> {
         let stop = self.stop_after(2 * share);
-        let mut rest = aliasings(self.graph, self.rules, &precedence, demanded, &stop)
-            .into_iter()
-            .peekable();
+        let last_stop = self.stop_after(1);
+        let aliasings = aliasings(
+            self.graph,
+            self.rules,
+            &precedence,
+            demanded,
+            &stop,
+            &last_stop,
+        );
+        let mut rest = aliasings.found.into_iter().peekable();
         let first = rest.next().expect("there is always one aliasing");
         let has_rival = rest
             .peek()
@@ -289,6 +300,9 @@ impl<'a> Planner<'a> {
                     Some(self.pack(candidate, 0.5f64.powi(turn), share + 1, reserve)),
                 );
             }
+        }
+        if aliasings.was_cut_short {
+            forget_bound(&mut best);
         }
         Ok(best)
     }

@@ -26,53 +26,52 @@ pub(super) struct Store {
 
 impl Store {
     fn new(owner: Owner, bytes: u64, rules: Rules) -> Self {
-        let (tensors, first_writes, touches) = (SmallVec::new(), SmallVec::new(), SmallVec::new());
-        let (from_start, to_end) = (!rules.reuse(), !rules.reuse());
         Self {
             owner,
             bytes,
-            tensors,
-            first_writes,
-            touches,
+            tensors: SmallVec::new(),
+            first_writes: SmallVec::new(),
+            touches: SmallVec::new(),
             first_touch: u32::MAX,
             last_touch: 0,
-            from_start,
-            to_end,
+            from_start: !rules.reuse(),
+            to_end: !rules.reuse(),
         }
     }
 
     fn touch(&mut self, time: u32) {
         self.touches.push(time);
-        (self.first_touch, self.last_touch) =
-            (self.first_touch.min(time), self.last_touch.max(time));
+        self.first_touch = self.first_touch.min(time);
+        self.last_touch = self.last_touch.max(time);
     }
 
     /// When it is alive if kernels run one by one; `end` is one past the last kernel.
     pub(super) fn span(&self, end: u32) -> Range<u32> {
-        (if self.from_start { 0 } else { self.first_touch })..1 + if self.to_end {
-            end
-        } else {
-            self.last_touch
-        }
+        let first = if self.from_start { 0 } else { self.first_touch };
+        let last = if self.to_end { end } else { self.last_touch };
+        first..last + 1
     }
 }
 
 /// Whether the tensor's value must still be there when the step ends.
 pub(super) fn is_kept(tensor: &Tensor, rules: Rules) -> bool {
-    match tensor.role() {
+    let has_kept_role = match tensor.role() {
         Role::Output => true,
         Role::Summary => rules.keep_summaries(),
         Role::Input => !rules.donate_inputs(),
         _ => false,
-    }
+    };
+    has_kept_role || matches!(tensor.lifelong(), Some(Lifelong::ToEnd | Lifelong::Always))
 }
 
 /// Sizes are checked before this is built, so that padding and sums cannot overflow.
 #[derive(Clone, Debug)]
 pub(super) struct Storage {
     pub(super) stores: Vec<Store>,
-    /// Each planned tensor's store and its offset there.
+    /// Each planned tensor's frame and its offset in that, which wraps if it is negative.
     homes: Vec<Option<(u32, u64)>>,
+    /// Each frame's store and its offset there. A store's tensors share a frame, and so move in one step.
+    frames: Vec<(u32, u64)>,
 }
 
 impl Storage {
@@ -87,12 +86,15 @@ impl Storage {
         let mut storage = Self {
             stores: Vec::new(),
             homes: vec![None; graph.tensors().len()],
+            frames: Vec::new(),
         };
         for (id, tensor) in graph
             .tensors()
             .filter(|(_, tensor)| tensor.base().is_none() && tensor.role().is_planned())
         {
-            storage.homes[id.index()] = Some((storage.stores.len() as u32, 0));
+            let start = (storage.stores.len() as u32, 0);
+            storage.homes[id.index()] = Some(start);
+            storage.frames.push(start);
             let mut store = Store::new(Owner::Tensor(id), padded(tensor.bytes()), rules);
             store
                 .first_writes
@@ -112,11 +114,12 @@ impl Storage {
                 .iter()
                 .chain(tensor.readers())
                 .for_each(|&kernel| store.touch(precedence.time(kernel)));
-            let stretched = |side| {
-                tensor.lifelong() == Some(side) || tensor.lifelong() == Some(Lifelong::Always)
-            };
-            store.from_start |= tensor.role() == Role::Input || stretched(Lifelong::FromStart);
-            store.to_end |= is_kept(tensor, rules) || stretched(Lifelong::ToEnd);
+            store.from_start |= tensor.role() == Role::Input
+                || matches!(
+                    tensor.lifelong(),
+                    Some(Lifelong::FromStart | Lifelong::Always)
+                );
+            store.to_end |= is_kept(tensor, rules);
         }
         let workspaces = graph.kernels().flat_map(|(id, kernel)| {
             kernel
@@ -141,11 +144,17 @@ impl Storage {
     }
 
     pub(super) fn home(&self, tensor: TensorId) -> Option<(usize, u64)> {
-        self.homes[tensor.index()].map(|(store, offset)| (store as usize, offset))
+        self.home_at(tensor.index())
+    }
+
+    fn home_at(&self, tensor: usize) -> Option<(usize, u64)> {
+        let (frame, within) = self.homes[tensor]?;
+        let (store, offset) = self.frames[frame as usize];
+        Some((store as usize, offset.wrapping_add(within)))
     }
 
     pub(super) fn has_same_homes(&self, other: &Self) -> bool {
-        self.homes == other.homes
+        (0..self.homes.len()).all(|tensor| self.home_at(tensor) == other.home_at(tensor))
     }
 
     /// The most bytes alive at once if kernels run one by one; `end` is one past the last kernel.
@@ -170,17 +179,50 @@ impl Storage {
     pub(super) fn merge(&mut self, inner: usize, outer: usize, offset: u64, is_fresh: bool) {
         let emptied = Store::new(self.stores[inner].owner, 0, Rules::new());
         let inner = std::mem::replace(&mut self.stores[inner], emptied);
-        for tensor in &inner.tensors {
-            let home = &mut self.homes[tensor.index()];
-            *home = home.map(|(_, within)| (outer as u32, offset + within));
-        }
+        let frame_of = |store: &Store| {
+            let home = self.homes[store.tensors[0].index()];
+            home.expect("a store's tensors have homes").0
+        };
+        let inner_frame = frame_of(&inner);
+        let outer_frame = frame_of(&self.stores[outer]);
+        let moved = &mut self.frames[inner_frame as usize];
+        *moved = (outer as u32, moved.1.wrapping_add(offset));
+
+        // Only the fewer tensors change frames, or nested parts would take quadratic time.
         let outer = &mut self.stores[outer];
-        outer.tensors.extend(inner.tensors);
-        outer
-            .first_writes
-            .extend(inner.first_writes.into_iter().filter(|_| is_fresh));
-        inner.touches.into_iter().for_each(|time| outer.touch(time));
+        let (fewer, from, to) = if inner.tensors.len() <= outer.tensors.len() {
+            (&inner.tensors, inner_frame, outer_frame)
+        } else {
+            (&outer.tensors, outer_frame, inner_frame)
+        };
+        let shift = self.frames[from as usize]
+            .1
+            .wrapping_sub(self.frames[to as usize].1);
+        for tensor in fewer {
+            let home = &mut self.homes[tensor.index()];
+            *home = home.map(|(_, within)| (to, within.wrapping_add(shift)));
+        }
+        unite(&mut outer.tensors, inner.tensors);
+        unite(&mut outer.touches, inner.touches);
+        if is_fresh {
+            unite(&mut outer.first_writes, inner.first_writes);
+        }
+        outer.first_touch = outer.first_touch.min(inner.first_touch);
+        outer.last_touch = outer.last_touch.max(inner.last_touch);
         outer.from_start |= inner.from_start;
         outer.to_end |= inner.to_end;
+    }
+}
+
+/// Adds `more` to `list` by copying the shorter of the two. The first entry stays first.
+fn unite<A: smallvec::Array>(list: &mut SmallVec<A>, mut more: SmallVec<A>) {
+    if more.len() <= list.len() {
+        return list.extend(more);
+    }
+    std::mem::swap(list, &mut more);
+    let first = list.len();
+    list.extend(more);
+    if first < list.len() {
+        list.swap(0, first);
     }
 }

@@ -1,8 +1,9 @@
 //! Graphs with a known right answer: faults that users of other planners reported, and MindSpore's cases.
 
-use kernel_graph::{Graph, GraphBuilder, KernelSpec, Role, TensorSpec};
+use kernel_graph::{Graph, GraphBuilder, KernelSpec, Lifelong, Role, TensorSpec};
 use mem_reuse::{
-    Plan, PlanError, Profile, RefCounts, ReuseKind, Rules, Search, Streams, plan, verify_graph,
+    GraphViolation, Plan, PlanError, Profile, RefCounts, ReuseKind, Rules, Search, Streams, plan,
+    verify_graph,
 };
 
 fn t(name: &str, bytes: u64) -> TensorSpec {
@@ -499,4 +500,83 @@ fn each_reuse_has_its_reason_and_workspaces_are_summed() {
         ),
         (4096, 3072, vec![1024, 1024])
     );
+}
+
+/// `x` feeds `a`, which is `lifelong`; then `y` is made from `a`.
+fn over_a_lifelong_tensor(kind: Lifelong, link: fn(TensorSpec) -> TensorSpec) -> Graph {
+    let mut graph = GraphBuilder::new();
+    graph.tensor(TensorSpec::sized("x", 512).role(Role::Input));
+    graph.tensor(TensorSpec::sized("a", 512).lifelong(kind));
+    graph.tensor(link(TensorSpec::sized("y", 512).role(Role::Output)));
+    graph.kernel(KernelSpec::new("k0").inputs(["x"]).outputs(["a"]));
+    graph.kernel(KernelSpec::new("k1").inputs(["a"]).outputs(["y"]));
+    graph.build().unwrap()
+}
+
+#[test]
+fn nothing_is_written_over_a_tensor_that_lasts_to_the_end() {
+    let rules = Rules::new().with_profile(Profile::Aligned);
+    for kind in [Lifelong::ToEnd, Lifelong::Always] {
+        let forced = over_a_lifelong_tensor(kind, |y| y.overwrites("a"));
+        let error = plan(&forced, rules, &Search::new())
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains("writes `y` over `a`, which is kept to the end"),
+            "{error}"
+        );
+
+        let permitted = over_a_lifelong_tensor(kind, |y| y.may_overwrite(["a"]));
+        let [a, y] = ["a", "y"].map(|name| permitted.tensor_named(name).unwrap());
+        let mut placement = plan(&permitted, rules, &Search::new())
+            .unwrap()
+            .placement()
+            .clone();
+        assert_eq!(placement.peak_bytes(), 1536);
+        placement.set_tensor(y, placement.tensor(a).unwrap());
+        let violation = verify_graph(&permitted, &placement).unwrap_err();
+        assert!(
+            matches!(violation, GraphViolation::KeptValueLost { .. }),
+            "{violation}"
+        );
+    }
+    let cleared = over_a_lifelong_tensor(Lifelong::FromStart, |y| y.overwrites("a"));
+    assert_eq!(
+        plan(&cleared, rules, &Search::new()).unwrap().peak_bytes(),
+        1024
+    );
+}
+
+/// With any step quadratic in the depth, this would take minutes.
+#[test]
+fn parts_nested_thirty_thousand_deep_share_one_buffer() {
+    const DEPTH: u64 = 30_000;
+    let mut graph = GraphBuilder::new();
+    let mut last = graph.tensor(t("x", 512).role(Role::Input));
+    for level in 1..=DEPTH {
+        let mut spec = t(&format!("t{level}"), 512 * level).role(Role::Output);
+        if level < DEPTH {
+            spec = spec.may_lie_in(format!("t{}", level + 1), 512);
+        }
+        let whole = graph.tensor(spec);
+        graph.kernel(
+            KernelSpec::new(format!("k{level}"))
+                .inputs([last])
+                .outputs([whole]),
+        );
+        last = whole;
+    }
+    let graph = graph.build().unwrap();
+    let rules = Rules::new().with_profile(Profile::Aligned);
+    let plain = plan(&graph, rules, &Search::new()).unwrap();
+    assert_eq!(plain.peak_bytes(), 512 * (DEPTH + 1));
+
+    let hurried = plan(
+        &graph,
+        rules,
+        &Search::new().time_limit(std::time::Duration::ZERO),
+    )
+    .unwrap();
+    assert!(hurried.peak_bytes() > plain.peak_bytes());
+    assert!(hurried.lower_bound_bytes() <= plain.peak_bytes());
 }

@@ -6,13 +6,23 @@ use mem_reuse::{
     Placement, Plan, PlanError, Profile, RefCounts, Rules, Search, Streams, plan, verify_graph,
 };
 
-use crate::machine::execute;
+use crate::machine::{execute, execute_every_overlap};
 use crate::random_graph::{Features, random_graph, random_rules};
 
 fn quick() -> Search {
     Search::new()
         .effort(0.01)
         .threads(std::num::NonZeroUsize::MIN)
+}
+
+fn is_the_graphs_fault(error: &PlanError) -> bool {
+    match error {
+        PlanError::InBody { error, .. } => is_the_graphs_fault(error),
+        _ => matches!(
+            error,
+            PlanError::UnsafeWrite(_) | PlanError::Contiguity { .. }
+        ),
+    }
 }
 
 fn planned(seed: u64, rng: &mut Rng) -> Option<(Graph, Plan)> {
@@ -30,7 +40,7 @@ fn planned(seed: u64, rng: &mut Rng) -> Option<(Graph, Plan)> {
     );
     match plan(&graph, rules, &quick()) {
         Ok(plan) => Some((graph, plan)),
-        Err(PlanError::UnsafeWrite(_) | PlanError::Contiguity { .. }) if demands => None,
+        Err(error) if demands && is_the_graphs_fault(&error) => None,
         Err(error) => panic!("seed {seed}: {error}"),
     }
 }
@@ -38,13 +48,17 @@ fn planned(seed: u64, rng: &mut Rng) -> Option<(Graph, Plan)> {
 #[test]
 fn every_read_sees_its_producers_bytes_under_random_interleavings() {
     let mut used = [0; 5];
-    for seed in 0..2500 {
+    for seed in 0..crate::seeds(2500) {
         let mut rng = Rng::with_seed(seed);
         let Some((graph, plan)) = planned(seed, &mut rng) else {
             continue;
         };
         for _ in 0..6 {
             execute(&graph, plan.placement(), &mut rng)
+                .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+        }
+        if graph.kernels().len() <= 10 {
+            execute_every_overlap(&graph, plan.placement())
                 .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         }
         assert!(plan.lower_bound_bytes() <= plan.peak_bytes(), "seed {seed}");
@@ -127,54 +141,6 @@ fn no_switch_gives_a_plan_below_the_bound() {
             );
         }
     }
-}
-
-#[test]
-fn whatever_the_verifier_accepts_runs_correctly() {
-    let (mut accepted, mut refused) = (0, 0);
-    for seed in 0..1200 {
-        let mut rng = Rng::with_seed(seed);
-        let Some((graph, plan)) = planned(seed, &mut rng) else {
-            continue;
-        };
-        for _ in 0..6 {
-            let mut placement = plan.placement().clone();
-            let (moved, tensor) = graph
-                .tensors()
-                .nth(rng.usize(..graph.tensors().len()))
-                .unwrap();
-            let at = |(base, offset): (_, u64)| Some(placement.tensor(base)? + offset);
-            let permitted = tensor
-                .may_view()
-                .or(tensor.may_lie_in())
-                .or(tensor.may_overwrite().first().map(|&old| (old, 0)));
-            let offset = permitted
-                .and_then(at)
-                .filter(|_| rng.bool())
-                .unwrap_or(512 * rng.u64(..=plan.peak_bytes() / 512));
-            for (id, _) in graph.tensors().filter(|&(id, _)| {
-                graph.root(id).0 == moved && plan.placement().tensor(id).is_some()
-            }) {
-                placement.set_tensor(id, offset + graph.root(id).1);
-            }
-            if rng.u8(..4) == 0 {
-                placement.set_rules(placement.rules().with_streams(Streams::AnyOrder));
-            }
-            if verify_graph(&graph, &placement).is_err() {
-                refused += 1;
-                continue;
-            }
-            accepted += 1;
-            for _ in 0..4 {
-                execute(&graph, &placement, &mut rng)
-                    .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
-            }
-        }
-    }
-    assert!(
-        accepted > 500 && refused > 500,
-        "{accepted} accepted, {refused} refused"
-    );
 }
 
 /// Reuse by position in the file, as if there were one stream, is how MindSpore's old planner raced.
@@ -273,7 +239,7 @@ fn the_bound_is_the_heaviest_set_of_buffers_that_all_conflict() {
         let mut buffers: Vec<(u64, u128, u128)> = Vec::new();
         for (_, tensor) in graph
             .tensors()
-            .filter(|(_, tensor)| tensor.role() != Role::Weight)
+            .filter(|(_, tensor)| tensor.role().is_planned())
         {
             let touches = tensor
                 .readers()

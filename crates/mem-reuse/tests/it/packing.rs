@@ -92,7 +92,7 @@ fn small_inputs_are_solved_and_proved_as_brute_force_says() {
 /// A pruning rule that cut too much would prove a bound above a packing that is known to exist.
 #[test]
 fn no_bound_exceeds_a_planted_packing() {
-    let mut found = 0;
+    let mut missed = Vec::new();
     for seed in 0..600 {
         let mut rng = Rng::with_seed(seed);
         let (times, height) = (rng.usize(6..16), rng.u64(8..24));
@@ -128,9 +128,11 @@ fn no_bound_exceeds_a_planted_packing() {
         }
         let packing = pack(&buffers, &Search::new().capacity(height)).unwrap();
         assert!(packing.lower_bound_bytes() <= height, "seed {seed}");
-        found += usize::from(packing.fit(height) == Fit::Fits);
+        if packing.fit(height) != Fit::Fits {
+            missed.push(seed);
+        }
     }
-    assert!(found >= 597, "only {found} were found");
+    assert_eq!(missed, [0u64; 0], "these seeds' packings were not found");
 }
 
 #[test]
@@ -275,9 +277,9 @@ fn a_plan_made_with_no_time_at_all_is_valid_and_no_worse_than_an_allocator() {
     let no_time = Search::new().time_limit(Duration::ZERO);
     for seed in 0..300 {
         let buffers = naive::random_buffers(&mut Rng::with_seed(seed), 30, 20, 50, seed % 32);
-        if let Ok(packing) = pack(&buffers, &no_time) {
-            assert!(naive::is_valid(&buffers, packing.offsets()), "seed {seed}");
-        }
+        let packing =
+            pack(&buffers, &no_time).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        assert!(naive::is_valid(&buffers, packing.offsets()), "seed {seed}");
     }
     let mut rng = Rng::with_seed(1);
     let rows: Vec<_> = (0..5000)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use npumem::device::{DeviceBuffer, Stream};
-use npumem::graph::{Graph, KernelId, Role, TensorId};
+use npumem::graph::{Graph, KernelId, Lifelong, Role, TensorId};
 use npumem::reuse::{Owner, Profile, Rules};
 use npumem::{AddressTable, ExecutorError, Launch, Origin};
 
@@ -278,7 +278,10 @@ impl Scope {
         checker: &mut Checker,
     ) -> Result<()> {
         for (id, tensor) in table.graph().tensors() {
+            let lasts = matches!(tensor.lifelong(), Some(Lifelong::ToEnd | Lifelong::Always));
             let is_kept = match tensor.role() {
+                Role::Weight | Role::External | Role::Folded => false,
+                _ if lasts => true,
                 Role::Input => !self.rules.donate_inputs(),
                 Role::Summary => self.rules.keep_summaries(),
                 role => role == Role::Output,

@@ -98,8 +98,11 @@ impl Aliases {
                 );
                 this.buffer_of[a.max(b) as usize] = a.min(b);
             };
+            // Where the graph itself ties the two together, the offsets take no permission.
+            let is_untied = |&(whole, _): &(TensorId, u64)| graph.root(whole).0 != graph.root(id).0;
             if let Some((whole, within)) = tensor
                 .may_lie_in()
+                .filter(is_untied)
                 .filter(|&whole| rules.concat_parts() && lies_in(&this, whole))
             {
                 check_spare_bytes(graph, rules, id, whole, within).map_err(misplaced)?;

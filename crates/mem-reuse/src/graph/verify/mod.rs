@@ -4,6 +4,7 @@
 //! tenants of each address, and then proves every ordering that those rely on.
 
 mod aliases;
+mod history;
 mod ordering;
 mod sharing;
 mod values;

@@ -73,4 +73,14 @@ pub enum GraphViolation {
         body: String,
         violation: Box<GraphViolation>,
     },
+    /// A kernel modifies a tensor whose bytes also hold a copy that is still needed.
+    #[error(
+        "kernel `{updater}` updates `{updated}`, whose bytes `{other}` shares; give one of them bytes of its own"
+    )]
+    #[non_exhaustive]
+    SharedUpdate {
+        updater: String,
+        updated: String,
+        other: String,
+    },
 }
