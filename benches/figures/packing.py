@@ -8,10 +8,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import decode_traces
 from harness import BENCHES, CORPUS, Run, binary, corpus_files, measure, plan, stem, table
 
 CAPACITY = 1_048_576
 TIME_LIMIT = 10
+DECODE_SEEDS = range(7000, 7006)
 # Beyond these sizes a peer needs many gigabytes or minutes.
 MAX_SUPERMALLOC_BUFFERS = 20_000
 MAX_GREEDY_BUFFERS = 200_000
@@ -90,6 +92,8 @@ def main() -> None:
         table("`challenging`, minimise", timed, (compare(rewrite(path, folder), True) for path in hard))
         table("Real models", timed, (compare(rewrite(path, folder), True) for path in real))
         table("Traces", quick, (compare(rewrite(path, folder), False) for path in traces))
+        decoding = (compare(decode_traces.write(seed, folder), False) for seed in DECODE_SEEDS)
+        table("Generated decoding", quick, decoding)
         table(
             "Tilings, shuffled",
             quick,

@@ -75,7 +75,9 @@ pub(super) fn resolve(syntax: &mut Syntax<'_>) -> BTreeMap<Ref, Alias> {
         }
     }
     for (union, last) in unions.iter().zip(latest) {
-        let is_rewritten = union.iter().any(|id| matches!(aliases.get(id), Some(Alias::Replaces(_))));
+        let is_rewritten = union
+            .iter()
+            .any(|id| matches!(aliases.get(id), Some(Alias::Replaces(_))));
         if let Some(last) = last.filter(|_| is_rewritten) {
             keep_only_the_last_value(syntax, union, last);
         }
@@ -89,7 +91,9 @@ fn keep_only_the_last_value(syntax: &mut Syntax<'_>, union: &[Ref], last: Ref) {
         .iter()
         .filter_map(|id| syntax.rows.get_mut(id)?.lifelong.take())
         .collect();
-    let whole = kinds.into_iter().reduce(|a, b| if a == b { a } else { Lifelong::Always });
+    let whole = kinds
+        .into_iter()
+        .reduce(|a, b| if a == b { a } else { Lifelong::Always });
     if let Some(row) = syntax.rows.get_mut(&last) {
         row.lifelong = whole;
     }

@@ -7,7 +7,7 @@ use super::meter::Meter;
 use super::placed::Placed;
 use super::promotion::Ranking;
 use super::skyline::Skyline;
-use super::{haste, window};
+use super::{best_fit, window};
 
 /// A skyline pass jumps about in time, and is several times faster while its items fit in the cache.
 const STRETCH: usize = 4_096;
@@ -15,20 +15,20 @@ const STRETCH: usize = 4_096;
 /// One skyline pass around the fixed offsets; and another around the hints, which wins a tie.
 pub(super) fn first_plan(instance: &Instance, goal: u64, meter: &mut Meter<'_>) -> Layout {
     if meter.must_stop() {
-        return haste::finish(instance, instance.fixed_offsets());
+        return best_fit::finish(instance, instance.fixed_offsets());
     }
     let is_free = |item: &Item| item.fixed_offset().or(item.hint()).is_none();
     if instance.items.len() > 8 * STRETCH
         && instance.items.iter().all(is_free)
         && window::is_thin(instance)
     {
-        return haste::finish(instance, stretch_by_stretch(instance, meter));
+        return best_fit::finish(instance, stretch_by_stretch(instance, meter));
     }
     let mut skyline = Skyline::new(instance);
     let scores = Ranking::Length.scores(instance);
     let mut complete = |mut offsets: Vec<Option<u64>>, meter: &mut Meter<'_>| {
         skyline.place(instance, &scores, &mut offsets, meter);
-        haste::finish(instance, offsets)
+        best_fit::finish(instance, offsets)
     };
     match valid_hints(instance, meter).map(|offsets| complete(offsets, meter)) {
         Some(hinted) if hinted.peak <= goal => hinted,

@@ -210,6 +210,19 @@ impl Instance {
         )
     }
 
+    /// On a timeline only births can start a conflict, so a time becomes the number of distinct births before it.
+    pub(crate) fn renumber_times(&mut self) {
+        let mut births: Vec<u32> = self.pieces.iter().map(|piece| piece.birth).collect();
+        births.sort_unstable();
+        births.dedup();
+        let rank = |time: u32| births.partition_point(|&birth| birth < time) as u32;
+        for piece in &mut self.pieces {
+            piece.birth = rank(piece.birth);
+            piece.release = rank(piece.release);
+            piece.death = piece.release;
+        }
+    }
+
     pub(crate) fn layout(&self, offsets: Vec<u64>) -> Layout {
         let peak = self
             .items

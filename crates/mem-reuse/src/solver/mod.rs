@@ -1,22 +1,27 @@
 //! The search behind every plan.
 //!
-//! The instance is split into parts, each gets a first plan, and then the highest part gets one round of its
-//! portfolio at a time, until the peak meets the goal or the effort is used.
+//! The instance is split into parts, each gets a first plan, and then the highest part gets one round of work
+//! at a time, until the peak meets the goal or the effort is used.
 
 mod antichain;
+mod best_fit;
 mod bound;
+mod branching;
+mod budget;
 mod climb;
 mod clocks;
-mod dips;
 mod first_fit;
 mod first_plan;
-mod haste;
+mod fresh_starts;
 mod instance;
 mod meter;
+mod occupancy;
+mod outward;
 mod pairs;
 mod placed;
 mod portfolio;
 mod promotion;
+mod relays;
 mod repair;
 mod skyline;
 mod slot_set;
@@ -25,48 +30,31 @@ mod strategy;
 mod threads;
 mod waiting;
 mod window;
+mod work;
 
 use std::collections::BinaryHeap;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 pub(crate) use antichain::heaviest_antichain;
+use budget::Budget;
 pub(crate) use clocks::{Clocks, Stamp};
-use instance::Layout;
 pub(crate) use instance::{Instance, Item, Piece, lcm};
-
 pub(crate) use meter::{Meter, Stop};
-use portfolio::Portfolio;
-use split::Part;
-use strategy::Task;
+use work::{Means, Work};
 
 use crate::{Progress, Search};
 
-/// The default effort is this many steps for each item, within the limits below.
-const STEPS_PER_ITEM: u64 = 1_000_000;
-const MAX_STEPS: u64 = 520_000_000;
-/// Huge instances get at least this for each item.
-const MIN_STEPS_PER_ITEM: u64 = 1_500;
-/// How much harder to try while it is not known whether a capacity can be met.
-const UNDECIDED_FACTOR: f64 = 8.0;
+/// Below this many items, first plans are made sooner than threads are started.
+const MIN_ITEMS_FOR_THREADS: usize = 5_000;
+/// With a time limit, each this many threads get a copy of the portfolio.
+const THREADS_PER_COPY: usize = 4;
+const MAX_COPIES: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Solution {
     pub(crate) offsets: Vec<u64>,
     pub(crate) lower_bound: u64,
-}
-
-struct Work {
-    part: Part,
-    best: Layout,
-    pass_steps: u64,
-    portfolio: Option<Portfolio>,
-}
-
-impl Work {
-    fn top(&self) -> u64 {
-        self.part.base + self.best.peak
-    }
 }
 
 /// Finds offsets. `lower_bound` is a bound that the caller knows; `started` is when the time limit began.
@@ -79,15 +67,10 @@ pub(crate) fn solve(
     let mut lower_bound = lower_bound.max(bound::static_bound(&instance));
     let mut offsets = vec![0; instance.items.len()];
     let parts = split::split(&instance, &mut offsets);
-    // No exact search helps in a partial order, so the heuristics get longer.
-    let effort = search.effort * if instance.clocks.is_some() { 2.0 } else { 1.0 };
-    drop(instance);
+    let budget = Budget::new(offsets.len() as u64, instance.clocks.is_some(), search);
+    let whole = Some(instance)
+        .filter(|whole| search.effort > 0.0 && fresh_starts::is_compared_with_greedy(whole));
 
-    let items = offsets.len() as u64;
-    let budget = (items * STEPS_PER_ITEM)
-        .min(MAX_STEPS)
-        .max(items * MIN_STEPS_PER_ITEM) as f64
-        * effort;
     let threads = search
         .threads
         .or_else(|| std::thread::available_parallelism().ok())
@@ -100,24 +83,26 @@ pub(crate) fn solve(
         deadline,
         cancel: search.cancel.clone(),
     };
-    let enough = |lower_bound: u64| {
-        lower_bound.max(search.capacity.filter(|_| !search.minimize).unwrap_or(0))
+    // Only a search against the clock may depend on the number of threads.
+    let copies = search
+        .time_limit
+        .map_or(1, |_| threads.div_ceil(THREADS_PER_COPY).min(MAX_COPIES));
+    let means = Means {
+        budget: &budget,
+        threads,
+        copies,
+        stop: &stop,
     };
+    let sufficient = search.capacity.filter(|_| !search.minimize).unwrap_or(0);
 
-    let first_goal = enough(lower_bound);
-    let mut works = threads::map_in_order(parts, if items < 5_000 { 1 } else { threads }, |part| {
-        let mut meter = Meter::new(&stop, u64::MAX);
-        let best = first_plan::first_plan(
-            &part.instance,
-            first_goal.saturating_sub(part.base),
-            &mut meter,
-        );
-        Work {
-            part,
-            best,
-            pass_steps: meter.spent(),
-            portfolio: None,
-        }
+    let first_goal = lower_bound.max(sufficient);
+    let first_threads = if offsets.len() < MIN_ITEMS_FOR_THREADS {
+        1
+    } else {
+        threads
+    };
+    let mut works = threads::map_in_order(parts, first_threads, |part| {
+        Work::start(part, first_goal, &stop)
     });
     let mut highest: BinaryHeap<(u64, usize)> = works.iter().map(Work::top).zip(0..).collect();
     let mut spent = 0;
@@ -129,15 +114,7 @@ pub(crate) fn solve(
             Some(limit) => started
                 .elapsed()
                 .div_duration_f64(limit.max(Duration::from_nanos(1))),
-            None => {
-                spent as f64
-                    / (budget
-                        * if undecided.is_some() {
-                            UNDECIDED_FACTOR
-                        } else {
-                            keenness(peak, lower_bound)
-                        })
-            }
+            None => spent as f64 / budget.steps(peak, lower_bound, undecided.is_some()),
         };
         // Not a number if the budget is 0.
         let fraction = if fraction >= 0.0 {
@@ -152,58 +129,29 @@ pub(crate) fn solve(
                 fraction,
             });
         }
-        if peak <= enough(lower_bound) || fraction >= 1.0 || stop.is_due() {
+        if peak <= lower_bound.max(sufficient) || fraction >= 1.0 || stop.is_due() {
             break;
         }
-        let Work {
-            part,
-            best,
-            pass_steps,
-            portfolio,
-        } = &mut works[index];
-        // Only a search against the clock may depend on the number of threads.
-        let copies = if search.time_limit.is_some() {
-            threads.div_ceil(4).min(8)
-        } else {
-            1
-        };
-        let portfolio =
-            portfolio.get_or_insert_with(|| Portfolio::new(&part.instance, *pass_steps, copies));
-        let goal = undecided.unwrap_or(lower_bound) - part.base;
-        let (outcome, steps) = portfolio.round(
-            &Task {
-                instance: &part.instance,
-                best,
-                goal,
-            },
-            threads,
-            &stop,
-        );
+        let (proved, steps) = works[index].advance(undecided.unwrap_or(lower_bound), &means);
         spent += steps;
-        lower_bound = lower_bound.max(part.base + outcome.lower_bound);
-        if let Some(layout) = outcome.layout {
-            *best = layout;
-        }
+        lower_bound = lower_bound.max(proved);
         highest.push((works[index].top(), index));
     }
     tracing::debug!(parts = works.len(), steps = spent, "searched");
+    let peak = works.iter().map(Work::top).max().unwrap_or(0);
     for Work { part, best, .. } in works {
-        part.members
-            .iter()
-            .zip(best.offsets)
-            .for_each(|(&item, offset)| offsets[item as usize] = part.base + offset);
+        for (&item, offset) in part.members.iter().zip(best.offsets) {
+            offsets[item as usize] = part.base + offset;
+        }
+    }
+    if let Some(whole) = whole
+        && peak > lower_bound.max(sufficient)
+        && let Some(greedy) = fresh_starts::largest_first(whole, peak, &stop)
+    {
+        offsets = greedy.offsets;
     }
     Solution {
         offsets,
         lower_bound,
-    }
-}
-
-/// The last few bytes of a large plan are worth less of the user's time.
-fn keenness(peak: u64, lower_bound: u64) -> f64 {
-    if peak.saturating_sub(lower_bound) <= lower_bound / 1_000_000 {
-        0.5
-    } else {
-        1.0
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::branching::{Aim, Board, Branching};
 use super::climb::Climb;
-use super::dips::{Aim, Board, Branching};
 use super::first_fit::FirstFit;
 use super::instance::Instance;
 use super::meter::{Meter, Stop};
@@ -76,10 +76,10 @@ fn mix(instance: &Instance) -> &'static [(Kind, u64)] {
     }
 }
 
-struct Lane {
+struct Contender {
     kind: Kind,
     board: Option<Arc<Board>>,
-    /// Built when the lane first runs: many parts are done before that.
+    /// Built when the contender first runs: many parts are done before that.
     strategy: Option<Box<dyn Strategy>>,
     share: u64,
     /// Steps that it may use. A pass cannot pause, so this can be negative.
@@ -87,12 +87,13 @@ struct Lane {
     seed: u64,
 }
 
-impl Lane {
+impl Contender {
     fn advance(&mut self, task: &Task<'_>, stop: &Stop) -> (Outcome, u64) {
         if stop.is_due() {
             return (Outcome::default(), 0);
         }
-        let (instance, seed) = (task.instance, self.seed);
+        let instance = task.instance;
+        let seed = self.seed;
         let strategy = self.strategy.get_or_insert_with(|| match self.kind {
             Kind::Skyline(ranking) => Box::new(Promotion::new(
                 instance,
@@ -107,7 +108,7 @@ impl Lane {
                 seed,
             )),
             Kind::Branching(aim) => Box::new(Branching::new(
-                self.board.clone().expect("its lane has a board"),
+                self.board.clone().expect("its contender has a board"),
                 aim,
                 seed,
             )),
@@ -126,12 +127,12 @@ impl Lane {
 }
 
 pub(super) struct Portfolio {
-    lanes: Vec<Lane>,
+    contenders: Vec<Contender>,
     granted: u64,
 }
 
 impl Portfolio {
-    /// `pass_steps` is what a skyline pass costs here. With `copies` above 1, lanes repeat with other seeds.
+    /// `pass_steps` is what a skyline pass costs here. With `copies` above 1, contenders repeat with other seeds.
     pub(super) fn new(instance: &Instance, pass_steps: u64, copies: usize) -> Self {
         let board = (instance.items.len() <= MAX_BRANCHING_ITEMS)
             .then(|| Board::new(instance))
@@ -147,19 +148,19 @@ impl Portfolio {
         kinds.retain(|(kind, _)| board.is_some() || !matches!(kind, Kind::Branching(_)));
         // The longest jobs start first.
         kinds.sort_by_key(|&(_, share)| std::cmp::Reverse(share));
-        // A pass cannot pause, so its lane saves up before the first one.
+        // A pass cannot pause, so its contender saves up before the first one.
         let skyline_steps = if window::is_thin(instance) {
             4 * pass_steps
         } else {
             pass_steps / 2
         };
-        let lane = |(seed, (kind, share))| {
+        let contender = |(seed, (kind, share))| {
             let entry_steps = match kind {
                 Kind::Skyline(_) | Kind::Climb => skyline_steps,
                 Kind::FirstFit(_) => FirstFit::cost(instance),
                 _ => 0,
             };
-            Lane {
+            Contender {
                 kind,
                 board: board.clone(),
                 strategy: None,
@@ -169,37 +170,43 @@ impl Portfolio {
             }
         };
         Self {
-            lanes: (0..).zip(kinds).map(lane).collect(),
+            contenders: (0..).zip(kinds).map(contender).collect(),
             granted: 0,
         }
     }
 
-    /// Runs every lane that has credit, and returns the best of their results and the steps used.
+    /// Runs every contender that has credit, and returns the best of their results and the steps used.
     pub(super) fn round(&mut self, task: &Task<'_>, threads: usize, stop: &Stop) -> (Outcome, u64) {
         let steps = (self.granted / 4).clamp(FIRST_ROUND_STEPS, MAX_ROUND_STEPS);
         self.granted += steps;
-        let shares: u64 = self.lanes.iter().map(|lane| lane.share).sum();
-        for lane in &mut self.lanes {
-            lane.credit += (steps * lane.share / shares) as i64;
+        let shares: u64 = self
+            .contenders
+            .iter()
+            .map(|contender| contender.share)
+            .sum();
+        for contender in &mut self.contenders {
+            contender.credit += (steps * contender.share / shares) as i64;
         }
-        let ready: Vec<&mut Lane> = self
-            .lanes
+        let ready: Vec<&mut Contender> = self
+            .contenders
             .iter_mut()
-            .filter(|lane| lane.credit > 0)
+            .filter(|contender| contender.credit > 0)
             .collect();
         let threads = if steps < 10 * FIRST_ROUND_STEPS {
             1
         } else {
             threads
         };
-        let (mut best, mut spent) = (Outcome::default(), 0);
-        for (outcome, steps) in map_in_order(ready, threads, |lane| lane.advance(task, stop)) {
+        let mut best = Outcome::default();
+        let mut spent = 0;
+        for (outcome, steps) in
+            map_in_order(ready, threads, |contender| contender.advance(task, stop))
+        {
             spent += steps;
             best.lower_bound = best.lower_bound.max(outcome.lower_bound);
-            outcome
-                .layout
-                .into_iter()
-                .for_each(|layout| best.offer(task, layout));
+            if let Some(layout) = outcome.layout {
+                best.offer(task, layout);
+            }
         }
         (best, spent.max(steps / 8))
     }

@@ -76,14 +76,17 @@ impl Promotion {
     }
 
     fn pass(&mut self, instance: &Instance, meter: &mut Meter<'_>) -> Option<Layout> {
-        let mut offsets = instance.fixed_offsets();
         match &mut self.greedy {
-            Greedy::Skyline(skyline) => skyline.place(instance, &self.scores, &mut offsets, meter),
+            Greedy::Skyline(skyline) => {
+                let mut offsets = instance.fixed_offsets();
+                skyline.place(instance, &self.scores, &mut offsets, meter);
+                Some(instance.layout(offsets.into_iter().collect::<Option<_>>()?))
+            }
             Greedy::FirstFit(first_fit) => {
-                first_fit.place(instance, &self.scores, &mut offsets, meter)
+                let order = FirstFit::order_by(instance, |item| self.scores[item].to_bits());
+                first_fit.pass(instance, &order, u64::MAX, meter)
             }
         }
-        Some(instance.layout(offsets.into_iter().collect::<Option<_>>()?))
     }
 
     /// Chooses the next pass's scores.

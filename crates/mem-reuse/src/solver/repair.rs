@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::dips::{Board, Descent, Verdict};
+use super::branching::{Board, Descent, Verdict};
 use super::instance::{Instance, Layout};
 use super::meter::Meter;
 use super::strategy::{Outcome, Strategy, Task};

@@ -1,5 +1,6 @@
 //! The planner against brute force, naive models and a symbolic machine.
 
+mod decoding;
 mod graph_cases;
 mod graph_properties;
 mod machine;

@@ -10,7 +10,7 @@ use fastrand::Rng;
 
 use super::board::Board;
 use super::floor::{DeadEnd, Floor, NOWHERE, Sections, hull};
-use super::taste::Taste;
+use super::preference::Preference;
 use crate::solver::instance::{Instance, Layout};
 use crate::solver::meter::Meter;
 
@@ -58,7 +58,7 @@ pub(crate) struct Descent {
     failures: Vec<f32>,
     /// The most urgent section of each group, as urgency above its position.
     most_urgent: Vec<u64>,
-    taste: Taste,
+    preference: Preference,
     /// The sections between two walls that are being worked on.
     focus: Sections,
     /// The capacity of the run under way.
@@ -76,7 +76,7 @@ impl Descent {
             moves: Vec::new(),
             failures: vec![0.0; board.sections()],
             most_urgent: vec![0; board.sections().div_ceil(GROUP)],
-            taste: Taste::default(),
+            preference: Preference::default(),
             focus: NOWHERE,
             running: None,
             runs: 0,
@@ -153,9 +153,9 @@ impl Descent {
         self.failures
             .iter_mut()
             .for_each(|count| *count *= FAILURE_DECAY);
-        self.taste = match guide {
-            Some(layout) => Taste::following(board, layout),
-            None => Taste::random(board, self.runs, &mut self.rng),
+        self.preference = match guide {
+            Some(layout) => Preference::following(board, layout),
+            None => Preference::random(board, self.runs, &mut self.rng),
         };
         self.floor.steps += 8 * board.blocks.len();
         self.floor.recounted = 0..board.sections();
@@ -255,7 +255,9 @@ impl Descent {
                 self.floor.steps += 30 * fitting.len();
                 fitting.sort_by_cached_key(|&index| {
                     (
-                        self.taste.of(board, index, &dip, level, sides).to_bits(),
+                        self.preference
+                            .of(board, index, &dip, level, sides)
+                            .to_bits(),
                         Reverse(index),
                     )
                 });

@@ -3,7 +3,7 @@
 mod board;
 mod descent;
 mod floor;
-mod taste;
+mod preference;
 
 use std::sync::Arc;
 

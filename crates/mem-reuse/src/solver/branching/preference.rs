@@ -7,14 +7,14 @@ use super::floor::Sections;
 use crate::solver::instance::Layout;
 
 #[derive(Debug, Default)]
-pub(super) struct Taste {
+pub(super) struct Preference {
     scores: Vec<f32>,
     /// Bonuses for touching a side of the dip, and for also ending level with it. Both keep the floor simple.
     flush: f32,
     level_with: f32,
 }
 
-impl Taste {
+impl Preference {
     /// Long blocks or large ones first; the first two runs without noise.
     pub(super) fn random(board: &Board, run: u64, rng: &mut Rng) -> Self {
         let (noise, by_area) = if run <= 2 {
