@@ -1,12 +1,11 @@
 //! Every check, the quick ones first.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, Shell};
-use crate::{codegen, layers};
+use crate::{codegen, layers, needs};
 
 pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
     shell::run(&mut shell.cargo("fmt --all --check"))?;
@@ -25,26 +24,19 @@ pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
     )?;
     check_each_alone(shell)?;
 
-    let mut test = shell.cargo("test --quiet --locked --workspace --no-fail-fast");
-    test.env_remove("NPUMEM_PYTHON")
-        .env_remove("NPUMEM_CHROMIUM");
-    if full {
-        let chromium = find_chromium()
-            .context("--full needs Chromium; install it, or name it in NPUMEM_CHROMIUM")?;
-        test.env("NPUMEM_PYTHON", &shell.python)
-            .env("NPUMEM_CHROMIUM", chromium);
+    let mut test = shell.cargo("test --quiet --locked --workspace --no-fail-fast --tests --");
+    let needs = needs::provide(shell, full, &mut test)?;
+    let unmet = || needs.iter().filter(|need| !need.is_met);
+    // With nothing to give them, the ignored tests show as such.
+    if unmet().count() < needs.len() {
+        test.arg("--include-ignored")
+            .args(unmet().flat_map(|need| ["--skip", need.marker]));
     }
     shell::run(&mut test)?;
+    shell::run(&mut shell.cargo("test --quiet --locked --workspace --no-fail-fast --doc"))?;
 
-    if shell.corpus.is_none() {
-        println!(
-            "Left out: the checks on real models, traces and dumps. NPUMEM_CORPUS names their folder."
-        );
-    }
-    if !full {
-        println!(
-            "Left out: ruff, mypy, the checks against Python's readers, and the report in Chromium. --full runs them."
-        );
+    for need in unmet() {
+        println!("Left out: {}.", need.left_out);
     }
     println!("All checks that ran have passed.");
     Ok(())
@@ -111,19 +103,4 @@ fn find_python(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn find_chromium() -> Option<PathBuf> {
-    let on_path = |name| {
-        env::split_paths(&env::var_os("PATH")?)
-            .map(|folder| folder.join(name))
-            .find(|path| path.is_file())
-    };
-    env::var_os("NPUMEM_CHROMIUM")
-        .map(PathBuf::from)
-        .or_else(|| {
-            ["chromium", "chromium-browser", "google-chrome"]
-                .into_iter()
-                .find_map(on_path)
-        })
 }

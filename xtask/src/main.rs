@@ -6,6 +6,7 @@ mod codegen;
 mod dist;
 mod fuzz;
 mod layers;
+mod needs;
 mod semver;
 mod shell;
 
@@ -44,7 +45,7 @@ enum Task {
         #[arg(long, default_value_t = 300)]
         seconds: u64,
     },
-    /// Fails if a program written against a release could break. Needs cargo-semver-checks.
+    /// Fails if a program written against a release could break. Uses cargo-semver-checks too, if it is installed.
     Semver {
         /// The release's tag or commit.
         revision: String,

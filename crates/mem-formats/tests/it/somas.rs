@@ -130,3 +130,17 @@ fn faults_name_their_line() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+#[test]
+fn a_lifelong_union_keeps_its_last_value() {
+    let dump = parse("Union|LifeLongNone|2", "Union|LifeLongGraphEnd|2").unwrap();
+    let graph = dump.graph();
+    let planned = plan(graph, dump.placement().rules(), &Search::new()).unwrap();
+    let offset = |name| {
+        planned
+            .placement()
+            .tensor(graph.tensor_named(name).unwrap())
+    };
+    assert_eq!(offset("%2T"), offset("%3T"));
+    assert_ne!(offset("%2T"), offset("%7T"));
+}

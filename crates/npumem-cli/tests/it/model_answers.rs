@@ -150,3 +150,23 @@ fn the_verdict_says_when_attention_scores_would_overturn_it() {
     );
     assert_eq!(user.json(0, &fit)["max_with_attention_scores"], 4096);
 }
+
+#[test]
+fn no_plan_may_write_over_a_value_that_must_last_to_the_end() {
+    let user = with_model("input_is_output");
+    user.write(
+        "plan.json",
+        include_str!("../models/input_is_output.plan.json"),
+    );
+    assert_eq!(user.json(1, "check model plan.json")["valid"], false);
+    user.says(1, "run model --plan plan.json --device mock", "unsafe");
+    let forced = user.json(1, "run model --plan plan.json --device mock --no-verify");
+    assert_eq!(forced["corruption"]["tensor"], "x");
+    assert_eq!(user.peak("plan model --donate-inputs"), 2048);
+
+    user.write(
+        "graph.json",
+        include_str!("../models/lifelong_overwrites.json"),
+    );
+    user.says(2, "plan graph.json", "`a`");
+}
