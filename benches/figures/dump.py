@@ -1,6 +1,7 @@
 """Dump statistics and layout conversion beside NumPy, the memory of a scan, and the cost of an unselected step."""
 
 import importlib
+import json
 import os
 import sys
 import tempfile
@@ -19,6 +20,16 @@ REPEATS = 7
 VALUES = 32 << 20
 SCAN_KERNELS, SCAN_TENSOR_BYTES = 8, 256 << 20
 KERNELS = 1000
+MSPROBE_ENTRIES = 200_000
+
+# What a user would write in place of `scan`.
+PYTHON_SCAN = """
+import json, sys
+with open(sys.argv[1]) as file:
+    data = json.load(file)["data"]
+bad = (name for name, entry in data.items() if any(it["Max"] != it["Max"] for it in entry["output"]))
+print(json.dumps({"first": {"kernel": next(bad)}}))
+"""
 
 # The format, the host's shape, the device's, and the device's axes in the host's order.
 LAYOUTS = [
@@ -127,11 +138,40 @@ def scan_row(folder: Path) -> list[object]:
     ]
 
 
+def write_msprobe(file: Path) -> None:
+    """One entry at a time, so that this process stays small."""
+    rng = np.random.default_rng(0)
+
+    def tensor(factor: float = 1) -> dict[str, object]:
+        figures = dict(zip(("Max", "Min", "Mean", "Norm"), rng.random(4) * factor, strict=True))
+        return {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [8, 512, 768], **figures}
+
+    with file.open("w") as out:
+        out.write('{"task": "statistics", "level": "L1", "data": {')
+        for index in range(MSPROBE_ENTRIES):
+            is_last = index == MSPROBE_ENTRIES - 1
+            entry = {"input_args": [tensor(), tensor()], "output": [tensor(np.nan if is_last else 1)]}
+            out.write(f'"Torch.add.{index}.forward": {json.dumps(entry, indent=1)}')
+            out.write("}}" if is_last else ",")
+
+
+def msprobe_row(file: Path) -> list[object]:
+    write_msprobe(file)
+    ours = measure([binary("npumem"), "dump", "scan", "--json", file])
+    theirs = measure([sys.executable, "-c", PYTHON_SCAN, file])
+    if ours.result["first"]["kernel"] != theirs.result["first"]["kernel"]:
+        sys.exit(f"npumem and Python find different kernels: {ours.result}")
+    costs = [f"{run.cpu_seconds:.2f} s, {run.megabytes:.0f} MB" for run in (ours, theirs)]
+    return [f"{file.stat().st_size / 1e6:.0f} MB", *costs]
+
+
 def main() -> None:
     # First, because a child's peak memory starts from what this process has held.
     with tempfile.TemporaryDirectory() as folder:
         title = "scan of a folder in the page cache, with a NaN in its last element"
         table(title, ["Folder", "Peak memory, at most", "CPU", "Wall"], [scan_row(Path(folder))])
+        title = f"scan of msprobe's dump.json with {MSPROBE_ENTRIES:,} entries, and a NaN in the last"
+        table(title, ["File", "npumem", "Python's json"], [msprobe_row(Path(folder) / "dump.json")])
     with tempfile.TemporaryDirectory() as folder:
         file, dtypes = Path(folder) / "values", ("float32", "float16")
         table(

@@ -23,15 +23,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     );
     let graph = graph.build()?;
 
-    let (mock, folder) = (MockDevice::new(1 << 20), tempfile::tempdir()?);
+    let mock = MockDevice::new(1 << 20);
+    let folder = tempfile::tempdir()?;
     let context = mock.context();
-    let (stream, inputs, outputs) = (
-        context.create_stream()?,
-        [context.alloc(12)?],
-        [context.alloc(12)?],
-    );
+    let stream = context.create_stream()?;
+    let inputs = [context.alloc(12)?];
+    let outputs = [context.alloc(12)?];
     inputs[0].write(0, [4.0_f32, 0.0, 2.0].map(f32::to_le_bytes).as_flattened())?;
-    let (from, to) = (inputs[0].address(), outputs[0].address());
+    let from = inputs[0].address();
+    let to = outputs[0].address();
 
     let config = DumpConfig::from_json(CONFIG)?.with_path(folder.path());
     let mut dumper = HostDumper::new(Selection::new(&config, &graph, context));

@@ -4,6 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use device_abstraction::DeviceError;
+use user_files::Undecodable;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// The result of writing or reading a dump.
 pub type Result<T, E = DumpError> = std::result::Result<T, E>;
@@ -28,6 +31,7 @@ pub enum DumpError {
         /// The file or folder.
         path: PathBuf,
         /// The system's reason.
+        #[source]
         cause: io::Error,
     },
     /// A file or folder cannot be written, for example because the disk is full.
@@ -37,6 +41,7 @@ pub enum DumpError {
         /// The file or folder.
         path: PathBuf,
         /// The system's reason.
+        #[source]
         cause: io::Error,
     },
     /// A file ends before the data that its header promises.
@@ -63,6 +68,121 @@ pub enum DumpError {
         /// What is wrong with it.
         problem: String,
     },
+    /// msprobe's `dump.json` ends early, as a crash leaves it.
+    #[error(
+        "{} is cut off after {entries} whole entries, so what ran later is not known; \
+         copy it again, or dump that step again",
+        path.display()
+    )]
+    #[non_exhaustive]
+    CutOff {
+        /// The file.
+        path: PathBuf,
+        /// The entries before the cut.
+        entries: usize,
+    },
+    /// A JSON file has a syntax error.
+    #[error("{}: line {line}: {source}; use the file as msprobe wrote it", path.display())]
+    #[non_exhaustive]
+    Malformed {
+        /// The file.
+        path: PathBuf,
+        /// The line, from 1.
+        line: usize,
+        /// The parser's reason.
+        source: Cause,
+    },
+    /// A table or a JSON file is over the limit.
+    #[error(
+        "{} is over the limit of {} GiB for a table or a JSON file; dump fewer kernels in a step",
+        path.display(), limit >> 30
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        /// The file.
+        path: PathBuf,
+        /// The limit in bytes.
+        limit: u64,
+    },
+    /// Text could not be read, and some of its bytes were not in the encoding.
+    #[error("{source} ({undecodable})")]
+    #[non_exhaustive]
+    Encoding {
+        /// The first line that did not decode.
+        undecodable: Undecodable,
+        /// What went wrong with the text.
+        source: Cause,
+    },
+    /// A folder was given where one file is needed.
+    #[error("{} is a folder; name one file, or use `npumem dump scan`", path.display())]
+    #[non_exhaustive]
+    NotOneFile {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// Nothing in a dump could be read.
+    #[error(
+        "{}: it holds no dumped tensors; name the folder that the dump wrote to{}",
+        path.display(),
+        source.as_ref().map_or(String::new(), |first| format!(" ({skipped} skipped; the first: {first})"))
+    )]
+    #[non_exhaustive]
+    NoTensors {
+        /// The dump.
+        path: PathBuf,
+        /// How many files were skipped.
+        skipped: usize,
+        /// Why the first of them was.
+        source: Option<Cause>,
+    },
+    /// A dump has no figure that could show a bad value.
+    #[error(
+        "{}: none of its tensors can be checked; add \"max\" and \"min\" to statistic_category \
+         (for msprobe, set summary_mode to \"statistics\"), or dump tensors",
+        path.display()
+    )]
+    #[non_exhaustive]
+    NoFigures {
+        /// The dump.
+        path: PathBuf,
+    },
+    /// A dump to convert has figures and no values.
+    #[error(
+        "{}: it holds statistics only, so there is nothing to convert; dump with saved_data \"tensor\", \
+         or open msprobe's .pt files with torch.load",
+        path.display()
+    )]
+    #[non_exhaustive]
+    NoValues {
+        /// The dump.
+        path: PathBuf,
+    },
+    /// Two runs have no tensor to compare.
+    #[error(
+        "{} and {} have no tensor in common: one has {}, the other {}; dump the same kernels and steps",
+        paths[0].display(), paths[1].display(), examples[0], examples[1]
+    )]
+    #[non_exhaustive]
+    NothingInCommon {
+        /// The runs.
+        paths: [PathBuf; 2],
+        /// A tensor of each.
+        examples: [String; 2],
+    },
+    /// A converted file would take the place of its source.
+    #[error("{}: converting would replace it; choose another output folder", path.display())]
+    #[non_exhaustive]
+    WouldReplace {
+        /// The source.
+        path: PathBuf,
+    },
+    /// The system refused to start the threads.
+    #[error("cannot start the threads: {source}; ask for fewer")]
+    #[non_exhaustive]
+    Threads {
+        /// The system's reason.
+        source: Cause,
+    },
     /// The caller's arguments do not agree with the graph or with each other.
     #[error("{0}")]
     Usage(String),
@@ -83,6 +203,13 @@ impl DumpError {
         |cause| Self::Write {
             path: path.into(),
             cause,
+        }
+    }
+
+    pub(crate) fn cut_off(path: &Path, entries: usize) -> Self {
+        Self::CutOff {
+            path: path.into(),
+            entries,
         }
     }
 

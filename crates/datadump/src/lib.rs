@@ -8,8 +8,8 @@
 //! - [`DataDumper`] hands Ascend's runtime an `OpMappingInfo`, and the device does the dumping. **It has not
 //!   run on hardware**; [`SimulatedDump`] plays the device's part on the mock.
 //!
-//! [`read`] opens the files of both routes, of real devices and of MindSpore, and [`analysis`] finds the
-//! first bad tensor of a run or the first difference between two.
+//! [`read`] opens the files of both routes, of real devices, of MindSpore and of msprobe, and [`analysis`]
+//! finds the first bad tensor of a run or the first difference between two.
 //!
 //! ```
 //! use datadump::{DataType, Statistics};

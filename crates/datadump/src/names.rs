@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::{Format, Io, Slot};
+use crate::{DataType, Format, Io, Slot};
+
+/// A shorter number at the end of a name is not taken for a time.
+const LEAST_TIME_DIGITS: usize = 10;
 
 /// Stands for an empty operator type, which would make a hidden file.
 pub(crate) const UNKNOWN_TYPE: &str = "Kernel";
@@ -51,8 +54,10 @@ pub struct Launch {
     pub task: Option<u32>,
     /// The stream id, which older releases leave out.
     pub stream: Option<u32>,
-    /// When it was dumped, in microseconds since 1970.
+    /// When it was dumped, in microseconds since 1970; 0 if the dump does not say.
     pub time: u64,
+    /// Its number in execution order, in a dump that counts kernels instead of timing them.
+    pub sequence: Option<u64>,
 }
 
 impl Launch {
@@ -68,7 +73,24 @@ impl Launch {
             task: Some(task),
             stream: Some(stream),
             time,
+            sequence: None,
         }
+    }
+
+    /// Grows in execution order, as far as the dump gives one.
+    pub(crate) fn stamp(&self) -> (u64, Option<u64>) {
+        (self.time, self.sequence)
+    }
+
+    /// Whether it is msprobe's entry for the gradients of a module's parameters.
+    pub(crate) fn is_parameter_gradient(&self) -> bool {
+        let mut last_parts = self.name.rsplit('.').take(2);
+        last_parts.any(|part| part == "parameters_grad")
+    }
+
+    /// Whether it is one of msprobe's calls that bring in other ranks' data.
+    pub(crate) fn is_collective(&self) -> bool {
+        self.name.starts_with("Distributed.")
     }
 
     pub(crate) fn is_same_task(&self, other: &Self) -> bool {
@@ -78,7 +100,8 @@ impl Launch {
 
     /// `<op_type>.<op_name>.<task_id>.<stream_id>.<microseconds>`
     pub(crate) fn file_stem(&self) -> String {
-        let (task, stream) = (self.task.unwrap_or(0), self.stream.unwrap_or(0));
+        let task = self.task.unwrap_or(0);
+        let stream = self.stream.unwrap_or(0);
         format!(
             "{}.{}.{task}.{stream}.{}",
             self.op_type, self.name, self.time
@@ -89,7 +112,8 @@ impl Launch {
     /// task adds.
     pub(crate) fn parse(stem: &str) -> Option<Self> {
         let mut fields = stem.split('.');
-        let (op_type, name) = (fields.next()?.to_owned(), fields.next()?.to_owned());
+        let op_type = fields.next()?.to_owned();
+        let name = fields.next()?.to_owned();
         let numbers = fields
             .map(|field| field.parse().ok())
             .collect::<Option<Vec<u64>>>()?;
@@ -104,11 +128,44 @@ impl Launch {
             task: Some(task.try_into().ok()?),
             stream,
             time,
+            sequence: None,
         })
     }
 
+    /// Reads the name of a `.npy` file, without its extension. One that follows no convention stands for the
+    /// output of a kernel of that name.
+    pub(crate) fn parse_array(stem: &str) -> (Self, Slot, Option<Format>) {
+        if let Some(parsed) = Self::parse_tensor(stem) {
+            return parsed;
+        }
+        let (launch, index) = Self::parse_timed_output(stem).unwrap_or_else(|| {
+            let (name, sequence) = split_counter(stem).unzip();
+            let launch = Self {
+                name: name.unwrap_or(stem).into(),
+                sequence,
+                ..Self::default()
+            };
+            (launch, 0)
+        });
+        let io = Io::Output;
+        (launch, Slot { io, index }, None)
+    }
+
+    /// Reads `<name>.<output>.<microseconds>`, as Huawei's tools name a reference run's arrays.
+    fn parse_timed_output(stem: &str) -> Option<(Self, u32)> {
+        let mut fields = stem.rsplitn(3, '.');
+        let time = fields.next().filter(|it| it.len() >= LEAST_TIME_DIGITS)?;
+        let index = fields.next()?.parse().ok()?;
+        let launch = Self {
+            name: fields.next()?.into(),
+            time: time.parse().ok()?,
+            ..Self::default()
+        };
+        Some((launch, index))
+    }
+
     /// Reads `<stem>.<io>.<slot>[.<format>[.<type>]]`.
-    pub(crate) fn parse_tensor(name: &str) -> Option<(Self, Slot, Option<Format>)> {
+    fn parse_tensor(name: &str) -> Option<(Self, Slot, Option<Format>)> {
         let fields: Vec<_> = name.split('.').collect();
         let (at, io) = fields
             .iter()
@@ -122,6 +179,21 @@ impl Launch {
         let format = fields.get(at + 2).and_then(|name| Format::from_name(name));
         Some((Self::parse(&fields[..at].join("."))?, slot, format))
     }
+}
+
+/// Reads MindSpore's `TensorDump` names: `<name>_<type>_<counter>`, and in release 2.3 `<counter>_<name>`.
+fn split_counter(stem: &str) -> Option<(&str, u64)> {
+    let trailing = || {
+        let (rest, counter) = stem.rsplit_once('_')?;
+        let mut cuts = rest.rmatch_indices('_').map(|(at, _)| at);
+        let cut = cuts.find(|&at| DataType::from_name(&rest[at + 1..]).is_some())?;
+        Some((&rest[..cut], counter.parse().ok()?))
+    };
+    let leading = || {
+        let (counter, name) = stem.split_once('_')?;
+        Some((name, counter.parse().ok()?))
+    };
+    trailing().or_else(leading)
 }
 
 impl fmt::Display for Launch {

@@ -52,10 +52,8 @@ pub(crate) struct Encoder {
 impl Encoder {
     /// For `bytes` bytes of a row-major tensor. A type that cannot be decoded is written as flat bytes.
     pub(crate) fn new(data_type: DataType, shape: &[u64], bytes: u64) -> Self {
-        let (native, count) = (
-            DESCRIPTIONS.iter().find(|known| known.0 == data_type),
-            element_count(shape),
-        );
+        let native = DESCRIPTIONS.iter().find(|known| known.0 == data_type);
+        let count = element_count(shape);
         let (description, shape, widening, remaining) = match (native, data_type.scalar()) {
             (Some(&(_, description)), _) => (description, shape, Widening::None, bytes),
             (None, Some(scalar)) => {
@@ -114,7 +112,8 @@ impl Encoder {
                 .iter()
                 .try_for_each(|byte| emit(&[7, 6, 5, 4, 3, 2, 1, 0].map(|bit| byte >> bit & 1))),
             Widening::ToFloat32(scalar) => {
-                let (mut values, mut wide) = ([0.0; Scalar::BATCH], Vec::new());
+                let mut values = [0.0; Scalar::BATCH];
+                let mut wide = Vec::new();
                 bytes.chunks(64 * Scalar::BATCH).try_for_each(|part| {
                     wide.clear();
                     for batch in part.chunks(Scalar::BATCH * scalar.width()) {
@@ -140,7 +139,8 @@ pub(crate) struct Header {
 /// Reads a header from the start of a file. The error says what is wrong with it.
 pub(crate) fn read_header(file: &mut impl Read) -> Result<Header, String> {
     let cut = |_| "it is truncated within its .npy header; copy the file again".to_owned();
-    let (mut start, mut length) = ([0; 8], [0; 8]);
+    let mut start = [0; 8];
+    let mut length = [0; 8];
     file.read_exact(&mut start).map_err(cut)?;
     let length_bytes = if start[6] == 1 { 2 } else { 4 };
     file.read_exact(&mut length[..length_bytes]).map_err(cut)?;

@@ -95,8 +95,10 @@ impl Selection {
         for (position, &id) in (0..).zip(graph.order()) {
             let kernel = &graph[id];
             kernels[id.index()] = (chosen[id.index()] && config.route.is_some()).then(|| {
-                let (name, op) = (kernel.name().into(), kernel.op().into());
-                let (inputs, outputs) = (kernel.inputs().into(), kernel.outputs().into());
+                let name = kernel.name().into();
+                let op = kernel.op().into();
+                let inputs = kernel.inputs().into();
+                let outputs = kernel.outputs().into();
                 Box::new(Selected {
                     name,
                     op,
@@ -129,7 +131,8 @@ impl Selection {
         };
         let needed = desc.bytes().unwrap_or(described.bytes);
         if needed > described.bytes {
-            let (shape, bytes) = (desc.shape(), described.bytes);
+            let shape = desc.shape();
+            let bytes = described.bytes;
             return Err(DumpError::Usage(format!(
                 "the shape {shape:?} needs {needed} bytes, and the tensor has {bytes}"
             )));

@@ -19,10 +19,8 @@ libfuzzer_sys::fuzz_target!(|json: &str| {
             .inputs([x])
             .outputs([y]),
     );
-    let (graph, mock) = (
-        graph.build().expect("a valid graph"),
-        MockDevice::new(1 << 20),
-    );
+    let graph = graph.build().expect("a valid graph");
+    let mock = MockDevice::new(1 << 20);
 
     let config = config.with_path("unused");
     assert_eq!(

@@ -104,6 +104,14 @@ impl BadValues {
         Self(self.0 | other.0)
     }
 
+    pub(super) fn all() -> Self {
+        Self::from_kinds(BadValue::ALL.into_iter())
+    }
+
+    pub(super) fn among(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
     pub(super) fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }
@@ -114,7 +122,7 @@ impl BadValues {
         if self.without(nan).is_empty() {
             self
         } else {
-            self.with(Self::from_kinds(BadValue::ALL.into_iter()).without(nan))
+            self.with(Self::all().without(nan))
         }
     }
 
@@ -170,8 +178,10 @@ impl BadValues {
         ) else {
             return Ok(None);
         };
-        let (width, parts) = (layout.width(), tensor.desc().data_type.parts() as usize);
-        let (mut first, mut values) = (None::<(usize, f64)>, Vec::new());
+        let width = layout.width();
+        let parts = tensor.desc().data_type.parts() as usize;
+        let mut first = None::<(usize, f64)>;
+        let mut values = Vec::new();
         tensor.chunks(|offset, chunk| {
             let counted = Statistics::of(tensor.desc().data_type, chunk)
                 .map(|statistics| Self::counted(&statistics));
@@ -193,9 +203,9 @@ impl BadValues {
                 };
                 if let Some(at) = values.iter().position(is_sought) {
                     let host = run.host + at / parts * run.host_stride;
-                    first = first
-                        .filter(|&(earlier, _)| earlier < host)
-                        .or(Some((host, values[at])));
+                    if first.is_none_or(|(earlier, _)| host <= earlier) {
+                        first = Some((host, values[at]));
+                    }
                 }
             });
             Ok(())

@@ -129,6 +129,16 @@ pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> 
     Ok(difference.map_or(Outcome::Same, Outcome::Different))
 }
 
+/// Two numbers with six digits, or with all if six would show no difference.
+pub(super) fn told_apart(a: f64, b: f64) -> [String; 2] {
+    let short = [a, b].map(six_digits);
+    if short[0] == short[1] {
+        [a, b].map(|value| value.to_string())
+    } else {
+        short
+    }
+}
+
 fn is_close(a: f64, b: f64, relative: f64, absolute: f64) -> bool {
     a == b
         || a.is_nan() && b.is_nan()
@@ -189,23 +199,22 @@ fn compare_values(
     const CHUNK_VALUES: usize = CHUNK_BYTES / 4;
     // An index or a count that is off by one is wrong, however large it is.
     let exact = a.scalar.is_integer() && b.scalar.is_integer();
-    let (relative, absolute) = (
-        if exact {
-            0.0
-        } else {
-            options.relative_tolerance
-        },
-        options.absolute_tolerance,
-    );
-    let (mut errors, mut first) = (
-        Errors {
-            count,
-            ..Errors::default()
-        },
-        0,
-    );
-    let (mut dot, mut squares_a, mut squares_b) = (0.0, 0.0, 0.0);
-    let (mut left, mut right) = ([0.0; Scalar::BATCH], [0.0; Scalar::BATCH]);
+    let relative = if exact {
+        0.0
+    } else {
+        options.relative_tolerance
+    };
+    let absolute = options.absolute_tolerance;
+    let mut errors = Errors {
+        count,
+        ..Errors::default()
+    };
+    let mut first = 0;
+    let mut dot = 0.0;
+    let mut squares_a = 0.0;
+    let mut squares_b = 0.0;
+    let mut left = [0.0; Scalar::BATCH];
+    let mut right = [0.0; Scalar::BATCH];
 
     for start in (0..count).step_by(CHUNK_VALUES) {
         let len = (count - start).min(CHUNK_VALUES as u64) as usize;
@@ -226,14 +235,16 @@ fn compare_values(
                 let is_finite = x.is_finite() && y.is_finite();
                 if !is_close(x, y, relative, absolute) || is_wide && error > absolute {
                     if errors.differing == 0 {
-                        (first, errors.first_values) = (start + at as u64, (x, y));
+                        first = start + at as u64;
+                        errors.first_values = (x, y);
                     }
                     errors.differing += 1;
                     errors.not_finite += u64::from(!is_finite);
                 }
                 if is_finite {
-                    (dot, squares_a, squares_b) =
-                        (dot + x * y, squares_a + x * x, squares_b + y * y);
+                    dot += x * y;
+                    squares_a += x * x;
+                    squares_b += y * y;
                     if error > 0.0 {
                         errors.max_absolute = errors.max_absolute.max(error);
                         errors.max_relative =
@@ -256,8 +267,10 @@ fn compare_figures(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Res
             .statistics_in(options.order)
             .map(|counted| counted.as_ref().map(Figures::from).unwrap_or_default()),
     };
-    let (a, b) = (figures(a)?, figures(b)?);
-    let relative = options.relative_tolerance + TABLE_PRECISION;
+    let a = figures(a)?;
+    let b = figures(b)?;
+    let is_rounded = !(a.has_all_digits && b.has_all_digits);
+    let relative = options.relative_tolerance + if is_rounded { TABLE_PRECISION } else { 0.0 };
     let reals = [
         ("maximum", a.max, b.max),
         ("minimum", a.min, b.min),
@@ -265,12 +278,12 @@ fn compare_figures(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Res
         ("L2 norm", a.l2_norm, b.l2_norm),
     ];
     let reals = reals.into_iter().filter_map(|(name, a, b)| {
-        Some((
-            name,
-            is_close(a?, b?, relative, options.absolute_tolerance),
-            six_digits(a?),
-            six_digits(b?),
-        ))
+        let same = is_close(a?, b?, relative, options.absolute_tolerance);
+        if same {
+            return Some((name, true, String::new(), String::new()));
+        }
+        let [a, b] = told_apart(a?, b?);
+        Some((name, false, a, b))
     });
     let counts = [
         ("NaN count", a.nan, b.nan),

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Options;
 use super::index::Pass;
-use super::parallel::in_order;
+use super::{Caveat, Options};
 use crate::read::{FileKind, StoredTensor, Tree};
 use crate::{DataType, DumpError, LayoutError, Result};
 
@@ -18,6 +17,10 @@ pub struct ConvertReport {
     pub unconverted: Vec<(PathBuf, LayoutError)>,
     /// The files and tensors that could not be read.
     pub skipped: Vec<DumpError>,
+    /// The folder that was written to.
+    pub output: PathBuf,
+    /// What the result rests on, and what it could not see.
+    pub caveats: Vec<Caveat>,
 }
 
 /// Writes each tensor as `<file>.<input or output>.<slot>.npy` in host layout, keeping the dump's folders.
@@ -33,10 +36,9 @@ pub fn convert(
 ) -> Result<ConvertReport> {
     let _span = tracing::info_span!("convert").entered();
     let mut tree = Tree::open(path.as_ref())?;
-    let (mut pass, mut report) = (
-        Pass::new(options, &mut [&mut tree]),
-        ConvertReport::default(),
-    );
+    let mut pass = Pass::new(options, &mut [&mut tree])?;
+    let mut report = ConvertReport::default();
+    let mut has_figures = false;
     for folder in &tree.folders {
         let mut tensors = Vec::new();
         pass.open_files(&tree, folder, |name, file| {
@@ -52,47 +54,47 @@ pub fn convert(
                     (FileKind::Npy, _) => {
                         tensors.push((format!("{}.npy", name.trim_end_matches(".npy")), tensor))
                     }
-                    _ => {}
+                    _ => has_figures = true,
                 }
             }
         })?;
 
-        let (target, skipped, mut failure) = (
-            output.as_ref().join(&folder.relative),
-            pass.skipped.len(),
-            None,
-        );
-        let _ = in_order(
-            &tensors,
-            options.threads,
-            |(name, tensor)| convert_one(tensor, &target, name, options),
-            |(_, tensor), result| {
-                pass.advance(tensor.stored_bytes());
-                match result {
-                    Ok((path, unconverted)) => {
-                        report.written += 1;
-                        report
-                            .unconverted
-                            .extend(unconverted.map(|why| (path, why)));
-                    }
-                    Err(error @ (DumpError::Write { .. } | DumpError::Usage(_))) => {
-                        failure = Some(error)
-                    }
-                    Err(error) => pass.skipped.push(error),
+        let target = output.as_ref().join(&folder.relative);
+        let results: Result<Vec<_>> = pass.map(&tensors, |(name, tensor)| {
+            let result = convert_one(tensor, &target, name, options);
+            pass.advance(tensor.stored_bytes());
+            match result {
+                Err(fatal @ (DumpError::Write { .. } | DumpError::WouldReplace { .. })) => {
+                    Err(fatal)
                 }
-                if failure.is_some() {
-                    std::ops::ControlFlow::Break(())
-                } else {
-                    std::ops::ControlFlow::Continue(())
+                result => Ok(result),
+            }
+        });
+        let skipped = pass.skipped.len();
+        for result in results? {
+            match result {
+                Ok((path, unconverted)) => {
+                    report.written += 1;
+                    report
+                        .unconverted
+                        .extend(unconverted.map(|why| (path, why)));
                 }
-            },
-        );
-        failure.map_or_else(|| pass.fail_if_alone(&tree, skipped), Err)?;
+                Err(error) => pass.skipped.push(error),
+            }
+        }
+        pass.fail_if_alone(&tree, skipped)?;
+    }
+    if report.written == 0 && has_figures {
+        return Err(DumpError::NoValues {
+            path: path.as_ref().into(),
+        });
     }
     if report.written == 0 {
         return Err(pass.nothing_in(path.as_ref()));
     }
     Ok(ConvertReport {
+        output: output.as_ref().into(),
+        caveats: pass.all_caveats(),
         skipped: pass.skipped,
         ..report
     })
@@ -109,10 +111,9 @@ fn convert_one(
         .canonicalize()
         .is_ok_and(|target| tensor.path().canonicalize().is_ok_and(|it| it == target))
     {
-        let source = tensor.path().display();
-        return Err(DumpError::Usage(format!(
-            "{source}: converting would replace it; choose another output folder"
-        )));
+        return Err(DumpError::WouldReplace {
+            path: tensor.path().into(),
+        });
     }
     match tensor.layout(options.order) {
         Ok(layout) => Ok((tensor.write_npy(Some(&layout), folder, name)?, None)),

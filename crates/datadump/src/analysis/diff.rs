@@ -7,10 +7,10 @@ use hashbrown::HashMap;
 
 use super::compare::{Outcome, compare};
 use super::index::Pass;
-use super::parallel::for_all;
-use super::{Difference, Options, Place};
+use super::order::{Position, Run, is_one_kernel, keep_earliest, keep_earliest_in_program};
+use super::{Caveat, Difference, Options, Place, Verdict};
 use crate::names::file_safe;
-use crate::read::{Folder, KernelDump, StoredTensor, Tree};
+use crate::read::{Folder, StoredTensor, Tree};
 use crate::{DumpError, Result};
 
 /// The report lists this many divergences. After the first few, they are all consequences.
@@ -32,7 +32,7 @@ pub struct Divergence {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct DiffReport {
-    /// The first twenty tensors that differ, in the first run's execution order.
+    /// The first twenty tensors that differ, in execution order as far as that is known.
     pub divergences: Vec<Divergence>,
     /// The pairs that were compared.
     pub compared: u64,
@@ -46,6 +46,30 @@ pub struct DiffReport {
     pub unmatched_patterns: Vec<String>,
     /// The files that could not be read.
     pub skipped: Vec<DumpError>,
+    /// Whether the dumps show which kernel diverged first. Prefer [`first`](Self::first) to the head of the list.
+    pub order_known: bool,
+    /// The two runs.
+    pub paths: [PathBuf; 2],
+    /// The relative and the absolute tolerance.
+    pub tolerance: (f64, f64),
+    /// What the result rests on, and what it could not see.
+    pub caveats: Vec<Caveat>,
+    has_rivals: bool,
+}
+
+impl DiffReport {
+    /// The first divergence. `None` if the runs agree, or if several kernels could have been the first.
+    pub fn first(&self) -> Option<&Divergence> {
+        self.divergences.first().filter(|_| !self.has_rivals)
+    }
+
+    /// [`Verdict::Same`] or [`Verdict::Different`].
+    pub fn verdict(&self) -> Verdict {
+        match self.differing {
+            0 => Verdict::Same,
+            _ => Verdict::Different,
+        }
+    }
 }
 
 /// Compares two runs tensor by tensor, in host layout, with `b` as the reference.
@@ -59,23 +83,30 @@ pub struct DiffReport {
 pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Result<DiffReport> {
     let _span = tracing::info_span!("diff").entered();
     let roots = [a.as_ref(), b.as_ref()];
-    let (mut left, mut right) = (Tree::open(roots[0])?, Tree::open(roots[1])?);
-    let pass = Pass::new(options, &mut [&mut left, &mut right]);
+    let mut left = Tree::open(roots[0])?;
+    let mut right = Tree::open(roots[1])?;
+    let pass = Pass::new(options, &mut [&mut left, &mut right])?;
     let mut diff = Diff {
         options,
         trees: [&left, &right],
         pass,
-        report: DiffReport::default(),
+        report: DiffReport {
+            order_known: true,
+            paths: roots.map(Into::into),
+            tolerance: (options.relative_tolerance, options.absolute_tolerance),
+            ..DiffReport::default()
+        },
+        by_figures: 0,
     };
 
     let key = folder_key(&left, &right);
     let mut counterparts = HashMap::<_, VecDeque<usize>>::new();
-    (0..).zip(&right.folders).for_each(|(index, folder)| {
+    for (index, folder) in right.folders.iter().enumerate() {
         counterparts
             .entry(key(folder))
             .or_default()
-            .push_back(index)
-    });
+            .push_back(index);
+    }
     for folders in left.steps() {
         let mut counterpart =
             |folder| Some(&right.folders[counterparts.get_mut(&key(folder))?.pop_front()?]);
@@ -91,20 +122,36 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
     rest.into_iter()
         .try_for_each(|index| diff.step(&[[None, Some(&right.folders[index])]]))?;
 
-    let Diff { pass, report, .. } = diff;
-    match (report.compared, &report.first_unmatched) {
-        (1.., _) => Ok(DiffReport {
-            unmatched_patterns: pass.unmatched_patterns(),
-            skipped: pass.skipped,
-            ..report
-        }),
-        (_, [Some(a), Some(b)]) => Err(DumpError::Usage(format!(
-            "{} and {} have no tensor in common: one starts with {a}, the other with {b}; dump the same kernels and steps",
-            roots[0].display(),
-            roots[1].display()
-        ))),
-        (_, [first, _]) => Err(pass.nothing_in(roots[usize::from(first.is_some())])),
+    let Diff {
+        mut pass,
+        mut report,
+        by_figures,
+        ..
+    } = diff;
+    if report.compared == 0 {
+        return Err(match &report.first_unmatched {
+            [Some(a), Some(b)] => DumpError::NothingInCommon {
+                examples: [a.to_string(), b.to_string()],
+                paths: report.paths,
+            },
+            [first, _] => pass.nothing_in(roots[usize::from(first.is_some())]),
+        });
     }
+    for divergence in &mut report.divergences {
+        pass.add_site(&mut divergence.place);
+    }
+    if !report.order_known && report.differing > 0 {
+        pass.caveats.push(Caveat::no_order());
+    }
+    if by_figures > 0 {
+        pass.caveats.push(Caveat::figures_only(by_figures));
+    }
+    Ok(DiffReport {
+        unmatched_patterns: pass.unmatched_patterns(),
+        caveats: pass.all_caveats(),
+        skipped: pass.skipped,
+        ..report
+    })
 }
 
 fn folder_key(a: &Tree, b: &Tree) -> impl Fn(&Folder) -> [Option<u64>; 3] + use<> {
@@ -137,64 +184,89 @@ struct Diff<'a> {
     trees: [&'a Tree; 2],
     pass: Pass<'a>,
     report: DiffReport,
+    /// The pairs that were compared without their values.
+    by_figures: u64,
 }
 
 /// A tensor with what is needed to say where it is.
 #[derive(Clone, Copy)]
-struct Located<'a>(&'a Folder, &'a KernelDump, &'a StoredTensor);
+struct Located<'a> {
+    at: Position<'a>,
+    tensor: &'a StoredTensor,
+}
 
 impl Located<'_> {
     fn place(self) -> Place {
-        Place::new(self.0, &self.1.launch, self.2)
+        Place::new(self.at.run.folder, self.at.launch(), self.tensor)
     }
 }
 
 impl Diff<'_> {
     /// Compares the folders of one step, which are paired by rank.
     fn step(&mut self, folders: &[[Option<&Folder>; 2]]) -> Result<()> {
-        let mut dumps = Vec::new();
+        let mut runs = Vec::new();
         for pair in folders {
-            dumps.push([self.kernels(0, pair[0])?, self.kernels(1, pair[1])?]);
+            runs.push([self.run(0, pair[0])?, self.run(1, pair[1])?]);
         }
         let mut pairs = Vec::new();
-        for [left, right] in &dumps {
+        for [left, right] in &runs {
             self.pair_up(located(left), located(right), &mut pairs);
         }
-        pairs.sort_by_key(|[a, _]| a.1.launch.time);
+        // The second run gives the order only if the first has none.
+        let is_ordered = |side: usize| runs.iter().flat_map(|it| &it[side]).all(Run::is_ordered);
+        let clock = usize::from(!is_ordered(0) && is_ordered(1));
+        pairs.sort_by_key(|pair| pair[clock].at.sort_key());
 
-        let (options, skipped) = (self.options, self.pass.skipped.len());
-        for_all(
-            &pairs,
-            options.threads,
-            |[a, b]| compare(a.2, b.2, options),
-            |&[a, b], outcome| {
-                self.pass.advance(a.2.stored_bytes() + b.2.stored_bytes());
-                match outcome {
-                    Ok(Outcome::Same) => self.report.compared += 1,
-                    Ok(Outcome::Different(difference)) => self.differs(a, b, difference),
-                    Ok(Outcome::Unknown) => (0..)
-                        .zip([a, b])
-                        .for_each(|(side, tensor)| self.unmatched(side, tensor)),
-                    Err(error) => self.pass.skipped.push(error),
+        let outcomes: Vec<_> = self.pass.map(&pairs, |[a, b]| {
+            let outcome = compare(a.tensor, b.tensor, self.options);
+            self.pass
+                .advance(a.tensor.stored_bytes() + b.tensor.stored_bytes());
+            outcome
+        });
+        let skipped = self.pass.skipped.len();
+        let agreed_so_far = self.report.differing == 0;
+        let mut differing = Vec::new();
+        for (pair @ [a, b], outcome) in pairs.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(Outcome::Same) => self.count(pair),
+                Ok(Outcome::Different(difference)) => {
+                    self.count(pair);
+                    self.differs(a, b, difference);
+                    differing.push(pair[clock].at);
                 }
-            },
-        );
+                Ok(Outcome::Unknown) => {
+                    self.unmatched(0, a);
+                    self.unmatched(1, b);
+                }
+                Err(error) => self.pass.skipped.push(error),
+            }
+        }
+        if agreed_so_far && differing.is_empty() {
+            self.report.order_known &= is_ordered(clock);
+        } else if agreed_so_far {
+            keep_earliest(&mut differing, |at| *at);
+            keep_earliest_in_program(&mut differing, |at| *at);
+            self.report.has_rivals = !is_one_kernel(differing.iter().copied());
+            self.report.order_known = !self.report.has_rivals && differing[0].has_own_stamp();
+        }
         self.trees
             .into_iter()
             .try_for_each(|tree| self.pass.fail_if_alone(tree, skipped))
     }
 
-    fn kernels<'f>(
-        &mut self,
-        side: usize,
-        folder: Option<&'f Folder>,
-    ) -> Result<Vec<(&'f Folder, KernelDump)>> {
+    fn run<'f>(&mut self, side: usize, folder: Option<&'f Folder>) -> Result<Option<Run<'f>>> {
         let Some(folder) = folder else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
-        let mut kernels = self.pass.kernels(self.trees[side], folder)?;
-        kernels.retain(|kernel| !self.pass.ignores(&kernel.launch));
-        Ok(kernels.into_iter().map(|kernel| (folder, kernel)).collect())
+        let mut run = self.pass.run(self.trees[side], folder)?;
+        run.kernels
+            .retain(|kernel| !self.pass.ignores(&kernel.launch));
+        Ok(Some(run))
+    }
+
+    fn count(&mut self, pair: [Located<'_>; 2]) {
+        self.report.compared += 1;
+        self.by_figures += u64::from(pair.iter().any(|it| it.tensor.figures().is_some()));
     }
 
     fn pair_up<'t>(
@@ -211,19 +283,23 @@ impl Diff<'_> {
         ) {
             return pairs.push([*a, *b]);
         }
-        let key = |tensor: &Located<'_>| (file_safe(&tensor.1.launch.name), tensor.2.slot());
+        // msprobe leaves out gradients that are `None`, so its names match better than positions do.
+        let key = |located: &Located<'t>| {
+            let operand = located.tensor.operand().ok_or(located.tensor.slot());
+            (file_safe(&located.at.launch().name), operand)
+        };
         let mut waiting = HashMap::<_, VecDeque<usize>>::new();
-        (0..)
-            .zip(&right)
-            .for_each(|(index, tensor)| waiting.entry(key(tensor)).or_default().push_back(index));
+        for (index, tensor) in right.iter().enumerate() {
+            waiting.entry(key(tensor)).or_default().push_back(index);
+        }
         for a in left {
             match waiting
                 .get_mut(&key(&a))
                 .and_then(VecDeque::pop_front)
                 .map(|index| right[index])
             {
-                // Its output is compared instead, which has the same bytes.
-                Some(b) if a.2.is_overwritten() || b.2.is_overwritten() => {}
+                // The output that takes its place is compared instead.
+                Some(b) if a.tensor.is_meaningless() || b.tensor.is_meaningless() => {}
                 Some(b) => pairs.push([a, b]),
                 None => self.unmatched(0, a),
             }
@@ -235,12 +311,11 @@ impl Diff<'_> {
     }
 
     fn differs(&mut self, a: Located<'_>, b: Located<'_>, difference: Difference) {
-        self.report.compared += 1;
         self.report.differing += 1;
         if self.report.divergences.len() < MOST_LISTED {
             self.report.divergences.push(Divergence {
                 place: a.place(),
-                other_path: b.2.path().into(),
+                other_path: b.tensor.path().into(),
                 difference,
             });
         }
@@ -252,14 +327,14 @@ impl Diff<'_> {
     }
 }
 
-fn located<'a>(kernels: &'a [(&Folder, KernelDump)]) -> Vec<Located<'a>> {
-    kernels
-        .iter()
-        .flat_map(|(folder, kernel)| {
-            kernel
+fn located<'a>(run: &'a Option<Run<'a>>) -> Vec<Located<'a>> {
+    let positions = run.iter().flat_map(Run::positions);
+    positions
+        .flat_map(|at| {
+            at.kernel()
                 .tensors
                 .iter()
-                .map(move |tensor| Located(folder, kernel, tensor))
+                .map(move |tensor| Located { at, tensor })
         })
         .collect()
 }

@@ -1,44 +1,94 @@
 //! From the files of a folder to its kernels, in execution order.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::Options;
-use super::parallel::for_all;
+use super::order::Run;
+use super::{Caveat, Options, Place};
 use crate::names::file_safe;
-use crate::read::{DumpFile, FileKind, Folder, KernelDump, Launch, Tree};
+use crate::read::{DumpFile, FileKind, Folder, KernelDump, Launch, Sites, Tree};
 use crate::{DumpError, Result};
+
+/// More threads than this only wait for the disk.
+const MOST_THREADS: usize = 256;
 
 /// Keeps track of a pass over a dump: what was skipped, how far it is, and which patterns have matched.
 pub(super) struct Pass<'a> {
     options: &'a Options,
+    pool: ThreadPool,
     pub(super) skipped: Vec<DumpError>,
-    done: u64,
+    pub(super) caveats: Vec<Caveat>,
+    done: Mutex<u64>,
     total: u64,
     matched: Vec<bool>,
+    /// Those of the `dump.json` that was asked about last.
+    sites: Option<(PathBuf, Sites)>,
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(options: &'a Options, trees: &mut [&mut Tree]) -> Self {
+    pub(super) fn new(options: &'a Options, trees: &mut [&mut Tree]) -> Result<Self> {
         let skipped = trees
             .iter_mut()
             .flat_map(|tree| tree.unreadable.drain(..))
             .collect();
         let total = trees.iter().map(|tree| tree.bytes).sum();
+        let pool = ThreadPoolBuilder::new()
+            .num_threads(options.threads.min(MOST_THREADS))
+            .build()
+            .map_err(|error| DumpError::Threads {
+                source: error.into(),
+            })?;
         (options.progress)(0, total);
-        Self {
+        Ok(Self {
             options,
+            pool,
             skipped,
-            done: 0,
+            caveats: Vec::new(),
+            done: Mutex::new(0),
             total,
             matched: vec![false; options.ignored.len()],
+            sites: None,
+        })
+    }
+
+    /// Runs `work` on every thread, and collects the results in the items' order.
+    pub(super) fn map<Item: Sync, Out: Send, All: FromParallelIterator<Out> + Send>(
+        &self,
+        items: &[Item],
+        work: impl Fn(&Item) -> Out + Sync + Send,
+    ) -> All {
+        self.pool.install(|| items.par_iter().map(work).collect())
+    }
+
+    pub(super) fn advance(&self, bytes: u64) {
+        if bytes > 0 {
+            let mut done = self.done.lock();
+            *done = done.saturating_add(bytes).min(self.total);
+            (self.options.progress)(*done, self.total);
         }
     }
 
-    pub(super) fn advance(&mut self, bytes: u64) {
-        self.done += bytes;
-        (self.options.progress)(self.done.min(self.total), self.total);
+    /// Adds the module and the source lines to a place in one of msprobe's files.
+    pub(super) fn add_site(&mut self, place: &mut Place) {
+        if place.operand.is_none() {
+            return;
+        }
+        self.sites.take_if(|(path, _)| *path != place.path);
+        let mut problems = Vec::new();
+        let (_, sites) = self.sites.get_or_insert_with(|| {
+            let sites = Sites::beside(&place.path, self.options.encoding, &mut problems);
+            (place.path.clone(), sites)
+        });
+        place.site = sites.of(&place.launch.name);
+        for caveat in problems.iter().map(Caveat::no_sites) {
+            if !self.caveats.contains(&caveat) {
+                self.caveats.push(caveat);
+            }
+        }
     }
 
     pub(super) fn ignores(&mut self, launch: &Launch) -> bool {
@@ -61,6 +111,17 @@ impl<'a> Pass<'a> {
             .collect()
     }
 
+    /// The caveats so far, then those about skipped files and idle patterns.
+    pub(super) fn all_caveats(&mut self) -> Vec<Caveat> {
+        let mut caveats = std::mem::take(&mut self.caveats);
+        if !self.skipped.is_empty() {
+            caveats.push(Caveat::incomplete());
+        }
+        let patterns = self.unmatched_patterns();
+        caveats.extend(patterns.iter().map(|it| Caveat::unmatched_pattern(it)));
+        caveats
+    }
+
     /// Reads the headers of a folder's files.
     pub(super) fn open_files(
         &mut self,
@@ -73,16 +134,27 @@ impl<'a> Pass<'a> {
             .files()
             .map_err(|error| self.skipped.push(error))
             .unwrap_or_default();
-        for_all(
-            &files,
-            self.options.threads,
-            |(path, name)| DumpFile::open_as(path, name),
-            |(_, name), file| match file {
-                Ok(file) => take(name, file),
+        let opened: Vec<_> = self.map(&files, |(path, name)| {
+            DumpFile::open_as(path, name, self.options.encoding)
+        });
+        let mut cut_off = Vec::new();
+        for ((path, name), file) in files.iter().zip(opened) {
+            match file {
+                Ok(file) => {
+                    if file.is_cut_off {
+                        cut_off.push(DumpError::cut_off(path, file.kernels.len()));
+                    }
+                    let warnings = file.warnings.iter();
+                    self.caveats
+                        .extend(warnings.map(|warning| Caveat::about_file(path, warning)));
+                    take(name, file);
+                }
                 Err(error) => self.skipped.push(error),
-            },
-        );
-        self.fail_if_alone(tree, before)
+            }
+        }
+        self.fail_if_alone(tree, before)?;
+        self.skipped.extend(cut_off);
+        Ok(())
     }
 
     /// A file that is the whole dump cannot be skipped.
@@ -94,27 +166,25 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub(super) fn kernels(&mut self, tree: &Tree, folder: &Folder) -> Result<Vec<KernelDump>> {
+    pub(super) fn run<'f>(&mut self, tree: &Tree, folder: &'f Folder) -> Result<Run<'f>> {
         let mut parts = Vec::new();
-        self.open_files(tree, folder, |_, file| {
-            parts.extend(file.kernels.into_iter().map(|kernel| (file.kind, kernel)))
+        let mut kernels = Vec::new();
+        self.open_files(tree, folder, |_, file| match file.kind {
+            FileKind::Msprobe => kernels.extend(file.kernels),
+            kind => parts.extend(file.kernels.into_iter().map(|kernel| (kind, kernel))),
         })?;
-        Ok(assemble(parts))
+        kernels.extend(assemble(parts));
+        kernels.sort_by_key(|kernel| kernel.launch.stamp());
+        Ok(Run { folder, kernels })
     }
 
     /// The error for a dump in which nothing could be read.
-    pub(super) fn nothing_in(&self, root: &Path) -> DumpError {
-        let first = self
-            .skipped
-            .first()
-            .map(|error| format!(" ({} skipped; the first: {error})", self.skipped.len()));
-        DumpError::unreadable(
-            root,
-            format!(
-                "it holds no dumped tensors; name the folder that the dump wrote to{}",
-                first.unwrap_or_default()
-            ),
-        )
+    pub(super) fn nothing_in(self, root: &Path) -> DumpError {
+        DumpError::NoTensors {
+            path: root.into(),
+            skipped: self.skipped.len(),
+            source: self.skipped.into_iter().next().map(Into::into),
+        }
     }
 }
 
@@ -122,7 +192,7 @@ impl<'a> Pass<'a> {
 /// runs many times, so the n-th appearance of an operand belongs to the n-th launch.
 fn assemble(mut parts: Vec<(FileKind, KernelDump)>) -> Vec<KernelDump> {
     // Values come before figures, and the device's own file before what was converted from it.
-    parts.sort_by_key(|(kind, kernel)| (*kind as u8, kernel.launch.time));
+    parts.sort_by_key(|(kind, kernel)| (*kind as u8, kernel.launch.stamp()));
     let mut kernels = Vec::<KernelDump>::new();
     let mut launches = HashMap::<Launch, Vec<usize>>::new();
     let mut appearances = HashMap::new();
@@ -134,6 +204,7 @@ fn assemble(mut parts: Vec<(FileKind, KernelDump)>) -> Vec<KernelDump> {
         let task = Launch {
             name: file_safe(&part.launch.name),
             time: 0,
+            sequence: None,
             ..part.launch.clone()
         };
         let launches = launches.entry(task).or_default();
@@ -159,6 +230,5 @@ fn assemble(mut parts: Vec<(FileKind, KernelDump)>) -> Vec<KernelDump> {
             }
         }
     }
-    kernels.sort_by_key(|kernel| kernel.launch.time);
     kernels
 }

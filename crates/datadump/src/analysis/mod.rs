@@ -1,37 +1,47 @@
-//! Questions about whole dumps: [`scan`], [`diff`] and [`convert`].
+//! Questions about whole dumps: [`scan`], [`diff`] and [`convert`]; and about one file, [`show`].
+//!
+//! Each report prints as the command line's text, and serialises to its JSON.
 //!
 //! Each takes a folder at any level of a dump, or one file. In a folder, a file that cannot be read is listed
 //! and skipped; given alone, it is an error. They use every core, and their results do not depend on how many.
 
+mod answer;
 mod bad_values;
+mod caveat;
 mod compare;
 mod convert;
 mod diff;
 mod index;
-mod parallel;
+mod judge;
+mod masks;
+mod order;
 mod scan;
+mod show;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use bad_values::{BadValue, BadValues};
+pub use caveat::{Caveat, CaveatKind, Verdict};
 pub use compare::{Difference, Errors};
 pub use convert::{ConvertReport, convert};
 pub use diff::{DiffReport, Divergence, diff};
 use regex_lite::Regex;
-pub use scan::{Finding, Origin, Overflow, ScanReport, scan};
+pub use scan::{Fate, Finding, Mask, Origin, Overflow, ScanReport, scan};
+pub use show::{ShowReport, ShownKernel, show};
 
 use crate::config::whole_name_regex;
 use crate::names::file_safe;
-use crate::read::{Folder, Launch, StoredTensor};
-use crate::{DumpError, HostOrder, Result, Slot};
+use crate::read::{Folder, Launch, Site, StoredTensor};
+use crate::{DumpError, Encoding, HostOrder, Result, Slot};
 
 /// The settings of [`scan`], [`diff`] and [`convert`].
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
     order: HostOrder,
+    encoding: Encoding,
     threads: usize,
     ignored: Vec<Ignored>,
     allowed: BadValues,
@@ -52,6 +62,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             order: HostOrder::default(),
+            encoding: Encoding::default(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             ignored: Vec::new(),
             allowed: BadValues::default(),
@@ -71,6 +82,11 @@ impl Options {
     /// Sets the order of the host's dimensions.
     pub fn host_order(self, order: HostOrder) -> Self {
         Self { order, ..self }
+    }
+
+    /// Sets the encoding of tables and JSON files that have no byte order mark. The default is UTF-8.
+    pub fn encoding(self, encoding: Encoding) -> Self {
+        Self { encoding, ..self }
     }
 
     /// Sets the number of threads.
@@ -170,6 +186,10 @@ pub struct Place {
     pub slot: Slot,
     /// The file.
     pub path: PathBuf,
+    /// The operand as msprobe names it, such as `parameters.weight`.
+    pub operand: Option<String>,
+    /// The module and the source lines, which only msprobe records.
+    pub site: Site,
 }
 
 impl Place {
@@ -180,15 +200,24 @@ impl Place {
             launch: launch.clone(),
             slot: tensor.slot(),
             path: tensor.path().into(),
+            operand: tensor.operand().map(Into::into),
+            site: Site::default(),
         }
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {}", self.slot, self.launch)?;
-        self.step
-            .map_or(Ok(()), |step| write!(f, ", step {step}"))?;
-        self.rank.map_or(Ok(()), |rank| write!(f, ", rank {rank}"))
+        match &self.operand {
+            Some(operand) => write!(f, "{operand} of {}", self.launch)?,
+            None => write!(f, "{} of {}", self.slot, self.launch)?,
+        }
+        if let Some(step) = self.step {
+            write!(f, ", step {step}")?;
+        }
+        if let Some(rank) = self.rank {
+            write!(f, ", rank {rank}")?;
+        }
+        Ok(())
     }
 }

@@ -111,10 +111,8 @@ pub(super) fn parse(json: &str) -> Result<DumpConfig> {
             false => "common_dump_settings is missing; give a MindSpore dump configuration".into(),
         });
     };
-    let (mut host, mut legacy) = (
-        root.section("e2e_dump_settings")?,
-        root.section("async_dump_settings")?,
-    );
+    let mut host = root.section("e2e_dump_settings")?;
+    let mut legacy = root.section("async_dump_settings")?;
 
     let mut config = read_common(&mut common)?;
     let mut debug_mode = common.debug_mode()?;

@@ -208,7 +208,8 @@ impl HostDumper {
             };
             let (queue, jobs) = bounded::<Job>(count);
             let start = |_| {
-                let (jobs, shared) = (jobs.clone(), self.shared.clone());
+                let jobs = jobs.clone();
+                let shared = self.shared.clone();
                 let thread = std::thread::Builder::new().name("dump writer".into());
                 thread
                     .spawn(move || jobs.iter().for_each(|job| job.run(&shared)))

@@ -235,10 +235,8 @@ impl Staged {
             step.rows.lock().push((launch.time, slot, line));
         }
         if saved {
-            let (format, data_type) = (
-                desc.format.mindspore_name(),
-                desc.data_type.mindspore_name(),
-            );
+            let format = desc.format.mindspore_name();
+            let data_type = desc.data_type.mindspore_name();
             let name = format!(
                 "{}.{}.{}.{format}.{data_type}.npy",
                 launch.file_stem(),

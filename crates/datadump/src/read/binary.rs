@@ -12,6 +12,9 @@ use crate::{DataType, DumpError, Format, Io, Result, Slot, TensorDesc};
 
 /// Room for ten thousand tensors. Decoding takes more memory than the bytes do, so there is a limit.
 const HEADER_LIMIT: u64 = 1 << 20;
+/// Both layouts of an overflow record fit in this.
+const OVERFLOW_RECORD_LIMIT: u64 = 4096;
+const GZIP_MAGIC: [u8; 3] = [0x1F, 0x8B, 8];
 const NANO_MAGIC: [u8; 4] = [0x5A; 4];
 
 /// A tensor's entry in the header.
@@ -49,7 +52,8 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
         return Err(source.truncated(expected));
     }
 
-    let (mut tensors, mut offset) = (Vec::new(), start);
+    let mut tensors = Vec::new();
+    let mut offset = start;
     for entry in entries
         .iter()
         .filter(|entry| entry.address != 0 || !skips_null)
@@ -66,7 +70,8 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
             .filter(|_| desc.data_type.width().is_some())
             .unwrap_or(*size);
         if bytes > *size || desc.data_type == DataType::UINT1 && desc.bytes() > Some(*size) {
-            let (data_type, shape) = (desc.data_type, &desc.shape);
+            let data_type = desc.data_type;
+            let shape = &desc.shape;
             return Err(source.unreadable(format!(
                 "it is damaged: {slot} has {size} bytes, too few for {data_type} {shape:?}"
             )));
@@ -100,7 +105,7 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
             let mut record = Vec::new();
             tensor
                 .open()?
-                .take(4096)
+                .take(OVERFLOW_RECORD_LIMIT)
                 .read_to_end(&mut record)
                 .map_err(DumpError::reading(&source.path))?;
             overflows
@@ -126,8 +131,9 @@ fn read_header(
     file: &mut impl Read,
     named_like_dump: bool,
 ) -> Result<(DumpData, u64)> {
-    let foreign =
-        || source.unreadable("it is not an Ascend dump file, a .npy file or a table of statistics");
+    let foreign = || {
+        source.unreadable("it is not an Ascend dump file, a .npy file, a table of statistics or msprobe's dump.json")
+    };
     // The format has no magic number, so only the name tells a short dump from any other file.
     let short = |needed| {
         if named_like_dump {
@@ -138,7 +144,7 @@ fn read_header(
     };
     let mut length = [0; 8];
     file.read_exact(&mut length).map_err(|_| short(8))?;
-    if length.starts_with(&[0x1F, 0x8B, 8]) {
+    if length.starts_with(&GZIP_MAGIC) {
         return Err(source.unreadable("it is compressed; unpack it with gunzip"));
     }
     let length = u64::from_le_bytes(length);

@@ -1,9 +1,10 @@
-//! Reading dumps: the device's files, MindSpore's `.npy` files, and both kinds of statistics table.
+//! Reading dumps: the device's files, `.npy` files, tables of statistics, and msprobe's `dump.json`.
 //!
 //! [`DumpFile::open`] reads a header and checks it against the file's length. Tensor data is read only when
 //! it is asked for, and in pieces.
 
 mod binary;
+mod msprobe;
 mod overflow;
 mod stored;
 mod tables;
@@ -14,6 +15,10 @@ use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use user_files::{Encoding, Text};
+
+pub(crate) use msprobe::Sites;
+pub use msprobe::{Frame, Site};
 pub(crate) use overflow::{OVERFLOW_NAME, OVERFLOW_TYPE, old_overflow_record};
 pub use overflow::{OverflowRecord, OverflowUnit};
 pub use stored::StoredTensor;
@@ -23,7 +28,10 @@ pub(crate) use tree::{Folder, Tree};
 
 pub use crate::names::Launch;
 pub use crate::table::six_digits;
-use crate::{DumpError, Io, Result, Slot, npy};
+use crate::{DumpError, Result, npy};
+
+/// A table or a JSON file is held in memory whole while it is parsed.
+const MOST_TEXT_BYTES: u64 = 2 << 30;
 
 /// The kinds of file in a dump.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +43,8 @@ pub enum FileKind {
     Npy,
     /// Figures of tensors, without their values.
     Statistics,
+    /// msprobe's `dump.json`: the figures of one step on one rank.
+    Msprobe,
 }
 
 /// What a dump holds of one launch of a kernel.
@@ -57,24 +67,42 @@ pub struct KernelDump {
 pub struct DumpFile {
     /// What it is.
     pub kind: FileKind,
-    /// One kernel, or any number for a `statistic.csv`.
+    /// One kernel, or any number for a `statistic.csv` or a `dump.json`.
     pub kernels: Vec<KernelDump>,
+    /// Whether it is a `dump.json` that ends early. The kernels are then those before the cut.
+    pub is_cut_off: bool,
+    /// What its reader should be told, such as that some bytes did not decode.
+    pub warnings: Vec<String>,
 }
 
 impl DumpFile {
+    fn new(kind: FileKind, kernels: Vec<KernelDump>) -> Self {
+        Self {
+            kind,
+            kernels,
+            is_cut_off: false,
+            warnings: Vec::new(),
+        }
+    }
+
     /// Opens a file of any kind, which is told by its content.
     ///
     /// # Errors
     /// [`DumpError::Truncated`] if it is shorter than its header says; [`DumpError::Unreadable`] if it is no dump.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_in(path, Encoding::default())
+    }
+
+    /// [`open`](Self::open), for text that is neither UTF-8 nor marked by a byte order mark.
+    pub fn open_in(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
         let path = path.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mapping = tree::read_mapping(path.parent().unwrap_or(Path::new("")));
-        Self::open_as(path, tree::original_name(&mapping, &name))
+        Self::open_as(path, tree::original_name(&mapping, &name), encoding)
     }
 
     /// `name` is what the file would be called if names could be of any length.
-    pub(crate) fn open_as(path: &Path, name: &str) -> Result<Self> {
+    pub(crate) fn open_as(path: &Path, name: &str, encoding: Encoding) -> Result<Self> {
         let metadata = path.metadata().map_err(DumpError::reading(path))?;
         if !metadata.is_file() {
             return Err(DumpError::unreadable(
@@ -89,18 +117,64 @@ impl DumpFile {
             name,
             len: metadata.len(),
         };
-        let (kind, kernels) = if start.starts_with(npy::MAGIC) {
-            (FileKind::Npy, vec![read_npy(&source, &mut file)?])
+        if start.starts_with(npy::MAGIC) {
+            let kernel = read_npy(&source, &mut file)?;
+            return Ok(Self::new(FileKind::Npy, vec![kernel]));
+        }
+        if start.starts_with(b"PK\x03\x04") {
+            return Err(source.unreadable(
+                "it is a zip archive, such as PyTorch's .pt; for a dump of msprobe, give its dump.json",
+            ));
+        }
+        // The device's files start with a length, so they have a zero among their first bytes.
+        let start = Text::decode(start, encoding);
+        let start = start.as_str();
+        let is_json = start.trim_start().starts_with('{')
+            && !start.chars().take(size_of::<u64>()).any(|it| it == '\0');
+        if is_json || name == msprobe::DUMP_FILE {
+            Self::parse_text(path, encoding, |text| msprobe::read(&source, text))
         } else if let Some(delimiter) = tables::delimiter(start) {
-            (
-                FileKind::Statistics,
-                tables::read(&source, file, delimiter)?,
-            )
+            Self::parse_text(path, encoding, |text| {
+                tables::read(&source, text, delimiter)
+            })
         } else {
-            (FileKind::Device, vec![binary::read(&source, &mut file)?])
-        };
-        Ok(Self { kind, kernels })
+            let kernel = binary::read(&source, &mut file)?;
+            Ok(Self::new(FileKind::Device, vec![kernel]))
+        }
     }
+
+    fn parse_text(
+        path: &Path,
+        encoding: Encoding,
+        parse: impl FnOnce(&str) -> Result<Self>,
+    ) -> Result<Self> {
+        let bytes = read_text_bytes(path)?;
+        let text = Text::decode(&bytes, encoding);
+        let parsed = parse(text.as_str());
+        let Some(undecodable) = text.undecodable() else {
+            return parsed;
+        };
+        let mut file = parsed.map_err(|error| DumpError::Encoding {
+            undecodable,
+            source: error.into(),
+        })?;
+        file.warnings.push(undecodable.to_string());
+        Ok(file)
+    }
+}
+
+fn read_text_bytes(path: &Path) -> Result<Vec<u8>> {
+    let metadata = path.metadata().map_err(DumpError::reading(path))?;
+    if !metadata.is_file() {
+        return Err(DumpError::unreadable(path, "it is not a regular file"));
+    }
+    if metadata.len() > MOST_TEXT_BYTES {
+        return Err(DumpError::TooLarge {
+            path: path.into(),
+            limit: MOST_TEXT_BYTES,
+        });
+    }
+    std::fs::read(path).map_err(DumpError::reading(path))
 }
 
 /// A file that is being opened.
@@ -124,7 +198,6 @@ impl Source<'_> {
     }
 }
 
-/// An array whose name follows no convention counts as the output of a kernel of that name.
 fn read_npy(source: &Source<'_>, file: &mut (impl Read + Seek)) -> Result<KernelDump> {
     let npy::Header {
         mut desc,
@@ -136,20 +209,7 @@ fn read_npy(source: &Source<'_>, file: &mut (impl Read + Seek)) -> Result<Kernel
         return Err(source.truncated(offset.saturating_add(bytes)));
     }
     let stem = source.name.strip_suffix(".npy").unwrap_or(source.name);
-    let unnamed = || {
-        (
-            Launch {
-                name: stem.into(),
-                ..Launch::default()
-            },
-            Slot {
-                io: Io::Output,
-                index: 0,
-            },
-            None,
-        )
-    };
-    let (launch, slot, format) = Launch::parse_tensor(stem).unwrap_or_else(unnamed);
+    let (launch, slot, format) = Launch::parse_array(stem);
     if let Some(format) = format.filter(|format| !format.is_row_major()) {
         desc.format = format;
         desc.host_shape.clear();

@@ -134,11 +134,9 @@ impl OverflowRecord {
     }
 
     fn decode_new(bytes: &[u8]) -> Result<Option<Self>, String> {
-        let (version, valid, unit) = (
-            word(bytes, 0)? >> 32,
-            word(bytes, 8)? as u32,
-            word(bytes, 8)? >> 32,
-        );
+        let version = word(bytes, 0)? >> 32;
+        let valid = word(bytes, 8)? as u32;
+        let unit = word(bytes, 8)? >> 32;
         let core = [
             "task_type",
             "context_id",

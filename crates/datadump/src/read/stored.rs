@@ -36,6 +36,9 @@ pub struct StoredTensor {
     bytes: u64,
     pub(crate) data: Data,
     pub(super) overwritten: bool,
+    /// It is memory that nothing has written yet, such as the buffer of a receive.
+    pub(crate) uninitialised: bool,
+    pub(super) operand: Option<Box<str>>,
 }
 
 impl StoredTensor {
@@ -53,6 +56,8 @@ impl StoredTensor {
             bytes,
             data,
             overwritten: false,
+            uninitialised: false,
+            operand: None,
         }
     }
 
@@ -64,6 +69,26 @@ impl StoredTensor {
     /// Its place among the kernel's operands.
     pub fn slot(&self) -> Slot {
         self.slot
+    }
+
+    /// Its place in msprobe's entry, such as `input_args.0` or `parameters.weight`.
+    pub fn operand(&self) -> Option<&str> {
+        self.operand.as_deref()
+    }
+
+    /// Whether its values are not those that the kernel read or made.
+    pub(crate) fn is_meaningless(&self) -> bool {
+        self.overwritten || self.uninitialised
+    }
+
+    pub(crate) fn is_bool(&self) -> bool {
+        self.desc.data_type == crate::DataType::BOOL
+    }
+
+    /// Whether its type and size leave no room for NaN or infinity.
+    pub(crate) fn is_always_finite(&self) -> bool {
+        let scalar = self.desc.data_type.scalar();
+        self.desc.shape.contains(&0) || scalar.is_some_and(|scalar| scalar.is_integer())
     }
 
     /// Its type, layout and shapes.
@@ -221,7 +246,8 @@ impl StoredTensor {
 
     /// Passes on its bytes as stored, each piece with its offset.
     pub(crate) fn chunks(&self, mut take: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let (mut file, bytes) = (self.open()?, self.bytes as usize);
+        let mut file = self.open()?;
+        let bytes = self.bytes as usize;
         let mut buffer = vec![0; bytes.min(CHUNK_BYTES)];
         for offset in (0..bytes).step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..(bytes - offset).min(CHUNK_BYTES)];

@@ -1,11 +1,9 @@
-//! Reading `statistic.csv` of any MindSpore release, and the device's table for one task.
+//! Reading `statistic.csv` of any MindSpore release and of msprobe, and the device's table for one task.
 
-use std::io::Read;
-
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::StringRecord;
 use user_files::table;
 
-use super::{Data, KernelDump, Launch, Source, StoredTensor};
+use super::{Data, DumpFile, FileKind, KernelDump, Launch, Source, StoredTensor};
 use crate::names::from_cell;
 use crate::table::Category;
 use crate::tensor::Shape;
@@ -31,6 +29,8 @@ pub struct Figures {
     pub positive_infinity: Option<u64>,
     /// The MD5 or SHA-1 of its bytes, in hexadecimal.
     pub hash: Option<String>,
+    /// The figures were not rounded to six digits.
+    pub(crate) has_all_digits: bool,
 }
 
 impl From<&Statistics> for Figures {
@@ -45,6 +45,7 @@ impl From<&Statistics> for Figures {
             negative_infinity: Some(statistics.negative_infinity),
             positive_infinity: Some(statistics.positive_infinity),
             hash: None,
+            has_all_digits: true,
         }
     }
 }
@@ -80,11 +81,11 @@ fn is_header<'a>(cells: impl IntoIterator<Item = &'a str>) -> bool {
     cells.into_iter().filter(is_telltale).count() >= 2
 }
 
-/// The delimiter, if a file that starts with these bytes is a table. A spreadsheet may have changed it, and
+/// The delimiter, if a file that starts with this text is a table. A spreadsheet may have changed it, and
 /// put lines above the header.
-pub(super) fn delimiter(start: &[u8]) -> Option<u8> {
-    let text = String::from_utf8_lossy(start.split(|&byte| byte == 0).next()?);
-    let header = table::header_candidates(&text, usize::MAX).find(|line| is_header(&line.cells))?;
+pub(super) fn delimiter(start: &str) -> Option<u8> {
+    let text = start.split('\0').next()?;
+    let header = table::header_candidates(text, usize::MAX).find(|line| is_header(&line.cells))?;
     Some(header.delimiter)
 }
 
@@ -106,7 +107,7 @@ impl Line<'_> {
 
     fn text(&self, column: &str) -> Option<&str> {
         self.cell(column)
-            .filter(|cell| !matches!(*cell, "" | "null" | "None" | "NA" | "N/A" | "n/a"))
+            .filter(|cell| !matches!(*cell, "" | "-" | "null" | "None" | "NA" | "N/A" | "n/a"))
     }
 
     fn number<T>(
@@ -155,6 +156,16 @@ impl Line<'_> {
         })
     }
 
+    /// The device leaves every figure empty for a null address or a type that it cannot count.
+    fn is_from_device(&self) -> bool {
+        self.cell("Input/Output").is_some()
+    }
+
+    /// Whether its empty figures could also be NaNs that a data frame has saved. A count would have survived.
+    fn may_have_lost_nan(&self) -> bool {
+        self.cell(Category::Max.column()) == Some("") && self.cell(Category::Nan.column()).is_none()
+    }
+
     /// A line without a time keeps its place, at that of the line before.
     fn launch(&self, previous_time: u64) -> Result<Launch, String> {
         Ok(Launch {
@@ -167,6 +178,7 @@ impl Line<'_> {
             task: self.whole("Task ID")?,
             stream: self.whole("Stream ID")?,
             time: self.whole("Timestamp")?.unwrap_or(previous_time),
+            sequence: None,
         })
     }
 
@@ -228,6 +240,7 @@ impl Line<'_> {
                 .text(Category::Md5.column())
                 .or(self.text(Category::Sha1.column()))
                 .map(str::to_owned),
+            has_all_digits: false,
         };
         // A data frame saves NaN as an empty cell, and a scan would then miss what it is looking for.
         let may_hold_nan = data_type
@@ -242,16 +255,18 @@ impl Line<'_> {
         ]
         .into_iter();
         let empty = reals.find(|category| self.cell(category.column()) == Some(""));
-        if let (Some(category), true, None) = (empty, may_hold_nan, figures.nan) {
+        if let Some(category) = empty
+            && may_hold_nan
+            && figures.nan.is_none()
+            && !(self.is_from_device() && figures == Figures::default())
+        {
             let column = category.column();
             return Err(format!(
                 "{column} is empty, which may mean NaN; write nan, or null if it is not known"
             ));
         }
-        let (desc, bytes) = (
-            TensorDesc::new(data_type, &shape).on_device(format, &shape),
-            self.whole("Data Size")?,
-        );
+        let desc = TensorDesc::new(data_type, &shape).on_device(format, &shape);
+        let bytes = self.whole("Data Size")?;
         Ok(StoredTensor::new(
             source.path.clone(),
             slot,
@@ -263,13 +278,8 @@ impl Line<'_> {
 }
 
 /// Adjacent lines of one launch become one kernel.
-pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Result<Vec<KernelDump>> {
-    let mut reader = ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All)
-        .from_reader(file);
+pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<DumpFile> {
+    let mut reader = table::reader(text, delimiter);
     let damaged = |error: csv::Error| source.unreadable(error.to_string());
     let mut header = StringRecord::new();
     while !is_header(&header) {
@@ -279,19 +289,22 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
             );
         }
     }
-    let whole_file = header
-        .iter()
-        .any(|name| is_column(name, "Input/Output"))
-        .then(|| {
-            let stem = source.name.strip_suffix(".csv").unwrap_or(source.name);
-            Launch::parse(stem).unwrap_or_else(|| Launch {
-                name: stem.into(),
-                ..Launch::default()
-            })
-        });
+    header.trim();
+    let has_column = |column| header.iter().any(|name| is_column(name, column));
+    let whole_file = (has_column("Input/Output") && !has_column("Op Name")).then(|| {
+        let stem = source.name.strip_suffix(".csv").unwrap_or(source.name);
+        Launch::parse(stem).unwrap_or_else(|| Launch {
+            name: stem.into(),
+            ..Launch::default()
+        })
+    });
 
-    let (mut kernels, mut cells) = (Vec::<KernelDump>::new(), StringRecord::new());
+    let mut kernels = Vec::<KernelDump>::new();
+    let mut cells = StringRecord::new();
+    let mut doubtful_line = None;
     while reader.read_record(&mut cells).map_err(damaged)? {
+        let number = cells.position().map_or(0, csv::Position::line);
+        cells.trim();
         // A run that appends to an older table repeats the header.
         if cells.iter().all(str::is_empty) || cells == header {
             continue;
@@ -302,7 +315,6 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
             decimal_comma: delimiter == b';',
         };
         let previous_time = kernels.last().map_or(0, |last| last.launch.time);
-        let number = cells.position().map_or(0, csv::Position::line);
         let at_line = |problem: String| source.unreadable(format!("line {number}: {problem}"));
         if number > MOST_LINES {
             return Err(at_line(
@@ -319,6 +331,9 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
             ));
         }
         let tensor = line.tensor(source).map_err(at_line)?;
+        if line.may_have_lost_nan() && !tensor.is_always_finite() {
+            doubtful_line.get_or_insert(number);
+        }
         let launch = whole_file
             .clone()
             .map_or_else(|| line.launch(previous_time), Ok)
@@ -340,5 +355,12 @@ pub(super) fn read(source: &Source<'_>, file: impl Read, delimiter: u8) -> Resul
             }),
         }
     }
-    Ok(kernels)
+    let mut file = DumpFile::new(FileKind::Statistics, kernels);
+    file.warnings.extend(doubtful_line.map(|number| {
+        format!(
+            "line {number} has empty figures; if a data frame saved this table, they may have been NaN, \
+             so use the file as the dump wrote it"
+        )
+    }));
+    Ok(file)
 }

@@ -5,14 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
+use user_files::{Encoding, Text, table};
 
-use super::Launch;
+use super::{DumpFile, Launch, msprobe, read_text_bytes};
 use crate::files::MAPPING_FILE;
 use crate::names::from_cell;
+use crate::table::STATISTICS_FILE;
 use crate::{DumpError, Result};
 
 /// What MindSpore keeps beside the tensors.
 const OTHER_FOLDERS: [&str; 2] = ["graphs", "execution_order"];
+
+/// `step3` and `rank0` count only this near the files, as a folder further up may have such a name by chance.
+const LABELLED_LEVELS: usize = 3;
 
 /// A folder with files in it: usually one step of one graph on one rank.
 #[derive(Debug)]
@@ -60,7 +65,8 @@ impl Tree {
                 unreadable: Vec::new(),
             });
         }
-        let (mut tree, mut pending) = (Self::default(), Vec::new());
+        let mut tree = Self::default();
+        let mut pending = Vec::new();
         tree.visit(root, root, &mut pending)?;
         while let Some(path) = pending.pop() {
             if let Err(error) = tree.visit(root, &path, &mut pending) {
@@ -68,10 +74,14 @@ impl Tree {
             }
         }
         // Each graph counts its own steps, so only time orders two graphs.
-        let one_graph = tree
-            .folders
-            .windows(2)
-            .all(|pair| pair[0].graph == pair[1].graph);
+        let mut steps = tree.folders.iter().filter(|folder| folder.step.is_some());
+        let graph = steps.next().and_then(|folder| folder.graph);
+        let one_graph = steps.all(|folder| folder.graph == graph);
+        if !one_graph {
+            tree.folders
+                .iter_mut()
+                .for_each(Folder::take_start_from_table);
+        }
         tree.folders.sort_by_cached_key(|folder| {
             (
                 folder.step.filter(|_| one_graph),
@@ -84,7 +94,9 @@ impl Tree {
     }
 
     fn visit(&mut self, root: &Path, path: &Path, pending: &mut Vec<PathBuf>) -> Result<()> {
-        let (mut named, mut modified, mut any) = (None, None, false);
+        let mut named = Vec::new();
+        let mut modified = Vec::new();
+        let mut has_files = false;
         for entry in entries(path)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -93,29 +105,28 @@ impl Tree {
                 pending.extend((!OTHER_FOLDERS.contains(&&*name)).then(|| entry.path()));
                 continue;
             }
-            any = true;
-            let launch = Launch::parse(name.trim_end_matches(".csv"))
-                .or_else(|| Some(Launch::parse_tensor(&name)?.0));
-            named = launch
-                .map(|launch| launch.time)
-                .into_iter()
-                .chain(named)
-                .min();
+            has_files = true;
+            let launch = match name.strip_suffix(".npy") {
+                Some(stem) => Launch::parse_array(stem).0,
+                None => Launch::parse(name.trim_end_matches(".csv")).unwrap_or_default(),
+            };
+            if launch.time > 0 {
+                named.push(launch.time);
+            }
             if let Ok(metadata) = entry.path().metadata() {
                 self.bytes += metadata.len();
-                let age = metadata
-                    .modified()
-                    .ok()
-                    .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-                modified = age
-                    .map(|age| age.as_micros() as u64)
-                    .into_iter()
-                    .chain(modified)
-                    .min();
+                if let Ok(time) = metadata.modified()
+                    && let Ok(age) = time.duration_since(std::time::UNIX_EPOCH)
+                {
+                    modified.push(age.as_micros() as u64);
+                }
             }
         }
-        self.folders
-            .extend(any.then(|| Folder::new(root, path, named.or(modified).unwrap_or(0))));
+        if has_files {
+            let start = named.iter().min().or(modified.iter().min());
+            self.folders
+                .push(Folder::new(root, path, *start.unwrap_or(&0)));
+        }
         Ok(())
     }
 
@@ -126,10 +137,13 @@ impl Tree {
     }
 }
 
-/// The entries of a folder, without hidden ones and the mapping file.
+/// The entries of a folder, without hidden ones, the mapping file and the companions of msprobe's file.
 fn entries(path: &Path) -> Result<impl Iterator<Item = Result<fs::DirEntry>>> {
-    let is_listed =
-        |name: OsString| !name.as_encoded_bytes().starts_with(b".") && name != MAPPING_FILE;
+    let is_msprobe = path.join(msprobe::DUMP_FILE).is_file();
+    let is_listed = move |name: OsString| {
+        let is_companion = is_msprobe && msprobe::COMPANIONS.iter().any(|other| name == *other);
+        !name.as_encoded_bytes().starts_with(b".") && name != MAPPING_FILE && !is_companion
+    };
     let entries = fs::read_dir(path).map_err(DumpError::reading(path))?;
     let entries = entries.filter(move |entry| {
         entry
@@ -140,7 +154,8 @@ fn entries(path: &Path) -> Result<impl Iterator<Item = Result<fs::DirEntry>>> {
 }
 
 impl Folder {
-    /// Reads `rank_<r>/<net>/<graph>/<step>`, or CANN's `<device>/<model>/<model id>/<step>`.
+    /// Reads `rank_<r>/<net>/<graph>/<step>`, CANN's `<device>/<model>/<model id>/<step>`, and msprobe's
+    /// `step<s>/rank<r>` and `rank_<r>/<time>/step_<s>`.
     fn new(root: &Path, path: &Path, start: u64) -> Self {
         let full = path.canonicalize().unwrap_or_else(|_| path.into());
         let names: Vec<_> = full
@@ -149,10 +164,20 @@ impl Folder {
             .map(|name| name.to_str().unwrap_or_default())
             .collect();
         let number = |depth: usize| names.get(depth).and_then(|name| name.parse().ok());
-        let (step, graph) = (number(0), number(0).and(number(1)));
-        let rank = names
-            .iter()
-            .find_map(|name| name.strip_prefix("rank_")?.parse().ok())
+        let labelled = |label: &str| {
+            names.iter().take(LABELLED_LEVELS).find_map(|name| {
+                let number = name.strip_prefix(label)?;
+                number.trim_start_matches('_').parse().ok()
+            })
+        };
+        let step = number(0).or_else(|| labelled("step"));
+        let graph = number(0).and(number(1));
+        let rank = labelled("rank")
+            .or_else(|| {
+                names
+                    .iter()
+                    .find_map(|name| name.strip_prefix("rank_")?.parse().ok())
+            })
             .or(graph.and(number(3)));
         let relative = path.strip_prefix(root).unwrap_or(Path::new("")).into();
         Self {
@@ -163,6 +188,14 @@ impl Folder {
             step,
             start,
             only: None,
+        }
+    }
+
+    /// A table's name has no time, and copying a file changes its own.
+    fn take_start_from_table(&mut self) {
+        if let Ok(table) = DumpFile::open(self.path.join(STATISTICS_FILE)) {
+            let times = table.kernels.iter().map(|kernel| kernel.launch.time);
+            self.start = times.filter(|&time| time > 0).min().unwrap_or(self.start);
         }
     }
 
@@ -191,19 +224,11 @@ impl Folder {
 
 /// The folder's long names by their short ones. Without the file, or a line of it, the short name serves.
 pub(super) fn read_mapping(folder: &Path) -> HashMap<String, String> {
-    let path = folder.join(MAPPING_FILE);
-    let reader = path.is_file().then(|| {
-        csv::ReaderBuilder::new()
-            .has_headers(false)
-            .flexible(true)
-            .from_path(path)
-            .ok()
-    });
-    let lines = reader
-        .flatten()
-        .into_iter()
-        .flat_map(|reader| reader.into_records().map_while(Result::ok));
-    lines
+    let bytes = read_text_bytes(&folder.join(MAPPING_FILE)).unwrap_or_default();
+    let text = Text::decode(&bytes, Encoding::default());
+    table::reader(text.as_str(), b',')
+        .into_records()
+        .map_while(Result::ok)
         .filter(|line| line.len() > 1)
         .map(|line| {
             (

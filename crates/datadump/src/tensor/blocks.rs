@@ -108,7 +108,9 @@ impl Block {
             } else {
                 TILE_ACROSS
             }) {
-                let (mut loops, mut from, mut to) = (outer.clone(), self.device, self.host);
+                let mut loops = outer.clone();
+                let mut from = self.device;
+                let mut to = self.host;
                 for (first, axis) in [right, down] {
                     (from, to) = (from + first * axis.device, to + first * axis.host);
                     loops.push(axis);
@@ -158,7 +160,8 @@ fn walk(
     let first = window.start.saturating_sub(device) / axis.device;
     if inner.is_empty() && axis.device == 1 {
         if first < end {
-            let (device, host) = (device + first, host + first * axis.host);
+            let device = device + first;
+            let host = host + first * axis.host;
             visit(Run {
                 device,
                 len: end - first,

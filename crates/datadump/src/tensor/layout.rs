@@ -61,7 +61,8 @@ struct Dims([(usize, usize); 5]);
 
 impl Dims {
     fn new(letters: &str, shape: &[u64]) -> Self {
-        let (mut dims, mut stride) = ([(1, 1); 5], 1);
+        let mut dims = [(1, 1); 5];
+        let mut stride = 1;
         for (letter, &extent) in letters.chars().rev().zip(shape.iter().rev()) {
             dims[Self::position(letter)] = (extent as usize, stride);
             stride *= extent as usize;
@@ -137,7 +138,8 @@ impl Layout {
     /// The same dimensions, stored with the first one varying fastest.
     pub(crate) fn column_major(mut self) -> Self {
         if self.device_count > 0 {
-            let (mut device, mut host) = (1, self.device_count);
+            let mut device = 1;
+            let mut host = self.device_count;
             let axes = self.host_shape.iter().map(|&extent| {
                 let extent = extent as usize;
                 (device, host) = (device * extent, host / extent);
@@ -149,7 +151,8 @@ impl Layout {
     }
 
     fn permuted(mut self, desc: &TensorDesc, order: HostOrder, rank: usize) -> Self {
-        let (from, to) = (desc.format.to_string(), order.letters(rank));
+        let from = desc.format.to_string();
+        let to = order.letters(rank);
         if desc.shape.len() != rank || from == to {
             return self;
         }
@@ -158,10 +161,8 @@ impl Layout {
             .filter_map(|letter| Some(desc.shape[from.find(letter)?]))
             .collect();
         if self.device_count > 0 {
-            let (device, host) = (
-                Dims::new(&from, &desc.shape),
-                Dims::new(to, &self.host_shape),
-            );
+            let device = Dims::new(&from, &desc.shape);
+            let host = Dims::new(to, &self.host_shape);
             let axes: [_; 5] =
                 std::array::from_fn(|dim| (device.0[dim].0, device.0[dim].1, host.0[dim].1));
             self.blocks = Some(vec![Block::new(0, 0, &axes)]);
@@ -194,10 +195,8 @@ impl Layout {
     /// Copies the elements of `device` to their places in `host`, which is [`Self::host_bytes`] long.
     pub fn to_host(&self, device: &[u8], host: &mut [u8]) -> Result<(), LayoutError> {
         if device.len() < self.device_bytes() || host.len() != self.host_bytes() {
-            let (needed, given) = (
-                (self.device_bytes(), self.host_bytes()),
-                (device.len(), host.len()),
-            );
+            let needed = (self.device_bytes(), self.host_bytes());
+            let given = (device.len(), host.len());
             return Err(LayoutError::Mismatch(format!(
                 "the layout needs {needed:?} bytes, not {given:?}"
             )));
@@ -324,11 +323,14 @@ fn filters(desc: &TensorDesc, order: HostOrder, rank: usize) -> Option<Vec<Block
     let (n0, c0) = tile_shape(desc)?;
     let groups = usize::from(desc.groups.max(1));
     let m = n.is_multiple_of(groups).then_some(n / groups)?;
-    let (by_c, by_m) = (c0 / gcd(c, c0), n0 / gcd(m, n0));
+    let by_c = c0 / gcd(c, c0);
+    let by_m = n0 / gcd(m, n0);
     let shared = (by_c / gcd(by_c, by_m) * by_m).min(groups);
-    let (c1, n1) = ((shared * c).div_ceil(c0), (shared * m).div_ceil(n0));
+    let c1 = (shared * c).div_ceil(c0);
+    let n1 = (shared * m).div_ceil(n0);
     expect(desc, &[groups.div_ceil(shared), d, c1, h, w], &[n1, n0, c0])?;
-    let (row, plane) = (n1 * n0 * c0, h * w * n1 * n0 * c0);
+    let row = n1 * n0 * c0;
+    let plane = h * w * n1 * n0 * c0;
 
     let mut blocks = Vec::new();
     for group in 0..groups {
@@ -365,7 +367,8 @@ fn gcd(a: usize, b: usize) -> usize {
 fn thin_filters(desc: &TensorDesc, order: HostOrder) -> Option<Vec<Block>> {
     let [(n, hn), (c, hc), _, (h, _), (w, hw)] = host_dims(desc, order, 4)?;
     let (n0, c0) = tile_shape(desc).filter(|&(_, c0)| c <= 4 && c0.is_multiple_of(4))?;
-    let (pixels, n1) = (c0 / 4, n.div_ceil(n0));
+    let pixels = c0 / 4;
+    let n1 = n.div_ceil(n0);
     expect(desc, &[(h * w).div_ceil(pixels)], &[n1, n0, c0])?;
     let row = n1 * n0 * c0;
     let block = |(first, count, width)| {
@@ -388,7 +391,8 @@ fn depthwise_filters(desc: &TensorDesc, order: HostOrder) -> Option<Vec<Block>> 
     let [(n, hn), (c, hc), _, (h, _), (w, hw)] = host_dims(desc, order, 4)?;
     let c0 = tile_shape(desc)?.1;
     expect(desc, &[c.div_ceil(c0)], &[h, w, n, c0, c0])?;
-    let (square, plane) = (c0 * c0, h * w * n * c0 * c0);
+    let square = c0 * c0;
+    let plane = h * w * n * c0 * c0;
     let block = |(first, count, width)| {
         let axes = [
             (count, plane, c0 * hc),
@@ -405,13 +409,12 @@ fn depthwise_filters(desc: &TensorDesc, order: HostOrder) -> Option<Vec<Block>> 
 fn matrices(desc: &TensorDesc) -> Option<Vec<Block>> {
     let (&columns, rest) = desc.host_shape.split_last()?;
     let (&rows, leading) = rest.split_last().unwrap_or((&1, &[]));
-    let (batch, n, c) = (
-        element_count(leading) as usize,
-        rows as usize,
-        columns as usize,
-    );
+    let batch = element_count(leading) as usize;
+    let n = rows as usize;
+    let c = columns as usize;
     let (n0, c0) = tile_shape(desc)?;
-    let (c1, n1) = (c.div_ceil(c0), n.div_ceil(n0));
+    let c1 = c.div_ceil(c0);
+    let n1 = n.div_ceil(n0);
     expect(desc, &[batch], &[c1, n1, n0, c0])?;
     let strip = n1 * n0 * c0;
     let block = |(first, count, width)| {

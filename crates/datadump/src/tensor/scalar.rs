@@ -53,10 +53,8 @@ fn float16(bits: u16) -> f32 {
     const EXPONENT: u32 = 0x1F << 23;
     const REBIAS: u32 = (127 - 15) << 23;
     const LEAST_NORMAL: u32 = REBIAS + (1 << 23);
-    let (sign, rest) = (
-        u32::from(bits & 0x8000) << 16,
-        u32::from(bits & 0x7FFF) << 13,
-    );
+    let sign = u32::from(bits & 0x8000) << 16;
+    let rest = u32::from(bits & 0x7FFF) << 13;
     let subnormal = f32::from_bits(rest + LEAST_NORMAL) - f32::from_bits(LEAST_NORMAL);
     let other = rest + if rest >= EXPONENT { 2 * REBIAS } else { REBIAS };
     f32::from_bits(
@@ -98,7 +96,8 @@ fn hifloat8(byte: u8) -> f32 {
         0x40..=0x5F => (3, 2),
         _ => (4, 1),
     };
-    let (field, top) = (rest >> mantissa_bits, 1 << (exponent_bits - 1));
+    let field = rest >> mantissa_bits;
+    let top = 1 << (exponent_bits - 1);
     let magnitude = i32::from(top | field & (top - 1));
     let exponent = if field & top == 0 {
         magnitude
@@ -192,7 +191,8 @@ mod tests {
     #[test]
     fn every_float16_decodes_as_the_half_crate_decodes_it() {
         for bits in 0..=u16::MAX {
-            let (ours, theirs) = (super::float16(bits), half::f16::from_bits(bits).to_f32());
+            let ours = super::float16(bits);
+            let theirs = half::f16::from_bits(bits).to_f32();
             assert!(
                 ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(),
                 "{bits:#x}"

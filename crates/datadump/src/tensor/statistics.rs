@@ -105,10 +105,8 @@ impl Statistics {
     fn merge_if_ordinary<S: Simd>(&mut self, lanes: Lanes<S>) -> bool {
         // Squares of finite floats cannot overflow a double, so this one test finds every NaN and infinity.
         let squares = (lanes.squares.0 + lanes.squares.1).reduce_sum();
-        let (least, greatest) = (
-            f64::from(lanes.least.reduce_min()),
-            f64::from(lanes.greatest.reduce_max()),
-        );
+        let least = f64::from(lanes.least.reduce_min());
+        let greatest = f64::from(lanes.greatest.reduce_max());
         if !squares.is_finite() || self.is_saturated(least) || self.is_saturated(greatest) {
             return false;
         }
@@ -224,7 +222,8 @@ struct Lanes<S: Simd> {
 impl<S: Simd> Lanes<S> {
     #[inline(always)]
     fn new(simd: S) -> Self {
-        let (zeros, none) = (f64x4::splat(simd, 0.0), i32x8::splat(simd, 0));
+        let zeros = f64x4::splat(simd, 0.0);
+        let none = i32x8::splat(simd, 0);
         Self {
             least: f32x8::splat(simd, f32::INFINITY),
             greatest: f32x8::splat(simd, f32::NEG_INFINITY),

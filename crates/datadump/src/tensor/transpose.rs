@@ -27,7 +27,8 @@ impl Matrix {
         steps: (usize, usize),
     ) {
         dispatch!(Level::new(), simd => for index in 0..count {
-            let (from, to) = (from[index * steps.0..].as_flattened(), to[index * steps.1..].as_flattened_mut());
+            let from = from[index * steps.0..].as_flattened();
+            let to = to[index * steps.1..].as_flattened_mut();
             match N {
                 1 => self.in_squares::<_, u8x16<_>, 16>(simd, from, to),
                 2 => self.in_squares::<_, u16x8<_>, 8>(simd, from, to),
@@ -46,7 +47,8 @@ impl Matrix {
         to: &mut [u8],
     ) {
         let width = 16 / SIDE;
-        let (from_stride, to_stride) = (self.from_stride * width, self.to_stride * width);
+        let from_stride = self.from_stride * width;
+        let to_stride = self.to_stride * width;
         for column in 0..self.columns.div_ceil(SIDE) {
             let column = (column * SIDE).min(self.columns - SIDE);
             for row in 0..self.rows.div_ceil(SIDE) {
@@ -81,8 +83,10 @@ mod tests {
     use super::*;
 
     fn check<const N: usize>(rng: &mut fastrand::Rng) {
-        let (rows, columns) = (rng.usize(16 / N..40), rng.usize(16 / N..40));
-        let (from_stride, to_stride) = (columns + rng.usize(..3), rows + rng.usize(..3));
+        let rows = rng.usize(16 / N..40);
+        let columns = rng.usize(16 / N..40);
+        let from_stride = columns + rng.usize(..3);
+        let to_stride = rows + rng.usize(..3);
         let from: Vec<[u8; N]> = (0..rows * from_stride)
             .map(|_| [0; N].map(|_| rng.u8(..)))
             .collect();
@@ -95,7 +99,8 @@ mod tests {
         }
         .transpose(&from, &mut to, 1, (0, 0));
         for (at, &element) in to.iter().enumerate() {
-            let (column, row) = (at / to_stride, at % to_stride);
+            let column = at / to_stride;
+            let row = at % to_stride;
             assert_eq!(
                 element,
                 if row < rows {

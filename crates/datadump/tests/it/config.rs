@@ -152,10 +152,9 @@ fn the_device_dumps_what_feeds_a_collective_in_its_place() {
 }
 
 #[test]
-fn the_configurations_of_every_release_load() {
-    let Some(corpus) = crate::opt_in("NPUMEM_CORPUS") else {
-        return;
-    };
+#[ignore = "needs NPUMEM_CORPUS"]
+fn the_configurations_of_every_release_load_needs_corpus() {
+    let corpus = crate::required("NPUMEM_CORPUS");
     let files = files_in(&corpus.join("dump/config"));
     assert!(!files.is_empty());
     for path in files {

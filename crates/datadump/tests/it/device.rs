@@ -41,7 +41,8 @@ fn messages_for(task: TaskId) -> [Vec<u8>; 2] {
             .inputs([x])
             .outputs([y]),
     );
-    let (mock, tap) = (MockDevice::new(1 << 20), Tap::default());
+    let mock = MockDevice::new(1 << 20);
+    let tap = Tap::default();
     mock.set_hook(tap.clone());
     let memory = mock.context().alloc(0x3000).unwrap();
     let at = |offset| memory.slice(offset, 16).unwrap();
@@ -65,10 +66,8 @@ fn messages_for(task: TaskId) -> [Vec<u8>; 2] {
     drop(dumper);
 
     let [load, unload] = tap.0.lock().unwrap().clone().try_into().unwrap();
-    let (mut load, base) = (
-        OpMappingInfo::decode(&load[..]).unwrap(),
-        memory.address().get(),
-    );
+    let mut load = OpMappingInfo::decode(&load[..]).unwrap();
+    let base = memory.address().get();
     load.iterations_per_loop_addr = load.iterations_per_loop_addr.and(Some(0x1200));
     [&mut load.step_id_addr, &mut load.loop_cond_addr]
         .into_iter()

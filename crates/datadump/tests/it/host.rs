@@ -275,23 +275,18 @@ fn an_element_that_was_never_written_is_traced_with_poison() {
     let reduce = graph.kernel(KernelSpec::new("reduce").inputs([rows]).outputs([sum]));
     let graph = graph.build().unwrap();
     for seed in 0..8 {
-        let (mock, folder) = (
-            MockDevice::builder().poison(0xFF).seed(seed).build(),
-            tempfile::tempdir().unwrap(),
-        );
-        let (context, config) = (
-            mock.context(),
-            config(Route::Host, json!({})).with_path(folder.path()),
-        );
-        let (stream, buffers) = (
-            context.create_stream().unwrap(),
-            [12, 16, 4].map(|len| context.alloc(len).unwrap()),
-        );
+        let mock = MockDevice::builder().poison(0xFF).seed(seed).build();
+        let folder = tempfile::tempdir().unwrap();
+        let context = mock.context();
+        let config = config(Route::Host, json!({})).with_path(folder.path());
+        let stream = context.create_stream().unwrap();
+        let buffers = [12, 16, 4].map(|len| context.alloc(len).unwrap());
         buffers[0].write(0, &bytes_of(&[1.0, 2.0, 3.0])).unwrap();
         let mut dumper = HostDumper::new(Selection::new(&config, &graph, context));
         dumper.begin_step(0);
         for (at, id) in [pad, reduce].into_iter().enumerate() {
-            let (from, to) = (buffers[at].address(), buffers[at + 1].address());
+            let from = buffers[at].address();
+            let to = buffers[at + 1].address();
             dumper
                 .before_launch(id, &stream, &buffers[at..=at])
                 .unwrap();

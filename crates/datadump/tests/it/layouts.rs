@@ -45,14 +45,15 @@ impl Case {
         } else {
             unit
         };
-        let (c1s, n1s, np) = (cs.div_ceil(unit), ns.div_ceil(16), ns.next_multiple_of(16));
+        let c1s = cs.div_ceil(unit);
+        let n1s = ns.div_ceil(16);
+        let np = ns.next_multiple_of(16);
         let m = ns / groups;
         let shared = lcm(lcm(cs, 16) / cs, lcm(m, 16) / m).min(groups);
-        let (gc1s, gnp) = (
-            (shared * cs).div_ceil(16),
-            (shared * m).next_multiple_of(16),
-        );
-        let (image, volume) = (vec![ns, cs, hs, ws], vec![ns, cs, ds, hs, ws]);
+        let gc1s = (shared * cs).div_ceil(16);
+        let gnp = (shared * m).next_multiple_of(16);
+        let image = vec![ns, cs, hs, ws];
+        let volume = vec![ns, cs, ds, hs, ws];
         let (host, device) = match format {
             Format::NC1HWC0 | Format::NC1HWC0_C04 => (image, vec![ns, c1s, hs, ws, unit]),
             Format::NDC1HWC0 => (volume, vec![ns, ds, c1s, hs, ws, unit]),
@@ -76,15 +77,18 @@ impl Case {
                 [n, c, h, w] => [n, c, 0, h, w],
                 ref all => all.try_into().unwrap(),
             };
-            let (c1, c0) = (c / unit, c % unit);
+            let c1 = c / unit;
+            let c0 = c % unit;
             match format {
                 Format::NC1HWC0 | Format::NC1HWC0_C04 => {
                     (((n * c1s + c1) * hs + h) * ws + w) * unit + c0
                 }
                 Format::NDC1HWC0 => ((((n * ds + d) * c1s + c1) * hs + h) * ws + w) * unit + c0,
                 Format::FRACTAL_Z if groups > 1 => {
-                    let (g, e) = (n / m, n / m % shared);
-                    let (ci, co) = (e * cs + c, e * m + n % m);
+                    let g = n / m;
+                    let e = n / m % shared;
+                    let ci = e * cs + c;
+                    let co = e * m + n % m;
                     ((((g / shared * gc1s + ci / 16) * hs + h) * ws + w) * gnp + co) * 16 + ci % 16
                 }
                 Format::FRACTAL_Z | Format::FRACTAL_Z_3D => {
@@ -117,10 +121,8 @@ impl Case {
         } else {
             1
         };
-        let (n, c) = (
-            groups * rng.u64(1..36 / groups),
-            rng.u64(1..=if thin { 4 } else { 40 }),
-        );
+        let n = groups * rng.u64(1..36 / groups);
+        let c = rng.u64(1..=if thin { 4 } else { 40 });
         let dims = [n, c, rng.u64(1..3), rng.u64(1..4), rng.u64(1..4)];
         Self::new(format, dims, [16, 32, 8][rng.usize(..3)], groups)
     }
@@ -168,7 +170,8 @@ fn every_layout_follows_its_formula() {
 
 #[test]
 fn a_scan_ignores_padding_and_gives_the_host_index() {
-    let (mut rng, folder) = (fastrand::Rng::with_seed(2), tempfile::tempdir().unwrap());
+    let mut rng = fastrand::Rng::with_seed(2);
+    let folder = tempfile::tempdir().unwrap();
     // This one takes several reads.
     let large = Case::new(Format::NC1HWC0, [3, 19, 1, 30, 31], 16, 1);
     let cases: Vec<_> = (0..60)
@@ -177,7 +180,8 @@ fn a_scan_ignores_padding_and_gives_the_host_index() {
         .collect();
     for case in cases {
         let mut host = case.counting();
-        let (first, last) = (rng.usize(..host.len()), host.len() - 1);
+        let first = rng.usize(..host.len());
+        let last = host.len() - 1;
         (host[first], host[rng.usize(first..=last)]) = (f32::INFINITY, f32::INFINITY);
         let tensor = (
             case.desc.clone(),
@@ -187,7 +191,8 @@ fn a_scan_ignores_padding_and_gives_the_host_index() {
         let path = write_dump(folder.path().join("Op.k.1.1.1"), &[], &[tensor]);
 
         let finding = scan(&path, &Options::default()).unwrap().finding.unwrap();
-        let (statistics, index) = (finding.statistics.unwrap(), finding.element.unwrap().0);
+        let statistics = finding.statistics.unwrap();
+        let index = finding.element.unwrap().0;
         let position = index
             .iter()
             .zip(case.desc.host_shape())
@@ -234,17 +239,16 @@ fn short_shapes_are_filled_out() {
 
 #[test]
 fn shapes_that_make_no_sense_are_errors_and_not_panics() {
-    let (mut rng, folder) = (fastrand::Rng::with_seed(3), tempfile::tempdir().unwrap());
+    let mut rng = fastrand::Rng::with_seed(3);
+    let folder = tempfile::tempdir().unwrap();
     let mut converted = 0;
     for _ in 0..3000 {
         let mut shape = |dims: &[u64]| {
             let rank = rng.usize(..7);
             Vec::from_iter((0..rank).map(|_| dims[rng.usize(..dims.len())]))
         };
-        let (host, device) = (
-            shape(&[0, 1, 1, 1, 2, 3, 1 << 40, u64::MAX]),
-            shape(&[0, 1, 1, 1, 2, 4, u64::MAX]),
-        );
+        let host = shape(&[0, 1, 1, 1, 2, 3, 1 << 40, u64::MAX]);
+        let device = shape(&[0, 1, 1, 1, 2, 4, u64::MAX]);
         let format = Format::from_number(if rng.bool() {
             rng.u8(..56)
         } else {

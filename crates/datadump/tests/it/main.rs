@@ -6,7 +6,9 @@ mod diff;
 mod files;
 mod host;
 mod layouts;
+mod msprobe;
 mod oracles;
+mod order;
 mod reading;
 mod rig;
 mod scan;
@@ -36,11 +38,8 @@ const _: () = {
     )>();
 };
 
-/// The value of a variable that switches tests on, or `None` after saying that the test is skipped.
-fn opt_in(variable: &str) -> Option<PathBuf> {
-    let value = std::env::var_os(variable).map(PathBuf::from);
-    if value.is_none() {
-        eprintln!("skipped: {variable} is not set");
-    }
-    value
+/// The path in a variable that an ignored test needs.
+fn required(variable: &str) -> PathBuf {
+    let value = std::env::var_os(variable);
+    value.unwrap_or_else(|| panic!("set {variable}")).into()
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::device::Tap;
 use crate::files::*;
 use crate::layouts::Case;
-use crate::opt_in;
+use crate::required;
 use crate::rig::{NAMES, Rig, config};
 
 fn ask(python: &Path, arguments: &[&dyn AsRef<OsStr>]) -> Value {
@@ -32,16 +32,19 @@ fn ask(python: &Path, arguments: &[&dyn AsRef<OsStr>]) -> Value {
 }
 
 /// The interpreter, and the wheel whose library holds MindSpore's descriptors.
-fn huawei() -> Option<(PathBuf, PathBuf)> {
-    opt_in("NPUMEM_PYTHON").zip(opt_in("NPUMEM_MINDSPORE_WHEEL"))
+fn huawei() -> (PathBuf, PathBuf) {
+    (
+        required("NPUMEM_PYTHON"),
+        required("NPUMEM_MINDSPORE_WHEEL"),
+    )
 }
 
 #[test]
-fn numpy_reads_every_type_as_it_decodes_the_same_bytes() {
-    let Some(python) = opt_in("NPUMEM_PYTHON") else {
-        return;
-    };
-    let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(6));
+#[ignore = "needs NPUMEM_PYTHON"]
+fn numpy_reads_every_type_as_it_decodes_the_same_bytes_needs_python() {
+    let python = required("NPUMEM_PYTHON");
+    let folder = tempfile::tempdir().unwrap();
+    let mut rng = fastrand::Rng::with_seed(6);
     let widths = [
         (1, &[3, 4, 34, 35, 36][..]),
         (2, &[2, 5, 6, 27]),
@@ -68,10 +71,9 @@ fn numpy_reads_every_type_as_it_decodes_the_same_bytes() {
 }
 
 #[test]
-fn numpy_reads_the_host_routes_files() {
-    let Some(python) = opt_in("NPUMEM_PYTHON") else {
-        return;
-    };
+#[ignore = "needs NPUMEM_PYTHON"]
+fn numpy_reads_the_host_routes_files_needs_python() {
+    let python = required("NPUMEM_PYTHON");
     let rig = Rig::new(&NAMES[..1], 2);
     rig.run_on_host(config(Route::Host, json!({})), 1).unwrap();
     let files = files_in(rig.folder.path());
@@ -82,11 +84,11 @@ fn numpy_reads_the_host_routes_files() {
 }
 
 #[test]
-fn huaweis_descriptors_encode_our_messages_to_the_same_bytes() {
-    let Some((python, wheel)) = huawei() else {
-        return;
-    };
-    let (rig, tap) = (Rig::new(&NAMES, 4), Tap::default());
+#[ignore = "needs NPUMEM_PYTHON and NPUMEM_MINDSPORE_WHEEL"]
+fn huaweis_descriptors_encode_our_messages_to_the_same_bytes_needs_python_needs_wheel() {
+    let (python, wheel) = huawei();
+    let rig = Rig::new(&NAMES, 4);
+    let tap = Tap::default();
     rig.mock.set_hook(tap.clone());
     for settings in [json!({"iteration": "0|5-8"}), json!({"op_debug_mode": 3})] {
         rig.data_dumper(settings).load().unwrap();
@@ -99,10 +101,9 @@ fn huaweis_descriptors_encode_our_messages_to_the_same_bytes() {
 }
 
 #[test]
-fn huaweis_reader_returns_our_tensors() {
-    let Some((python, wheel)) = huawei() else {
-        return;
-    };
+#[ignore = "needs NPUMEM_PYTHON and NPUMEM_MINDSPORE_WHEEL"]
+fn huaweis_reader_returns_our_tensors_needs_python_needs_wheel() {
+    let (python, wheel) = huawei();
     let formats = [
         Format::NC1HWC0,
         Format::FRACTAL_Z,
@@ -115,10 +116,8 @@ fn huaweis_reader_returns_our_tensors() {
         .into_iter()
         .zip(["NCHW", "NCHW", "NCHW", "NCHW", "NCDHW", "ND"])
     {
-        let (folder, case) = (
-            tempfile::tempdir().unwrap(),
-            Case::new(format, [18, 19, 2, 2, 3], 16, 1),
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let case = Case::new(format, [18, 19, 2, 2, 3], 16, 1);
         let tensor = (case.desc.clone(), 0, case.on_device(&case.counting(), 0.0));
         let file = write_dump(
             folder.path().join("Op.k.1.2.1700000000000000"),
@@ -136,10 +135,9 @@ fn huaweis_reader_returns_our_tensors() {
 }
 
 #[test]
-fn huaweis_reader_reads_the_simulated_devices_files() {
-    let Some((python, wheel)) = huawei() else {
-        return;
-    };
+#[ignore = "needs NPUMEM_PYTHON and NPUMEM_MINDSPORE_WHEEL"]
+fn huaweis_reader_reads_the_simulated_devices_files_needs_python_needs_wheel() {
+    let (python, wheel) = huawei();
     let mut rig = Rig::new(&NAMES, 2);
     rig.fault = Some((0, 1));
     let mut dumper = rig.data_dumper(json!({"op_debug_mode": 3}));

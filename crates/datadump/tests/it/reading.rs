@@ -31,13 +31,11 @@ fn the_test_vector_is_read_and_written() {
     });
     assert_eq!(ranges.collect::<Vec<_>>(), [(-2.0, 1.0), (0.5, 3.0)]);
 
-    let (input, output) = (
-        floats(&[1.0, -2.0]),
-        (
-            TensorDesc::new(DataType::FLOAT16, &[2]),
-            0,
-            from_hex("00380042"),
-        ),
+    let input = floats(&[1.0, -2.0]);
+    let output = (
+        TensorDesc::new(DataType::FLOAT16, &[2]),
+        0,
+        from_hex("00380042"),
     );
     let payload = [&input.2[..], &output.2].concat();
     let mut header = header(&[input], &[output]);
@@ -72,11 +70,10 @@ fn names_of_other_releases_are_read() {
 
 #[test]
 fn every_cut_is_an_error_and_no_damage_is_a_panic() {
-    let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
-    let (path, out) = (
-        write(folder.path().join(NAME), from_hex(FILE_VECTOR)),
-        folder.path().join("out"),
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let mut rng = fastrand::Rng::with_seed(5);
+    let path = write(folder.path().join(NAME), from_hex(FILE_VECTOR));
+    let out = folder.path().join("out");
     let options = Options::default().threads(1);
     convert(&path, &out, &options).unwrap();
     for whole in [
@@ -235,10 +232,9 @@ fn overflow_records_of_both_layouts_are_decoded() {
 }
 
 #[test]
-fn mindspores_own_files_are_read() {
-    let Some(corpus) = crate::opt_in("NPUMEM_CORPUS") else {
-        return;
-    };
+#[ignore = "needs NPUMEM_CORPUS"]
+fn mindspores_own_files_are_read_needs_corpus() {
+    let corpus = crate::required("NPUMEM_CORPUS");
     for (folder, kernels, tensors) in [("dump/npy", 4, 7), ("dump/statistic", 5, 15)] {
         let report = scan(corpus.join(folder), &Options::default()).unwrap();
         assert_eq!(

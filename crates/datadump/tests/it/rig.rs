@@ -72,10 +72,8 @@ impl Rig {
         mock.set_hook(SimulatedDump::default());
         let context = mock.context();
         // Not the first stream, so that a stream id that is left out shows.
-        let (_first, stream) = (
-            context.create_stream().unwrap(),
-            context.create_stream().unwrap(),
-        );
+        let _first = context.create_stream().unwrap();
+        let stream = context.create_stream().unwrap();
         let buffers = [0, 1].map(|_| context.alloc(4 * len).unwrap());
         let task = |index: usize| {
             let args = context.alloc(16).unwrap();
@@ -88,10 +86,8 @@ impl Rig {
             .unwrap();
             (mock.add_task(&stream, None).unwrap(), args)
         };
-        let (tasks, counter) = (
-            (0..names.len()).map(task).collect(),
-            context.alloc(8).unwrap(),
-        );
+        let tasks = (0..names.len()).map(task).collect();
+        let counter = context.alloc(8).unwrap();
         Self {
             graph: chain(names, len),
             stream,
@@ -137,11 +133,9 @@ impl Rig {
     }
 
     fn start(&self, step: u64) {
-        let (at, counter, len) = (
-            self.buffers[0].address(),
-            self.counter.address(),
-            self.buffers[0].len() / 4,
-        );
+        let at = self.buffers[0].address();
+        let counter = self.counter.address();
+        let len = self.buffers[0].len() / 4;
         let feed = bytes_of(&vec![step as f32; len as usize]);
         self.mock
             .launch(&self.stream, "feed", move |memory| {
@@ -157,10 +151,8 @@ impl Rig {
 
     fn launch(&self, id: KernelId, step: u64, dump: bool) {
         let [from, to] = self.operands(id).map(|buffers| buffers[0].address());
-        let (len, faulty) = (
-            self.buffers[0].len() as usize / 4,
-            self.fault == Some((step, id.index())),
-        );
+        let len = self.buffers[0].len() as usize / 4;
+        let faulty = self.fault == Some((step, id.index()));
         let kernel = Kernel::new(self.graph[id].name())
             .task(self.tasks[id.index()].0)
             .dump(dump);

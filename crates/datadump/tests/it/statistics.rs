@@ -95,10 +95,8 @@ fn one_pass_equals_a_pass_for_each_figure() {
                 values.iter().copied().reduce(pick).unwrap()
             }
         };
-        let (mean, norm) = (
-            values.iter().sum::<f64>() / values.len() as f64,
-            values.iter().map(|x| x * x).sum::<f64>().sqrt(),
-        );
+        let mean = values.iter().sum::<f64>() / values.len() as f64;
+        let norm = values.iter().map(|x| x * x).sum::<f64>().sqrt();
         for (got, expected) in [
             (got.max(), extreme(f64::max)),
             (got.min(), extreme(f64::min)),

@@ -25,7 +25,8 @@ fn resaved_tables_give_the_same_values() {
         format!("{HEADER}\nDiv,d,3.0,0.0,1.7E+15,output,1.0,24000.0,float32,-6000,5E-01,2.0"),
     ] {
         let kernel = &open(&text).expect(&text).kernels[0];
-        let (launch, tensor) = (&kernel.launch, &kernel.tensors[0]);
+        let launch = &kernel.launch;
+        let tensor = &kernel.tensors[0];
         assert_eq!(
             (&*launch.name, launch.task, launch.time),
             ("d", Some(3), 1_700_000_000_000_000),

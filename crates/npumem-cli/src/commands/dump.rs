@@ -1,25 +1,23 @@
-//! `npumem dump`: reading the dumps of Ascend devices, of MindSpore and of `npumem run`.
+//! `npumem dump`: reading the dumps of Ascend devices, of MindSpore, of msprobe and of `npumem run`.
 
 mod convert;
 mod diff;
 mod scan;
 mod show;
 
+use std::fmt::Display;
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use npumem::dump::analysis::{Options, Place};
-use npumem::dump::read::{Launch, OverflowRecord, six_digits};
-use npumem::dump::{DumpError, HostOrder};
-use serde_json::{Map, Value, json};
+use npumem::dump::HostOrder;
+use npumem::dump::analysis::Options;
+use serde::Serialize;
 
 use super::Answer;
+use crate::input::TextArgs;
 use crate::output::Printer;
 use crate::progress;
-
-/// The text names this many files of a list. The JSON has them all.
-const MOST_NAMED: usize = 20;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -70,6 +68,8 @@ struct Reading {
     /// Threads to use [default: all cores].
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    text: TextArgs,
 }
 
 impl Reading {
@@ -83,6 +83,7 @@ impl Reading {
         let bar: ProgressBar = progress::bar(0);
         let mut options = Options::default()
             .host_order(order)
+            .encoding(self.text.encoding)
             .progress(move |done, total| {
                 bar.set_length(total);
                 bar.set_position(done);
@@ -90,99 +91,13 @@ impl Reading {
         if let Some(threads) = self.threads {
             options = options.threads(threads.get());
         }
-        Ok(ignored
-            .iter()
-            .try_fold(options, |options, pattern| options.ignore(pattern))?)
+        for pattern in ignored {
+            options = options.ignore(pattern)?;
+        }
+        Ok(options)
     }
 }
 
-/// JSON has no NaN or infinity, so those are strings.
-fn real(value: f64) -> Value {
-    if value.is_finite() {
-        value.into()
-    } else {
-        six_digits(value).into()
-    }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn merged(mut object: Value, more: Value) -> Value {
-    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
-        object.extend(more);
-    }
-    object
-}
-
-fn launch_json(launch: &Launch) -> Value {
-    json!({
-        "kernel": launch.name, "op_type": launch.op_type,
-        "task": launch.task, "stream": launch.stream, "timestamp": launch.time,
-    })
-}
-
-fn place_json(place: &Place) -> Value {
-    let rest = json!({
-        "rank": place.rank, "step": place.step, "io": place.slot.io.name(), "slot": place.slot.index,
-        "file": place.path.to_string_lossy(),
-    });
-    merged(launch_json(&place.launch), rest)
-}
-
-fn overflow_json(record: &OverflowRecord) -> Value {
-    let details: Map<_, _> = record
-        .details
-        .iter()
-        .map(|&(name, value)| (name.into(), value.into()))
-        .collect();
-    json!({
-        "unit": record.unit.to_string(), "model": record.model, "stream": record.stream, "task": record.task,
-        "status": record.status, "causes": record.causes, "details": details,
-    })
-}
-
-/// One line for each of the first few items, and a count of the rest.
-fn listed(label: &str, items: &[String]) -> Vec<String> {
-    let mut lines: Vec<_> = items
-        .iter()
-        .take(MOST_NAMED)
-        .map(|item| format!("{label}: {item}"))
-        .collect();
-    if items.len() > MOST_NAMED {
-        lines.push(format!(
-            "{label}: {} more; --json lists them all",
-            items.len() - MOST_NAMED
-        ));
-    }
-    lines
-}
-
-/// Prints a result, and after it what was skipped and which `--ignore` patterns did nothing.
-fn print(
-    printer: &Printer,
-    mut lines: Vec<String>,
-    json: Value,
-    skipped: &[DumpError],
-    unmatched: &[String],
-) -> Result<()> {
-    let skipped: Vec<_> = skipped.iter().map(ToString::to_string).collect();
-    lines.extend(
-        (!skipped.is_empty())
-            .then(|| "this result is incomplete, as not every file could be read".into()),
-    );
-    lines.extend(listed("skipped", &skipped));
-    lines.extend(
-        unmatched
-            .iter()
-            .map(|pattern| format!("note: --ignore {pattern:?} matched no kernel")),
-    );
-    printer.print(
-        &lines.join("\n"),
-        &merged(
-            json,
-            json!({ "complete": skipped.is_empty(), "skipped": skipped, "unmatched_ignores": unmatched }),
-        ),
-    )
+fn print(printer: &Printer, report: &(impl Display + Serialize)) -> Result<()> {
+    printer.print(&report.to_string(), &serde_json::to_value(report)?)
 }

@@ -17,7 +17,8 @@ const SATURATED: &str = "0038ff7b";
 
 /// Writes the file into step 7 of `run`, and returns its relative path.
 fn write(folder: &Path, run: &str, output: &str) -> String {
-    let (hex, step) = (format!("{HEAD}{output}"), format!("{run}/rank_0/Net/0/7"));
+    let hex = format!("{HEAD}{output}");
+    let step = format!("{run}/rank_0/Net/0/7");
     let bytes = (0..hex.len())
         .step_by(2)
         .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
@@ -125,7 +126,8 @@ fn converted_files_equal_their_source_and_differ_from_another_run() {
 fn a_damaged_file_is_skipped_in_a_folder_and_refused_alone() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    let (cut, foreign) = (write(folder, "a/cut", "00"), "a/notes.txt");
+    let cut = write(folder, "a/cut", "00");
+    let foreign = "a/notes.txt";
     write(folder, "a/whole", CLEAN);
     fs::write(folder.join(foreign), "some notes on this run").unwrap();
     for command in ["scan a", "convert a --output npy"] {
@@ -161,15 +163,32 @@ fn a_skipped_file_makes_the_result_incomplete_and_no_input_is_converted_over() {
     assert!(npumem(folder, "dump convert npy --output npy", 2).contains("would replace it"));
 }
 
+#[test]
+fn every_command_that_reads_text_takes_an_encoding() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let dump = |figure: &str| {
+        let entry = format!(
+            r#"": {{"output": [{{"type": "torch.Tensor", "shape": [1], "Max": {figure}}}]}}}}}}"#
+        );
+        [&b"{\"data\": {\"\xB2\xE3"[..], entry.as_bytes()].concat()
+    };
+    fs::write(folder.join("a.json"), dump("NaN")).unwrap();
+    fs::write(folder.join("b.json"), dump("1")).unwrap();
+    for (command, status) in [("scan", 1), ("show", 0), ("diff b.json", 1)] {
+        let command = format!("dump {command} a.json");
+        assert!(npumem(folder, &command, status).contains("--encoding"));
+        assert!(npumem(folder, &format!("{command} --encoding gbk"), status).contains('层'));
+    }
+}
+
 /// Users' scripts read these keys. One may be added; none may go or change its meaning.
 #[test]
 fn the_json_of_each_command_is_frozen() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    let (a, b) = (
-        write(folder, "a", "0000ff7b"),
-        write(folder, "b", "0000ff77"),
-    );
+    let a = write(folder, "a", "0000ff7b");
+    let b = write(folder, "b", "0000ff77");
     let with = |mut object: Value, more: Value| {
         object
             .as_object_mut()
@@ -186,7 +205,7 @@ fn the_json_of_each_command_is_frozen() {
     );
     let report = |keys| {
         with(
-            json!({"complete": true, "skipped": [], "unmatched_ignores": []}),
+            json!({"complete": true, "skipped": [], "unmatched_ignores": [], "caveats": []}),
             keys,
         )
     };
@@ -208,13 +227,19 @@ fn the_json_of_each_command_is_frozen() {
         launch,
         json!({"attributes": {}, "overflows": [], "tensors": [output]}),
     );
-    assert_eq!(shown, json!({"kind": "device", "kernels": [kernel]}));
+    assert_eq!(
+        shown,
+        json!({"kind": "device", "kernels": [kernel], "caveats": []})
+    );
 
     let first = json!({
         "origin": "kernel", "dtype": "float16", "kinds": ["saturated"], "count": 1, "index": [1], "value": 65504.0,
     });
+    let first = with(place.clone(), first);
     let scanned = json!({
-        "clean": false, "first": with(place.clone(), first), "overflows": [], "kernels": 1, "tensors": 2,
+        "verdict": "bad_value", "order_known": true, "first_nan": null, "candidates": [first], "mask": null,
+        "fate": {"kind": "lasted", "kernel": null},
+        "clean": false, "first": first, "overflows": [], "kernels": 1, "tensors": 2,
         "unchecked": 0, "passed_over": 0,
     });
     assert_eq!(json_of(folder, "dump scan a", 1), report(scanned));
@@ -227,7 +252,7 @@ fn the_json_of_each_command_is_frozen() {
     let first = with(place, first);
     let compared = json!({
         "same": false, "first": first, "divergences": [first], "compared": 2, "differing": 1,
-        "only_in_a": 0, "only_in_b": 0,
+        "only_in_a": 0, "only_in_b": 0, "verdict": "different", "order_known": true,
     });
     assert_eq!(json_of(folder, "dump diff a b", 1), report(compared));
     assert_eq!(

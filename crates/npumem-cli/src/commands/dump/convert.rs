@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use npumem::dump::analysis::convert;
-use serde_json::json;
 
-use super::{Answer, Reading, counted, listed, print};
+use super::{Answer, Reading, print};
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
@@ -28,23 +27,6 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let report = convert(&args.input, &args.output, &args.reading.options(&[])?)?;
-    let unconverted: Vec<_> = report
-        .unconverted
-        .iter()
-        .map(|(path, why)| format!("{}: {why}", path.display()))
-        .collect();
-    let mut lines = vec![format!(
-        "wrote {} to {}",
-        counted(report.written, ".npy file"),
-        args.output.display()
-    )];
-    lines.extend(listed("as stored", &unconverted));
-    print(
-        printer,
-        lines,
-        json!({ "written": report.written, "unconverted": unconverted }),
-        &report.skipped,
-        &[],
-    )?;
+    print(printer, &report)?;
     Ok(Answer::Yes)
 }

@@ -1,0 +1,177 @@
+//! How the reports read as text and as JSON. Users' scripts rely on the keys: add to them, and change none.
+
+mod convert;
+mod diff;
+mod scan;
+mod show;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use super::{Caveat, Place};
+use crate::DumpError;
+use crate::read::{Frame, Launch, OverflowRecord, Site, six_digits};
+
+/// The text names this many items of a list. The JSON has them all.
+const MOST_NAMED: usize = 20;
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// One line for each of the first few items, and a count of the rest.
+fn write_list(
+    f: &mut fmt::Formatter<'_>,
+    label: &str,
+    items: impl ExactSizeIterator<Item = impl fmt::Display>,
+) -> fmt::Result {
+    let more = items.len().saturating_sub(MOST_NAMED);
+    for item in items.take(MOST_NAMED) {
+        writeln!(f, "{label}: {item}")?;
+    }
+    if more > 0 {
+        writeln!(f, "{label}: {more} more; --json lists them all")?;
+    }
+    Ok(())
+}
+
+fn write_ending(
+    f: &mut fmt::Formatter<'_>,
+    caveats: &[Caveat],
+    skipped: &[DumpError],
+) -> fmt::Result {
+    write_list(f, "note", caveats.iter())?;
+    write_list(f, "skipped", skipped.iter())
+}
+
+fn write_site(f: &mut fmt::Formatter<'_>, site: &Site) -> fmt::Result {
+    if let Some(module) = &site.module {
+        writeln!(f, "  in {module}")?;
+    }
+    if let Some(innermost) = site.stack.first() {
+        writeln!(f, "  at {innermost}")?;
+        if let Some(own) = site.source().filter(|own| *own != innermost) {
+            writeln!(f, "  called from {own}")?;
+        }
+    }
+    Ok(())
+}
+
+/// JSON has no NaN or infinity, so those are strings.
+#[derive(Clone, Copy)]
+struct Real(f64);
+
+impl Serialize for Real {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.is_finite() {
+            serializer.serialize_f64(self.0)
+        } else {
+            serializer.serialize_str(&six_digits(self.0))
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct LaunchKeys<'a> {
+    kernel: &'a str,
+    op_type: &'a str,
+    task: Option<u32>,
+    stream: Option<u32>,
+    timestamp: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    module: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<&'a Frame>,
+}
+
+impl<'a> LaunchKeys<'a> {
+    fn new(launch: &'a Launch, site: &'a Site) -> Self {
+        Self {
+            kernel: &launch.name,
+            op_type: &launch.op_type,
+            task: launch.task,
+            stream: launch.stream,
+            timestamp: launch.time,
+            module: site.module.as_deref(),
+            source: site.source(),
+        }
+    }
+}
+
+impl Serialize for Place {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Keys<'a> {
+            #[serde(flatten)]
+            launch: LaunchKeys<'a>,
+            rank: Option<u64>,
+            step: Option<u64>,
+            io: &'a str,
+            slot: u32,
+            file: Cow<'a, str>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            operand: Option<&'a str>,
+            #[serde(skip_serializing_if = "<[_]>::is_empty")]
+            stack: &'a [Frame],
+        }
+        let keys = Keys {
+            launch: LaunchKeys::new(&self.launch, &self.site),
+            rank: self.rank,
+            step: self.step,
+            io: self.slot.io.name(),
+            slot: self.slot.index,
+            file: self.path.to_string_lossy(),
+            operand: self.operand.as_deref(),
+            stack: &self.site.stack,
+        };
+        keys.serialize(serializer)
+    }
+}
+
+impl Serialize for OverflowRecord {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Keys<'a> {
+            unit: String,
+            model: u64,
+            stream: u64,
+            task: u64,
+            status: &'a [u64],
+            causes: &'a [&'a str],
+            details: BTreeMap<&'a str, u64>,
+        }
+        let keys = Keys {
+            unit: self.unit.to_string(),
+            model: self.model,
+            stream: self.stream,
+            task: self.task,
+            status: &self.status,
+            causes: &self.causes,
+            details: self.details.iter().copied().collect(),
+        };
+        keys.serialize(serializer)
+    }
+}
+
+/// The keys that `scan`, `diff` and `convert` share.
+#[derive(Serialize)]
+struct EndingKeys<'a> {
+    complete: bool,
+    skipped: Vec<String>,
+    unmatched_ignores: &'a [String],
+    caveats: &'a [Caveat],
+}
+
+impl<'a> EndingKeys<'a> {
+    fn new(caveats: &'a [Caveat], skipped: &[DumpError], unmatched_ignores: &'a [String]) -> Self {
+        Self {
+            complete: skipped.is_empty(),
+            skipped: skipped.iter().map(ToString::to_string).collect(),
+            unmatched_ignores,
+            caveats,
+        }
+    }
+}

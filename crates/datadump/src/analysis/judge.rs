@@ -1,0 +1,199 @@
+//! Which kernels of a step are to blame for a bad value, and what became of it.
+
+use super::order::Position;
+use super::{BadValues, Fate, Options, Origin};
+use crate::read::StoredTensor;
+use crate::{Io, Result, Statistics};
+
+/// What is known of one tensor.
+pub(super) enum Examined {
+    /// Its file could not be read, or its values mean nothing.
+    Skipped,
+    /// Its type cannot be decoded, or its table lacks the figures.
+    Unchecked,
+    Clean,
+    Mask,
+    Bad(BadValues, Option<Box<Statistics>>),
+}
+
+impl Examined {
+    fn is_known(&self) -> bool {
+        !matches!(self, Self::Skipped | Self::Unchecked)
+    }
+
+    fn kinds(&self) -> BadValues {
+        match self {
+            Self::Bad(kinds, _) => *kinds,
+            _ => BadValues::default(),
+        }
+    }
+
+    pub(super) fn statistics(&self) -> Option<Statistics> {
+        match self {
+            Self::Bad(_, statistics) => statistics.as_deref().copied(),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn examine(tensor: &StoredTensor, options: &Options) -> Result<Examined> {
+    if tensor.is_meaningless() {
+        return Ok(Examined::Skipped);
+    }
+    if tensor.is_always_finite() {
+        return Ok(Examined::Clean);
+    }
+    let statistics = tensor.statistics_in(options.order)?;
+    let kinds = match tensor.figures() {
+        Some(figures) => BadValues::shown_by(figures, tensor.desc().data_type),
+        None => statistics.as_ref().map(BadValues::counted),
+    };
+    Ok(match kinds.map(|kinds| kinds.without(options.allowed)) {
+        None => Examined::Unchecked,
+        Some(kinds) if kinds.is_empty() => Examined::Clean,
+        Some(kinds) => Examined::Bad(kinds, statistics.map(Box::new)),
+    })
+}
+
+/// A kernel whose tensors have been examined.
+pub(super) struct Kernel<'a> {
+    pub(super) at: Position<'a>,
+    pub(super) ignored: bool,
+    /// In the order of the kernel's own.
+    pub(super) tensors: Vec<Examined>,
+}
+
+impl Kernel<'_> {
+    fn side(&self, io: Io) -> impl Iterator<Item = (&StoredTensor, &Examined)> {
+        let all = self.at.kernel().tensors.iter().zip(&self.tensors);
+        all.filter(move |(tensor, _)| tensor.slot().io == io)
+    }
+
+    fn kinds(&self, io: Io) -> BadValues {
+        let kinds = self.side(io).map(|(_, examined)| examined.kinds());
+        kinds.fold(BadValues::default(), BadValues::with)
+    }
+
+    fn has_all_inputs(&self) -> bool {
+        let mut inputs = (0..).zip(self.side(Io::Input)).peekable();
+        inputs.peek().is_some()
+            && inputs.all(|(index, (tensor, it))| tensor.slot().index == index && it.is_known())
+    }
+
+    /// An index or a comparison's result says nothing of whether a bad value lives on.
+    fn has_telling_output(&self) -> bool {
+        self.side(Io::Output)
+            .any(|(tensor, examined)| examined.is_known() && !tensor.is_always_finite())
+    }
+
+    /// For a kernel before the first suspect, where any bad value is deliberate.
+    pub(super) fn has_deliberate_values(&self) -> bool {
+        let is_unusual = |it: &Examined| matches!(it, Examined::Mask | Examined::Bad(..));
+        self.tensors.iter().any(is_unusual)
+    }
+}
+
+/// A kernel with a bad value that is not deliberate.
+pub(super) struct Suspect<'a> {
+    pub(super) kernel: &'a Kernel<'a>,
+    /// The index of its first such tensor.
+    pub(super) tensor: usize,
+    pub(super) kinds: BadValues,
+    pub(super) origin: Origin,
+}
+
+impl Suspect<'_> {
+    pub(super) fn is_in_input(&self) -> bool {
+        self.kernel.at.kernel().tensors[self.tensor].slot().io == Io::Input
+    }
+}
+
+/// Looks for some kinds of bad value, and remembers which of them ignored kernels have made.
+pub(super) struct Judge {
+    sought: BadValues,
+    deliberate: BadValues,
+}
+
+impl Judge {
+    pub(super) fn new(sought: BadValues) -> Self {
+        Self {
+            sought,
+            deliberate: BadValues::default(),
+        }
+    }
+
+    pub(super) fn suspects<'a>(&mut self, kernels: &'a [Kernel<'a>]) -> Vec<Suspect<'a>> {
+        kernels.iter().filter_map(|it| self.judge(it)).collect()
+    }
+
+    fn judge<'a>(&mut self, kernel: &'a Kernel<'a>) -> Option<Suspect<'a>> {
+        let inputs = kernel.kinds(Io::Input).among(self.sought);
+        let outputs = kernel.kinds(Io::Output).among(self.sought);
+        let has_all_inputs = kernel.has_all_inputs();
+        // Without all the inputs, any deliberate value may be among them.
+        let taken_in = if has_all_inputs {
+            inputs.explain_among(outputs)
+        } else {
+            self.deliberate
+        };
+        let arrived = inputs.without(self.deliberate);
+        let made = outputs.without(taken_in);
+        if kernel.ignored || arrived.with(made).is_empty() {
+            self.deliberate = self.deliberate.with(inputs.with(outputs).consequences());
+            return None;
+        }
+        let (io, blamed, origin) = match (arrived.is_empty(), has_all_inputs) {
+            (false, _) => (Io::Input, arrived, Origin::GraphInput),
+            // MindSpore dumps graph inputs and weights as the outputs of kernels of this type.
+            _ if kernel.at.launch().op_type == "Parameter" => {
+                (Io::Output, made, Origin::GraphInput)
+            }
+            (true, true) => (Io::Output, made, Origin::Kernel),
+            (true, false) => (Io::Output, made, Origin::KernelOrItsInputs),
+        };
+        let mut all = kernel.at.kernel().tensors.iter().zip(&kernel.tensors);
+        let tensor = all.position(|(tensor, examined)| {
+            tensor.slot().io == io && !examined.kinds().among(blamed).is_empty()
+        })?;
+        Some(Suspect {
+            kernel,
+            tensor,
+            kinds: kernel.tensors[tensor].kinds().among(blamed),
+            origin,
+        })
+    }
+}
+
+/// Follows the bad values of `first` through the later kernels of its folder.
+pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> Fate {
+    let onwards = step
+        .iter()
+        .filter(|it| std::ptr::eq(it.at.run, first.at.run) && it.at.index >= first.at.index);
+    let mut last_seen = first;
+    let mut is_absorbed = false;
+    let mut is_at_end = true;
+    for kernel in onwards {
+        let takes_in = !kernel.kinds(Io::Input).is_empty();
+        let gives_out = !kernel.kinds(Io::Output).is_empty();
+        // This is a new fault, whose values must not count for the old one.
+        if is_absorbed && gives_out && !takes_in && kernel.has_all_inputs() {
+            break;
+        }
+        if gives_out && kernel.at.launch().is_parameter_gradient() {
+            return Fate::Lasted;
+        }
+        if takes_in || gives_out {
+            last_seen = kernel;
+            is_absorbed = !gives_out && kernel.has_telling_output();
+            is_at_end = true;
+        } else if kernel.has_telling_output() {
+            is_at_end = false;
+        }
+    }
+    let launch = last_seen.at.launch().clone();
+    match (is_absorbed, is_at_end) {
+        (true, _) => Fate::DiedOut(launch),
+        (false, true) => Fate::Lasted,
+        (false, false) => Fate::LastSeen(launch),
+    }
+}

@@ -1,0 +1,136 @@
+//! Tells a mask's −infinity from a fault's, in msprobe's figures.
+//!
+//! Nearly every attention layer holds −infinity on purpose. msprobe records no edges, but a tensor has the same
+//! figures where it is written and where it is read, which is enough to follow it.
+
+use hashbrown::{HashMap, HashSet};
+
+use super::{BadValue, BadValues};
+use crate::Io;
+use crate::read::{KernelDump, StoredTensor};
+use crate::tensor::{FLOAT16_MAX, element_count};
+
+/// The two values that masks are filled with.
+const FILLS: [f64; 2] = [f64::NEG_INFINITY, -FLOAT16_MAX];
+
+/// A tensor by the index of its kernel, and its own index there.
+pub(super) type TensorIndex = (usize, usize);
+
+/// The tensors that one −infinity spread to.
+#[derive(Default)]
+pub(super) struct Trail {
+    pub(super) tensors: Vec<TensorIndex>,
+    /// The first kernel that took it in and gave ordinary values.
+    pub(super) absorbed_by: Option<usize>,
+    /// The program passed the value as an argument, as to `masked_fill`.
+    requested: bool,
+    /// A kernel made NaN or +infinity of it before any had absorbed it.
+    did_harm: bool,
+    /// Its latest tensor is a single number, such as the loss.
+    ends_in_scalar: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Unknown,
+    Ordinary,
+    MaskLike,
+    Faulty,
+}
+
+fn classify(tensor: &StoredTensor) -> Class {
+    let Some(figures) = tensor.figures().filter(|_| !tensor.uninitialised) else {
+        return Class::Unknown;
+    };
+    match BadValues::shown_by(figures, tensor.desc().data_type) {
+        None => Class::Unknown,
+        Some(kinds) if kinds.is_empty() => Class::Ordinary,
+        Some(kinds) if kinds.contains(BadValue::Nan) => Class::Faulty,
+        Some(kinds) if kinds.contains(BadValue::PositiveInfinity) => Class::Faulty,
+        Some(_) if figures.min.is_some_and(|min| FILLS.contains(&min)) => {
+            let is_saturated = figures.max == Some(FLOAT16_MAX);
+            if is_saturated {
+                Class::Faulty
+            } else {
+                Class::MaskLike
+            }
+        }
+        Some(_) => Class::Faulty,
+    }
+}
+
+/// Stays the same through a reshape or a transpose, which msprobe does not record.
+fn fingerprint(tensor: &StoredTensor) -> (Option<u64>, u64) {
+    let max = tensor.figures().and_then(|figures| figures.max);
+    (max.map(f64::to_bits), element_count(tensor.desc().shape()))
+}
+
+fn asks_for_fill(kernel: &KernelDump) -> bool {
+    kernel.attributes.iter().any(|(name, value)| {
+        name.starts_with("input") && value.parse().is_ok_and(|value| FILLS.contains(&value))
+    })
+}
+
+/// The trails of one step on one rank that did no harm.
+pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
+    let mut trails = Vec::<Trail>::new();
+    let mut trail_of = HashMap::new();
+    let mut has_fault = false;
+    for (at, kernel) in kernels.iter().enumerate() {
+        let classes: Vec<_> = kernel.tensors.iter().map(classify).collect();
+        let side = |io, class| {
+            let all = kernel.tensors.iter().enumerate().zip(&classes);
+            all.filter(move |((_, tensor), found)| tensor.slot().io == io && **found == class)
+                .map(|(indexed, _)| indexed)
+        };
+        let has = |io, class| side(io, class).next().is_some();
+        has_fault |= classes.contains(&Class::Faulty);
+
+        let mut taken_in = HashSet::new();
+        let mut latest = None;
+        for io in [Io::Input, Io::Output] {
+            for (index, tensor) in side(io, Class::MaskLike) {
+                let known = trail_of.get(&fingerprint(tensor)).copied();
+                let inherited = match io {
+                    Io::Input => known,
+                    Io::Output => latest.or(known),
+                };
+                let id = inherited.unwrap_or_else(|| {
+                    trails.push(Trail {
+                        requested: io == Io::Output && asks_for_fill(kernel),
+                        ..Trail::default()
+                    });
+                    trails.len() - 1
+                });
+                trail_of.insert(fingerprint(tensor), id);
+                trails[id].tensors.push((at, index));
+                if io == Io::Input {
+                    taken_in.insert(id);
+                    latest = latest.max(Some(id));
+                } else {
+                    trails[id].ends_in_scalar = element_count(tensor.desc().shape()) == 1;
+                }
+            }
+        }
+
+        let makes_fault = has(Io::Output, Class::Faulty) && !has(Io::Input, Class::Faulty);
+        let absorbs = side(Io::Output, Class::Ordinary).any(|(_, tensor)| !tensor.is_bool())
+            && !has(Io::Output, Class::MaskLike)
+            && !has(Io::Output, Class::Faulty);
+        for id in taken_in {
+            let trail = &mut trails[id];
+            if trail.absorbed_by.is_none() {
+                trail.did_harm |= makes_fault;
+                // Where two trails meet, as when two masks are added, the later one carries both.
+                let merges = Some(id) != latest && has(Io::Output, Class::MaskLike);
+                trail.absorbed_by = (absorbs || merges).then_some(at);
+            }
+        }
+    }
+    // NaN from elsewhere may swallow a mask before anything absorbs it.
+    trails.retain(|trail| {
+        let came_to_nothing = trail.absorbed_by.is_some() || has_fault;
+        trail.requested || came_to_nothing && !trail.did_harm && !trail.ends_in_scalar
+    });
+    trails
+}

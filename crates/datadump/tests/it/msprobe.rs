@@ -1,0 +1,289 @@
+//! msprobe's `dump.json`.
+
+use std::path::{Path, PathBuf};
+
+use datadump::DumpError;
+use datadump::analysis::{Fate, Options, ScanReport, Verdict, convert, diff, scan, show};
+use datadump::read::DumpFile;
+use serde_json::{Value, json};
+
+use crate::files::write;
+
+/// A kernel's name, its inputs and its outputs. An operand is `MIN..MAX`, `NaN`, `=VALUE` for a plain number, or
+/// `!VALUE` for a tensor of one element.
+type Entry<'a> = (&'a str, &'a str, &'a str);
+
+fn operands(list: &str) -> String {
+    let operand = |text: &str| {
+        let text = text.replace("inf", "Infinity");
+        if let Some(value) = text.strip_prefix('=') {
+            return format!(r#"{{"type": "float", "value": {value}}}"#);
+        }
+        let shape = if text.starts_with('!') { "" } else { "2, 3" };
+        let text = text.trim_start_matches('!');
+        let (min, max) = text.split_once("..").unwrap_or((text, text));
+        format!(
+            r#"{{"type": "torch.Tensor", "dtype": "torch.float16", "shape": [{shape}], "Max": {max}, "Min": {min}}}"#
+        )
+    };
+    Vec::from_iter(list.split_whitespace().map(operand)).join(", ")
+}
+
+fn text_of(entries: &[Entry<'_>]) -> String {
+    let entries = entries.iter().map(|(name, inputs, outputs)| {
+        let inputs = operands(inputs);
+        let outputs = operands(outputs);
+        format!(
+            r#""{name}": {{"input_args": [{inputs}], "input_kwargs": {{}}, "output": [{outputs}]}}"#
+        )
+    });
+    let entries = Vec::from_iter(entries).join(",\n");
+    format!("{{\"task\": \"statistics\", \"data\": {{\n{entries}}}}}")
+}
+
+fn write_rank(root: &Path, folder: &str, entries: &[Entry<'_>]) -> PathBuf {
+    write(root.join(folder).join("dump.json"), text_of(entries))
+}
+
+fn scanned(path: &Path) -> ScanReport {
+    scan(path, &Options::default()).unwrap()
+}
+
+/// The first bad kernel, the first with NaN, and the fate, with `-` for none.
+fn summary(path: &Path) -> String {
+    let answer = json!(scanned(path));
+    let keys = ["/first/kernel", "/first_nan/kernel", "/fate/kind"];
+    let words = keys.map(|key| answer.pointer(key).and_then(Value::as_str).unwrap_or("-"));
+    words.join(" ")
+}
+
+#[test]
+fn masks_are_told_from_faults() {
+    let fill = ("fill", "0..1 =-inf", "-inf..1");
+    let add = ("add", "0..1 -inf..0", "-inf..1");
+    let softmax = ("softmax", "-inf..1", "0..1");
+    let sqrt = ("sqrt", "-1..1", "NaN");
+    let log = ("log", "0..9", "-inf..2");
+    let cases: [(&[Entry<'_>], &str); 14] = [
+        (&[fill, softmax], "- - -"),
+        (&[add, softmax], "- - -"),
+        (
+            &[
+                ("add", "0..1 -65504..0", "-65504..1"),
+                ("softmax", "-65504..1", "0..1"),
+            ],
+            "- - -",
+        ),
+        (&[fill, softmax, sqrt], "sqrt sqrt lasted"),
+        // The NaN swallows the mask before anything absorbs it.
+        (
+            &[
+                ("triu", "-inf..-inf", "-inf..0"),
+                sqrt,
+                ("add", "NaN -inf..0", "NaN"),
+            ],
+            "sqrt sqrt lasted",
+        ),
+        // A row that is masked whole.
+        (
+            &[fill, ("softmax", "-inf..1", "NaN")],
+            "softmax softmax lasted",
+        ),
+        (
+            &[fill, softmax, log, ("mul", "-inf..2 0..1", "NaN")],
+            "log mul lasted",
+        ),
+        (
+            &[log, ("mean", "-inf..2", "!-inf"), ("back", "0..1", "0..1")],
+            "log - last_seen",
+        ),
+        (&[log], "log - lasted"),
+        (&[("cast", "0..1", "0..65504")], "cast - lasted"),
+        (
+            &[("exp", "0..99", "1..inf"), ("tanh", "1..inf", "0..1"), sqrt],
+            "exp sqrt died_out",
+        ),
+        (
+            &[sqrt, ("branch", "NaN", "0..1"), ("sum", "NaN", "NaN")],
+            "sqrt sqrt lasted",
+        ),
+        (
+            &[
+                ("Torch.empty_like.0.forward", "0..1", "NaN"),
+                ("Tensor.copy_.0.forward", "NaN 0..1", "0..1"),
+            ],
+            "- - -",
+        ),
+        (
+            &[("Distributed.all_gather.0.forward", "NaN 0..1", "0..1")],
+            "- - -",
+        ),
+    ];
+    let root = tempfile::tempdir().unwrap();
+    for (entries, expected) in cases {
+        assert_eq!(
+            summary(&write_rank(root.path(), "", entries)),
+            expected,
+            "{entries:?}"
+        );
+    }
+}
+
+#[test]
+fn steps_go_by_number_and_the_rank_that_made_the_nan_is_blamed() {
+    let root = tempfile::tempdir().unwrap();
+    let reduce = "Distributed.all_reduce.0.forward";
+    for (folder, made) in [
+        ("step10/rank0", "NaN"),
+        ("step2/rank0", "1"),
+        ("step2/rank1", "NaN"),
+    ] {
+        write_rank(
+            root.path(),
+            folder,
+            &[("log", "1", made), (reduce, made, "NaN")],
+        );
+    }
+    let report = scanned(root.path());
+    assert_eq!(
+        report.first().unwrap().place.to_string(),
+        "output.0 of log, step 2, rank 1"
+    );
+    assert_eq!(
+        (report.order_known, report.fate),
+        (true, Some(Fate::Lasted))
+    );
+
+    write_rank(root.path(), "step2/rank2", &[("sqrt", "-1", "NaN")]);
+    let report = scanned(root.path());
+    assert!(!report.order_known && report.first().is_none());
+    let ranks = report.candidates.iter().map(|it| it.place.rank);
+    assert_eq!(Vec::from_iter(ranks), [Some(1), Some(2)]);
+}
+
+#[test]
+fn a_backward_kernel_has_the_line_of_its_forward_call_in_both_layouts() {
+    let root = tempfile::tempdir().unwrap();
+    let file = write_rank(root.path(), "", &[("Torch.sqrt.1.backward", "0", "NaN")]);
+    assert!(scanned(&file).caveats[0].message.contains("stack.json"));
+    let lines = json!([
+        "File /v/site-packages/torch/nn/module.py, line 5, in inner, \n call()",
+        "File /v/site-packages/transformers/llama.py, line 7, in forward, \n x.sqrt()",
+        "File /home/a, b/train.py, line 31, in <module>, \n model(x)",
+    ]);
+    let parents = json!({"Torch.sqrt.1.backward": ["Module.norm.Norm.backward.0", 0]});
+    write(root.path().join("construct.json"), parents.to_string());
+    for stacks in [
+        json!({"0": [["Torch.sqrt.1.forward"], lines]}),
+        json!({"Torch.sqrt.1.forward": lines}),
+    ] {
+        write(root.path().join("stack.json"), stacks.to_string());
+        let report = scanned(root.path());
+        assert!(report.caveats.is_empty(), "{report}");
+        let expected = "  in Module.norm.Norm.backward.0
+  at /v/site-packages/transformers/llama.py:7, in forward: x.sqrt()
+  called from /home/a, b/train.py:31, in <module>: model(x)\n";
+        assert!(report.to_string().contains(expected), "{report}");
+        let shown = json!(show(&file, &Options::default()).unwrap());
+        assert_eq!(shown["kernels"][0]["source"]["line"], 31);
+    }
+}
+
+#[test]
+fn a_file_cut_at_any_byte_keeps_its_whole_entries_and_says_so() {
+    let root = tempfile::tempdir().unwrap();
+    let text = text_of(&[
+        ("log", "-1..1.5e-3", "NaN"),
+        ("层", "-inf..inf =true", "NaN"),
+    ]);
+    let first_end = text.find(",\n").unwrap();
+    for length in 0..text.len() {
+        let file = write(root.path().join("dump.json"), &text.as_bytes()[..length]);
+        match scan(&file, &Options::default().threads(1)) {
+            Ok(report) => {
+                assert_eq!(report.first().unwrap().place.launch.name, "log");
+                assert!(matches!(report.skipped[..], [DumpError::CutOff { .. }]));
+            }
+            Err(error) => assert!(
+                length < first_end && matches!(error, DumpError::CutOff { .. }),
+                "{length}: {error}"
+            ),
+        }
+    }
+}
+
+#[test]
+fn what_is_no_dump_is_refused_with_the_remedy() {
+    let root = tempfile::tempdir().unwrap();
+    let nested = format!(r#"{{"data": {{"k": {}"#, "[".repeat(100_000));
+    for (text, expected) in [
+        (
+            r#"{"common_dump_settings": {}}"#,
+            "give msprobe's dump.json",
+        ),
+        (r#"{"data": {}}"#, "it has no entries"),
+        ("{\"data\": {\n\"k\": nonsense}}", "line 2"),
+        (&nested, "recursion limit"),
+        ("PK\x03\x04", "give its dump.json"),
+    ] {
+        let error = DumpFile::open(write(root.path().join("a.json"), text)).unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    let file = write_rank(root.path(), "", &[("k", "1", "1")]);
+    let error = convert(&file, root.path(), &Options::default()).unwrap_err();
+    assert!(matches!(error, DumpError::NoValues { .. }), "{error}");
+    let huge = std::fs::File::options().write(true).open(&file).unwrap();
+    huge.set_len(3 << 30).unwrap();
+    assert!(matches!(
+        DumpFile::open(&file),
+        Err(DumpError::TooLarge { .. })
+    ));
+}
+
+#[test]
+fn diff_follows_the_files_order_and_uses_every_digit() {
+    let [a, b] = [("proc7", "1.000001"), ("proc9", "1")].map(|(process, value)| {
+        let root = tempfile::tempdir().unwrap();
+        let entries = [("z", "1", "1"), ("y", "1", value), ("x", value, value)];
+        write_rank(root.path(), &format!("step0/{process}"), &entries);
+        root
+    });
+    let within = |relative| {
+        diff(
+            a.path(),
+            b.path(),
+            &Options::default().tolerance(relative, 0.0),
+        )
+    };
+    assert_eq!(within(1e-5).unwrap().verdict(), Verdict::Same);
+    let report = within(0.0).unwrap();
+    let first = report.first().unwrap();
+    assert_eq!(
+        format!("{}: {}", first.place, first.difference),
+        "output.0 of y, step 0: the maximum differs: 1.000001 and 1"
+    );
+}
+
+#[test]
+#[ignore = "needs NPUMEM_CORPUS"]
+fn real_dumps_give_the_kernel_where_the_fault_was_put_needs_corpus() {
+    let folder = crate::required("NPUMEM_CORPUS").join("recordings");
+    let expected = std::fs::read(folder.join("expected.json")).unwrap();
+    let mut expected: serde_json::Map<String, Value> = serde_json::from_slice(&expected).unwrap();
+    expected.retain(|name, _| name.starts_with("msprobe/"));
+    assert!(!expected.is_empty());
+    for (name, expected) in expected {
+        let answer = json!(scanned(&folder.join(&name)));
+        assert_eq!(answer["clean"], expected["clean"], "{name}");
+        assert_eq!(answer["complete"], true, "{name}");
+        assert_eq!(
+            answer["mask"]["kernel"],
+            expected["deliberate_neg_inf"]["kernels"][0]
+        );
+        for found in [&answer["first"], &answer["first_nan"]] {
+            assert_eq!(found["kernel"], expected["first_kernel"], "{name}");
+            assert_eq!(found["step"], expected["step"], "{name}");
+            assert_eq!(found["source"].is_null(), found.is_null(), "{name}");
+        }
+    }
+}
