@@ -73,7 +73,7 @@ impl Caveat {
         Self::new(
             CaveatKind::NoOrder,
             "the order is lost where files have no time or counter, where a spreadsheet has rounded the \
-             timestamps, and between ranks that ran different kernels; use the files as the dump wrote them, \
+             timestamps or a tool has sorted the JSON, and between ranks that ran different kernels; use the files as the dump wrote them, \
              one rank at a time",
         )
     }

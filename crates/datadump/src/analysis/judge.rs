@@ -86,6 +86,12 @@ impl Kernel<'_> {
             .any(|(tensor, examined)| examined.is_known() && !tensor.is_always_finite())
     }
 
+    /// Whether a bad output is a single number. If nothing reads that, it is a result of the step, such as the loss.
+    fn gives_bad_number(&self) -> bool {
+        self.side(Io::Output)
+            .any(|(tensor, examined)| tensor.is_one_number() && !examined.kinds().is_empty())
+    }
+
     /// For a kernel before the first suspect, where any bad value is deliberate.
     pub(super) fn has_deliberate_values(&self) -> bool {
         let is_unusual = |it: &Examined| matches!(it, Examined::Mask | Examined::Bad(..));
@@ -175,8 +181,9 @@ pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> Fate {
     for kernel in onwards {
         let takes_in = !kernel.kinds(Io::Input).is_empty();
         let gives_out = !kernel.kinds(Io::Output).is_empty();
+        let has_ended = is_absorbed || last_seen.gives_bad_number() && !std::ptr::eq(kernel, first);
         // This is a new fault, whose values must not count for the old one.
-        if is_absorbed && gives_out && !takes_in && kernel.has_all_inputs() {
+        if has_ended && gives_out && !takes_in && kernel.has_all_inputs() {
             break;
         }
         if gives_out && kernel.at.launch().is_parameter_gradient() {
@@ -191,7 +198,7 @@ pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> Fate {
         }
     }
     let launch = last_seen.at.launch().clone();
-    match (is_absorbed, is_at_end) {
+    match (is_absorbed, is_at_end || last_seen.gives_bad_number()) {
         (true, _) => Fate::DiedOut(launch),
         (false, true) => Fate::Lasted,
         (false, false) => Fate::LastSeen(launch),

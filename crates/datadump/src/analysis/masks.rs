@@ -24,6 +24,8 @@ pub(super) struct Trail {
     pub(super) absorbed_by: Option<usize>,
     /// The program passed the value as an argument, as to `masked_fill`.
     requested: bool,
+    /// It arrived ready-made with 0 as its greatest value, as a mask that is added to scores does.
+    additive: bool,
     /// A kernel made NaN or +infinity of it before any had absorbed it.
     did_harm: bool,
     /// Its latest tensor is a single number, such as the loss.
@@ -98,6 +100,8 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
                 let id = inherited.unwrap_or_else(|| {
                     trails.push(Trail {
                         requested: io == Io::Output && asks_for_fill(kernel),
+                        additive: io == Io::Input
+                            && tensor.figures().is_some_and(|it| it.max == Some(0.0)),
                         ..Trail::default()
                     });
                     trails.len() - 1
@@ -108,7 +112,7 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
                     taken_in.insert(id);
                     latest = latest.max(Some(id));
                 } else {
-                    trails[id].ends_in_scalar = element_count(tensor.desc().shape()) == 1;
+                    trails[id].ends_in_scalar = tensor.is_one_number();
                 }
             }
         }
@@ -130,7 +134,8 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
     // NaN from elsewhere may swallow a mask before anything absorbs it.
     trails.retain(|trail| {
         let came_to_nothing = trail.absorbed_by.is_some() || has_fault;
-        trail.requested || came_to_nothing && !trail.did_harm && !trail.ends_in_scalar
+        let is_innocent = trail.additive || came_to_nothing && !trail.did_harm;
+        trail.requested || is_innocent && !trail.ends_in_scalar
     });
     trails
 }

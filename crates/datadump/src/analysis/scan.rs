@@ -35,7 +35,7 @@ pub enum Origin {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fate {
-    /// It reached the step's last kernel, or the gradient of a parameter.
+    /// It reached the step's last kernel, its loss, or the gradient of a parameter.
     Lasted,
     /// This kernel took it in and gave ordinary values, and no later one received it.
     DiedOut(Launch),
@@ -216,6 +216,7 @@ impl Scan<'_> {
         for folder in folders {
             runs.push(self.pass.run(tree, folder)?);
         }
+        runs.sort_by_key(|run| (run.folder.rank, &run.folder.path));
         let skipped = self.pass.skipped.len();
         let mut kernels = Vec::new();
         for run in &runs {

@@ -81,6 +81,10 @@ impl StoredTensor {
         self.overwritten || self.uninitialised
     }
 
+    pub(crate) fn is_one_number(&self) -> bool {
+        self.desc.shape.iter().all(|&dim| dim == 1)
+    }
+
     pub(crate) fn is_bool(&self) -> bool {
         self.desc.data_type == crate::DataType::BOOL
     }

@@ -64,7 +64,7 @@ fn masks_are_told_from_faults() {
     let softmax = ("softmax", "-inf..1", "0..1");
     let sqrt = ("sqrt", "-1..1", "NaN");
     let log = ("log", "0..9", "-inf..2");
-    let cases: [(&[Entry<'_>], &str); 14] = [
+    let cases: [(&[Entry<'_>], &str); 16] = [
         (&[fill, softmax], "- - -"),
         (&[add, softmax], "- - -"),
         (
@@ -95,7 +95,18 @@ fn masks_are_told_from_faults() {
         ),
         (
             &[log, ("mean", "-inf..2", "!-inf"), ("back", "0..1", "0..1")],
-            "log - last_seen",
+            "log - lasted",
+        ),
+        (&[log, ("other", "0..1", "0..1")], "log - last_seen"),
+        // The backward pass makes an infinity of its own, which does die out.
+        (
+            &[
+                log,
+                ("mean", "-inf..2", "!-inf"),
+                ("a", "1", "1..inf"),
+                ("b", "1..inf", "1"),
+            ],
+            "log - lasted",
         ),
         (&[log], "log - lasted"),
         (&[("cast", "0..1", "0..65504")], "cast - lasted"),
@@ -210,6 +221,26 @@ fn a_file_cut_at_any_byte_keeps_its_whole_entries_and_says_so() {
             ),
         }
     }
+}
+
+#[test]
+fn a_module_that_takes_a_mask_and_makes_nan_is_blamed_for_the_nan() {
+    let root = tempfile::tempdir().unwrap();
+    let entry = ("Module.0.Block.forward.0", "0..1 -inf..0", "NaN");
+    let report = scanned(&write_rank(root.path(), "", &[entry]));
+    assert_eq!(report.first(), report.first_nan.as_ref());
+    assert_eq!(report.mask.unwrap().place.operand.unwrap(), "input_args.1");
+}
+
+#[test]
+fn a_file_whose_keys_were_sorted_has_lost_its_order() {
+    let root = tempfile::tempdir().unwrap();
+    let text = text_of(&[("add", "NaN", "NaN"), ("log", "-1", "NaN")]);
+    let data = text.replace(r#""task": "statistics", "#, "");
+    let sorted = format!(r#"{}, "task": "statistics"}}"#, &data[..data.len() - 1]);
+    let report = scanned(&write(root.path().join("dump.json"), sorted));
+    assert!(!report.order_known && report.first().is_none());
+    assert_eq!(report.candidates[0].place.launch.name, "log");
 }
 
 #[test]

@@ -114,6 +114,12 @@ fn read_entries(
 ) -> Result<bool, JiterError> {
     let mut has_data = false;
     for_each_member(json, |key, json| {
+        // msprobe writes the task first, so a tool such as `jq -S` has moved the keys, and the order with them.
+        if key == "task" && has_data {
+            for kernel in kernels.iter_mut() {
+                kernel.launch.sequence = None;
+            }
+        }
         if key != "data" || json.peek()? != Peek::Object {
             return json.next_skip();
         }
@@ -278,7 +284,7 @@ fn shape(value: &JsonValue<'_>) -> Option<Shape> {
     };
     let dim = |dim: &JsonValue<'_>| match dim {
         JsonValue::Int(dim) => u64::try_from(*dim).ok(),
-        _ => None,
+        other => plain_text(other)?.trim_end_matches(".0").parse().ok(),
     };
     dims.iter().map(dim).collect()
 }
