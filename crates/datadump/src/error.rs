@@ -176,6 +176,9 @@ pub enum DumpError {
         /// The source.
         path: PathBuf,
     },
+    /// A thread that writes files has panicked, which is a bug in this crate.
+    #[error("a dump writer panicked; the dump is incomplete")]
+    WriterPanicked,
     /// The system refused to start the threads.
     #[error("cannot start the threads: {source}; ask for fewer")]
     #[non_exhaustive]

@@ -32,6 +32,11 @@ const DESCRIPTIONS: &[(DataType, &str)] = &[
     (DataType::QINT32, "<i4"),
 ];
 
+/// The magic number, the version and the length of a version 1 header.
+const PREFIX_BYTES: usize = 10;
+const DATA_ALIGNMENT: usize = 64;
+const BATCHES_PER_WRITE: usize = 64;
+
 /// How a tensor's bytes become those of an array that NumPy has a type for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Widening {
@@ -73,7 +78,8 @@ impl Encoder {
         let text = format!(
             "{{'descr': '{description}', 'fortran_order': False, 'shape': ({dims}{comma}), }}"
         );
-        let padded = (text.len() + 11).next_multiple_of(64) - 10;
+        let padded =
+            (PREFIX_BYTES + text.len() + 1).next_multiple_of(DATA_ALIGNMENT) - PREFIX_BYTES;
         let mut header = [
             MAGIC,
             &[1, 0],
@@ -114,15 +120,17 @@ impl Encoder {
             Widening::ToFloat32(scalar) => {
                 let mut values = [0.0; Scalar::BATCH];
                 let mut wide = Vec::new();
-                bytes.chunks(64 * Scalar::BATCH).try_for_each(|part| {
-                    wide.clear();
-                    for batch in part.chunks(Scalar::BATCH * scalar.width()) {
-                        let values = &mut values[..batch.len() / scalar.width()];
-                        scalar.to_f32(batch, values);
-                        wide.extend(values.iter().flat_map(|value| value.to_le_bytes()));
-                    }
-                    emit(&wide)
-                })
+                bytes
+                    .chunks(BATCHES_PER_WRITE * Scalar::BATCH)
+                    .try_for_each(|part| {
+                        wide.clear();
+                        for batch in part.chunks(Scalar::BATCH * scalar.width()) {
+                            let values = &mut values[..batch.len() / scalar.width()];
+                            scalar.to_f32(batch, values);
+                            wide.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+                        }
+                        emit(&wide)
+                    })
             }
         }
     }

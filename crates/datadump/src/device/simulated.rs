@@ -20,6 +20,8 @@ use crate::read::old_overflow_record;
 use crate::table::{DEVICE_HEADER, Row};
 use crate::{DataType, Format, Io, Slot, Statistics, TensorDesc};
 
+const READ_PIECE_BYTES: u64 = 1 << 20;
+
 type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Does on a mock what Ascend's device-side program and CANN's receiver do with an `OpMappingInfo`.
@@ -213,7 +215,10 @@ fn read_bytes(memory: &mut KernelMemory<'_>, address: u64, size: u64) -> Outcome
     let mut bytes = Vec::new();
     while address != 0 && (bytes.len() as u64) < size {
         let start = bytes.len();
-        bytes.resize(start + (size - start as u64).min(1 << 20) as usize, 0);
+        bytes.resize(
+            start + (size - start as u64).min(READ_PIECE_BYTES) as usize,
+            0,
+        );
         memory.peek(
             DeviceAddress::new(address).offset(start as u64),
             &mut bytes[start..],

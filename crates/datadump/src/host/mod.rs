@@ -125,15 +125,10 @@ impl HostDumper {
         self.end_step();
         if let Some((queue, threads)) = self.writers.take() {
             drop(queue);
-            if threads
-                .into_iter()
-                .filter_map(|thread| thread.join().err())
-                .count()
-                > 0
-            {
-                self.shared.fail(DumpError::Usage(
-                    "a dump writer panicked; the dump is incomplete".into(),
-                ));
+            for thread in threads {
+                if thread.join().is_err() {
+                    self.shared.fail(DumpError::WriterPanicked);
+                }
             }
         }
         let notes = self
