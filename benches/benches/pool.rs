@@ -1,4 +1,5 @@
-//! The range allocator and the pool beside the `offset-allocator` crate. The pool runs on the mock device.
+//! The range allocator and the pool beside the `offset-allocator` crate, and the guided pool beside the pool.
+//! The pool runs on the mock device.
 
 use std::hint::black_box;
 
@@ -6,7 +7,8 @@ use benches::{Operation, Ratios, Trace, measure};
 use criterion::Criterion;
 use device_abstraction::Stream;
 use device_abstraction::mock::MockDevice;
-use mem_adapter::{ALIGNMENT, Allocation, Block, Pool, RangeAllocator};
+use mem_adapter::{ALIGNMENT, Allocation, Block, Pool, PoolBuilder, RangeAllocator};
+use mem_guide::{Event, Guide, Recorder, Recording};
 
 const PEER: &str = "offset-allocator";
 /// The most that the peer can manage in units of 512 bytes is 2 TiB.
@@ -60,14 +62,12 @@ fn peer(blocks: usize) -> offset_allocator::Allocator {
     )
 }
 
-fn pool_on_streams<const N: usize>() -> [PoolOnStream; N] {
+fn pool_on_streams<const N: usize>(builder: PoolBuilder) -> [PoolOnStream; N] {
     let mock = MockDevice::builder()
         .capacity(CAPACITY)
         .backed(false)
         .build();
-    let pool = Pool::builder()
-        .build(mock.context())
-        .expect("the mock has room");
+    let pool = builder.build(mock.context()).expect("the mock has room");
     [(); N].map(|()| {
         PoolOnStream(
             pool.clone(),
@@ -99,7 +99,7 @@ fn replayer<A: Allocator>(mut allocator: A, trace: &Trace) -> impl FnMut() {
 fn on_trace(criterion: &mut Criterion, ratios: &mut Ratios, trace: &Trace) {
     let group = format!("trace/{}", trace.name);
     let operations = trace.operations.len() as u64;
-    let [pool] = pool_on_streams();
+    let [pool] = pool_on_streams(Pool::builder());
     let theirs = measure(
         criterion,
         &group,
@@ -122,6 +122,72 @@ fn on_trace(criterion: &mut Criterion, ratios: &mut Ratios, trace: &Trace) {
         theirs,
     );
     ratios.add(&format!("whole pool, {}", trace.name), pool, PEER, theirs);
+
+    let recorder = Recorder::with_limit(usize::MAX);
+    let [recorded] = pool_on_streams(recorder.attach(Pool::builder()));
+    let mut replay = replayer(recorded, trace);
+    replay();
+    replay();
+    // The whole trace is one step here, since it is played over and over.
+    let guide = Guide::new(&recorder.recording()).expect("the trace can be planned");
+    let recording = measure(criterion, &group, "recording", operations, replay);
+    let [guided] = pool_on_streams(guide.attach(Pool::builder()));
+    let guided = measure(
+        criterion,
+        &group,
+        "guided",
+        operations,
+        replayer(guided, trace),
+    );
+    ratios.add(
+        &format!("guided pool, {}", trace.name),
+        guided,
+        "pool",
+        pool,
+    );
+    ratios.add(
+        &format!("recorded pool, {}", trace.name),
+        recording,
+        "pool",
+        pool,
+    );
+}
+
+/// Making a guide is slowest when nothing repeats, as every request is then planned.
+fn making_a_guide() {
+    const REQUESTS: u64 = 100_000;
+    const MOST_LIVE: usize = 300;
+    for (kind, step) in [
+        ("a step of 5,000 repeats", 5000),
+        ("nothing repeats", REQUESTS),
+    ] {
+        let mut events = Vec::new();
+        for first in (0..REQUESTS).step_by(step as usize) {
+            let mut rng = fastrand::Rng::with_seed(1);
+            let mut live = Vec::new();
+            for block in first..first + step {
+                let bytes = rng.u64(..64 << 20) >> rng.u8(..12);
+                events.push(Event::Allocate {
+                    block,
+                    stream: 0,
+                    bytes,
+                });
+                live.push(block);
+                if live.len() > MOST_LIVE {
+                    let block = live.swap_remove(rng.usize(..live.len()));
+                    events.push(Event::Free { block });
+                }
+            }
+            events.extend(live.into_iter().map(|block| Event::Free { block }));
+        }
+        let recording = Recording::from_events(events).expect("the events are in order");
+        let start = std::time::Instant::now();
+        black_box(Guide::new(&recording).expect("the recording can be planned"));
+        println!(
+            "making a guide for {REQUESTS} requests, {kind}: {:.2?}",
+            start.elapsed()
+        );
+    }
 }
 
 const BATCH: usize = 256;
@@ -182,7 +248,7 @@ fn by_live_blocks(criterion: &mut Criterion, ratios: &mut Ratios) {
 fn on_threads<const N: usize>(criterion: &mut Criterion, trace: &Trace) -> Option<f64> {
     // Enough work that starting the threads does not count.
     let repeats = 300_000usize.div_ceil(trace.operations.len());
-    let mut replayers = pool_on_streams::<N>().map(|pool| replayer(pool, trace));
+    let mut replayers = pool_on_streams::<N>(Pool::builder()).map(|pool| replayer(pool, trace));
     measure(
         criterion,
         "threads",
@@ -218,5 +284,6 @@ fn main() -> std::io::Result<()> {
     }
     criterion.final_summary();
     ratios.print();
+    making_a_guide();
     Ok(())
 }

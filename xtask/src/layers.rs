@@ -10,6 +10,7 @@ const BELOW_THE_FACADE: &[&str] = &[
     "mem-adapter",
     "mem-executor",
     "mem-formats",
+    "mem-guide",
     "mem-recorder",
     "mem-report",
     "mem-reuse",
@@ -32,6 +33,7 @@ const LAYERS: &[(&str, &[&str])] = &[
         &["device-abstraction", "kernel-graph", "user-files"],
     ),
     ("mem-formats", &["kernel-graph", "mem-reuse", "user-files"]),
+    ("mem-guide", &["mem-adapter", "mem-reuse", "user-files"]),
     ("mem-report", &["kernel-graph", "mem-reuse"]),
     (
         "mem-executor",

@@ -11,6 +11,9 @@ mod guide {}
 #[doc = include_str!("../../../docs/runtime.md")]
 mod runtime {}
 
+#[doc = include_str!("../../../docs/guided-pool.md")]
+mod guided_pool {}
+
 #[doc = include_str!("../../../docs/onnx.md")]
 mod onnx {}
 

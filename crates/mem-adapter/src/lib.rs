@@ -37,7 +37,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub use arena::{Arena, ArenaBlock, ArenaBlockInfo, ArenaBuilder, ArenaDetails, ArenaStats};
 pub use error::{Cause, Error, Error as AdapterError, OutOfMemory, Result, TagTotal};
 pub use pool::{
-    Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment,
+    Activity, Advisor, Block, BlockInfo, BlockState, Meter, Place, Pool, PoolBuilder, PoolStats,
+    Request, Segment, Spot,
 };
 pub use range::{Allocation, RangeAllocator};
 

@@ -52,6 +52,8 @@ pub use kernel_graph as graph;
 pub use mem_adapter as adapter;
 #[cfg(feature = "formats")]
 pub use mem_formats as formats;
+#[cfg(feature = "guide")]
+pub use mem_guide as guide;
 #[cfg(feature = "recorder")]
 pub use mem_recorder as recorder;
 #[cfg(feature = "report")]

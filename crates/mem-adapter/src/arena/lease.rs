@@ -59,29 +59,35 @@ impl Lease {
         wanted: impl Fn(u64) -> u64,
     ) -> Option<(Range<u64>, u64)> {
         self.with(|state| {
-            let (range, pieces, borrowed) = state.free_ranges(End::Static, 0).find_map(|free| {
+            let (range, pieces) = state.free_ranges(End::Static, 0).find_map(|free| {
                 let start = gaps
                     .ending_at(free.start)
                     .map_or(free.start, |gap| gap.start);
                 let range = start..start.checked_add(wanted(start))?.max(free.start);
-                let pieces = missing_pieces(state, gaps, &range)?;
-                let borrowed = pieces
-                    .iter()
-                    .map(|piece| piece.end - piece.start)
-                    .sum::<u64>();
-                (borrowed <= most).then_some((range, pieces, borrowed))
+                let pieces = missing_pieces(state, gaps, &range, most)?;
+                Some((range, pieces))
             })?;
-            for piece in pieces {
-                state.take(
-                    End::Static,
-                    piece.start,
-                    piece.end - piece.start,
-                    Holder::Pool(self.identity),
-                );
-                gaps.give(piece);
-            }
-            Some((range, borrowed))
+            Some((range, self.borrow(state, gaps, pieces)))
         })
+    }
+
+    /// Borrows at most `most` bytes and adds them to `gaps`, so that one gap covers `range`. Returns the bytes borrowed.
+    pub(crate) fn cover(&self, gaps: &mut Gaps, most: u64, range: &Range<u64>) -> Option<u64> {
+        self.with(|state| {
+            let pieces = missing_pieces(state, gaps, range, most)?;
+            Some(self.borrow(state, gaps, pieces))
+        })
+    }
+
+    fn borrow(&self, state: &mut State, gaps: &mut Gaps, pieces: Vec<Range<u64>>) -> u64 {
+        let mut borrowed = 0;
+        for piece in pieces {
+            let size = piece.end - piece.start;
+            state.take(End::Static, piece.start, size, Holder::Pool(self.identity));
+            gaps.give(piece);
+            borrowed += size;
+        }
+        borrowed
     }
 
     /// Borrows the last `size` bytes of the furthest free range that has as many, if that ends past `beyond`.
@@ -138,12 +144,17 @@ impl Lease {
     }
 }
 
-/// The parts of `range` that are not in `gaps`, if all of them are free in the arena.
-fn missing_pieces(state: &State, gaps: &Gaps, range: &Range<u64>) -> Option<Vec<Range<u64>>> {
+/// The parts of `range` that are not in `gaps`, if all of them are free in the arena and they are at most `most` bytes.
+fn missing_pieces(
+    state: &State,
+    gaps: &Gaps,
+    range: &Range<u64>,
+    most: u64,
+) -> Option<Vec<Range<u64>>> {
     let mut at = range.start;
     let mut pieces = Vec::new();
     while at < range.end {
-        at = match gaps.starting_at(at) {
+        at = match gaps.containing(at) {
             Some(gap) => gap.end,
             None => {
                 let end = state.free_from(at)?.end.min(range.end);
@@ -152,7 +163,8 @@ fn missing_pieces(state: &State, gaps: &Gaps, range: &Range<u64>) -> Option<Vec<
             }
         };
     }
-    Some(pieces)
+    let bytes: u64 = pieces.iter().map(|piece| piece.end - piece.start).sum();
+    (bytes <= most).then_some(pieces)
 }
 
 impl Drop for Lease {

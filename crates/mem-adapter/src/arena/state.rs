@@ -121,14 +121,13 @@ impl State {
         self.free_ranges(end, size).next().map(|range| range.start)
     }
 
-    /// The free range of the static end that starts at `offset`.
+    /// The free range of the static end that holds `offset`.
     pub(super) fn free_from(&self, offset: u64) -> Option<Range<u64>> {
-        let room =
-            (offset == self.cursor(End::Static)).then(|| offset..offset + self.room(End::Static));
+        let cursor = self.cursor(End::Static);
+        let room = Some(cursor..cursor + self.room(End::Static));
         self.holes
-            .starting_at(offset)
-            .or(room)
-            .filter(|range| !range.is_empty())
+            .containing(offset)
+            .or(room.filter(|room| room.contains(&offset)))
     }
 
     /// Whether a dynamic block has ever covered this offset from the base.

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use device_abstraction::{AddressSpace, Context, DeviceBuffer};
+use device_abstraction::{AddressSpace, Context, DeviceBuffer, Stream};
 use parking_lot::Mutex;
 
+use super::fence::Fences;
+use super::hooks::{Activity, Advisor, Hooks};
 use super::locked::Central;
 use super::pages::PageSource;
 use super::runs::{Paging, Runs};
@@ -29,6 +31,7 @@ pub struct PoolBuilder {
     virtual_memory: bool,
     page_size: Option<u64>,
     meter: Option<Meter>,
+    hooks: Hooks,
 }
 
 impl Default for PoolBuilder {
@@ -38,6 +41,7 @@ impl Default for PoolBuilder {
             virtual_memory: true,
             page_size: None,
             meter: None,
+            hooks: Hooks::default(),
         }
     }
 }
@@ -76,6 +80,30 @@ impl PoolBuilder {
             meter: Some(meter.clone()),
             ..self
         }
+    }
+
+    /// Asks `make` for an advisor for each stream, giving it the size of the stream's request. After `None` it
+    /// is asked again at the next request. It runs under the pool's locks.
+    pub fn advisors(
+        mut self,
+        make: impl Fn(u64) -> Option<Box<dyn Advisor>> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.make_advisor = Some(Arc::new(make));
+        self
+    }
+
+    /// Tells `observer` what the pool does, on the caller's thread and with no lock held.
+    pub fn observer(mut self, observer: impl Fn(Activity) + Send + Sync + 'static) -> Self {
+        self.hooks.observer = Some(Arc::new(observer));
+        self
+    }
+
+    /// For a framework that queues launches on the host: `flush` must hand all of a stream's launches to the driver.
+    /// The pool calls it, with no lock held, before it records an event on the stream or waits for it. It
+    /// unmaps memory only after one of those.
+    pub fn flush_launches(mut self, flush: impl Fn(&Stream) + Send + Sync + 'static) -> Self {
+        self.hooks.flush = Some(Arc::new(flush));
+        self
     }
 
     /// A pool that maps pages on demand. If the device cannot, or the limit is under one page, the pool gets
@@ -168,8 +196,10 @@ impl PoolBuilder {
                 slots: Vec::new(),
                 peak_live: 0,
                 peak_reserved: 0,
+                tally: Default::default(),
             }),
-            fences: Default::default(),
+            fences: Fences::new(self.hooks.flush.clone()),
+            hooks: self.hooks,
             waits: Default::default(),
             addresses,
         }))

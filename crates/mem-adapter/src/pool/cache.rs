@@ -1,10 +1,12 @@
 //! What one stream holds. Its holes may still be in use by that stream's queued work, so only it may reuse them.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
 use device_abstraction::Stream;
 
+use super::advised::{Guidance, Tally};
 use super::fence::Fence;
 use super::pending::{PendingFrees, Ticket};
 use crate::{Allocation, RangeAllocator};
@@ -28,6 +30,19 @@ pub(super) struct Note {
     pub(super) users: Vec<Stream>,
     /// Once it is freed, how many of those streams have yet to finish with it.
     pub(super) waits: usize,
+    /// What the advisor calls it, while it is live.
+    pub(super) label: Option<NonZeroU64>,
+}
+
+impl Note {
+    #[inline(always)]
+    fn tell_freed(&mut self, guidance: &mut Option<Guidance>) {
+        if let Some(label) = self.label.take()
+            && let Some(guidance) = guidance
+        {
+            guidance.advisor.freed(label);
+        }
+    }
 }
 
 pub(super) struct Heap {
@@ -99,6 +114,8 @@ pub(super) struct StreamCache {
     pub(super) last_growth: u64,
     pub(super) pending_frees: PendingFrees,
     pub(super) draining: Vec<Draining>,
+    pub(super) guidance: Option<Guidance>,
+    pub(super) tally: Tally,
     last_ticket: Ticket,
 }
 
@@ -119,6 +136,8 @@ impl StreamCache {
             last_growth: 0,
             pending_frees: PendingFrees::default(),
             draining: Vec::new(),
+            guidance: None,
+            tally: Tally::default(),
             last_ticket: 0,
         }
     }
@@ -146,15 +165,27 @@ impl StreamCache {
         requested: u64,
         tag: &mut Option<Arc<str>>,
     ) -> Option<Allocation> {
-        let heap = &mut self.heaps[class as usize];
-        let allocation = heap.ranges.alloc(size)?;
-        let note = heap.note(allocation);
+        let allocation = self.heaps[class as usize].ranges.alloc(size)?;
+        self.admit(class, allocation, size, requested, tag);
+        Some(allocation)
+    }
+
+    /// Counts a range that was just taken from a heap as a live block.
+    #[inline(always)]
+    pub(super) fn admit(
+        &mut self,
+        class: Class,
+        allocation: Allocation,
+        size: u64,
+        requested: u64,
+        tag: &mut Option<Arc<str>>,
+    ) {
+        let note = self.heaps[class as usize].note(allocation);
         note.requested = requested;
         note.tag = tag.take();
         self.live += requested;
         self.allocated += size;
         self.blocks += 1;
-        Some(allocation)
     }
 
     #[inline(always)]
@@ -166,6 +197,7 @@ impl StreamCache {
         if !note.users.is_empty() {
             return Freed::UsedElsewhere;
         }
+        note.tell_freed(&mut self.guidance);
         self.live -= note.requested;
         self.allocated -= size;
         self.blocks -= 1;
@@ -201,6 +233,12 @@ impl StreamCache {
         fences: Vec<(&Stream, Fence)>,
     ) -> Option<Vec<Stream>> {
         let (size, note) = self.heaps[class as usize].live(allocation)?;
+        if note.users.is_empty() {
+            // Another thread has had its last use forgotten.
+            self.free(class, allocation);
+            return Some(Vec::new());
+        }
+        note.tell_freed(&mut self.guidance);
         self.live -= note.requested;
         self.allocated -= size;
         self.pending += size;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use device_abstraction::{Event, Result, Stream};
 use parking_lot::Mutex;
 
+use super::hooks::Flush;
+
 /// The most fences that a pool keeps. A thread that is polling a stream may hold one more.
 const MOST_FENCES: usize = 256;
 
@@ -15,8 +17,10 @@ struct Supply {
 }
 
 /// A pool's events.
-#[derive(Default)]
-pub(super) struct Fences(Arc<Mutex<Supply>>);
+pub(super) struct Fences {
+    supply: Arc<Mutex<Supply>>,
+    flush: Option<Arc<Flush>>,
+}
 
 /// A recorded event. It can be recorded again only when nobody watches it any more.
 pub(super) struct Fence {
@@ -26,6 +30,25 @@ pub(super) struct Fence {
 }
 
 impl Fences {
+    pub(super) fn new(flush: Option<Arc<Flush>>) -> Self {
+        Self {
+            supply: Arc::default(),
+            flush,
+        }
+    }
+
+    fn flush(&self, stream: &Stream) {
+        if let Some(flush) = &self.flush {
+            flush(stream);
+        }
+    }
+
+    /// Waits for the work queued on `stream` so far.
+    pub(super) fn wait_for(&self, stream: &Stream) -> Result<()> {
+        self.flush(stream);
+        stream.synchronize()
+    }
+
     /// A fence after the work queued on `stream` so far; `None` if all are in use.
     pub(super) fn record(&self, stream: &Stream) -> Result<Option<Fence>> {
         self.record_within(MOST_FENCES, stream)
@@ -38,16 +61,17 @@ impl Fences {
     }
 
     fn record_within(&self, most: usize, stream: &Stream) -> Result<Option<Fence>> {
-        let mut supply = self.0.lock();
+        let mut supply = self.supply.lock();
         if supply.in_use >= most {
             return Ok(None);
         }
         supply.in_use += 1;
         let mut fence = Fence {
             event: supply.spare.pop(),
-            supply: self.0.clone(),
+            supply: self.supply.clone(),
         };
         drop(supply);
+        self.flush(stream);
         let event = match &fence.event {
             Some(event) => event,
             None => fence.event.insert(stream.context().create_event()?),

@@ -4,6 +4,7 @@ use device_abstraction::Stream;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
+use super::advised::Tally;
 use super::cache::{Class, StreamCache};
 use super::source::{Need, Source};
 use super::table::{MOST_STREAMS, Slot};
@@ -18,6 +19,8 @@ pub(super) struct Central {
     pub(super) slots: Vec<Slot>,
     pub(super) peak_live: u64,
     pub(super) peak_reserved: u64,
+    /// That of the caches that are gone.
+    pub(super) tally: Tally,
 }
 
 pub(super) struct LockedPool<'a> {
@@ -102,7 +105,7 @@ impl<'a> LockedPool<'a> {
     }
 
     /// The index of the stream's cache, which is made if it has none.
-    fn cache_of(&mut self, stream: &Stream) -> Result<usize> {
+    pub(super) fn cache_of(&mut self, stream: &Stream) -> Result<usize> {
         if let Some(own) = self
             .caches
             .iter()
@@ -122,6 +125,8 @@ impl<'a> LockedPool<'a> {
     pub(super) fn remove_empty_caches(&mut self) {
         for index in (0..self.caches.len()).rev() {
             if self.caches[index].held == 0 {
+                self.central.tally.requests += self.caches[index].tally.requests;
+                self.central.tally.followed += self.caches[index].tally.followed;
                 let slot = self.central.slots.remove(index);
                 self.let_go
                     .extend(self.pool.caches.vacate(slot, self.caches.remove(index)));
@@ -130,7 +135,7 @@ impl<'a> LockedPool<'a> {
     }
 
     /// Allocates from the cache's holes, or else from what the source can supply.
-    fn place(
+    pub(super) fn place(
         &mut self,
         own: usize,
         request: &mut Request,
@@ -171,7 +176,7 @@ impl<'a> LockedPool<'a> {
         Ok(cache.alloc(class, size, request.bytes, &mut request.tag))
     }
 
-    fn update_peaks(&mut self, own: usize) {
+    pub(super) fn update_peaks(&mut self, own: usize) {
         let live = self.sum(|cache| cache.live);
         let central = &mut *self.central;
         central.peak_reserved = central.peak_reserved.max(central.source.reserved());
@@ -186,6 +191,14 @@ impl<'a> LockedPool<'a> {
             .iter_mut()
             .for_each(|cache| cache.allowance = cache.live + share);
         self.caches[own].allowance += slack - share * self.caches.len() as u64;
+    }
+
+    pub(super) fn reset_peaks(&mut self) {
+        self.central.peak_live = self.sum(|cache| cache.live);
+        self.central.peak_reserved = self.central.source.reserved();
+        for cache in &mut self.caches {
+            cache.allowance = cache.live;
+        }
     }
 
     /// Lets go of what no stream holds, and returns how many bytes that was.

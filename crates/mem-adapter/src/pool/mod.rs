@@ -6,9 +6,11 @@
 //!
 //! **Invariant:** no lock is held while the device is polled or waited for, or while a stream is dropped.
 
+mod advised;
 mod builder;
 mod cache;
 mod fence;
+mod hooks;
 mod locked;
 mod pages;
 mod pending;
@@ -26,11 +28,13 @@ use device_abstraction::{Context, DeviceAddress, DeviceBuffer, DeviceError, Stre
 use parking_lot::{Mutex, MutexGuard};
 
 pub use builder::PoolBuilder;
+pub use hooks::{Activity, Advisor, Place, Spot};
 pub use report::{BlockInfo, BlockState, Meter, PoolStats, Segment};
 
 use crate::{Allocation, Error, Result, footprint};
 use cache::{Class, Freed, StreamCache};
 use fence::Fences;
+use hooks::Hooks;
 use locked::{Central, LockedPool};
 use table::{CacheTable, Slot};
 
@@ -148,6 +152,7 @@ struct Inner {
     /// Whether the limit is only the size of the arena.
     limit_is_arena: bool,
     meter: Option<Meter>,
+    hooks: Hooks,
     caches: CacheTable,
     central: Mutex<Central>,
     fences: Fences,
@@ -176,27 +181,35 @@ impl Inner {
     }
 
     #[inline(always)]
-    fn alloc(&self, stream: &Stream, mut request: Request, size: u64) -> Result<Block> {
-        self.check_device(stream)?;
-        let (slot, allocation) = match self.caches.lock(stream.raw()) {
+    fn alloc_unadvised(
+        &self,
+        stream: &Stream,
+        request: &mut Request,
+        size: u64,
+    ) -> Result<(Slot, Allocation)> {
+        match self.caches.lock(stream.raw()) {
             Some((slot, mut cache)) => match request.serve_from(&mut cache, size) {
-                Some(allocation) => (slot, allocation),
-                None => self.alloc_after_miss(stream, Some((slot, cache)), &mut request, size)?,
+                Some(allocation) => Ok((slot, allocation)),
+                None => self.alloc_after_miss(stream, Some((slot, cache)), request, size),
             },
-            None => self.alloc_after_miss(stream, None, &mut request, size)?,
-        };
+            None => self.alloc_after_miss(stream, None, request, size),
+        }
+    }
+
+    /// Counts a request that was placed, and makes its handle.
+    #[inline(always)]
+    fn issue(&self, request: &Request, size: u64, (slot, allocation): (Slot, Allocation)) -> Block {
         if let Some(meter) = &self.meter {
             meter.add(request.bytes);
         }
-        let address = self.address(allocation.offset(), size);
-        Ok(Block {
+        Block {
             pool: self.identity,
             slot,
             class: request.class,
             allocation,
-            address,
+            address: self.address(allocation.offset(), size),
             size: request.bytes,
-        })
+        }
     }
 
     /// A free that gets no fence now shares a later one, or waits for the whole stream.
@@ -238,13 +251,22 @@ impl Pool {
     /// Allocates a block for work queued on `stream` from now on. Its bytes are not cleared.
     #[inline]
     pub fn alloc(&self, stream: &Stream, request: impl Into<Request>) -> Result<Block> {
-        let request = request.into();
+        let pool = &*self.0;
+        let mut request = request.into();
         let size = footprint(request.bytes);
-        self.0.alloc(stream, request, size)
+        pool.check_device(stream)?;
+        let placed = match &pool.hooks.make_advisor {
+            None => pool.alloc_unadvised(stream, &mut request, size)?,
+            Some(make) => pool.alloc_advised(&**make, stream, &mut request, size)?,
+        };
+        let block = pool.issue(&request, size, placed);
+        pool.hooks.tell(|| Activity::Allocated(block, stream.raw()));
+        Ok(block)
     }
 
     /// Allocates blocks that lie back to back in this order, each rounded up, as a collective needs them.
     /// They are freed one by one. The group is persistent, or does not wait, if any member says so.
+    /// It takes no advice.
     pub fn alloc_group(
         &self,
         stream: &Stream,
@@ -264,7 +286,9 @@ impl Pool {
                 all.class = Class::Persistent;
             }
         }
-        let mut whole = self.0.alloc(stream, all, size)?;
+        self.0.check_device(stream)?;
+        let placed = self.0.alloc_unadvised(stream, &mut all, size)?;
+        let mut whole = self.0.issue(&all, size, placed);
 
         // Pieces are cut in the order of offsets, which in an arena is the reverse of addresses.
         if !self.uses_virtual_memory() {
@@ -292,8 +316,14 @@ impl Pool {
                 ..whole
             });
         }
+        drop(cache);
         if !self.uses_virtual_memory() {
             blocks.reverse();
+        }
+        for &block in &blocks {
+            self.0
+                .hooks
+                .tell(|| Activity::Allocated(block, stream.raw()));
         }
         Ok(blocks)
     }
@@ -310,6 +340,7 @@ impl Pool {
         if let Some(meter) = &self.0.meter {
             meter.subtract(block.size);
         }
+        self.0.hooks.tell(|| Activity::Freed(block));
         Ok(())
     }
 
@@ -317,13 +348,30 @@ impl Pool {
     /// has finished what was queued on it before the free.
     pub fn record_use(&self, block: Block, stream: &Stream) -> Result<()> {
         self.0.check_device(stream)?;
-        let cache = &mut *self.0.cache_of(&block)?;
+        let mut guard = self.0.cache_of(&block)?;
+        let cache = &mut *guard;
         let (_, note) = cache.heaps[block.class as usize]
             .live(block.allocation)
             .ok_or(Error::Stale(block.address))?;
         if Some(stream) != cache.stream.as_ref() && !note.users.contains(stream) {
             note.users.push(stream.clone());
+            drop(guard);
+            self.0.hooks.tell(|| Activity::Used(block, stream.raw()));
         }
+        Ok(())
+    }
+
+    /// Undoes [`record_use`](Self::record_use). The block's own stream must already be ordered after that use.
+    pub fn forget_use(&self, block: Block, stream: &Stream) -> Result<()> {
+        self.0.check_device(stream)?;
+        let mut cache = self.0.cache_of(&block)?;
+        let (_, note) = cache.heaps[block.class as usize]
+            .live(block.allocation)
+            .ok_or(Error::Stale(block.address))?;
+        let index = note.users.iter().position(|user| user == stream);
+        let user = index.map(|index| note.users.swap_remove(index));
+        drop(cache);
+        drop(user);
         Ok(())
     }
 
@@ -344,6 +392,11 @@ impl Pool {
     /// Its numbers, all of one moment.
     pub fn stats(&self) -> PoolStats {
         LockedPool::lock(&self.0).stats()
+    }
+
+    /// Lowers the peaks in its numbers to what is live and reserved now.
+    pub fn reset_peaks(&self) {
+        LockedPool::lock(&self.0).reset_peaks();
     }
 
     /// All reserved memory, lowest first, with every block and hole.
@@ -379,7 +432,7 @@ impl Drop for Inner {
         }
         if !users
             .iter()
-            .all(|user| self.context.wait_in_drop(|| user.synchronize()))
+            .all(|user| self.context.wait_in_drop(|| self.fences.wait_for(user)))
         {
             std::mem::forget(self.addresses.take());
             return;

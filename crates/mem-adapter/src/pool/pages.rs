@@ -125,6 +125,21 @@ impl Source for PageSource {
         Ok(Some(part))
     }
 
+    fn supply_exactly(&mut self, range: &Range<u64>) -> Result<bool> {
+        let gap = self.gaps.containing(range.start);
+        let Some(gap) = gap.filter(|gap| range.end <= gap.end) else {
+            return Ok(false);
+        };
+        let pages = self.touched(range);
+        let budget = self.runs.budget();
+        let is_affordable = self.runs.cost(pages.clone()).pinned <= budget + self.runs.idle_pages;
+        if !is_affordable || !self.runs.occupy(pages, budget)? {
+            return Ok(false);
+        }
+        self.gaps.take(&gap, range);
+        Ok(true)
+    }
+
     fn has_far_end(&self) -> bool {
         true
     }

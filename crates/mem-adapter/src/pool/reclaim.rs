@@ -12,7 +12,7 @@ use super::cache::{Patience, StreamCache};
 use super::locked::{Attempt, LockedPool};
 use super::pending::{Ticket, Watch};
 use super::table::{MOST_STREAMS, Slot};
-use super::{Inner, Request};
+use super::{Activity, Inner, Request};
 use crate::{Allocation, Result};
 
 /// How often a request waits for all streams before it fails, if other threads keep freeing blocks meanwhile.
@@ -72,6 +72,8 @@ impl Inner {
         }
         let device = self.context.memory_info().ok();
         let diagnosis = LockedPool::lock(self).diagnose(device, size, request.wait);
+        self.hooks
+            .tell(|| Activity::Refused(request.bytes, stream.raw()));
         Err(diagnosis.into())
     }
 
@@ -107,7 +109,7 @@ impl Inner {
         Ok(None)
     }
 
-    fn make_room_for_stream(&self, request: &Request) -> Result<()> {
+    pub(super) fn make_room_for_stream(&self, request: &Request) -> Result<()> {
         let steps = [
             (Patience::Poll, MANY_STREAMS),
             (Patience::Wait, MOST_STREAMS),
@@ -158,7 +160,7 @@ impl Inner {
 
     /// Turns a cache's pending frees into holes, and says whether any stream had finished with one.
     /// Each stream is asked on its own, so a slow one delays no other.
-    fn collect_frees(&self, slot: Slot, patience: Patience) -> Result<bool> {
+    pub(super) fn collect_frees(&self, slot: Slot, patience: Patience) -> Result<bool> {
         let watches = self.caches[slot].lock().pending_frees.watches();
         let mut progressed = false;
         for watch in watches {
@@ -196,7 +198,7 @@ impl Inner {
         self.waits.fetch_add(1, Ordering::Relaxed);
         match watch.fences.back() {
             Some((ticket, fence)) if *ticket == watch.last_free => fence.wait()?,
-            _ => watch.user.synchronize()?,
+            _ => self.fences.wait_for(&watch.user)?,
         }
         Ok(watch.last_free)
     }
@@ -211,7 +213,7 @@ impl Inner {
             Patience::Poll => self.fences.is_idle(&stream),
             Patience::Wait => {
                 self.waits.fetch_add(1, Ordering::Relaxed);
-                stream.synchronize().map(|()| true)
+                self.fences.wait_for(&stream).map(|()| true)
             }
         };
         let mut central = self.central.lock();

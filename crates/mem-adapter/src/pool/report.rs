@@ -38,6 +38,10 @@ pub struct PoolStats {
     pub driver_calls: u64,
     /// How often the pool has made the host wait for the device.
     pub waits: u64,
+    /// How many requests a pool with a guide has had; 0 without one.
+    pub guided_requests: u64,
+    /// How many of those went where the plan says.
+    pub followed_requests: u64,
 }
 
 /// What a stretch of a [`Segment`] is used for.
@@ -149,6 +153,8 @@ impl LockedPool<'_> {
             live_blocks: self.sum(|cache| cache.blocks),
             driver_calls: self.central.source.driver_calls(),
             waits: self.pool.waits.load(Ordering::Relaxed),
+            guided_requests: self.central.tally.requests + self.sum(|cache| cache.tally.requests),
+            followed_requests: self.central.tally.followed + self.sum(|cache| cache.tally.followed),
         }
     }
 

@@ -23,6 +23,8 @@ pub(super) struct Need<'a> {
 pub(super) trait Source: Send {
     /// A range that, added to the heap, makes a hole of at least the size needed; `None` if there is no room.
     fn supply(&mut self, need: &Need<'_>) -> Result<Option<Range<u64>>>;
+    /// Supplies just this range, if no stream holds any of it and there is room.
+    fn supply_exactly(&mut self, range: &Range<u64>) -> Result<bool>;
     /// Whether persistent blocks come from the other end of its range than common ones.
     fn has_far_end(&self) -> bool;
     /// Takes back a range that no queued work touches.
@@ -117,6 +119,20 @@ impl Source for ArenaSource {
             .expect("the lease made this gap");
         self.gaps.take(&gap, &part);
         Ok(Some(part))
+    }
+
+    fn supply_exactly(&mut self, range: &Range<u64>) -> Result<bool> {
+        let most = self.limit - self.reserved;
+        let Some(borrowed) = self.lease.cover(&mut self.gaps, most, range) else {
+            return Ok(false);
+        };
+        self.reserved += borrowed;
+        let gap = self
+            .gaps
+            .containing(range.start)
+            .expect("the lease made this gap");
+        self.gaps.take(&gap, range);
+        Ok(true)
     }
 
     fn has_far_end(&self) -> bool {

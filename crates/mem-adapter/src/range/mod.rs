@@ -1,5 +1,6 @@
 //! Best fit over ranges of numbers. It knows nothing of devices.
 
+mod exact;
 mod holes;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,129 @@
+//! A recording as each stream sees it. Time is counted in that stream's requests.
+
+use hashbrown::HashMap;
+use mem_adapter::align_up;
+
+use crate::{Error, Event, Recording, Result};
+
+/// Far enough below 2^64 that no sum of planned sizes overflows.
+const MOST_TOTAL_BYTES: u64 = 1 << 62;
+const LARGEST_SMALL_BYTES: u64 = 1 << 20;
+/// Small blocks together take at most this part of the peak.
+const PEAK_PER_SMALL_BYTE: u64 = 1024;
+
+/// One request. It is made at the time of its index.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    /// The bytes that it occupies.
+    pub(crate) size: u64,
+    /// The first request after its free. Frees after the last request say nothing, and do not count.
+    pub(crate) death: Option<usize>,
+    /// Whether another stream uses it, so that nobody knows when its memory comes back.
+    pub(crate) is_shared: bool,
+}
+
+/// The requests of each stream, in the order in which the streams first appear.
+pub(crate) fn by_stream(recording: &Recording) -> Result<Vec<Vec<Demand>>> {
+    let mut streams: Vec<Vec<Demand>> = Vec::new();
+    let mut places = HashMap::new();
+    let mut live = HashMap::new();
+    let mut last_refusal = None;
+    let mut total = 0u64;
+    let demand = |bytes: u64| Demand {
+        size: align_up(bytes.max(1)).unwrap_or(u64::MAX),
+        death: None,
+        is_shared: false,
+    };
+    for event in recording.events() {
+        match event {
+            Event::Allocate {
+                block,
+                stream,
+                bytes,
+            } => {
+                let place = *places.entry(stream).or_insert_with(|| {
+                    streams.push(Vec::new());
+                    streams.len() - 1
+                });
+                live.insert(block, (place, streams[place].len()));
+                streams[place].push(demand(bytes));
+                total = total.saturating_add(demand(bytes).size);
+                last_refusal = None;
+            }
+            Event::Free { block } => {
+                if let Some((place, index)) = live.remove(&block) {
+                    let now = streams[place].len();
+                    streams[place][index].death = Some(now);
+                }
+            }
+            Event::Use { block, stream } => {
+                if let Some(&(place, index)) = live.get(&block) {
+                    streams[place][index].is_shared |= places.get(&stream) != Some(&place);
+                }
+            }
+            Event::Refuse { stream, bytes } => last_refusal = Some((stream, demand(bytes))),
+        }
+    }
+    if total > MOST_TOTAL_BYTES {
+        return Err(Error::TooLarge);
+    }
+    for demands in &mut streams {
+        let end = demands.len();
+        for demand in demands {
+            demand.death.take_if(|death| *death == end);
+        }
+    }
+    // The request that ended a run is the one that most needs room, unless it dwarfs the run.
+    if let Some((stream, refused)) = last_refusal
+        && let Some(&place) = places.get(&stream)
+        && refused.size <= peak_of(&streams[place], |_| true)
+    {
+        streams[place].push(refused);
+    }
+    Ok(streams)
+}
+
+/// The most bytes that the chosen requests hold at once.
+pub(crate) fn peak_of(demands: &[Demand], is_chosen: impl Fn(&Demand) -> bool) -> u64 {
+    let mut freed = vec![0; demands.len() + 1];
+    let mut live = 0;
+    let mut peak = 0;
+    for (index, demand) in demands.iter().enumerate() {
+        live -= freed[index];
+        if is_chosen(demand) {
+            live += demand.size;
+            freed[demand.death.unwrap_or(usize::MAX).min(demands.len())] += demand.size;
+        }
+        peak = peak.max(live);
+    }
+    peak
+}
+
+/// The size up to which blocks are small: so small that keeping them away from the others costs next to nothing.
+pub(crate) fn small_limit(demands: &[Demand]) -> u64 {
+    let allowed = peak_of(demands, |_| true) / PEAK_PER_SMALL_BYTE;
+    let mut limit = LARGEST_SMALL_BYTES.min(allowed);
+    while peak_of(demands, |it| it.size <= limit && it.death.is_some()) > allowed {
+        limit /= 2;
+    }
+    limit
+}
+
+/// The requests of more than `limit` bytes, with time counted in those alone.
+pub(crate) fn larger_than(demands: &[Demand], limit: u64) -> Vec<Demand> {
+    let mut count = 0;
+    let mut new_times = Vec::with_capacity(demands.len());
+    for demand in demands {
+        new_times.push(count);
+        count += usize::from(demand.size > limit);
+    }
+    let new_death = |death: usize| new_times.get(death).copied().filter(|time| *time < count);
+    demands
+        .iter()
+        .filter(|demand| demand.size > limit)
+        .map(|demand| Demand {
+            death: demand.death.and_then(new_death),
+            ..*demand
+        })
+        .collect()
+}

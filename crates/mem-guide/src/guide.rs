@@ -1,0 +1,102 @@
+//! The plans of all streams, and handing them to a pool.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use mem_adapter::{Advisor, PoolBuilder};
+use mem_reuse::Search;
+
+use crate::follower::Follower;
+use crate::script::Script;
+use crate::timeline::Timeline;
+use crate::{Recording, Result, demand};
+
+/// A plan of a recording, for any number of pools. Clones share it.
+#[derive(Clone)]
+pub struct Guide {
+    /// One for each recorded stream.
+    scripts: Arc<[Script]>,
+}
+
+/// One stream's exclusive use of a script, within one pool.
+pub(crate) struct Claim {
+    scripts: Arc<[Script]>,
+    taken: Arc<[AtomicBool]>,
+    index: usize,
+}
+
+impl Claim {
+    #[inline]
+    pub(crate) fn script(&self) -> &Script {
+        &self.scripts[self.index]
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.taken[self.index].store(false, Ordering::Relaxed);
+    }
+}
+
+impl Guide {
+    /// Plans a recording. Equal recordings give equal guides.
+    pub fn new(recording: &Recording) -> Result<Self> {
+        Self::with_search(recording, &Search::new())
+    }
+
+    /// Plans a recording, and limits the search for each stream's offsets by `search`.
+    pub fn with_search(recording: &Recording, search: &Search) -> Result<Self> {
+        let _span = tracing::info_span!("guide", blocks = recording.block_count()).entered();
+        let streams = demand::by_stream(recording)?;
+        let scripts = streams
+            .iter()
+            .map(|demands| Script::new(&Timeline::new(demands), search));
+        Ok(Self {
+            scripts: scripts.collect::<Result<_>>()?,
+        })
+    }
+
+    /// Guides the pool that `builder` makes. Its [`PoolStats`](mem_adapter::PoolStats) then count the
+    /// `guided_requests` and the `followed_requests`.
+    pub fn attach(&self, builder: PoolBuilder) -> PoolBuilder {
+        let scripts = self.scripts.clone();
+        let taken: Arc<[AtomicBool]> = scripts.iter().map(|_| AtomicBool::new(false)).collect();
+        // Streams have other handles in each run, so a stream is known by what it asks for.
+        builder.advisors(move |size| {
+            let all = 0..scripts.len();
+            let starts_so = all.clone().filter(|&at| scripts[at].first_size == size);
+            let has_it = all.filter(|&at| scripts[at].expects_large(size));
+            let index =
+                (starts_so.chain(has_it)).find(|&at| !taken[at].swap(true, Ordering::Relaxed))?;
+            let claim = Claim {
+                scripts: scripts.clone(),
+                taken: taken.clone(),
+                index,
+            };
+            Some(Box::new(Follower::new(claim)) as Box<dyn Advisor>)
+        })
+    }
+
+    /// What a run that follows the plan reserves, apart from the blocks that the plan gives no place.
+    pub fn planned_bytes(&self) -> u64 {
+        let scripts = self.scripts.iter();
+        scripts.map(|it| it.region_bytes + it.lasting_bytes()).sum()
+    }
+
+    /// The planned requests in one step, over all streams; `None` if no step was found to repeat.
+    /// The recording is then planned as it is, and a run finds its way back into it.
+    pub fn step_requests(&self) -> Option<usize> {
+        let steps = self.scripts.iter().filter_map(|script| script.step);
+        steps.reduce(|sum, step| sum + step)
+    }
+}
+
+impl fmt::Debug for Guide {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guide")
+            .field("planned_bytes", &self.planned_bytes())
+            .field("step_requests", &self.step_requests())
+            .finish_non_exhaustive()
+    }
+}

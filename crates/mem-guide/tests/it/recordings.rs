@@ -1,0 +1,154 @@
+//! Making, saving and reading recordings.
+
+use fastrand::Rng;
+use mem_adapter::Pool;
+use mem_adapter::device_abstraction::mock::MockDevice;
+use mem_guide::mem_reuse::Search;
+use mem_guide::{Error, Event, Guide, Recorder, Recording};
+
+use crate::jobs::{FULL, Job};
+use crate::{guide_of, play};
+
+/// A file of version 1. It must stay readable.
+const FROZEN: &[u8] =
+    b"\x89npumem-recording\n\x01a\x00\xe8\x07a\x01\x00u\x02\x01f\x02r\x00\x80\x80\x80\x80\x80\x20.";
+#[rustfmt::skip]
+const EVENTS: [Event; 5] = [
+    Event::Allocate { block: 0, stream: 0, bytes: 1000 },
+    Event::Allocate { block: 1, stream: 1, bytes: 0 },
+    Event::Use { block: 0, stream: 1 },
+    Event::Free { block: 0 },
+    Event::Refuse { stream: 0, bytes: 1 << 40 },
+];
+
+fn record(recorder: &Recorder) -> Recording {
+    let mock = MockDevice::new(1 << 30);
+    let pool = recorder
+        .attach(Pool::builder())
+        .build(mock.context())
+        .unwrap();
+    let streams = [(); 2].map(|()| mock.context().create_stream().unwrap());
+    let block = pool.alloc(&streams[0], 1000).unwrap();
+    pool.alloc_group(&streams[1], [0]).unwrap();
+    pool.record_use(block, &streams[0]).unwrap();
+    pool.record_use(block, &streams[1]).unwrap();
+    pool.free(block).unwrap();
+    pool.free(block).unwrap_err();
+    pool.alloc(&streams[0], 1 << 40).unwrap_err();
+    recorder.recording()
+}
+
+#[test]
+fn a_pools_calls_give_the_frozen_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.npumem");
+    record(&Recorder::new()).save(&path).unwrap();
+    assert_eq!(std::fs::read(&path).unwrap(), FROZEN);
+    let recording = Recording::open(&path).unwrap();
+    assert!(recording.events().eq(EVENTS) && recording.is_complete());
+    assert_eq!(recording, Recording::from_events(EVENTS).unwrap());
+}
+
+#[test]
+fn a_full_recorder_and_a_cut_file_say_that_they_are_incomplete() {
+    let recording = record(&Recorder::with_limit(5));
+    assert!(recording.events().eq(EVENTS[..2].iter().copied()) && !recording.is_complete());
+    for end in Recording::MAGIC.len() + 1..FROZEN.len() {
+        let recording = Recording::read(&FROZEN[..end]).unwrap();
+        assert!(EVENTS.starts_with(&recording.events().collect::<Vec<_>>()));
+        assert!(!recording.is_complete());
+    }
+}
+
+#[test]
+fn bad_bytes_are_named() {
+    let cases: [(&[u8], &str); 6] = [
+        (b"\x02", "version 2"),
+        (b"\x01x", "byte 19: no event"),
+        (
+            b"\x01a\x00\x01f\x01f\x01",
+            "byte 24: it names a block that is not live",
+        ),
+        (b"\x01f\x00", "not live"),
+        (
+            b"\x01a\x00\xff\xff\xff\xff\xff\xff\xff\xff\xff\x7f",
+            "64 bits",
+        ),
+        (b"\x01..", "follow the end mark"),
+    ];
+    for (body, expected) in cases {
+        let error = Recording::from_bytes(&[Recording::MAGIC, body].concat()).unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    assert!(matches!(
+        Recording::from_bytes(b"id,lower"),
+        Err(Error::NotARecording)
+    ));
+    let twice = Recording::from_events([EVENTS[0], EVENTS[0]]).unwrap_err();
+    assert!(
+        twice
+            .to_string()
+            .starts_with("event 1 allocates a live block")
+    );
+    let huge = Event::Allocate {
+        block: 0,
+        stream: 0,
+        bytes: u64::MAX,
+    };
+    assert!(matches!(
+        Guide::new(&Recording::from_events([huge]).unwrap()),
+        Err(Error::TooLarge)
+    ));
+}
+
+#[test]
+fn a_recording_cut_anywhere_guides_a_run() {
+    let run = Job::new(1).trained([FULL, 100, FULL, 300]).events;
+    let live = play(&run, None).peak_live_bytes;
+    for end in (0..12).chain((12..run.len()).step_by(97)) {
+        assert_eq!(
+            play(&run, Some(&guide_of(&run[..end]))).peak_live_bytes,
+            live
+        );
+    }
+}
+
+#[test]
+fn any_short_recording_guides_any_run() {
+    let mut rng = Rng::with_seed(1);
+    let random = |rng: &mut Rng| {
+        let step: Vec<_> = (0..rng.usize(1..9))
+            .map(|_| (rng.usize(..4), rng.u64(..4) << rng.u8(..30)))
+            .collect();
+        let mut live = Vec::new();
+        let mut events = Vec::new();
+        for (block, &(frees, bytes)) in (0..rng.u64(..60)).zip(step.iter().cycle()) {
+            let bytes = bytes << u8::from(rng.u8(..9) == 0);
+            events.push(Event::Allocate {
+                block,
+                stream: 0,
+                bytes,
+            });
+            live.push(block);
+            if frees > 0 && live.len() >= frees {
+                events.push(Event::Free {
+                    block: live.remove(live.len() - frees),
+                });
+            }
+        }
+        events
+    };
+    for _ in 0..600 {
+        let [recorded, other] = [(); 2].map(|()| random(&mut rng));
+        let recording = Recording::from_events(recorded.iter().copied()).unwrap();
+        let guide = Guide::with_search(&recording, &Search::new().effort(0.0)).unwrap();
+        for run in [recorded, other] {
+            assert_eq!(
+                play(&run, Some(&guide)).guided_requests as usize,
+                run.iter()
+                    .filter(|it| matches!(it, Event::Allocate { .. }))
+                    .count()
+            );
+        }
+    }
+}
