@@ -32,6 +32,15 @@ pub enum Error {
         /// What the reader made of the damaged text.
         source: Box<dyn std::error::Error + Send + Sync>,
     },
+    /// SQLite could not read a database.
+    #[error(
+        "cannot read the database: {source}. If it is whole, profile again with export_type=Text"
+    )]
+    #[non_exhaustive]
+    Database {
+        /// SQLite's error.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
     /// The text is well formed, but its graph is not.
     #[error(transparent)]
     Graph(#[from] kernel_graph::GraphError),

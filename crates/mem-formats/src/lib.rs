@@ -1,5 +1,5 @@
-//! The text formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, `torch.profiler`
-//! traces, and snapshots for PyTorch's memory viewer.
+//! The file formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, and a [`Recording`] of
+//! a real job, from a memory snapshot, an Ascend profile or a `torch.profiler` trace.
 //!
 //! [`read_text`] unpacks and decodes, [`parse_text`] takes any [`Encoding`], and
 //! [`Format::detect`] tells the formats apart by content.
@@ -13,26 +13,33 @@
 //! # Ok::<(), mem_formats::Error>(())
 //! ```
 //!
-//! **Invariant:** this crate opens no file. An [`Error`] names the place in the text, and the caller adds the
-//! file's name.
+//! **Invariant:** this crate opens no file, except for a database with the feature `sqlite`. An [`Error`] names the
+//! place in the file, and the caller adds the file's name.
 
 #![forbid(unsafe_code)]
 
 mod error;
+mod foreign;
 mod graph_json;
 mod json;
 mod lifetimes;
 mod plan_json;
 mod profiler;
+mod recording;
 mod snapshot;
 mod somas;
 mod text;
 
 pub use error::{Error, FormatError};
+pub use foreign::{refuse_foreign_file, refuse_foreign_text};
 pub use graph_json::{parse_graph, write_graph};
 pub use lifetimes::{Lifetimes, write_lifetimes};
 pub use plan_json::PlanFile;
 pub use profiler::ProfilerTrace;
+pub use recording::{
+    Allocation, AscendProfile, Origin, OtherPools, Recording, RecordingBuilder, RecordingKind,
+    Refusal,
+};
 pub use snapshot::Snapshot;
 pub use somas::SomasDump;
 pub use text::{Format, check_size, decompress, parse_text, read_text};

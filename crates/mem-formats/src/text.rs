@@ -5,7 +5,7 @@ use std::io::{Read, Take};
 use flate2::read::MultiGzDecoder;
 use user_files::{Encoding, Text, Undecodable};
 
-use crate::Error;
+use crate::{AscendProfile, Error};
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const DOS_END_OF_FILE: char = '\u{1a}';
@@ -153,16 +153,21 @@ pub enum Format {
     Somas,
     /// A `torch.profiler` trace.
     ProfilerTrace,
+    /// `operator_memory.csv`, from Ascend's profiler.
+    AscendProfile,
+}
+
+/// `key` has its quotes.
+pub(crate) fn has_key(text: &str, key: &str) -> bool {
+    text.match_indices(key)
+        .any(|(at, _)| text[at + key.len()..].trim_start().starts_with(':'))
 }
 
 impl Format {
     /// Looks at the content, never at a name.
     pub fn detect(text: &str) -> Self {
         let start = text.trim_start();
-        let has_key = |key: &str| {
-            text.match_indices(key)
-                .any(|(at, _)| text[at + key.len()..].trim_start().starts_with(':'))
-        };
+        let has_key = |key| has_key(text, key);
         let is_array = start
             .strip_prefix('[')
             .is_some_and(|rest| rest.trim_start().starts_with(['{', ']']));
@@ -176,6 +181,8 @@ impl Format {
             } else {
                 Format::Graph
             }
+        } else if AscendProfile::is_allocation_table(text) {
+            Format::AscendProfile
         } else {
             Format::Lifetimes
         }

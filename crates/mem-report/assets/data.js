@@ -5,8 +5,9 @@ const report = JSON.parse(element("data").textContent);
 const blocks = report.blocks;
 const blockCount = blocks.name.length;
 const hasGraph = blocks.op.length > 0;
+const hasOwners = blocks.owner.length > 0;
 const everyBlock = Array.from({ length: blockCount }, (_, index) => index);
-const peakBytes = everyBlock.reduce((top, i) => Math.max(top, blocks.offset[i] + blocks.bytes[i]), 0);
+const topBytes = everyBlock.reduce((top, i) => Math.max(top, blocks.offset[i] + blocks.bytes[i]), 0);
 const endTime = blocks.upper.reduce((end, time) => Math.max(end, time), 1);
 const roomBytes = report.capacity === null ? null : report.capacity - (report.weights ?? 0);
 
@@ -24,9 +25,16 @@ const curve = (() => {
   return { times, loads, fullestTime: times[fullest] ?? 0, maxLoad: loads[fullest] ?? 0 };
 })();
 
-const aliveAt = (time) => everyBlock.filter((i) => blocks.lower[i] <= time && time < blocks.upper[i]);
-const opOf = (i) => report.labels[blocks.op[i]] || "(none)";
-const moduleOf = (i) => report.labels[blocks.module[i]] || "(none)";
+const NONE = "(none)";
+const isAlive = (i, time) => blocks.lower[i] <= time && time < blocks.upper[i];
+const aliveAt = (time) => everyBlock.filter((i) => isAlive(i, time));
+const ownerOf = (i) => report.owners[blocks.owner[i]];
+const kernelOf = (i) => report.steps[blocks.producer[i]] ?? "";
+const opOf = (i) => report.labels[blocks.op[i]] || ownerOf(i)?.operator || NONE;
+const moduleOf = (i) => report.labels[blocks.module[i]] || ownerOf(i)?.module || NONE;
+const reservedAt = (held, time) => held.bytes[held.times.findLastIndex((since) => since <= time)] ?? 0;
+const reservedColour = (rank) => `--reserved-${rank % 2}`;
+const failureTimes = report.failures.map(([time]) => time).filter((time) => time < endTime);
 
 function sumBy(indices, keyOf) {
   const sums = new Map();
@@ -34,12 +42,15 @@ function sumBy(indices, keyOf) {
   return [...sums].sort((a, b) => b[1] - a[1]);
 }
 
-// The operator types with the most bytes get a colour each; without a graph, sizes do.
+// The operator types or owners with the most bytes get a colour each; without either, sizes do.
 const PALETTE = [0x4c8ed9, 0xe8913a, 0x3fae8c, 0xd9657a, 0x9679d1, 0xc4ad3c, 0x4db6cf, 0xb5835a, 0xd287c3, 0x86ad4f];
 const OTHER_COLOUR = 0x8d96a0;
-const opColours = new Map(hasGraph ? sumBy(everyBlock, opOf).map(([op], rank) => [op, PALETTE[rank] ?? OTHER_COLOUR]) : []);
+const groupOf = hasGraph ? opOf : hasOwners ? (i) => ownerOf(i).name : null;
+// Owners are ranked at the peak, as that is what a reader looks into.
+const rankedGroups = groupOf ? new Set([hasOwners ? aliveAt(curve.fullestTime) : [], everyBlock].flatMap((some) => sumBy(some, groupOf).map(([name]) => name))) : [];
+const groupColours = new Map([...rankedGroups].map((name, rank) => [name, PALETTE[rank] ?? OTHER_COLOUR]));
 const colours = Uint32Array.from(everyBlock, (i) =>
-  hasGraph ? opColours.get(opOf(i)) : PALETTE[Math.floor(2 * Math.log2(blocks.bytes[i] || 1)) % PALETTE.length],
+  groupOf ? groupColours.get(groupOf(i)) : PALETTE[Math.floor(2 * Math.log2(blocks.bytes[i] || 1)) % PALETTE.length],
 );
 
 const formatCount = (number) => number.toLocaleString("en-US");

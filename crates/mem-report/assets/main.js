@@ -1,65 +1,33 @@
-// Mouse, keys and search.
+// Mouse, touch and keys.
 
 const chart = element("chart");
-let isDrawPending = false;
+const DRAG_PIXELS = 4;
 let drag = null;
-let nextMatch = 0;
-let searchTexts = null;
 
-function requestDraw() {
-  if (isDrawPending) return;
-  isDrawPending = true;
-  requestAnimationFrame(() => {
-    isDrawPending = false;
-    drawChart();
-  });
+function pointOf(event) {
+  const box = chart.getBoundingClientRect();
+  return [event.clientX - box.left - MARGIN.left, event.clientY - box.top - MARGIN.top];
 }
-
-function setRange(axis, from, span) {
-  const end = fullRanges()[axis][1];
-  const length = Math.min(end, Math.max(span, 2));
-  const start = Math.min(Math.max(0, from), end - length);
-  view[axis] = [start, start + length];
-  requestDraw();
-}
-
-function zoom(axis, around, factor) {
-  const [from, to] = view[axis];
-  if ((to - from) * factor >= 2) setRange(axis, around - (around - from) * factor, (to - from) * factor);
-}
-
-function pickInstant(time) {
-  view.instant = Math.min(Math.max(0, Math.floor(time)), endTime - 1);
-  showInstant(showBlock);
-  drawOverlay();
-}
-
-function showBlock(i) {
-  const [length, bytes] = [blocks.upper[i] - blocks.lower[i], blocks.bytes[i]];
-  setRange("time", blocks.lower[i] - 2 * length - 4, 5 * length + 8);
-  setRange("address", blocks.offset[i] - 6 * bytes, 13 * bytes);
-  view.marked = i;
-  if (view.instant < blocks.lower[i] || view.instant >= blocks.upper[i]) pickInstant(blocks.lower[i]);
-  element("plot").scrollIntoView({ block: "nearest" });
-}
-
-function showAll() {
-  Object.assign(view, fullRanges());
-  requestDraw();
-}
-
-const pointOf = (event) => [event.offsetX - MARGIN.left, event.offsetY - MARGIN.top];
 
 function hover(event) {
   const tip = element("tip");
-  view.marked = blockAt(...pointOf(event));
-  tip.hidden = view.marked < 0;
+  const [x, y] = pointOf(event);
+  view.hovered = blockAt(x, y);
+  tip.hidden = view.hovered < 0;
   if (!tip.hidden) {
-    tip.textContent = describeBlock(view.marked);
-    tip.style.left = `${Math.max(0, Math.min(event.offsetX + 14, chart.clientWidth - tip.offsetWidth - 4))}px`;
-    tip.style.top = `${event.offsetY + 16}px`;
+    tip.textContent = describeBlock(view.hovered);
+    tip.style.left = `${Math.max(0, Math.min(x + MARGIN.left + 14, chart.clientWidth - tip.offsetWidth - 4))}px`;
+    tip.style.top = `${y + MARGIN.top + 16}px`;
   }
   drawOverlay();
+}
+
+function pickPoint(x, y) {
+  const i = blockAt(x, y);
+  const time = timeAt(x);
+  view.selected = i;
+  // A block is at least one pixel wide, so the time under the pointer may lie just outside it.
+  pickInstant(i < 0 ? time : Math.min(Math.max(time, blocks.lower[i]), blocks.upper[i] - 1));
 }
 
 chart.addEventListener("wheel", (event) => {
@@ -77,8 +45,9 @@ chart.addEventListener("pointerdown", (event) => {
 
 chart.addEventListener("pointermove", (event) => {
   if (!drag) return hover(event);
-  const [dx, dy] = [event.clientX - drag.from[0], event.clientY - drag.from[1]];
-  drag.hasMoved ||= Math.hypot(dx, dy) > 4;
+  const dx = event.clientX - drag.from[0];
+  const dy = event.clientY - drag.from[1];
+  drag.hasMoved ||= Math.hypot(dx, dy) > DRAG_PIXELS;
   if (!drag.hasMoved) return;
   for (const [axis, shift] of [["time", -dx / frame.width], ["address", dy / frame.height]]) {
     const span = drag[axis][1] - drag[axis][0];
@@ -87,54 +56,55 @@ chart.addEventListener("pointermove", (event) => {
 });
 
 chart.addEventListener("pointerup", (event) => {
-  if (drag && !drag.hasMoved) pickInstant(timeAt(pointOf(event)[0]));
+  if (drag && !drag.hasMoved) pickPoint(...pointOf(event));
   drag = null;
 });
 
-chart.addEventListener("pointerleave", () => (element("tip").hidden = true));
+chart.addEventListener("pointercancel", () => (drag = null));
 chart.addEventListener("dblclick", showAll);
-
-chart.addEventListener("keydown", (event) => {
-  const actions = {
-    ArrowLeft: () => pickInstant(curve.times.findLast((time) => time < view.instant) ?? 0),
-    ArrowRight: () => pickInstant(curve.times.find((time) => time > view.instant) ?? endTime),
-    "+": () => zoom("time", view.instant, 0.5),
-    "-": () => zoom("time", view.instant, 2),
-  };
-  if (!Object.hasOwn(actions, event.key)) return;
-  event.preventDefault();
-  actions[event.key]();
+chart.addEventListener("pointerleave", () => {
+  element("tip").hidden = true;
+  view.hovered = -1;
+  drawOverlay();
 });
 
-element("search").addEventListener("input", (event) => {
-  const query = event.target.value.trim().toLowerCase();
-  searchTexts ??= everyBlock.map((i) => `${blocks.name[i]}\n${blocks.detail[i]}`.toLowerCase());
-  view.matches = query ? everyBlock.filter((i) => searchTexts[i].includes(query)) : null;
-  const found = view.matches?.length;
-  element("matches").textContent = query ? `${formatCount(found)} found${found ? "; Enter goes to the next" : ""}` : "";
-  nextMatch = 0;
-  requestDraw();
+function onKeys(target, actions) {
+  target.addEventListener("keydown", (event) => {
+    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    element("tip").hidden = true;
+    actions[event.key](event);
+  });
+}
+
+const zoomTime = (factor) => () => zoom("time", view.instant + 0.5, factor);
+
+onKeys(chart, {
+  ArrowLeft: () => pickInstant(hasGraph ? view.instant - 1 : (curve.times.findLast((time) => time < view.instant) ?? 0)),
+  ArrowRight: () => pickInstant(hasGraph ? view.instant + 1 : (curve.times.find((time) => time > view.instant) ?? endTime)),
+  Home: () => pickInstant(0),
+  End: () => pickInstant(endTime),
+  "+": zoomTime(0.5),
+  "-": zoomTime(2),
 });
 
-element("search").addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && view.matches?.length) showBlock(view.matches[nextMatch++ % view.matches.length]);
-});
+for (const table of ["alive", "owners"]) {
+  const focusRow = (neighbour) => (event) => event.target.closest("tr")[neighbour]?.querySelector("button, summary")?.focus();
+  onKeys(element(table), { ArrowDown: focusRow("nextElementSibling"), ArrowUp: focusRow("previousElementSibling") });
+}
 
+onKeys(element("search"), { Enter: showNextResult });
+element("search").addEventListener("input", (event) => search(event.target.value));
 element("reset").addEventListener("click", showAll);
-element("depth").addEventListener("input", () => showInstant(showBlock));
-element("fullest").addEventListener("click", () => {
-  const span = view.time[1] - view.time[0];
-  setRange("time", curve.fullestTime - span / 2, span);
-  pickInstant(curve.fullestTime);
-});
+element("closer").addEventListener("click", zoomTime(0.5));
+element("further").addEventListener("click", zoomTime(2));
+element("depth").addEventListener("input", showInstant);
+element("fullest").addEventListener("click", () => goToInstant(curve.fullestTime));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", requestDraw);
-addEventListener("resize", () => {
-  resize();
-  requestDraw();
-});
+addEventListener("resize", requestDraw);
 
-showFacts();
+showHeader(goToInstant);
+showFixedTables();
 Object.assign(view, fullRanges());
-showInstant(showBlock);
-resize();
+showInstant();
 drawChart();

@@ -1,88 +1,133 @@
-// The figures and tables. Names are only ever set as text.
+// The tables of what is alive at the instant, and the details of one buffer.
 
-const MAX_ROWS = 200;
-const MAX_GROUPS = 12;
+const FIRST_ROWS = { alive: 25, owners: 10, ops: 12, modules: 12 };
+const MORE_ROWS = 200;
+const rowLimits = { ...FIRST_ROWS };
 
-function append(parent, tag, text = "", className = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
-}
-
-function showFacts() {
-  document.title = `${report.title} - npumem`;
-  element("title").textContent = report.title;
-  element("notes").textContent = report.notes.join(" ");
-  const total = report.weights === null ? null : peakBytes + report.weights;
-  const sizes = [
-    ["Peak", peakBytes],
-    ["Lower bound", report.lower_bound],
-    ["Most alive (the curve)", curve.maxLoad],
-    ["Weights (not drawn)", report.weights],
-    ["Total", total],
-    ["Capacity", report.capacity],
-  ];
-  const shown = sizes.filter(([, bytes]) => bytes !== null).map(([label, bytes]) => [label, formatBytes(bytes)]);
-  for (const [label, value] of [...shown, ["Buffers", formatCount(blockCount)], ...report.facts]) {
-    const fact = append(element("facts"), "div");
-    append(fact, "dt", label);
-    append(fact, "dd", value);
+// A row is { cells, colour, remark, stack, block }. All cells but the first are figures.
+function addRow(table, headings, { cells, colour, remark, stack, block }) {
+  const row = append(table, "tr");
+  const first = append(row, "td");
+  let name = first;
+  if (block !== undefined) {
+    name = append(first, "button");
+    Object.assign(row, { className: "link", onclick: () => selectBlock(block) });
+    row.dataset.block = block;
+    row.setAttribute("aria-current", block === view.selected);
+  } else if (stack?.length) {
+    const details = append(first, "details");
+    name = append(details, "summary");
+    append(details, "pre", stack.join("\n"));
   }
+  if (colour !== undefined) append(name, "span", "", "swatch").style.background = `#${colour.toString(16).padStart(6, "0")}`;
+  name.append(cells[0]);
+  if (remark) append(first, "small", remark);
+  cells.slice(1).forEach((text, at) => append(row, "td", text, columnClass(headings[at + 1])));
 }
 
-// Columns from `firstNumber` on are numbers. A row is { cells, colour, onClick }.
-function fillTable(table, headings, firstNumber, rows, leftOut) {
-  const addRow = (tag, cells) => {
-    const row = append(table, "tr");
-    cells.forEach((text, at) => (append(row, tag, text, at >= firstNumber ? "number" : "").title = text));
-    return row;
-  };
+// Narrow screens leave their width to the names.
+const columnClass = (heading) => (["Alive", "Share", "All steps", "driver calls"].includes(heading) ? "number optional" : "number");
+
+function fillTable(table, headings, items, toRow) {
   table.replaceChildren();
-  addRow("th", headings);
-  for (const { cells, colour, onClick } of rows) {
-    const row = Object.assign(addRow("td", cells), onClick && { onclick: onClick, className: "link" });
-    if (colour === undefined) continue;
-    const swatch = append(row.firstChild, "span", "", "swatch");
-    swatch.style.background = `#${colour.toString(16).padStart(6, "0")}`;
-    row.firstChild.prepend(swatch);
+  const header = append(table, "tr");
+  headings.forEach((text, at) => append(header, "th", text, at > 0 ? columnClass(text) : ""));
+  const limit = rowLimits[table.id] ?? items.length;
+  for (const item of items.slice(0, limit)) addRow(table, headings, toRow(item));
+  if (items.length <= limit) return;
+  const cell = Object.assign(append(append(table, "tr"), "td"), { colSpan: headings.length });
+  append(cell, "button", `and ${formatCount(items.length - limit)} more`, "more").onclick = () => {
+    rowLimits[table.id] += Math.max(MORE_ROWS, limit);
+    fillTable(table, headings, items, toRow);
+    const next = table.rows[limit + 1];
+    (next.querySelector("button, summary") ?? Object.assign(next, { tabIndex: -1 })).focus();
+  };
+}
+
+function showFixedTables() {
+  for (const { title, headings, rows } of report.tables) {
+    append(element("tables"), "h3", title);
+    fillTable(append(element("tables"), "table"), headings, rows, (cells) => ({ cells }));
   }
-  if (leftOut > 0) addRow("td", [`and ${formatCount(leftOut)} more`]);
+  element("owners-part").hidden = !hasOwners;
+  element("groups").hidden = !hasGraph && !report.owners.some((owner) => owner.module || owner.operator);
+  element("side").hidden = element("groups").hidden && report.tables.length === 0;
 }
 
 const lifetimeText = (i) => `${formatTime(blocks.lower[i])}..${formatTime(blocks.upper[i])}`;
 
 function describeBlock(i) {
-  const origin = hasGraph ? [`${opOf(i)} in ${moduleOf(i)}`, blocks.detail[i].slice(0, 300)] : [];
-  const place = `${formatBytes(blocks.bytes[i])} at ${formatCount(blocks.offset[i])}, alive ${lifetimeText(i)}`;
-  return [blocks.name[i], place, ...origin].filter(Boolean).join("\n");
+  const size = `${formatBytes(blocks.bytes[i])} (${formatCount(blocks.bytes[i])} bytes)`;
+  const maker = [["kernel", kernelOf(i)], ["operator", opOf(i)], ["module", moduleOf(i)]].filter(([, name]) => name && name !== NONE);
+  return [
+    blocks.name[i],
+    `${size} at offset ${formatCount(blocks.offset[i])}, alive ${lifetimeText(i)}`,
+    blocks.detail[i].slice(0, 600),
+    maker.map((pair) => pair.join(" ")).join(", "),
+  ].filter(Boolean).join("\n");
 }
 
-function showInstant(onPick) {
-  const alive = aliveAt(view.instant).sort((a, b) => blocks.bytes[b] - blocks.bytes[a]);
-  const live = alive.reduce((sum, i) => sum + blocks.bytes[i], 0);
-  const share = (bytes) => `${((100 * bytes) / live).toFixed(1)}%`;
+function showDetails() {
+  const i = view.selected;
+  element("details").hidden = i < 0;
+  if (i < 0) return;
+  element("details").textContent = describeBlock(i);
+  if (ownerOf(i)?.stack.length) append(element("details"), "pre", ownerOf(i).stack.join("\n"));
+}
+
+function describeInstant(live, buffers) {
   const kernel = report.steps[view.instant];
   const when = kernel === undefined ? `time ${formatTime(view.instant)}` : `step ${formatTime(view.instant)}, ${kernel}`;
-  element("instant").textContent = `At ${when}: ${formatBytes(live)} in ${formatCount(alive.length)} buffers`;
+  const reserved = report.reserved.map((held) => {
+    const bytes = reservedAt(held, view.instant);
+    return `; ${formatBytes(bytes)} ${held.label} (${formatBytes(Math.max(0, bytes - live))} unused)`;
+  });
+  return `At ${when}: ${formatBytes(live)} in ${formatCount(buffers)} buffers${reserved.join("")}`;
+}
 
-  const rows = alive.slice(0, MAX_ROWS).map((i) => ({
-    cells: [blocks.name[i], ...(hasGraph ? [blocks.detail[i]] : []), lifetimeText(i), formatBytes(blocks.bytes[i]), share(blocks.bytes[i])],
+function showInstant() {
+  const alive = aliveAt(view.instant).sort((a, b) => blocks.bytes[b] - blocks.bytes[a]);
+  const live = alive.reduce((sum, i) => sum + blocks.bytes[i], 0);
+  const share = (bytes) => `${((100 * bytes) / (live || 1)).toFixed(1)}%`;
+  element("instant").textContent = describeInstant(live, alive.length);
+
+  // The chosen buffer gets a row, however small it is.
+  const rank = alive.indexOf(view.selected);
+  const listed = rank < rowLimits.alive ? alive : [view.selected, ...alive.toSpliced(rank, 1)];
+  fillTable(element("alive"), ["Buffer", "Alive", "Size", "Share"], listed, (i) => ({
+    cells: [blocks.name[i], lifetimeText(i), formatBytes(blocks.bytes[i]), share(blocks.bytes[i])],
+    remark: blocks.detail[i].slice(0, 160),
     colour: colours[i],
-    onClick: () => onPick(i),
+    block: i,
   }));
-  const headings = ["Buffer", ...(hasGraph ? ["Holds"] : []), "Alive", "Size", "Share"];
-  fillTable(element("alive"), headings, headings.length - 3, rows, alive.length - rows.length);
+  if (hasOwners) showOwners(alive, share);
+  if (!element("groups").hidden) showGroups(alive, share);
+}
 
-  element("groups").hidden = !hasGraph;
-  if (!hasGraph) return;
+// `alive` is largest first, so each owner shows the stack of its largest buffer.
+function showOwners(alive, share) {
+  const largest = new Map(alive.toReversed().map((i) => [ownerOf(i).name, i]));
+  fillTable(element("owners"), ["Owner", "Size", "Share"], sumBy(alive, (i) => ownerOf(i).name), ([name, bytes]) => ({
+    cells: [name, formatBytes(bytes), share(bytes)],
+    colour: groupColours.get(name),
+    stack: ownerOf(largest.get(name)).stack,
+  }));
+}
+
+const overallSums = new Map();
+
+function showGroups(alive, share) {
   const depth = Math.max(1, element("depth").valueAsNumber || 1);
   // A number belongs to the name before it, so `layer.3` is one level.
   const moduleToDepth = (i) => moduleOf(i).split(/(?=\/|\.\D)/).slice(0, depth).join("");
   for (const [table, heading, keyOf] of [["ops", "Producer", opOf], ["modules", "Module", moduleToDepth]]) {
-    const [now, overall] = [new Map(sumBy(alive, keyOf)), sumBy(everyBlock, keyOf)];
-    overall.sort((a, b) => (now.get(b[0]) ?? 0) - (now.get(a[0]) ?? 0));
-    const groups = overall.slice(0, MAX_GROUPS).map(([key, bytes]) => ({
-      cells: [key, now.has(key) ? formatBytes(now.get(key)) : "", now.has(key) ? share(now.get(key)) : "", formatBytes(bytes)],
-      colour: table === "ops" ? opColours.get(key) : undefined,
+    const key = `${table} ${depth}`;
+    if (!overallSums.has(key)) overallSums.set(key, sumBy(everyBlock, keyOf));
+    const now = new Map(sumBy(alive, keyOf));
+    const groups = overallSums.get(key).toSorted((a, b) => (now.get(b[0]) ?? 0) - (now.get(a[0]) ?? 0));
+    fillTable(element(table), [heading, "Alive now", "Share", "All steps"], groups, ([name, bytes]) => ({
+      cells: [name, now.has(name) ? formatBytes(now.get(name)) : "", now.has(name) ? share(now.get(name)) : "", formatBytes(bytes)],
+      colour: table === "ops" && hasGraph ? groupColours.get(name) : undefined,
     }));
-    fillTable(element(table), [heading, "Alive now", "Share", "All steps"], 1, groups, overall.length - groups.length);
   }
 }

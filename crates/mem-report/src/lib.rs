@@ -1,7 +1,7 @@
 //! A memory plan or an allocation trace as one HTML page that needs no network.
 //!
-//! The page draws address against time with the live-bytes curve, the bound and the capacity. It zooms,
-//! searches by name, lists what is alive at an instant, and sums that by operator type and by module.
+//! The page gives the verdict, and draws address against time with the live and reserved bytes. It zooms,
+//! searches, lists what is alive at an instant, and sums that by owner, operator type and module.
 //!
 //! ```
 //! use mem_report::Report;
@@ -20,9 +20,11 @@
 #![forbid(unsafe_code)]
 
 mod content;
+mod owner;
 mod page;
 mod report;
 
+pub use owner::Owner;
 pub use report::Report;
 
 // So that a user of this crate alone can name the types in its API.

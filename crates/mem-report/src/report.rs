@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use kernel_graph::Graph;
 use mem_reuse::{Buffer, Plan};
 
-use crate::content::Content;
+use crate::Owner;
+use crate::content::{Content, Curve, Table, Verdict};
 
 /// One page, ready to be written.
 #[derive(Clone, Debug)]
@@ -16,12 +17,19 @@ pub struct Report {
 }
 
 impl Report {
-    /// Buffers at their offsets: a plan of plain lifetimes, or where a pool put a trace's allocations.
+    /// Buffers at their offsets: a plan of plain lifetimes.
     pub fn of_buffers(title: impl Into<String>, buffers: &[Buffer], offsets: &[u64]) -> Self {
         Self {
             content: Content::of_buffers(title, buffers, offsets),
             has_every_offset: buffers.len() == offsets.len(),
         }
+    }
+
+    /// Where a pool put a trace's allocations. The highest address is not shown as a peak.
+    pub fn of_replay(title: impl Into<String>, buffers: &[Buffer], offsets: &[u64]) -> Self {
+        let mut report = Self::of_buffers(title, buffers, offsets);
+        report.content.is_replay = true;
+        report
     }
 
     /// The plan of a graph, with its kernels, operator types and modules.
@@ -44,13 +52,75 @@ impl Report {
         self
     }
 
+    /// Puts the verdict first.
+    pub fn verdict(mut self, fits: bool, text: impl Into<String>) -> Self {
+        self.content.verdict = Some(Verdict {
+            fits,
+            text: text.into(),
+        });
+        self
+    }
+
+    /// Marks a request that failed at `time`. The page opens at the earliest.
+    pub fn failure(mut self, time: i64, text: impl Into<String>) -> Self {
+        let time = self.content.time(time);
+        self.content.failures.push((time, text.into()));
+        self
+    }
+
+    /// Adds a labelled line under the verdict, such as the dimensions.
+    pub fn setting(mut self, label: impl Into<String>, value: impl Into<String>) -> Self {
+        self.content.settings.push((label.into(), value.into()));
+        self
+    }
+
+    /// Draws what an allocator held, given from each time on.
+    pub fn reserved(mut self, label: impl Into<String>, changes: &[(i64, u64)]) -> Self {
+        let (times, bytes) = changes
+            .iter()
+            .map(|&(time, bytes)| (self.content.time(time), bytes))
+            .unzip();
+        self.content.reserved.push(Curve {
+            label: label.into(),
+            times,
+            bytes,
+        });
+        self
+    }
+
+    /// Says who made the buffers. `of_buffers` has an index into `owners` for each buffer.
+    pub fn owners(
+        mut self,
+        owners: impl IntoIterator<Item = Owner>,
+        of_buffers: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        self.content
+            .set_owners(Vec::from_iter(owners), &Vec::from_iter(of_buffers));
+        self
+    }
+
+    /// Adds a table. Its first column is text, and the others are figures.
+    pub fn table<const COLUMNS: usize>(
+        mut self,
+        title: impl Into<String>,
+        headings: [&str; COLUMNS],
+        rows: impl IntoIterator<Item = [String; COLUMNS]>,
+    ) -> Self {
+        self.content.tables.push(Table {
+            title: title.into(),
+            headings: headings.map(String::from).into(),
+            rows: rows.into_iter().map(Vec::from).collect(),
+        });
+        self
+    }
+
     /// Adds a figure to those at the top.
     pub fn fact(mut self, label: impl Into<String>, value: impl Into<String>) -> Self {
         self.content.facts.push((label.into(), value.into()));
         self
     }
 
-    /// Adds a sentence under the title.
+    /// Adds a caveat.
     pub fn note(mut self, text: impl Into<String>) -> Self {
         self.content.notes.push(text.into());
         self

@@ -1,10 +1,11 @@
-//! Experiments on npumem: trace replay, self-checking kernels and the search for what fits.
+//! Tests a plan by running it, with kernels that check their own inputs.
 
 #![forbid(unsafe_code)]
 
-pub mod model;
-pub mod replay;
+pub mod run;
 pub mod selfcheck;
+
+pub use npumem::analysis::{model, replay};
 
 // So that a user of this crate alone can name the types in its API.
 pub use npumem;

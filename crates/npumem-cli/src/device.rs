@@ -1,11 +1,6 @@
 //! The `--device` flag.
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Device {
-    Mock,
-    Host,
-    Ascend(u32),
-}
+pub(crate) use mem_sim::run::DeviceChoice as Device;
 
 pub(crate) fn parse_device(text: &str) -> Result<Device, &'static str> {
     match text {

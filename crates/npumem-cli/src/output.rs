@@ -1,12 +1,14 @@
 //! Standard output, and files that appear whole or not at all.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use npumem::analysis::units::printable;
 use same_file::Handle;
-use serde_json::Value;
+use serde::Serialize;
 use user_files::Draft;
 
 /// Prints a command's result, for people or as JSON.
@@ -24,29 +26,20 @@ impl Printer {
         self.json
     }
 
-    /// Prints one of the two forms. Call it once.
-    pub(crate) fn print(&self, text: &str, json: &Value) -> Result<()> {
-        to_stdout(|out| {
-            if self.json {
-                writeln!(out, "{json}")
-            } else {
-                writeln!(out, "{}", printable(text.trim_end()))
-            }
-        })
+    /// Prints an answer in one of its two forms. Call it once.
+    pub(crate) fn print(&self, answer: &(impl Display + Serialize)) -> Result<()> {
+        self.print_as(answer, answer)
     }
-}
 
-/// Names from files must not steer the terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() && c != '\n' && c != '\t' {
-                '\u{fffd}'
-            } else {
-                c
-            }
-        })
-        .collect()
+    /// The same, for an answer that has no text of its own.
+    pub(crate) fn print_as(&self, text: &impl Display, answer: &impl Serialize) -> Result<()> {
+        let text = if self.json {
+            serde_json::to_string(answer)?
+        } else {
+            printable(text.to_string().trim_end())
+        };
+        to_stdout(|out| writeln!(out, "{text}"))
+    }
 }
 
 /// An error with its causes, leaving out those that it already quotes.

@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use npumem::analysis::units::{percent, rough_size};
 use npumem::reuse::{Cancel, Search};
-
-use crate::units::{percent, rough_size};
 
 /// A bar on standard error that is drawn only on a terminal, and erased when dropped.
 pub(crate) fn bar(length: u64) -> ProgressBar {
@@ -31,17 +30,15 @@ pub(crate) fn watch(search: Search, bar: &ProgressBar, cancel: &Cancel) -> Searc
         tracing::warn!(%error, "Ctrl-C will not keep the best plan");
     }
     let bar = bar.clone();
-    search
-        .cancel_on(cancel.clone())
-        .on_progress(move |progress| {
-            let gap = percent(
-                progress.peak_bytes - progress.lower_bound_bytes,
-                progress.lower_bound_bytes,
-            );
-            bar.set_position((progress.fraction * bar.length().unwrap_or(0) as f64) as u64);
-            bar.set_message(format!(
-                "peak {}, {gap} over the bound; Ctrl-C keeps it",
-                rough_size(progress.peak_bytes)
-            ));
-        })
+    search.on_progress(move |progress| {
+        let gap = percent(
+            progress.peak_bytes - progress.lower_bound_bytes,
+            progress.lower_bound_bytes,
+        );
+        bar.set_position((progress.fraction * bar.length().unwrap_or(0) as f64) as u64);
+        bar.set_message(format!(
+            "peak {}, {gap} over the bound; Ctrl-C keeps it",
+            rough_size(progress.peak_bytes)
+        ));
+    })
 }

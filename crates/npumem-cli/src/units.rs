@@ -1,4 +1,4 @@
-//! Sizes, durations and counts, read and shown.
+//! Reads sizes and durations.
 
 use std::time::Duration;
 
@@ -25,33 +25,4 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     seconds
         .or_else(|| humantime::parse_duration(text).ok())
         .ok_or_else(|| "write a time like 10, 0.5, 500ms or 2m".into())
-}
-
-/// `1,048,576`.
-pub(crate) fn count(number: impl TryInto<u64>) -> String {
-    indicatif::HumanCount(number.try_into().unwrap_or(u64::MAX)).to_string()
-}
-
-/// `1.00 MiB`.
-pub(crate) fn rough_size(bytes: u64) -> String {
-    indicatif::BinaryBytes(bytes).to_string()
-}
-
-/// `1.00 MiB (1,048,576 bytes)`.
-pub(crate) fn size(bytes: u64) -> String {
-    if bytes < 1024 {
-        format!("{bytes} bytes")
-    } else {
-        format!("{} ({} bytes)", rough_size(bytes), count(bytes))
-    }
-}
-
-/// `part` as a percentage of `whole`, with enough digits that a small share does not read as none.
-pub(crate) fn percent(part: u64, whole: u64) -> String {
-    match 100.0 * part as f64 / whole.max(1) as f64 {
-        0.0 => "0%".into(),
-        ..0.001 => "under 0.001%".into(),
-        share @ (..1.0 | 99.9..100.0) => format!("{share:.3}%"),
-        share => format!("{share:.1}%"),
-    }
 }

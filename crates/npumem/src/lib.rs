@@ -50,6 +50,8 @@ pub use device_abstraction as device;
 pub use kernel_graph as graph;
 #[cfg(feature = "adapter")]
 pub use mem_adapter as adapter;
+#[cfg(feature = "analysis")]
+pub use mem_analysis as analysis;
 #[cfg(feature = "formats")]
 pub use mem_formats as formats;
 #[cfg(feature = "guide")]

@@ -1,6 +1,7 @@
 //! `npumem doctor`.
 
 use anyhow::Result;
+use npumem::analysis::units::rough_size;
 use npumem::device::doctor::{CheckedDevice, Checkup};
 use npumem::device::host::Host;
 use npumem::device::mock::MockDevice;
@@ -8,7 +9,6 @@ use npumem::device::mock::MockDevice;
 use super::Answer;
 use crate::device::{Device, parse_device};
 use crate::output::Printer;
-use crate::units::rough_size;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -29,9 +29,9 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         Some(Device::Mock) => Checkup::of(MockDevice::builder().build().context()),
         Some(Device::Host) => Checkup::of(&Host::new().open()?),
         Some(Device::Ascend(index)) => Checkup::of_ascend(Some(index)),
-        None => Checkup::of_ascend(None),
+        _ => Checkup::of_ascend(None),
     };
-    printer.print(&text(&checkup), &serde_json::to_value(&checkup)?)?;
+    printer.print_as(&text(&checkup), &checkup)?;
     Ok(checkup.ok.into())
 }
 

@@ -5,14 +5,12 @@ mod diff;
 mod scan;
 mod show;
 
-use std::fmt::Display;
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
 use npumem::dump::HostOrder;
 use npumem::dump::analysis::Options;
-use serde::Serialize;
 
 use super::Answer;
 use crate::input::TextArgs;
@@ -96,8 +94,4 @@ impl Reading {
         }
         Ok(options)
     }
-}
-
-fn print(printer: &Printer, report: &(impl Display + Serialize)) -> Result<()> {
-    printer.print(&report.to_string(), &serde_json::to_value(report)?)
 }

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use npumem::analysis::{Input, import};
 
 use super::Answer;
 use crate::input::{self, ModelArgs};
 use crate::output::{self, Printer};
-use crate::units::count;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  npumem import model.onnx --dim batch=8 --output graph.json")]
@@ -30,35 +29,13 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         "--json and --output - both use standard output; name a file"
     );
     output::check_writable([&args.output], &args.input)?;
-    let loaded =
-        input::read(&args.input, args.text.encoding)?.into_graph(&args.input, &args.model)?;
-    output::write_file(&args.output, |out| {
-        npumem::formats::write_graph(out, &loaded.graph)
-    })?;
-    let bounded = loaded.bounded_tensors;
-    if bounded > 0 {
-        tracing::warn!(
-            "the sizes of {} tensors are upper bounds, which the graph does not record",
-            count(bounded)
-        );
-    }
+    let answer = import(
+        Input::open(&args.input, args.text.encoding)?,
+        &args.model.settings(),
+    )?;
+    output::write_file(&args.output, |out| answer.write_graph(out))?;
     if !output::is_stdout(&args.output) {
-        let (kernels, tensors) = (loaded.graph.kernels().len(), loaded.graph.tensors().len());
-        let advice = if loaded.somas.is_some() {
-            "\nIts sizes are padded already, so plan it with --profile aligned."
-        } else {
-            ""
-        };
-        let text = format!(
-            "Wrote {} kernels and {} tensors to {}.{advice}",
-            count(kernels),
-            count(tensors),
-            args.output.display()
-        );
-        printer.print(
-            &text,
-            &json!({ "kernels": kernels, "tensors": tensors, "bounded_tensors": bounded }),
-        )?;
+        printer.print(&answer)?;
     }
     Ok(Answer::Yes)
 }

@@ -9,7 +9,6 @@ mod import;
 mod plan;
 mod replay;
 mod run;
-mod scores;
 mod who;
 
 use crate::output::Printer;
@@ -30,7 +29,7 @@ impl From<bool> for Answer {
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Plan a lifetime CSV, graph JSON, ONNX model, SOMAS dump or profiler trace.
+    /// Plan a lifetime CSV, graph JSON, ONNX model, SOMAS dump, memory snapshot or profile.
     Plan(Box<plan::Args>),
     /// Verify anyone's plan: a CSV with offsets, a SOMAS dump, or a graph with its plan JSON.
     Check(Box<check::Args>),
@@ -38,7 +37,7 @@ pub(crate) enum Command {
     Import(Box<import::Args>),
     /// Find the largest value of a model's dimension that fits.
     Fit(Box<fit::Args>),
-    /// Run an allocation trace through the pool, on the mock device.
+    /// Say why a recorded job needed its memory, and what other allocators would need.
     Replay(Box<replay::Args>),
     /// Plan a graph, lay it on a device and execute it with self-checking kernels.
     Run(Box<run::Args>),

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use npumem::analysis::{read_text, units::count};
 use npumem::device::DeviceAddress;
 use npumem::recorder::{BufferUse, Record, WhoAnswer};
 
 use super::Answer;
-use crate::input::{self, name};
+use crate::input;
 use crate::output::Printer;
-use crate::units::count;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -55,10 +55,9 @@ fn parse(text: &str) -> Result<Record> {
 }
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    let record = input::read_text(&args.record, args.text.encoding, parse)
-        .with_context(|| name(&args.record))?;
+    let record = read_text(&args.record, args.text.encoding, parse)?;
     let answer = record.who_answer(args.address, args.limit as usize);
-    printer.print(&text(&answer), &serde_json::to_value(&answer)?)?;
+    printer.print_as(&text(&answer), &answer)?;
     Ok((answer.touches > 0).into())
 }
 

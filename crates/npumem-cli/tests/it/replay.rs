@@ -159,10 +159,14 @@ fn a_capacity_that_is_not_whole_pages_is_named_as_the_cause() {
     )]);
     let cause = "rounded down to whole pages of 2.0 MiB; raise it to at least 4194304 bytes";
     user.says(1, "replay trace.csv --capacity 3500000", cause);
-    user.says(0, "replay trace.csv --capacity 4194304", "Fits.");
+    user.says(
+        0,
+        "replay trace.csv --capacity 4194304",
+        "Fits with npumem's pool",
+    );
     user.says(
         0,
         "replay trace.csv --capacity 3500000 --no-virtual-memory",
-        "Fits.",
+        "Fits with npumem's pool",
     );
 }

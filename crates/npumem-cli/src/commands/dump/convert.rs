@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use npumem::dump::analysis::convert;
 
-use super::{Answer, Reading, print};
+use super::{Answer, Reading};
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
@@ -27,6 +27,6 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let report = convert(&args.input, &args.output, &args.reading.options(&[])?)?;
-    print(printer, &report)?;
+    printer.print(&report)?;
     Ok(Answer::Yes)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use npumem::dump::analysis::diff;
 
-use super::{Answer, Reading, print};
+use super::{Answer, Reading};
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
@@ -43,6 +43,6 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let options = args.reading.options(&args.ignore)?;
     let report = diff(&args.a, &args.b, &options.tolerance(args.rtol, args.atol))?;
-    print(printer, &report)?;
+    printer.print(&report)?;
     Ok(report.verdict().is_good().into())
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use npumem::dump::analysis::{BadValue, scan};
 
-use super::{Answer, Reading, print};
+use super::{Answer, Reading};
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
@@ -51,6 +51,6 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     }
     let report = scan(&args.input, &options)?;
     drop(options);
-    print(printer, &report)?;
+    printer.print(&report)?;
     Ok(report.verdict().is_good().into())
 }

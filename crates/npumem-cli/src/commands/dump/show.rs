@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use npumem::dump::analysis::{Options, show};
 
-use super::{Answer, print};
+use super::Answer;
 use crate::input::TextArgs;
 use crate::output::Printer;
 
@@ -23,6 +23,6 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let options = Options::default().encoding(args.text.encoding);
-    print(printer, &show(&args.file, &options)?)?;
+    printer.print(&show(&args.file, &options)?)?;
     Ok(Answer::Yes)
 }

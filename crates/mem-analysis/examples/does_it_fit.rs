@@ -1,0 +1,14 @@
+//! Asks whether three buffers fit, and reads the answer as data and as text.
+
+use mem_analysis::{AnalysisError, Input, PlanOptions, plan};
+
+const LIFETIMES: &str = "id,lower,upper,size\na,0,2,4096\nb,1,3,1024\nc,2,4,4096\n";
+
+fn main() -> Result<(), AnalysisError> {
+    let input = Input::from_bytes("three.csv", LIFETIMES.as_bytes(), Default::default())?;
+    let mut options = PlanOptions::default();
+    options.capacity = Some(8192);
+    let answer = plan(input, &options)?;
+    println!("The peak is {} bytes.\n\n{answer}", answer.peak_bytes);
+    Ok(())
+}

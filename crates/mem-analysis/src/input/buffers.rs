@@ -1,0 +1,186 @@
+//! Plain lifetimes, from a CSV or from one device of a recording.
+
+use mem_formats::{Lifetimes, Recording, Refusal};
+use mem_reuse::{Buffer, Profile};
+
+use super::{Content, Input};
+use crate::error::{AnalysisError, Result};
+use crate::recorded::OtherDevice;
+
+/// A spreadsheet takes a cell that starts with one of these for a formula.
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
+#[derive(Debug, Default)]
+pub(crate) struct LoadedBuffers {
+    pub(crate) file: String,
+    lifetimes: Option<Lifetimes>,
+    pub(crate) recording: Option<Recording>,
+    pub(crate) other_devices: Vec<OtherDevice>,
+    /// What replaces the file's own buffers: padded ones, or a recording's allocations and then its refusals.
+    derived: Option<Vec<Buffer>>,
+}
+
+impl Input {
+    /// `device` picks from a recording.
+    pub(crate) fn into_buffers(self, device: Option<&str>) -> Result<LoadedBuffers> {
+        let file = self.name();
+        match self.content {
+            Content::Lifetimes(_) if device.is_some() => {
+                Err(self.wrong(", which has no devices; remove --trace-device"))
+            }
+            Content::Lifetimes(lifetimes) => Ok(LoadedBuffers {
+                file,
+                lifetimes: Some(lifetimes),
+                ..Default::default()
+            }),
+            Content::Recordings(mut devices) => {
+                let recording = devices.remove(
+                    choose(&devices, device)
+                        .map_err(|problem| AnalysisError::option(&file, problem))?,
+                );
+                Ok(LoadedBuffers {
+                    file,
+                    lifetimes: None,
+                    derived: Some(allocations(&recording)),
+                    recording: Some(recording),
+                    other_devices: devices.iter().map(OtherDevice::of).collect(),
+                })
+            }
+            _ => Err(self.wrong("; give a lifetime CSV, a memory snapshot or a profile")),
+        }
+    }
+}
+
+/// Without a name: an accelerator before the CPU, then one that ran out of memory, then the fullest.
+fn choose(devices: &[Recording], name: Option<&str>) -> Result<usize, String> {
+    let Some(name) = name.map(str::to_lowercase) else {
+        let rank = |&index: &usize| {
+            let device = &devices[index];
+            (
+                device.device() != "cpu",
+                !device.refusals().is_empty(),
+                device.peak().1,
+            )
+        };
+        return (0..devices.len())
+            .rev()
+            .max_by_key(rank)
+            .ok_or_else(|| "it has no device; record it again".into());
+    };
+    let number = name.rsplit(':').next().unwrap_or_default();
+    let is_named = |device: &Recording| match device.device().split_once(':') {
+        // A snapshot may not show the type of its devices.
+        Some((kind, found)) if kind == "device" || number == name => found == number,
+        _ => device.device() == name,
+    };
+    devices.iter().position(is_named).ok_or_else(|| {
+        let known = Vec::from_iter(devices.iter().map(Recording::device)).join(", ");
+        format!("it has no device `{name}`; choose one of {known}")
+    })
+}
+
+/// Each is named by its owner and its number in the file. One that is only inferred has a `b` before its number.
+fn allocations(recording: &Recording) -> Vec<Buffer> {
+    let mut buffers = Vec::with_capacity(recording.allocations().len());
+    for (index, block) in recording.allocations().iter().enumerate() {
+        let owner = &recording.origins()[block.origin].name;
+        let guard = if owner.starts_with(FORMULA_STARTS) {
+            "'"
+        } else {
+            ""
+        };
+        let name = match block.number {
+            Some(number) => format!("{guard}{owner} #{number}"),
+            None => format!("{guard}{owner} #b{index}"),
+        };
+        buffers.push(Buffer::new(
+            name.replace(char::is_control, " "),
+            block.born..block.reusable,
+            block.bytes,
+        ));
+    }
+    buffers
+}
+
+/// Plans of the first release name a trace's buffers by their number alone.
+pub(crate) fn legacy_name(name: &str) -> Option<&str> {
+    name.rsplit_once(" #").map(|(_, number)| number)
+}
+
+impl LoadedBuffers {
+    pub(crate) fn buffers(&self) -> &[Buffer] {
+        let own = self.lifetimes.as_ref().map(Lifetimes::buffers);
+        self.derived.as_deref().or(own).unwrap_or_default()
+    }
+
+    pub(crate) fn ignored_columns(&self) -> &[String] {
+        self.lifetimes
+            .as_ref()
+            .map_or(&[], Lifetimes::ignored_columns)
+    }
+
+    /// Adds each request that the job was refused, alive for its instant.
+    pub(crate) fn add_refusals(&mut self) {
+        let (Some(recording), Some(buffers)) = (&self.recording, &mut self.derived) else {
+            return;
+        };
+        buffers.truncate(recording.allocations().len());
+        for (number, Refusal { time, bytes, .. }) in recording.refusals().iter().enumerate() {
+            buffers.push(Buffer::new(
+                format!("refused request #r{number}"),
+                *time..time + 1,
+                *bytes,
+            ));
+        }
+    }
+
+    /// The stream and the origin of each buffer of a recording. There may be more of these than buffers.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (u32, usize)> {
+        self.recording.iter().flat_map(|recording| {
+            let blocks = recording
+                .allocations()
+                .iter()
+                .map(|block| (block.stream, block.origin));
+            blocks.chain(
+                recording
+                    .refusals()
+                    .iter()
+                    .map(|refusal| (refusal.stream, refusal.origin)),
+            )
+        })
+    }
+
+    /// Names the file and, if they are known, the rows of these buffers.
+    pub(crate) fn place(&self, indices: &[usize]) -> String {
+        let row = |&index: &usize| Some(self.lifetimes.as_ref()?.row(index)?.to_string());
+        match &indices.iter().filter_map(row).collect::<Vec<_>>()[..] {
+            [] => self.file.clone(),
+            [row] => format!("{}: row {row}", self.file),
+            rows => format!("{}: rows {}", self.file, rows.join(" and ")),
+        }
+    }
+
+    /// Pads and aligns the buffers as `profile` says.
+    pub(crate) fn apply(&mut self, profile: Option<Profile>) -> Result<()> {
+        let Some(profile) = profile.filter(|&profile| profile != Profile::Exact) else {
+            return Ok(());
+        };
+        let pad = |(index, buffer): (usize, &Buffer)| {
+            buffer.clone().padded(profile).ok_or_else(|| {
+                let problem = format!(
+                    "padding buffer `{}` passes 2^64; check its size and alignment",
+                    buffer.name()
+                );
+                AnalysisError::content(self.place(&[index]), problem)
+            })
+        };
+        self.derived = Some(
+            self.buffers()
+                .iter()
+                .enumerate()
+                .map(pad)
+                .collect::<Result<_>>()?,
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! A kernel graph from any input, alone or with a plan.
+
+use std::path::Path;
+
+use kernel_graph::Graph;
+use mem_formats::{Encoding, PlanFile};
+use mem_reuse::{Placement, Rules};
+
+use super::{Content, ImportSettings, Input, input_name};
+use crate::error::{AnalysisError, InFile, Result};
+use crate::units::printable;
+
+const WARNINGS_SHOWN: usize = 10;
+
+/// A graph, with the rules that suit its source and the offsets that came with it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct PlacedGraph {
+    /// The graph.
+    pub graph: Graph,
+    /// The rules that apply unless they are changed.
+    pub default_rules: Rules,
+    /// The plan that was given, or else MindSpore's own offsets from a SOMAS dump. Not verified.
+    pub placement: Option<Placement>,
+    /// How many of its sizes are only upper bounds.
+    pub bounded_tensors: usize,
+}
+
+/// Logs the importer's warnings.
+pub(crate) fn warn_of(file: &str, warnings: &[String]) {
+    for warning in warnings.iter().take(WARNINGS_SHOWN) {
+        tracing::warn!("{file}: {}", printable(warning));
+    }
+    if warnings.len() > WARNINGS_SHOWN {
+        tracing::warn!(
+            "and {} more; `npumem plan --json` lists all",
+            warnings.len() - WARNINGS_SHOWN
+        );
+    }
+}
+
+fn read_plan(path: &Path) -> Result<PlanFile> {
+    // We write plans as UTF-8, whatever the encoding of their input.
+    let input = Input::open(path, Encoding::default())?;
+    match input.content {
+        Content::Plan(plan) => Ok(plan),
+        _ => Err(input.wrong("; give the plan JSON that `npumem plan --output` wrote")),
+    }
+}
+
+impl Input {
+    pub(crate) fn refuse_import_settings(&self, settings: &ImportSettings) -> Result<()> {
+        match settings.to_flags().first() {
+            Some(flag) if !matches!(self.content, Content::Model(_)) => {
+                Err(self.wrong(format!(", and {flag} is for ONNX models; remove it")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The graph of a model, a SOMAS dump or graph JSON.
+    ///
+    /// # Errors
+    /// If the input has no kernels, or the model cannot be imported with these settings.
+    pub fn into_graph(self, settings: &ImportSettings) -> Result<PlacedGraph> {
+        self.refuse_import_settings(settings)?;
+        let file = self.name();
+        let mut bounded_tensors = 0;
+        let (graph, placement) = match self.content {
+            Content::Graph(graph) => (graph, None),
+            Content::Model(model) => {
+                let imported = settings
+                    .options()
+                    .and_then(|options| model.import(&options))
+                    .in_file(&file)?;
+                bounded_tensors = imported.bounded().len();
+                warn_of(&file, imported.warnings());
+                (imported.into_graph(), None)
+            }
+            Content::Somas(dump) => {
+                let (graph, placement) = dump.into_parts();
+                (graph, Some(placement))
+            }
+            _ => {
+                return Err(self
+                    .wrong(", which has no kernels; give a graph, an ONNX model or a SOMAS dump"));
+            }
+        };
+        let default_rules = placement.as_ref().map_or_else(Rules::new, Placement::rules);
+        Ok(PlacedGraph {
+            graph,
+            default_rules,
+            placement,
+            bounded_tensors,
+        })
+    }
+
+    /// The graph with the plan at `path`. A model is imported as that plan records, unless `settings` differ.
+    /// A SOMAS dump can be its own plan.
+    ///
+    /// # Errors
+    /// As [`into_graph`](Self::into_graph), or if the plan is for another graph.
+    pub fn into_graph_with_plan(
+        self,
+        settings: &ImportSettings,
+        path: &Path,
+    ) -> Result<PlacedGraph> {
+        if matches!(self.content, Content::Somas(_)) && path == self.path {
+            return self.into_graph(settings);
+        }
+        let plan = read_plan(path)?;
+        let plan_name = input_name(path);
+        let mut loaded = if matches!(self.content, Content::Model(_)) {
+            let recorded = ImportSettings::from_flags(plan.import_flags()).ok_or_else(|| {
+                AnalysisError::content(
+                    &plan_name,
+                    "the plan's `options.import` holds unknown flags; remove that key",
+                )
+            })?;
+            self.into_graph(&settings.or(recorded))?
+        } else {
+            self.into_graph(settings)?
+        };
+        loaded.placement = Some(
+            plan.to_placement(&loaded.graph, loaded.default_rules)
+                .in_file(&plan_name)?,
+        );
+        Ok(loaded)
+    }
+}

@@ -1,0 +1,255 @@
+//! Opens an input and recognises it by its content.
+
+mod buffers;
+mod graph;
+mod profile;
+mod settings;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use kernel_graph::Graph;
+use mem_formats::{self as formats, Encoding, Format, Lifetimes, PlanFile, Recording, SomasDump};
+use onnx_import::Model;
+
+pub(crate) use buffers::{LoadedBuffers, legacy_name};
+pub use graph::PlacedGraph;
+pub(crate) use graph::warn_of;
+pub use settings::{Fold, ImportSettings};
+
+use crate::error::{AnalysisError, InFile, Result};
+
+/// Enough of a file to tell what it is.
+const START_BYTES: usize = 1 << 16;
+
+/// A file that has been read and recognised.
+#[derive(Debug)]
+pub struct Input {
+    path: PathBuf,
+    pub(crate) content: Content,
+    /// When reading began, as a time limit counts from there.
+    pub(crate) opened: Instant,
+}
+
+#[derive(Debug)]
+pub(crate) enum Content {
+    Lifetimes(Lifetimes),
+    /// One for each device.
+    Recordings(Vec<Recording>),
+    Graph(Graph),
+    Somas(SomasDump),
+    Model(Box<Model>),
+    Plan(PlanFile),
+}
+
+/// What messages call the input at `path`.
+pub fn input_name(path: &Path) -> String {
+    if is_stdin(path) {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> AnalysisError {
+    |source| AnalysisError::Unreadable {
+        file: input_name(path),
+        source,
+    }
+}
+
+impl Input {
+    /// Reads a file, the folder of an Ascend profile, or standard input for `-`. Gzip is unpacked.
+    ///
+    /// # Errors
+    /// If it cannot be read, is damaged, or is of no known kind.
+    pub fn open(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
+        let _span = tracing::debug_span!("read").entered();
+        let path = path.as_ref();
+        let opened = Instant::now();
+        let content = if path.is_dir() && !is_stdin(path) {
+            read(&profile::find_in(path)?, encoding)
+        } else {
+            profile::point_to_neighbour(path)?;
+            read(path, encoding)
+        }?;
+        Ok(Self {
+            path: path.into(),
+            content,
+            opened,
+        })
+    }
+
+    /// Reads a file's bytes. `name` is for messages.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open).
+    pub fn from_bytes(name: &str, bytes: &[u8], encoding: Encoding) -> Result<Self> {
+        let opened = Instant::now();
+        let bytes = formats::decompress(bytes).in_file(name)?;
+        let content = parse(&bytes, name, None, encoding)?;
+        Ok(Self {
+            path: name.into(),
+            content,
+            opened,
+        })
+    }
+
+    /// What it is, such as "an ONNX model".
+    pub fn kind(&self) -> &'static str {
+        match &self.content {
+            Content::Lifetimes(_) => "a lifetime CSV",
+            Content::Recordings(devices) => devices
+                .first()
+                .map_or("a recording", crate::recorded::kind_name),
+            Content::Graph(_) => "a graph",
+            Content::Somas(_) => "a SOMAS dump",
+            Content::Model(_) => "an ONNX model",
+            Content::Plan(_) => "a plan",
+        }
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> String {
+        input_name(&self.path)
+    }
+
+    /// Without the folder, as reports get passed around.
+    pub(crate) fn title(&self) -> String {
+        input_name(self.path.file_name().map_or(&self.path, Path::new))
+    }
+
+    pub(crate) fn has_lifetimes(&self) -> bool {
+        matches!(self.content, Content::Lifetimes(_) | Content::Recordings(_))
+    }
+
+    /// `remedy` ends the sentence "it is a graph".
+    pub(crate) fn wrong(&self, remedy: impl Into<String>) -> AnalysisError {
+        AnalysisError::WrongInput {
+            file: self.name(),
+            kind: self.kind(),
+            remedy: remedy.into(),
+        }
+    }
+}
+
+/// Reads an input that can only be text, and hands it to `parse`.
+///
+/// # Errors
+/// If it cannot be read, or `parse` fails.
+pub fn read_text<T, E>(
+    path: &Path,
+    encoding: Encoding,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T>
+where
+    E: From<formats::Error> + Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    let name = input_name(path);
+    let bytes = if is_stdin(path) {
+        formats::decompress(io::stdin().lock())
+    } else {
+        let file = File::open(path).map_err(unreadable(path))?;
+        let length = file.metadata().map_err(unreadable(path))?.len();
+        formats::check_size(length).and_then(|()| formats::decompress(BufReader::new(file)))
+    };
+    parse_text(&bytes.in_file(&name)?, &name, encoding, parse)
+}
+
+/// Warns of bytes that do not decode.
+fn parse_text<T, E>(
+    bytes: &[u8],
+    name: &str,
+    encoding: Encoding,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T>
+where
+    E: From<formats::Error> + Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    let (parsed, undecodable) = formats::parse_text(bytes, encoding, parse).in_file(name)?;
+    if let Some(undecodable) = undecodable {
+        tracing::warn!("{name}: names are damaged, as {undecodable}");
+    }
+    Ok(parsed)
+}
+
+fn read(path: &Path, encoding: Encoding) -> Result<Content> {
+    let name = input_name(path);
+    if is_stdin(path) {
+        let bytes = formats::decompress(io::stdin().lock()).in_file(&name)?;
+        return parse(&bytes, &name, None, encoding);
+    }
+    let file = File::open(path).map_err(unreadable(path))?;
+    let metadata = file.metadata().map_err(unreadable(path))?;
+    let mut file = BufReader::with_capacity(START_BYTES, file);
+    let start = file.fill_buf().map_err(unreadable(path))?;
+    formats::refuse_foreign_file(start).in_file(&name)?;
+    // These two are not read whole, since most of their bytes can be skipped.
+    if metadata.is_file() && Model::is_signature(start) {
+        return Ok(Content::Model(Model::read(file).in_file(&name)?.into()));
+    }
+    if metadata.is_file() && profile::is_database(start) {
+        return profile::read_database(path, &name);
+    }
+    formats::check_size(metadata.len()).in_file(&name)?;
+    parse(
+        &formats::decompress(file).in_file(&name)?,
+        &name,
+        Some(path),
+        encoding,
+    )
+}
+
+/// `path` is given if the file may have neighbours.
+fn parse(bytes: &[u8], name: &str, path: Option<&Path>, encoding: Encoding) -> Result<Content> {
+    formats::refuse_foreign_file(bytes).in_file(name)?;
+    if Model::is_signature(bytes) {
+        return Ok(Content::Model(
+            Model::from_bytes(bytes).in_file(name)?.into(),
+        ));
+    }
+    if Recording::is_pickle(bytes) {
+        return Ok(Content::Recordings(
+            Recording::from_snapshot(bytes).in_file(name)?,
+        ));
+    }
+    if profile::is_database(bytes) {
+        return profile::read_database_bytes(bytes, name);
+    }
+    let mut is_text = false;
+    let parsed = parse_text(bytes, name, encoding, |text| {
+        is_text = true;
+        parse_any_text(text, path, encoding)
+            .or_else(|error| formats::refuse_foreign_text(text).and(Err(error)))
+    });
+    match parsed {
+        Err(AnalysisError::Content { source, .. }) if !is_text => {
+            let place = format!(
+                "{name}: it is no ONNX model, lifetime CSV, graph, SOMAS dump or recording"
+            );
+            Err(AnalysisError::content(place, source))
+        }
+        parsed => parsed,
+    }
+}
+
+fn parse_any_text(
+    text: &str,
+    path: Option<&Path>,
+    encoding: Encoding,
+) -> Result<Content, formats::Error> {
+    Ok(match Format::detect(text) {
+        Format::Graph => Content::Graph(formats::parse_graph(text)?),
+        Format::Plan => Content::Plan(PlanFile::parse(text)?),
+        Format::Somas => Content::Somas(SomasDump::parse(text)?),
+        Format::ProfilerTrace => Content::Recordings(Recording::from_chrome_trace(text)?),
+        Format::AscendProfile => Content::Recordings(profile::parse_table(text, path, encoding)?),
+        _ => Content::Lifetimes(Lifetimes::parse(text)?),
+    })
+}

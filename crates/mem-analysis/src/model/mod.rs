@@ -1,0 +1,66 @@
+//! Questions about an ONNX model that take many imports and plans to answer.
+
+mod fit;
+mod savings;
+mod scores;
+mod value_search;
+
+pub(crate) use fit::Question;
+pub use fit::{Largest, Limit, largest_fitting};
+use kernel_graph::Graph;
+use mem_reuse::{self as reuse, Plan, PlanError, Rules, Search};
+use onnx_import::{self as onnx, Folding, Imported, Model, Options};
+pub use savings::{Saving, savings};
+pub use scores::Scores;
+
+/// Why a model could not be imported or planned.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The import failed.
+    #[error(transparent)]
+    Import(onnx::Error),
+    /// The plan failed.
+    #[error(transparent)]
+    Plan(PlanError),
+}
+
+/// [`Error`], under the name that the other crates' errors follow.
+pub type ModelError = Error;
+
+/// A plan without any search, for its bound and its weights.
+fn sketch(graph: &Graph, rules: Rules) -> Result<Plan, Error> {
+    reuse::plan(graph, rules.with_reorder(false), &Search::new().effort(0.0)).map_err(Error::Plan)
+}
+
+/// Imports with the folding under which weights and activations together need least.
+///
+/// # Errors
+/// If the model cannot be imported or planned.
+pub fn smallest_import(
+    model: &Model,
+    options: &Options,
+    rules: Rules,
+) -> Result<(Folding, Imported), Error> {
+    let import = |folding: Folding| {
+        let imported = model
+            .import(&options.clone().folding(folding))
+            .map_err(Error::Import)?;
+        let plan = sketch(imported.graph(), rules)?;
+        Ok((
+            plan.lower_bound_bytes() + plan.weight_bytes(),
+            folding,
+            imported,
+        ))
+    };
+    let all = import(Folding::All)?;
+    // The importer's choice rests on an estimate, so the planner judges it against both extremes.
+    let others = [Folding::Smallest, Folding::Off]
+        .into_iter()
+        .filter_map(|folding| import(folding).ok());
+    let (_, folding, imported) = others.fold(
+        all,
+        |best, other| if other.0 < best.0 { other } else { best },
+    );
+    Ok((folding, imported))
+}

@@ -1,0 +1,233 @@
+//! What `plan` says of every kind of input.
+
+use std::io::{self, Write};
+
+use kernel_graph::Graph;
+use mem_formats::PlanFile;
+use mem_reuse::{Fit, Load, Packing, Plan};
+use serde::Serialize;
+
+use super::{CapacityFigures, GraphFigures, Job, LifetimeFigures, ModelFigures};
+use crate::input::LoadedBuffers;
+use crate::{Answer, Recorded};
+
+/// How many of the buffers alive at the peak are listed.
+const LISTED: usize = 8;
+
+/// The answer of [`plan`](crate::plan).
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct PlanAnswer {
+    /// How many buffers were placed.
+    pub buffers: usize,
+    /// The planned region, without weights.
+    pub peak_bytes: u64,
+    /// No plan is smaller.
+    pub lower_bound_bytes: u64,
+    /// The region if every buffer had bytes of its own.
+    pub no_reuse_bytes: u64,
+    /// Whether the peak meets the bound.
+    pub optimal: bool,
+    /// The time since the input was opened.
+    pub seconds: f64,
+    /// Whether the search was cancelled.
+    pub interrupted: bool,
+    /// The fullest instant.
+    pub max_load: MaxLoad,
+    /// The verdict, if there is a capacity.
+    #[serde(flatten)]
+    pub capacity: Option<CapacityFigures>,
+    /// For a CSV or a recording.
+    #[serde(flatten)]
+    pub lifetimes: Option<LifetimeFigures>,
+    /// For a recording.
+    #[serde(flatten)]
+    pub recorded: Option<Recorded>,
+    /// For a graph or a model.
+    #[serde(flatten)]
+    pub graph: Option<GraphFigures>,
+    /// For a model.
+    #[serde(flatten)]
+    pub model: Option<ModelFigures>,
+    /// What the answer could not see, or takes as given.
+    pub caveats: Vec<String>,
+    /// What the lower bound takes as given, such as "for the orders tried".
+    #[serde(skip)]
+    pub(super) proviso: Option<String>,
+    /// What the input holds, and how it was read, each with its label.
+    #[serde(skip)]
+    pub(super) contents: String,
+    #[serde(skip)]
+    pub(super) settings: Vec<(&'static str, String)>,
+    #[serde(skip)]
+    pub(super) file: String,
+    #[serde(skip)]
+    pub(super) title: String,
+    #[serde(skip)]
+    pub(super) planned: Planned,
+}
+
+/// The plan itself.
+#[derive(Debug)]
+pub(super) enum Planned {
+    Buffers {
+        loaded: Box<LoadedBuffers>,
+        packing: Packing,
+    },
+    Graph {
+        graph: Box<Graph>,
+        plan: Box<Plan>,
+        import_flags: Vec<String>,
+    },
+}
+
+/// The instant with the most bytes alive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MaxLoad {
+    /// Those bytes.
+    pub bytes: u64,
+    /// The time, or a graph's step.
+    pub time: i64,
+    /// The kernel that runs then.
+    pub kernel: Option<String>,
+    /// How many buffers are alive.
+    pub buffers: usize,
+    /// The largest of them.
+    pub largest: Vec<Listed>,
+}
+
+/// A buffer at the fullest instant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Listed {
+    /// Its name.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+    #[serde(skip)]
+    pub(super) remark: String,
+}
+
+impl MaxLoad {
+    /// `describe` gives a buffer's name and a remark on it.
+    pub(super) fn new(
+        load: &Load,
+        kernel: Option<String>,
+        describe: impl Fn(usize) -> (String, String),
+    ) -> Self {
+        let listed = |&(index, bytes): &(usize, u64)| {
+            let (name, remark) = describe(index);
+            Listed {
+                name,
+                bytes,
+                remark,
+            }
+        };
+        Self {
+            bytes: load.bytes(),
+            time: load.time(),
+            kernel,
+            buffers: load.alive().len(),
+            largest: load.alive().iter().take(LISTED).map(listed).collect(),
+        }
+    }
+
+    pub(super) fn moment(&self) -> String {
+        match &self.kernel {
+            Some(kernel) => format!("kernel `{kernel}` (step {})", self.time),
+            None => format!("time {}", self.time),
+        }
+    }
+}
+
+impl PlanAnswer {
+    pub(super) fn new(
+        job: &Job<'_>,
+        planned: Planned,
+        max_load: MaxLoad,
+        contents: String,
+    ) -> Self {
+        let (buffers, peak_bytes, lower_bound_bytes, no_reuse_bytes) = match &planned {
+            Planned::Buffers { packing, .. } => (
+                packing.offsets().len(),
+                packing.peak_bytes(),
+                packing.lower_bound_bytes(),
+                packing.no_reuse_bytes(),
+            ),
+            Planned::Graph { plan, .. } => (
+                plan.buffers().len(),
+                plan.peak_bytes(),
+                plan.lower_bound_bytes(),
+                plan.no_reuse_bytes(),
+            ),
+        };
+        Self {
+            buffers,
+            peak_bytes,
+            lower_bound_bytes,
+            no_reuse_bytes,
+            optimal: peak_bytes == lower_bound_bytes,
+            seconds: 0.0,
+            interrupted: false,
+            max_load,
+            capacity: None,
+            lifetimes: None,
+            recorded: None,
+            graph: None,
+            model: None,
+            caveats: Vec::new(),
+            proviso: None,
+            contents,
+            settings: Vec::new(),
+            file: job.file.clone(),
+            title: job.title.clone(),
+            planned,
+        }
+    }
+
+    pub(super) fn weight_bytes(&self) -> u64 {
+        self.graph.as_ref().map_or(0, |graph| graph.weight_bytes)
+    }
+
+    pub(super) fn qualified(&self, claim: &str) -> String {
+        match &self.proviso {
+            Some(proviso) => format!("{claim} {proviso}"),
+            None => claim.into(),
+        }
+    }
+
+    /// Writes the plan: CSV for lifetimes, plan JSON for a graph.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write_plan(&self, out: impl Write) -> io::Result<()> {
+        match &self.planned {
+            Planned::Buffers { loaded, packing } => {
+                mem_formats::write_lifetimes(out, loaded.buffers(), packing.offsets())
+            }
+            Planned::Graph {
+                graph,
+                plan,
+                import_flags,
+            } => PlanFile::new(graph, plan.placement())
+                .with_import_flags(import_flags.clone())
+                .write(out),
+        }
+    }
+}
+
+impl Planned {
+    pub(super) fn fit(&self, capacity: u64) -> Fit {
+        match self {
+            Self::Buffers { packing, .. } => packing.fit(capacity),
+            Self::Graph { plan, .. } => plan.fit(capacity),
+        }
+    }
+}
+
+impl Answer for PlanAnswer {
+    fn is_yes(&self) -> bool {
+        self.capacity.as_ref().is_none_or(|capacity| capacity.fits)
+    }
+}

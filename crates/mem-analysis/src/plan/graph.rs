@@ -1,0 +1,211 @@
+//! `plan` for kernel graphs.
+
+use std::collections::BTreeSet;
+
+use kernel_graph::Graph;
+use mem_reuse::{Owner, Placement, Plan, Rules, Streams};
+use serde::Serialize;
+
+use super::answer::Planned;
+use super::{Explanation, Job, MaxLoad, PlanAnswer, explain};
+use crate::error::{InFile, Result};
+use crate::units::{count, percent, rough_size, size};
+use crate::{Input, describe_rules};
+
+/// What only a graph has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct GraphFigures {
+    /// The weights, which lie outside the planned region.
+    pub weight_bytes: u64,
+    /// The region and the weights.
+    pub total_bytes: u64,
+    /// Sums over all tensors and workspaces.
+    pub totals: Totals,
+    /// After reordering: the peak in the order that was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub given_order_peak_bytes: Option<u64>,
+    /// For a SOMAS dump: the peak of MindSpore's own plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub somas_peak_bytes: Option<u64>,
+    /// The tensors that were asked about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub explain: Vec<Explanation>,
+    #[serde(skip)]
+    is_comparable_with_somas: bool,
+}
+
+/// Sums over a graph, whatever is alive at once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// All planned tensors.
+    pub tensor_bytes: u64,
+    /// All workspaces.
+    pub workspace_bytes: u64,
+    /// The workspaces that lie on reused bytes.
+    pub reused_workspace_bytes: u64,
+    /// The sizes of the largest workspaces.
+    pub largest_workspaces: Vec<u64>,
+}
+
+pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
+    let loaded = input.into_graph(&job.options.import)?;
+    let rules = job.options.rules.over(loaded.default_rules);
+    let planned = GraphPlan::new(job, &loaded.graph, rules)?;
+    Ok(planned.into_answer(job, loaded.graph, Vec::new(), loaded.placement.as_ref()))
+}
+
+/// A plan, before its graph is given up to the answer.
+pub(super) struct GraphPlan {
+    pub(super) plan: Plan,
+    explain: Vec<Explanation>,
+}
+
+impl GraphPlan {
+    pub(super) fn new(job: &Job<'_>, graph: &Graph, rules: Rules) -> Result<Self> {
+        let asked = job
+            .options
+            .explain
+            .iter()
+            .map(|tensor| explain::find(graph, tensor, &job.file));
+        let asked = asked.collect::<Result<Vec<_>>>()?;
+        let plan = mem_reuse::plan(graph, rules, &job.search()).in_file(&job.file)?;
+        Ok(Self {
+            explain: explain::all(graph, &plan, &asked),
+            plan,
+        })
+    }
+
+    /// `import_flags` are recorded in the plan's file.
+    pub(super) fn into_answer(
+        self,
+        job: &Job<'_>,
+        graph: Graph,
+        import_flags: Vec<String>,
+        somas: Option<&Placement>,
+    ) -> PlanAnswer {
+        let Self { plan, explain } = self;
+        let rules = plan.placement().rules();
+        let totals = plan.totals(&graph);
+        let keeps_order = rules.streams() == Streams::AsGiven && !rules.reorder();
+        let figures = GraphFigures {
+            weight_bytes: plan.weight_bytes(),
+            total_bytes: plan.weight_bytes() + plan.peak_bytes(),
+            totals: Totals {
+                tensor_bytes: totals.tensor_bytes,
+                workspace_bytes: totals.workspace_bytes,
+                reused_workspace_bytes: totals.reused_workspace_bytes,
+                largest_workspaces: totals.largest_workspaces,
+            },
+            given_order_peak_bytes: plan.given_order_peak_bytes(),
+            somas_peak_bytes: somas.map(Placement::peak_bytes),
+            explain,
+            is_comparable_with_somas: keeps_order
+                && rules.reuse()
+                && somas.is_some_and(|somas| somas.rules().profile() == rules.profile()),
+        };
+        let streams: BTreeSet<_> = graph.kernels().map(|(_, kernel)| kernel.stream()).collect();
+        let on_streams = match streams.len() {
+            0 | 1 => String::new(),
+            several => format!(" on {} streams", count(several)),
+        };
+        let contents = format!(
+            "{} kernels{on_streams}, {} buffers",
+            count(graph.kernels().len()),
+            count(plan.buffers().len())
+        );
+        let max_load = max_load(&graph, &plan);
+        let proviso = proviso(&graph, rules).map(String::from);
+
+        let planned = Planned::Graph {
+            graph: graph.into(),
+            plan: plan.into(),
+            import_flags,
+        };
+        let mut answer = PlanAnswer::new(job, planned, max_load, contents);
+        answer.settings.push(("Rules", describe_rules(rules)));
+        answer.proviso = proviso;
+        answer.graph = Some(figures);
+        answer
+    }
+}
+
+fn proviso(graph: &Graph, rules: Rules) -> Option<&'static str> {
+    let may_alias = graph.tensors().any(|(_, tensor)| {
+        !tensor.may_overwrite().is_empty() || tensor.may_view().or(tensor.may_lie_in()).is_some()
+    });
+    match (rules.reorder(), may_alias && rules.reuse()) {
+        (true, true) => Some("for the orders and aliases tried"),
+        (true, false) => Some("for the orders tried"),
+        (false, true) => Some("for the aliases tried"),
+        (false, false) => None,
+    }
+}
+
+fn max_load(graph: &Graph, plan: &Plan) -> MaxLoad {
+    let load = plan.max_load();
+    let kernel = plan.placement().order().get(load.time() as usize);
+    MaxLoad::new(
+        &load,
+        kernel.map(|&kernel| graph[kernel].name().into()),
+        |index| {
+            let owner = plan.buffers()[index].owner();
+            let mut remarks = Vec::new();
+            if let Owner::Tensor(id) = owner {
+                let tensor = &graph[id];
+                remarks.extend(
+                    tensor
+                        .dtype()
+                        .zip(tensor.shape())
+                        .map(|(dtype, shape)| format!("{dtype}{shape:?}")),
+                );
+                let op = tensor.producer().map(|kernel| graph[kernel].op());
+                remarks.extend(
+                    op.filter(|op| !op.is_empty())
+                        .map(|op| format!("from {op}")),
+                );
+            }
+            (owner.name(graph), remarks.join(" "))
+        },
+    )
+}
+
+impl GraphFigures {
+    /// Its rows of the text's table.
+    pub(super) fn rows(&self, peak: u64) -> Vec<(&'static str, String)> {
+        let mut rows = Vec::new();
+        if let Some(before) = self.given_order_peak_bytes {
+            let saving = percent(before.saturating_sub(peak), before);
+            rows.push((
+                "Given order",
+                format!("{}; reordering saves {saving}", size(before)),
+            ));
+        }
+        if self.totals.workspace_bytes > 0 {
+            let all = rough_size(self.totals.workspace_bytes);
+            let reused = rough_size(self.totals.reused_workspace_bytes);
+            rows.push((
+                "Workspaces",
+                format!("{all} in all, {reused} of it on reused bytes"),
+            ));
+        }
+        if let Some(theirs) = self.somas_peak_bytes {
+            let difference = percent(peak.abs_diff(theirs), theirs);
+            let comparison = match peak.cmp(&theirs) {
+                _ if !self.is_comparable_with_somas => {
+                    "planned under the dump's own streams and sizes, so not comparable".into()
+                }
+                std::cmp::Ordering::Equal => "the same".into(),
+                std::cmp::Ordering::Less => format!("ours is {difference} lower"),
+                std::cmp::Ordering::Greater => format!("ours is {difference} higher"),
+            };
+            rows.push(("MindSpore", format!("{}; {comparison}", size(theirs))));
+        }
+        rows.extend([
+            ("Weights", size(self.weight_bytes)),
+            ("Total", size(self.total_bytes)),
+        ]);
+        rows
+    }
+}

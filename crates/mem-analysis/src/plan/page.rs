@@ -1,0 +1,36 @@
+//! A plan's answer as a page.
+
+use mem_report::Report;
+
+use super::PlanAnswer;
+use super::answer::Planned;
+
+impl PlanAnswer {
+    /// The page, with the same verdict and caveats.
+    pub fn report(&self) -> Report {
+        let mut report = match &self.planned {
+            Planned::Buffers { loaded, packing } => {
+                let report = Report::of_buffers(&self.title, loaded.buffers(), packing.offsets())
+                    .lower_bound(self.lower_bound_bytes);
+                match &self.recorded {
+                    Some(recorded) => recorded.add_to(report, loaded, 0..loaded.buffers().len()),
+                    None => report,
+                }
+            }
+            Planned::Graph { graph, plan, .. } => Report::of_plan(&self.title, graph, plan),
+        };
+        if let Some(capacity) = &self.capacity {
+            report = report
+                .capacity(capacity.capacity_bytes)
+                .verdict(capacity.fits, &capacity.verdict_text);
+        }
+        for (label, value) in &self.settings {
+            report = report.setting(*label, value);
+        }
+        let warnings = self.model.iter().flat_map(|model| &model.warnings);
+        self.caveats
+            .iter()
+            .chain(warnings)
+            .fold(report, Report::note)
+    }
+}

@@ -1,0 +1,235 @@
+//! Why the recorded job ran out of memory.
+
+use std::sync::Arc;
+
+use mem_formats::Recording;
+use serde::Serialize;
+
+use super::{Owner, owners};
+use crate::units::{count, rough_size};
+
+/// How many of the unused pieces an answer lists.
+const PIECES_LISTED: usize = 32;
+/// PyTorch asks the driver for up to this much more than a request.
+const SEGMENT_SLACK: u64 = 20 << 20;
+/// No device has this much.
+const BEYOND_ANY_DEVICE: u64 = 1 << 44;
+
+/// Why a request was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// The live blocks and the request are more than there was.
+    LiveData,
+    /// Enough was unused, but in pieces.
+    Fragmentation,
+    /// The device is large enough, and something outside this allocator held it.
+    OtherProcess,
+    /// The device had room, so a limit was set on the process.
+    Limit,
+    /// It depends on the size of the device, which the file does not give.
+    Undetermined,
+}
+
+/// A request that the recorded job was refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RecordedFailure {
+    /// Its size.
+    pub requested_bytes: u64,
+    /// The line or operator that made it.
+    pub requested_by: Arc<str>,
+    /// Its stack, innermost first.
+    pub stack: Vec<Arc<str>>,
+    /// When, in events from the start.
+    pub time: i64,
+    /// How many requests were refused in all. This is the last.
+    pub refusals: usize,
+    /// How many allocations succeeded after it.
+    pub allocations_after: usize,
+    /// What was live.
+    pub live_bytes: u64,
+    /// What the allocator held.
+    pub reserved_bytes: Option<u64>,
+    /// What the driver had left.
+    pub device_free_bytes: Option<u64>,
+    /// How many pieces the unused part of the reserved memory lay in.
+    pub unused_piece_count: Option<usize>,
+    /// The largest of them.
+    pub unused_pieces: Vec<u64>,
+    /// Why it was refused.
+    pub cause: Cause,
+    /// That in words, with figures.
+    pub cause_text: String,
+    /// Who held the live bytes.
+    pub owners: Vec<Owner>,
+}
+
+/// The figures that decide the cause.
+struct Figures {
+    requested: u64,
+    live: u64,
+    reserved: Option<u64>,
+    device_free: Option<u64>,
+    /// The size of the device, and whether it is only the capacity that was asked about.
+    device: Option<(u64, bool)>,
+}
+
+impl RecordedFailure {
+    pub(super) fn of(recording: &Recording, capacity: Option<u64>) -> Option<Self> {
+        let refusal = recording.refusals().last()?;
+        let origin = &recording.origins()[refusal.origin];
+        let pieces = recording.unused_pieces(refusal.time);
+        let figures = Figures {
+            requested: refusal.bytes,
+            live: recording
+                .live_at(refusal.time)
+                .map(|block| block.bytes)
+                .sum(),
+            reserved: recording.reserved_at(refusal.time),
+            device_free: refusal.device_free_bytes,
+            device: recording
+                .device_bytes()
+                .map(|bytes| (bytes, false))
+                .or(capacity.map(|bytes| (bytes, true))),
+        };
+        let (cause, cause_text) = figures.explain();
+        Some(Self {
+            requested_bytes: refusal.bytes,
+            requested_by: origin.name.clone(),
+            stack: origin.stack.clone(),
+            time: refusal.time,
+            refusals: recording.refusals().len(),
+            allocations_after: recording
+                .allocations()
+                .iter()
+                .filter(|block| block.born > refusal.time)
+                .count(),
+            live_bytes: figures.live,
+            reserved_bytes: figures.reserved,
+            device_free_bytes: figures.device_free,
+            unused_piece_count: pieces.as_ref().map(Vec::len),
+            unused_pieces: pieces.into_iter().flatten().take(PIECES_LISTED).collect(),
+            cause,
+            cause_text,
+            owners: owners::by_name(recording, refusal.time),
+        })
+    }
+
+    /// What the job is known to have had: its allocator's memory, and the driver's free memory if that is given.
+    pub(crate) fn room(&self) -> u64 {
+        let held = self.reserved_bytes.unwrap_or(0).max(self.live_bytes);
+        held.saturating_add(self.device_free_bytes.unwrap_or(0))
+    }
+
+    pub(crate) fn headline(&self) -> String {
+        let mut text = format!(
+            "The job ran out of memory: {} was refused ({}).",
+            rough_size(self.requested_bytes),
+            self.requested_by
+        );
+        if self.refusals > 1 {
+            text += &format!(" That is the last of {} refusals.", count(self.refusals));
+        }
+        if self.allocations_after > 0 {
+            text += &format!(
+                " It went on, with {} more allocations.",
+                count(self.allocations_after)
+            );
+        }
+        text
+    }
+}
+
+impl Figures {
+    fn needed(&self) -> u64 {
+        self.live + self.requested
+    }
+
+    fn held(&self) -> u64 {
+        self.reserved.unwrap_or(0).max(self.live)
+    }
+
+    fn explain(&self) -> (Cause, String) {
+        let request = rough_size(self.requested);
+        let unused = self.held() - self.live;
+        let free = self.device_free.unwrap_or(0);
+        if self.reserved.is_some() && free >= self.requested + SEGMENT_SLACK {
+            let text = format!(
+                "Cause: a limit on the process, such as set_per_process_memory_fraction. The device had {} free, which is enough.",
+                rough_size(free)
+            );
+            return (Cause::Limit, text);
+        }
+        if unused.saturating_add(free) >= self.requested {
+            return self.fragmentation(unused.saturating_add(free));
+        }
+        if self.needed() >= BEYOND_ANY_DEVICE {
+            return (
+                Cause::LiveData,
+                format!(
+                    "Cause: the request itself. No device has room for {request}; check the shape that asks for it."
+                ),
+            );
+        }
+        match (self.device, self.device_free) {
+            (Some((device, _)), _) if self.needed() > device => self.live_data(device),
+            (Some((device, _)), None) if self.held().saturating_add(self.requested) > device => {
+                self.fragmentation(device - self.live)
+            }
+            (Some((device, is_assumed)), _) => {
+                let (condition, amount) = match self.device_free {
+                    Some(free) => ("", device.saturating_sub(self.held().saturating_add(free))),
+                    None => ("at least ", device - self.held() - self.requested),
+                };
+                let premise = if is_assumed {
+                    "If the card that ran the job has"
+                } else {
+                    "The card has"
+                };
+                let text = format!(
+                    "Cause: another process, or memory outside this allocator. {premise} {}, which is enough for the {} needed, so {condition}{} of it was held elsewhere.",
+                    rough_size(device),
+                    rough_size(self.needed()),
+                    rough_size(amount)
+                );
+                (Cause::OtherProcess, text)
+            }
+            (None, Some(free)) => {
+                let (cause, text) = self.live_data(self.held().saturating_add(free));
+                (
+                    cause,
+                    text + " If the card is much larger than that, another process held the rest; --capacity with its size tells.",
+                )
+            }
+            (None, None) => {
+                let text = format!(
+                    "The cause depends on the card's size, which the file does not give; name it with --capacity. Below {} it is live data, up to {} fragmentation, and above that another process.",
+                    rough_size(self.needed()),
+                    rough_size(self.held().saturating_add(self.requested))
+                );
+                (Cause::Undetermined, text)
+            }
+        }
+    }
+
+    fn fragmentation(&self, unused: u64) -> (Cause, String) {
+        let text = format!(
+            "Cause: fragmentation. {} was not in use, which is enough, but the request of {} fitted no single piece of it.",
+            rough_size(unused),
+            rough_size(self.requested)
+        );
+        (Cause::Fragmentation, text)
+    }
+
+    fn live_data(&self, room: u64) -> (Cause, String) {
+        let text = format!(
+            "Cause: live data. The live blocks and the request make {}, which is {} more than the {} that the job could have.",
+            rough_size(self.needed()),
+            rough_size(self.needed() - room),
+            rough_size(room)
+        );
+        (Cause::LiveData, text)
+    }
+}

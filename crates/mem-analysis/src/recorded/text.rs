@@ -1,0 +1,199 @@
+//! What a recording shows, as text.
+
+use super::{Owner, Recorded, RecordedFailure, Share};
+use crate::units::{count, rough_size, share_line, size};
+
+const OWNERS_SHOWN: usize = 8;
+const SHARES_SHOWN: usize = 5;
+const PIECES_SHOWN: usize = 5;
+
+impl Recorded {
+    /// The end of the heading.
+    pub(crate) fn source(&self) -> String {
+        format!(" on {}, from {}", self.recorded_device, self.kind)
+    }
+
+    /// Labels and values, for the answer's table.
+    pub(crate) fn rows(&self) -> Vec<(&'static str, String)> {
+        let mut rows = vec![("Peak live", size(self.peak_live_bytes))];
+        if self.held_before_bytes > 0 {
+            rows.push((
+                "Held before",
+                format!(
+                    "{}; included while it is live",
+                    size(self.held_before_bytes)
+                ),
+            ));
+        }
+        if self.waiting_at_peak_bytes > 0 {
+            rows.push((
+                "Waiting",
+                format!(
+                    "{} at the peak, freed but in use on another stream",
+                    size(self.waiting_at_peak_bytes)
+                ),
+            ));
+        }
+        if let Some(reserved) = self.recorded_peak_reserved_bytes {
+            rows.push((
+                "Reserved",
+                format!("{} at most, as recorded", size(reserved)),
+            ));
+        }
+        if let Some(pieces) = self
+            .pieces_at_peak
+            .as_ref()
+            .filter(|pieces| !pieces.is_empty())
+        {
+            rows.push((
+                "Unused",
+                format!(
+                    "{} at the peak, {}",
+                    rough_size(pieces.iter().sum()),
+                    in_pieces(pieces.len(), pieces)
+                ),
+            ));
+        }
+        if let Some(outside) = self.outside_bytes {
+            rows.push((
+                "Outside",
+                format!(
+                    "{} more in this process, in GE's pool or CANN's modules",
+                    size(outside)
+                ),
+            ));
+        }
+        let pools = &self.other_pools;
+        if let Some((device, process)) = pools
+            .device_peak_used_bytes
+            .zip(pools.process_peak_reserved_bytes)
+        {
+            rows.push((
+                "Others",
+                format!(
+                    "{} on the device beside this process",
+                    size(device.saturating_sub(process))
+                ),
+            ));
+        }
+        rows
+    }
+
+    pub(crate) fn failure_paragraphs(&self) -> Vec<String> {
+        let Some(failure) = &self.recorded_out_of_memory else {
+            return Vec::new();
+        };
+        vec![
+            failure_text(failure),
+            owner_list("Owners at the failure", &failure.owners),
+        ]
+    }
+
+    pub(crate) fn owner_paragraphs(&self) -> Vec<String> {
+        let mut paragraphs = Vec::new();
+        if self
+            .recorded_out_of_memory
+            .as_ref()
+            .is_none_or(|failure| failure.owners != self.owners)
+        {
+            paragraphs.push(owner_list("Owners at the peak", &self.owners));
+        }
+        if !self.modules.is_empty() {
+            let line = |share: &Share| share_line(share.bytes, self.peak_live_bytes, &share.name);
+            let lines: Vec<String> = self.modules.iter().take(SHARES_SHOWN).map(line).collect();
+            paragraphs.push(format!(
+                "The largest modules at the peak\n{}",
+                lines.join("\n")
+            ));
+        }
+        paragraphs.push(match &self.growth {
+            None => "The recording has too few steps to tell what grows.".into(),
+            Some(growth) if growth.owners.is_empty() => growth.headline() + ".",
+            Some(growth) => {
+                let mut text = growth.headline();
+                for owner in growth.owners.iter().take(OWNERS_SHOWN) {
+                    text += &format!(
+                        "\n  {:>11} each  {}",
+                        rough_size(owner.bytes_per_step),
+                        owner.name
+                    );
+                }
+                text
+            }
+        });
+        paragraphs
+    }
+}
+
+fn in_pieces(all: usize, largest: &[u64]) -> String {
+    let sizes: Vec<String> = largest
+        .iter()
+        .take(PIECES_SHOWN)
+        .map(|&bytes| rough_size(bytes))
+        .collect();
+    match all {
+        1 => "in one piece".into(),
+        _ => format!(
+            "in {} pieces: {}{}",
+            count(all),
+            sizes.join(", "),
+            if all > sizes.len() { ", .." } else { "" }
+        ),
+    }
+}
+
+fn failure_text(failure: &RecordedFailure) -> String {
+    let mut text = failure.headline();
+    let mut row = |label: &str, value: String| text += &format!("\n  {label:<13}{value}");
+    row("Requested", size(failure.requested_bytes));
+    row("Live", size(failure.live_bytes));
+    if let Some(reserved) = failure.reserved_bytes {
+        row("Reserved", size(reserved));
+        let pieces = failure
+            .unused_piece_count
+            .filter(|&all| all > 0)
+            .map(|all| format!(", {}", in_pieces(all, &failure.unused_pieces)));
+        row(
+            "Unused",
+            rough_size(reserved.saturating_sub(failure.live_bytes)) + &pieces.unwrap_or_default(),
+        );
+    }
+    if let Some(free) = failure.device_free_bytes {
+        row("Device free", size(free));
+    }
+    format!("{text}\n{}", failure.cause_text)
+}
+
+fn owner_list(title: &str, owners: &[Owner]) -> String {
+    let all: u64 = owners.iter().map(|owner| owner.bytes).sum();
+    let mut lines = vec![format!("{title}: {}", rough_size(all))];
+    let (shown, rest) = owners.split_at(owners.len().min(OWNERS_SHOWN));
+    for owner in shown {
+        let mut details = vec![if owner.blocks == 1 {
+            "1 block".into()
+        } else {
+            format!("{} blocks", count(owner.blocks))
+        }];
+        details.extend(
+            owner
+                .operator
+                .iter()
+                .filter(|&operator| *operator != owner.name)
+                .map(ToString::to_string),
+        );
+        details.extend(owner.called_from.iter().map(|line| format!("from {line}")));
+        lines.push(share_line(
+            owner.bytes,
+            all,
+            &format!("{}  [{}]", owner.name, details.join(", ")),
+        ));
+    }
+    if !rest.is_empty() {
+        lines.push(share_line(
+            rest.iter().map(|owner| owner.bytes).sum(),
+            all,
+            "other owners",
+        ));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,68 @@
+//! A replay's answer as a page.
+
+use mem_report::Report;
+use mem_reuse::Buffer;
+
+use super::ReplayAnswer;
+use super::text::HEADINGS;
+use crate::units::rough_size;
+
+impl ReplayAnswer {
+    /// The page of the pool's run, with the same verdict and caveats.
+    pub fn report(&self) -> Report {
+        let end = self
+            .failure
+            .as_ref()
+            .map_or(i64::MAX, |failure| failure.time + 1);
+        let mut drawn = Vec::new();
+        let mut buffers = Vec::new();
+        let mut offsets = Vec::new();
+        for (index, buffer) in self.loaded.buffers().iter().enumerate() {
+            if let Some(offset) = self.replay.offsets[index] {
+                let life = buffer.lifetime();
+                drawn.push(index);
+                buffers.push(Buffer::new(
+                    buffer.name(),
+                    life.start..life.end.min(end),
+                    buffer.size(),
+                ));
+                offsets.push(offset);
+            }
+        }
+        let mut report = Report::of_replay(&self.title, &buffers, &offsets)
+            .fact("Peak live", rough_size(self.peak_live_bytes))
+            .fact(
+                "Peak reserved by the pool",
+                rough_size(self.pool.peak_reserved_bytes),
+            )
+            .reserved("reserved by the pool", &self.replay.reserved)
+            .table("What each allocator needs", HEADINGS, self.comparison())
+            .note("Replayed through npumem's pool on the mock device.");
+        if let Some(recorded) = &self.recorded {
+            report = recorded.add_to(report, &self.loaded, drawn.into_iter());
+        }
+        if let Some(failure) = &self.failure {
+            let cause = failure
+                .diagnosis
+                .as_deref()
+                .unwrap_or("The capacity is less than one block.");
+            report = report.failure(
+                failure.time,
+                format!(
+                    "npumem's pool could not serve `{}`, and the picture ends there.\n{cause}",
+                    failure.buffer
+                ),
+            );
+        }
+        if let Some((capacity, verdict)) = self.capacity_bytes.zip(self.verdict_text.as_ref()) {
+            report = report.capacity(capacity).verdict(self.pool.fits, verdict);
+        }
+        if let Some(advice) = &self.advice {
+            report = report.setting("What would help", advice);
+        }
+        if self.virtual_memory {
+            report = report.note("Addresses are virtual, so a hole need not hold memory, and a block may lie above the capacity. The reserved curve is what counts against it.");
+        }
+        self.caveats.iter().fold(report, Report::note)
+    }
+}

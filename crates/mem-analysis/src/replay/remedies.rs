@@ -1,0 +1,187 @@
+//! What would have helped the recorded job.
+
+use mem_formats::RecordingKind;
+use mem_reuse::{Buffer, Fit, Search};
+use serde::Serialize;
+
+use super::pool::{self, Options};
+use super::trace::Trace;
+use super::{ReplayAnswer, TorchPolicy};
+use crate::error::{InFile, Result};
+use crate::units::rough_size;
+use crate::{Cause, Recorded, RecordedFailure};
+
+/// A saving below this share of the reserved memory is not worth a change of allocator.
+const WORTHWHILE_SHARE: u64 = 50;
+const FEWER_TENSORS: &str = "a smaller batch, recomputation, lower precision or sharding";
+
+/// Another way to allocate, tried up to the recorded failure in the memory that the job had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Remedy {
+    /// The allocator.
+    pub allocator: &'static str,
+    /// Whether it serves the refused request, and all before it.
+    pub gets_past: bool,
+}
+
+fn is_npu(recorded: &Recorded) -> bool {
+    recorded.recorded_device.starts_with("npu")
+}
+
+fn setting(recorded: &Recorded) -> &'static str {
+    match recorded.recorded_device.split(':').next() {
+        Some("npu") => "PYTORCH_NPU_ALLOC_CONF=expandable_segments:True",
+        Some("cuda") => "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        _ => "expandable_segments:True in PYTORCH_NPU_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF",
+    }
+}
+
+/// Only fragmentation can be cured by another allocator.
+pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Remedy>> {
+    let (Some(recorded), Some(recording)) = (&answer.recorded, &answer.loaded.recording) else {
+        return Ok(Vec::new());
+    };
+    let Some(failure) = recorded
+        .recorded_out_of_memory
+        .as_ref()
+        .filter(|failure| failure.cause == Cause::Fragmentation)
+    else {
+        return Ok(Vec::new());
+    };
+    let room = room(answer, failure);
+    let before = || {
+        recording
+            .allocations()
+            .iter()
+            .filter(|block| block.born < failure.time)
+    };
+    let mut buffers: Vec<Buffer> = before()
+        .map(|block| {
+            Buffer::new(
+                "",
+                block.born..block.reusable.min(failure.time + 1),
+                block.bytes,
+            )
+        })
+        .collect();
+    buffers.push(Buffer::new(
+        "",
+        failure.time..failure.time + 1,
+        failure.requested_bytes,
+    ));
+    let refused_on = recording.refusals().last().map(|refusal| refusal.stream);
+    let mut trace =
+        Trace::new(&buffers).on_streams(before().map(|block| block.stream).chain(refused_on));
+    trace.is_padded = recording.kind() == RecordingKind::AscendProfile;
+
+    let file = &answer.loaded.file;
+    let expandable = if is_npu(recorded) {
+        TorchPolicy::NpuExpandable
+    } else {
+        TorchPolicy::CudaExpandable
+    };
+    let ours = pool::replay_trace(&trace, &device.capacity(room)).in_file(file)?;
+    let packing = mem_reuse::pack(
+        &buffers,
+        &Search::new().capacity(room).effort(STATIC_EFFORT),
+    )
+    .in_file(file)?;
+    let remedy = |allocator, gets_past| Remedy {
+        allocator,
+        gets_past,
+    };
+    Ok(vec![
+        remedy(
+            "expandable segments",
+            expandable
+                .model_trace(&trace, Some(room))
+                .failed_at
+                .is_none(),
+        ),
+        remedy("npumem's pool", ours.usage.failed_at.is_none()),
+        remedy("a static plan", packing.fit(room) == Fit::Fits),
+    ])
+}
+
+/// A search for a capacity tries eight times as hard while it is undecided, so this is one usual search.
+const STATIC_EFFORT: f64 = 0.125;
+
+/// Without the driver's free bytes, the card's size stands in if the allocator's own memory is too little.
+fn room(answer: &ReplayAnswer, failure: &RecordedFailure) -> u64 {
+    let card = answer
+        .loaded
+        .recording
+        .as_ref()
+        .and_then(|recording| recording.device_bytes())
+        .or(answer.capacity_bytes);
+    card.filter(|_| failure.live_bytes + failure.requested_bytes > failure.room())
+        .unwrap_or(failure.room())
+}
+
+pub(super) fn advice(answer: &ReplayAnswer) -> Option<String> {
+    let recorded = answer.recorded.as_ref()?;
+    let mut sentences = Vec::from_iter(match &recorded.recorded_out_of_memory {
+        Some(failure) => after_failure(answer, recorded, failure),
+        None => for_less_waste(answer, recorded),
+    });
+    if let Some(owner) = recorded
+        .growth
+        .iter()
+        .flat_map(|growth| &growth.owners)
+        .next()
+    {
+        sentences.push(format!(
+            "If {} should not keep {} more each time, look for what still refers to its tensors.",
+            owner.name,
+            rough_size(owner.bytes_per_step)
+        ));
+    }
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+fn after_failure(
+    answer: &ReplayAnswer,
+    recorded: &Recorded,
+    failure: &RecordedFailure,
+) -> Option<String> {
+    Some(match failure.cause {
+        Cause::LiveData => format!("No allocator can help. The job must hold less, by {FEWER_TENSORS}; start with the largest owners."),
+        Cause::OtherProcess => "Look for other processes on the card, with npu-smi or nvidia-smi, and at the buffers of communication libraries.".into(),
+        Cause::Limit => "Raise the limit on the process.".into(),
+        Cause::Undetermined => return None,
+        Cause::Fragmentation => {
+            let verdict = |remedy: &Remedy| format!("{} {}", remedy.allocator, if remedy.gets_past { "would" } else { "would not" });
+            let verdicts = Vec::from_iter(answer.remedies.iter().map(verdict)).join("; ");
+            let mut text = format!("In the same {}, by simulation, which would get past the failure? {verdicts}.", rough_size(room(answer, failure)));
+            if answer.remedies.first().is_some_and(|expandable| expandable.gets_past) {
+                text += &format!(" Try {}, if it is not set yet.", setting(recorded));
+            }
+            text
+        }
+    })
+}
+
+fn for_less_waste(answer: &ReplayAnswer, recorded: &Recorded) -> Option<String> {
+    let reserved = recorded.recorded_peak_reserved_bytes?;
+    let waste = reserved.saturating_sub(recorded.peak_live_bytes);
+    let expandable = if is_npu(recorded) {
+        answer.torch_npu_expandable_model
+    } else {
+        answer.pytorch_expandable_model
+    };
+    let saving = reserved.saturating_sub(expandable.peak_reserved_bytes);
+    let most = format!(
+        "No allocator can save more than the {} by which reserved memory exceeds live data.",
+        rough_size(waste)
+    );
+    Some(if expandable.fits && saving > reserved / WORTHWHILE_SHARE {
+        format!(
+            "{most} By the model, {} would save up to {}, if it is not set yet.",
+            setting(recorded),
+            rough_size(saving)
+        )
+    } else {
+        format!("{most} To save more, hold less: {FEWER_TENSORS}.")
+    })
+}

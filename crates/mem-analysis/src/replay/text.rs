@@ -1,0 +1,215 @@
+//! A replay's answer as text.
+
+use std::fmt;
+
+use super::{AllocatorFigures, ReplayAnswer};
+use crate::units::{count, rough_size, size};
+
+pub(super) const HEADINGS: [&str; 4] = ["", "peak reserved", "over live", "driver calls"];
+
+impl ReplayAnswer {
+    /// The models that suit the recorded device, or all of them, each with its label and its name in a sentence.
+    fn models(&self) -> Vec<(&'static str, &'static str, AllocatorFigures)> {
+        let device = self
+            .recorded
+            .as_ref()
+            .map_or("", |recorded| &recorded.recorded_device);
+        let mut models = Vec::new();
+        if !device.starts_with("npu") {
+            models.push((
+                "PyTorch's policy (a model)",
+                "PyTorch's default policy",
+                self.pytorch_model,
+            ));
+            models.push((
+                "  with expandable segments",
+                "PyTorch with expandable segments",
+                self.pytorch_expandable_model,
+            ));
+        }
+        if !device.starts_with("cuda") {
+            models.push((
+                "torch_npu's policy (a model)",
+                "torch_npu's default policy",
+                self.torch_npu_model,
+            ));
+            models.push((
+                "  with expandable segments",
+                "torch_npu with expandable segments",
+                self.torch_npu_expandable_model,
+            ));
+        }
+        models
+    }
+
+    /// The cells under [`HEADINGS`].
+    pub(super) fn comparison(&self) -> Vec<[String; 4]> {
+        let row = |label: &str, bytes: u64, fits: bool, calls: Option<u64>| {
+            let ratio = match self.replay.peak_live_bytes {
+                _ if !fits => "fails".into(),
+                0 => "-".into(),
+                live => format!("{:.3}", bytes as f64 / live as f64),
+            };
+            [
+                label.into(),
+                rough_size(bytes),
+                ratio,
+                calls.map(count).unwrap_or_default(),
+            ]
+        };
+        let of = |label, figures: AllocatorFigures| {
+            row(
+                label,
+                figures.peak_reserved_bytes,
+                figures.fits,
+                Some(figures.driver_calls),
+            )
+        };
+        let mut rows = Vec::new();
+        if let Some(recorded) = &self.recorded {
+            let got_through = recorded.recorded_out_of_memory.is_none();
+            rows.extend(
+                recorded
+                    .recorded_peak_reserved_bytes
+                    .map(|bytes| row("As recorded", bytes, got_through, None)),
+            );
+        }
+        rows.push(of("npumem's pool", self.pool));
+        rows.extend(
+            self.models()
+                .into_iter()
+                .map(|(label, _, figures)| of(label, figures)),
+        );
+        rows.extend(self.static_plan_bytes.map(|bytes| {
+            row(
+                "A static plan",
+                bytes,
+                self.capacity_bytes.is_none_or(|capacity| bytes <= capacity),
+                None,
+            )
+        }));
+        rows
+    }
+
+    pub(super) fn verdict(&self, capacity: u64) -> String {
+        let models = self.models();
+        let those_that = |fit: bool| {
+            let agreeing = models.iter().filter(|(.., figures)| figures.fits == fit);
+            Vec::from_iter(agreeing.map(|&(_, name, _)| name)).join(", ")
+        };
+        let mut sentences = Vec::new();
+        if let Some(failure) = &self.failure {
+            let request = rough_size(failure.requested_bytes);
+            sentences.push(format!("Does not fit with npumem's pool: buffer `{}` fails at time {}, asking for {request}.", failure.buffer, failure.time));
+            if let Some(excess) = self
+                .replay
+                .peak_live_bytes
+                .checked_sub(capacity)
+                .filter(|&excess| excess > 0)
+            {
+                sentences.push(format!(
+                    "No allocator can fit it, as {} is needed at once, which is {} too much.",
+                    size(self.replay.peak_live_bytes),
+                    size(excess)
+                ));
+            } else if models.iter().any(|(.., figures)| figures.fits) {
+                sentences.push(format!(
+                    "By the models, it fits with: {}.",
+                    those_that(true)
+                ));
+            } else {
+                sentences.push("Nor does it with any model of PyTorch's allocator.".into());
+            }
+            return sentences.join(" ");
+        }
+        let spare = capacity.saturating_sub(self.pool.peak_reserved_bytes);
+        sentences.push(if models.iter().all(|(.., figures)| figures.fits) {
+            format!("Fits. npumem's pool has {} to spare, and the models of PyTorch's allocator fit too.", size(spare))
+        } else {
+            format!("Fits with npumem's pool, with {} to spare. By the models, it does not fit with: {}.", size(spare), those_that(false))
+        });
+        if let Some(recorded) = &self.recorded {
+            if let Some(reserved) = recorded
+                .recorded_peak_reserved_bytes
+                .filter(|&reserved| reserved > capacity)
+            {
+                sentences.push(format!(
+                    "The job's own allocator reserved {}, which is more than the capacity.",
+                    rough_size(reserved)
+                ));
+            }
+            sentences.extend(recorded.qualifications(capacity, spare));
+        }
+        sentences.join(" ")
+    }
+}
+
+impl fmt::Display for ReplayAnswer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let recorded = self.recorded.as_ref();
+        let mut paragraphs = vec![format!(
+            "{}: {} buffers{}, replayed on the mock device {} virtual memory",
+            self.loaded.file,
+            count(self.loaded.buffers().len()),
+            recorded
+                .map(|recorded| recorded.source())
+                .unwrap_or_default(),
+            if self.virtual_memory {
+                "with"
+            } else {
+                "without"
+            }
+        )];
+        paragraphs.extend(
+            recorded
+                .iter()
+                .flat_map(|recorded| recorded.failure_paragraphs()),
+        );
+        let mut rows = recorded.map_or_else(
+            || vec![("Peak live", size(self.peak_live_bytes))],
+            |recorded| recorded.rows(),
+        );
+        rows.extend(
+            self.capacity_bytes
+                .map(|capacity| ("Capacity", size(capacity))),
+        );
+        paragraphs.push(
+            Vec::from_iter(
+                rows.iter()
+                    .map(|(label, value)| format!("{label:<13}{value}")),
+            )
+            .join("\n"),
+        );
+        paragraphs.extend(
+            recorded
+                .iter()
+                .flat_map(|recorded| recorded.owner_paragraphs()),
+        );
+
+        let table = [HEADINGS.map(String::from)]
+            .into_iter()
+            .chain(self.comparison());
+        let lines = table.map(|[label, bytes, ratio, calls]| {
+            format!("{label:<28}{bytes:>15}{ratio:>11}{calls:>14}")
+                .trim_end()
+                .to_owned()
+        });
+        paragraphs.push(Vec::from_iter(lines).join("\n"));
+        paragraphs.extend(
+            self.advice
+                .as_ref()
+                .map(|advice| format!("What would help: {advice}")),
+        );
+        paragraphs.extend((!self.caveats.is_empty()).then(|| self.caveats.join("\n")));
+        paragraphs.extend(self.verdict_text.clone());
+        // For a recording, the owners above say more than the pool's tags do.
+        let diagnosis = self
+            .failure
+            .as_ref()
+            .and_then(|failure| failure.diagnosis.clone());
+        paragraphs.extend(diagnosis.filter(|_| {
+            recorded.is_none() || self.capacity_bytes >= Some(self.replay.peak_live_bytes)
+        }));
+        f.write_str(&paragraphs.join("\n\n"))
+    }
+}

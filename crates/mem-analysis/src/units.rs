@@ -1,0 +1,52 @@
+//! Sizes and counts, as answers show them.
+
+use bytesize::ByteSize;
+
+/// `1,048,576`.
+pub fn count(number: impl TryInto<u64>) -> String {
+    let mut digits = number.try_into().unwrap_or(u64::MAX).to_string();
+    for position in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(position, ',');
+    }
+    digits
+}
+
+/// `1.00 MiB`.
+pub fn rough_size(bytes: u64) -> String {
+    format!("{:.2}", ByteSize(bytes).display().iec())
+}
+
+/// `1.00 MiB (1,048,576 bytes)`.
+pub fn size(bytes: u64) -> String {
+    if bytes < 1024 {
+        format!("{bytes} bytes")
+    } else {
+        format!("{} ({} bytes)", rough_size(bytes), count(bytes))
+    }
+}
+
+/// `part` as a percentage of `whole`, with enough digits that a small share does not read as none.
+pub fn percent(part: u64, whole: u64) -> String {
+    match 100.0 * part as f64 / whole.max(1) as f64 {
+        0.0 => "0%".into(),
+        ..0.001 => "under 0.001%".into(),
+        share @ (..1.0 | 99.9..100.0) => format!("{share:.3}%"),
+        share => format!("{share:.1}%"),
+    }
+}
+
+/// Replaces control characters, as names from files must not steer a terminal.
+pub fn printable(text: &str) -> String {
+    let is_control = |c: char| c.is_control() && c != '\n' && c != '\t';
+    text.replace(is_control, "\u{fffd}")
+}
+
+/// A line of a list of owners: size, share of `whole`, and name.
+pub(crate) fn share_line(bytes: u64, whole: u64, name: &str) -> String {
+    let share = format!("{:.1}%", 100.0 * bytes as f64 / whole.max(1) as f64);
+    format!(
+        "  {:>11} {share:>7}  {}",
+        rough_size(bytes),
+        name.trim_end()
+    )
+}

@@ -1,0 +1,196 @@
+//! The output of Ascend's profiler: one row for each allocation, with the allocator's totals.
+//!
+//! A block that is older than the profile has no row, even when it is freed. So the totals decide how much is
+//! live, and the rows say whose it is.
+
+#[cfg(feature = "sqlite")]
+mod database;
+mod table;
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+use serde::Serialize;
+
+use super::{Origin, Recording, RecordingBuilder, RecordingKind};
+use crate::Error;
+
+/// The peaks of what a process held beside its framework's pool. Each is `None` if the profile does not say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct OtherPools {
+    /// The most that was live in the pool of CANN's graph engine, GE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ge_peak_live_bytes: Option<u64>,
+    /// The most that was live in both pools together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub with_ge_peak_live_bytes: Option<u64>,
+    /// The most that both pools reserved together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub with_ge_peak_reserved_bytes: Option<u64>,
+    /// The most that the whole process held, as sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process_peak_reserved_bytes: Option<u64>,
+    /// The most that all processes held on the device, as sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_peak_used_bytes: Option<u64>,
+}
+
+impl OtherPools {
+    /// Takes in one of the profiler's samples.
+    fn sample(&mut self, component: &str, allocated: Option<u64>, reserved: Option<u64>) {
+        let raise = |peak: &mut Option<u64>, bytes: Option<u64>| *peak = bytes.max(*peak);
+        match component.to_ascii_uppercase().as_str() {
+            "GE" => raise(&mut self.ge_peak_live_bytes, allocated),
+            "APP" => raise(&mut self.process_peak_reserved_bytes, reserved),
+            "DEVICE" => raise(&mut self.device_peak_used_bytes, reserved),
+            both if both.ends_with("+GE") => {
+                raise(&mut self.with_ge_peak_live_bytes, allocated);
+                raise(&mut self.with_ge_peak_reserved_bytes, reserved);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// An allocation. Times are nanoseconds, and the totals include the row itself.
+#[derive(Clone, Debug)]
+struct Row {
+    name: String,
+    bytes: u64,
+    /// `None` for the free of a block that is older than the profile.
+    allocated_at: Option<i128>,
+    released_at: Option<i128>,
+    reusable_at: Option<i128>,
+    total_allocated: Option<u64>,
+    total_reserved: Option<u64>,
+    stream: u64,
+    is_ge: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Device {
+    rows: Vec<Row>,
+    other_pools: OtherPools,
+}
+
+/// The memory tables of one process's profile.
+#[derive(Clone, Debug, Default)]
+pub struct AscendProfile {
+    devices: BTreeMap<String, Device>,
+    /// The boundaries of steps, in order.
+    steps: Vec<i128>,
+}
+
+/// What happens to a row. At one instant, they happen in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    LetGo,
+    Free,
+    Alloc,
+    /// Of a block that was allocated in the same instant.
+    FreeAtOnce,
+}
+
+impl AscendProfile {
+    /// One recording for each device.
+    ///
+    /// # Errors
+    /// If the profile holds no allocation.
+    pub fn into_recordings(self) -> Result<Vec<Recording>, Error> {
+        let used = self
+            .devices
+            .into_iter()
+            .filter(|(_, device)| !device.rows.is_empty());
+        let recordings = used.map(|(name, device)| device.into_recording(name, &self.steps));
+        let recordings = recordings.collect::<Result<Vec<_>, _>>()?;
+        if recordings.is_empty() {
+            return Err(Error::whole(
+                "this profile holds no allocations; profile again with profile_memory=True",
+            ));
+        }
+        Ok(recordings)
+    }
+}
+
+impl Device {
+    fn into_recording(mut self, name: String, steps: &[i128]) -> Result<Recording, Error> {
+        let mut builder = RecordingBuilder::new(RecordingKind::AscendProfile, name);
+        if self.rows.iter().all(|row| row.is_ge) {
+            builder.caveat("The profile lists only blocks of CANN's graph engine, GE. The framework's own pool is missing from every figure.");
+        } else {
+            for row in self.rows.extract_if(.., |row| row.is_ge) {
+                self.other_pools
+                    .sample("GE", row.total_allocated, row.total_reserved);
+            }
+            builder.recording.other_pools = self.other_pools;
+        }
+        if self.rows.iter().all(|row| row.total_allocated.is_none()) {
+            builder.caveat("The table has no `Allocation Total Allocated`. What was allocated before the profile is missing from every figure.");
+        }
+        replay(&self.rows, steps, &mut builder);
+        builder.finish()
+    }
+}
+
+fn events(rows: &[Row]) -> Vec<(i128, Event, usize)> {
+    let mut events = Vec::new();
+    for (index, row) in rows.iter().enumerate() {
+        events.extend(row.allocated_at.map(|time| (time, Event::Alloc, index)));
+        let Some(released) = row.released_at else {
+            continue;
+        };
+        match (row.allocated_at, row.reusable_at) {
+            (Some(born), _) if released <= born => events.push((born, Event::FreeAtOnce, index)),
+            (Some(_), Some(reusable)) if reusable > released => {
+                events.extend([
+                    (released, Event::LetGo, index),
+                    (reusable, Event::Free, index),
+                ]);
+            }
+            _ => events.push((released, Event::Free, index)),
+        }
+    }
+    // Where times tie, a rising total gives the order, however the rows were sorted.
+    events.sort_by_key(|&(time, event, index)| (time, event, rows[index].total_allocated));
+    events
+}
+
+fn replay(rows: &[Row], steps: &[i128], builder: &mut RecordingBuilder) {
+    let events = events(rows);
+    let mut origins: HashMap<&str, usize> = HashMap::new();
+    let mut blocks = vec![None; rows.len()];
+    let mut steps = steps.iter().peekable();
+    let has_totals = rows
+        .iter()
+        .any(|row| row.allocated_at.is_some() && row.total_allocated.is_some());
+    for (time, event, index) in events {
+        while steps.next_if(|&&boundary| boundary <= time).is_some() {
+            builder.mark_step();
+        }
+        let row = &rows[index];
+        match (event, blocks[index]) {
+            (Event::Alloc, _) => {
+                if let Some(total) = row.total_allocated {
+                    builder.match_total(total.saturating_sub(row.bytes));
+                }
+                let origin = *origins
+                    .entry(&row.name)
+                    .or_insert_with(|| match row.name.as_str() {
+                        "" => RecordingBuilder::UNKNOWN,
+                        name => builder.add_origin(Origin::of_operator(name)),
+                    });
+                blocks[index] = Some(builder.alloc(row.bytes, row.stream, origin));
+                if let Some(reserved) = row.total_reserved {
+                    builder.note_reserved(reserved);
+                }
+            }
+            (Event::LetGo, Some(block)) => builder.let_go(block),
+            (_, Some(block)) => builder.free(block),
+            // The next total shows it.
+            (_, None) if has_totals && builder.now() > 0 => {}
+            (_, None) => builder.free_unlisted(row.bytes),
+        }
+    }
+    steps.for_each(|_| builder.mark_step());
+}

@@ -1,0 +1,295 @@
+//! `operator_memory.csv` and `memory_record.csv`.
+
+use csv::StringRecord;
+use user_files::table;
+
+use super::{AscendProfile, Row};
+use crate::Error;
+use crate::error::quoted;
+
+/// A title or a note may stand above the header.
+const HEADER_LINES: usize = 20;
+const NANOSECOND_DIGITS: usize = 3;
+const GE_PREFIX: &str = "cann::";
+
+/// A header, with each column's name in lower case and apart from its unit.
+struct Table<'a> {
+    columns: Vec<(String, String)>,
+    titles: StringRecord,
+    delimiter: u8,
+    header_line: usize,
+    body: &'a str,
+}
+
+/// A row of a [`Table`].
+struct Cells<'a> {
+    table: &'a Table<'a>,
+    record: &'a StringRecord,
+    line: usize,
+}
+
+impl<'a> Table<'a> {
+    /// Finds the first header that has all of `needed`.
+    fn find(text: &'a str, needed: &[&str]) -> Option<Self> {
+        let split = |title: &str| {
+            let title = title.to_lowercase().replace('_', " ");
+            let (name, unit) = title.split_once('(').unwrap_or((&title, ""));
+            (
+                name.trim().to_owned(),
+                unit.trim().trim_end_matches(')').to_owned(),
+            )
+        };
+        let mut tables = table::header_candidates(text, HEADER_LINES).map(|candidate| Self {
+            columns: candidate.cells.iter().map(split).collect(),
+            titles: candidate.cells,
+            delimiter: candidate.delimiter,
+            header_line: candidate.line,
+            body: &text[candidate.end..],
+        });
+        tables.find(|table| needed.iter().all(|name| table.column(name).is_some()))
+    }
+
+    fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|(found, _)| found == name)
+    }
+
+    fn for_each_row(
+        &self,
+        mut visit: impl FnMut(&Cells<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut reader = table::reader(self.body, self.delimiter);
+        let mut record = StringRecord::new();
+        let mut line = self.header_line;
+        while reader
+            .read_record(&mut record)
+            .map_err(|error| Error::whole(error.to_string()))?
+        {
+            line += 1;
+            let is_header = record.iter().eq(&self.titles);
+            if is_header || record.iter().all(|cell| cell.trim().is_empty()) {
+                continue;
+            }
+            let is_row = |cells: &StringRecord| cells.len() + 1 >= self.columns.len();
+            if table::runaway_quote(&record, self.delimiter, is_row).is_some() {
+                return Err(Error::at(
+                    format!("row {line}"),
+                    "a quote is never closed, and hides the rows below it; remove it",
+                ));
+            }
+            let filled = self
+                .columns
+                .iter()
+                .rposition(|(name, _)| !name.is_empty())
+                .map_or(0, |last| last + 1);
+            let has_extra = record
+                .iter()
+                .skip(self.columns.len())
+                .any(|cell| !cell.trim().is_empty());
+            if record.len() < filled || has_extra {
+                return Err(Error::at(
+                    format!("row {line}"),
+                    format!(
+                        "it has {} cells under {filled} columns, so it is cut short or edited; use the file as the profiler wrote it",
+                        record.len()
+                    ),
+                ));
+            }
+            visit(&Cells {
+                table: self,
+                record: &record,
+                line,
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Cells<'_> {
+    /// `None` if the column is missing or the cell is empty.
+    fn cell(&self, name: &str) -> Option<(usize, &str)> {
+        let column = self.table.column(name)?;
+        let text = self.record.get(column)?.trim();
+        (!matches!(text, "" | "N/A" | "NULL" | "nan")).then_some((column, text))
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        self.cell(name).map(|(_, text)| text)
+    }
+
+    fn fault(&self, column: usize, problem: &str) -> Error {
+        let place = format!(
+            "row {}, column {}",
+            self.line,
+            quoted(&self.table.titles[column])
+        );
+        Error::at(
+            place,
+            format!("{} {problem}", quoted(self.record[column].trim())),
+        )
+    }
+
+    /// A spreadsheet that parts cells by semicolons writes decimal commas.
+    fn with_point(&self, number: &str) -> String {
+        if self.table.delimiter == b';' {
+            number.replacen(',', ".", 1)
+        } else {
+            number.to_owned()
+        }
+    }
+
+    fn bytes(&self, name: &str) -> Result<Option<u64>, Error> {
+        let Some((column, text)) = self.cell(name) else {
+            return Ok(None);
+        };
+        let unit: u64 = match self.table.columns[column].1.as_str() {
+            "b" | "byte" | "bytes" => 1,
+            "kb" => 1 << 10,
+            "mb" => 1 << 20,
+            "gb" => 1 << 30,
+            _ => return Err(self.fault(column, "has no unit; restore (KB) or (MB) in the header")),
+        };
+        match self.with_point(text).parse::<f64>() {
+            Ok(number) if number.is_finite() => {
+                Ok(Some((number.abs() * unit as f64).round() as u64))
+            }
+            _ => Err(self.fault(
+                column,
+                "is not a plain number; use the file as the profiler wrote it",
+            )),
+        }
+    }
+
+    /// In nanoseconds. The 19 digits of a time are more than a float holds.
+    fn time(&self, name: &str) -> Result<Option<i128>, Error> {
+        let Some((column, text)) = self.cell(name) else {
+            return Ok(None);
+        };
+        let text = self.with_point(text);
+        let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+        if let (Ok(whole), true) = (
+            whole.parse::<i64>(),
+            fraction.bytes().all(|digit| digit.is_ascii_digit()),
+        ) {
+            let digits = fraction
+                .bytes()
+                .chain(std::iter::repeat(b'0'))
+                .take(NANOSECOND_DIGITS);
+            return Ok(Some(digits.fold(whole.into(), |time, digit| {
+                10 * time + i128::from(digit - b'0')
+            })));
+        }
+        let problem = if text.parse::<f64>().is_ok() {
+            "is a time that a spreadsheet has rounded, so the order of events is lost; use the file as the profiler wrote it"
+        } else {
+            "is not a time in microseconds; use the file as the profiler wrote it"
+        };
+        Err(self.fault(column, problem))
+    }
+
+    fn device(&self) -> String {
+        match self.text("device type").or(self.text("device")) {
+            Some(name) if name.contains(':') => name.to_lowercase(),
+            _ => format!("npu:{}", self.text("device id").unwrap_or("0")),
+        }
+    }
+
+    fn allocation(&self) -> Result<Row, Error> {
+        let name = self.text("name").unwrap_or_default();
+        let allocated_at = self.time("allocation time")?;
+        let released_at = if self.table.column("release time").is_some() {
+            self.time("release time")?
+        } else {
+            self.time("duration")?
+                .zip(allocated_at)
+                .map(|(duration, start)| start + duration)
+        };
+        let no_size = || {
+            Error::at(
+                format!("row {}", self.line),
+                "it has no size; use the file as the profiler wrote it",
+            )
+        };
+        let stream = self
+            .text("stream ptr")
+            .and_then(|stream| stream.parse::<f64>().ok());
+        Ok(Row {
+            name: name.to_owned(),
+            bytes: self.bytes("size")?.ok_or_else(no_size)?,
+            allocated_at,
+            released_at,
+            reusable_at: self.time("active release time")?,
+            total_allocated: self.bytes("allocation total allocated")?,
+            total_reserved: self.bytes("allocation total reserved")?,
+            stream: stream.map_or(0, f64::to_bits),
+            is_ge: name.starts_with(GE_PREFIX),
+        })
+    }
+}
+
+const ALLOCATION_COLUMNS: [&str; 3] = ["name", "size", "allocation time"];
+const SAMPLE_COLUMNS: [&str; 3] = ["component", "timestamp", "total reserved"];
+
+impl AscendProfile {
+    /// Whether `text` has the header of `operator_memory.csv`.
+    pub fn is_allocation_table(text: &str) -> bool {
+        Table::find(text, &ALLOCATION_COLUMNS).is_some()
+    }
+
+    /// Whether `text` has the header of `memory_record.csv` or `npu_module_mem.csv`.
+    pub fn is_sample_table(text: &str) -> bool {
+        Table::find(text, &SAMPLE_COLUMNS).is_some()
+    }
+
+    /// Reads `operator_memory.csv`, from torch_npu, MindSpore or msprof.
+    ///
+    /// # Errors
+    /// For a missing column or a wrong cell, with its row and column.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let table = Table::find(text, &ALLOCATION_COLUMNS).ok_or_else(|| {
+            Error::whole("it lacks the columns `Name`, `Size(KB)` and `Allocation Time(us)`; give the profiler's operator_memory.csv")
+        })?;
+        if table
+            .column("release time")
+            .or(table.column("duration"))
+            .is_none()
+        {
+            return Err(Error::whole(
+                "it has neither `Release Time(us)` nor `Duration(us)`; use the file as the profiler wrote it",
+            ));
+        }
+        let mut profile = Self::default();
+        table.for_each_row(|cells| {
+            let row = cells.allocation()?;
+            if row.allocated_at.or(row.released_at).is_some() {
+                profile
+                    .devices
+                    .entry(cells.device())
+                    .or_default()
+                    .rows
+                    .push(row);
+            }
+            Ok(())
+        })?;
+        Ok(profile)
+    }
+
+    /// Adds what `memory_record.csv` says of the other pools and the whole process.
+    ///
+    /// # Errors
+    /// As [`parse`](Self::parse).
+    pub fn add_samples(&mut self, text: &str) -> Result<(), Error> {
+        let table = Table::find(text, &SAMPLE_COLUMNS).ok_or_else(|| {
+            Error::whole("it lacks the columns `Component`, `Timestamp(us)` and `Total Reserved(MB)`; restore or remove it")
+        })?;
+        table.for_each_row(|cells| {
+            let pools = &mut self.devices.entry(cells.device()).or_default().other_pools;
+            let component = cells.text("component").unwrap_or_default();
+            pools.sample(
+                component,
+                cells.bytes("total allocated")?,
+                cells.bytes("total reserved")?,
+            );
+            Ok(())
+        })
+    }
+}
