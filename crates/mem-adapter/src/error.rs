@@ -72,9 +72,6 @@ pub enum Error {
     Device(Box<DeviceError>),
 }
 
-/// [`Error`], under the name that the other crates' errors follow.
-pub type AdapterError = Error;
-
 impl Error {
     /// The diagnosis, if this is a failure to find room.
     pub fn out_of_memory(&self) -> Option<&OutOfMemory> {

@@ -38,6 +38,3 @@ pub enum Error {
     #[non_exhaustive]
     Version { found: u64 },
 }
-
-/// [`Error`], under the name that the other crates' errors follow.
-pub type RecorderError = Error;

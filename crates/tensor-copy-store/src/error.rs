@@ -54,9 +54,6 @@ pub enum Error {
     Device(#[from] DeviceError),
 }
 
-/// [`Error`], under the name that the other crates' errors follow.
-pub type CopyStoreError = Error;
-
 fn list(replicas: &[Replica]) -> String {
     replicas
         .iter()
