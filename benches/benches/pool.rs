@@ -1,6 +1,8 @@
 //! The range allocator and the pool beside the `offset-allocator` crate, and the guided pool beside the pool.
 //! The pool runs on the mock device.
+#![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::hint::black_box;
 
 use benches::{Operation, Ratios, Trace, measure};
@@ -9,6 +11,7 @@ use device_abstraction::Stream;
 use device_abstraction::mock::MockDevice;
 use mem_adapter::{ALIGNMENT, Allocation, Block, Pool, PoolBuilder, RangeAllocator};
 use mem_guide::{Event, Guide, Recorder, Recording};
+use npumem_capi::ffi;
 
 const PEER: &str = "offset-allocator";
 /// The most that the peer can manage in units of 512 bytes is 2 TiB.
@@ -51,6 +54,22 @@ impl Allocator for PoolOnStream {
     }
     fn give(&mut self, handle: Block) {
         self.0.free(handle).expect("the block is live");
+    }
+}
+
+/// The C library, on the host.
+struct CLibrary;
+
+impl Allocator for CLibrary {
+    type Handle = usize;
+    fn take(&mut self, bytes: u64) -> usize {
+        // The traces are a card's. Scaled down they fit a small host, and no byte is touched.
+        let size = bytes.div_ceil(64) as usize;
+        // SAFETY: the host ignores the stream.
+        unsafe { ffi::npumem_alloc(size, ffi::NPUMEM_HOST, std::ptr::null_mut()) }.addr()
+    }
+    fn give(&mut self, handle: usize) {
+        assert_eq!(ffi::npumem_release(handle as *mut c_void), ffi::NPUMEM_OK);
     }
 }
 
@@ -244,24 +263,24 @@ fn by_live_blocks(criterion: &mut Criterion, ratios: &mut Ratios) {
     }
 }
 
-/// Each thread replays the trace on a stream of its own, in one pool.
-fn on_threads<const N: usize>(criterion: &mut Criterion, trace: &Trace) -> Option<f64> {
+/// Each thread replays the trace on one of `allocators`.
+fn on_threads<const N: usize>(
+    criterion: &mut Criterion,
+    group: &str,
+    allocators: [impl Allocator<Handle: Send> + Send; N],
+    trace: &Trace,
+) -> Option<f64> {
     // Enough work that starting the threads does not count.
     let repeats = 300_000usize.div_ceil(trace.operations.len());
-    let mut replayers = pool_on_streams::<N>(Pool::builder()).map(|pool| replayer(pool, trace));
-    measure(
-        criterion,
-        "threads",
-        &N.to_string(),
-        (N * repeats * trace.operations.len()) as u64,
-        || {
-            std::thread::scope(|scope| {
-                for replay in &mut replayers {
-                    scope.spawn(move || (0..repeats).for_each(|_| replay()));
-                }
-            });
-        },
-    )
+    let mut replayers = allocators.map(|allocator| replayer(allocator, trace));
+    let operations = (N * repeats * trace.operations.len()) as u64;
+    measure(criterion, group, &N.to_string(), operations, || {
+        std::thread::scope(|scope| {
+            for replay in &mut replayers {
+                scope.spawn(move || (0..repeats).for_each(|_| replay()));
+            }
+        });
+    })
 }
 
 fn main() -> std::io::Result<()> {
@@ -273,14 +292,27 @@ fn main() -> std::io::Result<()> {
     }
     by_live_blocks(&mut criterion, &mut ratios);
     if let Some(trace) = traces.first() {
-        let one = on_threads::<1>(&mut criterion, trace);
-        let two = on_threads::<2>(&mut criterion, trace);
+        let one = on_threads::<1>(
+            &mut criterion,
+            "threads",
+            pool_on_streams(Pool::builder()),
+            trace,
+        );
+        let two = on_threads::<2>(
+            &mut criterion,
+            "threads",
+            pool_on_streams(Pool::builder()),
+            trace,
+        );
         ratios.add(
             "whole pool, two threads on two streams",
             two,
             "one thread",
             one,
         );
+        let one = on_threads(&mut criterion, "c/threads", [CLibrary], trace);
+        let two = on_threads(&mut criterion, "c/threads", [CLibrary, CLibrary], trace);
+        ratios.add("C library on the host, two threads", two, "one thread", one);
     }
     criterion.final_summary();
     ratios.print();

@@ -1,4 +1,4 @@
-//! Generates the `prost` messages from `proto/`.
+//! Generates the `prost` messages from `proto/`, and the C library's header.
 
 use std::fs;
 use std::io::Write;
@@ -35,20 +35,27 @@ const SCHEMAS: &[Schema] = &[
     },
 ];
 
-/// Writes every generated module or, with `check`, fails if one differs from its schema.
+const C_FUNCTIONS: &str = "crates/npumem-capi/src/ffi.rs";
+const C_HEADER: &str = "crates/npumem-capi/include/npumem.h";
+
+/// Writes every generated file or, with `check`, fails if one differs from its source.
 pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
-    let mut stale = Vec::new();
+    let mut files = vec![(C_HEADER, c_header(root)?)];
     for schema in SCHEMAS {
         let code = generate(root, schema)
             .with_context(|| format!("cannot compile proto/{}", schema.proto))?;
-        let path = root.join(schema.output);
+        files.push((schema.output, code));
+    }
+    let mut stale = Vec::new();
+    for (output, code) in files {
+        let path = root.join(output);
         if fs::read_to_string(&path).is_ok_and(|committed| committed == code) {
             continue;
         }
         if check {
-            stale.push(schema.output);
+            stale.push(output);
         } else {
-            fs::write(&path, code).with_context(|| format!("cannot write {}", schema.output))?;
+            fs::write(&path, code).with_context(|| format!("cannot write {output}"))?;
         }
     }
     ensure!(
@@ -57,6 +64,30 @@ pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
         stale.join(", ")
     );
     Ok(())
+}
+
+fn c_header(root: &Path) -> Result<String> {
+    let config = cbindgen::Config {
+        usize_is_size_t: true,
+        ..Default::default()
+    };
+    let bindings = cbindgen::Builder::new()
+        .with_config(config)
+        .with_src(root.join(C_FUNCTIONS))
+        .with_language(cbindgen::Language::C)
+        .with_cpp_compat(true)
+        .with_include_guard("NPUMEM_H")
+        .with_no_includes()
+        .with_sys_include("stddef.h")
+        .with_sys_include("stdint.h")
+        .with_header(format!(
+            "/* Made from {C_FUNCTIONS} by `cargo xtask codegen`. Do not edit.\n \
+             * Any thread may call any function. An `int` result is one of the statuses below. */"
+        ))
+        .generate()?;
+    let mut header = Vec::new();
+    bindings.write(&mut header);
+    Ok(String::from_utf8(header)?)
 }
 
 fn generate(root: &Path, schema: &Schema) -> Result<String> {

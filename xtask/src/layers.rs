@@ -62,6 +62,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
     ("npumem", BELOW_THE_FACADE),
     ("mem-sim", &["npumem"]),
+    ("npumem-capi", &["npumem", "user-files"]),
     ("npumem-cli", &["npumem", "mem-sim", "user-files"]),
 ];
 

@@ -22,6 +22,15 @@ extern "C" fn aclInit(_configuration: *const c_char) -> i32 {
     }
 }
 
+/// Every later call is a violation.
+#[unsafe(no_mangle)]
+extern "C" fn aclFinalize() -> i32 {
+    call(|runtime| {
+        runtime.initialised = false;
+        Ok(())
+    })
+}
+
 #[cfg(feature = "recent")]
 #[unsafe(no_mangle)]
 extern "C" fn aclGetRecentErrMsg() -> *const c_char {

@@ -12,6 +12,9 @@ use crate::script::Script;
 use crate::timeline::Timeline;
 use crate::{Recording, Result, demand};
 
+/// A job waits for its guide, so longer plans get a shorter search.
+const REQUESTS_AT_FULL_EFFORT: f64 = 15_000.0;
+
 /// A plan of a recording, for any number of pools. Clones share it.
 #[derive(Clone)]
 pub struct Guide {
@@ -42,16 +45,24 @@ impl Drop for Claim {
 impl Guide {
     /// Plans a recording. Equal recordings give equal guides.
     pub fn new(recording: &Recording) -> Result<Self> {
-        Self::with_search(recording, &Search::new())
+        Self::plan(recording, |requests| {
+            let share = REQUESTS_AT_FULL_EFFORT / requests as f64;
+            Search::new().effort(share.min(1.0).powi(2))
+        })
     }
 
     /// Plans a recording, and limits the search for each stream's offsets by `search`.
     pub fn with_search(recording: &Recording, search: &Search) -> Result<Self> {
+        Self::plan(recording, |_| search.clone())
+    }
+
+    fn plan(recording: &Recording, search_for: impl Fn(usize) -> Search) -> Result<Self> {
         let _span = tracing::info_span!("guide", blocks = recording.block_count()).entered();
         let streams = demand::by_stream(recording)?;
-        let scripts = streams
-            .iter()
-            .map(|demands| Script::new(&Timeline::new(demands), search));
+        let scripts = streams.iter().map(|demands| {
+            let timeline = Timeline::new(demands);
+            Script::new(&timeline, &search_for(timeline.requests.len()))
+        });
         Ok(Self {
             scripts: scripts.collect::<Result<_>>()?,
         })

@@ -1,0 +1,260 @@
+/* Made from crates/npumem-capi/src/ffi.rs by `cargo xtask codegen`. Do not edit.
+ * Any thread may call any function. An `int` result is one of the statuses below. */
+
+#ifndef NPUMEM_H
+#define NPUMEM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * The `device` of the host's memory. Ascend cards are numbered from 0.
+ */
+#define NPUMEM_HOST -1
+
+/**
+ * The call succeeded.
+ */
+#define NPUMEM_OK 0
+
+/**
+ * No live block starts at that address. Nothing changed.
+ */
+#define NPUMEM_NOT_MINE 1
+
+/**
+ * There is no room, and the error's text says why. The allocator is still usable.
+ */
+#define NPUMEM_OUT_OF_MEMORY 2
+
+/**
+ * An argument is wrong, or a setting came after the allocator was opened.
+ */
+#define NPUMEM_BAD_CALL 3
+
+/**
+ * The device or its driver is missing, has failed, or may no longer be used.
+ */
+#define NPUMEM_DEVICE_ERROR 4
+
+/**
+ * A recording cannot be read or written.
+ */
+#define NPUMEM_FILE_ERROR 5
+
+/**
+ * The library has a bug.
+ */
+#define NPUMEM_BUG 6
+
+/**
+ * An allocator's numbers at one moment. Later releases add fields only at the end.
+ */
+typedef struct NpumemStats {
+  /**
+   * The bytes that live blocks asked for, with their extra bytes.
+   */
+  uint64_t live_bytes;
+  /**
+   * The bytes that they occupy, with rounding.
+   */
+  uint64_t allocated_bytes;
+  /**
+   * The bytes of freed blocks that other streams may still be using.
+   */
+  uint64_t pending_bytes;
+  /**
+   * The bytes that the pool holds.
+   */
+  uint64_t reserved_bytes;
+  /**
+   * The most that it may hold.
+   */
+  uint64_t limit;
+  /**
+   * The most that `live_bytes` has been.
+   */
+  uint64_t peak_live_bytes;
+  /**
+   * The most that `reserved_bytes` has been.
+   */
+  uint64_t peak_reserved_bytes;
+  /**
+   * How many blocks are live.
+   */
+  uint64_t live_blocks;
+  /**
+   * Driver calls made to obtain, move or return memory.
+   */
+  uint64_t driver_calls;
+  /**
+   * How often the host was made to wait for the device.
+   */
+  uint64_t waits;
+  /**
+   * How many requests were refused for lack of memory.
+   */
+  uint64_t refusals;
+  /**
+   * How many requests there were, if there is a guide.
+   */
+  uint64_t guided_requests;
+  /**
+   * How many of those went where the plan says.
+   */
+  uint64_t followed_requests;
+} NpumemStats;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Sets the most that the device's pool may hold. The default is 15/16 of the device.
+ * Like every `npumem_set_` function, it must come before the allocator is opened.
+ */
+int npumem_set_limit(int device, uint64_t bytes);
+
+/**
+ * Adds `bytes` to every request, before rounding to 512. The default is 32 on Ascend, and 0 on the host.
+ */
+int npumem_set_extra_bytes(int device,
+                           uint64_t bytes);
+
+/**
+ * With 0, the pool takes its whole limit at once and maps no pages.
+ */
+int npumem_set_virtual_memory(int device, int is_used);
+
+/**
+ * Records the requests, and saves them to `path` when one is refused for lack of memory, and at exit.
+ *
+ * # Safety
+ *
+ * `path` is a C string, or null for no recording.
+ */
+int npumem_set_recording(int device,
+                         const char *path);
+
+/**
+ * Reads the recording at `path` and plans it now, to guide the pool.
+ *
+ * # Safety
+ *
+ * `path` is a C string, or null for no guide.
+ */
+int npumem_set_guide(int device, const char *path);
+
+/**
+ * For a framework that queues launches on the host: `flush` must hand all of the stream's launches to the driver.
+ * It is called before an event is recorded on the stream or the stream is waited for, and so before any unmapping.
+ * No lock is held then, so it may block and may call this library. The host never calls it.
+ *
+ * # Safety
+ *
+ * Any thread may call `flush` with `data`, until the allocator is detached. It does not throw.
+ */
+int npumem_set_flush(int device,
+                     void (*flush)(int device, void *stream, void *data),
+                     void *data);
+
+/**
+ * Opens the device's allocator, which fixes its settings. The first allocation does so too.
+ */
+int npumem_open(int device);
+
+/**
+ * Allocates for work on `stream`, at a multiple of 512 bytes. This is the prototype that torch_npu and MindSpore call.
+ * Returns null for size 0, and on failure. The host ignores `stream`.
+ *
+ * # Safety
+ *
+ * On a card, `stream` is an `aclrtStream` of its default context, and stays so until the allocator is detached.
+ */
+void *npumem_alloc(size_t size,
+                   int device,
+                   void *stream);
+
+/**
+ * `npumem_release`, with the prototype that torch_npu and MindSpore call. `size` and `stream` are ignored.
+ */
+void npumem_free(void *block,
+                 size_t size,
+                 int device,
+                 void *stream);
+
+/**
+ * Frees a block of any device, without waiting: its work need only be queued. Null is ignored.
+ * Any other address that is not the start of a live block gives `NPUMEM_NOT_MINE`.
+ */
+int npumem_release(void *block);
+
+/**
+ * Declares that `stream` uses the block too. Once it is freed, it is not reused until that stream has finished
+ * what was queued before the free. Null and the block's own stream are ignored.
+ *
+ * # Safety
+ *
+ * As for `npumem_alloc`.
+ */
+int npumem_record_stream(void *block,
+                         void *stream);
+
+/**
+ * Undoes `npumem_record_stream`. The block's own stream must already be ordered after that use.
+ *
+ * # Safety
+ *
+ * As for `npumem_alloc`.
+ */
+int npumem_erase_stream(void *block, void *stream);
+
+/**
+ * Waits for work on freed blocks, and gives unused memory back to the driver or the system.
+ */
+int npumem_trim(int device);
+
+/**
+ * Fills in `stats`, whose `sizeof` is `size`. All is zero before the allocator is opened.
+ *
+ * # Safety
+ *
+ * `stats` is null, or `size` bytes can be written there.
+ */
+int npumem_stats(int device, struct NpumemStats *stats, size_t size);
+
+/**
+ * Lowers the peaks to what is live and reserved now.
+ */
+int npumem_reset_peaks(int device);
+
+/**
+ * Saves what has been recorded so far. Recording goes on.
+ *
+ * # Safety
+ *
+ * `path` is a C string, or null for the path that was set.
+ */
+int npumem_save_recording(int device, const char *path);
+
+/**
+ * From now on, calls neither the device nor `flush`: frees are accepted and ignored, and requests fail.
+ * Call it before `aclFinalize`. A card is detached by itself at exit and in a forked child.
+ */
+int npumem_detach(int device);
+
+/**
+ * The status of this thread's last call that failed, or `NPUMEM_OK` if none has.
+ */
+int npumem_last_status(void);
+
+/**
+ * The text of that failure, in UTF-8. It is never null, and is valid until this thread's next failure.
+ */
+const char *npumem_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* NPUMEM_H */

@@ -1,0 +1,325 @@
+//! One device's pool, with blocks known by their addresses and streams by their handles.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use hashbrown::HashMap;
+use npumem::adapter::{Block, Pool, PoolStats};
+use npumem::device::ascend::Cann;
+use npumem::device::host::Host;
+use npumem::device::raw::RawStream;
+use npumem::device::{Context, Stream};
+use npumem::guide::{Recorder, Recording};
+use parking_lot::Mutex;
+use user_files::Draft;
+
+use crate::gate::{self, LANES, Pass};
+use crate::{Device, Error, Result, Settings};
+
+/// Ascend's kernels may touch this much past the end of a tensor.
+const ASCEND_EXTRA_BYTES: u64 = 32;
+
+/// The blocks that the threads of one lane allocated. Most are freed by the same thread, so few locks are shared.
+#[derive(Default)]
+#[repr(align(128))]
+struct Shelf {
+    blocks: HashMap<usize, Block>,
+    last_stream: Option<&'static Stream>,
+}
+
+/// One device's pool. It is never destroyed, and any thread may call it.
+pub struct Allocator {
+    device: Device,
+    context: Context,
+    pool: Pool,
+    extra_bytes: u64,
+    recording: Option<(Recorder, PathBuf)>,
+    /// That of the process which opened it.
+    generation: u64,
+    is_detached: AtomicBool,
+    refusals: AtomicU64,
+    /// Each is adopted once and never dropped, as that would wait for it.
+    streams: Mutex<HashMap<RawStream, &'static Stream>>,
+    shelves: [Mutex<Shelf>; LANES],
+    /// A bit for each shelf that has ever had a block.
+    used_shelves: AtomicU64,
+}
+
+fn writable(path: &Path) -> Result<PathBuf> {
+    let check = || {
+        if path.is_dir() {
+            return Err(std::io::ErrorKind::IsADirectory.into());
+        }
+        Draft::new(path)?;
+        // The process may change its folder before it exits.
+        std::path::absolute(path)
+    };
+    check().map_err(|source| Error::Unwritable {
+        path: path.into(),
+        source,
+    })
+}
+
+impl Allocator {
+    pub(crate) fn new(device: Device, settings: &Settings) -> Result<Self> {
+        let (context, extra_bytes) = match device {
+            Device::Host => (Host::new().open()?, 0),
+            Device::Ascend(index) => (Cann::load()?.open(index)?, ASCEND_EXTRA_BYTES),
+        };
+        let mut builder = Pool::builder().virtual_memory(!settings.avoids_virtual_memory);
+        if let Some(limit) = settings.limit {
+            builder = builder.limit(limit);
+        }
+        if let Some(guide) = &settings.guide {
+            builder = guide.attach(builder);
+        }
+        if let Some(flush) = settings.flush.clone().filter(|_| device != Device::Host) {
+            builder = builder.flush_launches(move |stream| gate::step_out(|| flush(stream.raw())));
+        }
+        let mut recording = None;
+        if let Some(path) = &settings.recording {
+            let recorder = Recorder::new();
+            builder = recorder.attach(builder);
+            recording = Some((recorder, writable(path)?));
+        }
+        Ok(Self {
+            device,
+            pool: builder.build(&context)?,
+            context,
+            extra_bytes: settings.extra_bytes.unwrap_or(extra_bytes),
+            recording,
+            generation: gate::generation(),
+            is_detached: AtomicBool::new(false),
+            refusals: AtomicU64::new(0),
+            streams: Mutex::default(),
+            shelves: std::array::from_fn(|_| Mutex::default()),
+            used_shelves: AtomicU64::new(0),
+        })
+    }
+
+    /// Whose memory it hands out.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Allocates for work on `stream`, and returns the address, which is 0 for 0 bytes and else a multiple of 512.
+    /// The host ignores `stream`: there each thread has holes of its own.
+    ///
+    /// # Safety
+    ///
+    /// On a card, `stream` is a stream of its default context, and stays so until the allocator is detached.
+    #[inline]
+    pub unsafe fn alloc(&self, bytes: u64, stream: RawStream) -> Result<usize> {
+        if bytes == 0 {
+            return Ok(0);
+        }
+        let pass = gate::enter();
+        self.check_attached()?;
+        // SAFETY: the caller vouches for the stream.
+        let stream = unsafe { self.stream(&pass, stream) };
+        let block = self
+            .pool
+            .alloc(stream, bytes.saturating_add(self.extra_bytes))
+            .inspect_err(|error| {
+                if error.out_of_memory().is_some() {
+                    self.refusals.fetch_add(1, Ordering::Relaxed);
+                    self.save_unasked();
+                }
+            })?;
+        let address = block.address().get() as usize;
+        if self.used_shelves.load(Ordering::Relaxed) & 1 << pass.lane == 0 {
+            self.used_shelves
+                .fetch_or(1 << pass.lane, Ordering::Relaxed);
+        }
+        self.shelves[pass.lane].lock().blocks.insert(address, block);
+        Ok(address)
+    }
+
+    /// Frees the block at `address`, without waiting. Address 0 is ignored.
+    ///
+    /// # Errors
+    /// [`Error::NotMine`], and nothing changes. After a failure of the device, the block is never reused.
+    #[inline]
+    pub fn free(&self, address: usize) -> Result<()> {
+        if address == 0 {
+            return Ok(());
+        }
+        let pass = gate::enter();
+        let block = self.search(&pass, address, |shelf| shelf.blocks.remove(&address))?;
+        if self.is_attached() {
+            self.pool.free(block)?;
+        }
+        Ok(())
+    }
+
+    /// Declares that `stream` uses the block too, as [`Pool::record_use`] does. Address 0 is ignored.
+    ///
+    /// # Safety
+    ///
+    /// As for [`alloc`](Self::alloc).
+    pub unsafe fn record_stream(&self, address: usize, stream: RawStream) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.change_use(address, stream, Pool::record_use) }
+    }
+
+    /// Undoes [`record_stream`](Self::record_stream), as [`Pool::forget_use`] does.
+    ///
+    /// # Safety
+    ///
+    /// As for [`alloc`](Self::alloc).
+    pub unsafe fn erase_stream(&self, address: usize, stream: RawStream) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.change_use(address, stream, Pool::forget_use) }
+    }
+
+    /// Waits for work on freed blocks, gives unused memory back, and returns how many bytes that was.
+    pub fn trim(&self) -> Result<u64> {
+        let _pass = gate::enter();
+        self.check_attached()?;
+        Ok(self.pool.trim()?)
+    }
+
+    /// The pool's numbers.
+    pub fn stats(&self) -> PoolStats {
+        let _pass = gate::enter();
+        self.pool.stats()
+    }
+
+    /// How many requests were refused for lack of memory.
+    pub fn refusals(&self) -> u64 {
+        self.refusals.load(Ordering::Relaxed)
+    }
+
+    /// Lowers the peaks to what is live and reserved now.
+    pub fn reset_peaks(&self) {
+        let _pass = gate::enter();
+        self.pool.reset_peaks();
+    }
+
+    /// What has been recorded so far.
+    pub fn recording(&self) -> Result<Recording> {
+        let _pass = gate::enter();
+        Ok(self.recorder()?.0.recording())
+    }
+
+    /// Saves what has been recorded so far, to `path` or else to the path in the settings.
+    pub fn save_recording(&self, path: Option<&Path>) -> Result<()> {
+        Ok(self
+            .recording()?
+            .save(path.unwrap_or(&self.recorder()?.1))?)
+    }
+
+    /// From now on, calls neither the device nor the framework: frees are accepted and ignored, and requests fail.
+    /// Call it before `aclFinalize`.
+    pub fn detach(&self) {
+        self.is_detached.store(true, Ordering::Relaxed);
+    }
+
+    /// At exit. The host stays attached, as later destructors may still allocate.
+    pub(crate) fn finish(&self) {
+        let _pass = gate::enter();
+        self.save_unasked();
+        if self.device != Device::Host {
+            self.detach();
+        }
+    }
+
+    fn recorder(&self) -> Result<&(Recorder, PathBuf)> {
+        self.recording
+            .as_ref()
+            .ok_or(Error::NotRecording(self.device))
+    }
+
+    /// A forked child leaves its parent's file alone.
+    fn save_unasked(&self) {
+        if let Some((recorder, path)) = &self.recording
+            && self.generation == gate::generation()
+            && let Err(error) = recorder.recording().save(path)
+        {
+            tracing::warn!(?error, "cannot save the recording");
+        }
+    }
+
+    /// CANN cannot be used in a forked child.
+    #[inline]
+    fn is_attached(&self) -> bool {
+        !self.is_detached.load(Ordering::Relaxed)
+            && (self.device == Device::Host || self.generation == gate::generation())
+    }
+
+    #[inline]
+    fn check_attached(&self) -> Result<()> {
+        if self.is_attached() {
+            Ok(())
+        } else {
+            Err(Error::Detached(self.device))
+        }
+    }
+
+    /// Looks on the thread's own shelf first.
+    #[inline]
+    fn search(
+        &self,
+        pass: &Pass,
+        address: usize,
+        look: impl Fn(&mut Shelf) -> Option<Block>,
+    ) -> Result<Block> {
+        let mut lane = pass.lane;
+        let mut unseen = self.used_shelves.load(Ordering::Relaxed);
+        while let Some(shelf) = self.shelves.get(lane) {
+            if let Some(block) = look(&mut shelf.lock()) {
+                return Ok(block);
+            }
+            unseen &= !(1 << lane);
+            lane = unseen.trailing_zeros() as usize;
+        }
+        Err(Error::NotMine(address))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`alloc`](Self::alloc).
+    unsafe fn change_use(
+        &self,
+        address: usize,
+        stream: RawStream,
+        change: fn(&Pool, Block, &Stream) -> npumem::adapter::Result<()>,
+    ) -> Result<()> {
+        if address == 0 {
+            return Ok(());
+        }
+        let pass = gate::enter();
+        let block = self.search(&pass, address, |shelf| shelf.blocks.get(&address).copied())?;
+        // The host has no work in flight.
+        if self.device != Device::Host && self.is_attached() {
+            // SAFETY: the caller vouches for the stream.
+            change(&self.pool, block, unsafe { self.stream(&pass, stream) })?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`alloc`](Self::alloc).
+    #[inline]
+    unsafe fn stream(&self, pass: &Pass, raw: RawStream) -> &'static Stream {
+        let raw = match self.device {
+            Device::Host => RawStream(pass.lane),
+            Device::Ascend(_) => raw,
+        };
+        let last = &mut self.shelves[pass.lane].lock().last_stream;
+        if let Some(stream) = last.filter(|stream| stream.raw() == raw) {
+            return stream;
+        }
+        // SAFETY: the host accepts any handle, and the caller vouches for a card's.
+        let adopt = || &*Box::leak(Box::new(unsafe { self.context.adopt_stream(raw) }));
+        last.insert(self.streams.lock().entry(raw).or_insert_with(adopt))
+    }
+}
+
+impl fmt::Debug for Allocator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Allocator({})", self.device)
+    }
+}

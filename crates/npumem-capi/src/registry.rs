@@ -1,0 +1,115 @@
+//! The process's one table of allocators. A plug-in's functions have no argument that could carry it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Once, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::{Allocator, Error, Result, Settings, gate};
+
+/// The host, and then the cards.
+const SLOTS: usize = 1 + 64;
+
+static ALLOCATORS: [OnceLock<Box<Allocator>>; SLOTS] = [const { OnceLock::new() }; SLOTS];
+/// By slot. The lock is held while an allocator opens.
+static SETTINGS: Mutex<BTreeMap<usize, Settings>> = Mutex::new(BTreeMap::new());
+
+/// Whose memory an allocator hands out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The host's.
+    Host,
+    /// That of the Ascend card with this index.
+    Ascend(u32),
+}
+
+impl Device {
+    #[inline]
+    fn slot(self) -> Result<usize> {
+        match self {
+            Self::Host => Ok(0),
+            Self::Ascend(index) if (index as usize) < SLOTS - 1 => Ok(1 + index as usize),
+            Self::Ascend(index) => Err(Error::NoSuchDevice(index.into())),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => write!(f, "the host"),
+            Self::Ascend(index) => write!(f, "Ascend device {index}"),
+        }
+    }
+}
+
+impl Allocator {
+    /// Changes the settings of a device whose allocator is not yet open. `change` must not call this crate.
+    pub fn configure(device: Device, change: impl FnOnce(Settings) -> Settings) -> Result<()> {
+        let slot = device.slot()?;
+        watch_the_process();
+        let _pass = gate::enter();
+        let mut all = SETTINGS.lock();
+        if ALLOCATORS[slot].get().is_some() {
+            return Err(Error::AlreadyOpen(device));
+        }
+        let settings = all.entry(slot).or_default();
+        *settings = change(settings.clone());
+        Ok(())
+    }
+
+    /// The device's allocator. The first call that succeeds opens it, and fixes its settings.
+    #[inline]
+    pub fn open(device: Device) -> Result<&'static Self> {
+        match Self::get(device)? {
+            Some(allocator) => Ok(allocator),
+            None => open_first(device),
+        }
+    }
+
+    /// The device's allocator, if it is open.
+    #[inline]
+    pub fn get(device: Device) -> Result<Option<&'static Self>> {
+        Ok(ALLOCATORS[device.slot()?].get().map(Box::as_ref))
+    }
+
+    /// Every allocator that is open, the host's first.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        ALLOCATORS.iter().filter_map(OnceLock::get).map(Box::as_ref)
+    }
+}
+
+#[cold]
+fn open_first(device: Device) -> Result<&'static Allocator> {
+    let slot = device.slot()?;
+    watch_the_process();
+    let _pass = gate::enter();
+    let mut all = SETTINGS.lock();
+    if let Some(allocator) = ALLOCATORS[slot].get() {
+        return Ok(allocator);
+    }
+    let allocator = Allocator::new(device, all.entry(slot).or_default())?;
+    Ok(ALLOCATORS[slot].get_or_init(|| Box::new(allocator)))
+}
+
+extern "C" fn at_exit() {
+    let _ = std::panic::catch_unwind(|| Allocator::all().for_each(Allocator::finish));
+}
+
+fn watch_the_process() {
+    static WATCHING: Once = Once::new();
+    WATCHING.call_once(|| {
+        // SAFETY: the handlers take no argument and do not unwind. The C library forgets them if we are unloaded.
+        #[cfg(unix)]
+        unsafe {
+            libc::pthread_atfork(
+                Some(gate::before_fork),
+                Some(gate::after_fork_in_parent),
+                Some(gate::after_fork_in_child),
+            );
+            libc::atexit(at_exit);
+        }
+    });
+}

@@ -1,0 +1,73 @@
+//! What can be chosen before an allocator opens.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use npumem::device::raw::RawStream;
+use npumem::guide::Guide;
+
+/// The settings of one device's allocator.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Settings {
+    pub(crate) limit: Option<u64>,
+    pub(crate) extra_bytes: Option<u64>,
+    pub(crate) avoids_virtual_memory: bool,
+    pub(crate) recording: Option<PathBuf>,
+    pub(crate) guide: Option<Guide>,
+    pub(crate) flush: Option<Arc<dyn Fn(RawStream) + Send + Sync>>,
+}
+
+impl Settings {
+    /// The most that the pool may hold. The default is 15/16 of the device.
+    pub fn limit(mut self, bytes: u64) -> Self {
+        self.limit = Some(bytes);
+        self
+    }
+
+    /// Adds this to every request, before rounding. The default is 0 on the host, and on Ascend the 32 bytes
+    /// that its kernels may touch past a tensor. Statistics and recordings include them.
+    pub fn extra_bytes(mut self, bytes: u64) -> Self {
+        self.extra_bytes = Some(bytes);
+        self
+    }
+
+    /// With `false`, the pool takes its whole limit at once and maps no pages.
+    pub fn virtual_memory(mut self, virtual_memory: bool) -> Self {
+        self.avoids_virtual_memory = !virtual_memory;
+        self
+    }
+
+    /// Records the requests, and saves them to `path` when one is refused for lack of memory, and at exit.
+    /// `None` records nothing.
+    pub fn recording(mut self, path: Option<PathBuf>) -> Self {
+        self.recording = path;
+        self
+    }
+
+    /// Guides the pool by a plan.
+    pub fn guide(mut self, guide: Option<Guide>) -> Self {
+        self.guide = guide;
+        self
+    }
+
+    /// For a framework that queues launches on the host: `flush` must hand all of a stream's launches to the driver.
+    /// It is called before an event is recorded on the stream or the stream is waited for, and so before any
+    /// unmapping. No lock is held then, so it may block and may call the allocator. The host never calls it.
+    pub fn flush_launches(mut self, flush: impl Fn(RawStream) + Send + Sync + 'static) -> Self {
+        self.flush = Some(Arc::new(flush));
+        self
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("limit", &self.limit)
+            .field("extra_bytes", &self.extra_bytes)
+            .field("recording", &self.recording)
+            .field("guide", &self.guide)
+            .finish_non_exhaustive()
+    }
+}
