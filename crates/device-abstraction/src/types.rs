@@ -17,6 +17,11 @@ impl DeviceAddress {
         self.0
     }
 
+    /// The address as a pointer, for a kernel on the [host device](crate::host). On any other it points nowhere.
+    pub fn as_host_pointer(self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.0 as usize)
+    }
+
     /// The address `bytes` further on. It saturates, so it cannot wrap into valid memory.
     #[must_use]
     pub const fn offset(self, bytes: u64) -> Self {
