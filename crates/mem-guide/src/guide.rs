@@ -95,7 +95,7 @@ impl Guide {
         scripts.map(|it| it.region_bytes + it.lasting_bytes()).sum()
     }
 
-    /// The planned requests in one step, over all streams; `None` if no step was found to repeat.
+    /// The planned requests in one step, over all streams; `None` if no step was found.
     /// The recording is then planned as it is, and a run finds its way back into it.
     pub fn step_requests(&self) -> Option<usize> {
         let steps = self.scripts.iter().filter_map(|script| script.step);

@@ -39,6 +39,7 @@
 
 mod demand;
 mod error;
+mod first_step;
 mod follower;
 mod guide;
 mod period;

@@ -10,6 +10,8 @@ use std::ops::Range;
 use crate::demand::{Demand, peak_of};
 use crate::scatter;
 
+/// A cycle has as many steps as its longest-lived block needs, up to this.
+pub(crate) const MOST_STEPS_IN_CYCLE: usize = 4;
 /// Older blocks all look alike, as the first step's one-off requests change their exact age.
 const OLDEST_AGE: usize = 32;
 /// The anchors lie at these tenths of the recording.
@@ -98,15 +100,30 @@ fn longest(demands: &[Demand], tokens: &[u64]) -> Option<Period> {
     candidates
         .into_iter()
         .map(|(length, stretch)| fold(demands, length, stretch))
-        .find(|period| {
-            // The layers of one pass repeat too, but they pile blocks up, or the peak comes after them.
-            let kept = period.phases.iter().filter(|phase| phase.life.is_none());
-            let repeats = (period.stretch.len() / period.phases.len()) as u64;
-            let kept: u64 = kept.map(|phase| phase.size).sum();
-            kept.saturating_mul(repeats) <= peak / PEAK_PER_STRAY_BYTE
-                && peak_of(&demands[..period.stretch.end], |_| true)
-                    >= peak - peak / PEAK_PER_STRAY_BYTE
-        })
+        .find(|period| is_steady(demands, period, peak))
+}
+
+/// The layers of one pass repeat too, but they pile blocks up or use them up, or the peak comes after them.
+fn is_steady(demands: &[Demand], period: &Period, peak: u64) -> bool {
+    let Period { stretch, phases } = period;
+    let step = phases.len();
+    let is_kept = |phase: &&Phase| {
+        phase
+            .life
+            .is_none_or(|life| life > MOST_STEPS_IN_CYCLE * step)
+    };
+    let kept: u64 = phases.iter().filter(is_kept).map(|phase| phase.size).sum();
+    let piled_up = kept.saturating_mul((stretch.len() / step) as u64);
+    let longest_life = phases.iter().filter_map(|phase| phase.life).max();
+    let late = stretch.start + longest_life.unwrap_or(0) + 1..stretch.end;
+    let is_used_up = |demand: &&Demand| demand.death.is_some_and(|death| late.contains(&death));
+    let used_up: u64 = demands[..stretch.start]
+        .iter()
+        .filter(is_used_up)
+        .map(|it| it.size)
+        .sum();
+    let missed = peak - peak_of(&demands[..stretch.end], |_| true);
+    piled_up.max(used_up).max(missed) <= peak / PEAK_PER_STRAY_BYTE
 }
 
 /// The most requests that repeat an earlier one come first.

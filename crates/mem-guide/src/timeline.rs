@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use hashbrown::HashMap;
 
 use crate::demand::{self, Demand};
-use crate::period::{self, Period};
+use crate::first_step;
+use crate::period::{self, MOST_STEPS_IN_CYCLE, Period};
 
-/// A cycle has as many steps as its longest-lived block needs, up to this.
-const MOST_STEPS_IN_CYCLE: usize = 4;
 /// Blocks that stay are planned with the others if that saves this part of the peak.
 const PEAK_PER_SAVED_BYTE: u64 = 1024;
 
@@ -72,7 +71,11 @@ impl Timeline {
         let mut timeline = if share(&of_large, &large) > MUCH_BETTER * share(&of_all, demands) {
             Self::with(&large, of_large, small_limit)
         } else {
-            Self::with(demands, of_all, small_limit)
+            Self::with(
+                demands,
+                of_all.or_else(|| first_step::guess(demands, small_limit)),
+                small_limit,
+            )
         };
         for request in &mut timeline.requests {
             if request.kind == Kind::Planned && request.size <= small_limit {

@@ -119,6 +119,18 @@ fn a_recording_may_stop_in_the_middle_of_a_step() {
 }
 
 #[test]
+fn most_of_a_second_step_is_enough() {
+    for eighths in [7, 8] {
+        let make = |seed, _: &mut Rng| {
+            let mut recorded = steps(seed, 2);
+            recorded.truncate(recorded.len() * eighths / 8);
+            [recorded, steps(seed, 8)]
+        };
+        for_each_job(make, is_tight);
+    }
+}
+
+#[test]
 fn another_model_or_batch_size_costs_little() {
     for_each_job(
         |seed, _| [steps(seed + 100, 3), steps(seed, 4)],
