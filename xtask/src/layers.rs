@@ -55,6 +55,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "kernel-graph",
             "mem-adapter",
             "mem-formats",
+            "mem-guide",
             "mem-report",
             "mem-reuse",
             "onnx-import",

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use kernel_graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
-use mem_report::Report;
+use mem_report::{Owner, Report};
 use mem_reuse::{Buffer, Profile, Rules, Search, plan};
 use serde_json::{Value, json};
 
@@ -45,16 +45,16 @@ fn graph_report() -> Report {
 }
 
 /// Opens the page, runs the body of a function in it, and returns that function's result.
-fn in_browser(report: &Report, script: &str) -> Option<Value> {
-    let Some(browser) = std::env::var_os("NPUMEM_CHROMIUM") else {
-        eprintln!("left out: NPUMEM_CHROMIUM is not set");
-        return None;
-    };
+fn in_browser(report: &Report, script: &str) -> Value {
+    let browser = std::env::var_os("NPUMEM_CHROMIUM").expect("NPUMEM_CHROMIUM is set");
     let folder = tempfile::tempdir().unwrap();
     let helpers = "const rows = (id) => [...element(id).rows].slice(1).map((row) => [...row.cells].map((cell) => cell.textContent));
         const at = (time, address) => { const box = chart.getBoundingClientRect();
             return { clientX: box.left + MARGIN.left + toX(time), clientY: box.top + MARGIN.top + toY(address) }; };
-        const point = (kind, place) => chart.dispatchEvent(new PointerEvent(kind, place));";
+        const point = (kind, place) => chart.dispatchEvent(new PointerEvent(kind, place));
+        const press = (target, key) => target.dispatchEvent(new KeyboardEvent('keydown', { key, bubbles: true }));
+        const find = (text) => { Object.assign(element('search'), { value: text }).dispatchEvent(new Event('input')); press(element('search'), 'Enter'); };
+        const markedRow = () => element('alive').querySelector('[aria-current=true] button').textContent;";
     let probe = format!(
         "<script>{helpers} let result; try {{ result = (() => {{ {script} }})(); }} catch (error) {{ result = String(error); }}
         document.documentElement.textContent = '@@' + encodeURIComponent(JSON.stringify(result)) + '@@';</script>"
@@ -101,7 +101,7 @@ fn in_browser(report: &Report, script: &str) -> Option<Value> {
                 .chain(&part.as_bytes()[2..]),
         )
     });
-    Some(serde_json::from_slice(&text).unwrap())
+    serde_json::from_slice(&text).unwrap()
 }
 
 #[test]
@@ -128,17 +128,16 @@ fn the_page_is_self_contained_and_names_cannot_end_its_data() {
 }
 
 #[test]
-fn tables_hover_and_search_show_the_plan_with_names_as_text() {
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn tables_hover_and_search_show_the_plan_with_names_as_text_needs_browser() {
     let script = "
-        const atPeak = { alive: rows('alive').map((row) => row[0]), ops: rows('ops')[0], modules: rows('modules').map((row) => row[0]) };
+        const atPeak = { alive: [...element('alive').querySelectorAll('button')].map((name) => name.textContent), ops: rows('ops')[0], modules: rows('modules').map((row) => row[0]) };
         point('pointermove', at(1.5, blocks.offset[2] + 1024));
         const tip = element('tip').textContent.split('\\n')[0];
         point('pointerdown', at(0.5, 10)); point('pointerup', at(0.5, 10));
         Object.assign(element('search'), { value: 'IMG' }).dispatchEvent(new Event('input'));
         return { ...atPeak, tip, instant: element('instant').textContent, matches: view.matches, images: document.images.length };";
-    let Some(seen) = in_browser(&graph_report(), script) else {
-        return;
-    };
+    let seen = in_browser(&graph_report(), script);
     let expected = json!({
         "alive": [HOSTILE, "y", "x"],
         "ops": [HOSTILE, "4 KiB", "57.1%", "4 KiB"],
@@ -152,7 +151,8 @@ fn tables_hover_and_search_show_the_plan_with_names_as_text() {
 }
 
 #[test]
-fn one_of_a_hundred_thousand_buffers_can_be_found_and_zoomed_to() {
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn one_of_a_hundred_thousand_buffers_can_be_found_and_zoomed_to_needs_browser() {
     let buffers: Vec<Buffer> = (0..100_000)
         .map(|at| Buffer::new(format!("b{at}."), at..at + 100, 512))
         .collect();
@@ -164,20 +164,94 @@ fn one_of_a_hundred_thousand_buffers_can_be_found_and_zoomed_to() {
         element('search').dispatchEvent(new KeyboardEvent('keydown', { key: 'Enter' }));
         drawChart();
         point('pointermove', at(77800, 77 * 512 + 256));
+        element('alive').querySelector('.more').click();
         return [zoomed, element('tip').textContent.split('\\n')[0], rows('alive').length];";
-    let Some(seen) = in_browser(&Report::of_buffers("many", &buffers, &offsets), script) else {
-        return;
-    };
+    let seen = in_browser(&Report::of_buffers("many", &buffers, &offsets), script);
     assert_eq!(seen, json!([true, "b77777.", 100]));
 }
 
 #[test]
-fn an_empty_plan_draws() {
-    let Some(seen) = in_browser(
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn an_empty_plan_draws_needs_browser() {
+    let seen = in_browser(
         &Report::of_buffers("none", &[], &[]),
         "return element('instant').textContent;",
-    ) else {
-        return;
-    };
+    );
     assert_eq!(seen, "At time 0: 0 B in 0 buffers");
+}
+
+#[test]
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn a_kernel_or_a_module_is_found_and_rows_work_by_keyboard_needs_browser() {
+    let script = "
+        point('pointermove', at(0.5, blocks.offset[0] + 10));
+        find('second');
+        const byKernel = [element('details').textContent.split('\\n'), markedRow(), element('tip').hidden];
+        find('layer.1/conv');
+        const byModule = markedRow();
+        element('alive').querySelector('button').focus();
+        press(document.activeElement, 'ArrowDown');
+        document.activeElement.click();
+        return [byKernel[0][0], byKernel[0].at(-1), byKernel[1], byKernel[2], byModule, markedRow(), document.activeElement.textContent];";
+    let maker = "kernel second, operator Relu, module net/head";
+    assert_eq!(
+        in_browser(&graph_report(), script),
+        json!(["y", maker, "y", true, HOSTILE, "y", "y"])
+    );
+}
+
+#[test]
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn a_replay_opens_with_its_verdict_at_its_failure_and_shows_waste_and_owners_needs_browser() {
+    let buffers = [
+        Buffer::new("a", 10..20, 8192),
+        Buffer::new("b", 15..40, 1024),
+    ];
+    let report = Report::of_replay("job", &buffers, &[0, 1 << 20])
+        .verdict(false, "Does not fit.")
+        .failure(30, "4 GiB was refused.")
+        .reserved("reserved", &[(10, 16384)])
+        .owners(
+            [
+                Owner::new("net.py:1"),
+                Owner::new("net.py:2").stack([HOSTILE]),
+            ],
+            [0, 1],
+        );
+    let script = "return {
+        header: document.querySelector('header').innerText.split('\\n').filter(Boolean).slice(1, 3),
+        hasPeak: element('facts').textContent.includes('Peak'),
+        instant: element('instant').textContent,
+        owner: ['summary', 'pre'].map((tag) => element('owners').querySelector(tag).textContent),
+    };";
+    let expected = json!({
+        "header": ["Does not fit.", "4 GiB was refused.Go there"],
+        "hasPeak": false,
+        "instant": "At time 30: 1 KiB in 1 buffers; 16 KiB reserved (15 KiB unused)",
+        "owner": ["net.py:2", HOSTILE],
+    });
+    assert_eq!(in_browser(&report, script), expected);
+}
+
+#[test]
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn the_view_follows_the_cursor_and_returns_to_the_peak_with_whole_labels_needs_browser() {
+    let mut buffers: Vec<Buffer> = (0..200)
+        .map(|at| Buffer::new(format!("b{at}."), at..at + 1, 512))
+        .collect();
+    buffers.push(Buffer::new("large", 150..151, 1 << 34));
+    let mut offsets = vec![(1 << 34) + 371_712; 200];
+    offsets.push(0);
+    let script = "
+        find('b3.');
+        drawChart();
+        const labels = addressTicks().map(([, label]) => label);
+        const pen = chart.getContext('2d');
+        const areWhole = labels.every((label) => pen.measureText(label).width + 6 < MARGIN.left) && new Set(labels).size === labels.length;
+        for (let step = 0; step < 40; step++) press(chart, 'ArrowRight');
+        const follows = view.time[0] <= view.instant && view.instant < view.time[1] && view.time[1] - view.time[0] < 20;
+        element('fullest').click();
+        return [areWhole, follows, view.instant, view.address[0], view.address[1] > topBytes];";
+    let seen = in_browser(&Report::of_buffers("zoom", &buffers, &offsets), script);
+    assert_eq!(seen, json!([true, true, 150, 0, true]));
 }

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod graph;
+mod pool;
 mod profile;
 mod settings;
 
@@ -129,6 +130,10 @@ impl Input {
         matches!(self.content, Content::Lifetimes(_) | Content::Recordings(_))
     }
 
+    pub(crate) fn has_several_devices(&self) -> bool {
+        matches!(&self.content, Content::Recordings(devices) if devices.len() > 1)
+    }
+
     /// `remedy` ends the sentence "it is a graph".
     pub(crate) fn wrong(&self, remedy: impl Into<String>) -> AnalysisError {
         AnalysisError::WrongInput {
@@ -213,6 +218,9 @@ fn parse(bytes: &[u8], name: &str, path: Option<&Path>, encoding: Encoding) -> R
         return Ok(Content::Model(
             Model::from_bytes(bytes).in_file(name)?.into(),
         ));
+    }
+    if pool::is_recording(bytes) {
+        return Ok(Content::Recordings(vec![pool::read(bytes, name)?]));
     }
     if Recording::is_pickle(bytes) {
         return Ok(Content::Recordings(

@@ -178,24 +178,7 @@ impl Figures {
             (Some((device, _)), None) if self.held().saturating_add(self.requested) > device => {
                 self.fragmentation(device - self.live)
             }
-            (Some((device, is_assumed)), _) => {
-                let (condition, amount) = match self.device_free {
-                    Some(free) => ("", device.saturating_sub(self.held().saturating_add(free))),
-                    None => ("at least ", device - self.held() - self.requested),
-                };
-                let premise = if is_assumed {
-                    "If the card that ran the job has"
-                } else {
-                    "The card has"
-                };
-                let text = format!(
-                    "Cause: another process, or memory outside this allocator. {premise} {}, which is enough for the {} needed, so {condition}{} of it was held elsewhere.",
-                    rough_size(device),
-                    rough_size(self.needed()),
-                    rough_size(amount)
-                );
-                (Cause::OtherProcess, text)
-            }
+            (Some((device, is_assumed)), _) => self.held_elsewhere(device, is_assumed),
             (None, Some(free)) => {
                 let (cause, text) = self.live_data(self.held().saturating_add(free));
                 (
@@ -221,6 +204,29 @@ impl Figures {
             rough_size(self.requested)
         );
         (Cause::Fragmentation, text)
+    }
+
+    fn held_elsewhere(&self, device: u64, is_assumed: bool) -> (Cause, String) {
+        let needed = rough_size(self.needed());
+        let amount = match self.device_free {
+            Some(free) => rough_size(device.saturating_sub(self.held().saturating_add(free))),
+            None => format!(
+                "at least {}",
+                rough_size(device - self.held() - self.requested)
+            ),
+        };
+        let card = rough_size(device);
+        let text = if is_assumed {
+            format!(
+                "Cause, if the card that ran the job has {card}: another process, or memory outside this allocator. \
+                 The job needed {needed}, so {amount} was held elsewhere. On a card smaller than {needed}, the cause is live data."
+            )
+        } else {
+            format!(
+                "Cause: another process, or memory outside this allocator. The job needed {needed} of the card's {card}, so {amount} was held elsewhere."
+            )
+        };
+        (Cause::OtherProcess, text)
     }
 
     fn live_data(&self, room: u64) -> (Cause, String) {

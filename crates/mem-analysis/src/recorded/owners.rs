@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mem_formats::{Origin, Recording};
+use mem_formats::{Origin, Recording, RecordingKind};
 use serde::Serialize;
 
 use crate::units::count;
@@ -20,7 +20,7 @@ pub struct Owner {
     pub name: Arc<str>,
     /// Their sizes.
     pub bytes: u64,
-    /// How many they are.
+    /// How many they are. What only the file's totals show is not counted.
     pub blocks: usize,
     /// The source line.
     pub line: Option<Arc<str>>,
@@ -61,7 +61,8 @@ pub(super) fn by_name(recording: &Recording, time: i64) -> Vec<Owner> {
             ..Owner::default()
         });
         owner.bytes += block.bytes;
-        owner.blocks += 1;
+        owner.blocks +=
+            usize::from(block.number.is_some() || recording.kind() == RecordingKind::Snapshot);
         for (shared, own) in [
             (&mut owner.called_from, &origin.called_from),
             (&mut owner.module, &origin.module),

@@ -169,11 +169,11 @@ fn owner_list(title: &str, owners: &[Owner]) -> String {
     let mut lines = vec![format!("{title}: {}", rough_size(all))];
     let (shown, rest) = owners.split_at(owners.len().min(OWNERS_SHOWN));
     for owner in shown {
-        let mut details = vec![if owner.blocks == 1 {
-            "1 block".into()
-        } else {
-            format!("{} blocks", count(owner.blocks))
-        }];
+        let mut details = match owner.blocks {
+            0 => Vec::new(),
+            1 => vec!["1 block".into()],
+            blocks => vec![format!("{} blocks", count(blocks))],
+        };
         details.extend(
             owner
                 .operator
@@ -182,10 +182,15 @@ fn owner_list(title: &str, owners: &[Owner]) -> String {
                 .map(ToString::to_string),
         );
         details.extend(owner.called_from.iter().map(|line| format!("from {line}")));
+        let details = if details.is_empty() {
+            String::new()
+        } else {
+            format!("[{}]", details.join(", "))
+        };
         lines.push(share_line(
             owner.bytes,
             all,
-            &format!("{}  [{}]", owner.name, details.join(", ")),
+            &format!("{}  {details}", owner.name),
         ));
     }
     if !rest.is_empty() {

@@ -6,6 +6,7 @@ use mem_formats::RecordingKind;
 use mem_reuse::Search;
 use serde::Serialize;
 
+use super::guided::{self, GuideFigures};
 use super::pool::{self, Options, Replay};
 use super::remedies::{self, Remedy};
 use super::trace::Trace;
@@ -18,7 +19,7 @@ use crate::{Answer, Input, Recorded};
 const MAX_SEARCHED_BUFFERS: usize = 50_000;
 
 /// What [`answer`] takes beside its input.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct ReplayOptions {
     /// The memory that an allocator may use.
@@ -27,6 +28,8 @@ pub struct ReplayOptions {
     pub no_virtual_memory: bool,
     /// The device to read from a recording.
     pub trace_device: Option<String>,
+    /// An earlier recording, by whose plan the pool is guided.
+    pub guide: Option<Input>,
 }
 
 /// What an allocator needed, up to the end or its first failure.
@@ -72,6 +75,9 @@ pub struct ReplayAnswer {
     /// What npumem's pool needed.
     #[serde(flatten)]
     pub pool: AllocatorFigures,
+    /// How its guide served, if it had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guide: Option<GuideFigures>,
     /// Where the pool ran: always the mock.
     pub device: &'static str,
     /// Whether that could map pages.
@@ -131,7 +137,7 @@ pub(super) fn trace_of(loaded: &LoadedBuffers) -> Trace<'_> {
 ///
 /// # Errors
 /// For any other input, or if more than 4 TiB are live at once. Running out of capacity is an answer.
-pub fn answer(input: Input, options: &ReplayOptions) -> Result<ReplayAnswer> {
+pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
     let title = input.title();
     let capacity = options.capacity;
     let mut loaded = input.into_buffers(options.trace_device.as_deref())?;
@@ -143,10 +149,18 @@ pub fn answer(input: Input, options: &ReplayOptions) -> Result<ReplayAnswer> {
         .capacity(capacity)
         .virtual_memory(!options.no_virtual_memory);
     let trace = trace_of(&loaded);
-    let replay = pool::replay_trace(&trace, &device).in_file(&loaded.file)?;
+    let mut replay = pool::replay_trace(&trace, &device, None).in_file(&loaded.file)?;
+    let mut guide = None;
+    if let Some(earlier) = options.guide {
+        let plan = guided::plan(earlier, options.trace_device.as_deref())?;
+        let unguided = replay;
+        replay = pool::replay_trace(&trace, &device, Some(&plan)).in_file(&loaded.file)?;
+        guide = Some(GuideFigures::new(&plan, &replay, &unguided));
+    }
     let model = |policy: TorchPolicy| policy.model_trace(&trace, capacity).into();
     let mut answer = ReplayAnswer {
         pool: replay.usage.into(),
+        guide,
         device: "mock",
         virtual_memory: !options.no_virtual_memory,
         capacity_bytes: capacity,

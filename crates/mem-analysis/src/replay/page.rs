@@ -57,6 +57,9 @@ impl ReplayAnswer {
         if let Some((capacity, verdict)) = self.capacity_bytes.zip(self.verdict_text.as_ref()) {
             report = report.capacity(capacity).verdict(self.pool.fits, verdict);
         }
+        if let Some(guide) = self.guide {
+            report = report.setting("Guide", guide.summary());
+        }
         if let Some(advice) = &self.advice {
             report = report.setting("What would help", advice);
         }

@@ -3,6 +3,7 @@
 use device_abstraction::mock::MockDevice;
 use mem_adapter::{self as adapter, ALIGNMENT, Block, OutOfMemory, Pool, Request};
 use mem_formats::Snapshot;
+use mem_guide::Guide;
 use mem_reuse::Buffer;
 
 use super::Usage;
@@ -68,6 +69,7 @@ pub struct Replay {
     pub offsets: Vec<Option<u64>>,
     /// What the pool held from each time on.
     pub reserved: Vec<(i64, u64)>,
+    pub(super) followed_requests: u64,
 }
 
 /// Replays on one stream. Each buffer is one allocation of its whole size; gaps and offsets play no part.
@@ -75,10 +77,14 @@ pub struct Replay {
 /// # Errors
 /// If more than 4 TiB are alive at once. Running out of capacity is a result, not an error.
 pub fn replay(buffers: &[Buffer], options: &Options) -> adapter::Result<Replay> {
-    replay_trace(&Trace::new(buffers), options)
+    replay_trace(&Trace::new(buffers), options, None)
 }
 
-pub(super) fn replay_trace(trace: &Trace<'_>, options: &Options) -> adapter::Result<Replay> {
+pub(super) fn replay_trace(
+    trace: &Trace<'_>,
+    options: &Options,
+    guide: Option<&Guide>,
+) -> adapter::Result<Replay> {
     let Options {
         capacity,
         virtual_memory,
@@ -101,8 +107,9 @@ pub(super) fn replay_trace(trace: &Trace<'_>, options: &Options) -> adapter::Res
             out_of_memory: None,
             offsets: vec![None; trace.buffers.len()],
             reserved: Vec::new(),
+            followed_requests: 0,
         };
-        replay.run(trace, limit, virtual_memory)?;
+        replay.run(trace, limit, virtual_memory, guide)?;
         if replay.usage.failed_at.is_none() || Some(limit) == capacity {
             let lowest = replay.offsets.iter().flatten().copied().min().unwrap_or(0);
             replay
@@ -117,7 +124,13 @@ pub(super) fn replay_trace(trace: &Trace<'_>, options: &Options) -> adapter::Res
 }
 
 impl Replay {
-    fn run(&mut self, trace: &Trace<'_>, limit: u64, virtual_memory: bool) -> adapter::Result<()> {
+    fn run(
+        &mut self,
+        trace: &Trace<'_>,
+        limit: u64,
+        virtual_memory: bool,
+        guide: Option<&Guide>,
+    ) -> adapter::Result<()> {
         let buffers = trace.buffers;
         if limit < ALIGNMENT {
             self.usage.failed_at = trace.events.first().map(|&(.., index)| index);
@@ -129,7 +142,11 @@ impl Replay {
             .backed(false)
             .virtual_memory(virtual_memory)
             .build();
-        let pool = Pool::builder().limit(limit).build(mock.context())?;
+        let mut builder = Pool::builder().limit(limit);
+        if let Some(guide) = guide {
+            builder = guide.attach(builder);
+        }
+        let pool = builder.build(mock.context())?;
         let streams = (0..trace.stream_count()).map(|_| mock.context().create_stream());
         let streams = streams.collect::<Result<Vec<_>, _>>()?;
         let mut blocks: Vec<Option<Block>> = vec![None; buffers.len()];
@@ -168,6 +185,7 @@ impl Replay {
         let stats = pool.stats();
         self.usage.peak_reserved_bytes = stats.peak_reserved_bytes;
         self.usage.driver_calls = stats.driver_calls;
+        self.followed_requests = stats.followed_requests;
         blocks
             .into_iter()
             .flatten()

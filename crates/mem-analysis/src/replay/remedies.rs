@@ -81,7 +81,7 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
     } else {
         TorchPolicy::CudaExpandable
     };
-    let ours = pool::replay_trace(&trace, &device.capacity(room)).in_file(file)?;
+    let ours = pool::replay_trace(&trace, &device.capacity(room), None).in_file(file)?;
     let packing = mem_reuse::pack(
         &buffers,
         &Search::new().capacity(room).effort(STATIC_EFFORT),

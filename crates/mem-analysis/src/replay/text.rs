@@ -74,7 +74,13 @@ impl ReplayAnswer {
                     .map(|bytes| row("As recorded", bytes, got_through, None)),
             );
         }
-        rows.push(of("npumem's pool", self.pool));
+        match self.guide {
+            Some(guide) => rows.extend([
+                of("npumem's pool, guided", self.pool),
+                of("  without the guide", guide.unguided),
+            ]),
+            None => rows.push(of("npumem's pool", self.pool)),
+        }
         rows.extend(
             self.models()
                 .into_iter()
@@ -97,8 +103,8 @@ impl ReplayAnswer {
             let agreeing = models.iter().filter(|(.., figures)| figures.fits == fit);
             Vec::from_iter(agreeing.map(|&(_, name, _)| name)).join(", ")
         };
-        let mut sentences = Vec::new();
         if let Some(failure) = &self.failure {
+            let mut sentences = Vec::new();
             let request = rough_size(failure.requested_bytes);
             sentences.push(format!("Does not fit with npumem's pool: buffer `{}` fails at time {}, asking for {request}.", failure.buffer, failure.time));
             if let Some(excess) = self
@@ -123,24 +129,36 @@ impl ReplayAnswer {
             return sentences.join(" ");
         }
         let spare = capacity.saturating_sub(self.pool.peak_reserved_bytes);
-        sentences.push(if models.iter().all(|(.., figures)| figures.fits) {
-            format!("Fits. npumem's pool has {} to spare, and the models of PyTorch's allocator fit too.", size(spare))
-        } else {
-            format!("Fits with npumem's pool, with {} to spare. By the models, it does not fit with: {}.", size(spare), those_that(false))
-        });
+        let mut provisos = Vec::new();
+        if models.iter().any(|(.., figures)| !figures.fits) {
+            provisos.push(format!(
+                "By the models, it does not fit with: {}.",
+                those_that(false)
+            ));
+        }
         if let Some(recorded) = &self.recorded {
-            if let Some(reserved) = recorded
+            let too_much = recorded
                 .recorded_peak_reserved_bytes
-                .filter(|&reserved| reserved > capacity)
-            {
-                sentences.push(format!(
+                .filter(|&reserved| reserved > capacity);
+            provisos.extend(too_much.map(|reserved| {
+                format!(
                     "The job's own allocator reserved {}, which is more than the capacity.",
                     rough_size(reserved)
-                ));
-            }
-            sentences.extend(recorded.qualifications(capacity, spare));
+                )
+            }));
+            provisos.extend(recorded.qualifications(capacity, spare));
         }
-        sentences.join(" ")
+        if provisos.is_empty() {
+            return format!(
+                "Fits. npumem's pool has {} to spare, and the models of PyTorch's allocator fit too.",
+                size(spare)
+            );
+        }
+        format!(
+            "Fits with npumem's pool, with {} to spare. {}",
+            size(spare),
+            provisos.join(" ")
+        )
     }
 }
 
@@ -173,6 +191,7 @@ impl fmt::Display for ReplayAnswer {
             self.capacity_bytes
                 .map(|capacity| ("Capacity", size(capacity))),
         );
+        rows.extend(self.guide.map(|guide| ("Guide", guide.summary())));
         paragraphs.push(
             Vec::from_iter(
                 rows.iter()

@@ -16,6 +16,7 @@ use crate::units::parse_size;
 Examples:
   npumem replay oom_snapshot.pickle --capacity 64GiB --report why.html
   npumem replay ASCEND_PROFILER_OUTPUT
+  npumem replay long_run.pickle --guide three_steps.pickle --no-virtual-memory
   npumem replay trace.csv.gz --capacity 30GiB --report replay.html
   npumem replay profile.json --no-virtual-memory --snapshot memory.pickle")]
 pub(crate) struct Args {
@@ -27,6 +28,9 @@ pub(crate) struct Args {
     /// A device that cannot map pages.
     #[arg(long)]
     no_virtual_memory: bool,
+    /// Guide the pool by a plan of this earlier recording, in any format that TRACE may have.
+    #[arg(long, value_name = "RECORDING")]
+    guide: Option<PathBuf>,
     /// Write the picture, as one offline page.
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
@@ -46,12 +50,16 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         !files().any(|file| output::is_stdout(file)),
         "the summary uses standard output; name a file for --report and --snapshot"
     );
-    output::check_writable(files(), &args.trace)?;
+    for input in args.guide.iter().chain([&args.trace]) {
+        output::check_writable(files(), input)?;
+    }
     let mut options = ReplayOptions::default();
     options.capacity = args.capacity;
     options.no_virtual_memory = args.no_virtual_memory;
     options.trace_device = args.trace_device.clone();
-    let answer = replay::answer(Input::open(&args.trace, args.text.encoding)?, &options)?;
+    let open = |path| Input::open(path, args.text.encoding);
+    options.guide = args.guide.as_ref().map(open).transpose()?;
+    let answer = replay::answer(open(&args.trace)?, options)?;
     if let Some(path) = &args.report {
         output::write_file(path, |out| answer.report().write(out))?;
     }

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use npumem::guide::{Event, Recording};
 use serde_json::json;
 
 use crate::user::{User, workload};
@@ -169,4 +170,101 @@ fn a_capacity_that_is_not_whole_pages_is_named_as_the_cause() {
         "replay trace.csv --capacity 3500000 --no-virtual-memory",
         "Fits with npumem's pool",
     );
+}
+
+/// In each step a small block settles where a large one was.
+fn steps(count: i64) -> String {
+    let mut csv = String::from("id,lower,upper,size\n");
+    for step in 0..count {
+        for (name, lower, upper, mebibytes) in [("a", 0, 2, 20), ("b", 1, 5, 10), ("c", 3, 4, 30)] {
+            csv += &format!(
+                "{name}{step},{},{},{}\n",
+                6 * step + lower,
+                6 * step + upper,
+                mebibytes << 20
+            );
+        }
+    }
+    csv
+}
+
+#[test]
+fn a_short_recording_in_any_format_guides_a_long_run() {
+    let user = User::with(&[("short.csv", &steps(3)), ("long.csv", &steps(50))]);
+    user.text(0, "replay short.csv --snapshot short.pickle");
+    let recorded = (0..3).flat_map(|_| {
+        let allocate = |block, mebibytes: u64| Event::Allocate {
+            block,
+            stream: 0,
+            bytes: mebibytes << 20,
+        };
+        let free = |block| Event::Free { block };
+        [
+            allocate(0, 20),
+            allocate(1, 10),
+            free(0),
+            allocate(2, 30),
+            free(2),
+            free(1),
+        ]
+    });
+    Recording::from_events(recorded)
+        .unwrap()
+        .save(user.path("short.pool"))
+        .unwrap();
+    assert_eq!(user.peak("plan short.pool"), 40 << 20);
+    for guide in ["short.csv", "short.pickle", "short.pool"] {
+        let answer = user.json(
+            0,
+            &format!("replay long.csv --guide {guide} --no-virtual-memory"),
+        );
+        assert_eq!(answer["peak_reserved_bytes"], 40 << 20, "{guide}");
+        assert_eq!(answer["guide"]["unguided"]["peak_reserved_bytes"], 60 << 20);
+        assert_eq!(answer["guide"]["followed_requests"], 150, "{guide}");
+    }
+}
+
+#[test]
+fn the_page_carries_the_commands_verdict_and_caveats() {
+    let user = User::with(&[("trace.csv", &steps(2))]);
+    user.write(
+        "model",
+        std::fs::read(workload("loop_if_legacy.onnx")).unwrap(),
+    );
+    let needed = user.json(
+        0,
+        "plan model --dim batch=2 --capacity 1GiB --minimize-capacity",
+    )["needed_bytes"]
+        .as_u64()
+        .unwrap();
+    for (status, command) in [
+        (0, format!("plan model --dim batch=2 --capacity {needed}")),
+        (
+            1,
+            format!("plan model --dim batch=2 --capacity {}", needed - 1),
+        ),
+        (0, "replay trace.csv --capacity 40MiB".into()),
+        (1, "replay trace.csv --capacity 38MiB".into()),
+    ] {
+        let answer = user.json(status, &format!("{command} --report page.html"));
+        let page = user.read("page.html");
+        let data = page.split_once("application/json\">").unwrap().1;
+        let data: serde_json::Value = data.split_once("</script>").unwrap().0.parse().unwrap();
+        assert_eq!(
+            data["verdict"],
+            json!({ "fits": status == 0, "text": answer["verdict_text"] })
+        );
+        assert!(
+            user.text(status, &command)
+                .contains(answer["verdict_text"].as_str().unwrap())
+        );
+        let notes = data["notes"].as_array().unwrap();
+        assert!(
+            answer["caveats"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|caveat| notes.contains(caveat))
+        );
+    }
 }
