@@ -23,7 +23,8 @@ const addressAt = (y) => view.address[1] - (y / frame.height) * (view.address[1]
 // A capacity far above the peak would squash the picture, so it is then only named at the top.
 const highestBytes = report.reserved.flatMap((held) => held.bytes).reduce((a, b) => Math.max(a, b), Math.max(1, topBytes));
 const fullRanges = () => ({
-  time: [0, endTime],
+  // The margin keeps a peak at the very end in sight.
+  time: [0, 1.01 * endTime],
   address: [0, 1.08 * Math.max(highestBytes, roomBytes !== null && roomBytes < 2 * highestBytes ? roomBytes : 0)],
 });
 
@@ -130,7 +131,7 @@ function drawCurve(pen, times, values, colour) {
   const highest = new Float64Array(Math.ceil(frame.width));
   for (let at = 0; at < times.length; at++) {
     const from = Math.floor(toX(times[at]));
-    const to = Math.min(highest.length, Math.max(from + 1, Math.ceil(toX(times[at + 1] ?? endTime))));
+    const to = Math.min(highest.length, Math.max(from + 1, Math.ceil(toX(times[at + 1] ?? 2 * endTime))));
     for (let x = Math.max(0, from); x < to; x++) highest[x] = Math.max(highest[x], values[at]);
   }
   pen.beginPath();
@@ -197,7 +198,9 @@ function drawOverlay() {
   const pen = begin(element("overlay"));
   clipped(pen, () => {
     pen.fillStyle = themeColour("--cursor");
+    pen.globalAlpha = 0.7;
     pen.fillRect(toX(view.instant + 0.5) - 1, 0, 2, frame.height);
+    pen.globalAlpha = 1;
     pen.strokeStyle = themeColour("--text");
     pen.lineWidth = 2;
     for (const i of [view.hovered, view.selected].filter((i) => i >= 0)) {

@@ -1,5 +1,6 @@
 //! Standard output, and files that appear whole or not at all.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -7,19 +8,52 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use npumem::analysis::units::printable;
+use npumem::report::Report;
+use npumem::reuse::Cancel;
 use same_file::Handle;
 use serde::Serialize;
 use user_files::Draft;
+
+use crate::{Reply, progress};
 
 /// Prints a command's result, for people or as JSON.
 #[derive(Debug)]
 pub(crate) struct Printer {
     json: bool,
+    /// For another front end: the answer, which is kept and not printed, and its way to end a search.
+    kept: Option<(RefCell<Reply>, Cancel)>,
 }
 
 impl Printer {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json }
+        Self { json, kept: None }
+    }
+
+    pub(crate) fn keeping(cancel: Cancel) -> Self {
+        Self {
+            json: true,
+            kept: Some((RefCell::default(), cancel)),
+        }
+    }
+
+    pub(crate) fn into_reply(self) -> Reply {
+        self.kept
+            .map(|(reply, _)| reply.into_inner())
+            .unwrap_or_default()
+    }
+
+    /// What ends a search early. On the command line, that is Ctrl-C from now on.
+    pub(crate) fn cancel(&self) -> Cancel {
+        self.kept
+            .as_ref()
+            .map_or_else(progress::cancel_on_ctrl_c, |(_, cancel)| cancel.clone())
+    }
+
+    /// Lets another front end draw the page when it wants to.
+    pub(crate) fn offer_page(&self, draw: impl Fn() -> Report + Send + Sync + 'static) {
+        if let Some((reply, _)) = &self.kept {
+            reply.borrow_mut().page = Some(Box::new(draw));
+        }
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -33,6 +67,12 @@ impl Printer {
 
     /// The same, for an answer that has no text of its own.
     pub(crate) fn print_as(&self, text: &impl Display, answer: &impl Serialize) -> Result<()> {
+        if let Some((reply, _)) = &self.kept {
+            let mut reply = reply.borrow_mut();
+            reply.json = serde_json::to_string(answer)?;
+            reply.text = printable(text.to_string().trim_end());
+            return Ok(());
+        }
         let text = if self.json {
             serde_json::to_string(answer)?
         } else {

@@ -15,13 +15,16 @@ pub(crate) fn bar(length: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// Shows the search on `bar`, and lets Ctrl-C end it with the best plan so far. A second one ends the process.
-pub(crate) fn watch(search: Search, bar: &ProgressBar, cancel: &Cancel) -> Search {
+/// A signal that is sent to both a process and its group arrives twice within this time.
+const ECHO: Duration = Duration::from_millis(200);
+
+/// Ctrl-C ends a search with the best plan so far. A second one ends the process.
+pub(crate) fn cancel_on_ctrl_c() -> Cancel {
+    let cancel = Cancel::new();
     let token = cancel.clone();
     let first_press = std::sync::OnceLock::new();
     let handler = move || {
-        // A signal sent to both a process and its group arrives twice at once.
-        if first_press.get_or_init(Instant::now).elapsed() > Duration::from_millis(200) {
+        if first_press.get_or_init(Instant::now).elapsed() > ECHO {
             std::process::exit(130);
         }
         token.cancel();
@@ -29,6 +32,11 @@ pub(crate) fn watch(search: Search, bar: &ProgressBar, cancel: &Cancel) -> Searc
     if let Err(error) = ctrlc::set_handler(handler) {
         tracing::warn!(%error, "Ctrl-C will not keep the best plan");
     }
+    cancel
+}
+
+/// Shows the search on `bar`.
+pub(crate) fn watch(search: Search, bar: &ProgressBar) -> Search {
     let bar = bar.clone();
     search.on_progress(move |progress| {
         let gap = percent(

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 /// Reads `1048576`, `512MiB` or `30GB`.
-pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+///
+/// # Errors
+/// With how to write one.
+pub fn parse_size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let parsed = text.parse().ok().or_else(|| {
         text.parse::<bytesize::ByteSize>()

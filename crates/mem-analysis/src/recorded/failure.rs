@@ -174,7 +174,9 @@ impl Figures {
             );
         }
         match (self.device, self.device_free) {
-            (Some((device, _)), _) if self.needed() > device => self.live_data(device),
+            (Some((device, _)), free) if self.needed() > device => {
+                self.live_data(free.map_or(device, |free| self.held().saturating_add(free)))
+            }
             (Some((device, _)), None) if self.held().saturating_add(self.requested) > device => {
                 self.fragmentation(device - self.live)
             }

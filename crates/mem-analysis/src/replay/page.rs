@@ -32,7 +32,11 @@ impl ReplayAnswer {
         let mut report = Report::of_replay(&self.title, &buffers, &offsets)
             .fact("Peak live", rough_size(self.peak_live_bytes))
             .fact(
-                "Peak reserved by the pool",
+                if self.pool.fits {
+                    "Peak reserved by the pool"
+                } else {
+                    "Reserved when the pool failed"
+                },
                 rough_size(self.pool.peak_reserved_bytes),
             )
             .reserved("reserved by the pool", &self.replay.reserved)
@@ -41,18 +45,25 @@ impl ReplayAnswer {
         if let Some(recorded) = &self.recorded {
             report = recorded.add_to(report, &self.loaded, drawn.into_iter());
         }
-        if let Some(failure) = &self.failure {
-            let cause = failure
+        let recorded_failure = self
+            .recorded
+            .as_ref()
+            .and_then(|recorded| recorded.recorded_out_of_memory.as_ref());
+        if let Some(failure) = &self.failure
+            && recorded_failure.is_none_or(|recorded| recorded.time != failure.time)
+        {
+            // Further lines list the largest blocks, which the page's tables do better.
+            let cause: Vec<&str> = failure
                 .diagnosis
-                .as_deref()
-                .unwrap_or("The capacity is less than one block.");
-            report = report.failure(
-                failure.time,
-                format!(
-                    "npumem's pool could not serve `{}`, and the picture ends there.\n{cause}",
-                    failure.buffer
-                ),
+                .iter()
+                .flat_map(|text| text.lines().take(2))
+                .collect();
+            let text = format!(
+                "npumem's pool could not serve `{}`, and the picture ends there.\n{}",
+                failure.buffer,
+                cause.join(";")
             );
+            report = report.failure(failure.time, text);
         }
         if let Some((capacity, verdict)) = self.capacity_bytes.zip(self.verdict_text.as_ref()) {
             report = report.capacity(capacity).verdict(self.pool.fits, verdict);

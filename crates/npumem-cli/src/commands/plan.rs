@@ -115,7 +115,8 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let input = Input::open(path, args.text.encoding)?;
     let bar = progress::bar(1000);
     let mut options = args.options();
-    options.search = progress::watch(options.search, &bar, &options.cancel);
+    options.cancel = printer.cancel();
+    options.search = progress::watch(options.search, &bar);
     let answer = plan(input, &options)?;
     bar.finish_and_clear();
 
@@ -132,5 +133,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     } else if !answer.is_yes() {
         writeln!(std::io::stderr(), "{}", printable(&answer.to_string())).ok();
     }
-    Ok(answer.is_yes().into())
+    let is_yes = answer.is_yes();
+    printer.offer_page(move || answer.report());
+    Ok(is_yes.into())
 }

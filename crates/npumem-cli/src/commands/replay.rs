@@ -67,5 +67,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         output::write_file(path, |out| answer.write_snapshot(out))?;
     }
     printer.print(&answer)?;
-    Ok(answer.is_yes().into())
+    let is_yes = answer.is_yes();
+    printer.offer_page(move || answer.report());
+    Ok(is_yes.into())
 }

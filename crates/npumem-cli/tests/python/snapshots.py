@@ -38,7 +38,11 @@ def run(rng):
                 empty = [next_address]
                 next_address += SEGMENT
             frame = rng.choice(LINES)
-            live[empty[0]] = {"size": rng.randint(1, SEGMENT), "line": frame["line"], "frames": [TORCH, frame]}
+            live[empty[0]] = {
+                "size": rng.randint(1, SEGMENT),
+                "line": frame["line"],
+                "frames": [TORCH, frame],
+            }
             note("alloc", empty[0], live[empty[0]]["size"], stream, [TORCH, frame])
         elif chance < 0.7 and dropped:
             waiting.append(address := rng.choice(dropped))
@@ -52,9 +56,30 @@ def run(rng):
 
     def describe(address):
         block = live.get(address, {"size": 7, "frames": []})
-        state = "active_pending_free" if address in waiting else "active_allocated" if address in live else "inactive"
-        blocks = [{"address": address, "size": SEGMENT, "requested_size": block["size"], "state": state, "frames": block["frames"]}]
-        return {"device": 1, "address": address, "total_size": SEGMENT, "stream": segments[address], "segment_pool_id": (0, 0), "blocks": blocks}
+        state = (
+            "active_pending_free"
+            if address in waiting
+            else "active_allocated"
+            if address in live
+            else "inactive"
+        )
+        blocks = [
+            {
+                "address": address,
+                "size": SEGMENT,
+                "requested_size": block["size"],
+                "state": state,
+                "frames": block["frames"],
+            }
+        ]
+        return {
+            "device": 1,
+            "address": address,
+            "total_size": SEGMENT,
+            "stream": segments[address],
+            "segment_pool_id": (0, 0),
+            "blocks": blocks,
+        }
 
     return events, [describe(address) for address in segments]
 
@@ -66,7 +91,11 @@ def main():
         events, segments = run(rng)
         cut = rng.randrange(len(events) - 1) if seed % 2 else 0
         states = [(by_line, reserved) for _, by_line, reserved in events[max(0, cut - 1) :]]
-        snapshot = {"segments": segments, "device_traces": [[], [entry for entry, *_ in events[cut:]]], "settings": {"share": 0.5, "none": None, "low": -1}}
+        snapshot = {
+            "segments": segments,
+            "device_traces": [[], [entry for entry, *_ in events[cut:]]],
+            "settings": {"share": 0.5, "none": None, "low": -1},
+        }
         name = f"{seed}.pickle"
         (Path(sys.argv[1]) / name).write_bytes(pickle.dumps(snapshot, protocol=2 + seed % 4))
         fullest = max((by_line for by_line, _ in states), key=lambda by_line: sum(by_line.values()))
@@ -74,7 +103,9 @@ def main():
             "peak_live_bytes": sum(fullest.values()),
             "held_before_bytes": sum(states[0][0].values()) if cut else 0,
             "recorded_peak_reserved_bytes": max(reserved for _, reserved in states),
-            "owners": None if cut else {f"net/model.py:{line} (forward)": size for line, size in fullest.items()},
+            "owners": None
+            if cut
+            else {f"net/model.py:{line} (forward)": size for line, size in fullest.items()},
         }
     print(json.dumps(truths))
 

@@ -1,0 +1,85 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import npumem
+import pytest
+
+MODEL = Path(__file__).parents[4] / "benches/workloads/loop_if_legacy.onnx"
+
+
+def command(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "npumem", *map(str, arguments)], capture_output=True, text=True, check=False
+    )
+
+
+def test_an_answer_is_the_commands():
+    answer = npumem.plan(MODEL, dim={"batch": 2}, capacity="1KiB", no_in_place=True, reorder=False)
+    ran = command("plan", MODEL, "--dim", "batch=2", "--capacity", "1KiB", "--no-in-place", "--json")
+    assert ran.returncode == 1 and not answer
+    assert {**answer.to_dict(), "seconds": 0} == {**json.loads(ran.stdout), "seconds": 0}
+    assert answer.max_load.largest[0].bytes > 0 and answer.dims.batch == 2
+    assert answer.verdict_text in str(answer)
+    assert "Does not fit" in answer._repr_html_() and "<script" not in answer._repr_html_()
+    with pytest.raises(AttributeError, match="peak_bytes"):
+        _ = answer.peak
+
+
+def test_plans_are_written_checked_and_replayed(tmp_path):
+    (tmp_path / "-in.csv").write_text("id,lower,upper,size\na,0,2,4096\nb,1,3,1024\n")
+    os.chdir(tmp_path)
+    assert npumem.plan("-in.csv", output=tmp_path / "plan.csv", capacity=1e6).peak_bytes == 5120
+    assert npumem.check("-in.csv", "plan.csv").valid
+    assert npumem.replay("-in.csv").peak_live_bytes == 5120
+    assert npumem.fit(MODEL, capacity="32MiB", max="batch").max > 1
+
+
+def test_dumps_are_scanned_and_compared(tmp_path):
+    import numpy
+
+    for run, last in [("good", 1.0), ("bad", float("nan"))]:
+        (tmp_path / run).mkdir()
+        numpy.save(tmp_path / run / "stem_float32_0.npy", numpy.float32([1.0]))
+        numpy.save(tmp_path / run / "head_float32_1.npy", numpy.float32([last]))
+    assert npumem.scan(tmp_path / "good")
+    assert npumem.scan(tmp_path / "bad").first_nan.kernel == "head"
+    assert not npumem.diff(tmp_path / "bad", tmp_path / "good")
+
+
+def test_errors_are_exceptions_and_warnings_are_warnings(tmp_path):
+    with pytest.raises(FileNotFoundError, match="missing.csv"):
+        npumem.plan(tmp_path / "missing.csv")
+    with pytest.raises(TypeError, match="--capacity"):
+        npumem.plan(MODEL, capcity=1)
+    with pytest.raises(npumem.Error, match="batch"):
+        npumem.plan(MODEL)
+    (tmp_path / "gbk.csv").write_bytes("id,lower,upper,size\n权重,0,1,8\n".encode("gbk"))
+    with pytest.warns(UserWarning, match="encoding"):
+        npumem.plan(tmp_path / "gbk.csv")
+
+
+def test_importing_it_does_not_import_torch():
+    subprocess.run(
+        [sys.executable, "-c", "import npumem, sys; assert 'torch' not in sys.modules"], check=True
+    )
+
+
+def test_a_long_call_lets_other_threads_run_and_ctrl_c_ends_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "never.csv")
+
+    def interrupt_the_reader():
+        # Opening succeeds once the call has begun to read, and this thread runs only if that let go of the GIL.
+        with open(pipe, "w"):
+            signal.raise_signal(signal.SIGINT)
+            interrupted.wait()
+
+    interrupted = threading.Event()
+    threading.Thread(target=interrupt_the_reader, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        npumem.plan(pipe)
+    interrupted.set()
