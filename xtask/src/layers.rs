@@ -12,6 +12,7 @@ const BELOW_THE_FACADE: &[&str] = &[
     "mem-executor",
     "mem-formats",
     "mem-guide",
+    "mem-recompute",
     "mem-recorder",
     "mem-report",
     "mem-reuse",
@@ -35,6 +36,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
     ("mem-formats", &["kernel-graph", "mem-reuse", "user-files"]),
     ("mem-guide", &["mem-adapter", "mem-reuse", "user-files"]),
+    ("mem-recompute", &["kernel-graph", "mem-reuse"]),
     ("mem-report", &["kernel-graph", "mem-reuse"]),
     (
         "mem-executor",
@@ -56,6 +58,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "mem-adapter",
             "mem-formats",
             "mem-guide",
+            "mem-recompute",
             "mem-report",
             "mem-reuse",
             "onnx-import",

@@ -10,6 +10,9 @@ use crate::{
     order, validate,
 };
 
+/// Keeps every sum of times finite.
+const MAX_SECONDS: f64 = 1e18;
+
 /// Describes a [`Graph`]. Nothing is checked until [`build`](Self::build).
 #[derive(Clone, Debug, Default)]
 pub struct GraphBuilder {
@@ -219,7 +222,9 @@ impl Names<'_> {
             .after
             .iter()
             .map(|kernel| self.kernels.resolve(&kernel.0, &user).map(KernelId));
-        Ok(Kernel {
+        let mut bodies = spec.bodies.iter().map(|body| &body.graph().kernels);
+        let random = spec.random || bodies.any(|inner| inner.iter().any(Kernel::is_random));
+        let kernel = Kernel {
             name: name.into(),
             op: spec.op.into(),
             module: spec.module.into(),
@@ -232,6 +237,16 @@ impl Names<'_> {
             waits: SmallVec::new(),
             collective: spec.collective,
             bodies: spec.bodies.into(),
-        })
+            seconds: spec.seconds,
+            random,
+            repeat_of: spec.repeat_of,
+        };
+        match kernel.seconds() {
+            Some(seconds) if !(0.0..=MAX_SECONDS).contains(&seconds) => Err(GraphError::Seconds {
+                kernel: name.into(),
+                seconds: format!("{seconds:?}"),
+            }),
+            _ => Ok(kernel),
+        }
     }
 }

@@ -75,6 +75,18 @@ pub enum GraphError {
     #[error("tensor `{tensor}` {problem}")]
     #[non_exhaustive]
     Inconsistent { tensor: String, problem: String },
+    /// A kernel's time is negative, huge or not a number.
+    #[error("kernel `{kernel}` takes {seconds} seconds; give a time from 0 to 1e18, or none")]
+    #[non_exhaustive]
+    Seconds { kernel: String, seconds: String },
+    /// A schedule leaves a kernel out.
+    #[error("the schedule never runs kernel `{kernel}`; list every kernel at least once")]
+    #[non_exhaustive]
+    NotScheduled { kernel: String },
+    /// A schedule runs a kernel before one that it waits for.
+    #[error("the schedule runs `{kernel}` before `{awaited}`, which it waits for; put that first")]
+    #[non_exhaustive]
+    ScheduledEarly { kernel: String, awaited: String },
 }
 
 fn cycle_text(kernels: &[String]) -> String {

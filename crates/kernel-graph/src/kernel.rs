@@ -26,6 +26,10 @@ impl Body {
     }
 }
 
+/// A time, kept as its bits so that graphs can be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Seconds(u64);
+
 /// A kernel to be added with [`GraphBuilder::kernel`](crate::GraphBuilder::kernel).
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -41,6 +45,9 @@ pub struct KernelSpec {
     pub(crate) after: Vec<KernelRef>,
     pub(crate) collective: bool,
     pub(crate) bodies: Vec<Body>,
+    pub(crate) seconds: Option<Seconds>,
+    pub(crate) random: bool,
+    pub(crate) repeat_of: Option<KernelId>,
 }
 
 impl KernelSpec {
@@ -110,6 +117,18 @@ impl KernelSpec {
         self
     }
 
+    /// Sets how long it runs, which is what running it again costs.
+    pub fn seconds(mut self, seconds: f64) -> Self {
+        self.seconds = Some(Seconds(seconds.to_bits()));
+        self
+    }
+
+    /// Says that it draws random numbers, so that a second run would give other bytes.
+    pub fn random(mut self, random: bool) -> Self {
+        self.random = random;
+        self
+    }
+
     /// Adds a [`Body`].
     pub fn body(mut self, name: impl Into<String>, graph: Graph) -> Self {
         self.bodies.push(Body {
@@ -135,6 +154,9 @@ pub struct Kernel {
     pub(crate) waits: SmallVec<[KernelId; 4]>,
     pub(crate) collective: bool,
     pub(crate) bodies: Box<[Body]>,
+    pub(crate) seconds: Option<Seconds>,
+    pub(crate) random: bool,
+    pub(crate) repeat_of: Option<KernelId>,
 }
 
 impl Kernel {
@@ -191,6 +213,21 @@ impl Kernel {
     /// Whether its inputs lie back to back, and its outputs too.
     pub fn is_collective(&self) -> bool {
         self.collective
+    }
+
+    /// How long it runs, if that was given.
+    pub fn seconds(&self) -> Option<f64> {
+        self.seconds.map(|Seconds(bits)| f64::from_bits(bits))
+    }
+
+    /// Whether it draws random numbers, or a kernel of one of its bodies does.
+    pub fn is_random(&self) -> bool {
+        self.random
+    }
+
+    /// In a graph from [`Graph::unroll`], the first run of the kernel that this one repeats.
+    pub fn repeat_of(&self) -> Option<KernelId> {
+        self.repeat_of
     }
 
     /// The subgraphs that run inside it.

@@ -32,6 +32,7 @@ mod id;
 mod kernel;
 mod order;
 mod tensor;
+mod unroll;
 mod validate;
 
 pub use builder::GraphBuilder;

@@ -35,6 +35,12 @@ impl<'a> Launch<'a> {
         self.site.instruction.kernel
     }
 
+    /// If this launch recomputes a result, the kernel's first run. A repeat must write the same bytes, so a
+    /// random kernel is given the state that it had then.
+    pub fn repeat_of(&self) -> Option<&Kernel> {
+        Some(&self.table.graph()[self.kernel.repeat_of()?])
+    }
+
     /// The step, counted from 0.
     pub fn step(&self) -> u64 {
         self.site.step

@@ -127,6 +127,14 @@ struct KernelRecord {
         skip_serializing_if = "is_default"
     )]
     collective: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seconds: Option<f64>,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    random: bool,
     #[serde(
         default,
         deserialize_with = "or_default",
@@ -353,6 +361,8 @@ impl KernelRecord {
                 .map(|&id| graph[id].name().to_owned())
                 .collect(),
             collective: kernel.is_collective(),
+            seconds: kernel.seconds(),
+            random: kernel.is_random(),
             inputs: names(graph, kernel.inputs()),
             outputs: names(graph, kernel.outputs()),
             updates: names(graph, kernel.updates()),
@@ -376,7 +386,11 @@ impl KernelRecord {
             .op(self.op)
             .module(self.module)
             .stream(stream)
+            .random(self.random)
             .after(self.after);
+        if let Some(seconds) = self.seconds {
+            spec = spec.seconds(seconds);
+        }
         for (at, mut body) in self.bodies.into_iter().enumerate() {
             let name = body.name.take().unwrap_or_else(|| format!("body{at}"));
             let graph = body.into_graph().map_err(|error| {

@@ -23,6 +23,9 @@ struct PlanRecord {
     options: Option<OptionsRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     order: Option<Vec<String>>,
+    /// In place of `order`. Readers that do not know this key refuse it, as they must.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schedule: Option<Vec<String>>,
     tensors: Vec<TensorRecord>,
     #[serde(default, deserialize_with = "or_default")]
     workspaces: Vec<WorkspaceRecord>,
@@ -55,6 +58,8 @@ struct OptionsRecord {
     concat_parts: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     slice_views: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replay_random: Option<bool>,
     #[serde(
         default,
         deserialize_with = "or_default",
@@ -108,6 +113,7 @@ impl PlanFile {
             in_place: Some(rules.in_place()),
             concat_parts: Some(rules.concat_parts()),
             slice_views: Some(rules.slice_views()),
+            replay_random: None,
             import: Vec::new(),
         };
         Self(PlanRecord {
@@ -115,6 +121,43 @@ impl PlanFile {
             options: Some(options),
             ..PlanRecord::of(graph, placement)
         })
+    }
+
+    /// Describes a placement of a graph from [`Graph::unroll`], with its schedule.
+    pub fn scheduled(unrolled: &Graph, placement: &Placement, replay_random: bool) -> Self {
+        let first_run = |&id: &KernelId| &unrolled[unrolled[id].repeat_of().unwrap_or(id)];
+        let runs = placement.order().iter().map(first_run);
+        let Self(mut record) = Self::new(unrolled, placement);
+        record.order = None;
+        record.schedule = Some(runs.map(|kernel| kernel.name().to_owned()).collect());
+        if let Some(options) = &mut record.options {
+            options.replay_random = Some(replay_random);
+        }
+        Self(record)
+    }
+
+    /// The kernels of `graph` to run, with repeats, if the plan recomputes. Its offsets are then those of the
+    /// graph that [`Graph::unroll`] makes of this, which is the one to give [`to_placement`](Self::to_placement).
+    ///
+    /// # Errors
+    /// If it names a kernel that the graph lacks.
+    pub fn schedule(&self, graph: &Graph) -> Result<Option<Vec<KernelId>>, Error> {
+        let kernel = |(at, name): (usize, &String)| {
+            graph.kernel_named(name).ok_or_else(|| {
+                let problem = format!("there is no kernel {}; {WRONG_GRAPH}", quoted(name));
+                Error::at(format!("schedule[{at}]"), problem)
+            })
+        };
+        let names = self.0.schedule.as_ref();
+        names
+            .map(|names| names.iter().enumerate().map(kernel).collect())
+            .transpose()
+    }
+
+    /// Whether its schedule counts on the runtime to replay the state of a random kernel that runs again.
+    pub fn replays_random(&self) -> bool {
+        let options = self.0.options.as_ref();
+        options.is_some_and(|options| options.replay_random == Some(true))
     }
 
     /// Records the command-line flags with which the graph was imported from a model.
@@ -242,6 +285,7 @@ impl PlanRecord {
                     .map(|&id| graph[id].name().to_owned())
                     .collect(),
             ),
+            schedule: None,
             tensors: tensors.collect(),
             workspaces: workspaces.collect(),
             bodies: graph.kernels().filter_map(area).collect(),
@@ -272,6 +316,22 @@ impl PlanRecord {
                 }
             };
         let mut placement = Placement::new(graph, rules, self.peak_bytes.0);
+        if let Some(schedule) = &self.schedule {
+            if self.order.is_some() {
+                return Err(Error::at(
+                    "order",
+                    "the plan has a `schedule` too; keep one",
+                ));
+            }
+            let first_run = |&id: &KernelId| graph[graph[id].repeat_of().unwrap_or(id)].name();
+            if !graph.order().iter().map(first_run).eq(schedule) {
+                return Err(Error::at(
+                    "schedule",
+                    "the graph is not unrolled by it; only a whole plan may have a schedule, and \
+                     its reader must follow that",
+                ));
+            }
+        }
         if let Some(order) = &self.order {
             placement.set_order(
                 order

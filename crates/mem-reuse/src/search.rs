@@ -144,6 +144,54 @@ impl Search {
     }
 }
 
+/// For a search that is built on this one and keeps its limits.
+impl Search {
+    /// What [`capacity`](Self::capacity) set.
+    pub fn capacity_bytes(&self) -> Option<u64> {
+        self.capacity
+    }
+
+    /// What [`time_limit`](Self::time_limit) set.
+    pub fn time_allowed(&self) -> Option<Duration> {
+        self.time_limit
+    }
+
+    /// What [`effort`](Self::effort) set.
+    pub fn effort_factor(&self) -> f64 {
+        self.effort
+    }
+
+    /// What [`threads`](Self::threads) set.
+    pub fn thread_limit(&self) -> Option<NonZeroUsize> {
+        self.threads
+    }
+
+    /// Whether its token is cancelled.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
+    }
+
+    /// A default search on the same threads, which the same token stops.
+    pub fn nested(&self) -> Self {
+        Self {
+            threads: self.threads,
+            cancel: self.cancel.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Tells the observer, if there is one.
+    pub fn report(&self, peak_bytes: u64, lower_bound_bytes: u64, fraction: f64) {
+        if let Some(observer) = &self.observer {
+            observer(Progress {
+                peak_bytes,
+                lower_bound_bytes,
+                fraction,
+            });
+        }
+    }
+}
+
 impl fmt::Debug for Search {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Search")

@@ -56,6 +56,8 @@ pub use mem_analysis as analysis;
 pub use mem_formats as formats;
 #[cfg(feature = "guide")]
 pub use mem_guide as guide;
+#[cfg(feature = "recompute")]
+pub use mem_recompute as recompute;
 #[cfg(feature = "recorder")]
 pub use mem_recorder as recorder;
 #[cfg(feature = "report")]

@@ -143,3 +143,42 @@ fn a_plan_for_another_graph_is_refused() {
         assert!(message.contains(expected), "{to}: {message}");
     }
 }
+
+const TIMED_GRAPH: &str = include_str!("../frozen/graph-v1-seconds.json");
+const SCHEDULED_PLAN: &str = include_str!("../frozen/plan-v1-schedule.json");
+
+#[test]
+fn the_frozen_schedule_is_valid_and_is_written_back_unchanged() {
+    let graph = parse_graph(TIMED_GRAPH).unwrap();
+    let mut written = Vec::new();
+    write_graph(&mut written, &graph).unwrap();
+    assert_eq!(String::from_utf8(written).unwrap(), TIMED_GRAPH);
+
+    let file = PlanFile::parse(SCHEDULED_PLAN).unwrap();
+    let unrolled = graph
+        .unroll(&file.schedule(&graph).unwrap().unwrap())
+        .unwrap();
+    let placement = file.to_placement(&unrolled, Rules::new()).unwrap();
+    verify_graph(&unrolled, &placement).unwrap();
+    let mut written = Vec::new();
+    PlanFile::scheduled(&unrolled, &placement, file.replays_random())
+        .write(&mut written)
+        .unwrap();
+    assert_eq!(String::from_utf8(written).unwrap(), SCHEDULED_PLAN);
+}
+
+#[test]
+fn a_caller_that_ignores_the_schedule_gets_no_placement() {
+    let graph = parse_graph(TIMED_GRAPH).unwrap();
+    let file = PlanFile::parse(SCHEDULED_PLAN).unwrap();
+    let error = file.to_placement(&graph, Rules::new()).unwrap_err();
+    assert!(error.to_string().contains("schedule"), "{error}");
+}
+
+#[test]
+fn a_time_that_is_no_time_is_refused() {
+    for seconds in ["-1.0", "1e300", "\"fast\""] {
+        let error = parse_graph(&TIMED_GRAPH.replace("0.001", seconds)).unwrap_err();
+        assert!(error.to_string().contains("seconds"), "{error}");
+    }
+}

@@ -7,8 +7,9 @@ use npumem::adapter::Arena;
 use npumem::copy_store::Replica;
 use npumem::device::mock::{Kernel, KernelMemory, KernelResult, MockDevice};
 use npumem::graph::{DType, Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
+use npumem::recompute::{Random, recompute};
 use npumem::recorder::Region;
-use npumem::reuse::{Rules, Search, plan};
+use npumem::reuse::{Fit, Rules, Search, plan};
 use npumem::{Executor, ExecutorBuilder, Launch, LaunchResult};
 
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -23,7 +24,16 @@ fn matrix(name: &str, rows: u64, columns: u64) -> TensorSpec {
     TensorSpec::shaped(name, DType::Float32, [rows, columns])
 }
 
-fn training_graph() -> Result<Graph, Failure> {
+/// The network's depth, and the memory that it has to train in.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Setup {
+    /// How many times `tanh` follows the hidden layer.
+    pub(crate) tanh_layers: usize,
+    /// Kernels run again as needed to fit this many bytes.
+    pub(crate) capacity: Option<u64>,
+}
+
+fn training_graph(tanh_layers: usize) -> Result<Graph, Failure> {
     let mut graph = GraphBuilder::new();
     graph.tensor(matrix("x", BATCH, FEATURES).role(Role::Input));
     graph.tensor(matrix("target", BATCH, 1).role(Role::Input));
@@ -60,11 +70,25 @@ fn training_graph() -> Result<Graph, Failure> {
         matrix("h", BATCH, HIDDEN).may_overwrite(["z"]),
         &[],
     );
+    let hidden = |layer: usize| format!("h{}", "'".repeat(layer));
+    let gradient = |layer: usize| format!("d{}", hidden(layer));
+    for layer in 1..=tanh_layers {
+        let output = matrix(&hidden(layer), BATCH, HIDDEN);
+        add(
+            &format!("tanh{layer}"),
+            "Tanh",
+            0,
+            &[&hidden(layer - 1)],
+            output,
+            &[],
+        );
+    }
+    let top = hidden(tanh_layers);
     add(
         "layer2",
         "MatMul",
         0,
-        &["h", "w2"],
+        &[&top, "w2"],
         matrix("y", BATCH, 1),
         &[],
     );
@@ -88,7 +112,7 @@ fn training_graph() -> Result<Graph, Failure> {
         "grad_w2",
         "MatMulTransposeA",
         1,
-        &["h", "dy"],
+        &[&top, "dy"],
         matrix("dw2", HIDDEN, 1),
         &[],
     );
@@ -97,9 +121,22 @@ fn training_graph() -> Result<Graph, Failure> {
         "MatMulTransposeB",
         0,
         &["dy", "w2"],
-        matrix("dh", BATCH, HIDDEN),
+        matrix(&gradient(tanh_layers), BATCH, HIDDEN),
         &[],
     );
+    for layer in (1..=tanh_layers).rev() {
+        let inputs = [gradient(layer), hidden(layer)];
+        let inputs = [&*inputs[0], &*inputs[1]];
+        let output = matrix(&gradient(layer - 1), BATCH, HIDDEN);
+        add(
+            &format!("grad_tanh{layer}"),
+            "TanhGrad",
+            0,
+            &inputs,
+            output,
+            &[],
+        );
+    }
     add(
         "grad_z",
         "ReluGrad",
@@ -205,6 +242,8 @@ fn compute(
     let result = match (op, workspace) {
         ("Relu", _) => each(|z, _| if z < 0.0 { 0.0 } else { z }),
         ("ReluGrad", _) => each(|dh, h| if h > 0.0 { dh } else { 0.0 }),
+        ("Tanh", _) => each(|h, _| h.tanh()),
+        ("TanhGrad", _) => each(|dh, h| dh * (1.0 - h * h)),
         ("Sub", _) => each(|a, b| a - b),
         ("Sgd", _) => each(|weight, gradient| weight - RATE * gradient / BATCH as f32),
         ("Decay", _) => each(|weight, _| weight * DECAY),
@@ -269,6 +308,15 @@ pub(crate) struct Trainer {
 impl Trainer {
     /// `seed` chooses how the mock interleaves streams, and nothing else.
     pub(crate) fn new(rules: Rules, seed: u64, settings: ExecutorBuilder) -> Result<Self, Failure> {
+        Self::with(Setup::default(), rules, seed, settings)
+    }
+
+    pub(crate) fn with(
+        setup: Setup,
+        rules: Rules,
+        seed: u64,
+        settings: ExecutorBuilder,
+    ) -> Result<Self, Failure> {
         let mocks = [0, 1].map(|index| {
             MockDevice::builder()
                 .index(index)
@@ -278,21 +326,37 @@ impl Trainer {
         });
         let lay = |builder: ExecutorBuilder,
                    mock: &MockDevice,
-                   graph: Graph|
+                   graph: Graph,
+                   capacity: Option<u64>|
          -> Result<Executor, Failure> {
-            let plan = plan(&graph, rules, &Search::new().effort(0.01))?;
+            let search = Search::new().effort(0.05);
+            let (graph, plan) = if let Some(bytes) = capacity {
+                let found = recompute(&graph, rules, Random::Once, &search.capacity(bytes))?;
+                if found.fit() != Fit::Fits {
+                    return Err(format!("no schedule was found for {bytes} bytes").into());
+                }
+                found.into_graph_and_plan()
+            } else {
+                let plan = plan(&graph, rules, &search)?;
+                (graph, plan)
+            };
             Ok(builder.build(
                 &Arena::builder().size(1 << 20).build(mock.context())?,
                 graph,
                 plan.placement(),
             )?)
         };
-        let mut executor = lay(settings, &mocks[0], training_graph()?)?;
+        let mut executor = lay(
+            settings,
+            &mocks[0],
+            training_graph(setup.tanh_layers)?,
+            setup.capacity,
+        )?;
         let store = executor.copy_store().clone();
         let beside = Executor::builder()
             .copy_store(&store)
             .recorder(executor.recorder());
-        let mut decay = lay(beside, &mocks[1], decay_graph()?)?;
+        let mut decay = lay(beside, &mocks[1], decay_graph()?, None)?;
 
         let w2 = executor.replica(named(&executor, "w2")?)?;
         let w2_on_host = Replica::on_host("w2 on the host", vec![0; w2.len() as usize]);

@@ -13,6 +13,7 @@ use kernel_graph::{Graph, GraphBuilder, KernelSpec, Lifelong, Role, TensorSpec};
 use crate::fact::Fact;
 use crate::infer::Facts;
 use crate::ir::{Block, Node, Program, ValueId};
+use crate::ops::Reads;
 use crate::{Error, Folding, Options};
 use aliases::Aliases;
 use constants::Constants;
@@ -95,6 +96,7 @@ impl Analysis<'_> {
             let mut kernel = KernelSpec::new(&*node.name)
                 .op(&*node.op_type)
                 .module(&*node.module)
+                .random(self.may_be_random(node))
                 .inputs(step.reads.iter().map(|read| ids[read]))
                 .outputs(node.results().map(|result| ids[&result]));
             // A branch writes straight into the If's outputs; a loop's body has to keep its own.
@@ -109,6 +111,12 @@ impl Analysis<'_> {
             graph.kernel(kernel);
         }
         Ok(graph.build()?)
+    }
+
+    /// Nothing is known of an operator without a rule. A Dropout that passes its input on draws nothing.
+    fn may_be_random(self, node: &Node) -> bool {
+        let draws = node.op.is_none_or(|op| op.reads == Reads::Randomness);
+        draws && aliases::view(self.facts, node).is_none()
     }
 
     fn stored_bytes(self, block: &Block) -> u64 {

@@ -316,3 +316,22 @@ fn the_smallest_folding_keeps_a_fold_that_pays() {
         choices.map(|options| total(&options)).min()
     );
 }
+
+#[test]
+fn operators_that_draw_random_numbers_are_marked() {
+    let graph = new()
+        .input("x", FLOAT, "1,8")
+        .input("ratio", FLOAT, "")
+        .input("training", crate::build::BOOL, "")
+        .op("RandomNormalLike", "x", "noise")
+        .op("Bernoulli", "noise", "coins")
+        .op("Dropout", "coins", "same")
+        .op("Dropout", "same ratio training", "dropped")
+        .op("Relu", "dropped", "y")
+        .outputs("y");
+    for options in [Options::new(), Options::literal()] {
+        let graph = graph.import(&options);
+        let random: Vec<bool> = graph.kernels().map(|(_, k)| k.is_random()).collect();
+        assert_eq!(random, [true, true, false, true, false]);
+    }
+}

@@ -131,7 +131,7 @@ impl Model {
     }
 }
 
-/// Pairs of times whose order must stay: data and events, collectives, and accesses around a modification.
+/// Pairs of times whose order must stay: data and events, collectives, random kernels, and accesses around a modification.
 fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)> {
     let kernels = || {
         (1..)
@@ -146,11 +146,13 @@ fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)
                 .map(move |&wait| (given.time(wait), time))
         })
         .collect();
-    let collectives: Vec<u32> = kernels()
-        .filter(|(_, kernel)| kernel.is_collective())
-        .map(|(time, _)| time)
-        .collect();
-    edges.extend(collectives.windows(2).map(|pair| (pair[0], pair[1])));
+    for is_in_sequence in [Kernel::is_collective, Kernel::is_random] {
+        let sequence: Vec<u32> = kernels()
+            .filter(|(_, kernel)| is_in_sequence(kernel))
+            .map(|(time, _)| time)
+            .collect();
+        edges.extend(sequence.windows(2).map(|pair| (pair[0], pair[1])));
+    }
 
     // For each root: its last writer, and its readers since.
     let mut accesses: HashMap<TensorId, (Option<u32>, Vec<u32>)> = HashMap::new();

@@ -1,0 +1,6 @@
+//! The search against symbolic execution, brute force and worked cases.
+
+mod brute_force;
+mod cases;
+mod generate;
+mod symbolic;
