@@ -13,6 +13,8 @@ pub(crate) enum Section {
     Graphs,
     /// ONNX models, beside ExecuTorch's planner and onnxruntime.
     Models,
+    /// Extra time within a budget, beside annealing, checkpointing and PyTorch's min-cut.
+    Recompute,
     /// The pool's memory on traces, beside plain best fit and a model of PyTorch's policy.
     Traces,
     /// The pool's speed, beside the offset-allocator crate.
@@ -46,6 +48,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             Section::Packing => figures("packing"),
             Section::Graphs => figures("graphs"),
             Section::Models => figures("models"),
+            Section::Recompute => figures("recompute"),
             Section::Traces => figures("traces"),
             Section::Pool => {
                 shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool"))

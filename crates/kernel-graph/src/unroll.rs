@@ -10,7 +10,8 @@ impl Graph {
     /// newest result. It can be planned, checked and run like any other.
     ///
     /// - Kernel `n` of the new graph is run `n` of the schedule. A second run of `k` is named `k#2`, knows
-    ///   [its first run](crate::Kernel::repeat_of), and waits for the run before it in the schedule.
+    ///   [its first run](crate::Kernel::repeat_of), and waits for every earlier run,
+    ///   except those of other streams that carry a collective.
     /// - Tensors keep their ids and names, which stand for the first result, or for the last of an output or a
     ///   summary. The other results are new tensors, such as `t#2`.
     /// - A kernel that writes in place is ordered by events against the other users of those bytes.
@@ -75,6 +76,9 @@ struct Unrolling<'a> {
     newest: Vec<TensorId>,
     /// For each root that is modified.
     accesses: HashMap<TensorId, Accesses>,
+    /// The runs that no repeat waits for yet: of each stream that carries a collective, and of all the others.
+    unawaited_on: HashMap<u32, Vec<KernelId>>,
+    unawaited: Vec<KernelId>,
     tensors: Vec<TensorSpec>,
     kernels: Vec<KernelSpec>,
 }
@@ -96,11 +100,16 @@ impl<'a> Unrolling<'a> {
             }
         }
         let modified = graph.kernels().flat_map(|(id, _)| graph.modified_by(id));
+        let collectives = graph.kernels.iter().filter(|kernel| kernel.collective);
         let mut unrolling = Self {
             graph,
             runs,
             newest: graph.tensors().map(|(id, _)| id).collect(),
             accesses: modified.map(|root| (root, Accesses::default())).collect(),
+            unawaited_on: collectives
+                .map(|kernel| (kernel.stream, Vec::new()))
+                .collect(),
+            unawaited: Vec::new(),
             tensors: Vec::new(),
             kernels: Vec::new(),
         };
@@ -145,11 +154,16 @@ impl<'a> Unrolling<'a> {
         runs.first.get_or_insert(run);
         runs.done += 1;
         let mut name = kernel.name().to_owned();
+        let mut on_stream = self.unawaited_on.get_mut(&kernel.stream());
         if repeat_of.is_some() {
             name = numbered(&name, runs.done, |name| graph.kernel_named(name).is_some());
-            // Or an idle stream would run it at once, and hold its result as long as before.
-            after.push(KernelId(run.0 - 1));
+            // Or it could run at once, and nothing that has died before it would be known to be free.
+            after.append(&mut self.unawaited);
+            if let Some(on_stream) = &mut on_stream {
+                after.append(on_stream);
+            }
         }
+        on_stream.unwrap_or(&mut self.unawaited).push(run);
         self.order_accesses(run, id, &mut after);
         after.sort_unstable();
         after.dedup();

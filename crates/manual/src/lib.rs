@@ -14,6 +14,9 @@ mod runtime {}
 #[doc = include_str!("../../../docs/guided-pool.md")]
 mod guided_pool {}
 
+#[doc = include_str!("../../../docs/recompute.md")]
+mod recompute {}
+
 #[doc = include_str!("../../../docs/onnx.md")]
 mod onnx {}
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 use mem_formats::Encoding;
+use mem_recompute::Random;
 use mem_reuse::Buffer;
 use serde::Serialize;
 
@@ -25,6 +26,8 @@ pub struct CheckOptions {
     pub rules: RuleChanges,
     /// Changes to the settings that the plan records.
     pub import: ImportSettings,
+    /// Whether a schedule may repeat random kernels, even if the plan does not say so.
+    pub random: Random,
 }
 
 /// The answer of [`check`].
@@ -94,9 +97,15 @@ fn check_graph(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
         .as_deref()
         .map_or_else(|| input.name(), input_name);
     let loaded = match &options.plan {
-        Some(path) => input.into_graph_with_plan(&options.import, path)?,
+        Some(path) => input.into_planned_graph(&options.import, path, options.random)?,
         None => input.into_graph(&options.import)?,
     };
+    if let Some(violation) = &loaded.schedule_violation {
+        return Ok(CheckAnswer::new(
+            String::new(),
+            Err(format!("{holder}: {violation}")),
+        ));
+    }
     let mut placement = loaded.placement.ok_or_else(|| {
         AnalysisError::option(
             &holder,
@@ -106,10 +115,20 @@ fn check_graph(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
     placement.set_rules(options.rules.over(placement.rules()));
     // Whether the planner was allowed to reuse bytes is not checked, so it is not claimed.
     let rules = describe_rules(placement.rules().with_reuse(true));
-    let checked = format!(
-        "{} kernels under {rules}",
-        count(loaded.graph.kernels().len())
-    );
+    let runs = loaded.graph.kernels();
+    let kernels = runs
+        .clone()
+        .filter(|(_, run)| run.repeat_of().is_none())
+        .count();
+    let checked = if kernels < runs.len() {
+        format!(
+            "{} kernels in {} runs under {rules}",
+            count(kernels),
+            count(runs.len())
+        )
+    } else {
+        format!("{} kernels under {rules}", count(kernels))
+    };
     let peak = match mem_reuse::verify_graph(&loaded.graph, &placement) {
         Ok(()) => Ok(placement.peak_bytes()),
         Err(violation) => Err(format!("{holder}: {violation}")),

@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use mem_recompute::Random;
 use mem_reuse::Rules;
 use serde::Serialize;
 
 use crate::error::{AnalysisError, InFile, Result};
 use crate::input::{Content, warn_of};
 use crate::model::{self, Largest, Limit, Question};
+use crate::recompute;
 use crate::units::{count, size};
 use crate::{Answer, Attention, ImportSettings, Input, RuleChanges, describe_rules};
 
@@ -19,6 +21,8 @@ pub struct FitOptions {
     pub rules: RuleChanges,
     /// How to read the model. Other dimensions may be expressions of the one that varies.
     pub import: ImportSettings,
+    /// Run kernels again so as to fit, and what that means for random ones.
+    pub recompute: Option<Random>,
 }
 
 /// What stops a larger value.
@@ -35,7 +39,7 @@ pub enum LimitedBy {
 }
 
 /// The answer of [`fit`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct FitAnswer {
     /// The dimension.
@@ -47,6 +51,9 @@ pub struct FitAnswer {
     /// What that value needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_bytes: Option<u64>,
+    /// With recomputation: what its repeats take, in percent of the step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra_percent: Option<f64>,
     /// What stops a larger one.
     pub limited_by: LimitedBy,
     /// If that is the capacity: the next value that the model takes.
@@ -107,10 +114,13 @@ pub fn fit(
         dim,
         capacity,
         counts_scores: false,
+        recompute: options.recompute,
     };
     let found = question
         .answer(&on_trial)
         .map_err(|error| blame_max(error, dim, &file))?;
+    let recomputed = found.best.map(|(value, _)| question.recomputed(value));
+    let recomputed = recomputed.transpose().in_file(&file)?.flatten();
     let mut max_with_scores = None;
     if found.best.is_some() && found.scores.bytes() > 0 {
         question.counts_scores = true;
@@ -136,7 +146,16 @@ pub fn fit(
     };
     let needed_bytes = next_total.filter(|_| found.best.is_none());
     let attention = Attention::new(&found.scores);
+    let mut verdict_text = verdict(&found, dim, max_with_scores);
+    let mut caveats = caveats(&found, &attention, dim, &options.import);
+    if let Some(recomputed) = &recomputed {
+        verdict_text += &format!("\n{}", recompute::price_of(recomputed));
+        caveats.push(recompute::time_caveat(
+            recomputed.costs().estimated_kernels(),
+        ));
+    }
     Ok(FitAnswer {
+        extra_percent: recomputed.map(|found| found.extra_percent()),
         dim: dim.into(),
         max: found.best.map_or(0, |(value, _)| value),
         capacity_bytes: capacity,
@@ -147,8 +166,8 @@ pub fn fit(
         needed_bytes,
         short_bytes: needed_bytes.map(|needed| needed.saturating_sub(capacity)),
         max_with_attention_scores: max_with_scores,
-        verdict_text: verdict(&found, dim, max_with_scores),
-        caveats: caveats(&found, &attention, dim, &options.import),
+        verdict_text,
+        caveats,
         attention,
         bounded_tensors: found.bounded_tensors,
         warnings: found.warnings,

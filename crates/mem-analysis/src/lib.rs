@@ -26,6 +26,7 @@ mod import;
 mod input;
 pub mod model;
 mod plan;
+mod recompute;
 mod recorded;
 pub mod replay;
 mod rules;
@@ -41,13 +42,14 @@ pub use plan::{
     CapacityFigures, Explanation, GraphFigures, LifetimeFigures, Listed, MaxLoad, ModelFigures,
     PlanAnswer, PlanOptions, ReusedBytes, SavingStep, Totals, Verdict, plan,
 };
+pub use recompute::{BudgetPoint, RecomputeFigures, RepeatedGroup, price_of};
 pub use recorded::{
     Cause, GrowingOwner, Growth, OtherDevice, Owner, Recorded, RecordedFailure, Share,
 };
 pub use rules::{RuleChanges, describe_rules};
 
 // So that a user of this crate alone can name the types in its API.
-pub use {kernel_graph, mem_formats, mem_report, mem_reuse, onnx_import};
+pub use {kernel_graph, mem_formats, mem_recompute, mem_report, mem_reuse, onnx_import};
 
 /// What every answer can do.
 pub trait Answer: serde::Serialize + std::fmt::Display {

@@ -50,13 +50,19 @@ impl Found {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Goal {
     pub(crate) budget: i64,
-    /// A schedule that fits for this much cannot be bettered.
+    /// A schedule that fits for this much, rounding aside, ends the search.
     pub(crate) least_ticks: i64,
 }
 
 impl Goal {
     pub(crate) fn is_met_by(&self, found: &Found) -> bool {
-        found.peak <= self.budget && found.extra_ticks <= self.least_ticks
+        // Each repeat counts a tick more than it costs, and a bound is rounded down.
+        let rounding = if self.least_ticks > 0 {
+            found.sequence.len() as i64
+        } else {
+            0
+        };
+        found.peak <= self.budget && found.extra_ticks <= self.least_ticks + rounding
     }
 }
 

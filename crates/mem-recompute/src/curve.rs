@@ -5,7 +5,7 @@ use mem_reuse::{Rules, Search};
 
 use crate::anneal::{Cooling, Found, Goal, anneal};
 use crate::bound::{Moment, crowded_nodes};
-use crate::fitting::{first_plan, floor_of, moves_for};
+use crate::fitting::{MOMENTS, first_plan, floor_of, moves_for};
 use crate::limits::Limits;
 use crate::model::{Model, STEP_TICKS};
 use crate::timeline::Timeline;
@@ -15,6 +15,8 @@ use crate::{Costs, Random, RecomputeError, seed};
 const LEVELS: [i64; 8] = [85, 70, 55, 40, 28, 18, 10, 3];
 /// Each gets this share of the moves of a full search.
 const EFFORT: f64 = 0.025;
+/// A search ends this near to its bound, which is as near as a picture shows.
+const NEGLIGIBLE_GAP: f64 = 0.01;
 const HEAT: f64 = 0.03;
 
 /// A schedule that a short search found. It has no addresses, and those may need a little more.
@@ -51,8 +53,11 @@ pub fn curve(
     );
     let plain = Found::of(&Timeline::new(&model, &model.given_order()));
     let floor = model.units(floor_of(&model, &limits).bytes);
-    let fullest = crowded_nodes(&model, &plain.sequence, 1);
-    let Some(moment) = fullest.first().map(|&node| Moment::new(&model, node)) else {
+    let fullest = crowded_nodes(&model, &plain.sequence, MOMENTS);
+    let moments = fullest.into_iter().map(|node| Moment::new(&model, node));
+    let halfway = floor.midpoint(plain.peak);
+    let Some(moment) = moments.max_by_key(|moment| moment.judge(halfway, &limits).least_ticks)
+    else {
         return Ok(Vec::new());
     };
     let point = |found: &Found, least_ticks: i64| CurvePoint {
@@ -72,7 +77,7 @@ pub fn curve(
         };
         let goal = Goal {
             budget,
-            least_ticks,
+            least_ticks: (least_ticks as f64 * (1.0 + NEGLIGIBLE_GAP)) as i64,
         };
         let found = anneal(&model, goal, cooling, limits.share(1.0));
         if found.peak <= budget {

@@ -22,13 +22,16 @@ const SMALL_GRAPH_MOVES: f64 = 900_000.0;
 /// The coolings of each round, which run side by side. A mild one polishes, and a hot one looks elsewhere.
 const HEATS: [[f64; 2]; 4] = [[0.03, 0.3], [0.1, 2.0], [0.05, 0.5], [0.01, 0.1]];
 /// The moments that are tried for a bound, before the search and after it.
-const MOMENTS: usize = 3;
+pub(crate) const MOMENTS: usize = 3;
 /// How many schedules may go to the packer.
 const MAX_PACKINGS: usize = 8;
 /// The share of the effort for each packing, and for each annealing between two.
 const PACKING_EFFORT: f64 = 0.02;
+const LAST_PACKING_EFFORT: f64 = 0.12;
 const REFIT_EFFORT: f64 = 0.06;
 const REFIT_HEAT: f64 = 0.02;
+/// At the default effort, the search ends this near to the bound.
+const NEGLIGIBLE_GAP: f64 = 0.001;
 /// Another try is not worth the time if it could save less than this share of the extra time.
 const NEGLIGIBLE_GAIN: f64 = 0.004;
 
@@ -91,15 +94,13 @@ pub fn recompute(
     })
 }
 
-/// The least memory that any schedule needs, as far as can be proved quickly.
+/// The least memory that any schedule needs, as far as can be proved quickly, under the rules of a plan of `graph`.
 ///
-/// # Errors
-/// If the rules forbid reuse, or the graph cannot be planned at all.
-pub fn floor(graph: &Graph, rules: Rules, random: Random) -> Result<Floor, RecomputeError> {
-    let search = Search::new();
-    let plain = first_plan(graph, rules, &search)?;
+/// # Panics
+/// If the plan is of another graph.
+pub fn floor(graph: &Graph, plain: &Plan, random: Random, search: &Search) -> Floor {
     let model = Model::new(graph, &Costs::of(graph), random, plain.placement());
-    Ok(floor_of(&model, &Limits::new(&search)))
+    floor_of(&model, &Limits::new(search))
 }
 
 pub(crate) fn first_plan(
@@ -180,11 +181,22 @@ impl Fitting<'_> {
         self.limits.search.effort_factor()
     }
 
+    /// A time limit asks for the bound itself.
+    fn good_enough(&self) -> i64 {
+        let is_counted = self.limits.time_left().is_none();
+        let gap = if is_counted {
+            NEGLIGIBLE_GAP / self.effort().max(1.0)
+        } else {
+            0.0
+        };
+        (self.least_ticks as f64 * (1.0 + gap)) as i64
+    }
+
     fn report(&self, peak_bytes: u64, fraction: f64) {
         let fraction = self.limits.time_used().unwrap_or(fraction);
         self.limits
             .search
-            .report(peak_bytes, self.floor.bytes, fraction);
+            .report(peak_bytes.max(self.floor.bytes), self.floor.bytes, fraction);
     }
 
     fn run(&mut self) -> Result<(), RecomputeError> {
@@ -251,7 +263,7 @@ impl Fitting<'_> {
         let model = self.model;
         let goal = Goal {
             budget,
-            least_ticks: self.least_ticks,
+            least_ticks: self.good_enough(),
         };
         let moves = moves_for(model, self.effort()) / (2 * HEATS.len() as u64);
         let limits = self.limits.share(0.6);
@@ -296,11 +308,14 @@ impl Fitting<'_> {
         let model = self.model;
         let room = model.units(self.room);
         let lowest = model.units(self.floor.bytes);
-        let worthwhile = (first.extra_ticks as f64 * (1.0 + NEGLIGIBLE_GAIN)) as i64;
+        let with_gain = |ticks: i64| (ticks as f64 * (1.0 + NEGLIGIBLE_GAIN)) as i64;
+        let worthwhile = with_gain(first.extra_ticks);
         let mut found = first;
         // The highest budget that has packed, and the lowest that has not.
         let mut packs = None;
         let mut fails = budget;
+        // The schedule that missed by least.
+        let mut nearest: Option<(u64, Found)> = None;
         for attempt in 0..MAX_PACKINGS {
             let schedule = model.schedule(&found.sequence);
             let is_hopeful = !self.fits() || found.extra_ticks < self.best.extra_ticks;
@@ -321,6 +336,10 @@ impl Fitting<'_> {
                 packs = Some(budget);
             } else {
                 fails = found.peak.min(budget);
+                if found.peak <= room && nearest.as_ref().is_none_or(|(least, _)| overflow < *least)
+                {
+                    nearest = Some((overflow, found.clone()));
+                }
             }
             let is_stuck = overflow > 0 && packs.is_none() && found.peak > room && attempt > 0;
             if (self.fits() && self.best.extra_ticks <= worthwhile)
@@ -347,6 +366,16 @@ impl Fitting<'_> {
                 least_ticks: self.least_ticks,
             };
             found = anneal(model, goal, cooling, self.limits.share(0.2));
+        }
+        if let Some((_, found)) = nearest
+            && (!self.fits() || self.best.extra_ticks > with_gain(found.extra_ticks))
+            && !self.limits.is_over()
+        {
+            self.pack(
+                model.schedule(&found.sequence),
+                found.extra_ticks,
+                LAST_PACKING_EFFORT,
+            )?;
         }
         Ok(())
     }

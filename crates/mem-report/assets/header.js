@@ -54,4 +54,5 @@ function showHeader(goToInstant) {
   showFacts();
   for (const note of report.notes) append(element("notes"), "li", note);
   showLegend();
+  showTradeOff();
 }

@@ -56,6 +56,8 @@ pub(crate) struct Content {
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) reserved: Vec<Curve>,
     pub(crate) tables: Vec<Table>,
+    /// Budgets, each with its extra time and the bound on that.
+    pub(crate) trade_off: Vec<(u64, f64, f64)>,
     /// The highest address of a replay is not a peak.
     pub(crate) is_replay: bool,
     pub(crate) facts: Vec<(String, String)>,

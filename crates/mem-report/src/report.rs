@@ -114,6 +114,13 @@ impl Report {
         self
     }
 
+    /// Draws extra time against budget. A point is a budget, weights included, the extra time of a schedule
+    /// within it, and a lower bound on that; both in percent.
+    pub fn trade_off(mut self, points: impl IntoIterator<Item = (u64, f64, f64)>) -> Self {
+        self.content.trade_off = points.into_iter().collect();
+        self
+    }
+
     /// Adds a figure to those at the top.
     pub fn fact(mut self, label: impl Into<String>, value: impl Into<String>) -> Self {
         self.content.facts.push((label.into(), value.into()));

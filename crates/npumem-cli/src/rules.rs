@@ -2,6 +2,7 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use npumem::analysis::RuleChanges;
+use npumem::recompute::Random;
 use npumem::reuse::{Profile, Streams};
 
 /// Flags for every command that plans or checks.
@@ -46,6 +47,25 @@ pub(crate) struct PlanningArgs {
     /// Every buffer gets bytes of its own; `view_of` and `overwrites` still hold.
     #[arg(long, help_heading = "Rules")]
     no_reuse: bool,
+    /// With --capacity: run kernels again so as to fit, for the least extra time.
+    #[arg(
+        long,
+        requires = "capacity",
+        conflicts_with = "no_reuse",
+        help_heading = "Rules"
+    )]
+    recompute: bool,
+    /// Random kernels may run again, as the runtime replays their state.
+    #[arg(long, requires = "recompute", help_heading = "Rules")]
+    replay_random: bool,
+}
+
+pub(crate) fn random(is_replayed: bool) -> Random {
+    if is_replayed {
+        Random::Replayed
+    } else {
+        Random::Once
+    }
 }
 
 fn profile_parser() -> impl TypedValueParser<Value = Profile> {
@@ -77,6 +97,10 @@ impl RuleArgs {
 }
 
 impl PlanningArgs {
+    pub(crate) fn recompute(&self) -> Option<Random> {
+        self.recompute.then(|| random(self.replay_random))
+    }
+
     pub(crate) fn changes(&self) -> RuleChanges {
         let mut changes = self.rules.changes();
         changes.reorder = self.reorder;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use kernel_graph::Graph;
 use mem_formats::{Encoding, PlanFile};
+use mem_recompute::{Random, ScheduleViolation, verify_schedule};
 use mem_reuse::{Placement, Rules};
 
 use super::{Content, ImportSettings, Input, input_name};
@@ -16,7 +17,7 @@ const WARNINGS_SHOWN: usize = 10;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct PlacedGraph {
-    /// The graph.
+    /// The graph. If the plan has a schedule, unrolled by that.
     pub graph: Graph,
     /// The rules that apply unless they are changed.
     pub default_rules: Rules,
@@ -24,6 +25,8 @@ pub struct PlacedGraph {
     pub placement: Option<Placement>,
     /// How many of its sizes are only upper bounds.
     pub bounded_tensors: usize,
+    /// What is wrong with the plan's schedule. If that cannot even be followed, there is no placement.
+    pub schedule_violation: Option<ScheduleViolation>,
 }
 
 /// Logs the importer's warnings.
@@ -92,6 +95,7 @@ impl Input {
             default_rules,
             placement,
             bounded_tensors,
+            schedule_violation: None,
         })
     }
 
@@ -104,6 +108,16 @@ impl Input {
         self,
         settings: &ImportSettings,
         path: &Path,
+    ) -> Result<PlacedGraph> {
+        self.into_planned_graph(settings, path, Random::Once)
+    }
+
+    /// Random kernels are replayed if `random` or the plan says so.
+    pub(crate) fn into_planned_graph(
+        self,
+        settings: &ImportSettings,
+        path: &Path,
+        random: Random,
     ) -> Result<PlacedGraph> {
         if matches!(self.content, Content::Somas(_)) && path == self.path {
             return self.into_graph(settings);
@@ -121,6 +135,28 @@ impl Input {
         } else {
             self.into_graph(settings)?
         };
+        if let Some(schedule) = plan.schedule(&loaded.graph).in_file(&plan_name)? {
+            let random = if plan.replays_random() {
+                Random::Replayed
+            } else {
+                random
+            };
+            loaded.schedule_violation = verify_schedule(&loaded.graph, &schedule, random).err();
+            let unrolled = loaded.graph.unroll(&schedule).in_file(&plan_name);
+            let placed = unrolled.and_then(|graph| {
+                let placement = plan
+                    .to_placement(&graph, loaded.default_rules)
+                    .in_file(&plan_name)?;
+                Ok((graph, Some(placement)))
+            });
+            match placed {
+                Ok(placed) => (loaded.graph, loaded.placement) = placed,
+                // The violation says more than what follows from it.
+                Err(_) if loaded.schedule_violation.is_some() => loaded.placement = None,
+                Err(error) => return Err(error),
+            }
+            return Ok(loaded);
+        }
         loaded.placement = Some(
             plan.to_placement(&loaded.graph, loaded.default_rules)
                 .in_file(&plan_name)?,

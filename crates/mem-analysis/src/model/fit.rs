@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mem_recompute::{Random, Recomputation, RecomputeError};
 use mem_reuse::{self as reuse, Fit, Plan, PlanError, Rules, Search};
 use onnx_import::{self as onnx, Imported, Model, Options};
 
@@ -10,6 +11,9 @@ use super::{Error, Scores, smallest_import};
 
 /// Values so far apart that a clash which reads the same at all of them has nothing to do with the dimension.
 const FAR_APART: [u64; 3] = [1, 1000, 1 << 16];
+
+/// Many values are tried, and each needs only some schedule that fits.
+const RECOMPUTE_EFFORT: f64 = 0.2;
 
 /// Why the next value does not do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +84,7 @@ pub fn largest_fitting(
         dim,
         capacity,
         counts_scores: false,
+        recompute: None,
     };
     question.answer(&on_trial)
 }
@@ -93,6 +98,7 @@ pub(crate) struct Question<'a> {
     pub(crate) capacity: u64,
     /// Each value must also leave room for its [`Scores`], which the totals in the answer do not include.
     pub(crate) counts_scores: bool,
+    pub(crate) recompute: Option<Random>,
 }
 
 impl Question<'_> {
@@ -183,8 +189,28 @@ impl Question<'_> {
         reuse::plan(imported.graph(), self.rules, &search).map_err(Error::Plan)
     }
 
+    /// A schedule with repeats for this value, if those are allowed.
+    pub(crate) fn recomputed(&self, value: u64) -> Result<Option<Recomputation>, Error> {
+        let Some(random) = self.recompute else {
+            return Ok(None);
+        };
+        let imported = self.best_import(value)?;
+        let search = Search::new()
+            .capacity(self.room(&imported))
+            .effort(RECOMPUTE_EFFORT);
+        match mem_recompute::recompute(imported.graph(), self.rules, random, &search) {
+            Ok(found) => Ok(Some(found)),
+            Err(RecomputeError::Plan(error)) => Err(Error::Plan(error)),
+            Err(error) => Err(Error::Recompute(error)),
+        }
+    }
+
     /// The total of a plan that fits, if one is found.
     fn fitting_total(&self, value: u64, imported: &Imported) -> Result<Option<u64>, Error> {
+        if let Some(found) = self.recomputed(value)? {
+            let total = found.plan().peak_bytes() + found.plan().weight_bytes();
+            return Ok((found.fit() == Fit::Fits).then_some(total));
+        }
         let attempt = |imported: &Imported| {
             let room = self.room(imported);
             let mut plan = self.plan(imported, 0.0)?;
@@ -204,6 +230,15 @@ impl Question<'_> {
 
     /// Plans as `plan` does, so that both give the same figures.
     fn memory_limit(&self, value: u64) -> Result<Limit, Error> {
+        if let Some(found) = self.recomputed(value)? {
+            let weights = found.plan().weight_bytes();
+            return Ok(Limit::Memory {
+                value,
+                total_bytes: found.plan().peak_bytes() + weights,
+                least_bytes: found.floor().bytes + weights,
+                proved: found.fit() == Fit::DoesNotFit,
+            });
+        }
         let imported = self.best_import(value)?;
         let plan = self.plan(&imported, 1.0)?;
         Ok(Limit::Memory {

@@ -23,6 +23,9 @@ pub enum Error {
     /// The plan failed.
     #[error(transparent)]
     Plan(PlanError),
+    /// The search for a schedule with repeats failed.
+    #[error(transparent)]
+    Recompute(mem_recompute::RecomputeError),
 }
 
 /// [`Error`], under the name that the other crates' errors follow.

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{CapacityFigures, GraphFigures, Job, LifetimeFigures, ModelFigures};
 use crate::input::LoadedBuffers;
-use crate::{Answer, Recorded};
+use crate::{Answer, RecomputeFigures, Recorded};
 
 /// How many of the buffers alive at the peak are listed.
 const LISTED: usize = 8;
@@ -49,6 +49,12 @@ pub struct PlanAnswer {
     /// For a model.
     #[serde(flatten)]
     pub model: Option<ModelFigures>,
+    /// With recomputation.
+    #[serde(flatten)]
+    pub recompute: Option<RecomputeFigures>,
+    /// For a graph that does not fit without recomputation: whether that may help.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recompute_hint: Option<String>,
     /// What the answer could not see, or takes as given.
     pub caveats: Vec<String>,
     /// What the lower bound takes as given, such as "for the orders tried".
@@ -176,6 +182,8 @@ impl PlanAnswer {
             recorded: None,
             graph: None,
             model: None,
+            recompute: None,
+            recompute_hint: None,
             caveats: Vec::new(),
             proviso: None,
             contents,
@@ -210,9 +218,15 @@ impl PlanAnswer {
                 graph,
                 plan,
                 import_flags,
-            } => PlanFile::new(graph, plan.placement())
-                .with_import_flags(import_flags.clone())
-                .write(out),
+            } => {
+                let file = match &self.recompute {
+                    Some(figures) => {
+                        PlanFile::scheduled(graph, plan.placement(), figures.replay_random)
+                    }
+                    None => PlanFile::new(graph, plan.placement()),
+                };
+                file.with_import_flags(import_flags.clone()).write(out)
+            }
         }
     }
 }

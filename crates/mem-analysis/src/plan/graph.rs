@@ -10,7 +10,7 @@ use super::answer::Planned;
 use super::{Explanation, Job, MaxLoad, PlanAnswer, explain};
 use crate::error::{InFile, Result};
 use crate::units::{count, percent, rough_size, size};
-use crate::{Input, describe_rules};
+use crate::{Input, RecomputeFigures, describe_rules, recompute};
 
 /// What only a graph has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -60,6 +60,17 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
 pub(super) struct GraphPlan {
     pub(super) plan: Plan,
     explain: Vec<Explanation>,
+    /// With recomputation the plan is of this graph, in which a repeat is a kernel of its own.
+    pub(super) unrolled: Option<Graph>,
+    recompute: Option<RecomputeFigures>,
+}
+
+/// What recomputation could do for a plan that does not fit.
+pub(super) fn recompute_hint(job: &Job<'_>, planned: &Planned) -> Option<String> {
+    let Planned::Graph { graph, plan, .. } = planned else {
+        return None;
+    };
+    recompute::hint(graph, plan, job.options.capacity?, &job.later_search())
 }
 
 impl GraphPlan {
@@ -70,10 +81,26 @@ impl GraphPlan {
             .iter()
             .map(|tensor| explain::find(graph, tensor, &job.file));
         let asked = asked.collect::<Result<Vec<_>>>()?;
-        let plan = mem_reuse::plan(graph, rules, &job.search()).in_file(&job.file)?;
+        let Some(random) = job.options.recompute else {
+            let plan = mem_reuse::plan(graph, rules, &job.search()).in_file(&job.file)?;
+            return Ok(Self {
+                explain: explain::all(graph, &plan, &asked),
+                plan,
+                unrolled: None,
+                recompute: None,
+            });
+        };
+        let found =
+            mem_recompute::recompute(graph, rules, random, &job.search()).in_file(&job.file)?;
+        let curve =
+            mem_recompute::curve(graph, rules, random, &job.later_search()).in_file(&job.file)?;
+        let figures = RecomputeFigures::new(graph, &found, random, &curve);
+        let (unrolled, plan) = found.into_graph_and_plan();
         Ok(Self {
-            explain: explain::all(graph, &plan, &asked),
+            explain: explain::all(&unrolled, &plan, &asked),
             plan,
+            unrolled: Some(unrolled),
+            recompute: Some(figures),
         })
     }
 
@@ -85,10 +112,18 @@ impl GraphPlan {
         import_flags: Vec<String>,
         somas: Option<&Placement>,
     ) -> PlanAnswer {
-        let Self { plan, explain } = self;
+        let Self {
+            plan,
+            explain,
+            unrolled,
+            recompute,
+        } = self;
+        let kernels = graph.kernels().len();
+        let graph = unrolled.unwrap_or(graph);
         let rules = plan.placement().rules();
         let totals = plan.totals(&graph);
-        let keeps_order = rules.streams() == Streams::AsGiven && !rules.reorder();
+        let keeps_order =
+            rules.streams() == Streams::AsGiven && !rules.reorder() && recompute.is_none();
         let figures = GraphFigures {
             weight_bytes: plan.weight_bytes(),
             total_bytes: plan.weight_bytes() + plan.peak_bytes(),
@@ -112,7 +147,7 @@ impl GraphPlan {
         };
         let contents = format!(
             "{} kernels{on_streams}, {} buffers",
-            count(graph.kernels().len()),
+            count(kernels),
             count(plan.buffers().len())
         );
         let max_load = max_load(&graph, &plan);
@@ -126,6 +161,11 @@ impl GraphPlan {
         let mut answer = PlanAnswer::new(job, planned, max_load, contents);
         answer.settings.push(("Rules", describe_rules(rules)));
         answer.proviso = proviso;
+        if let Some(figures) = &recompute {
+            answer.proviso = Some("for this schedule".into());
+            answer.caveats.extend(figures.caveats());
+        }
+        answer.recompute = recompute;
         answer.graph = Some(figures);
         answer
     }

@@ -11,6 +11,7 @@ mod verdict;
 
 use std::time::{Duration, Instant};
 
+use mem_recompute::Random;
 use mem_reuse::{Cancel, Search};
 
 pub use answer::{Listed, MaxLoad, PlanAnswer};
@@ -22,7 +23,7 @@ pub use verdict::{CapacityFigures, Verdict};
 
 use crate::error::Result;
 use crate::input::Content;
-use crate::{ImportSettings, Input, RuleChanges};
+use crate::{Answer, ImportSettings, Input, RuleChanges};
 
 /// Finishing an answer takes about this share of the time that reading its input did, and writing a file this.
 const FINISHING_SHARE: f64 = 0.15;
@@ -36,6 +37,8 @@ pub struct PlanOptions {
     pub capacity: Option<u64>,
     /// Changes to the rules that suit the input.
     pub rules: RuleChanges,
+    /// With a capacity: run kernels again so as to fit, and what that means for random ones.
+    pub recompute: Option<Random>,
     /// How to read a model.
     pub import: ImportSettings,
     /// The device to read from a recording.
@@ -73,6 +76,20 @@ impl Job<'_> {
         }
         search
     }
+
+    /// The search, for work that follows another's, with what is left of the time.
+    fn later_search(&self) -> Search {
+        let search = self
+            .options
+            .search
+            .clone()
+            .cancel_on(self.options.cancel.clone());
+        let later = search.nested().effort(search.effort_factor());
+        match self.options.time_limit {
+            Some(limit) => later.time_limit(limit.saturating_sub(self.opened.elapsed()) / 2),
+            None => later,
+        }
+    }
 }
 
 /// Plans any input but a plan.
@@ -90,6 +107,8 @@ pub fn plan(input: Input, options: &PlanOptions) -> Result<PlanAnswer> {
         match &input.content {
             Content::Plan(_) => Err(input
                 .wrong(" already; give its graph, or verify it with `npumem check GRAPH PLAN`")),
+            _ if input.has_lifetimes() && options.recompute.is_some() => Err(input
+                .wrong(", which has no kernels to run again; remove --recompute, or give a graph")),
             _ if input.has_lifetimes() => buffers::plan(&job, input),
             _ if options.trace_device.is_some() => {
                 Err(input.wrong(" and no recording; remove --trace-device"))
@@ -100,6 +119,9 @@ pub fn plan(input: Input, options: &PlanOptions) -> Result<PlanAnswer> {
     answer.capacity = options
         .capacity
         .map(|capacity| CapacityFigures::new(&answer, capacity));
+    if !answer.is_yes() && answer.recompute.is_none() {
+        answer.recompute_hint = graph::recompute_hint(&job, &answer.planned);
+    }
     answer.interrupted = options.cancel.is_cancelled();
     answer.seconds = job.opened.elapsed().as_secs_f64();
     Ok(answer)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernel_graph::{Role, TensorId};
-use mem_reuse::{Fit, Plan, Rules};
+use mem_reuse::{Fit, Rules};
 use onnx_import::{Imported, Model};
 use serde::Serialize;
 
@@ -98,7 +98,7 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<PlanAnswer> {
     if !steps.is_empty() && planned.plan.given_order_peak_bytes().is_some() {
         steps.push(Saving::new("reordering", &planned.plan));
     }
-    let figures = ModelFigures::new(&imported, &planned.plan, fold, &steps);
+    let figures = ModelFigures::new(&imported, &planned, fold, &steps);
     let fits = job
         .options
         .capacity
@@ -128,7 +128,7 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<PlanAnswer> {
             .map_or(String::new(), |others| format!(", {others}"));
         answer.proviso = Some(format!("for the upper bounds{others}"));
     }
-    answer.caveats = caveats;
+    answer.caveats.extend(caveats);
     answer.model = Some(figures);
     Ok(answer)
 }
@@ -153,8 +153,9 @@ fn caveats(imported: &Imported, attention: &Attention, fits: bool) -> Vec<String
 }
 
 /// The bytes of each class in all, and those alive at the fullest step.
-fn breakdown(imported: &Imported, plan: &Plan) -> (ByClass, ByClass) {
-    let graph = imported.graph();
+fn breakdown(imported: &Imported, planned: &GraphPlan) -> (ByClass, ByClass) {
+    let graph = planned.unrolled.as_ref().unwrap_or(imported.graph());
+    let plan = &planned.plan;
     let cache: BTreeSet<TensorId> = imported.kv_cache().iter().copied().collect();
     let class = |&id: &TensorId| match graph[id].role() {
         _ if cache.contains(&id) => Class::KvCache,
@@ -179,8 +180,8 @@ fn breakdown(imported: &Imported, plan: &Plan) -> (ByClass, ByClass) {
 }
 
 impl ModelFigures {
-    fn new(imported: &Imported, plan: &Plan, fold: Fold, steps: &[Saving]) -> Self {
-        let (in_all, at_peak) = breakdown(imported, plan);
+    fn new(imported: &Imported, planned: &GraphPlan, fold: Fold, steps: &[Saving]) -> Self {
+        let (in_all, at_peak) = breakdown(imported, planned);
         let difference = |before: u64, after: u64| (i128::from(before) - i128::from(after)) as i64;
         let savings = steps
             .first()

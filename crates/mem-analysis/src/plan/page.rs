@@ -27,9 +27,13 @@ impl PlanAnswer {
         for (label, value) in &self.settings {
             report = report.setting(*label, value);
         }
+        if let Some(figures) = &self.recompute {
+            report = figures.add_to(report);
+        }
         let warnings = self.model.iter().flat_map(|model| &model.warnings);
         self.caveats
             .iter()
+            .chain(&self.recompute_hint)
             .chain(warnings)
             .fold(report, Report::note)
     }

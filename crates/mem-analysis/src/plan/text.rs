@@ -29,6 +29,7 @@ impl PlanAnswer {
                 .iter()
                 .flat_map(|graph| graph.rows(self.peak_bytes)),
         );
+        rows.extend(self.recompute.iter().flat_map(|figures| figures.rows()));
         rows.extend(self.recorded.iter().flat_map(|recorded| recorded.rows()));
         rows.extend(
             self.capacity
@@ -76,12 +77,18 @@ impl fmt::Display for PlanAnswer {
                 .iter()
                 .flat_map(|model| model.paragraphs(self.weight_bytes())),
         );
+        paragraphs.extend(
+            self.recompute
+                .iter()
+                .flat_map(|figures| figures.paragraphs()),
+        );
         paragraphs.extend((!self.caveats.is_empty()).then(|| self.caveats.join("\n")));
         paragraphs.extend(
             self.capacity
                 .as_ref()
                 .map(|capacity| capacity.verdict_text.clone()),
         );
+        paragraphs.extend(self.recompute_hint.clone());
         f.write_str(&paragraphs.join("\n\n"))
     }
 }

@@ -47,13 +47,22 @@ impl CapacityFigures {
             .model
             .as_ref()
             .map_or(0, |model| model.attention.attention_score_bytes);
-        let (verdict, verdict_text) = match answer.planned.fit(capacity) {
-            Fit::Fits => (
-                Verdict::Fits,
-                fitting(answer, capacity, capacity - needed, scores),
-            ),
-            Fit::DoesNotFit => (Verdict::DoesNotFit, not_fitting(answer, capacity)),
-            Fit::NotFound => {
+        let recompute = answer.recompute.as_ref();
+        let fit = recompute.map_or_else(|| answer.planned.fit(capacity), |figures| figures.fit);
+        let (verdict, verdict_text) = match (fit, recompute) {
+            (Fit::Fits, _) => {
+                let mut text = fitting(answer, capacity, capacity - needed, scores);
+                text.extend(recompute.map(|figures| format!(" {}", figures.price())));
+                (Verdict::Fits, text)
+            }
+            (Fit::DoesNotFit, Some(figures)) => {
+                (Verdict::DoesNotFit, figures.below_floor(capacity))
+            }
+            (Fit::NotFound, Some(figures)) => {
+                (Verdict::NotFound, figures.not_found(needed - capacity))
+            }
+            (Fit::DoesNotFit, None) => (Verdict::DoesNotFit, not_fitting(answer, capacity)),
+            (Fit::NotFound, None) => {
                 let over = size(needed - capacity);
                 let text = format!(
                     "No plan found in the time: the best is {over} over. One may exist, as the bound fits; allow more with --time-limit."

@@ -4,9 +4,10 @@ use std::fmt;
 
 use npumem::adapter::Arena;
 use npumem::analysis::units::{count, size};
-use npumem::analysis::{Answer, describe_rules};
+use npumem::analysis::{Answer, describe_rules, price_of};
 use npumem::device::Context;
 use npumem::graph::Graph;
+use npumem::recompute::Recomputation;
 use npumem::reuse::Placement;
 use serde::Serialize;
 
@@ -27,6 +28,9 @@ pub struct RunAnswer {
     pub peak_bytes: u64,
     /// The weights.
     pub weight_bytes: u64,
+    /// With recomputation: what the repeats take, in percent of the step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra_percent: Option<f64>,
     /// What the verifier has against a plan that was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub violation: Option<String>,
@@ -192,6 +196,11 @@ impl Completed {
 }
 
 impl RunAnswer {
+    pub(super) fn add_recomputation(&mut self, found: &Recomputation) {
+        self.extra_percent = Some(found.extra_percent());
+        self.setup.push(("Repeats", price_of(found)));
+    }
+
     pub(super) fn new(
         context: &Context,
         graph: &Graph,
@@ -212,6 +221,7 @@ impl RunAnswer {
             device: format!("{}:{}", device.name, device.index),
             simulated: device.simulated,
             kernels: graph.kernels().len(),
+            extra_percent: None,
             peak_bytes: needs.region_bytes,
             weight_bytes: needs.weight_bytes,
             violation: None,

@@ -19,6 +19,24 @@ pub enum RunError {
         /// The planner's error.
         source: Box<npumem::reuse::PlanError>,
     },
+    /// No schedule with repeats can be searched for.
+    #[error("{file}: {source}")]
+    #[non_exhaustive]
+    Recompute {
+        /// The graph's file.
+        file: String,
+        /// The search's error.
+        source: Box<npumem::recompute::RecomputeError>,
+    },
+    /// The plan's schedule cannot be followed at all.
+    #[error("{file}: {source}")]
+    #[non_exhaustive]
+    Schedule {
+        /// The plan's file.
+        file: String,
+        /// Its fault.
+        source: npumem::recompute::ScheduleViolation,
+    },
     /// The executor or the device failed.
     #[error("{file}: {source}")]
     #[non_exhaustive]

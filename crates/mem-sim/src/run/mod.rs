@@ -16,8 +16,9 @@ use npumem::device::host::Host;
 use npumem::device::mock::MockDevice;
 use npumem::formats::Encoding;
 use npumem::graph::Graph;
+use npumem::recompute::{Random, Recomputation, RecomputeError, ScheduleViolation, recompute};
 use npumem::recorder::{Mode, Recorder, Settings};
-use npumem::reuse::{self, Placement, Search};
+use npumem::reuse::{self, Fit, Placement, Rules, Search};
 
 pub use answer::{ArenaFigures, Completed, LostValue, RunAnswer};
 pub use dumping::{DumpFigures, DumpOptions, HostDumpFigures};
@@ -53,6 +54,8 @@ pub struct RunOptions {
     pub steps: u64,
     /// The memory that may be used, weights included.
     pub capacity: Option<u64>,
+    /// With a capacity and no plan: run kernels again so as to fit, and what that means for random ones.
+    pub recompute: Option<Random>,
     /// The plan to run, in place of a new one. A SOMAS dump can be its own plan.
     pub plan: Option<PathBuf>,
     /// Run that plan even if the verifier refuses it.
@@ -82,6 +85,7 @@ impl RunOptions {
             device,
             steps: 3,
             capacity: None,
+            recompute: None,
             plan: None,
             no_verify: false,
             coverage: None,
@@ -111,12 +115,35 @@ pub fn run(
         .plan
         .as_deref()
         .map_or_else(|| input.name(), input_name);
-    let (graph, placement) = load(input, options)?;
+    let Loaded {
+        graph,
+        placement,
+        schedule_violation,
+        recomputed,
+    } = load(input, options)?;
     let mut answer = RunAnswer::new(&context, &graph, &placement, options.capacity);
+    if let Some(found) = &recomputed {
+        if found.fit() != Fit::Fits {
+            answer.fits = Some(false);
+            let verdict = match found.fit() {
+                Fit::DoesNotFit => "it does not fit, even with recomputation",
+                _ => "no schedule was found that fits",
+            };
+            return Ok(answer.failed(format!("{verdict}; `npumem plan --recompute` says more")));
+        }
+        answer.add_recomputation(found);
+    }
+    let unsafe_offsets = || {
+        reuse::verify_graph(&graph, &placement)
+            .err()
+            .map(|v| v.to_string())
+    };
     if options.plan.is_some()
-        && let Err(violation) = reuse::verify_graph(&graph, &placement)
+        && let Some(violation) = schedule_violation
+            .map(|v| v.to_string())
+            .or_else(unsafe_offsets)
     {
-        answer.violation = Some(violation.to_string());
+        answer.violation = Some(violation.clone());
         if !options.no_verify {
             return Ok(answer.failed(format!(
                 "the plan is unsafe: {violation}. --no-verify runs it anyway"
@@ -188,34 +215,73 @@ fn open(options: &RunOptions) -> Result<(Context, Option<MockDevice>), RunError>
     Ok((context.map_err(RunError::NoDevice)?, None))
 }
 
-fn load(input: Input, options: &RunOptions) -> Result<(Arc<Graph>, Placement), RunError> {
+struct Loaded {
+    graph: Arc<Graph>,
+    placement: Placement,
+    schedule_violation: Option<ScheduleViolation>,
+    recomputed: Option<Recomputation>,
+}
+
+fn load(input: Input, options: &RunOptions) -> Result<Loaded, RunError> {
     let file = input.name();
     let loaded = match &options.plan {
         Some(path) => input.into_graph_with_plan(&options.import, path)?,
         None => input.into_graph(&options.import)?,
     };
-    let placement = match loaded.placement.filter(|_| options.plan.is_some()) {
-        Some(mut given) => {
-            given.set_rules(options.rules.over(given.rules()));
-            given
-        }
-        None => {
-            let search = options
-                .capacity
-                .map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
-            let plan = reuse::plan(
-                &loaded.graph,
-                options.rules.over(loaded.default_rules),
-                &search,
-            );
-            plan.map_err(|source| RunError::Plan {
-                file,
-                source: source.into(),
-            })?
-            .into_placement()
-        }
+    let mut graph = loaded.graph;
+    let mut recomputed = None;
+    let rules = options.rules.over(loaded.default_rules);
+    let search = options
+        .capacity
+        .map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
+    let given = loaded.placement.filter(|_| options.plan.is_some());
+    let placement = if let Some(mut given) = given {
+        given.set_rules(options.rules.over(given.rules()));
+        given
+    } else if let Some(source) = loaded.schedule_violation {
+        let file = options.plan.as_deref().map_or(file, input_name);
+        return Err(RunError::Schedule { file, source });
+    } else if let Some(random) = options.recompute {
+        let found = recompute_beside_pool(&graph, rules, random, search);
+        let found = found.map_err(|source| RunError::Recompute {
+            file,
+            source: source.into(),
+        })?;
+        graph = found.graph().clone();
+        recomputed.insert(found).plan().placement().clone()
+    } else {
+        let plan = reuse::plan(&graph, rules, &search);
+        plan.map_err(|source| RunError::Plan {
+            file,
+            source: source.into(),
+        })?
+        .into_placement()
     };
-    Ok((loaded.graph.into(), placement))
+    Ok(Loaded {
+        graph: graph.into(),
+        placement,
+        schedule_violation: loaded.schedule_violation,
+        recomputed,
+    })
+}
+
+/// The capacity must also hold what a run takes from the pool, and the arena rounds sizes up.
+fn recompute_beside_pool(
+    graph: &Graph,
+    rules: Rules,
+    random: Random,
+    mut search: Search,
+) -> Result<Recomputation, RecomputeError> {
+    if let Some(capacity) = search.capacity_bytes() {
+        let plain = reuse::plan(graph, rules, &Search::new().effort(0.0))?;
+        let region = plain.peak_bytes().next_multiple_of(ALIGNMENT);
+        let beside = Needs::of(graph, plain.placement())
+            .arena_bytes()
+            .saturating_sub(region);
+        let room = capacity.saturating_sub(beside);
+        search = search.capacity(room - room % ALIGNMENT + plain.weight_bytes());
+    }
+    recompute(graph, rules, random, &search)
 }
 
 /// An open device, and what watches the run.

@@ -8,7 +8,7 @@ use npumem::analysis::{CheckOptions, Input, check};
 use super::Answer;
 use crate::input::{self, ModelArgs};
 use crate::output::Printer;
-use crate::rules::RuleArgs;
+use crate::rules::{RuleArgs, random};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// The device to read from a recording, such as cuda:0.
     #[arg(long, value_name = "DEVICE")]
     trace_device: Option<String>,
+    /// Let a schedule repeat random kernels, even if the plan does not say that they are replayed.
+    #[arg(long)]
+    replay_random: bool,
     #[command(flatten)]
     text: input::TextArgs,
     #[command(flatten)]
@@ -39,6 +42,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     options.plan = args.plan.clone();
     options.trace_device = args.trace_device.clone();
     options.rules = args.rules.changes();
+    options.random = random(args.replay_random);
     options.import = args.model.settings();
     let answer = check(Input::open(&args.input, args.text.encoding)?, &options)?;
     printer.print(&answer)?;

@@ -41,6 +41,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let mut options = FitOptions::default();
     options.rules = args.planning.changes();
+    options.recompute = args.planning.recompute();
     options.import = args.model.settings();
     let input = Input::open(&args.input, args.text.encoding)?;
     let bar = progress::bar(USUAL_TRIALS);

@@ -20,6 +20,7 @@ use crate::units::{parse_duration, parse_size};
 #[command(after_help = "\
 Examples:
   npumem plan model.onnx --dim batch=8 --capacity 16GiB --report plan.html
+  npumem plan step.json --capacity 60GiB --recompute --output plan.json
   npumem plan lifetimes.csv --time-limit 10 --output plan.csv
   npumem plan graph.json --single-stream --reorder --explain logits")]
 pub(crate) struct Args {
@@ -83,6 +84,7 @@ impl Args {
         let mut options = PlanOptions::default();
         options.capacity = self.capacity;
         options.rules = self.planning.changes();
+        options.recompute = self.planning.recompute();
         options.import = self.model.settings();
         options.trace_device = self.trace_device.clone();
         options.explain = self.explain.clone();

@@ -39,7 +39,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     capacity: Option<u64>,
     /// Run this plan JSON, under the options that it records. A SOMAS dump as its own plan runs MindSpore's offsets.
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["reorder", "no_reuse"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["reorder", "no_reuse", "recompute"])]
     plan: Option<PathBuf>,
     /// Run the plan even if the verifier refuses it, to see what it destroys.
     #[arg(long, requires = "plan")]
@@ -105,6 +105,7 @@ impl Args {
         options.dump.budget = self.dump_budget;
         options.encoding = self.text.encoding;
         options.rules = self.planning.changes();
+        options.recompute = self.planning.recompute();
         options.import = self.model.settings();
         options
     }

@@ -11,6 +11,7 @@ mod manual;
 mod model_answers;
 mod models;
 mod profiles;
+mod recompute;
 mod replay;
 mod run;
 mod snapshots;

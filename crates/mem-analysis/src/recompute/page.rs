@@ -1,0 +1,70 @@
+//! Recomputation on the page.
+
+use mem_report::Report;
+
+use super::text::{label, least_time, time};
+use super::{BudgetPoint, RecomputeFigures, RepeatedGroup};
+use crate::units::{count, rough_size};
+
+pub(super) const CURVE_CAVEAT: &str =
+    "Other budgets had a short search and count live bytes; their addresses may need more.";
+
+impl RecomputeFigures {
+    pub(crate) fn add_to(&self, mut report: Report) -> Report {
+        report = report.fact("Floor", rough_size(self.floor_bytes));
+        if let Some((extra, bound)) = self.extra_percent.zip(self.extra_percent_bound) {
+            report = report
+                .fact("Extra time", time(extra))
+                .fact("At least", least_time(bound));
+        }
+        if self.curve.len() > 1 {
+            let points = self.curve.iter();
+            report = report
+                .trade_off(
+                    points
+                        .clone()
+                        .map(|p| (p.total_bytes, p.extra_percent, p.extra_percent_bound)),
+                )
+                .table(
+                    "Budgets, weights included",
+                    ["Budget", "Extra time", "At least"],
+                    points.map(budget_row),
+                )
+                .note(CURVE_CAVEAT);
+        }
+        let lists = [
+            (
+                "Recomputed, by operator type",
+                "Operator",
+                &self.recomputed_operators,
+            ),
+            ("Recomputed, by module", "Module", &self.recomputed_modules),
+        ];
+        for (title, heading, groups) in lists.into_iter().filter(|(.., groups)| !groups.is_empty())
+        {
+            report = report.table(
+                title,
+                [heading, "Repeats", "Extra time"],
+                groups.iter().map(group_row),
+            );
+        }
+        report
+    }
+}
+
+fn budget_row(point: &BudgetPoint) -> [String; 3] {
+    let remark = if point.is_planned { " (this plan)" } else { "" };
+    [
+        rough_size(point.total_bytes) + remark,
+        time(point.extra_percent),
+        least_time(point.extra_percent_bound),
+    ]
+}
+
+fn group_row(group: &RepeatedGroup) -> [String; 3] {
+    [
+        label(group).into(),
+        count(group.repeats),
+        time(group.extra_percent),
+    ]
+}

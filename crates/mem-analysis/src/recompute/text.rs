@@ -1,0 +1,248 @@
+//! Recomputation in words.
+
+use kernel_graph::Graph;
+use mem_recompute::{FloorCause, Random, Recomputation, floor};
+use mem_reuse::{Fit, Plan, Search};
+
+use super::{RecomputeFigures, RepeatedGroup};
+use crate::units::{count, rough_size, size};
+
+/// How many operators and modules the text lists.
+const LISTED: usize = 6;
+const BAR_WIDTH: f64 = 30.0;
+
+pub(super) fn time(percent: f64) -> String {
+    if percent > 0.0 && percent < 0.005 {
+        "<0.01%".into()
+    } else {
+        format!("{percent:.2}%")
+    }
+}
+
+/// Rounded down, so that it stays true.
+pub(super) fn least_time(percent: f64) -> String {
+    time((percent * 100.0).floor() / 100.0)
+}
+
+pub(super) fn label(group: &RepeatedGroup) -> &str {
+    if group.name.is_empty() {
+        "(none)"
+    } else {
+        &group.name
+    }
+}
+
+/// A sentence on what a schedule's repeats cost.
+pub fn price_of(found: &Recomputation) -> String {
+    let about = if found.costs().estimated_kernels() > 0 {
+        "an estimated "
+    } else {
+        ""
+    };
+    let extra = time(found.extra_percent());
+    match found.repeats().count() {
+        0 => "No kernel has to run again.".into(),
+        1 => format!("One repeat of a kernel takes {about}{extra} more time."),
+        repeats => format!(
+            "{} repeats of kernels take {about}{extra} more time.",
+            count(repeats)
+        ),
+    }
+}
+
+pub(crate) fn time_caveat(estimated_kernels: usize) -> String {
+    let source = match estimated_kernels {
+        0 => "Times are the graph's `seconds`".into(),
+        kernels => format!(
+            "Times are estimates for {} kernels without `seconds`, at 300 TFLOP/s and 1.6 TB/s",
+            count(kernels)
+        ),
+    };
+    format!("{source}, added up with no fusion or overlap.")
+}
+
+pub(super) fn reason(graph: &Graph, cause: FloorCause) -> String {
+    match cause {
+        FloorCause::Operands(id) => format!(
+            "the inputs and the operands of kernel `{}`",
+            graph[id].name()
+        ),
+        FloorCause::Unrepeatable(id) => format!(
+            "the operands of kernel `{}` and what cannot be made again after it",
+            graph[id].name()
+        ),
+        _ => "the inputs and the outputs".into(),
+    }
+}
+
+/// Whether recomputation may help a plain plan that does not fit.
+pub(crate) fn hint(graph: &Graph, plan: &Plan, capacity: u64, search: &Search) -> Option<String> {
+    let weights = plan.weight_bytes();
+    if weights > capacity || !plan.placement().rules().reuse() {
+        return None;
+    }
+    let mut lowest = floor(graph, plan, Random::Once, search);
+    let mut flags = "--recompute";
+    if lowest.bytes + weights > capacity && graph.kernels().any(|(_, kernel)| kernel.is_random()) {
+        lowest = floor(graph, plan, Random::Replayed, search);
+        flags = "--recompute --replay-random";
+    }
+    let least = rough_size(lowest.bytes + weights);
+    Some(if lowest.bytes + weights <= capacity {
+        format!(
+            "{flags} may help: it runs kernels again to keep fewer tensors, and its floor is {least}."
+        )
+    } else {
+        let reason = reason(graph, lowest.cause);
+        format!("Recomputation cannot help: its floor is {least}, set by {reason}.")
+    })
+}
+
+impl RecomputeFigures {
+    pub(crate) fn price(&self) -> &str {
+        &self.price
+    }
+
+    pub(crate) fn below_floor(&self, capacity: u64) -> String {
+        let least = self.floor_bytes + self.weight_bytes;
+        let cause = if self.weight_bytes > capacity {
+            "The weights alone are too large.".into()
+        } else {
+            format!(
+                "That floor is set by {}.{}",
+                self.floor_reason,
+                self.replay_advice()
+            )
+        };
+        format!(
+            "Does not fit (proved), even with recomputation: it needs at least {}, which is {} too much. {cause}",
+            size(least),
+            size(least - capacity)
+        )
+    }
+
+    pub(crate) fn not_found(&self, short_bytes: u64) -> String {
+        let streams = if self.runs_side_by_side {
+            " Kernels that may run side by side hold memory longer; --single-stream may help."
+        } else {
+            ""
+        };
+        format!(
+            "No schedule found: the best is {} over. One may exist, as the floor fits; allow more with --effort or --time-limit.{}{streams}",
+            size(short_bytes),
+            self.replay_advice()
+        )
+    }
+
+    fn replay_advice(&self) -> &'static str {
+        if self.has_random_kernels && !self.replay_random {
+            " Random kernels ran once; --replay-random may help."
+        } else {
+            ""
+        }
+    }
+
+    pub(crate) fn caveats(&self) -> Vec<String> {
+        let mut caveats = vec![time_caveat(self.estimated_kernels)];
+        if self.has_random_kernels && self.replay_random {
+            caveats.push(
+                "The runtime must give a repeat of a random kernel the state of its first run."
+                    .into(),
+            );
+        }
+        if self.runs_side_by_side {
+            caveats.push("The floor and the other budgets take kernels to run one by one. Side by side they can need much more, and a repeat's wait for other streams is not in its time.".into());
+        }
+        if self.fit == Fit::DoesNotFit {
+            caveats.push("The plan shown has no repeats, as none can make it fit.".into());
+        }
+        caveats
+    }
+
+    /// Its rows of the text's table.
+    pub(crate) fn rows(&self) -> Vec<(&'static str, String)> {
+        let mut rows = vec![
+            (
+                "Plain peak",
+                format!(
+                    "{} alive without recomputation",
+                    size(self.plain_live_bytes)
+                ),
+            ),
+            (
+                "Floor",
+                format!("{}: {}", size(self.floor_bytes), self.floor_reason),
+            ),
+        ];
+        if let Some((extra, bound)) = self.extra_percent.zip(self.extra_percent_bound) {
+            let bound = least_time(bound);
+            rows.push((
+                "Extra time",
+                format!("{}; no schedule that fits takes under {bound}", time(extra)),
+            ));
+        }
+        rows
+    }
+
+    pub(crate) fn paragraphs(&self) -> Vec<String> {
+        let lists = [
+            ("operator", &self.recomputed_operators),
+            ("module", &self.recomputed_modules),
+        ];
+        let named = lists
+            .into_iter()
+            .filter(|(_, groups)| groups.iter().any(|group| !group.name.is_empty()));
+        named
+            .map(|(kind, groups)| list(kind, groups))
+            .chain((self.curve.len() > 1).then(|| self.curve_text()))
+            .collect()
+    }
+
+    fn curve_text(&self) -> String {
+        let slowest = self
+            .curve
+            .iter()
+            .map(|point| point.extra_percent)
+            .fold(f64::MIN_POSITIVE, f64::max);
+        let mut text = format!(
+            "Extra time against budget, weights included\n  {:>11}{:>9}{:>10}",
+            "budget", "found", "at least"
+        );
+        for point in &self.curve {
+            let bar = "#".repeat((BAR_WIDTH * point.extra_percent / slowest).ceil() as usize);
+            let line = format!(
+                "\n  {:>11}{:>9}{:>10}  {bar}{}",
+                rough_size(point.total_bytes),
+                time(point.extra_percent),
+                least_time(point.extra_percent_bound),
+                if point.is_planned {
+                    " <- this plan"
+                } else {
+                    ""
+                }
+            );
+            text += line.trim_end();
+        }
+        text + "\n  " + super::page::CURVE_CAVEAT
+    }
+}
+
+fn list(kind: &str, groups: &[RepeatedGroup]) -> String {
+    let line = |percent: f64, repeats: usize, name: &str| {
+        format!("\n  {:>11}{:>9}  {name}", time(percent), count(repeats))
+    };
+    let mut text = format!(
+        "Recomputed, by {kind}\n  {:>11}{:>9}",
+        "extra time", "repeats"
+    );
+    let (listed, rest) = groups.split_at(groups.len().min(LISTED));
+    for group in listed {
+        text += &line(group.extra_percent, group.repeats, label(group));
+    }
+    if !rest.is_empty() {
+        let percent = rest.iter().map(|group| group.extra_percent).sum();
+        let repeats = rest.iter().map(|group| group.repeats).sum();
+        text += &line(percent, repeats, &format!("{} more", count(rest.len())));
+    }
+    text
+}
