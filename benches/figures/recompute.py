@@ -69,7 +69,9 @@ def deepened(graph: Json, more: int) -> Json:
     for block, upwards in ((forward, len(forward)), (backward, -len(backward))):
         for at in block:
             for up in (-1, 0, 1):
-                for theirs, own in zip(kernels[at + up * upwards]["outputs"], kernels[at]["outputs"], strict=True):
+                for theirs, own in zip(
+                    kernels[at + up * upwards]["outputs"], kernels[at]["outputs"], strict=True
+                ):
                     places[theirs] = (up, own)
 
     def seen_from(copy: int, name: str) -> str:

@@ -33,7 +33,7 @@ pub struct CurvePoint {
 
 /// What budgets from the plain peak down to the floor cost. Each point is smaller and slower than the one before.
 ///
-/// The capacity of `search` is ignored.
+/// The capacity of `search` is ignored. If that is cancelled or has no time left, there are no points.
 ///
 /// # Errors
 /// If the graph cannot be planned.
@@ -44,6 +44,9 @@ pub fn curve(
     search: &Search,
 ) -> Result<Vec<CurvePoint>, RecomputeError> {
     let limits = Limits::new(search);
+    if limits.is_over() {
+        return Ok(Vec::new());
+    }
     let costs = Costs::of(graph);
     let model = Model::new(
         graph,

@@ -4,7 +4,7 @@
 //! goes to the packer, and if the addresses need more than the budget it goes on with a lower one.
 
 use kernel_graph::{Graph, KernelId};
-use mem_reuse::{Fit, Plan, Rules, Search, plan};
+use mem_reuse::{Fit, Plan, PlanError, Rules, Search, plan};
 
 use crate::anneal::{Cooling, Found, Goal, anneal};
 use crate::bound::{Moment, crowded_nodes, operand_load};
@@ -388,6 +388,20 @@ impl Fitting<'_> {
         }
     }
 
+    fn addresses(&self, unrolled: &Graph, effort: f64) -> Result<Plan, PlanError> {
+        // A first plan that is cut short is poor, and would waste the whole search.
+        if self.limits.time_left().is_some() || self.limits.is_over() {
+            let whole = Search::new().capacity(self.capacity).effort(0.0);
+            let first = plan(unrolled, self.rules, &whole)?;
+            if first.fit(self.capacity) != Fit::NotFound || self.limits.is_over() {
+                return Ok(first);
+            }
+            let searched = plan(unrolled, self.rules, &self.packer(effort))?;
+            return Ok(std::cmp::min_by_key(first, searched, Plan::peak_bytes));
+        }
+        plan(unrolled, self.rules, &self.packer(effort))
+    }
+
     /// Verifies and packs a schedule, keeps it if it is the best, and returns its peak.
     fn pack(
         &mut self,
@@ -398,9 +412,9 @@ impl Fitting<'_> {
         let graph = self.model.graph;
         verify_schedule(graph, &schedule, self.random)?;
         let unrolled = graph.unroll(&schedule)?;
-        let plan = match plan(&unrolled, self.rules, &self.packer(effort)) {
+        let plan = match self.addresses(&unrolled, effort) {
             // Lists that can share bytes in the given order may not in this one.
-            Err(mem_reuse::PlanError::Contiguity { .. }) => return Ok(self.best.plan.peak_bytes()),
+            Err(PlanError::Contiguity { .. }) => return Ok(self.best.plan.peak_bytes()),
             planned => planned?,
         };
         let peak = plan.peak_bytes();

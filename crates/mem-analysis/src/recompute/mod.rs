@@ -52,6 +52,8 @@ pub struct RecomputeFigures {
     #[serde(skip)]
     has_random_kernels: bool,
     #[serde(skip)]
+    floor_cause: FloorCause,
+    #[serde(skip)]
     runs_side_by_side: bool,
 }
 
@@ -112,6 +114,7 @@ impl RecomputeFigures {
             fit: found.fit(),
             weight_bytes: found.plan().weight_bytes(),
             floor_reason: text::reason(graph, floor.cause),
+            floor_cause: floor.cause,
             price: price_of(found),
             has_random_kernels: graph.kernels().any(|(_, kernel)| kernel.is_random()),
             runs_side_by_side: match found.plan().placement().rules().streams() {

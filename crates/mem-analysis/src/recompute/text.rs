@@ -135,7 +135,9 @@ impl RecomputeFigures {
     }
 
     fn replay_advice(&self) -> &'static str {
-        if self.has_random_kernels && !self.replay_random {
+        let is_in_reach =
+            self.fit != Fit::DoesNotFit || matches!(self.floor_cause, FloorCause::Unrepeatable(_));
+        if self.has_random_kernels && !self.replay_random && is_in_reach {
             " Random kernels ran once; --replay-random may help."
         } else {
             ""

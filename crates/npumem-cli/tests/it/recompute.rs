@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::user::User;
+use crate::user::{User, workload};
 
 /// Eight layers of 1 KiB, forwards and backwards. It needs 10 KiB as it is, and at least 4.
 fn step(random: bool) -> String {
@@ -178,4 +178,12 @@ fn needs_corpus_needs_python_another_judge_agrees_on_peak_and_time() {
         let [theirs, ours] = [&judged, &answer].map(|json| json["extra_percent"].as_f64().unwrap());
         assert!((theirs - ours).abs() < 1e-6, "{theirs} and {ours}");
     }
+}
+
+#[test]
+fn a_branch_or_a_loop_is_not_random_in_itself() {
+    let user = User::with_copy(&workload("loop_if_legacy.onnx"), "model.onnx");
+    user.text(0, "import model.onnx --dim batch=1 --output graph.json");
+    let graph = user.read("graph.json");
+    assert!(graph.contains("\"bodies\"") && !graph.contains("\"random\""));
 }

@@ -113,9 +113,12 @@ impl Analysis<'_> {
         Ok(graph.build()?)
     }
 
-    /// Nothing is known of an operator without a rule. A Dropout that passes its input on draws nothing.
+    /// Nothing is known of an operator without a rule, unless its bodies tell. A Dropout that passes its input
+    /// on draws nothing.
     fn may_be_random(self, node: &Node) -> bool {
-        let draws = node.op.is_none_or(|op| op.reads == Reads::Randomness);
+        let draws = node
+            .op
+            .map_or(node.bodies.is_empty(), |op| op.reads == Reads::Randomness);
         draws && aliases::view(self.facts, node).is_none()
     }
 
