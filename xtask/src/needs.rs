@@ -17,7 +17,7 @@ pub(crate) struct Need {
 }
 
 /// Finds what is there, and tells `test` where.
-pub(crate) fn provide(shell: &Shell<'_>, full: bool, test: &mut Command) -> Result<[Need; 6]> {
+pub(crate) fn provide(shell: &Shell<'_>, full: bool, test: &mut Command) -> Result<[Need; 7]> {
     if full {
         let chromium = env::var_os("NPUMEM_CHROMIUM")
             .map(PathBuf::from)
@@ -66,6 +66,11 @@ pub(crate) fn provide(shell: &Shell<'_>, full: bool, test: &mut Command) -> Resu
             "needs_torch",
             full && has_torch(),
             "the checks with PyTorch. They need --full and a Python that has it",
+        ),
+        need(
+            "needs_torch_npu",
+            full && env::var_os("NPUMEM_TORCH_NPU").is_some(),
+            "torch_npu on the stand-in for CANN. It needs --full, and NPUMEM_TORCH_NPU to name a folder that holds it",
         ),
     ])
 }

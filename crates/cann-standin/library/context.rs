@@ -47,11 +47,20 @@ extern "C" fn aclGetRecentErrMsg() -> *const c_char {
 #[cfg(feature = "recent")]
 #[unsafe(no_mangle)]
 extern "C" fn aclrtGetSocName() -> *const c_char {
-    c"CANN stand-in".as_ptr()
+    // torch_npu refuses a chip that it does not know.
+    if cfg!(feature = "torch_npu") {
+        c"Ascend910B3".as_ptr()
+    } else {
+        c"CANN stand-in".as_ptr()
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtGetDeviceCount(count: Option<&mut u32>) -> i32 {
+    // torch_npu counts the cards before `aclInit`.
+    if cfg!(feature = "torch_npu") {
+        return put(count, DEVICES as u32).map_or_else(|(code, text)| refuse(code, text), |()| 0);
+    }
     call(|_| put(count, DEVICES as u32))
 }
 
@@ -89,6 +98,10 @@ extern "C" fn aclrtResetDevice(device: i32) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtGetDevice(device: Option<&mut i32>) -> i32 {
+    // That is how torch_npu asks whether a thread has a device.
+    if cfg!(feature = "torch_npu") && lock().device().is_err() {
+        return refuse(NO_CONTEXT, "the context is a null pointer");
+    }
     call(|runtime| put(device, runtime.device()? as i32))
 }
 

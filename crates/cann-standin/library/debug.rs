@@ -64,8 +64,7 @@ extern "C" fn rtFree(address: usize) -> i32 {
             "not from rtMalloc",
         )?;
         runtime.mappings.remove(&address);
-        runtime.blocks.remove(&address);
-        Ok(())
+        runtime.free_block(address)
     })
 }
 

@@ -11,6 +11,8 @@ mod memory;
 mod pages;
 mod runtime;
 mod streams;
+#[cfg(feature = "torch_npu")]
+mod torch_npu;
 
 /// How many calls have broken one of CANN's rules.
 #[unsafe(no_mangle)]

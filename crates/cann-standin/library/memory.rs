@@ -1,7 +1,8 @@
 //! Allocation, copies and fills.
 
 use crate::runtime::{
-    BAD_ARGUMENT, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, put, require,
+    BAD_ARGUMENT, NOT_SUPPORTED, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, lock, put,
+    require,
 };
 use crate::streams::Work;
 
@@ -9,7 +10,20 @@ const CAPACITY: usize = 1 << 30;
 
 pub(crate) struct Block {
     device: usize,
-    pub(crate) bytes: Vec<u8>,
+    pub(crate) len: usize,
+    /// How many ranges it is mapped to, if it is a page.
+    pub(crate) mappings: usize,
+    /// Empty until it is first accessed, so that a device may be larger than the host.
+    bytes: Vec<u8>,
+}
+
+impl Block {
+    fn bytes(&mut self) -> &mut [u8] {
+        if self.bytes.is_empty() {
+            self.bytes = vec![0; self.len];
+        }
+        &mut self.bytes
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -22,9 +36,21 @@ pub(crate) struct Transfer {
 
 impl Runtime {
     fn free_bytes(&self) -> Outcome<usize> {
-        let device = self.device()?;
-        let blocks = self.blocks.values().filter(|block| block.device == device);
-        Ok(CAPACITY - blocks.map(|block| block.bytes.len()).sum::<usize>())
+        Ok(self.capacity() - self.used_bytes[self.device()?])
+    }
+
+    fn capacity(&self) -> usize {
+        self.capacity.unwrap_or(CAPACITY)
+    }
+
+    pub(crate) fn free_block(&mut self, key: usize) -> Outcome {
+        let block = self
+            .blocks
+            .remove(&key)
+            .ok_or((BAD_ARGUMENT, "not device memory"))?;
+        self.used_bytes[block.device] -= block.len;
+        self.memory_calls += 1;
+        Ok(())
     }
 
     pub(crate) fn new_block(&mut self, len: usize) -> Outcome<usize> {
@@ -40,9 +66,13 @@ impl Runtime {
             key,
             Block {
                 device: self.device()?,
-                bytes: vec![0; len],
+                len,
+                mappings: 0,
+                bytes: Vec::new(),
             },
         );
+        self.used_bytes[self.device()?] += len;
+        self.memory_calls += 1;
         Ok(key)
     }
 
@@ -64,7 +94,7 @@ impl Runtime {
             let rest = self
                 .blocks
                 .get_mut(key)
-                .and_then(|block| block.bytes.get_mut(start + done - base..));
+                .and_then(|block| block.bytes().get_mut(start + done - base..));
             let rest = rest.filter(|rest| !rest.is_empty()).ok_or(fault)?;
             let step = rest.len().min(len - done);
             each(&mut rest[..step], done);
@@ -145,7 +175,7 @@ extern "C" fn aclrtGetMemInfo(
     let present = attribute == i32::from(cfg!(feature = "recent"));
     call_in_context(|runtime| {
         put(free, if present { runtime.free_bytes()? } else { 0 })?;
-        put(total, if present { CAPACITY } else { 0 })
+        put(total, if present { runtime.capacity() } else { 0 })
     })
 }
 
@@ -156,7 +186,7 @@ extern "C" fn aclrtMalloc(address: Option<&mut usize>, size: usize, policy: i32)
             size > 0 && (0..=7).contains(&policy),
             "a size of 0 or an unknown policy",
         )?;
-        let base = runtime.new_block(size.min(CAPACITY).next_multiple_of(32) + 32)?;
+        let base = runtime.new_block(size.min(runtime.capacity()).next_multiple_of(32) + 32)?;
         runtime.mappings.insert(base, base);
         put(address, base)
     })
@@ -171,8 +201,7 @@ extern "C" fn aclrtFree(address: usize) -> i32 {
             "not an allocation",
         )?;
         runtime.mappings.remove(&address);
-        runtime.blocks.remove(&address);
-        Ok(())
+        runtime.free_block(address)
     })
 }
 
@@ -218,7 +247,12 @@ extern "C" fn aclrtMemcpyAsync(
     kind: i32,
     stream: usize,
 ) -> i32 {
+    let delay = lock().copy_delay;
+    std::thread::sleep(delay);
     call_in_context(|runtime| {
+        if std::mem::take(&mut runtime.fails_next_copy) {
+            return Err((NOT_SUPPORTED, "this copy was told to fail"));
+        }
         let transfer = runtime.transfer(to, capacity, from, count, kind)?;
         let position = runtime.enqueue(stream, Work::Copy(transfer))?;
         let deferred = kind == 3 || runtime.is_pinned(if kind == 1 { from } else { to }, count);

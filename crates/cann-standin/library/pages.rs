@@ -1,7 +1,7 @@
 //! Virtual memory.
 
 use crate::runtime::{
-    NOT_SUPPORTED, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, put, require,
+    BAD_ARGUMENT, NOT_SUPPORTED, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, put, require,
 };
 
 const PAGE: usize = 2 << 20;
@@ -53,8 +53,9 @@ extern "C" fn aclrtReserveMemAddress(
 ) -> i32 {
     call_in_context(|runtime| {
         whole_pages(size)?;
+        // torch_npu passes the flag 1, for huge pages.
         require(
-            (alignment, wanted, flags) == (0, 0, 0),
+            (alignment, wanted) == (0, 0) && flags <= u64::from(cfg!(feature = "torch_npu")),
             "a reserved argument is not 0",
         )?;
         if size > MAX_RESERVATION {
@@ -98,10 +99,14 @@ extern "C" fn aclrtMallocPhysical(
 extern "C" fn aclrtFreePhysical(page: usize) -> i32 {
     call_in_context(|runtime| {
         require(
-            runtime.mappings.values().all(|mapped| *mapped != page),
+            runtime
+                .blocks
+                .get(&page)
+                .is_none_or(|block| block.mappings == 0)
+                && !runtime.mappings.contains_key(&page),
             "the page is still mapped",
         )?;
-        require(runtime.blocks.remove(&page).is_some(), "not a page")
+        runtime.free_block(page)
     })
 }
 
@@ -122,7 +127,7 @@ extern "C" fn aclrtMapMem(
             runtime
                 .blocks
                 .get(&page)
-                .is_some_and(|block| block.bytes.len() == size),
+                .is_some_and(|block| block.len == size),
             "not a page of this size",
         )?;
         let reserved = runtime.reservations.range(..=start).next_back();
@@ -136,6 +141,11 @@ extern "C" fn aclrtMapMem(
             "the range is already mapped",
         )?;
         runtime.mappings.insert(start, page);
+        runtime
+            .blocks
+            .entry(page)
+            .and_modify(|block| block.mappings += 1);
+        runtime.memory_calls += 1;
         Ok(())
     })
 }
@@ -143,9 +153,18 @@ extern "C" fn aclrtMapMem(
 #[unsafe(no_mangle)]
 extern "C" fn aclrtUnmapMem(start: usize) -> i32 {
     call_in_context(|runtime| {
-        require(
-            runtime.mappings.remove(&start).is_some(),
-            "no mapping starts there",
-        )
+        let page = runtime
+            .mappings
+            .get(&start)
+            .copied()
+            .filter(|page| *page != start);
+        let page = page.ok_or((BAD_ARGUMENT, "no mapping starts there"))?;
+        runtime.mappings.remove(&start);
+        runtime
+            .blocks
+            .entry(page)
+            .and_modify(|block| block.mappings -= 1);
+        runtime.memory_calls += 1;
+        Ok(())
     })
 }

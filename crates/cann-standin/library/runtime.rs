@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use crate::memory::Block;
 use crate::streams::{Event, Stream};
@@ -46,6 +47,14 @@ pub(crate) struct Runtime {
     /// The allocations that the task scheduler can reach.
     pub(crate) scheduler_memory: BTreeSet<usize>,
     pub(crate) refuses_mapping: bool,
+    /// Each device's size, if it is not the default.
+    pub(crate) capacity: Option<usize>,
+    pub(crate) used_bytes: [usize; DEVICES],
+    /// Calls that obtained, mapped, unmapped or returned device memory.
+    pub(crate) memory_calls: u64,
+    /// How long `aclrtMemcpyAsync` takes to begin.
+    pub(crate) copy_delay: Duration,
+    pub(crate) fails_next_copy: bool,
 }
 
 impl Runtime {
@@ -97,7 +106,13 @@ pub(crate) fn call(body: impl FnOnce(&mut Runtime) -> Outcome) -> i32 {
         Err((100_001, "call aclInit first"))
     };
     let Err((code, text)) = outcome else { return 0 };
-    runtime.violations += u64::from(![OUT_OF_MEMORY, NOT_SUPPORTED].contains(&code));
+    if ![OUT_OF_MEMORY, NOT_SUPPORTED].contains(&code) {
+        runtime.violations += 1;
+        // torch_npu ignores some failures, and a process that has ended cannot be asked.
+        if cfg!(feature = "torch_npu") {
+            eprintln!("the CANN stand-in saw a violation: {text}");
+        }
+    }
     refuse(code, text)
 }
 

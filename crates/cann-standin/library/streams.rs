@@ -112,7 +112,7 @@ impl Runtime {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn aclrtCreateStream(stream: Option<&mut usize>) -> i32 {
+pub(crate) extern "C" fn aclrtCreateStream(stream: Option<&mut usize>) -> i32 {
     call_in_context(|runtime| {
         if runtime.streams.len() == MOST_STREAMS {
             return Err((OUT_OF_STREAMS, "no stream is left"));

@@ -25,6 +25,10 @@ pub enum Form {
     Old,
     /// `libacl_rt.so`, lacking `aclrtMemsetAsync` and `aclrtSynchronizeDevice`.
     Incomplete,
+    /// `libascendcl.so` and the other libraries that the torch_npu wheel links to. It plays a 910B3 that can copy
+    /// and cannot run kernels: a function that it does not implement ends the process.
+    /// `python/standin.py` imports torch_npu on it.
+    TorchNpu,
 }
 
 /// Puts the library in `root/lib64`, so that `root` can be `ASCEND_HOME_PATH`, and returns its path.
@@ -33,12 +37,24 @@ pub enum Form {
 pub fn install(form: Form, cache: &Path, root: &Path) -> io::Result<PathBuf> {
     let folder = root.join("lib64");
     fs::create_dir_all(&folder)?;
-    let path = folder.join(if form == Form::Old {
+    let path = folder.join(if matches!(form, Form::Old | Form::TorchNpu) {
         "libascendcl.so"
     } else {
         "libacl_rt.so"
     });
     fs::copy(build(form, cache)?, &path)?;
+    if form == Form::TorchNpu {
+        // The loader takes links to one file as one library.
+        for name in [
+            "hccl",
+            "acl_op_compiler",
+            "ge_runner",
+            "graph",
+            "acl_tdt_channel",
+        ] {
+            fs::hard_link(&path, folder.join(format!("lib{name}.so")))?;
+        }
+    }
     Ok(path)
 }
 
@@ -69,6 +85,7 @@ fn build(form: Form, cache: &Path) -> io::Result<PathBuf> {
         Form::Recent => &["complete", "recent"],
         Form::Old => &["complete"],
         Form::Incomplete => &[],
+        Form::TorchNpu => &["complete", "recent", "torch_npu"],
     };
     let output = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
         .args([

@@ -159,6 +159,13 @@ int npumem_set_flush(int device,
                      void *data);
 
 /**
+ * Replaces the device's settings with those of `source`, so that a guide is planned once for many cards.
+ * A `flush` is not copied. Give the device a recording of its own if both will be used.
+ */
+int npumem_copy_settings(int device,
+                         int source);
+
+/**
  * Opens the device's allocator, which fixes its settings. The first allocation does so too.
  */
 int npumem_open(int device);

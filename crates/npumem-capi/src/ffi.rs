@@ -185,6 +185,19 @@ pub unsafe extern "C" fn npumem_set_flush(
     })
 }
 
+/// Replaces the device's settings with those of `source`, so that a guide is planned once for many cards.
+/// A `flush` is not copied. Give the device a recording of its own if both will be used.
+#[unsafe(no_mangle)]
+pub extern "C" fn npumem_copy_settings(device: c_int, source: c_int) -> c_int {
+    guard(|| {
+        let copy = Allocator::settings(device_of(source)?)?;
+        configure(device, |own| Settings {
+            flush: own.flush,
+            ..copy
+        })
+    })
+}
+
 /// Opens the device's allocator, which fixes its settings. The first allocation does so too.
 #[unsafe(no_mangle)]
 pub extern "C" fn npumem_open(device: c_int) -> c_int {

@@ -34,5 +34,8 @@ pub use error::{Error, Result};
 pub use registry::Device;
 pub use settings::Settings;
 
+/// The text of `npumem.h`, for a program that compiles C code against its own copy of these functions.
+pub const C_HEADER: &str = include_str!("../include/npumem.h");
+
 // So that a user of this crate alone can name the types in its API.
 pub use npumem;

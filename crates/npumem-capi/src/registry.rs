@@ -60,6 +60,12 @@ impl Allocator {
         Ok(())
     }
 
+    pub(crate) fn settings(device: Device) -> Result<Settings> {
+        let slot = device.slot()?;
+        let _pass = gate::enter();
+        Ok(SETTINGS.lock().get(&slot).cloned().unwrap_or_default())
+    }
+
     /// The device's allocator. The first call that succeeds opens it, and fixes its settings.
     #[inline]
     pub fn open(device: Device) -> Result<&'static Self> {

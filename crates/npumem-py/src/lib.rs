@@ -7,8 +7,6 @@ use std::time::Duration;
 use npumem::adapter::Arena;
 use npumem::device::mock::MockDevice;
 use npumem::reuse::Cancel;
-// Linked for its exported functions, which `npumem.torch` calls.
-use npumem_capi as _;
 use npumem_cli::CommandError;
 use pyo3::exceptions::{PyException, PyFileNotFoundError, PyTypeError};
 use pyo3::prelude::*;
@@ -132,4 +130,8 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Declares the functions that this library exports for `npumem.torch`.
+    #[pymodule_export]
+    const C_HEADER: &str = npumem_capi::C_HEADER;
 }

@@ -1,6 +1,7 @@
 //! Runs the Python tests against the library that cargo has just built.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn copy_folder(from: &Path, to: &Path) {
@@ -20,6 +21,11 @@ fn copy_folder(from: &Path, to: &Path) {
 }
 
 fn pytest(file: &str) {
+    pytest_with(file, &[], &[]);
+}
+
+/// `folders` come after the package on Python's path.
+fn pytest_with(file: &str, folders: &[PathBuf], variables: &[(&str, &OsStr)]) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let site = tempfile::tempdir().unwrap();
     copy_folder(&root.join("python"), site.path());
@@ -33,7 +39,13 @@ fn pytest(file: &str) {
     let output = Command::new(std::env::var_os("NPUMEM_PYTHON").expect("NPUMEM_PYTHON is set"))
         .args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"])
         .arg(root.join("tests/python").join(file))
-        .env("PYTHONPATH", site.path())
+        .env(
+            "PYTHONPATH",
+            std::env::join_paths([&[site.path().into()], folders].concat()).unwrap(),
+        )
+        // Where the compiled allocators are kept.
+        .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
+        .envs(variables.iter().copied())
         .output()
         .unwrap();
     assert!(
@@ -48,4 +60,28 @@ fn pytest(file: &str) {
 #[ignore = "needs Python, named by NPUMEM_PYTHON"]
 fn the_commands_work_as_functions_needs_python() {
     pytest("test_commands.py");
+}
+
+#[test]
+#[ignore = "needs PyTorch in NPUMEM_PYTHON, and a C++ compiler"]
+fn cpu_tensors_come_from_the_pool_needs_torch() {
+    pytest("test_pool_cpu.py");
+}
+
+#[test]
+#[ignore = "needs PyTorch in NPUMEM_PYTHON, torch_npu in the folder NPUMEM_TORCH_NPU, and a C++ compiler"]
+fn npu_tensors_come_from_the_pool_needs_torch_npu() {
+    let cann = tempfile::tempdir().unwrap();
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let library = cann_standin::install(cann_standin::Form::TorchNpu, cache, cann.path()).unwrap();
+    let torch_npu = std::env::var_os("NPUMEM_TORCH_NPU").expect("NPUMEM_TORCH_NPU is set");
+    let importer = Path::new(env!("CARGO_MANIFEST_DIR")).join("../cann-standin/python");
+    pytest_with(
+        "test_pool_npu.py",
+        &[torch_npu.into(), importer],
+        &[
+            ("LD_LIBRARY_PATH", library.parent().unwrap().as_os_str()),
+            ("TORCH_DEVICE_BACKEND_AUTOLOAD", "0".as_ref()),
+        ],
+    );
 }

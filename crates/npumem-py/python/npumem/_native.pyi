@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import final
 
 VERSION: str
+C_HEADER: str
 
 class Error(Exception): ...
 

@@ -1,0 +1,365 @@
+"""The real torch_npu on the stand-in for CANN, which can copy but has no kernels.
+
+The stand-in does a stream's work only when something waits for it, so a missing wait always shows.
+"""
+
+import faulthandler
+import functools
+import os
+import random
+import resource
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import npumem
+import pytest
+import standin
+import torch
+from isolation import in_child
+from npumem.torch import install, stats
+
+MIB = 1 << 20
+SLOW_COPY_MILLISECONDS = 100
+
+cann = standin.import_torch_npu()
+torch_npu = sys.modules["torch_npu"]
+
+
+def on_card(test):
+    """Runs a test on a fresh card, none of whose rules it may break."""
+
+    def run(*arguments, **keywords):
+        torch.set_num_threads(1)
+        result = test(*arguments, **keywords)
+        torch.npu.synchronize()
+        assert cann.standinViolations() == 0
+        return result
+
+    return functools.wraps(test)(lambda *arguments, **keywords: in_child(run, *arguments, **keywords))
+
+
+def empty(size, device="npu"):
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def filled(size, value, device="npu"):
+    return torch.full((size,), value, dtype=torch.uint8).to(device)
+
+
+def values(tensor):
+    return set(tensor.cpu().unique().tolist())
+
+
+def copy_on(stream, source):
+    with torch.npu.stream(stream):
+        return empty(source.numel()).copy_(source, non_blocking=True)
+
+
+def slow_copies(stream):
+    """From now on, copies pile up in the task queue. torch_npu waits for its first one, so that is made here."""
+    with torch.npu.stream(stream):
+        copy_on(stream, empty(1))
+    stream.synchronize()
+    torch.npu.empty_cache()
+    cann.standinDelayCopies(SLOW_COPY_MILLISECONDS)
+
+
+def test_statistics_are_those_of_torch_npus_own_allocator():
+    @on_card
+    def figures(is_installed):
+        if is_installed:
+            install("npu")
+        seen = []
+
+        def look():
+            now = torch.npu.memory_stats()
+            kinds = ("allocation.", "allocated_bytes.", "requested_bytes.")
+            seen.append({key: value for key, value in now.items() if key.startswith(kinds)})
+            assert torch.npu.memory_reserved() >= torch.npu.memory_allocated()
+            assert torch.accelerator.memory_allocated() == torch.npu.memory_allocated()
+
+        tensors = [empty(size) for size in (0, 1, 480, 481, 512, 3 * MIB)]
+        for change in [
+            tensors.pop,
+            torch.npu.reset_peak_memory_stats,
+            torch.npu.reset_accumulated_memory_stats,
+            tensors.clear,
+        ]:
+            look()
+            change()
+        look()
+        assert "Allocated memory" in torch.npu.memory_summary()
+        assert torch.npu.get_allocator_backend() == ("npumem" if is_installed else "native")
+        return seen
+
+    ours = figures(True)
+    assert ours[0]["allocated_bytes.all.current"] == 2 * 512 + 2 * 1024 + 3 * MIB + 512
+    assert ours == figures(False)
+
+
+@on_card
+def test_tensors_are_padded_and_memory_goes_back():
+    install("npu")
+    first, second = empty(512), empty(512)
+    assert abs(first.data_ptr() - second.data_ptr()) == 1024 and stats().live_bytes == 2 * (512 + 32)
+    del first, second
+    for empty_cache in [torch.npu.empty_cache, torch.accelerator.empty_cache, npumem.torch.empty_cache]:
+        empty(100 * MIB)
+        free, total = torch.accelerator.get_memory_info()
+        assert total - free == torch.npu.memory_reserved() == stats().reserved_bytes > 100 * MIB
+        empty_cache()
+        assert torch.npu.mem_get_info() == (total, total) and torch.npu.max_memory_reserved() > 100 * MIB
+
+
+@on_card
+def test_every_way_to_get_memory_reaches_the_pool(tmp_path):
+    torch.save(torch.arange(1000), tmp_path / "weights.pt")
+    install("npu")
+    loaded = torch.load(tmp_path / "weights.pt", map_location="npu")
+    assert loaded.cpu().tolist() == list(range(1000)) and stats().live_blocks == 1
+    storage = torch.UntypedStorage(100, device="npu")
+    grown = filled(10, 7).resize_(MIB)
+    assert values(grown[:10]) == {7} and storage.nbytes() == 100 and stats().live_blocks == 3
+    raw = torch.npu.caching_allocator_alloc(4096)
+    assert stats().live_blocks == 4
+    torch.npu.caching_allocator_delete(raw)
+    with pytest.raises(RuntimeError, match="no live block"):
+        torch.npu.caching_allocator_delete(raw)
+    aligned = torch_npu.empty_with_format([100], device="npu", acl_format=2, base_addr_aligned_kb=64)
+    assert aligned.data_ptr() % (64 << 10) == 0
+    del loaded, storage, grown, aligned
+    assert stats().live_blocks == 0
+
+
+@on_card
+def test_running_out_is_diagnosed_and_recorded_and_the_job_goes_on(tmp_path):
+    install("npu", limit="64MiB", record=tmp_path / "run")
+    kept = filled(40 * MIB, 7)
+    with pytest.raises(torch.OutOfMemoryError, match="(?s)^NPU out of memory.*live data leaves no room"):
+        empty(30 * MIB)
+    assert npumem.replay(tmp_path / "run").recorded_out_of_memory.requested_bytes == 30 * MIB + 32
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(1 << 62)
+    assert values(filled(MIB, 1)) == {1} and values(kept[-MIB:]) == {7}
+    assert torch.npu.memory_stats()["num_ooms"] == 2
+
+
+@pytest.mark.parametrize("declaration", ["recorded", "erased", "none"])
+@on_card
+def test_a_block_is_not_reused_while_a_recorded_stream_reads_it(declaration):
+    install("npu")
+    side = torch.npu.Stream()
+    source = filled(MIB, 1)
+    slow_copies(side)
+    target = copy_on(side, source)
+    if declaration != "none":
+        source[5:].record_stream(side)
+    if declaration == "erased":
+        torch_npu.erase_stream(source, side)
+    del source
+    # An event that overtook the queued copy would be complete, and the pool would take the block back.
+    later = [empty(MIB) for _ in range(16)]
+    for tensor in later:
+        tensor.copy_(torch.full((MIB,), 2, dtype=torch.uint8))
+    torch.npu.synchronize()
+    # Without the declaration the race is real, which shows that this test can see it.
+    assert values(target) == ({1} if declaration == "recorded" else {2})
+
+
+@on_card
+def test_a_block_is_reused_at_once_on_its_own_stream_in_the_queues_order():
+    install("npu")
+    twos, source, target = filled(MIB, 2), filled(MIB, 1), empty(MIB)
+    slow_copies(torch.npu.current_stream())
+    target.copy_(source, non_blocking=True)
+    address = source.data_ptr()
+    waits = stats().waits
+    del source
+    successor = empty(MIB).copy_(twos, non_blocking=True)
+    assert successor.data_ptr() == address and stats().waits == waits
+    assert values(target) == {1} and values(successor) == {2}
+
+
+@pytest.mark.parametrize("card", [0, 1])
+@on_card
+def test_memory_is_not_unmapped_under_a_queued_copy(card):
+    install("npu")
+    with torch.npu.device(card):
+        target, source = empty(8 * MIB), filled(8 * MIB, 1)
+        slow_copies(torch.npu.current_stream())
+        target.copy_(source, non_blocking=True)
+    del source
+    torch.npu.empty_cache()
+    assert stats(f"npu:{card}").reserved_bytes == 10 * MIB and values(target) == {1}
+
+
+@on_card
+def test_another_stream_gets_a_block_only_after_its_queued_copy():
+    install("npu", limit="20MiB")
+    side = torch.npu.Stream()
+    target, source = empty(8 * MIB), filled(8 * MIB, 1)
+    slow_copies(torch.npu.current_stream())
+    target.copy_(source, non_blocking=True)
+    del source
+    with torch.npu.stream(side):
+        assert values(filled(8 * MIB, 2)) == {2}
+    assert values(target) == {1}
+
+
+@on_card
+def test_threads_pass_data_between_streams_under_a_tight_limit():
+    install("npu", limit="24MiB")
+    streams = [torch.npu.default_stream(), *(torch.npu.Stream() for _ in range(3))]
+    cann.standinDelayCopies(1)
+
+    def relay(seed):
+        chance = random.Random(seed)
+        for value in range(40):
+            owner = chance.choice(streams)
+            with torch.npu.stream(owner):
+                tensor = filled(chance.randrange(1, 3 * MIB), value + 50 * seed)
+            for _ in range(chance.randrange(4)):
+                reader = chance.choice(streams)
+                reader.wait_stream(owner)
+                tensor.record_stream(reader)
+                tensor, owner = copy_on(reader, tensor), reader
+                if chance.random() < 0.1:
+                    torch.npu.empty_cache()
+            with torch.npu.stream(owner):
+                assert tensor.cpu().eq(value + 50 * seed).all()
+            del tensor
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(relay, range(3)))
+    torch.npu.empty_cache()
+    assert (stats().reserved_bytes, stats().refusals) == (0, 0)
+
+
+@on_card
+def test_the_failure_of_a_queued_launch_is_not_lost_in_a_free():
+    install("npu")
+    side = torch.npu.Stream()
+    source = filled(MIB, 1)
+    source.record_stream(side)
+    slow_copies(side)
+    cann.standinFailNextCopy()
+    target = copy_on(side, source)
+    del source
+    with pytest.raises(RuntimeError, match="Inner error"):
+        empty(MIB)
+    assert stats().live_bytes == target.numel() + 32
+
+
+def test_a_recording_guides_another_card(tmp_path):
+    @on_card
+    def run(card, steps, **settings):
+        install("npu", **settings)
+        torch.npu.set_device(card)
+        for _ in range(steps):
+            first, second = empty(20 * MIB), empty(10 * MIB)
+            del first
+            third = empty(30 * MIB)
+            del second, third
+        return stats()
+
+    plain = run(0, 3, record=tmp_path / "run")
+    guided = run(1, 8, guide=tmp_path / "run")
+    assert guided.followed_requests == 24
+    assert guided.peak_reserved_bytes == 42 * MIB <= plain.peak_reserved_bytes
+
+
+def test_each_card_has_its_own_pool_and_recording(tmp_path):
+    @on_card
+    def run():
+        install("npu", record=tmp_path / "run", limit="16MiB")
+        kept = [filled(10 * MIB, 1, "npu:1"), filled(12 * MIB, 2, "npu:0")]
+        assert [stats(tensor.device).live_bytes - 32 for tensor in kept] == [10 * MIB, 12 * MIB]
+        assert stats("npu:1").limit == 16 * MIB and [values(tensor) for tensor in kept] == [{1}, {2}]
+        with pytest.raises(npumem.Error, match="sees 2 cards"):
+            stats("npu:2")
+
+    run()
+    assert npumem.replay(tmp_path / "run").peak_live_bytes // MIB == 10
+    assert npumem.replay(tmp_path / "run.npu0").peak_live_bytes // MIB == 12
+
+
+@on_card
+def test_a_memory_fraction_is_the_limit_if_it_comes_first():
+    install("npu")
+    torch.npu.set_per_process_memory_fraction(0.25)
+    empty(1)
+    assert stats().limit == 256 * MIB and torch.npu.get_per_process_memory_fraction() == 0.25
+    with pytest.raises(NotImplementedError, match="set it earlier"):
+        torch.npu.set_per_process_memory_fraction(0.5)
+
+
+@on_card
+def test_what_cannot_work_is_refused_and_the_job_goes_on():
+    install("npu")
+    kept = filled(MIB, 1)
+
+    def capture():
+        with torch.npu.stream(torch.npu.Stream()):
+            torch.npu.NPUGraph().capture_begin()
+
+    for attempt, complaint in [
+        (torch.npu.memory_snapshot, "snapshots.*`record`"),
+        (torch.npu.memory._snapshot, "snapshots"),
+        (torch.npu.memory._record_memory_history, "snapshots"),
+        (capture, "graph capture"),
+        (torch.npu.MemPool, "memory pools"),
+        (kept.untyped_storage()._share_npu_, "between processes"),
+    ]:
+        with pytest.raises(NotImplementedError, match=complaint):
+            attempt()
+    assert values(kept) == {1} and values(filled(MIB, 2)) == {2}
+
+
+@on_card
+def test_installing_after_the_first_tensor_is_refused():
+    kept = filled(MIB, 1)
+    with pytest.raises(npumem.Error, match="before the first use"):
+        install("npu")
+    assert values(kept) == {1} and torch.npu.get_allocator_backend() == "native"
+
+
+@on_card
+def test_a_forked_worker_can_drop_the_cards_tensors():
+    install("npu")
+    install("cpu")
+    kept = [filled(MIB, 1)]
+    kept[0].record_stream(torch.npu.Stream())
+    in_child(kept.clear)
+    assert values(kept[0]) == {1} and stats("cpu").peak_live_bytes >= MIB
+
+
+def test_a_kernel_ends_the_process_loudly(capfd):
+    def run_a_kernel():
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        torch.zeros(4, device="npu").cpu()
+
+    with pytest.raises(pytest.fail.Exception, match="exit status -6"):
+        in_child(run_a_kernel)
+    assert "the CANN stand-in does not implement acl" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("queue", [{"TASK_QUEUE_ENABLE": "0"}, {"PER_STREAM_QUEUE": "1"}])
+def test_exit_is_clean_with_live_tensors_and_other_kinds_of_queue(queue, tmp_path):
+    script = """
+import test_pool_npu as tests, torch
+tests.test_a_block_is_not_reused_while_a_recorded_stream_reads_it("recorded")
+tests.test_memory_is_not_unmapped_under_a_queued_copy(1)
+tests.install("npu", record="run")
+kept = [tests.filled(1 << 20, 1), tests.filled(1 << 20, 2)]
+side = torch.npu.Stream()
+kept.append(tests.copy_on(side, kept[0]))
+kept[0].record_stream(side)
+"""
+    path = os.pathsep.join([os.path.dirname(__file__), os.environ["PYTHONPATH"]])
+    environment = {**os.environ, **queue, "PYTHONPATH": path}
+    command = [sys.executable, "-B", "-c", script]
+    ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    assert ran.returncode == 0 and "stand-in" not in ran.stderr and "npumem" not in ran.stderr, ran.stderr
+    assert npumem.replay(tmp_path / "run").peak_live_bytes // MIB == 3
