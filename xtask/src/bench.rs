@@ -25,6 +25,10 @@ pub(crate) enum Section {
     Dump,
     /// Time and memory of each command at one and ten times the usual size.
     Scaling,
+    /// PyTorch's training steps on the pool, beside glibc, tcmalloc and jemalloc.
+    Torch,
+    /// The pool under torch_npu on the stand-in for CANN, beside torch_npu's own allocator.
+    TorchNpu,
 }
 
 pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
@@ -58,6 +62,8 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             }
             Section::Dump => figures("dump"),
             Section::Scaling => figures("scaling"),
+            Section::Torch => figures("torch_cpu"),
+            Section::TorchNpu => figures("torch_npu_traces"),
         }?;
     }
     Ok(())

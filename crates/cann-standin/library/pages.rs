@@ -1,7 +1,8 @@
 //! Virtual memory.
 
 use crate::runtime::{
-    BAD_ARGUMENT, NOT_SUPPORTED, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, put, require,
+    BAD_ARGUMENT, NOT_SUPPORTED, OUT_OF_MEMORY, Outcome, Runtime, call, call_in_context, put,
+    require,
 };
 
 const PAGE: usize = 2 << 20;
@@ -21,6 +22,15 @@ fn check_properties(runtime: &Runtime, properties: Option<&Properties>) -> Outco
         properties.is_some_and(expected),
         "the properties do not describe huge pages of this device",
     )
+}
+
+/// torch_npu reserves a range before it has set a device, to learn whether it can.
+fn call_on_addresses(body: impl FnOnce(&mut Runtime) -> Outcome) -> i32 {
+    if cfg!(feature = "torch_npu") {
+        call(body)
+    } else {
+        call_in_context(body)
+    }
 }
 
 fn whole_pages(size: usize) -> Outcome {
@@ -51,8 +61,13 @@ extern "C" fn aclrtReserveMemAddress(
     wanted: usize,
     flags: u64,
 ) -> i32 {
-    call_in_context(|runtime| {
-        whole_pages(size)?;
+    call_on_addresses(|runtime| {
+        // torch_npu's probe asks for less than a page.
+        whole_pages(if cfg!(feature = "torch_npu") && size > 0 {
+            size.max(PAGE)
+        } else {
+            size
+        })?;
         // torch_npu passes the flag 1, for huge pages.
         require(
             (alignment, wanted) == (0, 0) && flags <= u64::from(cfg!(feature = "torch_npu")),
@@ -69,7 +84,7 @@ extern "C" fn aclrtReserveMemAddress(
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtReleaseMemAddress(base: usize) -> i32 {
-    call_in_context(|runtime| {
+    call_on_addresses(|runtime| {
         let is_empty = |size: &usize| runtime.mappings.range(base..base + size).next().is_none();
         require(
             runtime.reservations.get(&base).is_some_and(is_empty),
