@@ -36,6 +36,7 @@ impl Progress {
             return in_turn;
         }
         let guess = |at| (at, Match::Guess);
+        let by_order = self.may_be_next(script, size).then(|| guess(self.cursor));
         if size <= script.small_limit {
             // Small sizes are too common to say where the run is, so they never move it past a large line.
             let small = self.ahead(script, size, |line| line.size <= script.small_limit);
@@ -43,14 +44,23 @@ impl Progress {
                 true => (at, Match::Sure),
                 false => guess(at),
             };
-            return small.map(grade).or(in_turn);
+            return small.map(grade).or(in_turn).or(by_order);
         }
         self.with_size_and_footing(script, size)
             .map(|at| (at, Match::Sure))
             .or(in_turn)
             .or_else(|| self.with_footing(script, size))
+            .or(by_order)
             .or_else(|| self.ahead(script, size, |_| true).map(guess))
             .or_else(|| self.with_size(script, size).map(guess))
+    }
+
+    /// When lengths vary, a run that has lost its footing cannot find its place by size, and only order is left.
+    fn may_be_next(&self, script: &Script, size: u64) -> bool {
+        let next = &script.lines[self.cursor];
+        // A small line of the first step may vary without our having seen it.
+        let are_small = size.max(next.size) <= script.small_limit && next.kind == Kind::Apart;
+        script.varies && (are_small || next.varies && resemblance(next, size).is_some())
     }
 
     /// If the last request was taken for a smaller form of this one, it was really a new one.

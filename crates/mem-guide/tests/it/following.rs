@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use mem_adapter::Pool;
 use mem_adapter::device_abstraction::mock::MockDevice;
-use mem_guide::Event;
+use mem_guide::{Event, Recording};
 
 use crate::jobs::{FULL, Job, interleave, with_logging};
 use crate::{followed, guide_of, overhead, play, play_on};
@@ -106,6 +106,23 @@ fn varying_lengths_follow_the_longest() {
         })
     };
     for_each_job(make, |guided, plain, share| guided <= plain && share > 0.9);
+}
+
+/// Recorded from PyTorch on the CPU. Its many small blocks vary too, and the first step was the shortest.
+#[test]
+fn a_real_model_follows_at_lengths_that_were_not_recorded() {
+    let [recorded, run] = ["96_208_232", "160_168_232_72_128"].map(|lengths| {
+        let path = format!(
+            "{}/tests/data/gpt2_lengths_{lengths}.rec",
+            env!("CARGO_MANIFEST_DIR")
+        );
+        Recording::open(path).unwrap().events().collect::<Vec<_>>()
+    });
+    let stats = play(&run, Some(&guide_of(&recorded)));
+    assert!(
+        overhead(&stats) <= TIGHT && followed(&stats) > 0.99,
+        "{stats:?}"
+    );
 }
 
 #[test]

@@ -308,6 +308,7 @@ def test_what_cannot_work_is_refused_and_the_job_goes_on():
         (torch.npu.memory._snapshot, "snapshots"),
         (torch.npu.memory._record_memory_history, "snapshots"),
         (capture, "graph capture"),
+        (lambda: kept.record_stream(torch.npu.Stream(1)), "another card"),
         (torch.npu.MemPool, "memory pools"),
         (kept.untyped_storage()._share_npu_, "between processes"),
     ]:
