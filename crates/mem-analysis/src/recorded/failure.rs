@@ -12,6 +12,8 @@ use crate::units::{count, rough_size};
 const PIECES_LISTED: usize = 32;
 /// PyTorch asks the driver for up to this much more than a request.
 const SEGMENT_SLACK: u64 = 20 << 20;
+/// A driver and its libraries take up to this part of a card, even if the job is alone on it.
+const DRIVER_SHARE: u64 = 16;
 /// No device has this much.
 const BEYOND_ANY_DEVICE: u64 = 1 << 44;
 
@@ -22,7 +24,7 @@ const BEYOND_ANY_DEVICE: u64 = 1 << 44;
 pub enum Cause {
     /// The live blocks and the request are more than there was.
     LiveData,
-    /// Enough was unused, but in pieces.
+    /// Enough was unused, but in pieces, kept for other requests, or lost to rounding.
     Fragmentation,
     /// The device is large enough, and something outside this allocator held it.
     OtherProcess,
@@ -50,6 +52,8 @@ pub struct RecordedFailure {
     pub allocations_after: usize,
     /// What was live.
     pub live_bytes: u64,
+    /// The part of that which was already freed, and waited for another stream.
+    pub waiting_bytes: u64,
     /// What the allocator held.
     pub reserved_bytes: Option<u64>,
     /// What the driver had left.
@@ -71,6 +75,7 @@ struct Figures {
     requested: u64,
     live: u64,
     reserved: Option<u64>,
+    largest_piece: u64,
     device_free: Option<u64>,
     /// The size of the device, and whether it is only the capacity that was asked about.
     device: Option<(u64, bool)>,
@@ -88,6 +93,7 @@ impl RecordedFailure {
                 .map(|block| block.bytes)
                 .sum(),
             reserved: recording.reserved_at(refusal.time),
+            largest_piece: pieces.iter().flatten().copied().max().unwrap_or(0),
             device_free: refusal.device_free_bytes,
             device: recording
                 .device_bytes()
@@ -107,6 +113,11 @@ impl RecordedFailure {
                 .filter(|block| block.born > refusal.time)
                 .count(),
             live_bytes: figures.live,
+            waiting_bytes: recording
+                .live_at(refusal.time)
+                .filter(|block| block.dropped <= refusal.time)
+                .map(|block| block.bytes)
+                .sum(),
             reserved_bytes: figures.reserved,
             device_free_bytes: figures.device_free,
             unused_piece_count: pieces.as_ref().map(Vec::len),
@@ -123,6 +134,11 @@ impl RecordedFailure {
         held.saturating_add(self.device_free_bytes.unwrap_or(0))
     }
 
+    /// The live blocks and the request.
+    pub(crate) fn needed(&self) -> u64 {
+        self.live_bytes + self.requested_bytes
+    }
+
     pub(crate) fn headline(&self) -> String {
         let mut text = format!(
             "The job ran out of memory: {} was refused ({}).",
@@ -133,10 +149,10 @@ impl RecordedFailure {
             text += &format!(" That is the last of {} refusals.", count(self.refusals));
         }
         if self.allocations_after > 0 {
-            text += &format!(
-                " It went on, with {} more allocations.",
-                count(self.allocations_after)
-            );
+            text += &match self.allocations_after {
+                1 => " It went on, with one more allocation.".into(),
+                more => format!(" It went on, with {} more allocations.", count(more)),
+            };
         }
         text
     }
@@ -162,6 +178,14 @@ impl Figures {
             );
             return (Cause::Limit, text);
         }
+        if free >= self.requested && unused < self.requested {
+            let text = format!(
+                "Cause: rounding, on a device that was all but full. It had {} free for a request of {request}, and the allocator asks the driver for up to {} more than a request.",
+                rough_size(free),
+                rough_size(SEGMENT_SLACK)
+            );
+            return (Cause::Fragmentation, text);
+        }
         if unused.saturating_add(free) >= self.requested {
             return self.fragmentation(unused.saturating_add(free));
         }
@@ -173,16 +197,35 @@ impl Figures {
                 ),
             );
         }
+        let room = self.held().saturating_add(free);
         match (self.device, self.device_free) {
             (Some((device, _)), free) if self.needed() > device => {
-                self.live_data(free.map_or(device, |free| self.held().saturating_add(free)))
+                self.live_data(if free.is_some() { room } else { device })
             }
             (Some((device, _)), None) if self.held().saturating_add(self.requested) > device => {
                 self.fragmentation(device - self.live)
             }
+            (Some((device, _)), Some(_))
+                if device.saturating_sub(room) <= device / DRIVER_SHARE =>
+            {
+                let (cause, text) = self.live_data(room);
+                let rest = rough_size(device.saturating_sub(room));
+                let usual = format!(
+                    " The other {rest} of the card is no more than a driver and its libraries may take."
+                );
+                (cause, text + &usual)
+            }
+            (Some((device, _)), None) if device - self.needed() <= device / DRIVER_SHARE => {
+                let text = format!(
+                    "Cause: probably live data. The live blocks and the request make {} of the card's {}, and a driver and its libraries may take the rest. The file does not say what the device had free.",
+                    rough_size(self.needed()),
+                    rough_size(device)
+                );
+                (Cause::LiveData, text)
+            }
             (Some((device, is_assumed)), _) => self.held_elsewhere(device, is_assumed),
-            (None, Some(free)) => {
-                let (cause, text) = self.live_data(self.held().saturating_add(free));
+            (None, Some(_)) => {
+                let (cause, text) = self.live_data(room);
                 (
                     cause,
                     text + " If the card is much larger than that, another process held the rest; --capacity with its size tells.",
@@ -200,10 +243,18 @@ impl Figures {
     }
 
     fn fragmentation(&self, unused: u64) -> (Cause, String) {
+        let request = rough_size(self.requested);
+        let obstacle = if self.largest_piece >= self.requested {
+            format!(
+                "the allocator would not give its piece of {} to the request of {request}. It keeps each piece for one stream, graph pool and class of sizes, and max_split_size_mb can forbid a split",
+                rough_size(self.largest_piece)
+            )
+        } else {
+            format!("the request of {request} fitted no single piece of it")
+        };
         let text = format!(
-            "Cause: fragmentation. {} was not in use, which is enough, but the request of {} fitted no single piece of it.",
-            rough_size(unused),
-            rough_size(self.requested)
+            "Cause: fragmentation. {} was not in use, which is enough, but {obstacle}.",
+            rough_size(unused)
         );
         (Cause::Fragmentation, text)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use mem_formats::Recording;
+use mem_formats::{Recording, RecordingBuilder};
 use serde::Serialize;
 
 use crate::units::count;
@@ -54,8 +54,13 @@ impl Growth {
         // For each owner, its change of live bytes in each step.
         let mut changes: BTreeMap<&Arc<str>, HashMap<usize, i64>> = BTreeMap::new();
         let step_of = |time: i64| boundaries.partition_point(|&boundary| boundary < time);
+        // In each step, the freed bytes that were anybody's. What an owner gains may only have replaced them.
+        let mut unowned_freed = vec![0; boundaries.len() + 1];
         for block in recording.allocations() {
             let [born, freed] = [block.born, block.reusable].map(step_of);
+            if block.origin == RecordingBuilder::HELD_BEFORE {
+                unowned_freed[freed] += block.bytes as i64;
+            }
             if born != freed {
                 let of_owner = changes
                     .entry(&recording.origins()[block.origin].name)
@@ -67,7 +72,10 @@ impl Growth {
         let mut owners = Vec::new();
         for (name, mut changes) in changes {
             changes.retain(|step, change| (1..=steps).contains(step) && *change != 0);
-            if 2 * changes.len() > steps && changes.values().all(|&change| change > 0) {
+            let gains = changes
+                .iter()
+                .filter(|&(&step, &change)| change > unowned_freed[step]);
+            if 2 * gains.count() > steps && changes.values().all(|&change| change > 0) {
                 let bytes_per_step = (changes.values().sum::<i64>() as u64).div_ceil(steps as u64);
                 owners.push(GrowingOwner {
                     name: name.clone(),

@@ -189,10 +189,16 @@ impl Recorded {
                 sentences.push(format!("{} does not fit.", other.device));
             }
         }
-        if self.recorded_out_of_memory.is_some() {
+        if let Some(failure) = &self.recorded_out_of_memory {
             sentences.push(
                 "That holds up to the recorded failure; the job may need more after it.".into(),
             );
+            if failure.device_free_bytes.is_some() && failure.needed() > failure.room() {
+                sentences.push(format!(
+                    "It does not fit the {} that the job could have when it failed, with any allocator.",
+                    rough_size(failure.room())
+                ));
+            }
         }
         sentences
     }

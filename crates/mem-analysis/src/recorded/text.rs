@@ -147,6 +147,13 @@ fn failure_text(failure: &RecordedFailure) -> String {
     let mut row = |label: &str, value: String| text += &format!("\n  {label:<13}{value}");
     row("Requested", size(failure.requested_bytes));
     row("Live", size(failure.live_bytes));
+    if failure.waiting_bytes > 0 {
+        let waiting = size(failure.waiting_bytes);
+        row(
+            "Waiting",
+            format!("{waiting} of that, freed but in use on another stream"),
+        );
+    }
     if let Some(reserved) = failure.reserved_bytes {
         row("Reserved", size(reserved));
         let pieces = failure

@@ -115,7 +115,7 @@ fn room(answer: &ReplayAnswer, failure: &RecordedFailure) -> u64 {
         .as_ref()
         .and_then(|recording| recording.device_bytes())
         .or(answer.capacity_bytes);
-    card.filter(|_| failure.live_bytes + failure.requested_bytes > failure.room())
+    card.filter(|_| failure.needed() > failure.room())
         .unwrap_or(failure.room())
 }
 
@@ -125,11 +125,16 @@ pub(super) fn advice(answer: &ReplayAnswer) -> Option<String> {
         Some(failure) => after_failure(answer, recorded, failure),
         None => for_less_waste(answer, recorded),
     });
+    // What was freed again before the failure did not cause it.
+    let held_at_failure = |name: &str| {
+        let failure = recorded.recorded_out_of_memory.as_ref();
+        failure.is_none_or(|failure| failure.owners.iter().any(|owner| *owner.name == *name))
+    };
     if let Some(owner) = recorded
         .growth
         .iter()
         .flat_map(|growth| &growth.owners)
-        .next()
+        .find(|growing| held_at_failure(&growing.name))
     {
         sentences.push(format!(
             "If {} should not keep {} more each time, look for what still refers to its tensors.",
@@ -146,6 +151,10 @@ fn after_failure(
     failure: &RecordedFailure,
 ) -> Option<String> {
     Some(match failure.cause {
+        Cause::LiveData if failure.needed() - failure.waiting_bytes <= failure.room() && failure.waiting_bytes > 0 => format!(
+            "The {} that waited for another stream would have been enough. Synchronise the streams before this request, or pass fewer tensors between them.",
+            rough_size(failure.waiting_bytes)
+        ),
         Cause::LiveData => format!("No allocator can help. The job must hold less, by {FEWER_TENSORS}; start with the largest owners."),
         Cause::OtherProcess => "Look for other processes on the card, with npu-smi or nvidia-smi, and at the buffers of communication libraries.".into(),
         Cause::Limit => "Raise the limit on the process.".into(),
@@ -153,7 +162,12 @@ fn after_failure(
         Cause::Fragmentation => {
             let verdict = |remedy: &Remedy| format!("{} {}", remedy.allocator, if remedy.gets_past { "would" } else { "would not" });
             let verdicts = Vec::from_iter(answer.remedies.iter().map(verdict)).join("; ");
-            let mut text = format!("In the same {}, by simulation, which would get past the failure? {verdicts}.", rough_size(room(answer, failure)));
+            let room = room(answer, failure);
+            let mut text = format!("Which would get past the failure in the same {}? By simulation, {verdicts}.", rough_size(room));
+            let spare = room.saturating_sub(failure.needed());
+            if spare < room / WORTHWHILE_SHARE {
+                text += &format!(" At best {} is left then, so the job must probably hold less too, by {FEWER_TENSORS}.", rough_size(spare));
+            }
             if answer.remedies.first().is_some_and(|expandable| expandable.gets_past) {
                 text += &format!(" Try {}, if it is not set yet.", setting(recorded));
             }

@@ -122,12 +122,72 @@ fn each_cause_is_told_from_the_others() {
         (400, 10, "", 0, "live_data"),
         (400, 10, "--capacity 420MiB", 1, "live_data"),
         (400, 10, "--capacity 8GiB", 0, "other_process"),
+        // The driver's part of a full card is no other process.
+        (335, 10, "--capacity 432MiB", 0, "live_data"),
+        (335, 10, "--capacity 500MiB", 0, "other_process"),
         (400, 4000, "", 0, "limit"),
     ] {
         let answer = with_failure(requested * MIB, device_free * MIB)
             .json(status, &format!("replay snapshot {flags}"));
         assert_eq!(answer["recorded_out_of_memory"]["cause"], cause, "{flags}");
     }
+}
+
+#[test]
+fn the_words_on_a_failure_agree_with_its_figures() {
+    let too_little = "It does not fit the 410.00 MiB that the job could have";
+    with_failure(350 * MIB, 10 * MIB).says(0, "replay snapshot --capacity 1GiB", too_little);
+    let withheld = "would not give its piece of 80.00 MiB";
+    with_failure(50 * MIB, 0).says(0, "replay snapshot", withheld);
+    with_failure(400 * MIB, 410 * MIB).says(0, "replay snapshot", "Cause: rounding");
+    with_failure(318 * MIB, 0).says(0, "replay snapshot", "At best 2.00 MiB is left");
+
+    let mut failure = entry("oom", 0, 8 * MIB, 2);
+    failure["device_free"] = 0.into();
+    let entries = vec![
+        entry("alloc", 4096, 8 * MIB, 1),
+        entry("free_requested", 4096, 8 * MIB, 1),
+        failure,
+    ];
+    with_snapshot(Vec::new(), entries).says(0, "replay snapshot", "Synchronise the streams");
+}
+
+#[test]
+fn what_grew_and_was_freed_before_the_failure_is_not_blamed() {
+    let blocks = || (1..=6).map(|step| step << 30);
+    let mut entries = Vec::from_iter(blocks().map(|address| entry("alloc", address, MIB, 9)));
+    let advice = |entries: &[Value]| {
+        let entries = [entries, &[entry("oom", 0, 1 << 50, 2)]].concat();
+        with_snapshot(Vec::new(), entries).json(0, "replay snapshot")["advice"].to_string()
+    };
+    assert!(advice(&entries).contains("model.py:9"));
+    entries.extend(blocks().map(|address| entry("free_completed", address, MIB, 9)));
+    assert!(!advice(&entries).contains("model.py:9"));
+}
+
+#[test]
+fn only_a_snapshot_claims_to_know_the_very_line() {
+    let caveat = "knows functions, but not their lines";
+    let events = json!([
+        { "cat": "python_function", "name": "net.py(6): forward", "pid": 1, "tid": 1, "ts": 1, "dur": 9 },
+        { "name": "[memory]", "pid": 1, "tid": 1, "ts": 2, "args": { "Bytes": 512, "Addr": 64 } },
+    ]);
+    let user = with_failure(MIB, 0);
+    user.write("trace", json!({ "traceEvents": events }).to_string());
+    user.says(0, "replay trace", caveat);
+    assert!(!user.text(0, "replay snapshot").contains(caveat));
+}
+
+#[test]
+fn blocks_that_replace_those_from_before_the_recording_are_no_leak() {
+    let mut entries = Vec::new();
+    for step in 1..=6 {
+        entries.push(entry("alloc", step << 30, MIB, 9));
+        entries.push(entry("free_completed", step << 40, MIB, 9));
+    }
+    let answer = with_snapshot(Vec::new(), entries).json(0, "plan snapshot");
+    assert_eq!(answer["growth"]["steps"], 4);
+    assert_eq!(answer["growth"]["owners"], json!([]));
 }
 
 #[test]

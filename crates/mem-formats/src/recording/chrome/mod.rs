@@ -268,6 +268,10 @@ impl Device {
 
     fn finish(mut self, spans: &Spans<'_>) -> Result<Recording, Error> {
         self.mark_steps(spans, f64::INFINITY);
+        let origins = &self.builder.recording.origins;
+        if origins.iter().any(|origin| origin.line.is_some()) {
+            self.builder.caveat("A profiler trace knows functions, but not their lines. An owner's line is where its function begins, or where that stood when the profile began.");
+        }
         if self.lacks_totals {
             self.builder.caveat("This trace has no totals. What was allocated before it, and not freed during it, is missing from every figure.");
         }
