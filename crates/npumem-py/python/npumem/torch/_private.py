@@ -11,8 +11,47 @@ TESTED_VERSION = "2.14"
 
 # Our name, and its module and attribute path in PyTorch.
 _NAMES = {
+    "DynamicOutputShapeException": ("torch._subclasses.fake_tensor", "DynamicOutputShapeException"),
+    "FakeTensor": ("torch._subclasses.fake_tensor", "FakeTensor"),
     "FakeTensorMode": ("torch._subclasses.fake_tensor", "FakeTensorMode"),
+    "ShardingPropagator": ("torch.distributed.tensor._sharding_prop", "ShardingPropagator"),
+    "TorchDispatchMode": ("torch.utils._python_dispatch", "TorchDispatchMode"),
+    "active_fake_mode": ("torch._guards", "active_fake_mode"),
+    "aot_autograd": ("torch._dynamo.backends.common", "aot_autograd"),
+    "aot_function": ("torch._functorch.aot_autograd", "aot_function"),
+    "boxed_nop": ("torch._dynamo.backends.debugging", "boxed_nop"),
+    "current_autograd_node": ("torch", "_C._current_autograd_node"),
+    "disable_modes": ("torch.utils._python_dispatch", "_disable_current_modes"),
+    "is_composite": ("torch._ops", "OpOverload._can_decompose"),
+    "next_node_number": ("torch", "_C._autograd._get_sequence_nr"),
+    "run_and_save_rng_state": ("torch._prims.rng_prims", "run_and_save_rng_state"),
+    "run_with_rng_state": ("torch._prims.rng_prims", "run_with_rng_state"),
+    "scoped_library": ("torch.library", "_scoped_library"),
+    "tree_map_only": ("torch.utils._pytree", "tree_map_only"),
 }
+
+
+# The method in which DTensor works out the shapes of results.
+SHAPE_PROPAGATION = "_propagate_tensor_meta_non_cached"
+
+
+def schema(op: Any) -> Any:
+    """None for what is no operator."""
+    return getattr(op, "_schema", None)
+
+
+def storage_key(storage: torch.UntypedStorage) -> int:
+    return int(storage._cdata)
+
+
+def node_number(autograd_node: Any) -> int:
+    return int(autograd_node._sequence_nr())
+
+
+def graph_break_reason(module: Any) -> str | None:
+    """Why Dynamo ended this graph early, if it did."""
+    reason = getattr(module, "compile_subgraph_reason", None)
+    return str(reason.reason).splitlines()[0] if reason and reason.graph_break else None
 
 
 def __getattr__(name: str) -> Any:

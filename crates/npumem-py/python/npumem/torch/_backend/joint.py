@@ -1,0 +1,160 @@
+"""The joint forward and backward graph of a step, as the planner's kernels and tensors."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from .. import _costs, _private
+from .._costs import tensors_in
+from .scratch import scratch_bytes
+
+aten = torch.ops.aten
+# The kernel between the passes. It takes the forward results, and gives their gradients.
+BOUNDARY = "(backward begins)"
+
+
+def is_view(node: Node) -> bool:
+    """Views take no memory and no time, so the planner never sees them."""
+    return node.target in (operator.getitem, aten._unsafe_view.default) or getattr(node.target, "is_view", False)
+
+
+def _values(node: Node) -> tuple[Any, Any]:
+    values: tuple[Any, Any] = torch.fx.node.map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
+    return values
+
+
+def _is_operator(node: Node) -> bool:
+    return _private.schema(node.target) is not None
+
+
+def is_random(node: Node) -> bool:
+    return _is_operator(node) and _costs.draws_random_numbers(node.target, *_values(node))
+
+
+def _has_effect(node: Node) -> bool:
+    target: Any = node.target
+    return not _is_operator(node) or _private.schema(target).is_mutable or target.namespace.endswith("c10d_functional")
+
+
+class JointGraph:
+    def __init__(self, module: GraphModule, forward_output_count: int) -> None:
+        self.module = module
+        graph = module.graph
+        inputs = graph.find_nodes(op="placeholder")
+        self.tangents = [node for node in inputs if "tangents" in node.name]
+        self.primals = [node for node in inputs if "tangents" not in node.name]
+        graph.eliminate_dead_code()
+        self._read_copies_of_mutated_inputs()
+        outputs = list(graph.output_node().args[0])  # type: ignore[arg-type]
+        self.forward_outputs: list[Any] = outputs[:forward_output_count]
+        self.gradients: list[Any] = outputs[forward_output_count:]
+        self.kernels = {node.name: node for node in graph.nodes if node.op == "call_function" and not is_view(node)}
+        self._forward = self._forward_nodes()
+
+    def _forward_nodes(self) -> set[Node]:
+        """What the forward results need, and each effect that needs no gradient."""
+        backward = set(self.tangents)
+        for node in self.module.graph.nodes:
+            if node.meta.get("partitioner_tag") == "must_be_in_backward" or not backward.isdisjoint(node.all_input_nodes):
+                backward.add(node)
+        forward = {node for node in self.forward_outputs if isinstance(node, Node)}
+        forward.update(node for node in self.kernels.values() if node not in backward and self._keeps_its_turn(node))
+        for node in reversed(self.module.graph.nodes):
+            if node in forward:
+                forward.update(node.all_input_nodes)
+        return forward
+
+    def _runs_once(self, node: Node) -> bool:
+        return _has_effect(node) or node in self._copies
+
+    def _keeps_its_turn(self, node: Node) -> bool:
+        return self._runs_once(node) or is_random(node)
+
+    def _read_copies_of_mutated_inputs(self) -> None:
+        """A kernel that runs again must see the old value of a buffer, such as a batch norm's running mean."""
+        graph = self.module.graph
+        first = next(node for node in graph.nodes if node.op != "placeholder")
+        self._copies = set()
+        for primal in self.primals:
+            writers = {user for user in primal.users if user.target is aten.copy_.default and user.args[0] is primal}
+            if writers:
+                with graph.inserting_before(first):
+                    copy = graph.call_function(aten.clone.default, (primal,))
+                copy.meta["val"] = primal.meta["val"]
+                for reader in [user for user in primal.users if user is not copy and user not in writers]:
+                    reader.replace_input_with(primal, copy)
+                self._copies.add(copy)
+
+    def _made_by(self, node: Node) -> dict[str, torch.Tensor]:
+        value = node.meta.get("val")
+        if node.target is aten.copy_.default:
+            return {}
+        if isinstance(value, (list, tuple)):
+            return {f"{node.name}.{index}": part for index, part in enumerate(value) if isinstance(part, torch.Tensor)}
+        return {node.name: value} if isinstance(value, torch.Tensor) else {}
+
+    def _tensors_of(self, node: Node) -> list[str]:
+        """The planner's tensors whose bytes `node` names."""
+        if node.op == "get_attr" or (node.op == "placeholder" and node not in self.tangents):
+            return []
+        if not is_view(node):
+            return list(self._made_by(node))
+        source: Any = node.args[0]
+        if node.target is operator.getitem and not is_view(source):
+            return [name for name in [f"{source.name}.{node.args[1]}"] if name in self._made_by(source)]
+        return self._tensors_of(source)
+
+    def _all_tensors_of(self, nodes: list[Any]) -> list[str]:
+        return list(dict.fromkeys(name for node in nodes if isinstance(node, Node) for name in self._tensors_of(node)))
+
+    def _kernel(self, node: Node, speeds: _costs.Speeds) -> dict[str, Any]:
+        kernel: dict[str, Any] = {
+            "name": node.name,
+            "op": getattr(node.target, "overloadpacket", node.target).__name__,  # type: ignore[union-attr]
+            "module": _module_of(node),
+            "inputs": self._all_tensors_of(node.all_input_nodes),
+            "outputs": list(self._made_by(node)),
+            "seconds": 0.0,
+        }
+        if _is_operator(node):
+            args, kwargs = _values(node)
+            kernel["seconds"] = _costs.seconds(node.target, args, kwargs, node.meta.get("val"), speeds)
+            scratch = scratch_bytes(node.target, args, node.meta.get("val"))
+            kernel["workspaces"] = [scratch] if scratch else []
+        return kernel
+
+    def to_json(self) -> dict[str, Any]:
+        is_on_cpu = all(tensor.device.type == "cpu" for tensor in tensors_in([node.meta.get("val") for node in self.primals]))
+        speeds = _costs.CPU if is_on_cpu else _costs.CARD
+        results = self._all_tensors_of(self.forward_outputs)
+        # The caller may hold the results, and autograd their gradients, to the end.
+        kept = {*results, *self._all_tensors_of(self.gradients), *self._all_tensors_of(self.tangents)}
+        tensors = [
+            {"name": name, "bytes": value.untyped_storage().nbytes(), **({"role": "output"} if name in kept else {})}
+            for node in [*self.tangents, *self.kernels.values()]
+            for name, value in self._made_by(node).items()
+        ]
+        kernels = []
+        previous: list[str] = []
+        for node in sorted(self.kernels.values(), key=lambda node: node not in self._forward):
+            kernel = self._kernel(node, speeds)
+            # `random` means "must run once" here, as `split` replays the state of kernels that really are random.
+            kernel["random"] = self._runs_once(node) or not set(results).isdisjoint(kernel["outputs"])
+            kernels.append(kernel)
+        boundary = {"name": BOUNDARY, "inputs": results, "outputs": self._all_tensors_of(self.tangents), "seconds": 0.0, "random": True}
+        kernels.insert(len(self._forward.intersection(self.kernels.values())), boundary)
+        for kernel in kernels:
+            if kernel is boundary or self._keeps_its_turn(self.kernels[kernel["name"]]):
+                kernel["after"] = previous
+                previous = [kernel["name"]]
+        state_bytes = torch.get_rng_state().numel() * (1 + sum(map(is_random, self.kernels.values())))
+        tensors.append({"name": "(random states)", "bytes": state_bytes, "role": "input"})
+        return {"version": 1, "tensors": tensors, "kernels": kernels}
+
+
+def _module_of(node: Node) -> str:
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path: str = next(reversed(stack.values()))[0] if stack else ""
+    return path.replace("L['self'].", "").replace("._modules['", ".").replace("']", "")

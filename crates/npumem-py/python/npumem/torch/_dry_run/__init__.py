@@ -1,0 +1,36 @@
+"""Runs a training step on tensors that have shapes and no data, and notes each block and each kernel."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import torch
+
+from ..._native import Error
+from .. import _costs, _private
+from . import card, eager
+from .step import Step
+from .tracker import Tracker
+
+DEVICES = ("npu", "cuda", "cpu")
+
+
+def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
+    """The first step makes the optimiser's state, so the second is the steady one."""
+    device = device.partition(":")[0]
+    if device not in DEVICES:
+        raise Error(f"no device `{device}` is known; use one of {', '.join(DEVICES)}")
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        assumptions = [] if device == "cpu" else card.ASSUMPTIONS
+        overrides = {} if device == "cpu" else card.emulate(stack)
+        stack.enter_context(_private.FakeTensorMode(allow_non_fake_inputs=True))
+        eager.hide_the_dry_run(stack)
+        tracker = Tracker(_costs.CPU if device == "cpu" else _costs.CARD, overrides)
+        tracker.start(stack)
+        step = make_step()
+        if not callable(step):
+            raise Error(f"make_step returned {type(step).__name__}; it must return a function that runs one step")
+        for _ in range(2):
+            tracker.begin_step()
+            step()
+        return tracker.finish(assumptions)

@@ -1,0 +1,219 @@
+"""Sees every kernel of a dry run, and follows each storage from its making to its end."""
+
+import gc
+import os
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+from unittest import mock
+
+import torch
+
+from .. import _costs, _private
+from .._costs import tensors_in
+from .owners import Owners
+from .step import NO_MODULE, Block, Category, Frame, Kernel, Step, peak
+from .values import Values
+
+aten = torch.ops.aten
+OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
+COLLECTIVES = ("c10d", "_c10d_functional")
+# These return their argument on a device, and a new tensor in a dry run.
+PASS_THROUGH = ("wait_tensor", "_wrap_tensor_autograd")
+
+
+def _stack() -> tuple[Frame, ...]:
+    frames = []
+    frame: Any = sys._getframe()
+    while frame:
+        if not frame.f_code.co_filename.startswith(OUR_FOLDER):
+            frames.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    return tuple(frames)
+
+
+def _is_wrapper(kind: type) -> bool:
+    """Such as DTensor, which runs kernels on the plain tensors inside it."""
+    return kind is not _private.FakeTensor and hasattr(kind, "__tensor_flatten__")
+
+
+class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, speeds: _costs.Speeds, overrides: Mapping[Any, Callable[..., Any]]) -> None:
+        super().__init__()
+        self._speeds = speeds
+        self._overrides = overrides
+        self._owners = Owners(self._mark)
+        self._values = Values()
+        self._fake_mode = _private.active_fake_mode()
+        self._is_paused = False
+        self._clock = 0
+        self._blocks: list[Block] = []
+        self._live: dict[int, Block] = {}
+        self._watchers: dict[int, weakref.ref[torch.UntypedStorage]] = {}
+        self._kernels: list[Kernel] = []
+        self._step_starts: list[int] = []
+        self._stacks: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
+        # The newest kernel, if it added two gradients.
+        self._gradient_sum: Kernel | None = None
+
+    def start(self, stack: ExitStack) -> None:
+        resize = torch.UntypedStorage.resize_
+
+        def tracked_resize(storage: torch.UntypedStorage, size: int) -> Any:
+            result = resize(storage, size)
+            if block := self._track(storage):
+                self._kernels.append(Kernel("resize", block.module, 0.0, [], [block], [], runs_once=True))
+            return result
+
+        stack.enter_context(mock.patch.object(torch.UntypedStorage, "resize_", tracked_resize))
+        if torch.distributed.is_available():
+            self._pause_for_shape_propagation(stack)
+        stack.callback(self._watchers.clear)
+        self._owners.start(stack)
+        stack.enter_context(self)
+
+    def _pause_for_shape_propagation(self, stack: ExitStack) -> None:
+        """DTensor works out shapes on tensors of the whole, unsharded size, which take no memory."""
+        propagate = getattr(_private.ShardingPropagator, _private.SHAPE_PROPAGATION)
+
+        def paused(*args: Any, **kwargs: Any) -> Any:
+            with mock.patch.object(self, "_is_paused", True):
+                return propagate(*args, **kwargs)
+
+        stack.enter_context(mock.patch.object(_private.ShardingPropagator, _private.SHAPE_PROPAGATION, paused))
+
+    def begin_step(self) -> None:
+        if not self._step_starts:
+            # What building the model left in cycles is long gone when a real job is steady.
+            gc.collect()
+        self._step_starts.append(self._clock)
+        self._kernels = []
+
+    def finish(self, assumptions: list[str]) -> Step:
+        self._watchers.clear()
+        first, steady = self._step_starts
+        if reads := self._values.guessed_reads:
+            guess = "floats read as 1, integers as 0 and conditions as false"
+            assumptions = [*assumptions, f"The code read {reads} values that only real data would give: {guess}."]
+        if self._values.guessed_choices:
+            assumptions = [*assumptions, "argmax and multinomial chose their middle entry, so generation ran to its full length."]
+        blocks = [block for block in self._blocks if block.freed is None or block.freed > steady]
+        return Step(blocks, self._kernels, steady, peak(self._blocks, first, steady)[1], assumptions)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op is torch.ops.prim.device.default:
+            return op(*args)
+        if any(map(_is_wrapper, types)):
+            return NotImplemented
+        if _private.active_fake_mode() is not self._fake_mode or self._is_paused:
+            return op(*args, **kwargs)
+        if op.namespace in COLLECTIVES and op.overloadpacket.__name__ in PASS_THROUGH:
+            return args[0]
+        # Under inference_mode, composite operators arrive whole.
+        if torch.is_inference_mode_enabled() and _private.is_composite(op):
+            with self:
+                return self._overrides.get(op, op.decompose)(*args, **kwargs)
+        if torch.Tag.data_dependent_output in op.tags:
+            return self._values.read(op, args, kwargs)
+        self._note_outside_tensors(op, [args, kwargs])
+        try:
+            result = op(*args, **kwargs)
+        except _private.DynamicOutputShapeException:
+            result = self._values.shaped_by_data(op, args, kwargs)
+        self._note_kernel(op, args, kwargs, result)
+        return result
+
+    def _note_outside_tensors(self, op: Any, arguments: Any) -> None:
+        """Real tensors that were made before the dry run, such as a batch, have been there all along."""
+        if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
+            return
+        for tensor in tensors_in(arguments):
+            if not isinstance(tensor, _private.FakeTensor) and (block := self._track(tensor.untyped_storage())):
+                block.born = 0
+                block.category = "parameters" if isinstance(tensor, torch.nn.Parameter) else "activations"
+
+    def _note_kernel(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
+        inputs = _costs.named_arguments(op, args, kwargs)
+        is_collective = op.namespace in COLLECTIVES
+        written = [inputs.get(argument.name) for argument in _private.schema(op).arguments if argument.is_write]
+        modified = list(tensors_in(args[:1] if op.namespace == "c10d" else written))
+        if op.is_view and op is not aten.lift_fresh.default:
+            self._share_with_outside(args[0], result)
+            return
+        fresh = [tensor for tensor in tensors_in(result) if self._block(tensor) is None or op is aten.resize_.default]
+        made = [block for tensor in fresh if (block := self._track(tensor.untyped_storage()))]
+        if not made and not modified:
+            return
+        if not is_collective:
+            self._values.follow(op, args, kwargs, result, fresh + modified)
+        kernel = Kernel(
+            op=op.overloadpacket.__name__,
+            module=self._owners.module(),
+            seconds=_costs.seconds(op, args, kwargs, result, self._speeds),
+            reads=self._blocks_of(inputs),
+            makes=made,
+            modifies=[block for block in self._blocks_of(modified) if block not in made],
+            runs_once=is_collective or _costs.draws_random_numbers(op, args, kwargs),
+        )
+        self._kernels.append(kernel)
+        is_backward = self._owners.category() == "temporaries" and _private.current_autograd_node() is not None
+        self._gradient_sum = kernel if op is aten.add.Tensor and is_backward and made else None
+
+    def _share_with_outside(self, source: torch.Tensor, result: Any) -> None:
+        """A view of a real tensor has a fake storage, which must not count a second time."""
+        if not isinstance(source, _private.FakeTensor):
+            for view in tensors_in(result):
+                if block := self._block(source):
+                    self._watch(view.untyped_storage(), lambda key: self._live.pop(key, None))
+                    self._live[_private.storage_key(view.untyped_storage())] = block
+
+    def _block(self, tensor: torch.Tensor) -> Block | None:
+        return self._live.get(_private.storage_key(tensor.untyped_storage()))
+
+    def _blocks_of(self, value: Any) -> list[Block]:
+        return list(dict.fromkeys(block for tensor in tensors_in(value) if (block := self._block(tensor))))
+
+    def _mark(self, tensor: torch.Tensor, category: Category, module: str) -> None:
+        if _is_wrapper(type(tensor)):
+            for inner in tensors_in([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]):  # type: ignore[attr-defined]
+                self._mark(inner, category, module)
+        elif block := self._block(tensor):
+            block.category = category
+            block.module = module
+
+    def _watch(self, storage: torch.UntypedStorage, on_end: Callable[[int], object]) -> None:
+        key = _private.storage_key(storage)
+        self._watchers[key] = weakref.ref(storage, lambda _: on_end(key))
+
+    def _track(self, storage: torch.UntypedStorage) -> Block | None:
+        """A block for a storage that is new, or has a new size."""
+        key = _private.storage_key(storage)
+        older = self._live.get(key)
+        if older and older.bytes == storage.nbytes():
+            return None
+        self._free(key)
+        self._watch(storage, self._free)
+        if storage.nbytes() == 0:
+            return None
+        self._clock += 1
+        stack = _stack()
+        module = self._owners.module() if self._step_starts else NO_MODULE
+        block = Block(storage.nbytes(), self._clock, self._owners.category(), module, self._stacks.setdefault(stack, stack))
+        self._blocks.append(block)
+        self._live[key] = block
+        return block
+
+    def _free(self, key: int) -> None:
+        self._values.forget(key)
+        if (block := self._live.pop(key, None)) is None:
+            return
+        self._clock += 1
+        block.freed = self._clock
+        # Autograd adds gradients in place if nothing else holds one, but never while it is watched.
+        adding = self._gradient_sum
+        if adding and block in adding.reads and block.bytes == adding.makes[0].bytes:
+            block.freed = adding.makes[0].born
+            self._gradient_sum = None

@@ -1,0 +1,116 @@
+"""Real values for the small tensors that code branches on: positions, masks and counters."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..._native import Error
+from .. import _private
+from .._costs import tensors_in
+
+# A mask of 4,096 by 4,096 is still followed, but no weight or activation.
+MAX_INTEGERS = 1 << 24
+MAX_FLOATS = 64
+# More guesses than this mean a loop that waits for a value.
+MAX_GUESSES = 5000
+TOKEN_CHOICES = (torch.ops.aten.argmax.default, torch.ops.aten.multinomial.default)
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    most = MAX_FLOATS if tensor.is_floating_point() or tensor.is_complex() else MAX_INTEGERS
+    return tensor.untyped_storage().nbytes() <= most * tensor.element_size()
+
+
+class Values:
+    """Runs a kernel for real beside the dry run, if its inputs are all known and its results are small."""
+
+    def __init__(self) -> None:
+        self._storages: dict[int, torch.UntypedStorage] = {}
+        self.guessed_reads = 0
+        self.guessed_choices = 0
+
+    def forget(self, key: int) -> None:
+        self._storages.pop(key, None)
+
+    def _knows(self, value: Any) -> bool:
+        fakes = (tensor for tensor in tensors_in(value) if isinstance(tensor, _private.FakeTensor))
+        return all(_private.storage_key(fake.untyped_storage()) in self._storages for fake in fakes)
+
+    def _real(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not isinstance(tensor, _private.FakeTensor):
+            return tensor.clone()
+        storage = self._storages[_private.storage_key(tensor.untyped_storage())]
+        return torch.empty(0, dtype=tensor.dtype).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    def _run(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        real_args, real_kwargs = _private.tree_map_only(torch.Tensor, self._real, (args, kwargs))
+        return op(*real_args, **real_kwargs)
+
+    def _keep(self, fake: torch.Tensor, real: torch.Tensor) -> None:
+        storage = fake.untyped_storage()
+        self._storages[_private.storage_key(storage)] = torch.UntypedStorage(storage.nbytes())
+        self._real(fake).copy_(real)
+
+    def follow(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, written: list[torch.Tensor]) -> None:
+        """Call it after a kernel that wrote to `written`."""
+        with _private.disable_modes():
+            if op is torch.ops.aten.embedding.default and self._knows(args[1]):
+                self._check_rows(args[0].shape[0], self._real(args[1]))
+            if op in TOKEN_CHOICES and not self._knows(args[0]) and _is_small(result):
+                # The middle of a vocabulary is no special token, so generation runs to its full length.
+                self.guessed_choices += 1
+                self._keep(result, torch.tensor(min(args[0].shape[-1:], default=0) // 2))
+                return
+            if not (self._knows([args, kwargs]) and all(map(_is_small, written))):
+                for tensor in written:
+                    self.forget(_private.storage_key(tensor.untyped_storage()))
+                return
+            for fake, real in zip(tensors_in(result), tensors_in(self._run(op, args, kwargs))):
+                if not self._knows(fake):
+                    self._keep(fake, real)
+
+    @staticmethod
+    def _check_rows(rows: int, indices: torch.Tensor) -> None:
+        if indices.numel() and int(indices.max()) >= rows:
+            raise IndexError(f"index {int(indices.max())} is out of range for an embedding of {rows} rows")
+
+    def read(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The result of a kernel such as `item`, which gives Python a value."""
+        if self._knows([args, kwargs]):
+            with _private.disable_modes():
+                return self._run(op, args, kwargs)
+        self.guessed_reads += 1
+        if self.guessed_reads > MAX_GUESSES:
+            raise Error(
+                f"the step has read over {MAX_GUESSES:,} values that only real data would give, as a loop does that "
+                "waits for one; give the loop a fixed length"
+            )
+        if op is not torch.ops.aten._local_scalar_dense.default or args[0].dtype == torch.bool:
+            return False
+        return 1.0 if args[0].is_floating_point() else 0
+
+    def shaped_by_data(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The result of a kernel such as `nonzero`, whose size its input's values decide."""
+        is_mask_index = op is torch.ops.aten.index.Tensor and self._knows(args[1])
+        if is_mask_index and not self._knows(args[0]):
+            columns = [column for index in args[1] for column in self._as_columns(index)]
+            return op(args[0], columns)
+        if not self._knows([args, kwargs]):
+            raise Error(
+                f"the size of `{op}`'s result depends on data that a dry run does not have, as in expert routing; "
+                "use a variant with fixed sizes, or record a real step with `npumem.torch.install(record=...)`"
+            )
+        with _private.disable_modes():
+            real = self._run(op, args, kwargs)
+        fake = _private.tree_map_only(torch.Tensor, lambda real: torch.empty(real.shape, dtype=real.dtype), real)
+        with _private.disable_modes():
+            for fake_part, real_part in zip(tensors_in(fake), tensors_in(real)):
+                self._keep(fake_part, real_part)
+        return fake
+
+    def _as_columns(self, index: torch.Tensor | None) -> Sequence[torch.Tensor | None]:
+        if index is None or index.dtype != torch.bool:
+            return [index]
+        places: torch.Tensor = self.shaped_by_data(torch.ops.aten.nonzero.default, [index], {})
+        return places.unbind(1)

@@ -1,0 +1,149 @@
+"""What a training step needs, with no device and no weights."""
+
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from .. import _commands
+from .._answer import Answer
+from .._native import parse_size, rough_size, usable_bytes
+from . import _dry_run
+from ._dry_run import files
+from ._dry_run.step import CATEGORIES, Step
+
+MakeStep = Callable[[], Callable[[], object]]
+MODULES_SHOWN = 8
+NOT_COUNTED = "Not counted: scratch inside kernels, such as a convolution's workspace, and the buffers of communication libraries."
+
+
+class Estimate:
+    """The memory of a steady step. It is a model's estimate: no kernel ran.
+
+    `by_category` and `by_module` each add up to `peak_live_bytes`. With a capacity, it is true if the step fits.
+    """
+
+    def __init__(self, step: Step, device: str, capacity: int | None) -> None:
+        self._step = step
+        live = step.live_at_peak()
+        self.device = device
+        self.peak_live_bytes = sum(block.bytes for block in live)
+        self.first_step_peak_bytes = step.first_step_peak_bytes
+        self.needed_bytes = max(self.peak_live_bytes, self.first_step_peak_bytes)
+        self.by_category: dict[str, int] = dict.fromkeys(CATEGORIES, 0)
+        by_module: Counter[str] = Counter()
+        for block in live:
+            self.by_category[block.category] += block.bytes
+            by_module[block.module] += block.bytes
+        self.by_module = dict(by_module.most_common())
+        self.assumptions = [*step.assumptions, NOT_COUNTED]
+        if step.growth_bytes() > 0:
+            self.assumptions.append(
+                f"The step leaves {rough_size(step.growth_bytes())} more behind than it found. If every step does, later ones need more."
+            )
+        self.capacity_bytes = capacity
+        self.reserve_bytes = 0 if capacity is None or device == "cpu" else capacity - usable_bytes(capacity)
+        self.fits = None if capacity is None else self.needed_bytes <= self.usable_bytes
+
+    @property
+    def usable_bytes(self) -> int:
+        """The capacity, less what a card keeps for its runtime and for collectives."""
+        return (self.capacity_bytes or 0) - self.reserve_bytes
+
+    def __bool__(self) -> bool:
+        return self.fits is not False
+
+    def save_recording(self, path: str | os.PathLike[str]) -> None:
+        """Writes the step as a memory snapshot, for `replay`, `plan` and PyTorch's viewer."""
+        files.write_whole(path, files.snapshot(self._step))
+
+    def save_graph(self, path: str | os.PathLike[str]) -> None:
+        """Writes the step as graph JSON with costs. Plan it with `--donate-inputs`."""
+        files.write_whole(path, files.graph(self._step))
+
+    @cached_property
+    def replay(self) -> Answer:
+        """What each allocator would need for the step, and the lines that hold the memory."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_recording(path := Path(folder) / "step")
+            return _commands.replay(path, capacity=None if self.fits is None else self.usable_bytes)
+
+    @cached_property
+    def recomputation(self) -> Answer | None:
+        """If the step does not fit: the plan that runs kernels again so that it does, or why there is none."""
+        if self.fits is not False:
+            return None
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_graph(path := Path(folder) / "step")
+            flags = {"recompute": True, "replay_random": True, "donate_inputs": True}
+            return _commands.plan(path, capacity=self.usable_bytes, profile="aligned", **flags)
+
+    @cached_property
+    def verdict_text(self) -> str | None:
+        """The verdict in words, if there is a capacity."""
+        if self.fits is None:
+            return None
+        margin = rough_size(abs(self.usable_bytes - self.needed_bytes))
+        if self.fits:
+            return f"Fits, with {margin} to spare. {self._allocators()}".strip()
+        return f"Does not fit: it needs {margin} too much. {self._way_to_fit()}"
+
+    def _allocators(self) -> str:
+        if self.device == "cpu":
+            return ""
+        model = "torch_npu" if self.device.startswith("npu") else "pytorch"
+        if self.replay[f"{model}_model"].fits:
+            return "A model of the default allocator fits too."
+        if self.replay[f"{model}_expandable_model"].fits:
+            return "By their models, the default allocator does not fit and expandable segments do."
+        return "That is for live bytes: by their models, neither the default allocator nor expandable segments fit."
+
+    def _way_to_fit(self) -> str:
+        lasting = self.by_category["parameters"] + self.by_category["optimizer_state"]
+        if lasting > self.usable_bytes or self.recomputation is None:
+            return f"Recomputation cannot help, as parameters and optimiser state alone take {rough_size(lasting)}."
+        plan = self.recomputation
+        if plan.fits:
+            return (
+                f"Recomputation would reach {rough_size(plan.needed_bytes)}, for {plan.extra_percent:.1f}% more time "
+                "by a cost model with no fusion; see `npumem.torch.backend`."
+            )
+        return f"With recomputation: {plan.verdict_text}"
+
+    def _module_groups(self) -> list[tuple[str, int]]:
+        groups: Counter[str] = Counter()
+        for module, size in self.by_module.items():
+            groups[re.sub(r"\.\d+(?=\.|$)", ".*", module)] += size
+        return groups.most_common(MODULES_SHOWN)
+
+    def __repr__(self) -> str:
+        def share(name: str, size: int) -> str:
+            return f"  {rough_size(size):>11} {size / max(1, self.peak_live_bytes):>7.1%}  {name}"
+
+        lines = [f"A steady step on {self.device}, estimated with no device: peak {rough_size(self.peak_live_bytes)}"]
+        lines += [share(name, size) for name, size in self.by_category.items()]
+        lines += ["", "The largest modules at the peak", *(share(*group) for group in self._module_groups()), ""]
+        if self.first_step_peak_bytes > self.peak_live_bytes:
+            lines.append(f"The first step needs more: {rough_size(self.first_step_peak_bytes)}.")
+        lines += self.assumptions
+        if self.capacity_bytes is not None:
+            sizes = (rough_size(size) for size in (self.capacity_bytes, self.reserve_bytes, self.usable_bytes))
+            lines += ["", "Capacity {}, less a reserve of {}, leaves {}.".format(*sizes), str(self.verdict_text)]
+        return "\n".join(lines)
+
+
+def size_of(capacity: int | float | str) -> int:
+    return parse_size(capacity if isinstance(capacity, str) else str(int(capacity)))
+
+
+def estimate(make_step: MakeStep, device: str = "npu", capacity: int | str | None = None) -> Estimate:
+    """The memory of a steady step on `device`: "npu", "cuda" or "cpu".
+
+    `make_step()` builds the model and its optimiser, and returns a function that runs one step. It runs on tensors
+    that have shapes and no data, so build a model from its configuration and load no weights.
+    """
+    capacity_bytes = None if capacity is None else size_of(capacity)
+    return Estimate(_dry_run.run(make_step, device), device, capacity_bytes)

@@ -1,0 +1,69 @@
+"""The largest batch, length or other size whose step fits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._native import Error, rough_size
+from ._estimate import Estimate, estimate, size_of
+
+# No size of a model goes beyond this.
+LARGEST = 1 << 30
+# One trial is at most this many times the largest size that has fitted.
+MAX_LEAP = 64
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    """`max` is the largest `n` that fits, or 0. `estimate` is for that `n`, or for 1 if none fits."""
+
+    max: int
+    estimate: Estimate
+    limited_by: str
+    why: str
+
+    def __bool__(self) -> bool:
+        return self.max > 0
+
+    def __repr__(self) -> str:
+        verdict = f"The largest n that fits is {self.max}." if self else "No n fits."
+        return f"{verdict} {self.why}\n\nFor n={max(self.max, 1)}:\n{self.estimate}"
+
+
+def _next_trial(needs: dict[int, int], low: int, high: int | None, usable: int, interpolates: bool) -> int:
+    """Memory grows nearly in a line, so a line through two trials is a good guess."""
+    other = high if high in needs else max((n for n in needs if n < low), default=None)
+    guess = 2 * low if high is None else (low + high) // 2
+    if interpolates and other is not None and needs[other] != needs[low]:
+        guess = low + int((usable - needs[low]) * (other - low) / (needs[other] - needs[low]))
+    return max(low + 1, min(guess, LARGEST, MAX_LEAP * low if high is None else high - 1))
+
+
+def fit(make_step: Callable[[int], Callable[[], object]], capacity: int | str, device: str = "npu") -> Fit:
+    """The largest `n` for which `make_step(n)` fits a card of this capacity. A larger `n` must never need less."""
+    capacity_bytes = size_of(capacity)
+    best = estimate(lambda: make_step(1), device, capacity_bytes)
+    if not best:
+        return Fit(0, best, "capacity", f"n=1 needs {rough_size(best.needed_bytes)}.")
+    needs = {1: best.needed_bytes}
+    low = 1
+    high = None
+    limited_by, why = "nothing", f"Memory does not limit n up to {LARGEST:,}."
+    while low < LARGEST and (high is None or high > low + 1):
+        # Every third trial halves or doubles, for a need that does not grow in a line.
+        n = _next_trial(needs, low, high, best.usable_bytes, interpolates=len(needs) % 3 > 0)
+        try:
+            trial = estimate(lambda: make_step(n), device, capacity_bytes)  # noqa: B023
+        except Error:
+            raise
+        except (RuntimeError, IndexError, ValueError, AssertionError) as error:
+            high = n
+            limited_by, why = "model", f"Memory is not known to be the limit: the step fails for n={n}, with: {error}"
+            continue
+        needs[n] = trial.needed_bytes
+        if trial:
+            low = n
+            best = trial
+        else:
+            high = n
+            limited_by, why = "capacity", f"n={n} needs {rough_size(trial.needed_bytes)}."
+    return Fit(low, best, limited_by, why)

@@ -1,0 +1,191 @@
+import subprocess
+import sys
+
+import models
+import npumem
+import pytest
+import torch
+from npumem.torch import _private, estimate, fit
+from torch import nn
+
+
+def freeze_but_the_last_layer(model):
+    model.requires_grad_(False)
+    model.model.layers[-1].requires_grad_(True)
+
+
+class Lora(nn.Module):
+    def __init__(self, base):
+        super().__init__()
+        self.base = base
+        self.down = nn.Linear(base.in_features, 4, bias=False)
+        self.up = nn.Linear(4, base.out_features, bias=False)
+
+    def forward(self, x):
+        return self.base(x) + self.up(self.down(x))
+
+
+def add_lora(model):
+    model.requires_grad_(False)
+    for layer in model.model.layers:
+        layer.self_attn.q_proj = Lora(layer.self_attn.q_proj)
+
+
+def accumulating():
+    model, loss = models.gpt2(layers=2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+    def step():
+        optimizer.zero_grad()
+        for _ in range(3):
+            loss().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    return step
+
+
+def generating():
+    model, _ = models.llama(layers=2)
+    prompt = torch.randint(3, 512, (4, 100))
+    return lambda: model.eval().generate(prompt, max_new_tokens=3, min_new_tokens=3, pad_token_id=0)
+
+
+STEPS = {
+    "mlp": models.training(models.mlp),
+    "gpt2": models.training(models.gpt2),
+    "llama": models.training(models.llama),
+    "resnet": models.training(models.resnet),
+    "autocast": models.training(models.gpt2, autocast="cpu"),
+    "bfloat16": models.training(models.llama, lambda model: model.to(torch.bfloat16)),
+    "checkpointing": models.training(models.llama, lambda model: model.gradient_checkpointing_enable()),
+    "frozen": models.training(models.llama, freeze_but_the_last_layer),
+    "lora": models.training(models.llama, add_lora),
+    "foreach": models.training(lambda: models.mlp(1), foreach=True),
+    "accumulation": accumulating,
+    "generating": generating,
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_on_the_cpu_it_is_within_two_percent_of_a_real_run(name):
+    answer = estimate(STEPS[name], device="cpu")
+    assert answer.needed_bytes == pytest.approx(models.real_peak(STEPS[name]), rel=0.02)
+    assert sum(answer.by_category.values()) == sum(answer.by_module.values()) == answer.peak_live_bytes
+
+
+def test_categories_and_modules_are_those_of_a_sum_by_hand():
+    weight = 4 * 1000 * 1000
+
+    def make_step():
+        model = nn.Sequential(nn.Linear(1000, 1000, bias=False), nn.Linear(1000, 1000, bias=False)).to("npu")
+        optimizer = torch.optim.Adam(model.parameters())
+        inputs = torch.zeros(1, 1000, device="npu")
+
+        def step():
+            model(inputs).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return step
+
+    answer = estimate(make_step)
+    # On a card, Adam takes the square roots of all its state at once.
+    by_hand = {"parameters": 2, "gradients": 2, "optimizer_state": 4, "activations": 0, "temporaries": 2}
+    assert {name: round(size / weight) for name, size in answer.by_category.items()} == by_hand
+    assert round(answer.by_module["Sequential.1"] / weight) == 4
+
+
+def test_on_a_card_attention_keeps_no_scores_even_with_dropout():
+    def activations(length, device):
+        step = models.training(lambda: models.gpt2(length=length, layers=2), autocast=device)
+        return estimate(step, device).by_category["activations"]
+
+    assert activations(256, "cuda") < 2.0 * activations(128, "cuda")
+    assert activations(256, "cpu") > 2.2 * activations(128, "cpu")
+
+
+def test_the_verdict_leaves_the_reserve_and_offers_recomputation(tmp_path):
+    step = models.training(lambda: models.llama(batch=64))
+    needed = estimate(step).needed_bytes
+    tight = estimate(step, capacity=needed)
+    assert not tight and tight.reserve_bytes > needed / 16 and "less a reserve of" in str(tight)
+    assert 0 < tight.recomputation.extra_percent < 20 and "Recomputation would reach" in str(tight)
+    assert "Recomputation cannot help" in estimate(step, capacity="16MiB").verdict_text
+
+    tight.save_recording(tmp_path / "step.pickle")
+    replayed = npumem.replay(tmp_path / "step.pickle")
+    assert replayed.peak_live_bytes == needed and "modeling_llama.py" in replayed.owners[0].name
+    tight.save_graph(tmp_path / "step.json")
+    planned = npumem.plan(tmp_path / "step.json", donate_inputs=True, profile="exact")
+    assert planned.total_bytes == pytest.approx(needed, rel=0.03)
+
+
+def test_fit_finds_the_boundary_and_says_what_limits_it():
+    found = fit(lambda n: models.training(lambda: models.mlp(n))(), "128MiB")
+    assert found.limited_by == "capacity"
+    assert found.estimate and not estimate(models.training(lambda: models.mlp(found.max + 1)), capacity="128MiB")
+    assert fit(lambda n: models.training(lambda: models.mlp(n))(), "16MiB").max == 0
+
+    def positions(n):
+        table = nn.Embedding(100, 8)
+        return lambda: table(torch.arange(n)).sum().backward()
+
+    by_model = fit(positions, "1GiB")
+    assert (by_model.max, by_model.limited_by) == (100, "model")
+
+
+def test_what_a_dry_run_cannot_know_is_said(monkeypatch):
+    with pytest.raises(npumem.Error, match="depends on data"):
+        estimate(lambda: lambda: torch.randn(1000).nonzero())
+    with pytest.raises(npumem.Error, match="must return a function"):
+        estimate(lambda: nn.Linear(2, 2).weight)
+
+    def converge():
+        while not torch.randn(1000).sum() < 0:
+            pass
+
+    with pytest.raises(npumem.Error, match="fixed length"):
+        estimate(lambda: converge)
+    kept = []
+    assert "more behind" in str(estimate(lambda: lambda: kept.append(torch.zeros(1000))))
+    monkeypatch.delitem(vars(_private), "FakeTensorMode")
+    monkeypatch.delattr("torch._subclasses.fake_tensor.FakeTensorMode")
+    with pytest.raises(npumem.Error, match="install torch 2.14"):
+        estimate(STEPS["mlp"])
+
+
+def test_a_dry_run_leaves_pytorch_as_it_was():
+    def real_loss():
+        torch.manual_seed(0)
+        return models.training(lambda: models.gpt2(layers=1), autocast="cpu")()()
+
+    before = real_loss()
+    estimate(STEPS["autocast"])
+    assert real_loss() == before
+
+
+SHARDED = """
+import models, torch
+from npumem.torch import estimate
+from torch.distributed.fsdp import fully_shard
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+torch.distributed.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
+mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (8,))
+
+def shard(model):
+    for part in [*model.model.layers, model]:
+        fully_shard(part, mesh=mesh)
+
+build = lambda: models.llama(batch=1, length=32)
+step = models.training(build, shard)
+rank, whole = estimate(step, "cpu"), estimate(models.training(build), "cpu")
+assert abs(rank.by_category["optimizer_state"] * 8 / whole.by_category["optimizer_state"] - 1) < 0.01, rank
+assert abs(rank.peak_live_bytes / models.real_peak(step) - 1) < 0.02, (rank, models.real_peak(step))
+assert estimate(step).peak_live_bytes < whole.peak_live_bytes / 2
+"""
+
+
+def test_one_rank_under_fsdp2_is_within_two_percent_of_a_real_rank():
+    subprocess.run([sys.executable, "-B", "-c", SHARDED], check=True, cwd=models.__file__.rpartition("/")[0])
