@@ -15,8 +15,10 @@ pub(crate) enum Section {
     Models,
     /// Extra time within a budget, beside annealing, checkpointing and PyTorch's min-cut.
     Recompute,
-    /// The pool's memory on traces, beside plain best fit and a model of PyTorch's policy.
+    /// The pool's memory on traces, beside plain best fit and models of PyTorch's allocator.
     Traces,
+    /// A large memory snapshot, beside Python's pickle.
+    Recordings,
     /// The pool's speed, beside the offset-allocator crate.
     Pool,
     /// The executor, the recorder and the copy store, beside MindSpore's way of doing each.
@@ -54,6 +56,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             Section::Models => figures("models"),
             Section::Recompute => figures("recompute"),
             Section::Traces => figures("traces"),
+            Section::Recordings => figures("recordings"),
             Section::Pool => {
                 shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool"))
             }

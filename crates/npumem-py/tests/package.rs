@@ -85,3 +85,15 @@ fn npu_tensors_come_from_the_pool_needs_torch_npu() {
         ],
     );
 }
+
+#[test]
+#[ignore = "needs PyTorch and transformers in NPUMEM_PYTHON"]
+fn estimates_match_real_runs_needs_torch() {
+    pytest("test_estimate.py");
+}
+
+#[test]
+#[ignore = "needs PyTorch and transformers in NPUMEM_PYTHON"]
+fn the_backend_keeps_to_its_budget_needs_torch() {
+    pytest("test_backend.py");
+}

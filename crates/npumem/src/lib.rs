@@ -21,7 +21,8 @@
 //! let mut executor = Executor::new(&arena, graph, plan.placement())?;
 //! executor.write(x, &21f32.to_le_bytes())?;
 //! executor.step(|launch| {
-//!     let (from, to) = (launch.inputs()[0].address, launch.outputs()[0].address);
+//!     let from = launch.inputs()[0].address;
+//!     let to = launch.outputs()[0].address;
 //!     mock.launch(launch.stream(), launch.kernel().name(), move |memory| {
 //!         let value = memory.read_f32(from, 1)?[0];
 //!         Ok(memory.write_f32(to, &[2.0 * value])?)

@@ -62,3 +62,16 @@ pub fn text_of(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Strin
     write(&mut bytes).expect("memory takes every write");
     String::from_utf8(bytes).expect("our files are UTF-8")
 }
+
+/// Each block has a life within the recording and a known origin, and the peak is what is live then.
+pub fn examine(recording: &mem_formats::Recording) {
+    for block in recording.allocations() {
+        assert!(0 <= block.born && block.born < block.dropped);
+        assert!(block.dropped <= block.reusable && block.reusable <= recording.end());
+        assert!(block.origin < recording.origins().len());
+    }
+    let (time, bytes) = recording.peak();
+    let live = recording.live_at(time).map(|block| block.bytes);
+    assert_eq!(live.sum::<u64>(), bytes);
+    recording.unused_pieces(time);
+}

@@ -8,7 +8,14 @@ from torch import nn
 
 
 def mlp(batch=256):
-    model = nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Dropout(0.1), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10))
+    model = nn.Sequential(
+        nn.Linear(256, 1024),
+        nn.GELU(),
+        nn.Dropout(0.1),
+        nn.Linear(1024, 1024),
+        nn.ReLU(),
+        nn.Linear(1024, 10),
+    )
     inputs, labels = torch.randn(batch, 256), torch.randint(10, (batch,))
     return model, lambda: nn.functional.cross_entropy(model(inputs), labels)
 
@@ -24,14 +31,23 @@ def language_model(config, batch, length):
 def gpt2(batch=4, length=128, layers=4):
     from transformers import GPT2Config
 
-    config = GPT2Config(n_embd=128, n_layer=layers, n_head=4, vocab_size=512, n_positions=256, bos_token_id=0, eos_token_id=0)
+    config = GPT2Config(
+        n_embd=128, n_layer=layers, n_head=4, vocab_size=512, n_positions=256, bos_token_id=0, eos_token_id=0
+    )
     return language_model(config, batch, length)
 
 
 def llama(batch=4, length=128, layers=4):
     from transformers import LlamaConfig
 
-    config = LlamaConfig(hidden_size=128, intermediate_size=352, num_hidden_layers=layers, num_attention_heads=4, num_key_value_heads=2, vocab_size=512)
+    config = LlamaConfig(
+        hidden_size=128,
+        intermediate_size=352,
+        num_hidden_layers=layers,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        vocab_size=512,
+    )
     return language_model(config, batch, length)
 
 
@@ -48,7 +64,9 @@ def training(build, prepare=lambda model: None, autocast=None, **optimizer_setti
     def make_step():
         model, loss = build()
         prepare(model)
-        optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], **optimizer_settings)
+        optimizer = torch.optim.AdamW(
+            [p for p in model.parameters() if p.requires_grad], **optimizer_settings
+        )
 
         def step():
             with torch.autocast(autocast or "cpu", torch.bfloat16, enabled=autocast is not None):
@@ -70,7 +88,9 @@ def profiled_totals(work):
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         profile.export_chrome_trace(file.name)
         events = json.load(open(file.name))["traceEvents"]
-    events = sorted((event for event in events if event.get("name") == "[memory]"), key=lambda event: event["ts"])
+    events = sorted(
+        (event for event in events if event.get("name") == "[memory]"), key=lambda event: event["ts"]
+    )
     before = events[0]["args"]["Total Allocated"] - events[0]["args"]["Bytes"]
     return [event["args"]["Total Allocated"] - before for event in events]
 

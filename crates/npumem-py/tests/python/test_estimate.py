@@ -97,12 +97,15 @@ def test_categories_and_modules_are_those_of_a_sum_by_hand():
 
 
 def test_on_a_card_attention_keeps_no_scores_even_with_dropout():
-    def activations(length, device):
-        step = models.training(lambda: models.gpt2(length=length, layers=2), autocast=device)
-        return estimate(step, device).by_category["activations"]
+    def make_step():
+        query = torch.randn(1, 2, 4096, 16, requires_grad=True)
+        return lambda: (
+            nn.functional.scaled_dot_product_attention(query, query, query, dropout_p=0.1).sum().backward()
+        )
 
-    assert activations(256, "cuda") < 2.0 * activations(128, "cuda")
-    assert activations(256, "cpu") > 2.2 * activations(128, "cpu")
+    scores = 2 * 4096 * 4096 * 4
+    assert estimate(make_step, "npu").peak_live_bytes < scores / 20
+    assert estimate(make_step, "cpu").peak_live_bytes > scores
 
 
 def test_the_verdict_leaves_the_reserve_and_offers_recomputation(tmp_path):
@@ -124,7 +127,9 @@ def test_the_verdict_leaves_the_reserve_and_offers_recomputation(tmp_path):
 def test_fit_finds_the_boundary_and_says_what_limits_it():
     found = fit(lambda n: models.training(lambda: models.mlp(n))(), "128MiB")
     assert found.limited_by == "capacity"
-    assert found.estimate and not estimate(models.training(lambda: models.mlp(found.max + 1)), capacity="128MiB")
+    assert found.estimate and not estimate(
+        models.training(lambda: models.mlp(found.max + 1)), capacity="128MiB"
+    )
     assert fit(lambda n: models.training(lambda: models.mlp(n))(), "16MiB").max == 0
 
     def positions(n):

@@ -33,7 +33,10 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 
 def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    return {**{argument.name: value for argument, value in zip(_private.schema(op).arguments, args)}, **kwargs}
+    return {
+        **{argument.name: value for argument, value in zip(_private.schema(op).arguments, args)},
+        **kwargs,
+    }
 
 
 def draws_random_numbers(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -60,5 +63,7 @@ def seconds(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
     traffic = sum(map(touched, tensors_in([args, kwargs, result])))
     times = [_flops(op, args, kwargs, result) / speeds.flops, traffic / speeds.bytes]
     if draws_random_numbers(op, args, kwargs):
-        times.append(max((tensor.numel() for tensor in tensors_in(result)), default=0) / speeds.random_numbers)
+        times.append(
+            max((tensor.numel() for tensor in tensors_in(result)), default=0) / speeds.random_numbers
+        )
     return max(times)

@@ -123,15 +123,28 @@ class Estimate:
         def share(name: str, size: int) -> str:
             return f"  {rough_size(size):>11} {size / max(1, self.peak_live_bytes):>7.1%}  {name}"
 
-        lines = [f"A steady step on {self.device}, estimated with no device: peak {rough_size(self.peak_live_bytes)}"]
+        lines = [
+            f"A steady step on {self.device}, estimated with no device: peak {rough_size(self.peak_live_bytes)}"
+        ]
         lines += [share(name, size) for name, size in self.by_category.items()]
-        lines += ["", "The largest modules at the peak", *(share(*group) for group in self._module_groups()), ""]
+        lines += [
+            "",
+            "The largest modules at the peak",
+            *(share(*group) for group in self._module_groups()),
+            "",
+        ]
         if self.first_step_peak_bytes > self.peak_live_bytes:
             lines.append(f"The first step needs more: {rough_size(self.first_step_peak_bytes)}.")
         lines += self.assumptions
         if self.capacity_bytes is not None:
-            sizes = (rough_size(size) for size in (self.capacity_bytes, self.reserve_bytes, self.usable_bytes))
-            lines += ["", "Capacity {}, less a reserve of {}, leaves {}.".format(*sizes), str(self.verdict_text)]
+            sizes = (
+                rough_size(size) for size in (self.capacity_bytes, self.reserve_bytes, self.usable_bytes)
+            )
+            lines += [
+                "",
+                "Capacity {}, less a reserve of {}, leaves {}.".format(*sizes),
+                str(self.verdict_text),
+            ]
         return "\n".join(lines)
 
 

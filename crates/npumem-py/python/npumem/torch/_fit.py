@@ -57,7 +57,10 @@ def fit(make_step: Callable[[int], Callable[[], object]], capacity: int | str, d
             raise
         except (RuntimeError, IndexError, ValueError, AssertionError) as error:
             high = n
-            limited_by, why = "model", f"Memory is not known to be the limit: the step fails for n={n}, with: {error}"
+            limited_by, why = (
+                "model",
+                f"Memory is not known to be the limit: the step fails for n={n}, with: {error}",
+            )
             continue
         needs[n] = trial.needed_bytes
         if trial:

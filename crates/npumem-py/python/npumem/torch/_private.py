@@ -1,6 +1,7 @@
 """Every private name of PyTorch's that this package uses. Each is looked up when it is first needed."""
 
 import importlib
+import warnings
 from typing import Any
 
 import torch
@@ -22,6 +23,9 @@ _NAMES = {
     "boxed_nop": ("torch._dynamo.backends.debugging", "boxed_nop"),
     "current_autograd_node": ("torch", "_C._current_autograd_node"),
     "disable_modes": ("torch.utils._python_dispatch", "_disable_current_modes"),
+    "disable_profiler": ("torch.autograd", "_disable_profiler_legacy"),
+    "enable_profiler": ("torch.autograd", "_enable_profiler_legacy"),
+    "profiler": ("torch.autograd.profiler_legacy", "profile"),
     "is_composite": ("torch._ops", "OpOverload._can_decompose"),
     "next_node_number": ("torch", "_C._autograd._get_sequence_nr"),
     "run_and_save_rng_state": ("torch._prims.rng_prims", "run_and_save_rng_state"),
@@ -46,6 +50,19 @@ def storage_key(storage: torch.UntypedStorage) -> int:
 
 def node_number(autograd_node: Any) -> int:
     return int(autograd_node._sequence_nr())
+
+
+def start_watching_memory() -> None:
+    """Unlike torch.profiler, this watches only the calling thread, and starts at once."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        settings = __getattr__("profiler")(profile_memory=True).config()
+    __getattr__("enable_profiler")(settings)
+
+
+def stop_watching_memory() -> list[int]:
+    """The size of each allocation, and the negative size of each free."""
+    return [event.cpu_memory_usage() for thread in __getattr__("disable_profiler")() for event in thread]
 
 
 def graph_break_reason(module: Any) -> str | None:

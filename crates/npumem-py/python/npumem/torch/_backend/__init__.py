@@ -19,6 +19,9 @@ from .joint import JointGraph
 from .split import split
 
 
+# How much a part's budget is raised each time that no schedule is found.
+LOOSENING = 1.1
+
 
 class Backend:
     """`plans` holds the answer for each graph that has been compiled: what runs again, and what that costs."""
@@ -33,12 +36,16 @@ class Backend:
         else:
             self._bytes = size_of(budget)
         if self._share is not None and not self._share > 0:
-            raise Error(f"a budget of {budget!r} holds nothing; give a size such as '8GiB', or a share such as 0.5")
+            raise Error(
+                f"a budget of {budget!r} holds nothing; give a size such as '8GiB', or a share such as 0.5"
+            )
         self.plans: list[Answer] = []
+        self._is_in_parts = False
         self.__name__ = "npumem"
 
     def __call__(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         if reason := _private.graph_break_reason(module):
+            self._is_in_parts = True
             warnings.warn(
                 f"npumem: the graph breaks ({reason}). "
                 "The budget then holds for each part alone, and the parts together may need more. "
@@ -63,7 +70,10 @@ class Backend:
         compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
         def run(*inputs: Any) -> Any:
-            key = tuple((value.shape, value.stride()) if isinstance(value, torch.Tensor) else value for value in inputs)
+            key = tuple(
+                (value.shape, value.stride()) if isinstance(value, torch.Tensor) else value
+                for value in inputs
+            )
             if key not in compiled:
                 sizes = [None if isinstance(value, torch.Tensor) else value for value in inputs]
 
@@ -76,23 +86,39 @@ class Backend:
 
         return run
 
-    def _partition(self, module: GraphModule, _inputs: Any, *, num_fwd_outputs: int, **_: Any) -> tuple[GraphModule, GraphModule]:
+    def _partition(
+        self, module: GraphModule, _inputs: Any, *, num_fwd_outputs: int, **_: Any
+    ) -> tuple[GraphModule, GraphModule]:
         joint = JointGraph(module, num_fwd_outputs)
         with tempfile.TemporaryDirectory() as folder:
             graph = Path(folder) / "step"
-            graph.write_text(json.dumps(joint.to_json()))
-            budget = self._bytes
-            if self._share is not None:
-                budget = int(self._share * _commands.plan(graph, profile="exact").peak_bytes)
             output = Path(folder) / "plan"
+            graph.write_text(json.dumps(joint.to_json()))
+            self.plans.append(self._plan(graph, output))
+            plan = json.loads(output.read_text())
+        return split(joint, plan.get("schedule") or plan["order"])
+
+    def _plan(self, graph: Path, output: Path) -> Answer:
+        def within(budget: int) -> Answer:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "No plan was written")
-                answer = _commands.plan(graph, profile="exact", capacity=budget, recompute=True, output=output)
-            if not answer:
-                raise Error(f"the step cannot keep to a budget of {rough_size(budget)}; raise it. {answer.verdict_text}")
-            plan = json.loads(output.read_text())
-        self.plans.append(answer)
-        return split(joint, plan.get("schedule") or plan["order"])
+                return _commands.plan(graph, profile="exact", capacity=budget, recompute=True, output=output)
+
+        plain = _commands.plan(graph, profile="exact").peak_bytes
+        budget = self._bytes if self._share is None else int(self._share * plain)
+        answer = within(budget)
+        # One part of a step, such as its loss, may have nothing to drop. That must not stop the others.
+        while not answer and self._share is not None and self._is_in_parts:
+            budget = min(plain, int(max(budget, answer.floor_bytes) * LOOSENING) + 1)
+            answer = within(budget)
+        if not answer:
+            least = rough_size(answer.floor_bytes)
+            raise Error(
+                f"no schedule was found within a budget of {rough_size(budget)}. Without recomputation the step needs "
+                f"{rough_size(plain)}, and no schedule needs less than {least}, or {answer.floor_bytes / plain:.1%} "
+                "of that. Raise the budget."
+            )
+        return answer
 
 
 def backend(budget: int | float | str) -> Backend:

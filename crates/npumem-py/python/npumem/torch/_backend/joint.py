@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 
 from .. import _costs, _private
 from .._costs import tensors_in
-from .scratch import scratch_bytes
+from .scratch import Scratch
 
 aten = torch.ops.aten
 # The kernel between the passes. It takes the forward results, and gives their gradients.
@@ -17,11 +17,15 @@ BOUNDARY = "(backward begins)"
 
 def is_view(node: Node) -> bool:
     """Views take no memory and no time, so the planner never sees them."""
-    return node.target in (operator.getitem, aten._unsafe_view.default) or getattr(node.target, "is_view", False)
+    return node.target in (operator.getitem, aten._unsafe_view.default) or getattr(
+        node.target, "is_view", False
+    )
 
 
 def _values(node: Node) -> tuple[Any, Any]:
-    values: tuple[Any, Any] = torch.fx.node.map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
+    values: tuple[Any, Any] = torch.fx.node.map_arg(
+        (node.args, node.kwargs), lambda source: source.meta.get("val")
+    )
     return values
 
 
@@ -35,12 +39,17 @@ def is_random(node: Node) -> bool:
 
 def _has_effect(node: Node) -> bool:
     target: Any = node.target
-    return not _is_operator(node) or _private.schema(target).is_mutable or target.namespace.endswith("c10d_functional")
+    return (
+        not _is_operator(node)
+        or _private.schema(target).is_mutable
+        or target.namespace.endswith("c10d_functional")
+    )
 
 
 class JointGraph:
     def __init__(self, module: GraphModule, forward_output_count: int) -> None:
         self.module = module
+        self._scratch = Scratch()
         graph = module.graph
         inputs = graph.find_nodes(op="placeholder")
         self.tangents = [node for node in inputs if "tangents" in node.name]
@@ -50,17 +59,23 @@ class JointGraph:
         outputs = list(graph.output_node().args[0])  # type: ignore[arg-type]
         self.forward_outputs: list[Any] = outputs[:forward_output_count]
         self.gradients: list[Any] = outputs[forward_output_count:]
-        self.kernels = {node.name: node for node in graph.nodes if node.op == "call_function" and not is_view(node)}
+        self.kernels = {
+            node.name: node for node in graph.nodes if node.op == "call_function" and not is_view(node)
+        }
         self._forward = self._forward_nodes()
 
     def _forward_nodes(self) -> set[Node]:
         """What the forward results need, and each effect that needs no gradient."""
         backward = set(self.tangents)
         for node in self.module.graph.nodes:
-            if node.meta.get("partitioner_tag") == "must_be_in_backward" or not backward.isdisjoint(node.all_input_nodes):
+            if node.meta.get("partitioner_tag") == "must_be_in_backward" or not backward.isdisjoint(
+                node.all_input_nodes
+            ):
                 backward.add(node)
         forward = {node for node in self.forward_outputs if isinstance(node, Node)}
-        forward.update(node for node in self.kernels.values() if node not in backward and self._keeps_its_turn(node))
+        forward.update(
+            node for node in self.kernels.values() if node not in backward and self._keeps_its_turn(node)
+        )
         for node in reversed(self.module.graph.nodes):
             if node in forward:
                 forward.update(node.all_input_nodes)
@@ -78,7 +93,9 @@ class JointGraph:
         first = next(node for node in graph.nodes if node.op != "placeholder")
         self._copies = set()
         for primal in self.primals:
-            writers = {user for user in primal.users if user.target is aten.copy_.default and user.args[0] is primal}
+            writers = {
+                user for user in primal.users if user.target is aten.copy_.default and user.args[0] is primal
+            }
             if writers:
                 with graph.inserting_before(first):
                     copy = graph.call_function(aten.clone.default, (primal,))
@@ -92,7 +109,11 @@ class JointGraph:
         if node.target is aten.copy_.default:
             return {}
         if isinstance(value, (list, tuple)):
-            return {f"{node.name}.{index}": part for index, part in enumerate(value) if isinstance(part, torch.Tensor)}
+            return {
+                f"{node.name}.{index}": part
+                for index, part in enumerate(value)
+                if isinstance(part, torch.Tensor)
+            }
         return {node.name: value} if isinstance(value, torch.Tensor) else {}
 
     def _tensors_of(self, node: Node) -> list[str]:
@@ -107,7 +128,9 @@ class JointGraph:
         return self._tensors_of(source)
 
     def _all_tensors_of(self, nodes: list[Any]) -> list[str]:
-        return list(dict.fromkeys(name for node in nodes if isinstance(node, Node) for name in self._tensors_of(node)))
+        return list(
+            dict.fromkeys(name for node in nodes if isinstance(node, Node) for name in self._tensors_of(node))
+        )
 
     def _kernel(self, node: Node, speeds: _costs.Speeds) -> dict[str, Any]:
         kernel: dict[str, Any] = {
@@ -121,18 +144,25 @@ class JointGraph:
         if _is_operator(node):
             args, kwargs = _values(node)
             kernel["seconds"] = _costs.seconds(node.target, args, kwargs, node.meta.get("val"), speeds)
-            scratch = scratch_bytes(node.target, args, node.meta.get("val"))
+            scratch = 0 if _has_effect(node) else self._scratch.bytes(node.target, args, kwargs)
             kernel["workspaces"] = [scratch] if scratch else []
         return kernel
 
     def to_json(self) -> dict[str, Any]:
-        is_on_cpu = all(tensor.device.type == "cpu" for tensor in tensors_in([node.meta.get("val") for node in self.primals]))
+        is_on_cpu = all(
+            tensor.device.type == "cpu"
+            for tensor in tensors_in([node.meta.get("val") for node in self.primals])
+        )
         speeds = _costs.CPU if is_on_cpu else _costs.CARD
         results = self._all_tensors_of(self.forward_outputs)
         # The caller may hold the results, and autograd their gradients, to the end.
         kept = {*results, *self._all_tensors_of(self.gradients), *self._all_tensors_of(self.tangents)}
         tensors = [
-            {"name": name, "bytes": value.untyped_storage().nbytes(), **({"role": "output"} if name in kept else {})}
+            {
+                "name": name,
+                "bytes": value.untyped_storage().nbytes(),
+                **({"role": "output"} if name in kept else {}),
+            }
             for node in [*self.tangents, *self.kernels.values()]
             for name, value in self._made_by(node).items()
         ]
@@ -143,7 +173,13 @@ class JointGraph:
             # `random` means "must run once" here, as `split` replays the state of kernels that really are random.
             kernel["random"] = self._runs_once(node) or not set(results).isdisjoint(kernel["outputs"])
             kernels.append(kernel)
-        boundary = {"name": BOUNDARY, "inputs": results, "outputs": self._all_tensors_of(self.tangents), "seconds": 0.0, "random": True}
+        boundary = {
+            "name": BOUNDARY,
+            "inputs": results,
+            "outputs": self._all_tensors_of(self.tangents),
+            "seconds": 0.0,
+            "random": True,
+        }
         kernels.insert(len(self._forward.intersection(self.kernels.values())), boundary)
         for kernel in kernels:
             if kernel is boundary or self._keeps_its_turn(self.kernels[kernel["name"]]):

@@ -46,7 +46,9 @@ class _Pass:
         return self.graph.node_copy(node, self.value)
 
     def run(self, node: Node, runs: int) -> None:
-        copy = self._run_random(node) if runs > 1 and is_random(node) else self.graph.node_copy(node, self.value)
+        copy = (
+            self._run_random(node) if runs > 1 and is_random(node) else self.graph.node_copy(node, self.value)
+        )
         if not isinstance(node.meta.get("val"), (list, tuple)):
             self.newest[node] = copy
             return
@@ -68,7 +70,7 @@ class _Pass:
         else:
             both = self.graph.call_function(_private.run_and_save_rng_state, (node.target, *args), kwargs)
             state = self.graph.call_function(operator.getitem, (both, 0))
-            state.meta["val"] = torch.empty_like(torch.get_rng_state())
+            state.meta["val"] = torch.empty(torch.get_rng_state().shape, dtype=torch.uint8)
             self.random_states[node] = state
             copy = self.graph.call_function(operator.getitem, (both, 1))
         copy.meta = dict(node.meta)
@@ -81,7 +83,10 @@ def split(joint: JointGraph, schedule: Sequence[str]) -> tuple[GraphModule, Grap
     boundary = schedule.index(BOUNDARY)
     forward = _Pass(None)
     backward = _Pass(forward)
-    for current, inputs, names in [(forward, joint.primals, schedule[:boundary]), (backward, joint.tangents, schedule[boundary + 1 :])]:
+    for current, inputs, names in [
+        (forward, joint.primals, schedule[:boundary]),
+        (backward, joint.tangents, schedule[boundary + 1 :]),
+    ]:
         for node in reversed(inputs):
             current.newest[node] = current.add_input(node)
         for name in names:

@@ -29,7 +29,9 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
         tracker.start(stack)
         step = make_step()
         if not callable(step):
-            raise Error(f"make_step returned {type(step).__name__}; it must return a function that runs one step")
+            raise Error(
+                f"make_step returned {type(step).__name__}; it must return a function that runs one step"
+            )
         for _ in range(2):
             tracker.begin_step()
             step()

@@ -41,7 +41,9 @@ def emulate(stack: ExitStack) -> dict[Any, Callable[..., Any]]:
             library.impl(name, _in_float32(name), "AutocastCPU")
     stack.enter_context(register_optimizer_step_pre_hook(_default_to_foreach))
     stack.enter_context(_StayOnCpu())
-    stack.enter_context(mock.patch.object(torch.autocast, "__init__", _autocast_on_cpu(torch.autocast.__init__)))
+    stack.enter_context(
+        mock.patch.object(torch.autocast, "__init__", _autocast_on_cpu(torch.autocast.__init__))
+    )
     for owner in (torch.Tensor, torch.nn.Module):
         for card in CARDS:
             stack.enter_context(mock.patch.object(owner, card, lambda self, *_, **__: self, create=True))
@@ -64,7 +66,9 @@ def _attention(
         math = aten._scaled_dot_product_attention_math
         return math(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
     if attn_mask is None and value.shape[-1] == query.shape[-1]:
-        return aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[0]
+        return aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[
+            0
+        ]
     if key.shape[1] != query.shape[1]:
         key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], 1) for part in (key, value))
     if attn_mask is not None:
@@ -72,7 +76,9 @@ def _attention(
             attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill_(attn_mask, 0)
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
     efficient = aten._scaled_dot_product_efficient_attention
-    return efficient(query, key, value, attn_mask, torch.is_grad_enabled(), dropout_p, is_causal, scale=scale)[0]
+    return efficient(
+        query, key, value, attn_mask, torch.is_grad_enabled(), dropout_p, is_causal, scale=scale
+    )[0]
 
 
 def _dropout(tensor: torch.Tensor, p: float, train: bool) -> Any:
@@ -104,7 +110,9 @@ def _default_to_foreach(optimizer: torch.optim.Optimizer, _args: Any, _kwargs: A
 
 
 def _autocast_on_cpu(initialise: Callable[..., None]) -> Callable[..., None]:
-    def on_cpu(self: torch.autocast, device_type: str, dtype: torch.dtype | None = None, *args: Any, **kwargs: Any) -> None:
+    def on_cpu(
+        self: torch.autocast, device_type: str, dtype: torch.dtype | None = None, *args: Any, **kwargs: Any
+    ) -> None:
         if device_type in CARDS:
             initialise(self, "cpu", dtype or torch.float16, *args, **kwargs)
         else:
@@ -116,11 +124,17 @@ def _autocast_on_cpu(initialise: Callable[..., None]) -> Callable[..., None]:
 class _StayOnCpu(TorchFunctionMode):
     """Lets code that names a card run as it is."""
 
-    def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
         def on_cpu(value: Any) -> Any:
             is_card = isinstance(value, (str, torch.device)) and str(value).partition(":")[0] in CARDS
             return "cpu" if is_card else value
 
         if function is torch.device:
-            return function(on_cpu(args[0])) if args and on_cpu(args[0]) == "cpu" else function(*args, **kwargs or {})
+            return (
+                function(on_cpu(args[0]))
+                if args and on_cpu(args[0]) == "cpu"
+                else function(*args, **kwargs or {})
+            )
         return function(*map(on_cpu, args), **{key: on_cpu(value) for key, value in (kwargs or {}).items()})

@@ -9,7 +9,6 @@ from unittest import mock
 import torch
 
 
-
 def hide_the_dry_run(stack: ExitStack) -> None:
     # `module.to(dtype)` swaps fake parameters, which fails as the fake mode refers to them. Real ones get new data.
     stack.enter_context(mock.patch.object(torch.utils, "swap_tensors", _set_data))

@@ -43,12 +43,24 @@ def snapshot(step: Step) -> bytes:
         entry = {"addr": address, "size": block.bytes, "stream": 0, "frames": stack}
         events.append((block.born, 1, {"action": "alloc", **entry}))
         if block.freed is not None:
-            events += [(block.freed, 0, {"action": action, **entry}) for action in ("free_requested", "free_completed")]
+            events += [
+                (block.freed, 0, {"action": action, **entry})
+                for action in ("free_requested", "free_completed")
+            ]
         size = -(-block.bytes // BLOCK_BYTES) * BLOCK_BYTES
         state = "active_allocated" if block.freed is None else "inactive"
-        blocks.append({"address": address, "size": size, "requested_size": block.bytes, "state": state, "frames": stack})
+        blocks.append(
+            {"address": address, "size": size, "requested_size": block.bytes, "state": state, "frames": stack}
+        )
         address += size
-    segment = {"device": 0, "address": BLOCK_BYTES, "total_size": address - BLOCK_BYTES, "stream": 0, "segment_type": "large", "blocks": blocks}
+    segment = {
+        "device": 0,
+        "address": BLOCK_BYTES,
+        "total_size": address - BLOCK_BYTES,
+        "stream": 0,
+        "segment_type": "large",
+        "blocks": blocks,
+    }
     trace = [entry for *_, entry in sorted(events, key=lambda event: event[:2])]
     return pickle.dumps({"segments": [segment], "device_traces": [trace]}, protocol=4)
 
@@ -72,7 +84,11 @@ def graph(step: Step) -> bytes:
     for number, kernel in enumerate(step.kernels):
         inputs = [newest[block]["name"] for block in kernel.reads]
         updates = [newest[block]["name"] for block in kernel.modifies if block.born <= step.start]
-        rewritten = [add(block, overwrites=newest[block]["name"]) for block in kernel.modifies if block.born > step.start]
+        rewritten = [
+            add(block, overwrites=newest[block]["name"])
+            for block in kernel.modifies
+            if block.born > step.start
+        ]
         kernels.append(
             {
                 "name": f"{kernel.op}.{number}",

@@ -82,7 +82,9 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             with mock.patch.object(self, "_is_paused", True):
                 return propagate(*args, **kwargs)
 
-        stack.enter_context(mock.patch.object(_private.ShardingPropagator, _private.SHAPE_PROPAGATION, paused))
+        stack.enter_context(
+            mock.patch.object(_private.ShardingPropagator, _private.SHAPE_PROPAGATION, paused)
+        )
 
     def begin_step(self) -> None:
         if not self._step_starts:
@@ -96,9 +98,15 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         first, steady = self._step_starts
         if reads := self._values.guessed_reads:
             guess = "floats read as 1, integers as 0 and conditions as false"
-            assumptions = [*assumptions, f"The code read {reads} values that only real data would give: {guess}."]
+            assumptions = [
+                *assumptions,
+                f"The code read {reads} values that only real data would give: {guess}.",
+            ]
         if self._values.guessed_choices:
-            assumptions = [*assumptions, "argmax and multinomial chose their middle entry, so generation ran to its full length."]
+            assumptions = [
+                *assumptions,
+                "argmax and multinomial chose their middle entry, so generation ran to its full length.",
+            ]
         blocks = [block for block in self._blocks if block.freed is None or block.freed > steady]
         return Step(blocks, self._kernels, steady, peak(self._blocks, first, steady)[1], assumptions)
 
@@ -131,19 +139,27 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
             return
         for tensor in tensors_in(arguments):
-            if not isinstance(tensor, _private.FakeTensor) and (block := self._track(tensor.untyped_storage())):
+            if not isinstance(tensor, _private.FakeTensor) and (
+                block := self._track(tensor.untyped_storage())
+            ):
                 block.born = 0
                 block.category = "parameters" if isinstance(tensor, torch.nn.Parameter) else "activations"
 
     def _note_kernel(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
         inputs = _costs.named_arguments(op, args, kwargs)
         is_collective = op.namespace in COLLECTIVES
-        written = [inputs.get(argument.name) for argument in _private.schema(op).arguments if argument.is_write]
+        written = [
+            inputs.get(argument.name) for argument in _private.schema(op).arguments if argument.is_write
+        ]
         modified = list(tensors_in(args[:1] if op.namespace == "c10d" else written))
         if op.is_view and op is not aten.lift_fresh.default:
             self._share_with_outside(args[0], result)
             return
-        fresh = [tensor for tensor in tensors_in(result) if self._block(tensor) is None or op is aten.resize_.default]
+        fresh = [
+            tensor
+            for tensor in tensors_in(result)
+            if self._block(tensor) is None or op is aten.resize_.default
+        ]
         made = [block for tensor in fresh if (block := self._track(tensor.untyped_storage()))]
         if not made and not modified:
             return
@@ -159,7 +175,9 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             runs_once=is_collective or _costs.draws_random_numbers(op, args, kwargs),
         )
         self._kernels.append(kernel)
-        is_backward = self._owners.category() == "temporaries" and _private.current_autograd_node() is not None
+        is_backward = (
+            self._owners.category() == "temporaries" and _private.current_autograd_node() is not None
+        )
         self._gradient_sum = kernel if op is aten.add.Tensor and is_backward and made else None
 
     def _share_with_outside(self, source: torch.Tensor, result: Any) -> None:
@@ -201,7 +219,13 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         self._clock += 1
         stack = _stack()
         module = self._owners.module() if self._step_starts else NO_MODULE
-        block = Block(storage.nbytes(), self._clock, self._owners.category(), module, self._stacks.setdefault(stack, stack))
+        block = Block(
+            storage.nbytes(),
+            self._clock,
+            self._owners.category(),
+            module,
+            self._stacks.setdefault(stack, stack),
+        )
         self._blocks.append(block)
         self._live[key] = block
         return block

@@ -41,7 +41,9 @@ class Values:
         if not isinstance(tensor, _private.FakeTensor):
             return tensor.clone()
         storage = self._storages[_private.storage_key(tensor.untyped_storage())]
-        return torch.empty(0, dtype=tensor.dtype).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        return torch.empty(0, dtype=tensor.dtype).set_(
+            storage, tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
 
     def _run(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         real_args, real_kwargs = _private.tree_map_only(torch.Tensor, self._real, (args, kwargs))
@@ -52,7 +54,14 @@ class Values:
         self._storages[_private.storage_key(storage)] = torch.UntypedStorage(storage.nbytes())
         self._real(fake).copy_(real)
 
-    def follow(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, written: list[torch.Tensor]) -> None:
+    def follow(
+        self,
+        op: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        result: Any,
+        written: list[torch.Tensor],
+    ) -> None:
         """Call it after a kernel that wrote to `written`."""
         with _private.disable_modes():
             if op is torch.ops.aten.embedding.default and self._knows(args[1]):
@@ -103,7 +112,9 @@ class Values:
             )
         with _private.disable_modes():
             real = self._run(op, args, kwargs)
-        fake = _private.tree_map_only(torch.Tensor, lambda real: torch.empty(real.shape, dtype=real.dtype), real)
+        fake = _private.tree_map_only(
+            torch.Tensor, lambda real: torch.empty(real.shape, dtype=real.dtype), real
+        )
         with _private.disable_modes():
             for fake_part, real_part in zip(tensors_in(fake), tensors_in(real)):
                 self._keep(fake_part, real_part)

@@ -1,0 +1,12 @@
+//! What is accepted is a consistent recording.
+
+#![no_main]
+
+use mem_formats::{Recording, read_text};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let recordings = read_text(bytes).and_then(|text| Recording::from_chrome_trace(&text));
+    for recording in recordings.into_iter().flatten() {
+        mem_formats_fuzz::examine(&recording);
+    }
+});
