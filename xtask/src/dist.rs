@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::layers;
 use crate::shell::{self, Shell};
+use crate::{dist_python, layers};
 
 const MODEL: &str = "benches/workloads/loop_if_legacy.onnx";
 const EXAMPLES_ALSO_USE: &str = "fastrand = \"2\"\ntempfile = \"3\"\n";
@@ -19,7 +19,7 @@ struct Outside<'a> {
     clone: PathBuf,
 }
 
-pub(crate) fn run(shell: &Shell<'_>) -> Result<()> {
+pub(crate) fn run(shell: &Shell<'_>, python_only: bool) -> Result<()> {
     if !shell::output(&mut shell.command("git", "status --porcelain"))?.is_empty() {
         println!("Left out: the changes that are not committed.");
     }
@@ -31,6 +31,10 @@ pub(crate) fn run(shell: &Shell<'_>) -> Result<()> {
     };
     shell::run(shell.command("git", "clone --quiet .").arg(&outside.clone))?;
 
+    dist_python::run(shell, folder.path(), &outside.clone, MODEL)?;
+    if python_only {
+        return Ok(());
+    }
     let url = format!("file://{}", outside.clone.display());
     outside.install("from-git", &["--locked", "--git", &url, "npumem-cli"])?;
     let version = outside.unpack_archives()?;

@@ -26,10 +26,8 @@ pub(crate) fn run(shell: &Shell<'_>, chosen: &[String], seconds: u64) -> Result<
 
     let work = shell.target_folder()?.join("fuzz");
     for (name, folder) in targets {
-        let (corpus, faults) = (
-            work.join("corpus").join(&name),
-            work.join("faults").join(&name),
-        );
+        let corpus = work.join("corpus").join(&name);
+        let faults = work.join("faults").join(&name);
         [&corpus, &faults]
             .into_iter()
             .try_for_each(fs::create_dir_all)?;

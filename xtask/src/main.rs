@@ -4,6 +4,7 @@ mod bench;
 mod ci;
 mod codegen;
 mod dist;
+mod dist_python;
 mod fuzz;
 mod layers;
 mod needs;
@@ -35,8 +36,12 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Outside the checkout: installs from git and from the packaged archives, and builds a project on each crate.
-    DistCheck,
+    /// Outside the checkout: installs from git and from the packaged archives, builds a project on each crate, and installs the Python package.
+    DistCheck {
+        /// Check only the Python package, which needs Python and pip.
+        #[arg(long)]
+        python_only: bool,
+    },
     /// Fuzzes the readers, one after another. Needs cargo-fuzz.
     Fuzz {
         /// The targets to run. [default: all]
@@ -61,7 +66,7 @@ fn main() -> anyhow::Result<()> {
         Task::Ci { full } => ci::run(&shell, full),
         Task::Bench { sections } => bench::run(&shell, &sections),
         Task::Codegen { check } => codegen::run(root, check),
-        Task::DistCheck => dist::run(&shell),
+        Task::DistCheck { python_only } => dist::run(&shell, python_only),
         Task::Fuzz { targets, seconds } => fuzz::run(&shell, &targets, seconds),
         Task::Semver { revision } => semver::run(&shell, &revision),
     }

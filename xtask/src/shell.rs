@@ -97,7 +97,8 @@ fn describe(command: &Command) -> String {
 }
 
 pub(crate) fn run(command: &mut Command) -> Result<()> {
-    let (line, started) = (describe(command), Instant::now());
+    let line = describe(command);
+    let started = Instant::now();
     eprintln!("$ {line}");
     let status = command
         .status()

@@ -91,7 +91,8 @@ fn statistics(data_type: DataType, bytes: &[u8]) -> Result<Value> {
 }
 
 fn layout(desc: &TensorDesc, file: &str) -> Result<Value> {
-    let (layout, device) = (Layout::new(desc, HostOrder::Nchw)?, fs::read(file)?);
+    let layout = Layout::new(desc, HostOrder::Nchw)?;
+    let device = fs::read(file)?;
     let mut host = vec![0; layout.host_bytes()];
     layout.to_host(&device, &mut host)?;
     let seconds = least_seconds(|| layout.to_host(black_box(&device), &mut host));
@@ -121,7 +122,8 @@ fn unselected(kernels: usize) -> Result<Value> {
         graph,
         plan.placement(),
     )?;
-    let (config, mut least) = (DumpConfig::from_json(UNSELECTED)?, [f64::INFINITY; 3]);
+    let config = DumpConfig::from_json(UNSELECTED)?;
+    let mut least = [f64::INFINITY; 3];
     for _ in 0..20 {
         for (route, least) in [None, Some(Route::Host), Some(Route::Device)]
             .into_iter()

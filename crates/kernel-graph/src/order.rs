@@ -66,7 +66,9 @@ pub(crate) fn launch_order(graph: &Graph) -> Result<Vec<KernelId>, GraphError> {
 }
 
 fn find_cycle(start: KernelId, waits_for: impl Fn(KernelId) -> KernelId) -> Vec<KernelId> {
-    let (mut path, mut position, mut at) = (Vec::new(), HashMap::new(), start);
+    let mut path = Vec::new();
+    let mut position = HashMap::new();
+    let mut at = start;
     loop {
         if let Some(first) = position.insert(at, path.len()) {
             return path.split_off(first);

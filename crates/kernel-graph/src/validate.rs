@@ -52,7 +52,8 @@ fn link_kernels(graph: &mut Graph) -> Result<(), GraphError> {
 }
 
 fn check_role(tensor: &Tensor) -> Result<(), GraphError> {
-    let (produced, aliased) = (tensor.producer.is_some(), tensor.base().is_some());
+    let produced = tensor.producer.is_some();
+    let aliased = tensor.base().is_some();
     match tensor.role {
         Role::Folded if produced || !tensor.readers.is_empty() || tensor.aliases.is_some() => {
             inconsistent(
@@ -115,7 +116,8 @@ fn check_aliases(graph: &Graph, id: TensorId) -> Result<(), GraphError> {
         && graph[base].producer != Some(kernel)
         && !reads(graph, Some(kernel), base)
     {
-        let (base, kernel) = (graph[base].name(), graph[kernel].name());
+        let base = graph[base].name();
+        let kernel = graph[kernel].name();
         return inconsistent(
             tensor,
             format!("is a view of `{base}`; add that to the inputs of `{kernel}`"),
@@ -174,7 +176,8 @@ fn link_bases(graph: &mut Graph) -> Result<(), GraphError> {
         }
         while let Some(id) = chain.pop() {
             let tensor = &graph[id];
-            let (mut root, mut ready_after) = ((id, 0), tensor.producer);
+            let mut root = (id, 0);
+            let mut ready_after = tensor.producer;
             if let Some((base, offset)) = tensor.base() {
                 let (base_root, base_offset) = roots[base.index()].expect("bases are linked first");
                 let Some(offset) = base_offset.checked_add(offset) else {

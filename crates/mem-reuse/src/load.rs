@@ -25,7 +25,9 @@ impl Load {
         starts.sort_unstable_by_key(|&(time, _)| time);
         ends.sort_unstable_by_key(|&(time, _)| time);
         let mut ends = ends.into_iter().peekable();
-        let (mut live, mut most, mut time) = (0u128, 0, 0);
+        let mut live = 0u128;
+        let mut most = 0;
+        let mut time = 0;
         for (start, bytes) in starts {
             while let Some((_, freed)) = ends.next_if(|&(end, _)| end <= start) {
                 live -= u128::from(freed);

@@ -105,7 +105,9 @@ pub fn pack(buffers: &[Buffer], search: &Search) -> Result<Packing, PackError> {
 
 /// Returns the sum of sizes. Once this passes, stacking every buffer above the fixed ones cannot overflow.
 fn check(buffers: &[Buffer]) -> Result<u64, PackError> {
-    let (mut sum, mut stacked, mut fixed_top) = (0u128, 0u128, 0u128);
+    let mut sum = 0u128;
+    let mut stacked = 0u128;
+    let mut fixed_top = 0u128;
     for (index, buffer) in buffers.iter().enumerate() {
         let name = || buffer.name().to_owned();
         if let Some(problem) = buffer.fault() {
@@ -169,10 +171,8 @@ fn to_instance(buffers: &[Buffer]) -> (Instance, Vec<i64>) {
         if times.last() != Some(&time) {
             times.push(time);
         }
-        let (piece, rank) = (
-            &mut instance.pieces[event as usize / 2],
-            times.len() as u32 - 1,
-        );
+        let piece = &mut instance.pieces[event as usize / 2];
+        let rank = times.len() as u32 - 1;
         if event % 2 == 0 {
             piece.birth = rank;
         } else {

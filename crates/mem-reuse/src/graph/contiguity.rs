@@ -136,7 +136,8 @@ pub(super) fn groups(
         ) {
             for (tensor, reach) in [(first, -guard), (last, padded(last) + guard)] {
                 if let Some((store, offset)) = storage.home(tensor) {
-                    let (edge, extent) = (i128::from(offset) + reach, &mut extents[store]);
+                    let edge = i128::from(offset) + reach;
+                    let extent = &mut extents[store];
                     *extent =
                         extent.start.min(edge.div_euclid(guard) * guard)..extent.end.max(edge);
                 }
@@ -151,7 +152,8 @@ pub(super) fn groups(
     placed.sort_unstable();
     let group = |members: &[(usize, i128, usize)]| {
         let member = |&(_, start, store): &(usize, i128, usize)| {
-            let (start, extent) = (start - members[0].1, &extents[store]);
+            let start = start - members[0].1;
+            let extent = &extents[store];
             Member {
                 store,
                 offset: (start - extent.start) as u64,

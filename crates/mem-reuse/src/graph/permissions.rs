@@ -187,7 +187,8 @@ impl<'a> Permissions<'a> {
 
     /// Whether `inner` at `offset` in `outer` is aligned, and its padding covers no data.
     fn meets_profile(&self, inner: TensorId, outer: TensorId, offset: u64) -> bool {
-        let (profile, bytes) = (self.rules.profile(), self.graph[inner].bytes());
+        let profile = self.rules.profile();
+        let bytes = self.graph[inner].bytes();
         let Some((store, outer_offset)) = self.storage.home(outer) else {
             return false;
         };

@@ -146,7 +146,8 @@ impl<'a> Planner<'a> {
 
     /// Returns the size of the weights. Once this passes, no sum of padded sizes and guards overflows.
     fn check_sizes(&self, mut weights: u128) -> Result<u64, PlanError> {
-        let (graph, profile) = (self.graph, self.rules.profile());
+        let graph = self.graph;
+        let profile = self.rules.profile();
         let padded = |bytes| profile.padded(bytes).map_or(1 << 64, u128::from);
         let mut sum = weights;
         let mut add = |owner: Owner, bytes: u64| {
@@ -208,7 +209,8 @@ impl<'a> Planner<'a> {
     }
 
     fn best_plan(&self) -> Result<Plan, PlanError> {
-        let (graph, rules) = (self.graph, self.rules);
+        let graph = self.graph;
+        let rules = self.rules;
         let given = Precedence::new(graph, graph.order().to_vec(), rules.streams());
         let demanded = Storage::new(graph, rules, &given, &self.areas);
         let no_reuse = contiguity::groups(graph, rules.profile(), &demanded)?

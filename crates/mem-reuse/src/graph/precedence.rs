@@ -89,8 +89,9 @@ impl Precedence {
                 }
             }
         }
-        let (mut anchors, mut previous_on_chain, mut chain_ends) =
-            (vec![0], vec![0], vec![0; chains]);
+        let mut anchors = vec![0];
+        let mut previous_on_chain = vec![0];
+        let mut chain_ends = vec![0; chains];
         for (time, earlier) in (0..).zip(&predecessors).skip(1) {
             let chain = chain_at[time as usize] as usize;
             let inherited = || {
@@ -191,7 +192,8 @@ fn cover_with_chains(predecessors: &[SmallVec<[u32; 4]>]) -> (Vec<u32>, usize) {
             .for_each(|&&first| by_first_edge[first as usize] = time as u32);
     }
     let cover = |may_follow: &dyn Fn(u32, u32) -> bool| {
-        let (mut chain_at, mut lengths) = (vec![0u32], Vec::new());
+        let mut chain_at = vec![0u32];
+        let mut lengths = Vec::new();
         for (time, earlier) in (0..).zip(predecessors).skip(1) {
             let continued = earlier.iter().find(|&&earlier| may_follow(earlier, time));
             let chain =

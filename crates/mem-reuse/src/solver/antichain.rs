@@ -46,7 +46,8 @@ pub(crate) fn heaviest_antichain(instance: &Instance, stop: &Stop) -> u64 {
         .collect();
     // The latest givers have the fewest takers to choose from.
     givers.sort_by_key(|&giver| std::cmp::Reverse(deaths[giver]));
-    let (mut meter, mut heaviest) = (Meter::new(stop, MAX_STEPS), 0);
+    let mut meter = Meter::new(stop, MAX_STEPS);
+    let mut heaviest = 0;
     while meter.has_allowance() {
         let can_improve = flow.label(&givers);
         heaviest = heaviest.max(flow.heaviest_cut());
@@ -119,7 +120,8 @@ impl<'a> Flow<'a> {
             }
             let mut ranges = Vec::new();
             for (chain, time) in earliest.into_iter().enumerate() {
-                let (first, end) = (self.chain_starts[chain], unreached_to[chain]);
+                let first = self.chain_starts[chain];
+                let end = unreached_to[chain];
                 unreached_to[chain] =
                     first + self.births[first..end].partition_point(|&birth| birth < time);
                 ranges.extend((unreached_to[chain] < end).then_some((
@@ -172,10 +174,8 @@ impl<'a> Flow<'a> {
 
     /// Hands on up to `bytes` to the takers of the giver's level, latest first. Returns how many.
     fn give(&mut self, giver: usize, bytes: u64) -> u64 {
-        let (level, free_from) = (
-            self.giver_levels[giver] as usize,
-            self.clocks.free_from(self.rows[giver]),
-        );
+        let level = self.giver_levels[giver] as usize;
+        let free_from = self.clocks.free_from(self.rows[giver]);
         let mut left = bytes;
         while left > 0 {
             self.steps += 10 + 2 * self.open[level].len();

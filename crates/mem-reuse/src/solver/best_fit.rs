@@ -24,7 +24,8 @@ pub(super) fn finish(instance: &Instance, offsets: Vec<Option<u64>>) -> Layout {
     let mut offsets: Vec<u64> = offsets.into_iter().map(Option::unwrap_or_default).collect();
     let mut alive = BinaryHeap::new();
     for index in rest {
-        let (item, span) = (&instance.items[index], instance.span(index));
+        let item = &instance.items[index];
+        let span = instance.span(index);
         while let Some(&Reverse((end, start, size))) = alive.peek()
             && end <= span.start
         {

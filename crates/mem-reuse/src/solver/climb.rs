@@ -73,10 +73,8 @@ impl Climb {
         let strength = [1.0, 3.0, 50.0][self.rng.u32(..3) as usize];
         for _ in 0..self.rng.u32(1..=2) {
             let byte = self.rng.u64(..self.sizes_to[self.sizes_to.len() - 1]);
-            let (score, factor) = (
-                &mut scores[self.sizes_to.partition_point(|&sum| sum <= byte)],
-                1.0 + strength * self.rng.f32(),
-            );
+            let score = &mut scores[self.sizes_to.partition_point(|&sum| sum <= byte)];
+            let factor = 1.0 + strength * self.rng.f32();
             *score = (if self.rng.bool() {
                 *score * factor
             } else {
@@ -118,7 +116,8 @@ impl Strategy for Climb {
                 (self.scores, self.peak, self.stale_passes) =
                     (Ranking::Length.scores(&self.coarse), u64::MAX, 0);
             }
-            let (scores, mut offsets) = (self.mutated_scores(), self.coarse.fixed_offsets());
+            let scores = self.mutated_scores();
+            let mut offsets = self.coarse.fixed_offsets();
             self.skyline
                 .place(&self.coarse, &scores, &mut offsets, meter);
             let Some(layout) = offsets

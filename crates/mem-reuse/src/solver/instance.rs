@@ -26,7 +26,8 @@ pub(crate) struct Piece {
 
 impl Piece {
     pub(crate) fn on_timeline(time: Range<u32>, bytes: Range<u64>) -> Self {
-        let (birth, death) = (time.start, time.end);
+        let birth = time.start;
+        let death = time.end;
         Self {
             item: 0,
             birth,
@@ -133,7 +134,8 @@ pub(crate) struct Instance {
 
 impl Instance {
     pub(crate) fn push(&mut self, item: Item, pieces: impl IntoIterator<Item = Piece>) {
-        let (index, first) = (self.items.len() as u32, self.pieces.len() as u32);
+        let index = self.items.len() as u32;
+        let first = self.pieces.len() as u32;
         self.pieces.extend(pieces.into_iter().map(|piece| Piece {
             item: index,
             ..piece

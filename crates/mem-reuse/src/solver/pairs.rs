@@ -67,7 +67,8 @@ impl Pairs {
         };
         self.conflicts.iter().find_map(|&(a, b)| {
             meter.charge(5);
-            let (first, second) = (bytes(a), bytes(b));
+            let first = bytes(a);
+            let second = bytes(b);
             // The order that lifts least is tried first.
             (first.start < second.end && second.start < first.end).then(|| {
                 if first.end - second.start <= second.end - first.start {
@@ -99,8 +100,10 @@ impl Pairs {
         let mut pending = vec![pair];
         while let Some((lower, upper)) = pending.pop() {
             meter.charge(20);
-            let (lower, upper) = (&instance.pieces[lower], &instance.pieces[upper]);
-            let (index, item) = (upper.item as usize, &instance.items[upper.item as usize]);
+            let lower = &instance.pieces[lower];
+            let upper = &instance.pieces[upper];
+            let index = upper.item as usize;
+            let item = &instance.items[upper.item as usize];
             let needed =
                 (self.offsets[lower.item as usize] + lower.end).saturating_sub(upper.start);
             if needed <= self.offsets[index] {
@@ -138,7 +141,8 @@ impl Pairs {
 
 impl Strategy for Pairs {
     fn advance(&mut self, task: &Task<'_>, meter: &mut Meter<'_>) -> Outcome {
-        let (instance, mut outcome) = (task.instance, Outcome::default());
+        let instance = task.instance;
+        let mut outcome = Outcome::default();
         while meter.has_allowance() && outcome.peak(task) > task.goal {
             let peak = outcome.peak(task);
             meter.charge(50 + 2 * self.offsets.len());

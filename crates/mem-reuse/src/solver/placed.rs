@@ -80,10 +80,8 @@ pub(super) struct Placed {
 impl Placed {
     pub(super) fn new(instance: &Instance) -> Self {
         let leaves = instance.pieces.len().div_ceil(LEAF).next_power_of_two();
-        let (entries, nodes) = (
-            vec![Bounds::EMPTY; leaves * LEAF],
-            vec![Bounds::EMPTY; 2 * leaves],
-        );
+        let entries = vec![Bounds::EMPTY; leaves * LEAF];
+        let nodes = vec![Bounds::EMPTY; 2 * leaves];
         Self {
             slots: Slots::new(instance),
             entries,

@@ -29,10 +29,8 @@ impl Ranking {
             .max()
             .unwrap_or(1) as f32;
         let score = |item: usize| {
-            let (length, size) = (
-                instance.span(item).len() as f32,
-                instance.items[item].size as f32 / largest,
-            );
+            let length = instance.span(item).len() as f32;
+            let size = instance.items[item].size as f32 / largest;
             match self {
                 Ranking::Length => length + 0.9 * size,
                 Ranking::Area => length * size,
@@ -63,7 +61,8 @@ pub(super) struct Promotion {
 
 impl Promotion {
     pub(super) fn new(instance: &Instance, greedy: Greedy, ranking: Ranking, seed: u64) -> Self {
-        let (scores, rng) = (ranking.scores(instance), Rng::with_seed(seed));
+        let scores = ranking.scores(instance);
+        let rng = Rng::with_seed(seed);
         Self {
             greedy,
             ranking,

@@ -35,7 +35,8 @@ pub(super) struct Skyline {
 
 impl Skyline {
     pub(super) fn new(instance: &Instance) -> Self {
-        let (slots, waiting) = (Slots::new(instance), Waiting::new(instance));
+        let slots = Slots::new(instance);
+        let waiting = Waiting::new(instance);
         Self {
             slots,
             waiting,
@@ -205,10 +206,8 @@ impl<'a> Pass<'a, '_> {
 
     /// The top of a piece that crosses the level, conflicts with this one and reaches above `start`.
     fn crossing_above(&mut self, index: usize, start: u64) -> Option<u64> {
-        let (piece, slot) = (
-            &self.instance.pieces[index],
-            self.skyline.slots.slot_of[index],
-        );
+        let piece = &self.instance.pieces[index];
+        let slot = self.skyline.slots.slot_of[index];
         let crossing = &self.skyline.crossing;
         let earlier = std::iter::successors(crossing.last_to(slot), |slot| {
             crossing.last_to(slot.checked_sub(1)?)

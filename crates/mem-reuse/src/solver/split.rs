@@ -72,17 +72,17 @@ fn peel(
     base: u64,
     offsets: &mut [u64],
 ) -> Option<(Spans, u64)> {
-    let (last_start, first_end) = (
-        run.last()?.0.start,
-        run.iter().map(|(span, _)| span.end).min()?,
-    );
+    let last_start = run.last()?.0.start;
+    let first_end = run.iter().map(|(span, _)| span.end).min()?;
     if !run
         .iter()
         .any(|(span, _)| span.start < first_end && span.end > last_start)
     {
         return None;
     }
-    let (mut last_birth, mut first_death, mut alignment) = (0, u32::MAX, 1);
+    let mut last_birth = 0;
+    let mut first_death = u32::MAX;
+    let mut alignment = 1;
     for &(_, index) in run {
         let item = &whole.items[index as usize];
         if item.fixed_offset().or(item.hint()).is_some() {

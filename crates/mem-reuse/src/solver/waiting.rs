@@ -128,14 +128,13 @@ impl Waiting {
         right: Option<&Piece>,
         meter: &mut Meter<'_>,
     ) -> Option<usize> {
-        let (mut from, until) = (
-            left.map_or(0, |left| left.death),
-            right.map_or(u32::MAX - 1, |right| right.birth),
-        );
+        let mut from = left.map_or(0, |left| left.death);
+        let until = right.map_or(u32::MAX - 1, |right| right.birth);
         if from >= until {
             return None;
         }
-        let (mut best_key, mut best) = (0, None);
+        let mut best_key = 0;
+        let mut best = None;
         for tree in &self.trees {
             if let (Some(clocks), Some(left)) = (&instance.clocks, left) {
                 from = tree.chain.map_or(left.death, |chain| {

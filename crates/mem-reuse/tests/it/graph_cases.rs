@@ -166,7 +166,8 @@ fn weights_and_external_tensors_lie_outside() {
     ];
     let graph = graph(tensors, [k("o0", "x w", "a")]);
     let plan = attempt(&graph, aligned()).unwrap();
-    let (kernel, addresses) = (graph.order()[0], plan.placement().addresses(&graph, 0x1000));
+    let kernel = graph.order()[0];
+    let addresses = plan.placement().addresses(&graph, 0x1000);
     assert_eq!((plan.peak_bytes(), plan.weight_bytes()), (512, 512));
     assert_eq!(
         (addresses.input(kernel, 0), addresses.output(kernel, 0)),
@@ -262,10 +263,8 @@ fn summaries_are_kept_unless_switched_off() {
         [t("s", 512).role(Role::Summary), t("b", 512)],
         [k("a", "", "s"), k("b", "", "b")],
     );
-    let (summary, freed) = (
-        graph.tensor_named("s").unwrap(),
-        aligned().with_keep_summaries(false),
-    );
+    let summary = graph.tensor_named("s").unwrap();
+    let freed = aligned().with_keep_summaries(false);
     assert_eq!(
         (
             peak(&graph, aligned()),
@@ -359,7 +358,8 @@ fn bodies_share_one_area_and_leave_earlier_results_alone() {
     let graph = graph([t("a", 512), t("b", 512)], kernels);
     let plan = attempt(&graph, aligned()).unwrap();
     assert_eq!(plan.peak_bytes(), 2048);
-    let (second, mut broken) = (graph.order()[1], plan.placement().clone());
+    let second = graph.order()[1];
+    let mut broken = plan.placement().clone();
     let bodies = broken.body_area(second).unwrap().bodies().to_vec();
     broken.set_body_area(
         second,

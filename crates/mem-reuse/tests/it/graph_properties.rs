@@ -26,18 +26,17 @@ fn is_the_graphs_fault(error: &PlanError) -> bool {
 }
 
 fn planned(seed: u64, rng: &mut Rng) -> Option<(Graph, Plan)> {
-    let (kernels, demands) = (rng.usize(1..24), rng.bool());
-    let (graph, rules) = (
-        random_graph(
-            rng,
-            kernels,
-            Features {
-                demands,
-                ..Features::ALL
-            },
-        ),
-        random_rules(rng),
+    let kernels = rng.usize(1..24);
+    let demands = rng.bool();
+    let graph = random_graph(
+        rng,
+        kernels,
+        Features {
+            demands,
+            ..Features::ALL
+        },
     );
+    let rules = random_rules(rng);
     match plan(&graph, rules, &quick()) {
         Ok(plan) => Some((graph, plan)),
         Err(error) if demands && is_the_graphs_fault(&error) => None,
@@ -151,10 +150,8 @@ fn the_machine_and_the_verifier_catch_reuse_by_file_position() {
     graph.kernel(KernelSpec::new("k0").outputs([a]));
     graph.kernel(KernelSpec::new("k1").stream(1).inputs([a]));
     graph.kernel(KernelSpec::new("k2").outputs([b]));
-    let (graph, rules) = (
-        graph.build().unwrap(),
-        Rules::new().with_profile(Profile::Aligned),
-    );
+    let graph = graph.build().unwrap();
+    let rules = Rules::new().with_profile(Profile::Aligned);
     let mut old = Placement::new(&graph, rules, 512);
     old.set_tensor(a, 0);
     old.set_tensor(b, 0);

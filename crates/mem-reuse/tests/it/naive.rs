@@ -19,7 +19,8 @@ pub(crate) fn held_at(buffer: &Buffer, time: i64) -> Range<u64> {
 
 pub(crate) fn first_clash(a: &Buffer, a_offset: u64, b: &Buffer, b_offset: u64) -> Option<i64> {
     a.lifetime().find(|&time| {
-        let (x, y) = (held_at(a, time), held_at(b, time));
+        let x = held_at(a, time);
+        let y = held_at(b, time);
         (a_offset + x.start).max(b_offset + y.start) < (a_offset + x.end).min(b_offset + y.end)
     })
 }
@@ -102,10 +103,8 @@ pub(crate) fn random_buffers(
     let mut buffers: Vec<Buffer> = Vec::new();
     for id in 0..count {
         let lower = rng.i64(-2..times);
-        let (upper, size) = (
-            lower + rng.i64(0..=times.min(40) / 2 + 1),
-            rng.u64(0..=max_size),
-        );
+        let upper = lower + rng.i64(0..=times.min(40) / 2 + 1);
+        let size = rng.u64(0..=max_size);
         let mut buffer =
             Buffer::new(id.to_string(), lower..upper, size).with_alignment(common_alignment);
         if features & 2 != 0 && rng.bool() {

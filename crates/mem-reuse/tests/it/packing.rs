@@ -24,12 +24,12 @@ fn tiling(rng: &mut Rng, count: usize, height: u64) -> Vec<(i64, i64, u64)> {
             .max_by_key(|&at| (tiles[at].1 - tiles[at].0) as u64 * tiles[at].2)
             .unwrap();
         let (lower, upper, size) = tiles.swap_remove(largest);
-        let (third, part) = ((upper - lower) / 3, size / 3);
-        let (left, right) = (
-            lower + rng.i64(third / 2..=third),
-            upper - rng.i64(third / 2..=third),
-        );
-        let (low, high) = (rng.u64(part / 2..=part), size - rng.u64(part / 2..=part));
+        let third = (upper - lower) / 3;
+        let part = size / 3;
+        let left = lower + rng.i64(third / 2..=third);
+        let right = upper - rng.i64(third / 2..=third);
+        let low = rng.u64(part / 2..=part);
+        let high = size - rng.u64(part / 2..=part);
         tiles.extend([
             (lower, right, low),
             (right, upper, high),
@@ -49,10 +49,8 @@ fn small_inputs_are_solved_and_proved_as_brute_force_says() {
         let mut rng = Rng::with_seed(seed);
         let count = rng.usize(0..=6);
         let buffers = naive::random_buffers(&mut rng, count, 5, 4, seed % 32);
-        let (packing, optimum) = (
-            pack(&buffers, &Search::new()).unwrap(),
-            naive::optimum(&buffers),
-        );
+        let packing = pack(&buffers, &Search::new()).unwrap();
+        let optimum = naive::optimum(&buffers);
         assert!(naive::is_valid(&buffers, packing.offsets()), "seed {seed}");
         assert_eq!(
             (packing.peak_bytes(), packing.lower_bound_bytes()),
@@ -95,7 +93,8 @@ fn no_bound_exceeds_a_planted_packing() {
     let mut missed = Vec::new();
     for seed in 0..600 {
         let mut rng = Rng::with_seed(seed);
-        let (times, height) = (rng.usize(6..16), rng.u64(8..24));
+        let times = rng.usize(6..16);
+        let height = rng.u64(8..24);
         let mut floor = vec![0; times];
         let mut buffers = Vec::new();
         while let Some(lower) = (0..times)
@@ -117,7 +116,7 @@ fn no_bound_exceeds_a_planted_packing() {
             if seed % 2 == 1 {
                 buffer = buffer.with_alignment(
                     (1..=rng.u64(1..=4))
-                        .rfind(|&alignment| offset % alignment == 0)
+                        .rfind(|&alignment| offset.is_multiple_of(alignment))
                         .unwrap(),
                 );
             }
@@ -142,13 +141,12 @@ fn an_optimum_above_the_max_load_is_proved_without_any_constraint() {
     for seed in 0..40_000 {
         // Every instant is full, which is where a max load is hardest to reach.
         let mut rng = Rng::with_seed(seed);
-        let (mut rows, mut loads) = (Vec::new(), [0; 6]);
+        let mut rows = Vec::new();
+        let mut loads = [0; 6];
         for time in 0..6 {
             while loads[time] < 5 {
-                let (upper, size) = (
-                    rng.usize(time + 1..=6.min(time + 4)),
-                    rng.u64(1..=3).max(rng.u64(1..=3)).min(5 - loads[time]),
-                );
+                let upper = rng.usize(time + 1..=6.min(time + 4));
+                let size = rng.u64(1..=3).max(rng.u64(1..=3)).min(5 - loads[time]);
                 loads[time..upper].iter_mut().for_each(|load| *load += size);
                 rows.push((time as i64, upper as i64, size));
             }
@@ -297,8 +295,10 @@ fn a_plan_made_with_no_time_at_all_is_valid_and_no_worse_than_an_allocator() {
 #[test]
 fn progress_only_improves_and_can_cancel() {
     let buffers = naive::random_buffers(&mut Rng::with_seed(7), 400, 80, 100_000, 2 | 4);
-    let (peaks, cancel) = (Arc::new(Mutex::new(Vec::new())), Cancel::new());
-    let (seen, token) = (peaks.clone(), cancel.clone());
+    let peaks = Arc::new(Mutex::new(Vec::new()));
+    let cancel = Cancel::new();
+    let seen = peaks.clone();
+    let token = cancel.clone();
     let search = Search::new()
         .cancel_on(cancel)
         .on_progress(move |progress| {
@@ -365,10 +365,10 @@ fn sizes_never_wrap() {
         let scale = |buffer: &Buffer| {
             let huge = Buffer::new("", buffer.lifetime(), (buffer.size() << 59) + seed % 2)
                 .with_alignment(buffer.alignment() << (seed % 3 * 28));
-            buffer
-                .fixed_offset()
-                .into_iter()
-                .fold(huge, |huge, offset| huge.with_fixed_offset(offset << 59))
+            match buffer.fixed_offset() {
+                Some(offset) => huge.with_fixed_offset(offset << 59),
+                None => huge,
+            }
         };
         let buffers: Vec<Buffer> = naive::random_buffers(&mut Rng::with_seed(seed), 8, 5, 4, 2 | 8)
             .iter()

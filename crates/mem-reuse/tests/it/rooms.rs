@@ -74,7 +74,8 @@ impl Rooms {
         let guard = rules.profile().guard_bytes();
         for (_, kernel) in graph.kernels().filter(|(_, kernel)| kernel.is_collective()) {
             for list in [kernel.inputs(), kernel.outputs()] {
-                let (first, last) = (list[0], list[list.len() - 1]);
+                let first = list[0];
+                let last = list[list.len() - 1];
                 if let Some(offset) = placement.tensor(first) {
                     this.widen(first, offset.saturating_sub(guard)..offset);
                 }

@@ -7,7 +7,8 @@ use crate::naive;
 
 #[test]
 fn it_agrees_with_the_quadratic_check_and_names_the_earliest_clash() {
-    let (mut valid, mut clashes) = (0, 0);
+    let mut valid = 0;
+    let mut clashes = 0;
     for seed in 0..2000 {
         let mut rng = Rng::with_seed(seed);
         let buffers = naive::random_buffers(&mut rng, 14, 12, 9, seed % 32);

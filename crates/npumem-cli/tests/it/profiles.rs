@@ -132,10 +132,25 @@ fn a_profiles_totals_decide_its_peak_however_it_was_saved() {
 #[test]
 fn a_profiles_database_is_read_as_a_file_or_from_a_pipe() {
     let user = with_recording("two_pools.db");
-    let piped = user.command("plan - --json").pipe_stdin(user.path("trace")).unwrap().unwrap();
-    for answer in [user.json(0, "plan trace"), serde_json::from_slice(&piped.stdout).unwrap()] {
-        let figures = ["peak_bytes", "held_before_bytes", "allocations", "outside_bytes"];
-        assert_eq!(figures.map(|key| answer[key].as_u64().unwrap()), [7168, 4096, 3, 128]);
+    let piped = user
+        .command("plan - --json")
+        .pipe_stdin(user.path("trace"))
+        .unwrap()
+        .unwrap();
+    for answer in [
+        user.json(0, "plan trace"),
+        serde_json::from_slice(&piped.stdout).unwrap(),
+    ] {
+        let figures = [
+            "peak_bytes",
+            "held_before_bytes",
+            "allocations",
+            "outside_bytes",
+        ];
+        assert_eq!(
+            figures.map(|key| answer[key].as_u64().unwrap()),
+            [7168, 4096, 3, 128]
+        );
     }
 }
 

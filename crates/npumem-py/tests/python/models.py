@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -24,6 +25,8 @@ def language_model(config, batch, length):
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_config(config).train()
+    # Without it, GPT-2 logs a warning on each call, which breaks the graph.
+    model.loss_type = "ForCausalLM"
     ids = torch.randint(config.vocab_size, (batch, length))
     return model, lambda: model(input_ids=ids, labels=ids, use_cache=False).loss
 
@@ -87,7 +90,7 @@ def profiled_totals(work):
         work()
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         profile.export_chrome_trace(file.name)
-        events = json.load(open(file.name))["traceEvents"]
+        events = json.loads(Path(file.name).read_text())["traceEvents"]
     events = sorted(
         (event for event in events if event.get("name") == "[memory]"), key=lambda event: event["ts"]
     )

@@ -18,7 +18,7 @@ def train(build, chosen):
     model, loss = build()
     compiled = torch.compile(loss, backend=chosen) if chosen else loss
     with torch.no_grad():
-        # Hugging Face's first call logs a warning and settles its loss, each of which would change the graph.
+        # Hugging Face's first call settles the kind of loss, which would change the graph.
         loss()
     for _ in range(2):
         compiled().backward()
@@ -33,12 +33,13 @@ def are_identical(first, second):
 
 @pytest.mark.parametrize("build", [models.gpt2, models.llama, models.resnet])
 def test_a_step_keeps_to_its_budget_with_the_same_bits(build):
-    eager, _ = train(build, None)
+    # Llama's SiLU is decomposed under any AOT backend, which changes its last bits.
+    plain, _ = train(build, "aot_eager" if build is models.llama else None)
     chosen = backend(0.35)
     results, peak = train(build, chosen)
     [plan] = chosen.plans
     assert plan.recomputed_kernels > 0 and peak <= plan.capacity_bytes
-    assert are_identical(results, eager)
+    assert are_identical(results, plain)
 
 
 def blocks():

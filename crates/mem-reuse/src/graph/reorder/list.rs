@@ -72,8 +72,9 @@ fn demand_ranks(model: &Model) -> Vec<u32> {
         .collect();
     finals.sort_by_key(|&job| Reverse((depths[job as usize], job)));
     let mut stack: Vec<(u32, bool)> = finals.into_iter().map(|job| (job, false)).collect();
-    let (mut ranks, mut is_entered, mut next_rank) =
-        (vec![0; depths.len()], vec![false; depths.len()], 0);
+    let mut ranks = vec![0; depths.len()];
+    let mut is_entered = vec![false; depths.len()];
+    let mut next_rank = 0;
     while let Some((job, is_leaving)) = stack.pop() {
         if is_leaving {
             (ranks[job as usize], next_rank) = (next_rank, next_rank + 1);

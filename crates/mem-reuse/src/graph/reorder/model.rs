@@ -96,7 +96,8 @@ impl Model {
         mut ends: impl FnMut(u32) -> bool,
     ) -> (u64, u64) {
         let job = &self.jobs[job as usize];
-        let (mut freed, mut taken) = (0, 0);
+        let mut freed = 0;
+        let mut taken = 0;
         for &block in job.uses.iter().filter(|&&block| ends(block)) {
             let bytes = self.blocks[block as usize].bytes;
             freed += bytes;
@@ -118,7 +119,8 @@ impl Model {
 
     /// The bytes alive at each position.
     pub(super) fn loads(&self, order: &[u32]) -> Vec<u64> {
-        let (mut users_left, mut live) = (self.user_counts(), self.initial);
+        let mut users_left = self.user_counts();
+        let mut live = self.initial;
         let mut load = |&job: &u32| {
             let during;
             (during, live) = self.step(job, live, |block| {
@@ -213,7 +215,8 @@ fn keep_path(
     // Past this, the path is left to chance; the new order is checked for races before it is used.
     const MAX_STEPS: usize = 2_000;
     let stream = |time: u32| graph[given.kernel_at(time)].stream();
-    let (mut at, mut entered) = (later, later);
+    let mut at = later;
+    let mut entered = later;
     for _ in 0..MAX_STEPS {
         if stream(at) == stream(earlier) {
             edges.push((earlier, entered));

@@ -19,7 +19,8 @@ pub(super) fn polish(model: &Model, mut order: Vec<u32>, meter: &mut Meter<'_>) 
             continue;
         };
         let moved_loads = model.loads(&moved);
-        let (old, new) = (cost(&loads), cost(&moved_loads));
+        let old = cost(&loads);
+        let new = cost(&moved_loads);
         if new <= old {
             idle = if new.0 < old.0 { 0 } else { idle };
             (order, loads) = (moved, moved_loads);

@@ -92,10 +92,8 @@ impl Aliases {
                 continue;
             }
             let join = |this: &mut Self, other: TensorId| {
-                let (a, b) = (
-                    this.find(id.index() as u32),
-                    this.find(other.index() as u32),
-                );
+                let a = this.find(id.index() as u32);
+                let b = this.find(other.index() as u32);
                 this.buffer_of[a.max(b) as usize] = a.min(b);
             };
             // Where the graph itself ties the two together, the offsets take no permission.

@@ -36,7 +36,8 @@ fn verify_under(graph: &Graph, placement: &Placement, rules: Rules) -> Result<()
             .body_area(id)
             .map_or(&[][..], |area| area.bodies());
         for (at, body) in kernel.bodies().iter().enumerate() {
-            let (kernel, name) = (kernel.name(), body.name());
+            let kernel = kernel.name();
+            let name = body.name();
             let missing = || GraphViolation::Missing {
                 name: format!("{kernel} (body {name})"),
             };

@@ -87,10 +87,8 @@ impl Site<'_> {
         offset: u64,
         bytes: Option<u64>,
     ) -> Result<Range<u64>, GraphViolation> {
-        let (alignment, peak) = (
-            self.rules.profile().alignment(),
-            self.placement.peak_bytes(),
-        );
+        let alignment = self.rules.profile().alignment();
+        let peak = self.placement.peak_bytes();
         if !offset.is_multiple_of(alignment) {
             return Err(self.misplaced(
                 owner,
@@ -112,7 +110,8 @@ impl Site<'_> {
 
     /// Indexed by the number of each tensor's buffer.
     fn tensor_tenants(&self) -> Result<Vec<Option<Tenant>>, GraphViolation> {
-        let (graph, rules) = (self.graph, self.rules);
+        let graph = self.graph;
+        let rules = self.rules;
         let mut tenants: Vec<Option<Tenant>> = graph.tensors().map(|_| None).collect();
         let planned = || {
             graph
@@ -126,7 +125,8 @@ impl Site<'_> {
                 self.aliases.bytes(graph, id).start,
                 rules.profile().padded(tensor.bytes()),
             )?;
-            let (fills, touches) = (SmallVec::new(), SmallVec::new());
+            let fills = SmallVec::new();
+            let touches = SmallVec::new();
             let fresh = Tenant {
                 owner,
                 bytes: room.clone(),
@@ -173,10 +173,8 @@ impl Site<'_> {
             let offset = offset.ok_or_else(|| GraphViolation::Missing {
                 name: owner.name(self.graph),
             })?;
-            let (at, bytes) = (
-                self.ordering.position(kernel),
-                self.room(owner, offset, bytes)?,
-            );
+            let at = self.ordering.position(kernel);
+            let bytes = self.room(owner, offset, bytes)?;
             tenants.push(Tenant {
                 owner,
                 bytes,
@@ -211,11 +209,9 @@ impl Site<'_> {
 
     /// Checks that lists lie back to back, and widens the tenants at their ends by the guards.
     fn check_lists(&self, tenants: &mut [Option<Tenant>]) -> Result<(), GraphViolation> {
-        let (graph, profile, peak) = (
-            self.graph,
-            self.rules.profile(),
-            self.placement.peak_bytes(),
-        );
+        let graph = self.graph;
+        let profile = self.rules.profile();
+        let peak = self.placement.peak_bytes();
         let collectives = graph
             .kernels()
             .map(|(_, kernel)| kernel)
@@ -228,7 +224,8 @@ impl Site<'_> {
         });
         for (list, guard) in guarded.chain(graph.contiguous().map(|list| (list, 0))) {
             let room = |&id: &TensorId| {
-                let (start, root) = (self.aliases.bytes(graph, id).start, graph.root(id).0);
+                let start = self.aliases.bytes(graph, id).start;
+                let root = graph.root(id).0;
                 let end =
                     start.saturating_add(profile.padded(graph[id].bytes()).unwrap_or(u64::MAX));
                 // Offsets outside the planned region count from their own root.

@@ -184,11 +184,9 @@ fn writer_name(graph: &Graph, tensor: TensorId) -> String {
 
 fn race(graph: &Graph, new: TensorId, old: TensorId, user: KernelId) -> GraphViolation {
     let is_its_own = graph[new].producer() == Some(user);
-    let (writer, new, old) = (
-        writer_name(graph, new),
-        graph[new].name().into(),
-        graph[old].name().into(),
-    );
+    let writer = writer_name(graph, new);
+    let new = graph[new].name().into();
+    let old = graph[old].name().into();
     if is_its_own {
         GraphViolation::OwnOperandLost { writer, new, old }
     } else {
@@ -203,7 +201,8 @@ fn race(graph: &Graph, new: TensorId, old: TensorId, user: KernelId) -> GraphVio
 
 impl Replay<'_> {
     fn written_as(&mut self, tensor: TensorId) -> TensorId {
-        let (mut chain, mut at) = (Vec::new(), tensor);
+        let mut chain = Vec::new();
+        let mut at = tensor;
         while let (None, Origin::ViewOf(base)) = (
             self.written_as[at.index()],
             self.aliases.origins[at.index()],

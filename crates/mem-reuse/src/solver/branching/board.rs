@@ -113,7 +113,8 @@ impl Board {
         };
         let mut blocks: Vec<Block> = free().zip(free_spans).map(block).collect();
         blocks.sort_unstable();
-        let (mut loads, mut crossings) = (vec![0u64; sections + 1], vec![0u32; sections + 2]);
+        let mut loads = vec![0u64; sections + 1];
+        let mut crossings = vec![0u32; sections + 2];
         for block in &blocks {
             let Range { start, end } = block.sections();
             loads[start] = loads[start].wrapping_add(block.size);
@@ -165,11 +166,13 @@ impl Board {
 
 /// Rewrites times as sections and returns their number. A new section starts at a birth that follows a death.
 fn to_sections(spans: &mut [Range<u32>], horizon: usize) -> usize {
-    let (mut starts_at, mut ends_at) = (vec![false; horizon + 1], vec![false; horizon + 1]);
+    let mut starts_at = vec![false; horizon + 1];
+    let mut ends_at = vec![false; horizon + 1];
     for span in spans.iter() {
         (starts_at[span.start as usize], ends_at[span.end as usize]) = (true, true);
     }
-    let (mut sections, mut has_ended) = (0, true);
+    let mut sections = 0;
+    let mut has_ended = true;
     let opened_before: Vec<(u32, u32)> = (0..=horizon)
         .map(|time| {
             let before = sections;
@@ -197,7 +200,8 @@ fn obstacles(
     let mut lists: Vec<Vec<Obstacle>> =
         vec![Vec::new(); if spans.is_empty() { 0 } else { sections }];
     for index in order {
-        let (start, end) = (bytes[index].start / unit, bytes[index].end.div_ceil(unit));
+        let start = bytes[index].start / unit;
+        let end = bytes[index].end.div_ceil(unit);
         for list in &mut lists[spans[index].start as usize..spans[index].end as usize] {
             match list.last_mut() {
                 Some(last) if last.end >= start => last.end = last.end.max(end),

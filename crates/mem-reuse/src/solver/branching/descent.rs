@@ -233,8 +233,10 @@ impl Descent {
     }
 
     fn open_choice(&mut self, board: &Board, section: usize) {
-        let (dip, first_move) = (self.floor.run_around(section), self.moves.len());
-        let (level, sides) = (self.floor.levels[section], self.floor.sides(&dip));
+        let dip = self.floor.run_around(section);
+        let first_move = self.moves.len();
+        let level = self.floor.levels[section];
+        let sides = self.floor.sides(&dip);
         let candidates = board.starting_in(&(dip.start..section + 1));
         self.floor.steps += 60 + 3 * candidates.len() + dip.len();
         let mut fitting: Vec<usize> = candidates
@@ -270,11 +272,9 @@ impl Descent {
                     .extend(fitting.iter().map(|&index| Move::Place(index as u32)));
             }
         }
-        let (mark, focus, evidence) = (
-            self.floor.mark(),
-            self.focus.clone(),
-            self.floor.with_neighbours(&dip),
-        );
+        let mark = self.floor.mark();
+        let focus = self.focus.clone();
+        let evidence = self.floor.with_neighbours(&dip);
         self.choices.push(Choice {
             section,
             first_move,

@@ -57,7 +57,8 @@ pub(super) struct Floor {
 impl Floor {
     /// Empties the board. The capacity is below 2^62.
     pub(super) fn reset(&mut self, board: &Board, capacity_bytes: u64) -> Result<(), DeadEnd> {
-        let (sections, capacity) = (board.sections(), capacity_bytes.div_ceil(board.unit));
+        let sections = board.sections();
+        let capacity = capacity_bytes.div_ceil(board.unit);
         let capacity = if board.is_plain {
             capacity_bytes / board.unit
         } else {
@@ -217,7 +218,8 @@ impl Floor {
         found: &mut (u32, u64),
     ) -> Result<(), DeadEnd> {
         self.steps += 6;
-        let (witness, limit) = (self.witnesses[section] as usize, self.limits[section]);
+        let witness = self.witnesses[section] as usize;
+        let limit = self.limits[section];
         if self.ends.get(witness).is_some_and(|&end| {
             end != PLACED
                 && (end as usize <= raised.start
@@ -234,7 +236,8 @@ impl Floor {
 
     fn find_witness(&mut self, board: &Board, section: usize) -> Result<(u32, u64), DeadEnd> {
         let limit = self.limits[section];
-        let (mut low, mut highest) = (section + 1..section + 1, 0);
+        let mut low = section + 1..section + 1;
+        let mut highest = 0;
         while self.levels[low.start - 1] <= limit {
             low.start -= 1;
             highest = highest.max(self.levels[low.start]);
@@ -274,7 +277,8 @@ impl Floor {
     }
 
     fn run_end(&self, section: usize) -> usize {
-        let (level, rest) = (self.levels[section], section + 1..self.levels.len());
+        let level = self.levels[section];
+        let rest = section + 1..self.levels.len();
         let same = self.levels[rest.clone()].iter().zip(&self.crossings[rest]);
         section
             + 1
@@ -363,7 +367,8 @@ impl Floor {
                 }
             }
         }
-        let (mut count, mut is_covered) = (0u32, true);
+        let mut count = 0u32;
+        let mut is_covered = true;
         for section in run.clone() {
             count = count.wrapping_add(self.options[section]);
             is_covered &= count > 0;
@@ -392,7 +397,8 @@ impl Floor {
         let evidence = self.with_neighbours(&dip);
         self.touched = hull(&self.touched, &evidence);
         let height = self.levels[dip.start] / 2;
-        let (mut level, mut lowest_top) = (lower_side, u64::MAX);
+        let mut level = lower_side;
+        let mut lowest_top = u64::MAX;
         self.steps += 2 * board.starting_in(&dip).len();
         for index in board
             .starting_in(&dip)

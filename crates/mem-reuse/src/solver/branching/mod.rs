@@ -68,7 +68,8 @@ impl Strategy for Branching {
     fn advance(&mut self, task: &Task<'_>, meter: &mut Meter<'_>) -> Outcome {
         let mut outcome = Outcome::default();
         while meter.has_allowance() {
-            let (lowest, peak) = (task.goal.max(self.board_bound), outcome.peak(task));
+            let lowest = task.goal.max(self.board_bound);
+            let peak = outcome.peak(task);
             if lowest >= peak || !Descent::can_handle(peak) {
                 break;
             }

@@ -22,7 +22,8 @@ impl Preference {
         } else {
             (rng.f32(), rng.bool())
         };
-        let (flush, level_with) = (4.0 * rng.f32(), 4.0 * rng.f32());
+        let flush = 4.0 * rng.f32();
+        let level_with = 4.0 * rng.f32();
         let largest = board
             .blocks
             .iter()
@@ -30,7 +31,8 @@ impl Preference {
             .max()
             .unwrap_or(1) as f32;
         let scores = board.blocks.iter().map(|block| {
-            let (length, size) = (block.sections().len() as f32, block.size as f32 / largest);
+            let length = block.sections().len() as f32;
+            let size = block.size as f32 / largest;
             (if by_area {
                 length * size
             } else {

@@ -6,4 +6,16 @@ from ._estimate import Estimate, estimate
 from ._fit import Fit, fit
 from ._pool import empty_cache, install, reset_peaks, stats
 
-__all__ = ["Backend", "Estimate", "Fit", "Stats", "backend", "empty_cache", "estimate", "fit", "install", "reset_peaks", "stats"]
+__all__ = [
+    "Backend",
+    "Estimate",
+    "Fit",
+    "Stats",
+    "backend",
+    "empty_cache",
+    "estimate",
+    "fit",
+    "install",
+    "reset_peaks",
+    "stats",
+]

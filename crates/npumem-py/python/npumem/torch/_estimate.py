@@ -148,7 +148,7 @@ class Estimate:
         return "\n".join(lines)
 
 
-def size_of(capacity: int | float | str) -> int:
+def size_of(capacity: float | str) -> int:
     return parse_size(capacity if isinstance(capacity, str) else str(int(capacity)))
 
 

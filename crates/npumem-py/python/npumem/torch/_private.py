@@ -68,7 +68,10 @@ def stop_watching_memory() -> list[int]:
 def graph_break_reason(module: Any) -> str | None:
     """Why Dynamo ended this graph early, if it did."""
     reason = getattr(module, "compile_subgraph_reason", None)
-    return str(reason.reason).splitlines()[0] if reason and reason.graph_break else None
+    if not (reason and reason.graph_break):
+        return None
+    places = [f"at {frame.filename}:{frame.lineno}" for frame in reason.user_stack[-1:]]
+    return ", ".join([*places, str(reason.reason).partition("\n")[0]])
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,6 @@ from .._estimate import size_of
 from .joint import JointGraph
 from .split import split
 
-
 # How much a part's budget is raised each time that no schedule is found.
 LOOSENING = 1.1
 
@@ -26,7 +25,7 @@ LOOSENING = 1.1
 class Backend:
     """`plans` holds the answer for each graph that has been compiled: what runs again, and what that costs."""
 
-    def __init__(self, budget: int | float | str) -> None:
+    def __init__(self, budget: float | str) -> None:
         self._share: float | None = None
         self._bytes = 0
         if isinstance(budget, str) and budget.strip().endswith("%"):
@@ -121,7 +120,7 @@ class Backend:
         return answer
 
 
-def backend(budget: int | float | str) -> Backend:
+def backend(budget: float | str) -> Backend:
     """A backend for `torch.compile` whose forward and backward pass add at most `budget`, gradients included.
 
     `budget` is a size, such as "8GiB", or a share of the peak without recomputation, such as 0.5.

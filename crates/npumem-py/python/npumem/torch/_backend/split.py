@@ -60,15 +60,15 @@ class _Pass:
                 self.newest[node] = copy
 
     def _run_random(self, node: Node) -> Node:
-        args: Any = map_arg(node.args, self.value)
+        args: Any = (node.target, *map_arg(node.args, self.value))
         kwargs: Any = map_arg(node.kwargs, self.value)
         state = self.random_states.get(node)
         if state is None and self._earlier and node in self._earlier.random_states:
             state = self._from_earlier(self._earlier.random_states[node])
         if state is not None:
-            copy = self.graph.call_function(_private.run_with_rng_state, (state, node.target, *args), kwargs)
+            copy = self.graph.call_function(_private.run_with_rng_state, (state, *args), kwargs)
         else:
-            both = self.graph.call_function(_private.run_and_save_rng_state, (node.target, *args), kwargs)
+            both = self.graph.call_function(_private.run_and_save_rng_state, args, kwargs)
             state = self.graph.call_function(operator.getitem, (both, 0))
             state.meta["val"] = torch.empty(torch.get_rng_state().shape, dtype=torch.uint8)
             self.random_states[node] = state

@@ -31,7 +31,10 @@ TO_FLOAT32 = ("softmax.int", "log_softmax.int", "cumsum", "sum", "sum.dim_IntLis
 
 def emulate(stack: ExitStack) -> dict[Any, Callable[..., Any]]:
     """Returns the operators that it replaced."""
-    overrides = {aten.scaled_dot_product_attention.default: _attention, aten.dropout.default: _dropout}
+    overrides: dict[Any, Callable[..., Any]] = {
+        aten.scaled_dot_product_attention.default: _attention,
+        aten.dropout.default: _dropout,
+    }
     library = stack.enter_context(_private.scoped_library("aten", "IMPL"))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="(?s).*[Oo]verriding a previously registered kernel")

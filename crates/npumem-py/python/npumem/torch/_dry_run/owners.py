@@ -69,7 +69,8 @@ class Owners:
     def _mark_parameters(self, module: torch.nn.Module) -> None:
         for tensor in [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
             if tensor not in self._module_of and tensor.requires_grad and tensor.is_leaf:
-                self._hooks.enter_context(tensor.register_post_accumulate_grad_hook(self._mark_gradient))
+                on_gradient: Any = tensor.register_post_accumulate_grad_hook
+                self._hooks.enter_context(on_gradient(self._mark_gradient))
             self._mark(tensor, "parameters", self._module_of.setdefault(tensor, self._names[module]))
 
     def _mark_gradient(self, parameter: torch.Tensor) -> None:

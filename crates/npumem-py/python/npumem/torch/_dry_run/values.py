@@ -51,7 +51,9 @@ class Values:
 
     def _keep(self, fake: torch.Tensor, real: torch.Tensor) -> None:
         storage = fake.untyped_storage()
-        self._storages[_private.storage_key(storage)] = torch.UntypedStorage(storage.nbytes())
+        self._storages[_private.storage_key(storage)] = torch.empty(
+            storage.nbytes(), dtype=torch.uint8
+        ).untyped_storage()
         self._real(fake).copy_(real)
 
     def follow(
