@@ -38,7 +38,13 @@ class Shim:
         flags += [f"-l{library}" for library in libraries]
         versions = ", ".join(f"{package.__name__} {package.__version__}" for package in packages)
         source = SOURCES / f"{name}.cpp"
-        inputs = [versions, torch.version.git_version, os.uname().machine, flags, _native.C_HEADER]
+        inputs: list[object] = [
+            versions,
+            torch.version.git_version,
+            os.uname().machine,
+            flags,
+            _native.C_HEADER,
+        ]
         inputs += [file.read_bytes() for file in (source, SOURCES / "common.h")]
         built = _cache() / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}.so"
         if not built.exists():
