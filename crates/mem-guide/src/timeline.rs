@@ -138,10 +138,13 @@ impl Timeline {
             period::shapes(&demands[..period.stretch.end.min(self.cycle_start + 3 * step)]);
         let mut unmatched: Vec<usize> = (0..self.cycle_start).collect();
         unmatched.retain(|&birth| self.requests[birth].kind != Kind::Lasting);
+        // Each request with its phase. The one just before the cycle differs from the last only in the frees before it.
+        let last = unmatched.pop_if(|birth| *birth + 1 == self.cycle_start);
+        let mut aligned = Vec::from_iter(last.map(|birth| (birth, step - 1)));
         for _ in 0..MOST_PIECES {
             let pieces = unmatched.chunk_by(|earlier, later| earlier + 1 == *later);
             let Some(piece) = pieces.max_by_key(|piece| piece.len()) else {
-                return;
+                break;
             };
             let anchor = piece[piece.len() / 2];
             let best = period::matches(&shapes, anchor)
@@ -149,21 +152,31 @@ impl Timeline {
                 .skip(self.cycle_start)
                 .max_by_key(|(_, matched)| matched.len());
             let Some((other, matched)) = best else {
-                return;
+                break;
             };
             // The request just before the match differs only in the frees before it.
             let matched = matched.start.saturating_sub(1)..matched.end.max(anchor + 1);
             for birth in unmatched.extract_if(.., |birth| matched.contains(birth)) {
                 let distance = (other + birth) as isize - (anchor + self.cycle_start) as isize;
-                let phase = &mut period.phases[distance.rem_euclid(step as isize) as usize];
-                let request = &mut self.requests[birth];
-                // A phase that was seen only once could not show that it varies.
-                phase.varies |= phase.count == 1 && phase.size != request.size;
-                request.varies = phase.varies;
-                if phase.varies {
-                    request.size = request.size.max(phase.size);
-                    phase.size = request.size;
-                }
+                aligned.push((birth, distance.rem_euclid(step as isize) as usize));
+            }
+        }
+        for &(birth, index) in &aligned {
+            let phase = &mut period.phases[index];
+            let size = self.requests[birth].size;
+            // A phase that was seen only once could not show that it varies.
+            phase.varies |= phase.count == 1 && phase.size != size;
+            if phase.varies {
+                phase.size = phase.size.max(size);
+            }
+        }
+        // Only now has each phase its largest size.
+        for (birth, index) in aligned {
+            let phase = period.phases[index];
+            let request = &mut self.requests[birth];
+            request.varies = phase.varies;
+            if phase.varies {
+                request.size = request.size.max(phase.size);
             }
         }
     }

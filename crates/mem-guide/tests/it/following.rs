@@ -108,6 +108,16 @@ fn varying_lengths_follow_the_longest() {
     for_each_job(make, |guided, plain, share| guided <= plain && share > 0.9);
 }
 
+#[test]
+fn a_first_step_that_is_longer_than_the_recorded_first_still_follows() {
+    let make = |seed, _: &mut Rng| {
+        let recorded = vec![FULL / 2, FULL, FULL / 3];
+        let run = vec![FULL - 8, FULL / 4, FULL / 2, FULL, FULL / 3, FULL - 16];
+        [recorded, run].map(|lengths| Job::new(seed).trained(lengths).events)
+    };
+    for_each_job(make, |guided, plain, share| guided <= plain && share > 0.9);
+}
+
 /// Recorded from PyTorch on the CPU. Its many small blocks vary too, and the first step was the shortest.
 #[test]
 fn a_real_model_follows_at_lengths_that_were_not_recorded() {
