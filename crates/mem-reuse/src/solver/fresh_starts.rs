@@ -13,6 +13,9 @@ use super::window;
 const MIN_ITEMS: usize = 1_000;
 /// Above this, a first-fit pass over everything takes more time and memory than the rest of the search.
 const MAX_FIRST_FIT_ITEMS: usize = 500_000;
+/// The most steps for the quick starts together, and for the greedy pass. Only an input with thousands of
+/// scattered lifetimes at once needs more, and first fit does badly on those.
+pub(super) const MAX_STEPS: u64 = 600_000_000;
 /// Targets less than this share of the goal apart are not told apart.
 const CLOSE_ENOUGH: u64 = 2_000;
 /// The next target lies this share of the way from the last one missed to the best peak.
@@ -86,7 +89,12 @@ pub(super) fn largest_first(mut whole: Instance, to_beat: u64, stop: &Stop) -> O
     });
     order.retain(|&item| !whole.pieces_of(item).is_empty());
     whole.renumber_times();
-    FirstFit::new(&whole).pass(&whole, &order, to_beat, &mut Meter::new(stop, 0))
+    FirstFit::new(&whole).pass(
+        &whole,
+        &order,
+        to_beat,
+        &mut Meter::new(stop, 0).limited_to(MAX_STEPS),
+    )
 }
 
 /// What is alive at the fullest instant, the longest-lived lowest; then the rest, the largest first.

@@ -29,6 +29,8 @@ pub(crate) struct Meter<'a> {
     stop: &'a Stop,
     spent: u64,
     allowance: u64,
+    /// Past this many steps, even a pass is dropped.
+    limit: u64,
     next_poll: u64,
     stopped: bool,
 }
@@ -39,9 +41,14 @@ impl<'a> Meter<'a> {
             stop,
             spent: 0,
             allowance,
+            limit: u64::MAX,
             next_poll: 0,
             stopped: false,
         }
+    }
+
+    pub(crate) fn limited_to(self, limit: u64) -> Self {
+        Self { limit, ..self }
     }
 
     pub(crate) fn charge(&mut self, steps: usize) {
@@ -56,7 +63,7 @@ impl<'a> Meter<'a> {
     pub(crate) fn must_stop(&mut self) -> bool {
         if self.spent >= self.next_poll {
             self.next_poll = self.spent + POLL_STEPS;
-            self.stopped = self.stop.is_due();
+            self.stopped = self.spent >= self.limit || self.stop.is_due();
         }
         self.stopped
     }

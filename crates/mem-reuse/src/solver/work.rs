@@ -82,7 +82,7 @@ impl Work {
         let mut steps = 0;
         match self.next {
             Next::QuickStarts if self.spent >= quick_from => {
-                let mut meter = Meter::new(means.stop, 0);
+                let mut meter = Meter::new(means.stop, 0).limited_to(fresh_starts::MAX_STEPS);
                 let sweep_helped = fresh_starts::try_quickly(&task, &mut outcome, &mut meter);
                 self.next = if sweep_helped {
                     Next::ThoroughSweep(outcome.peak(&task))
@@ -93,8 +93,9 @@ impl Work {
             Next::ThoroughSweep(earlier_peak)
                 if self.spent >= thorough_from(&task, earlier_peak, usual) =>
             {
-                let mut meter =
-                    Meter::new(means.stop, usual.saturating_mul(THOROUGH_SWEEP_BUDGETS));
+                let allowance = usual.saturating_mul(THOROUGH_SWEEP_BUDGETS);
+                let mut meter = Meter::new(means.stop, allowance)
+                    .limited_to(allowance.saturating_add(fresh_starts::MAX_STEPS));
                 fresh_starts::sweep_thoroughly(&task, &mut outcome, &mut meter);
                 self.next = Next::Nothing;
                 // Half of them, so that the portfolio still gets a turn at what the sweep left.
