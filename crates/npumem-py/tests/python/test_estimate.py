@@ -51,7 +51,31 @@ def generating():
     return lambda: model.eval().generate(prompt, max_new_tokens=3, min_new_tokens=3, pad_token_id=0)
 
 
+def guarded():
+    model, loss = models.mlp(8)
+    optimizer = torch.optim.AdamW(model.parameters())
+    scaler = torch.amp.GradScaler("cpu")
+
+    def step():
+        if torch.isfinite(value := loss()):
+            scaler.scale(value).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        optimizer.zero_grad()
+
+    return step
+
+
+def built_on_meta():
+    with torch.device("meta"):
+        model = nn.Linear(512, 512)
+    model.to_empty(device="cpu")
+    return model, lambda: model(torch.ones(4, 512)).sum()
+
+
 STEPS = {
+    "guarded against overflow": guarded,
+    "meta": models.training(built_on_meta),
     "mlp": models.training(models.mlp),
     "gpt2": models.training(models.gpt2),
     "llama": models.training(models.llama),
@@ -158,6 +182,48 @@ def test_what_a_dry_run_cannot_know_is_said(monkeypatch):
     monkeypatch.delattr("torch._subclasses.fake_tensor.FakeTensorMode")
     with pytest.raises(npumem.Error, match="install torch 2.14"):
         estimate(STEPS["mlp"])
+
+
+def test_a_step_that_skips_its_optimiser_or_is_sparse_is_refused():
+    def skipping():
+        model, loss = models.mlp(8)
+        optimizer = torch.optim.AdamW(model.parameters())
+        return lambda: loss().item() < 0.5 and optimizer.step()
+
+    with pytest.raises(npumem.Error, match="did not run its AdamW"):
+        estimate(skipping)
+    with pytest.raises(npumem.Error, match="sparse"):
+        estimate(lambda: lambda: nn.Embedding(9, 9, sparse=True)(torch.arange(3)).sum().backward())
+
+
+def test_real_tensors_are_left_as_they_were():
+    model, loss = models.mlp(8)
+    for prepare in (lambda model: None, lambda model: model.to(torch.bfloat16)):
+        with pytest.raises(npumem.Error, match="inside make_step"):
+            estimate(models.training(lambda: (model, loss), prepare))
+    assert all(type(weight) is nn.Parameter and weight.grad is None for weight in model.parameters())
+    batch = torch.ones(1000)
+    assert estimate(lambda: lambda: batch.mul_(2).clamp_(0, 1)).peak_live_bytes == batch.nbytes
+    assert batch.eq(1).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_an_lstm_keeps_its_gates(device):
+    def make_step():
+        model = nn.LSTM(8, 32)
+        return lambda: model(torch.ones(5, 512, 8))[0].sum().backward()
+
+    answer = estimate(make_step, device)
+    assert answer.peak_live_bytes > 4 * (5 * 512 * 32 * 4) and "LSTM is counted as" in str(answer)
+
+
+def test_code_may_name_a_card_by_its_number():
+    def step():
+        torch.cuda.set_device(0)
+        torch.ones(1000, device=0).pin_memory().to(torch.cuda.current_device())
+        torch.cuda.synchronize()
+
+    assert estimate(lambda: step, torch.device("cuda", 0)).peak_live_bytes == 4000
 
 
 def test_a_dry_run_leaves_pytorch_as_it_was():

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from .. import _commands
 from .._answer import Answer
 from .._native import parse_size, rough_size, usable_bytes
@@ -152,11 +154,13 @@ def size_of(capacity: float | str) -> int:
     return parse_size(capacity if isinstance(capacity, str) else str(int(capacity)))
 
 
-def estimate(make_step: MakeStep, device: str = "npu", capacity: int | str | None = None) -> Estimate:
+def estimate(
+    make_step: MakeStep, device: str | torch.device = "npu", capacity: int | str | None = None
+) -> Estimate:
     """The memory of a steady step on `device`: "npu", "cuda" or "cpu".
 
     `make_step()` builds the model and its optimiser, and returns a function that runs one step. It runs on tensors
     that have shapes and no data, so build a model from its configuration and load no weights.
     """
     capacity_bytes = None if capacity is None else size_of(capacity)
-    return Estimate(_dry_run.run(make_step, device), device, capacity_bytes)
+    return Estimate(_dry_run.run(make_step, str(device)), str(device), capacity_bytes)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
+
 from .._native import Error, rough_size
 from ._estimate import Estimate, estimate, size_of
 
@@ -38,7 +40,9 @@ def _next_trial(needs: dict[int, int], low: int, high: int | None, usable: int, 
     return max(low + 1, min(guess, LARGEST, MAX_LEAP * low if high is None else high - 1))
 
 
-def fit(make_step: Callable[[int], Callable[[], object]], capacity: int | str, device: str = "npu") -> Fit:
+def fit(
+    make_step: Callable[[int], Callable[[], object]], capacity: int | str, device: str | torch.device = "npu"
+) -> Fit:
     """The largest `n` for which `make_step(n)` fits a card of this capacity. A larger `n` must never need less."""
     capacity_bytes = size_of(capacity)
     best = estimate(lambda: make_step(1), device, capacity_bytes)

@@ -21,6 +21,7 @@ _NAMES = {
     "aot_autograd": ("torch._dynamo.backends.common", "aot_autograd"),
     "aot_function": ("torch._functorch.aot_autograd", "aot_function"),
     "boxed_nop": ("torch._dynamo.backends.debugging", "boxed_nop"),
+    "check_finite_and_unscale": ("torch", "ops.aten._amp_foreach_non_finite_check_and_unscale_"),
     "current_autograd_node": ("torch", "_C._current_autograd_node"),
     "disable_modes": ("torch.utils._python_dispatch", "_disable_current_modes"),
     "disable_profiler": ("torch.autograd", "_disable_profiler_legacy"),

@@ -7,7 +7,8 @@ import torch
 
 from ..._native import Error
 from .. import _costs, _private
-from . import card, eager
+from . import card, eager, fused
+from .optimizers import Optimizers
 from .step import Step
 from .tracker import Tracker
 
@@ -25,8 +26,10 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
         overrides = {} if device == "cpu" else card.emulate(stack)
         stack.enter_context(_private.FakeTensorMode(allow_non_fake_inputs=True))
         eager.hide_the_dry_run(stack)
+        kernel_notes = fused.open_up(stack)
         tracker = Tracker(_costs.CPU if device == "cpu" else _costs.CARD, overrides)
         tracker.start(stack)
+        optimizers = Optimizers(stack)
         step = make_step()
         if not callable(step):
             raise Error(
@@ -35,4 +38,5 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
         for _ in range(2):
             tracker.begin_step()
             step()
-        return tracker.finish(assumptions)
+            optimizers.check_that_each_stepped()
+        return tracker.finish([*assumptions, *kernel_notes])

@@ -20,6 +20,8 @@ ASSUMPTIONS = [
     "An optimiser that names neither `foreach` nor `fused` uses `foreach`, as on a card.",
     "Every tensor is on the card, also one that the code leaves on the CPU.",
 ]
+# Functions of `torch.cuda` and `torch.npu` that need a driver, and what each returns without one.
+DRIVER_CALLS = {"synchronize": None, "set_device": None, "current_device": 0}
 # Operators that a card's autocast runs in float32, and the CPU's does not.
 IN_FLOAT32 = (
     "layer_norm", "group_norm", "exp", "expm1", "log", "log1p", "log2", "log10", "rsqrt", "reciprocal", "softplus",
@@ -50,6 +52,10 @@ def emulate(stack: ExitStack) -> dict[Any, Callable[..., Any]]:
     for owner in (torch.Tensor, torch.nn.Module):
         for card in CARDS:
             stack.enter_context(mock.patch.object(owner, card, lambda self, *_, **__: self, create=True))
+    stack.enter_context(mock.patch.object(torch.Tensor, "pin_memory", lambda self, *_, **__: self))
+    for module in (getattr(torch, card) for card in CARDS if hasattr(torch, card)):
+        for name, result in DRIVER_CALLS.items():
+            stack.enter_context(mock.patch.object(module, name, return_value=result))
     return overrides
 
 
@@ -140,4 +146,10 @@ class _StayOnCpu(TorchFunctionMode):
                 if args and on_cpu(args[0]) == "cpu"
                 else function(*args, **kwargs or {})
             )
-        return function(*map(on_cpu, args), **{key: on_cpu(value) for key, value in (kwargs or {}).items()})
+        keywords = {key: on_cpu(value) for key, value in (kwargs or {}).items()}
+        # A number, such as the local rank, names a card too.
+        if isinstance(keywords.get("device"), int):
+            keywords["device"] = "cpu"
+        if function is torch.Tensor.to and len(args) > 1 and isinstance(args[1], int):
+            args = (args[0], "cpu", *args[2:])
+        return function(*map(on_cpu, args), **keywords)

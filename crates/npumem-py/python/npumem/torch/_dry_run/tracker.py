@@ -11,8 +11,10 @@ from unittest import mock
 
 import torch
 
+from ..._native import Error
 from .. import _costs, _private
 from .._costs import tensors_in
+from . import outside
 from .owners import Owners
 from .step import NO_MODULE, Block, Category, Frame, Kernel, Step, peak
 from .values import Values
@@ -126,24 +128,33 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
                 return self._overrides.get(op, op.decompose)(*args, **kwargs)
         if torch.Tag.data_dependent_output in op.tags:
             return self._values.read(op, args, kwargs)
-        self._note_outside_tensors(op, [args, kwargs])
+        # A model that is built on "meta" gets its memory later, from `to_empty`, which fake tensors cannot follow.
+        if kwargs.get("device") == torch.device("meta"):
+            kwargs = {**kwargs, "device": torch.device("cpu")}
+        reads_outside = self._note_outside_tensors(op, [args, kwargs])
         try:
-            result = op(*args, **kwargs)
+            if reads_outside and _private.schema(op).is_mutable:
+                result = outside.run_without_writing(op, args, kwargs)
+            else:
+                result = op(*args, **kwargs)
         except _private.DynamicOutputShapeException:
             result = self._values.shaped_by_data(op, args, kwargs)
+        if any(tensor.layout != torch.strided for tensor in tensors_in(result)):
+            raise Error(f"`{op}` makes a sparse tensor, whose size a dry run cannot know; use dense ones")
         self._note_kernel(op, args, kwargs, result)
         return result
 
-    def _note_outside_tensors(self, op: Any, arguments: Any) -> None:
+    def _note_outside_tensors(self, op: Any, arguments: Any) -> bool:
         """Real tensors that were made before the dry run, such as a batch, have been there all along."""
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
-            return
-        for tensor in tensors_in(arguments):
-            if not isinstance(tensor, _private.FakeTensor) and (
-                block := self._track(tensor.untyped_storage())
-            ):
+            return False
+        tensors = list(filter(outside.is_real, tensors_in(arguments)))
+        for tensor in tensors:
+            outside.refuse_weight(tensor)
+            if block := self._track(tensor.untyped_storage()):
                 block.born = 0
-                block.category = "parameters" if isinstance(tensor, torch.nn.Parameter) else "activations"
+                block.category = "activations"
+        return bool(tensors)
 
     def _note_kernel(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
         inputs = _costs.named_arguments(op, args, kwargs)
@@ -182,7 +193,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
 
     def _share_with_outside(self, source: torch.Tensor, result: Any) -> None:
         """A view of a real tensor has a fake storage, which must not count a second time."""
-        if not isinstance(source, _private.FakeTensor):
+        if outside.is_real(source):
             for view in tensors_in(result):
                 if block := self._block(source):
                     self._watch(view.untyped_storage(), lambda key: self._live.pop(key, None))

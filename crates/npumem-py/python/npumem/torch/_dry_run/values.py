@@ -1,5 +1,6 @@
 """Real values for the small tensors that code branches on: positions, masks and counters."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,12 @@ TOKEN_CHOICES = (torch.ops.aten.argmax.default, torch.ops.aten.multinomial.defau
 def _is_small(tensor: torch.Tensor) -> bool:
     most = MAX_FLOATS if tensor.is_floating_point() or tensor.is_complex() else MAX_INTEGERS
     return tensor.untyped_storage().nbytes() <= most * tensor.element_size()
+
+
+def _asks_if_finite(op: Any, args: Sequence[Any]) -> bool:
+    """`isfinite(x)` arrives as `x == x` and `abs(x) != inf`."""
+    is_not_nan = op is torch.ops.aten.eq.Tensor and args[0] is args[1]
+    return is_not_nan or (op is torch.ops.aten.ne.Scalar and args[1] == math.inf)
 
 
 class Values:
@@ -72,6 +79,14 @@ class Values:
                 # The middle of a vocabulary is no special token, so generation runs to its full length.
                 self.guessed_choices += 1
                 self._keep(result, torch.tensor(min(args[0].shape[-1:], default=0) // 2))
+                return
+            if _asks_if_finite(op, args) and not self._knows(args[0]) and _is_small(result):
+                self._keep(result, torch.tensor(True))
+                return
+            if op is _private.check_finite_and_unscale.default:
+                # GradScaler's flag stays clear, or it would skip the optimiser.
+                for gradient in args[0]:
+                    self.forget(_private.storage_key(gradient.untyped_storage()))
                 return
             if not (self._knows([args, kwargs]) and all(map(_is_small, written))):
                 for tensor in written:
