@@ -4,6 +4,7 @@ import pytest
 import torch
 from npumem.torch import backend
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +83,13 @@ def test_a_graph_break_warns_and_stays_right():
     with pytest.warns(UserWarning, match="each part alone"):
         found = gradients(model, torch.compile(loss, backend=backend("50%")), inputs)
     assert are_identical(found, gradients(model, loss, inputs))
+
+
+def test_a_share_of_a_checkpointed_model_warns():
+    model = blocks()
+    loss = lambda inputs: checkpoint(model, inputs, use_reentrant=False).sum()
+    with pytest.warns(UserWarning, match="own checkpointing"):
+        torch.compile(loss, backend=backend(1.0))(torch.randn(512, 32))
 
 
 def test_an_impossible_budget_names_the_least_one():

@@ -88,6 +88,12 @@ class Backend:
     def _partition(
         self, module: GraphModule, _inputs: Any, *, num_fwd_outputs: int, **_: Any
     ) -> tuple[GraphModule, GraphModule]:
+        if self._share is not None and any("ac_graph_id" in node.meta for node in module.graph.nodes):
+            warnings.warn(
+                "npumem: the backend replaces the model's own checkpointing, and a share is of the peak without "
+                "any, so the step may need more than it did. Give the budget as a size.",
+                stacklevel=2,
+            )
         joint = JointGraph(module, num_fwd_outputs)
         with tempfile.TemporaryDirectory() as folder:
             graph = Path(folder) / "step"
