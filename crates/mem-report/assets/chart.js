@@ -189,7 +189,6 @@ function drawChart() {
   clipped(pen, () => {
     report.reserved.forEach((held, rank) => drawCurve(pen, held.times, held.bytes, reservedColour(rank)));
     drawCurve(pen, curve.times, curve.loads, "--text");
-    drawLevels(pen);
   });
   drawOverlay();
 }
@@ -208,5 +207,7 @@ function drawOverlay() {
       const top = toY(blocks.offset[i] + blocks.bytes[i]);
       pen.strokeRect(left, top, toX(blocks.upper[i]) - left, toY(blocks.offset[i]) - top);
     }
+    // Last, so that nothing crosses their labels.
+    drawLevels(pen);
   });
 }

@@ -9,7 +9,7 @@ mod table;
 
 use std::collections::BTreeMap;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::{Origin, Recording, RecordingBuilder, RecordingKind};
@@ -128,9 +128,18 @@ impl Device {
         if self.rows.iter().all(|row| row.total_allocated.is_none()) {
             builder.caveat("The table has no `Allocation Total Allocated`. What was allocated before the profile is missing from every figure.");
         }
+        if has_rounded_times(&self.rows) {
+            builder.caveat("Most allocations share their time with another, so the times were rounded. The peak comes from the totals, but its owners and what was held before may be wrong.");
+        }
         replay(&self.rows, steps, &mut builder);
         builder.finish()
     }
+}
+
+/// The profiler's clock counts nanoseconds, so it hardly ever gives two allocations one time.
+fn has_rounded_times(rows: &[Row]) -> bool {
+    let times: Vec<i128> = rows.iter().filter_map(|row| row.allocated_at).collect();
+    2 * HashSet::<_>::from_iter(&times).len() < times.len()
 }
 
 fn events(rows: &[Row]) -> Vec<(i128, Event, usize)> {
