@@ -19,6 +19,8 @@ pub(crate) enum Section {
     Traces,
     /// A large memory snapshot, beside Python's pickle.
     Recordings,
+    /// Estimates beside real runs, and the recomputing backend beside checkpointing.
+    TorchSteps,
     /// The pool's speed, beside the offset-allocator crate.
     Pool,
     /// The executor, the recorder and the copy store, beside MindSpore's way of doing each.
@@ -57,6 +59,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             Section::Recompute => figures("recompute"),
             Section::Traces => figures("traces"),
             Section::Recordings => figures("recordings"),
+            Section::TorchSteps => figures("pytorch_steps"),
             Section::Pool => {
                 shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool"))
             }

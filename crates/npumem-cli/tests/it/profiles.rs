@@ -124,7 +124,9 @@ fn a_profiles_totals_decide_its_peak_however_it_was_saved() {
     }
     let rounded = OPERATOR_MEMORY.replace("1736405443871259.720", "1.73641E+15");
     User::with(&[("table", &rounded)]).says(2, "plan table", "row 2, column `Allocation Time(us)`: `1.73641E+15` is a time that a spreadsheet has rounded");
-    let tied = OPERATOR_MEMORY.replace(".721", ".720").replace(".723", ".720");
+    let tied = OPERATOR_MEMORY
+        .replace(".721", ".720")
+        .replace(".723", ".720");
     User::with(&[("table", &tied)]).says(0, "plan table", "the times were rounded");
     let cut = &OPERATOR_MEMORY[..OPERATOR_MEMORY.len() - 20];
     User::with(&[("table", cut)]).says(2, "plan table", "row 5: it has");

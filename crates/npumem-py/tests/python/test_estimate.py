@@ -73,7 +73,14 @@ def built_on_meta():
     return model, lambda: model(torch.ones(4, 512)).sum()
 
 
+def wide_convolutions():
+    model = nn.Sequential(nn.Conv2d(3, 128, 3), nn.ReLU(), nn.Conv2d(128, 128, 3))
+    images = torch.randn(4, 3, 48, 48)
+    return model, lambda: model(images).mean()
+
+
 STEPS = {
+    "scratch": models.training(wide_convolutions),
     "guarded against overflow": guarded,
     "meta": models.training(built_on_meta),
     "mlp": models.training(models.mlp),

@@ -20,10 +20,11 @@ from ._dry_run.step import CATEGORIES, Step
 MakeStep = Callable[[], Callable[[], object]]
 MODULES_SHOWN = 8
 NOT_COUNTED = "Not counted: scratch inside kernels, such as a convolution's workspace, and the buffers of communication libraries."
+NOT_COUNTED_ON_CPU = "Not counted: scratch inside kernels, except for convolutions on up to 256 MiB."
 
 
 class Estimate:
-    """The memory of a steady step. It is a model's estimate: no kernel ran.
+    """The memory of a steady step. It is a model's estimate.
 
     `by_category` and `by_module` each add up to `peak_live_bytes`. With a capacity, it is true if the step fits.
     """
@@ -34,14 +35,14 @@ class Estimate:
         self.device = device
         self.peak_live_bytes = sum(block.bytes for block in live)
         self.first_step_peak_bytes = step.first_step_peak_bytes
-        self.needed_bytes = max(self.peak_live_bytes, self.first_step_peak_bytes)
+        self.needed_bytes = step.needed_bytes
         self.by_category: dict[str, int] = dict.fromkeys(CATEGORIES, 0)
         by_module: Counter[str] = Counter()
         for block in live:
             self.by_category[block.category] += block.bytes
             by_module[block.module] += block.bytes
         self.by_module = dict(by_module.most_common())
-        self.assumptions = [*step.assumptions, NOT_COUNTED]
+        self.assumptions = [*step.assumptions, NOT_COUNTED_ON_CPU if device == "cpu" else NOT_COUNTED]
         if step.growth_bytes() > 0:
             self.assumptions.append(
                 f"The step leaves {rough_size(step.growth_bytes())} more behind than it found. If every step does, later ones need more."
@@ -137,6 +138,10 @@ class Estimate:
         ]
         if self.first_step_peak_bytes > self.peak_live_bytes:
             lines.append(f"The first step needs more: {rough_size(self.first_step_peak_bytes)}.")
+        if self.needed_bytes > max(self.peak_live_bytes, self.first_step_peak_bytes):
+            lines.append(
+                f"With the convolutions' scratch, as measured on this CPU, it needs {rough_size(self.needed_bytes)}."
+            )
         lines += self.assumptions
         if self.capacity_bytes is not None:
             sizes = (

@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 
 from .. import _costs, _private
 from .._costs import tensors_in
-from .scratch import Scratch
+from .._scratch import Scratch
 
 aten = torch.ops.aten
 # The kernel between the passes. It takes the forward results, and gives their gradients.

@@ -45,6 +45,8 @@ class Step:
     kernels: list[Kernel]
     start: int
     first_step_peak_bytes: int
+    # Of both steps, with the scratch that was measured.
+    needed_bytes: int
     assumptions: list[str] = field(default_factory=list)
 
     def live_at_peak(self) -> list[Block]:

@@ -14,6 +14,7 @@ import torch
 from ..._native import Error
 from .. import _costs, _private
 from .._costs import tensors_in
+from .._scratch import Scratch
 from . import outside
 from .owners import Owners
 from .step import NO_MODULE, Block, Category, Frame, Kernel, Step, peak
@@ -24,6 +25,9 @@ OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 COLLECTIVES = ("c10d", "_c10d_functional")
 # These return their argument on a device, and a new tensor in a dry run.
 PASS_THROUGH = ("wait_tensor", "_wrap_tensor_autograd")
+CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+# A convolution is run for real, to see its scratch, only if its operands are at most this large.
+MAX_MEASURED_BYTES = 256 << 20
 
 
 def _stack() -> tuple[Frame, ...]:
@@ -49,6 +53,8 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         self._owners = Owners(self._mark)
         self._values = Values()
         self._fake_mode = _private.active_fake_mode()
+        self._scratch = Scratch() if speeds is _costs.CPU else None
+        self._scratch_at: dict[int, int] = {}
         self._is_paused = False
         self._clock = 0
         self._blocks: list[Block] = []
@@ -110,7 +116,14 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
                 "argmax and multinomial chose their middle entry, so generation ran to its full length.",
             ]
         blocks = [block for block in self._blocks if block.freed is None or block.freed > steady]
-        return Step(blocks, self._kernels, steady, peak(self._blocks, first, steady)[1], assumptions)
+        scratch = [
+            Block(size, time, "temporaries", NO_MODULE, (), freed=time + 1)
+            for time, size in self._scratch_at.items()
+        ]
+        with_scratch = peak(self._blocks + scratch, first)[1]
+        return Step(
+            blocks, self._kernels, steady, peak(self._blocks, first, steady)[1], with_scratch, assumptions
+        )
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -186,6 +199,12 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             runs_once=is_collective or _costs.draws_random_numbers(op, args, kwargs),
         )
         self._kernels.append(kernel)
+        if (
+            self._scratch
+            and op in CONVOLUTIONS
+            and sum(block.bytes for block in kernel.reads + made) <= MAX_MEASURED_BYTES
+        ):
+            self._scratch_at[self._clock] = self._scratch.bytes(op, args, kwargs)
         is_backward = (
             self._owners.category() == "temporaries" and _private.current_autograd_node() is not None
         )

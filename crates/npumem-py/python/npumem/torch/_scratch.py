@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from .. import _private
-from .._costs import tensors_in
+from . import _private
+from ._costs import tensors_in
 
 
 @dataclass(frozen=True)
