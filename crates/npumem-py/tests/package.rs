@@ -37,7 +37,7 @@ fn pytest_with(file: &str, folders: &[PathBuf], variables: &[(&str, &OsStr)]) {
     let built = std::env::current_exe().unwrap().with_file_name(library);
     std::fs::copy(built, site.path().join("npumem/_native.abi3.so")).unwrap();
     let output = Command::new(std::env::var_os("NPUMEM_PYTHON").expect("NPUMEM_PYTHON is set"))
-        .args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"])
+        .args(["-m", "pytest", "-q", "-p", "no:cacheprovider"])
         .arg(root.join("tests/python").join(file))
         .env(
             "PYTHONPATH",
