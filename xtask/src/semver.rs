@@ -28,7 +28,9 @@ pub(crate) fn run(shell: &Shell<'_>, revision: &str) -> Result<()> {
     shell::run(&mut mixed.cargo("check --quiet --workspace --tests"))?;
     mixed.run_examples()?;
     shell::run(&mut mixed.cargo("test --quiet --workspace --doc"))?;
-    shell::run(&mut mixed.cargo("test --quiet --workspace --test it -- manual:: keys::"))?;
+    // The manual's commands and their JSON keys. Its links mean nothing among today's other pages.
+    let commands = "test --quiet --workspace --test it -- manual::the_commands keys::";
+    shell::run(&mut mixed.cargo(commands))?;
     compare_apis(shell, revision)
 }
 
