@@ -56,7 +56,7 @@ fn every_link_leads_to_a_file_and_its_heading() {
             .to_lowercase()
             .replace(' ', "-");
         words.replace(
-            |letter: char| !letter.is_alphanumeric() && letter != '-',
+            |letter: char| !letter.is_alphanumeric() && !['-', '_'].contains(&letter),
             "",
         )
     };
