@@ -12,7 +12,8 @@ import torch
 from harness import BENCHES, table
 from torch.utils.checkpoint import checkpoint
 
-sys.path.append(str(BENCHES.parent / "crates/npumem-py/tests/python"))
+# Ahead of this folder, which has a models.py too.
+sys.path.insert(0, str(BENCHES.parent / "crates/npumem-py/tests/python"))
 models: Any = importlib.import_module("models")
 
 ROUNDS = 5
