@@ -1,7 +1,6 @@
 """Trains each workload in a fresh fork. It takes a step for each line of input, and prints that step's figures."""
 
 import json
-import multiprocessing
 import random
 import sys
 import time
@@ -11,6 +10,7 @@ from typing import Any
 
 import npumem.torch
 import torch
+from torch_forks import run_in_fork
 from transformers import GPT2Config, GPT2LMHeadModel, ResNetConfig, ResNetForImageClassification
 
 VOCABULARY = 16_384
@@ -78,12 +78,7 @@ def main() -> None:
     # What an optimiser imports on its first use must count as an import too.
     torch.optim.AdamW([torch.zeros(1)]).step()
     for workload in workloads:
-        arguments = (mode, Path(folder, workload), int(steps), workload)
-        child = multiprocessing.get_context("fork").Process(target=train, args=arguments)
-        child.start()
-        child.join()
-        if child.exitcode != 0:
-            sys.exit(1)
+        run_in_fork(train, mode, Path(folder, workload), int(steps), workload)
 
 
 if __name__ == "__main__":

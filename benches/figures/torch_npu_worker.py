@@ -5,7 +5,6 @@ import ctypes
 import gzip
 import itertools
 import json
-import multiprocessing
 import sys
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import npumem.torch
 import standin
 import torch
+from torch_forks import run_in_fork
 
 # Room for the largest trace, so that no allocator is under pressure.
 CARD_BYTES = 96 << 30
@@ -23,7 +23,9 @@ def events_of(trace: Path) -> list[tuple[int, int]]:
     events = []
     with gzip.open(trace, "rt") as file:
         for index, row in enumerate(csv.DictReader(file)):
-            lower, upper, size = (int(row[key]) for key in ("lower", "upper", "size"))
+            lower = int(row["lower"])
+            upper = int(row["upper"])
+            size = int(row["size"])
             if size > 0 and lower < upper:
                 events += [(lower, True, index, size), (upper, False, index, -size)]
     return [(index, change) for _, _, index, change in sorted(events)]
@@ -65,12 +67,7 @@ def main() -> None:
     cann = standin.import_torch_npu()
     cann.standinSetCapacity(CARD_BYTES)
     for trace in map(Path, traces):
-        arguments = (cann, mode, Path(folder, f"{trace.name}.rec"), trace)
-        child = multiprocessing.get_context("fork").Process(target=measure, args=arguments)
-        child.start()
-        child.join()
-        if child.exitcode != 0:
-            sys.exit(1)
+        run_in_fork(measure, cann, mode, Path(folder, f"{trace.name}.rec"), trace)
 
 
 if __name__ == "__main__":
