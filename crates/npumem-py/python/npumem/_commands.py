@@ -1,6 +1,7 @@
 """The commands as functions. Their flags are keywords."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -10,6 +11,9 @@ from ._answer import Answer
 File = str | os.PathLike[str]
 Scalar = str | int | float | os.PathLike[str]
 Flag = Scalar | bool | None | Sequence[Scalar] | Mapping[str, Scalar]
+
+FLAG = re.compile(r"(?<![^\s'`(])--(?P<name>[a-z][a-z-]*)( <[^>]+>)?")
+PAIR_FLAGS = ("dim", "shape", "value")
 
 
 def _text(value: Scalar) -> str:
@@ -33,11 +37,33 @@ def _arguments(flags: Mapping[str, Flag]) -> Iterator[str]:
             yield f"{flag}={_text(value)}"
 
 
+def _with_keywords(usage_error: str) -> str:
+    without_shell_tips = re.sub(r"\n.*(as a value, use|For more information).*", "", usage_error)
+    return FLAG.sub(lambda flag: flag["name"].replace("-", "_"), without_shell_tips).strip()
+
+
+def _with_translation(message: str) -> str:
+    """The message may quote the input or a whole command, so its own words stay."""
+    names = dict.fromkeys(flag["name"] for flag in FLAG.finditer(message))
+    keywords = [
+        f'--{name} A=B is {name}={{"A": "B"}}'
+        if name in PAIR_FLAGS
+        else f"--{name} is {name.replace('-', '_')}=..."
+        for name in names
+    ]
+    return f"{message}\nIn Python, {'; '.join(keywords)}" if keywords else message
+
+
 def _run(command: str, files: Sequence[File | None], flags: Mapping[str, Flag]) -> Answer:
     paths = [os.fspath(file) for file in files if file is not None]
-    reply = _native.reply([*command.split(), *_arguments(flags), "--", *paths])
+    try:
+        reply = _native.reply([*command.split(), *_arguments(flags), "--", *paths])
+    except TypeError as error:
+        raise TypeError(_with_keywords(str(error))) from None
+    except _native.Error as error:
+        raise _native.Error(_with_translation(str(error))) from None
     for warning in reply.warnings:
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(_with_translation(warning), stacklevel=3)
     return Answer(reply)
 
 

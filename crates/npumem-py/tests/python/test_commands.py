@@ -54,9 +54,9 @@ def test_dumps_are_scanned_and_compared(tmp_path):
 def test_errors_are_exceptions_and_warnings_are_warnings(tmp_path):
     with pytest.raises(FileNotFoundError, match="missing.csv"):
         npumem.plan(tmp_path / "missing.csv")
-    with pytest.raises(TypeError, match="--capacity"):
+    with pytest.raises(TypeError, match="'capcity'(?s:.*)'capacity'$"):
         npumem.plan(MODEL, capcity=1)
-    with pytest.raises(npumem.Error, match="batch"):
+    with pytest.raises(npumem.Error, match=r"(?s)batch.*In Python, --dim A=B is dim=\{"):
         npumem.plan(MODEL)
     (tmp_path / "gbk.csv").write_bytes("id,lower,upper,size\n权重,0,1,8\n".encode("gbk"))
     with pytest.warns(UserWarning, match="encoding"):
