@@ -25,7 +25,8 @@ def start(work, *arguments, **keywords):
             assert receiver.poll(PATIENCE_SECONDS), "the child hangs"
             result, failure = receiver.recv()
         except EOFError:
-            result, failure = None, "the child died"
+            result = None
+            failure = "the child died"
         except BaseException:
             child.kill()
             raise

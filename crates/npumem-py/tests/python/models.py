@@ -17,7 +17,8 @@ def mlp(batch=256):
         nn.ReLU(),
         nn.Linear(1024, 10),
     )
-    inputs, labels = torch.randn(batch, 256), torch.randint(10, (batch,))
+    inputs = torch.randn(batch, 256)
+    labels = torch.randint(10, (batch,))
     return model, lambda: nn.functional.cross_entropy(model(inputs), labels)
 
 
@@ -25,8 +26,6 @@ def language_model(config, batch, length):
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_config(config).train()
-    # Without it, GPT-2 logs a warning on each call, which breaks the graph.
-    model.loss_type = "ForCausalLM"
     ids = torch.randint(config.vocab_size, (batch, length))
     return model, lambda: model(input_ids=ids, labels=ids, use_cache=False).loss
 
@@ -54,12 +53,28 @@ def llama(batch=4, length=128, layers=4):
     return language_model(config, batch, length)
 
 
+def mixtral():
+    from transformers import MixtralConfig
+
+    config = MixtralConfig(
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        num_local_experts=4,
+        vocab_size=512,
+    )
+    return language_model(config, 4, 128)
+
+
 def resnet(batch=16):
     from transformers import ResNetConfig, ResNetForImageClassification
 
     config = ResNetConfig(embedding_size=16, hidden_sizes=[64, 128], depths=[3, 3], num_labels=10)
     model = ResNetForImageClassification(config).train()
-    images, labels = torch.randn(batch, 3, 64, 64), torch.randint(10, (batch,))
+    images = torch.randn(batch, 3, 64, 64)
+    labels = torch.randint(10, (batch,))
     return model, lambda: model(pixel_values=images, labels=labels).loss
 
 

@@ -1,8 +1,12 @@
+import re
+import warnings
+from functools import cache
+
 import models
 import npumem
 import pytest
 import torch
-from npumem.torch import backend
+from npumem.torch import backend, estimate
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -18,9 +22,6 @@ def train(build, chosen):
     torch.manual_seed(0)
     model, loss = build()
     compiled = torch.compile(loss, backend=chosen) if chosen else loss
-    with torch.no_grad():
-        # Hugging Face's first call settles the kind of loss, which would change the graph.
-        loss()
     for _ in range(2):
         compiled().backward()
         model.zero_grad()
@@ -32,15 +33,30 @@ def are_identical(first, second):
     return all(torch.equal(one, other) for one, other in zip(first, second, strict=True))
 
 
+@cache
+def without_recomputation(build):
+    """The backend's results, which must be eager's wherever those of `aot_eager` are."""
+    chosen = backend(1.0)
+    own, _ = train(build, chosen)
+    assert chosen.plans[0].recomputed_kernels == 0
+    eager, _ = train(build, None)
+    if are_identical(own, eager):
+        return own
+    traced, _ = train(build, "aot_eager")
+    assert not are_identical(traced, eager) and are_identical(own, traced)
+    return own
+
+
+@pytest.mark.filterwarnings("error:npumem")
+@pytest.mark.parametrize("share", [0.5, 0.35])
 @pytest.mark.parametrize("build", [models.gpt2, models.llama, models.resnet])
-def test_a_step_keeps_to_its_budget_with_the_same_bits(build):
-    # Llama's SiLU is decomposed under any AOT backend, which changes its last bits.
-    plain, _ = train(build, "aot_eager" if build is models.llama else None)
-    chosen = backend(0.35)
+def test_a_step_keeps_to_its_budget_with_the_same_bits(build, share):
+    chosen = backend(share)
     results, peak = train(build, chosen)
-    [plan] = chosen.plans
-    assert plan.recomputed_kernels > 0 and peak <= plan.capacity_bytes
-    assert are_identical(results, plain)
+    # The ResNet's first call settles its kind of loss, so the second is compiled again.
+    assert all(plan.recomputed_kernels > 0 and peak <= plan.capacity_bytes for plan in chosen.plans)
+    assert chosen.plans
+    assert are_identical(results, without_recomputation(build))
 
 
 def blocks():
@@ -80,9 +96,72 @@ def test_a_graph_break_warns_and_stays_right():
         return hidden.square().mean()
 
     inputs = torch.randn(512, 32)
-    with pytest.warns(UserWarning, match="each part alone"):
+    with pytest.warns(match="the graph breaks"), pytest.warns(match="a share holds for each part alone"):
         found = gradients(model, torch.compile(loss, backend=backend("50%")), inputs)
     assert are_identical(found, gradients(model, loss, inputs))
+
+
+def run_in_parts(parts, budget):
+    """The measured peak of a step with a graph break after each part, and the sizes that it is warned of."""
+    inputs = torch.randn(512, 32)
+    chosen = backend(budget)
+    compiled = [torch.compile(part, backend=chosen) for part in parts]
+
+    def step():
+        hidden = inputs
+        for part in compiled:
+            hidden = part(hidden)
+        hidden.backward()
+        nn.ModuleList(parts).zero_grad()
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        step()
+        peak = max(models.profiled_totals(step))
+    sizes = re.findall(
+        r"together need up to ([\d.]+ \w+), which is over", str([str(w.message) for w in caught])
+    )
+    return peak, [npumem._native.parse_size(size.replace(" ", "")) for size in sizes]
+
+
+class Loss(nn.Module):
+    def forward(self, hidden):
+        return hidden.square().mean()
+
+
+def test_a_later_part_takes_what_the_earlier_ones_leave():
+    peak, warned = run_in_parts([blocks()[:6], blocks(), Loss()], "1MiB")
+    assert peak <= 1 << 20 and not warned
+
+
+def test_parts_that_exceed_the_budget_together_say_by_how_much():
+    peak, [warned] = run_in_parts([blocks(), blocks(), Loss()], "600KiB")
+    assert 600 << 10 < peak <= warned < 1.2 * peak
+
+
+@pytest.mark.parametrize("batches", [1, 2])
+def test_the_budget_that_an_estimate_advises_makes_the_step_fit(batches):
+    def make_step(wrap=lambda loss: loss):
+        model = nn.Sequential(*(part for _ in range(6) for part in (nn.Linear(128, 128), nn.GELU())))
+        inputs = torch.randn(1024, 128)
+        loss = wrap(lambda: model(inputs).square().mean())
+        optimizer = torch.optim.AdamW(model.parameters())
+
+        def step():
+            for _ in range(batches):
+                loss().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return step
+
+    capacity = int(0.65 * models.real_peak(make_step))
+    [budget] = re.findall(r'backend\("(\w+)"\)', estimate(make_step, "cpu", capacity).verdict_text)
+    chosen = backend(budget)
+    compiled = lambda: make_step(lambda loss: torch.compile(loss, backend=chosen))
+    # Compiling measures kernels on another thread, where the profiler would miss the frees.
+    compiled()()
+    assert 0.85 * capacity < models.real_peak(compiled) <= capacity
 
 
 def test_a_share_of_a_checkpointed_model_warns():

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -79,7 +80,23 @@ def wide_convolutions():
     return model, lambda: model(images).mean()
 
 
+def lstm():
+    model = nn.LSTM(32, 64, num_layers=2, bidirectional=True, batch_first=True)
+    inputs = torch.randn(16, 50, 32)
+    return model, lambda: model(inputs)[0].mean()
+
+
+def encoding(batch=8, length=200):
+    layer = nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+    model = nn.TransformerEncoder(layer, 2).eval()
+    inputs = torch.randn(batch, length, 64)
+    return torch.no_grad()(lambda: model(inputs))
+
+
 STEPS = {
+    "lstm": models.training(lstm),
+    "fused encoder": encoding,
+    "experts": models.training(models.mixtral),
     "scratch": models.training(wide_convolutions),
     "guarded against overflow": guarded,
     "meta": models.training(built_on_meta),
@@ -139,6 +156,22 @@ def test_on_a_card_attention_keeps_no_scores_even_with_dropout():
     assert estimate(make_step, "cpu").peak_live_bytes > scores
 
 
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_gpt2s_activations_grow_in_a_line_only_on_a_card(device):
+    def activations(length):
+        """At the end of the forward pass. A whole step peaks at different moments for different lengths."""
+
+        def make_step():
+            _, loss = models.gpt2(length=length, layers=2)
+            return torch.autocast(device, torch.bfloat16)(loss)
+
+        return estimate(make_step, device).by_category["activations"]
+
+    # What grows with the square of the length, in bfloat16 score matrices of both layers.
+    squares = (activations(240) - 2 * activations(160) + activations(80)) / 2 / (2 * 4 * 4 * 80 * 80 * 2)
+    assert squares == 0 if device == "cuda" else squares >= 2
+
+
 def test_the_verdict_leaves_the_reserve_and_offers_recomputation(tmp_path):
     step = models.training(lambda: models.llama(batch=64))
     needed = estimate(step).needed_bytes
@@ -156,12 +189,19 @@ def test_the_verdict_leaves_the_reserve_and_offers_recomputation(tmp_path):
 
 
 def test_fit_finds_the_boundary_and_says_what_limits_it():
-    found = fit(lambda n: models.training(lambda: models.mlp(n))(), "128MiB")
+    make_step = lambda n: models.training(lambda: models.mlp(n))()
+    found = fit(make_step, "128MiB")
     assert found.limited_by == "capacity"
     assert found.estimate and not estimate(
         models.training(lambda: models.mlp(found.max + 1)), capacity="128MiB"
     )
-    assert fit(lambda n: models.training(lambda: models.mlp(n))(), "16MiB").max == 0
+    assert fit(make_step, "16MiB").max == 0
+
+    headline = str(found).splitlines()[0]
+    assert f"live bytes fit is {found.max}. By the allocator's models, it runs out" in headline
+    smaller = int(re.search(r"n=(\d+) fits with", headline)[1])
+    replay = estimate(lambda: make_step(smaller), capacity="128MiB").replay
+    assert smaller < found.max and (replay.torch_npu_model.fits or replay.torch_npu_expandable_model.fits)
 
     def positions(n):
         table = nn.Embedding(100, 8)
@@ -169,6 +209,13 @@ def test_fit_finds_the_boundary_and_says_what_limits_it():
 
     by_model = fit(positions, "1GiB")
     assert (by_model.max, by_model.limited_by) == (100, "model")
+
+
+def test_recomputation_is_not_offered_where_it_cannot_help():
+    optimiser_bound = models.training(lambda: models.mlp(1), foreach=True)
+    capacity = estimate(optimiser_bound, "cpu").needed_bytes - 1
+    assert "outside its forward and backward pass" in estimate(optimiser_bound, "cpu", capacity).verdict_text
+    assert "no backward pass" in estimate(encoding, "cpu", "2MiB").verdict_text
 
 
 def test_what_a_dry_run_cannot_know_is_said(monkeypatch):
@@ -214,14 +261,21 @@ def test_real_tensors_are_left_as_they_were():
     assert batch.eq(1).all()
 
 
-@pytest.mark.parametrize("device", ["cpu", "npu"])
-def test_an_lstm_keeps_its_gates(device):
+def test_on_a_card_an_lstm_keeps_its_gates():
     def make_step():
         model = nn.LSTM(8, 32)
         return lambda: model(torch.ones(5, 512, 8))[0].sum().backward()
 
-    answer = estimate(make_step, device)
+    answer = estimate(make_step)
     assert answer.peak_live_bytes > 4 * (5 * 512 * 32 * 4) and "LSTM is counted as" in str(answer)
+
+
+def test_a_kernel_that_is_too_large_to_measure_is_named():
+    assert "_transformer_encoder_layer_fwd" in str(estimate(lambda: encoding(1, 100_000), "cpu"))
+    long_lstm = lambda: lambda: nn.LSTM(8, 32)(torch.ones(2, 1 << 20, 8))
+    assert "mkldnn_rnn_layer" in str(estimate(long_lstm, "cpu"))
+    wide_convolution = lambda: lambda: nn.Conv2d(3, 64, 3)(torch.ones(64, 3, 224, 224))
+    assert "scratch of `convolution`" in str(estimate(wide_convolution, "cpu"))
 
 
 def test_code_may_name_a_card_by_its_number():
@@ -246,13 +300,15 @@ def test_a_dry_run_leaves_pytorch_as_it_was():
 SHARDED = """
 import models, torch
 from npumem.torch import estimate
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 torch.distributed.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
 mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (8,))
 
-def shard(model):
+def shard(model, mesh=mesh):
     for part in [*model.model.layers, model]:
         fully_shard(part, mesh=mesh)
 
@@ -262,8 +318,25 @@ rank, whole = estimate(step, "cpu"), estimate(models.training(build), "cpu")
 assert abs(rank.by_category["optimizer_state"] * 8 / whole.by_category["optimizer_state"] - 1) < 0.01, rank
 assert abs(rank.peak_live_bytes / models.real_peak(step) - 1) < 0.02, (rank, models.real_peak(step))
 assert estimate(step).peak_live_bytes < whole.peak_live_bytes / 2
+
+def shard_on_cards(model):
+    shard(model, torch.distributed.device_mesh.init_device_mesh("cuda", (8,)))
+
+assert estimate(models.training(build, shard_on_cards), "cpu").peak_live_bytes == rank.peak_live_bytes
+
+def replicated(**settings):
+    model = DistributedDataParallel(models.mlp(1)[0], **settings)
+    # The fake group's own reduction returns nothing.
+    model.register_comm_hook(None, noop_hook)
+    inputs = torch.randn(256, 256)
+    return model, lambda: model(inputs).sum()
+
+for is_view in (False, True):
+    step = models.training(lambda: replicated(gradient_as_bucket_view=is_view))
+    ratio = estimate(step, "cpu").needed_bytes / models.real_peak(step)
+    assert abs(ratio - 1) < 0.02, (is_view, ratio)
 """
 
 
-def test_one_rank_under_fsdp2_is_within_two_percent_of_a_real_rank():
+def test_one_rank_under_fsdp2_or_ddp_is_within_two_percent_of_a_real_rank():
     subprocess.run([sys.executable, "-B", "-c", SHARDED], check=True, cwd=models.__file__.rpartition("/")[0])

@@ -114,7 +114,8 @@ def test_tensors_made_earlier_stay_usable():
 @isolated
 def test_statistics_follow_tensors_and_memory_goes_back():
     install(torch.device("cpu"))
-    first, nothing = block(30), torch.empty(0)
+    first = block(30)
+    nothing = torch.empty(0)
     assert first.data_ptr() % 64 == 0 and nothing.data_ptr() == 0
     assert (stats().live_bytes, stats("cpu").live_blocks) == (30 * MIB, 1)
     assert torch._lazy_clone(first.fill_(3)).add_(1).min() == 4 and first.max() == 3

@@ -101,7 +101,8 @@ def test_statistics_are_those_of_torch_npus_own_allocator():
 @on_card
 def test_tensors_are_padded_and_memory_goes_back():
     install("npu")
-    first, second = empty(512), empty(512)
+    first = empty(512)
+    second = empty(512)
     assert abs(first.data_ptr() - second.data_ptr()) == 1024 and stats().live_bytes == 2 * (512 + 32)
     del first, second
     for empty_cache in [torch.npu.empty_cache, torch.accelerator.empty_cache, npumem.torch.empty_cache]:
@@ -170,7 +171,9 @@ def test_a_block_is_not_reused_while_a_recorded_stream_reads_it(declaration):
 @on_card
 def test_a_block_is_reused_at_once_on_its_own_stream_in_the_queues_order():
     install("npu")
-    twos, source, target = filled(MIB, 2), filled(MIB, 1), empty(MIB)
+    twos = filled(MIB, 2)
+    source = filled(MIB, 1)
+    target = empty(MIB)
     slow_copies(torch.npu.current_stream())
     target.copy_(source, non_blocking=True)
     address = source.data_ptr()
@@ -186,7 +189,8 @@ def test_a_block_is_reused_at_once_on_its_own_stream_in_the_queues_order():
 def test_memory_is_not_unmapped_under_a_queued_copy(card):
     install("npu")
     with torch.npu.device(card):
-        target, source = empty(8 * MIB), filled(8 * MIB, 1)
+        target = empty(8 * MIB)
+        source = filled(8 * MIB, 1)
         slow_copies(torch.npu.current_stream())
         target.copy_(source, non_blocking=True)
     del source
@@ -198,7 +202,8 @@ def test_memory_is_not_unmapped_under_a_queued_copy(card):
 def test_another_stream_gets_a_block_only_after_its_queued_copy():
     install("npu", limit="20MiB")
     side = torch.npu.Stream()
-    target, source = empty(8 * MIB), filled(8 * MIB, 1)
+    target = empty(8 * MIB)
+    source = filled(8 * MIB, 1)
     slow_copies(torch.npu.current_stream())
     target.copy_(source, non_blocking=True)
     del source
@@ -223,7 +228,8 @@ def test_threads_pass_data_between_streams_under_a_tight_limit():
                 reader = chance.choice(streams)
                 reader.wait_stream(owner)
                 tensor.record_stream(reader)
-                tensor, owner = copy_on(reader, tensor), reader
+                tensor = copy_on(reader, tensor)
+                owner = reader
                 if chance.random() < 0.1:
                     torch.npu.empty_cache()
             with torch.npu.stream(owner):
@@ -257,7 +263,8 @@ def test_a_recording_guides_another_card(tmp_path):
         install("npu", **settings)
         torch.npu.set_device(card)
         for _ in range(steps):
-            first, second = empty(20 * MIB), empty(10 * MIB)
+            first = empty(20 * MIB)
+            second = empty(10 * MIB)
             del first
             third = empty(30 * MIB)
             del second, third

@@ -32,6 +32,10 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
         yield from tensors_in(list(value.values()))
 
 
+def bytes_of(value: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(value))
+
+
 def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **{argument.name: value for argument, value in zip(_private.schema(op).arguments, args)},
@@ -52,6 +56,11 @@ def _flops(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any)
     if packet is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:
         query, key = args[:2]
         return int(4 * query.numel() * key.shape[-2])
+    if packet is torch.ops.aten._grouped_mm:
+        left, right = args[:2]
+        # Each row or column belongs to one group.
+        rows = left.shape[-2:].numel() if right.dim() == 2 else left.numel()
+        return int(2 * rows * right.shape[-1])
     formula = flop_registry.get(packet)
     return int(formula(*args, **kwargs, out_val=result)) if formula else 0
 

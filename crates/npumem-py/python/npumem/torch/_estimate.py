@@ -14,13 +14,17 @@ from .. import _commands
 from .._answer import Answer
 from .._native import parse_size, rough_size, usable_bytes
 from . import _dry_run
-from ._dry_run import files
+from ._dry_run import data_parallel, files
 from ._dry_run.step import CATEGORIES, Step
 
 MakeStep = Callable[[], Callable[[], object]]
 MODULES_SHOWN = 8
+DEFAULT_ALLOCATOR = "the default allocator"
+EXPANDABLE_SEGMENTS = "expandable segments"
 NOT_COUNTED = "Not counted: scratch inside kernels, such as a convolution's workspace, and the buffers of communication libraries."
-NOT_COUNTED_ON_CPU = "Not counted: scratch inside kernels, except for convolutions on up to 256 MiB."
+NOT_COUNTED_ON_CPU = (
+    "Not counted: scratch inside kernels, except for convolutions, LSTMs and fused encoder layers."
+)
 
 
 class Estimate:
@@ -33,6 +37,7 @@ class Estimate:
         self._step = step
         live = step.live_at_peak()
         self.device = device
+        self._is_on_cpu = device.startswith("cpu")
         self.peak_live_bytes = sum(block.bytes for block in live)
         self.first_step_peak_bytes = step.first_step_peak_bytes
         self.needed_bytes = step.needed_bytes
@@ -42,13 +47,13 @@ class Estimate:
             self.by_category[block.category] += block.bytes
             by_module[block.module] += block.bytes
         self.by_module = dict(by_module.most_common())
-        self.assumptions = [*step.assumptions, NOT_COUNTED_ON_CPU if device == "cpu" else NOT_COUNTED]
+        self.assumptions = [*step.assumptions, NOT_COUNTED_ON_CPU if self._is_on_cpu else NOT_COUNTED]
         if step.growth_bytes() > 0:
             self.assumptions.append(
                 f"The step leaves {rough_size(step.growth_bytes())} more behind than it found. If every step does, later ones need more."
             )
         self.capacity_bytes = capacity
-        self.reserve_bytes = 0 if capacity is None or device == "cpu" else capacity - usable_bytes(capacity)
+        self.reserve_bytes = 0 if capacity is None or self._is_on_cpu else capacity - usable_bytes(capacity)
         self.fits = None if capacity is None else self.needed_bytes <= self.usable_bytes
 
     @property
@@ -95,12 +100,12 @@ class Estimate:
         return f"Does not fit: it needs {margin} too much. {self._way_to_fit()}"
 
     def _allocators(self) -> str:
-        if self.device == "cpu":
+        if self._is_on_cpu:
             return ""
-        model = "torch_npu" if self.device.startswith("npu") else "pytorch"
-        if self.replay[f"{model}_model"].fits:
+        allocator = allocator_that_fits(self)
+        if allocator == DEFAULT_ALLOCATOR:
             return "A model of the default allocator fits too."
-        if self.replay[f"{model}_expandable_model"].fits:
+        if allocator == EXPANDABLE_SEGMENTS:
             return "By their models, the default allocator does not fit and expandable segments do."
         return "That is for live bytes: by their models, neither the default allocator nor expandable segments fit."
 
@@ -108,13 +113,38 @@ class Estimate:
         lasting = self.by_category["parameters"] + self.by_category["optimizer_state"]
         if lasting > self.usable_bytes or self.recomputation is None:
             return f"Recomputation cannot help, as parameters and optimiser state alone take {rough_size(lasting)}."
-        plan = self.recomputation
-        if plan.fits:
+        passes = self._step.passes
+        if not passes.has_backward:
+            return "`npumem.torch.backend` cannot help, as the step has no backward pass."
+        if passes.peak_outside_bytes > self.usable_bytes:
             return (
-                f"Recomputation would reach {rough_size(plan.needed_bytes)}, for {plan.extra_percent:.1f}% more time "
-                "by a cost model with no fusion; see `npumem.torch.backend`."
+                f"Recomputation cannot help, as the step needs {rough_size(passes.peak_outside_bytes)} outside its "
+                "forward and backward pass. If that is the optimiser, `fused=True` or `foreach=False` may need less."
             )
-        return f"With recomputation: {plan.verdict_text}"
+        plan = self.recomputation
+        if not plan.fits:
+            return f"With recomputation: {plan.verdict_text}"
+        reach = (
+            f"Recomputation would reach {rough_size(plan.needed_bytes)}, for {plan.extra_percent:.1f}% more time "
+            "by a cost model with no fusion."
+        )
+        if passes.has_collectives:
+            return f"{reach} Collectives may break a compiled graph, so try checkpointing each layer."
+        budget = self.usable_bytes - passes.held_before_bytes
+        if budget < passes.gradient_bytes:
+            return (
+                f"`npumem.torch.backend` cannot help: {rough_size(passes.held_before_bytes)} is held when a forward pass "
+                f"begins, and it adds all {rough_size(passes.gradient_bytes)} of the gradients at once."
+            )
+        advice = [
+            reach,
+            f'Compile the model and its loss as one graph, with `npumem.torch.backend("{_size_to_type(budget)}")`.',
+        ]
+        if data_parallel.NOTE in self.assumptions:
+            advice.append("Set `torch._dynamo.config.optimize_ddp = False`, or PyTorch breaks that graph.")
+        if not self._is_on_cpu:
+            advice.append("That budget leaves no room for kernels' scratch or the allocator's waste.")
+        return " ".join(advice)
 
     def _module_groups(self) -> list[tuple[str, int]]:
         groups: Counter[str] = Counter()
@@ -140,7 +170,7 @@ class Estimate:
             lines.append(f"The first step needs more: {rough_size(self.first_step_peak_bytes)}.")
         if self.needed_bytes > max(self.peak_live_bytes, self.first_step_peak_bytes):
             lines.append(
-                f"With the convolutions' scratch, as measured on this CPU, it needs {rough_size(self.needed_bytes)}."
+                f"With kernels' scratch, as measured on this CPU, it needs {rough_size(self.needed_bytes)}."
             )
         lines += self.assumptions
         if self.capacity_bytes is not None:
@@ -153,6 +183,22 @@ class Estimate:
                 str(self.verdict_text),
             ]
         return "\n".join(lines)
+
+
+def _size_to_type(size: int) -> str:
+    """Rounded down, by less than 1%."""
+    for unit, shift in [("MiB", 20), ("KiB", 10)]:
+        if size >> shift >= 100:
+            return f"{size >> shift}{unit}"
+    return str(size)
+
+
+def allocator_that_fits(estimate: Estimate) -> str | None:
+    """For a card, by the models of the framework's allocator."""
+    model = "torch_npu" if estimate.device.startswith("npu") else "pytorch"
+    if estimate.replay[f"{model}_model"].fits:
+        return DEFAULT_ALLOCATOR
+    return EXPANDABLE_SEGMENTS if estimate.replay[f"{model}_expandable_model"].fits else None
 
 
 def size_of(capacity: float | str) -> int:

@@ -2,6 +2,7 @@
 
 import importlib
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,11 +21,13 @@ _NAMES = {
     "active_fake_mode": ("torch._guards", "active_fake_mode"),
     "aot_autograd": ("torch._dynamo.backends.common", "aot_autograd"),
     "aot_function": ("torch._functorch.aot_autograd", "aot_function"),
+    "after_backward": ("torch.autograd", "Variable._execution_engine.queue_callback"),
     "boxed_nop": ("torch._dynamo.backends.debugging", "boxed_nop"),
     "check_finite_and_unscale": ("torch", "ops.aten._amp_foreach_non_finite_check_and_unscale_"),
     "current_autograd_node": ("torch", "_C._current_autograd_node"),
     "disable_modes": ("torch.utils._python_dispatch", "_disable_current_modes"),
     "disable_profiler": ("torch.autograd", "_disable_profiler_legacy"),
+    "dynamo_config": ("torch._dynamo", "config"),
     "enable_profiler": ("torch.autograd", "_enable_profiler_legacy"),
     "profiler": ("torch.autograd.profiler_legacy", "profile"),
     "is_composite": ("torch._ops", "OpOverload._can_decompose"),
@@ -51,6 +54,12 @@ def storage_key(storage: torch.UntypedStorage) -> int:
 
 def node_number(autograd_node: Any) -> int:
     return int(autograd_node._sequence_nr())
+
+
+def taking_a_list(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """AOTAutograd then passes a list that the function may empty, so that inputs can be freed early."""
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
 
 
 def start_watching_memory() -> None:

@@ -26,33 +26,43 @@ class _Layout:
         return torch.zeros(elements, dtype=self.dtype).as_strided(self.shape, self.strides)
 
 
+@dataclass(frozen=True)
+class Measurement:
+    scratch_bytes: int = 0
+    result_bytes: tuple[int, ...] = ()
+
+
 class Scratch:
     def __init__(self) -> None:
-        self._known: dict[str, int] = {}
+        self._known: dict[str, Measurement] = {}
 
     def bytes(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
-        """0 on a card, and for operators that are not PyTorch's own, which may do more than compute."""
+        return self.measure(op, args, kwargs).scratch_bytes
+
+    def measure(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Measurement:
+        """Nothing on a card, and for operators that are not PyTorch's own, which may do more than compute."""
         if op.namespace != "aten" or any(
             tensor.device.type != "cpu" for tensor in tensors_in([args, kwargs])
         ):
-            return 0
+            return Measurement()
         layouts = _private.tree_map_only(
             torch.Tensor,
             lambda tensor: _Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype),
             (args, dict(kwargs)),
         )
-        key = f"{op}{layouts}"
+        settings = (torch.get_num_threads(), torch.is_grad_enabled())
+        key = f"{op}{layouts}{settings}"
         if key not in self._known:
             # A new thread is free of the compiler's tracing, and of a profiler that the user may have on.
             with ThreadPoolExecutor(1) as thread:
-                self._known[key] = thread.submit(_measure, op, layouts, torch.get_num_threads()).result()
+                self._known[key] = thread.submit(_measure, op, layouts, *settings).result()
         return self._known[key]
 
 
-def _measure(op: Any, layouts: Any, threads: int) -> int:
+def _measure(op: Any, layouts: Any, threads: int, is_grad_enabled: bool) -> Measurement:
     torch.set_num_threads(threads)
     args, kwargs = _private.tree_map_only(_Layout, _Layout.zeros, layouts)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(is_grad_enabled):
         _private.start_watching_memory()
         try:
             result = op(*args, **kwargs)
@@ -61,5 +71,8 @@ def _measure(op: Any, layouts: Any, threads: int) -> int:
             result = None
         finally:
             changes = _private.stop_watching_memory()
+    if result is None:
+        return Measurement()
     totals = list(accumulate(changes, initial=0))
-    return 0 if result is None else max(totals) - totals[-1]
+    sizes = tuple(tensor.untyped_storage().nbytes() for tensor in tensors_in(result))
+    return Measurement(max(totals) - totals[-1], sizes)

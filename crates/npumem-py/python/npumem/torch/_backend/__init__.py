@@ -4,6 +4,7 @@ import json
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from torch.fx import GraphModule
 from ... import _commands
 from ..._answer import Answer
 from ..._native import Error, rough_size
-from .. import _private
+from .. import _private, _transformers
 from .._estimate import size_of
 from .joint import JointGraph
+from .parts import Ledger, Need, Part
 from .split import split
 
 # How much a part's budget is raised each time that no schedule is found.
@@ -40,14 +42,17 @@ class Backend:
             )
         self.plans: list[Answer] = []
         self._is_in_parts = False
+        self._ledger = Ledger(self._warn_of_parts)
+        self._warned_bytes = 0
         self.__name__ = "npumem"
+        _defer_logging()
 
     def __call__(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         if reason := _private.graph_break_reason(module):
             self._is_in_parts = True
             warnings.warn(
                 f"npumem: the graph breaks ({reason}). "
-                "The budget then holds for each part alone, and the parts together may need more. "
+                "Each part is planned before the next is known, so together they may need more than the budget. "
                 "torch.compile(..., fullgraph=True) shows what to change.",
                 stacklevel=2,
             )
@@ -57,10 +62,12 @@ class Backend:
         return compiled
 
     def _settings(self) -> dict[str, Any]:
+        part = Part(self._ledger)
         return {
-            "fw_compiler": _private.boxed_nop,
-            "bw_compiler": _private.boxed_nop,
-            "partition_fn": self._partition,
+            "fw_compiler": part.compile_forward,
+            "bw_compiler": part.compile_backward,
+            "inference_compiler": _private.boxed_nop,
+            "partition_fn": partial(self._partition, part),
             "keep_inference_input_mutations": True,
         }
 
@@ -86,7 +93,7 @@ class Backend:
         return run
 
     def _partition(
-        self, module: GraphModule, _inputs: Any, *, num_fwd_outputs: int, **_: Any
+        self, part: Part, module: GraphModule, _inputs: Any, *, num_fwd_outputs: int, **_: Any
     ) -> tuple[GraphModule, GraphModule]:
         if self._share is not None and any("ac_graph_id" in node.meta for node in module.graph.nodes):
             warnings.warn(
@@ -101,7 +108,8 @@ class Backend:
             graph.write_text(json.dumps(joint.to_json()))
             self.plans.append(self._plan(graph, output))
             plan = json.loads(output.read_text())
-        return split(joint, plan.get("schedule") or plan["order"])
+        part.peak_bytes = self.plans[-1].needed_bytes
+        return split(joint, plan["schedule"])
 
     def _plan(self, graph: Path, output: Path) -> Answer:
         def within(budget: int) -> Answer:
@@ -109,21 +117,52 @@ class Backend:
                 warnings.filterwarnings("ignore", "No plan was written")
                 return _commands.plan(graph, profile="exact", capacity=budget, recompute=True, output=output)
 
-        plain = _commands.plan(graph, profile="exact").peak_bytes
-        budget = self._bytes if self._share is None else int(self._share * plain)
+        @cache
+        def plain() -> int:
+            return int(_commands.plan(graph, profile="exact").peak_bytes)
+
+        if self._share is not None:
+            budget = int(self._share * plain())
+            most = max(budget, plain()) if self._is_in_parts else budget
+        else:
+            budget = max(1, self._bytes - self._ledger.held_bytes())
+            most = self._bytes
         answer = within(budget)
         # One part of a step, such as its loss, may have nothing to drop. That must not stop the others.
-        while not answer and self._share is not None and self._is_in_parts:
-            budget = min(plain, int(max(budget, answer.floor_bytes) * LOOSENING) + 1)
+        while not answer and budget < most:
+            budget = min(most, int(max(budget, answer.floor_bytes) * LOOSENING) + 1)
             answer = within(budget)
         if not answer:
             least = rough_size(answer.floor_bytes)
             raise Error(
                 f"no schedule was found within a budget of {rough_size(budget)}. Without recomputation the step needs "
-                f"{rough_size(plain)}, and no schedule needs less than {least}, or {answer.floor_bytes / plain:.1%} "
+                f"{rough_size(plain())}, and no schedule needs less than {least}, or {answer.floor_bytes / plain():.1%} "
                 "of that. Raise the budget."
             )
         return answer
+
+    def _warn_of_parts(self, need: Need) -> None:
+        is_alone = need.others_bytes == 0 and not self._is_in_parts
+        if is_alone or need.bytes <= max(self._bytes, self._warned_bytes):
+            return
+        self._warned_bytes = need.bytes
+        verdict = (
+            f"which is over the budget of {rough_size(self._bytes)}"
+            if self._share is None
+            else "as a share holds for each part alone"
+        )
+        warnings.warn(
+            f"npumem: the step ran in parts that together need up to {rough_size(need.bytes)}, {verdict}: "
+            f"one needs {rough_size(need.own_bytes)} while the others hold {rough_size(need.others_bytes)}. "
+            "Code that runs between them comes on top. Compile the step as one graph, or lower the budget.",
+            stacklevel=1,
+        )
+
+
+def _defer_logging() -> None:
+    """Hugging Face's models log from their forward pass, which breaks the graph unless it may wait for the end."""
+    if logging := _transformers.module("utils.logging"):
+        _private.dynamo_config.reorderable_logging_functions.update([logging.warning_once, logging.info_once])
 
 
 def backend(budget: float | str) -> Backend:

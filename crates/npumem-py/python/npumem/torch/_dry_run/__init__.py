@@ -7,7 +7,7 @@ import torch
 
 from ..._native import Error
 from .. import _costs, _private
-from . import card, eager, fused
+from . import card, data_parallel, eager, fused, meshes
 from .optimizers import Optimizers
 from .step import Step
 from .tracker import Tracker
@@ -26,9 +26,13 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
         overrides = {} if device == "cpu" else card.emulate(stack)
         stack.enter_context(_private.FakeTensorMode(allow_non_fake_inputs=True))
         eager.hide_the_dry_run(stack)
-        kernel_notes = fused.open_up(stack)
-        tracker = Tracker(_costs.CPU if device == "cpu" else _costs.CARD, overrides)
+        notes: set[str] = set()
+        fused.open_up(stack, device == "cpu", notes)
+        tracker = Tracker(_costs.CPU if device == "cpu" else _costs.CARD, overrides, notes)
         tracker.start(stack)
+        if torch.distributed.is_available():
+            meshes.keep_on_cpu(stack)
+            data_parallel.stand_in(stack, tracker.mark, notes)
         optimizers = Optimizers(stack)
         step = make_step()
         if not callable(step):
@@ -39,4 +43,4 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
             tracker.begin_step()
             step()
             optimizers.check_that_each_stepped()
-        return tracker.finish([*assumptions, *kernel_notes])
+        return tracker.finish([*assumptions, *sorted(notes)])

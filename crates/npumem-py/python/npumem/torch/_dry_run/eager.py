@@ -1,19 +1,18 @@
 """Libraries take other paths when they notice fake tensors. A dry run must take the real job's."""
 
-import importlib.util
-import sys
 from contextlib import ExitStack
 from typing import Any
 from unittest import mock
 
 import torch
 
+from .. import _transformers
+
 
 def hide_the_dry_run(stack: ExitStack) -> None:
     # `module.to(dtype)` swaps fake parameters, which fails as the fake mode refers to them. Real ones get new data.
     stack.enter_context(mock.patch.object(torch.utils, "swap_tensors", _set_data))
-    if "transformers" in sys.modules or importlib.util.find_spec("transformers"):
-        checks = importlib.import_module("transformers.utils.import_utils")
+    if checks := _transformers.module("utils.import_utils"):
         stack.enter_context(mock.patch.object(checks, "is_fake_tensor", lambda _: False, create=True))
 
 

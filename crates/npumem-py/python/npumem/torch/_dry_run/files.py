@@ -97,6 +97,7 @@ def graph(step: Step) -> bytes:
                 "inputs": inputs,
                 "outputs": rewritten + [add(block) for block in kernel.makes],
                 "updates": updates,
+                "workspaces": [kernel.scratch_bytes] if kernel.scratch_bytes else [],
                 "seconds": kernel.seconds,
                 "random": kernel.runs_once,
             }

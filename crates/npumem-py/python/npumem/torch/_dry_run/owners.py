@@ -13,7 +13,8 @@ from .. import _private
 from .._costs import tensors_in
 from .step import NO_MODULE, Category
 
-Mark = Callable[[torch.Tensor, Category, str], None]
+# It returns the bytes that the tensor has on this rank.
+Mark = Callable[[torch.Tensor, Category, str], int]
 
 
 class Owners:
@@ -21,12 +22,13 @@ class Owners:
         self._mark = mark
         self._names: dict[torch.nn.Module, str] = {}
         self._module_of: dict[torch.Tensor, str] = {}
+        self._gradient_bytes: dict[torch.Tensor, int] = {}
         self._running: list[str] = []
         # Autograd numbers its nodes as the forward pass makes them. This says which module made those from each on.
         self._node_numbers = [0]
         self._node_modules = [NO_MODULE]
         self._hooks = ExitStack()
-        self._is_optimizing = False
+        self.is_optimizing = False
 
     def start(self, stack: ExitStack) -> None:
         stack.enter_context(self._hooks)
@@ -44,7 +46,10 @@ class Owners:
     def category(self) -> Category:
         """That of a new block, until it turns out to be a parameter, a gradient or state."""
         is_backward = _private.current_autograd_node() is not None and not self._running
-        return "temporaries" if is_backward or self._is_optimizing else "activations"
+        return "temporaries" if is_backward or self.is_optimizing else "activations"
+
+    def gradient_bytes(self) -> int:
+        return sum(self._gradient_bytes.values())
 
     def _enter(self, module: torch.nn.Module, _inputs: Any) -> None:
         if module not in self._names:
@@ -75,10 +80,12 @@ class Owners:
 
     def _mark_gradient(self, parameter: torch.Tensor) -> None:
         if parameter.grad is not None:
-            self._mark(parameter.grad, "gradients", self._module_of.get(parameter, NO_MODULE))
+            self._gradient_bytes[parameter] = self._mark(
+                parameter.grad, "gradients", self._module_of.get(parameter, NO_MODULE)
+            )
 
     def _before_optimizer(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
-        self._is_optimizing = True
+        self.is_optimizing = True
         for module in self._names:
             self._mark_parameters(module)
         for group in optimizer.param_groups:
@@ -87,7 +94,7 @@ class Owners:
                 self._mark_gradient(parameter)
 
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
-        self._is_optimizing = False
+        self.is_optimizing = False
         for parameter, state in optimizer.state.items():
             for tensor in tensors_in(state):
                 self._mark(tensor, "optimizer_state", self._module_of.get(parameter, NO_MODULE))

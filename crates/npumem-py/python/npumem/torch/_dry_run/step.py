@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from .passes import Passes
+
 Category = Literal["parameters", "gradients", "optimizer_state", "activations", "temporaries"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 # A file, a line and a function.
@@ -35,6 +37,7 @@ class Kernel:
     makes: list[Block]
     modifies: list[Block]
     runs_once: bool
+    scratch_bytes: int = 0
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Step:
     first_step_peak_bytes: int
     # Of both steps, with the scratch that was measured.
     needed_bytes: int
+    passes: Passes
     assumptions: list[str] = field(default_factory=list)
 
     def live_at_peak(self) -> list[Block]:

@@ -14,9 +14,10 @@ import torch
 from ..._native import Error
 from .. import _costs, _private
 from .._costs import tensors_in
-from .._scratch import Scratch
 from . import outside
+from .measured import MeasuredKernels
 from .owners import Owners
+from .passes import Passes
 from .step import NO_MODULE, Block, Category, Frame, Kernel, Step, peak
 from .values import Values
 
@@ -25,9 +26,6 @@ OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 COLLECTIVES = ("c10d", "_c10d_functional")
 # These return their argument on a device, and a new tensor in a dry run.
 PASS_THROUGH = ("wait_tensor", "_wrap_tensor_autograd")
-CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
-# A convolution is run for real, to see its scratch, only if its operands are at most this large.
-MAX_MEASURED_BYTES = 256 << 20
 
 
 def _stack() -> tuple[Frame, ...]:
@@ -40,23 +38,35 @@ def _stack() -> tuple[Frame, ...]:
     return tuple(frames)
 
 
+def _grouped_product(left: torch.Tensor, right: torch.Tensor, arguments: Mapping[str, Any]) -> torch.Tensor:
+    """The product of experts. PyTorch's fake kernel refuses float32, which the real one takes."""
+    shape = [left.shape[-2], right.shape[-1]]
+    if left.dim() == right.dim():
+        shape.insert(0, left.shape[0] if left.dim() == 3 else arguments["offs"].shape[0])
+    return left.new_empty(shape, dtype=arguments.get("out_dtype"))
+
+
 def _is_wrapper(kind: type) -> bool:
     """Such as DTensor, which runs kernels on the plain tensors inside it."""
     return kind is not _private.FakeTensor and hasattr(kind, "__tensor_flatten__")
 
 
 class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, speeds: _costs.Speeds, overrides: Mapping[Any, Callable[..., Any]]) -> None:
+    def __init__(
+        self, speeds: _costs.Speeds, overrides: Mapping[Any, Callable[..., Any]], notes: set[str]
+    ) -> None:
         super().__init__()
         self._speeds = speeds
         self._overrides = overrides
-        self._owners = Owners(self._mark)
+        self._owners = Owners(self.mark)
         self._values = Values()
         self._fake_mode = _private.active_fake_mode()
-        self._scratch = Scratch() if speeds is _costs.CPU else None
+        self._measured = MeasuredKernels(notes) if speeds is _costs.CPU else None
         self._scratch_at: dict[int, int] = {}
         self._is_paused = False
         self._clock = 0
+        self._live_bytes = 0
+        self._passes = Passes()
         self._blocks: list[Block] = []
         self._live: dict[int, Block] = {}
         self._watchers: dict[int, weakref.ref[torch.UntypedStorage]] = {}
@@ -100,6 +110,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             gc.collect()
         self._step_starts.append(self._clock)
         self._kernels = []
+        self._passes = Passes()
 
     def finish(self, assumptions: list[str]) -> Step:
         self._watchers.clear()
@@ -120,9 +131,16 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             Block(size, time, "temporaries", NO_MODULE, (), freed=time + 1)
             for time, size in self._scratch_at.items()
         ]
+        self._passes.gradient_bytes = self._owners.gradient_bytes()
         with_scratch = peak(self._blocks + scratch, first)[1]
         return Step(
-            blocks, self._kernels, steady, peak(self._blocks, first, steady)[1], with_scratch, assumptions
+            blocks,
+            self._kernels,
+            steady,
+            peak(self._blocks, first, steady)[1],
+            with_scratch,
+            self._passes,
+            assumptions,
         )
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
@@ -148,10 +166,14 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         try:
             if reads_outside and _private.schema(op).is_mutable:
                 result = outside.run_without_writing(op, args, kwargs)
+            elif op is aten._grouped_mm.default:
+                result = _grouped_product(args[0], args[1], _costs.named_arguments(op, args, kwargs))
             else:
                 result = op(*args, **kwargs)
         except _private.DynamicOutputShapeException:
             result = self._values.shaped_by_data(op, args, kwargs)
+        if self._measured:
+            result = self._measured.with_workspace(op, args, kwargs, result)
         if any(tensor.layout != torch.strided for tensor in tensors_in(result)):
             raise Error(f"`{op}` makes a sparse tensor, whose size a dry run cannot know; use dense ones")
         self._note_kernel(op, args, kwargs, result)
@@ -199,12 +221,12 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             runs_once=is_collective or _costs.draws_random_numbers(op, args, kwargs),
         )
         self._kernels.append(kernel)
-        if (
-            self._scratch
-            and op in CONVOLUTIONS
-            and sum(block.bytes for block in kernel.reads + made) <= MAX_MEASURED_BYTES
-        ):
-            self._scratch_at[self._clock] = self._scratch.bytes(op, args, kwargs)
+        if self._measured and (scratch_bytes := self._measured.scratch_bytes(op, args, kwargs, result)):
+            kernel.scratch_bytes = scratch_bytes
+            self._scratch_at[self._clock] = scratch_bytes
+        self._passes.has_collectives |= is_collective
+        made_bytes = sum(block.bytes for block in made)
+        self._passes.note_kernel(inputs, self._live_bytes, made_bytes, self._owners.is_optimizing)
         is_backward = (
             self._owners.category() == "temporaries" and _private.current_autograd_node() is not None
         )
@@ -224,13 +246,14 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
     def _blocks_of(self, value: Any) -> list[Block]:
         return list(dict.fromkeys(block for tensor in tensors_in(value) if (block := self._block(tensor))))
 
-    def _mark(self, tensor: torch.Tensor, category: Category, module: str) -> None:
+    def mark(self, tensor: torch.Tensor, category: Category, module: str) -> int:
         if _is_wrapper(type(tensor)):
-            for inner in tensors_in([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]):  # type: ignore[attr-defined]
-                self._mark(inner, category, module)
-        elif block := self._block(tensor):
+            parts = tensors_in([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]])  # type: ignore[attr-defined]
+            return sum(self.mark(part, category, module) for part in parts)
+        if block := self._block(tensor):
             block.category = category
             block.module = module
+        return _costs.bytes_of(tensor)
 
     def _watch(self, storage: torch.UntypedStorage, on_end: Callable[[int], object]) -> None:
         key = _private.storage_key(storage)
@@ -258,6 +281,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         )
         self._blocks.append(block)
         self._live[key] = block
+        self._live_bytes += block.bytes
         return block
 
     def _free(self, key: int) -> None:
@@ -266,6 +290,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             return
         self._clock += 1
         block.freed = self._clock
+        self._live_bytes -= block.bytes
         # Autograd adds gradients in place if nothing else holds one, but never while it is watched.
         adding = self._gradient_sum
         if adding and block in adding.reads and block.bytes == adding.makes[0].bytes:

@@ -125,7 +125,8 @@ class Values:
         if not self._knows([args, kwargs]):
             raise Error(
                 f"the size of `{op}`'s result depends on data that a dry run does not have, as in expert routing; "
-                "use a variant with fixed sizes, or record a real step with `npumem.torch.install(record=...)`"
+                "use a variant with fixed sizes, such as Hugging Face's `experts_implementation='grouped_mm'`, "
+                "or record a real step with `npumem.torch.install(record=...)`"
             )
         with _private.disable_modes():
             real = self._run(op, args, kwargs)

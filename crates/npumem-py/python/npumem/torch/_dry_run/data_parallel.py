@@ -1,0 +1,68 @@
+"""DistributedDataParallel's reducer needs real tensors. This stands in for it, and holds its buckets."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from ..._native import Error
+from .._costs import bytes_of
+from .owners import Mark
+
+BUCKETS = "(DistributedDataParallel's buckets)"
+DEFAULT_BUCKET_MIB = 25
+NOTE = "DistributedDataParallel holds the gradients' size in buckets. What a communication hook allocates is not counted."
+
+
+def stand_in(stack: ExitStack, mark: Mark, notes: set[str]) -> None:
+    def initialise(
+        self: Any,
+        module: torch.nn.Module,
+        *_: Any,
+        bucket_cap_mb: float | None = None,
+        gradient_as_bucket_view: bool = False,
+        mixed_precision: Any = None,
+        **__: Any,
+    ) -> None:
+        if mixed_precision is not None:
+            raise Error("DistributedDataParallel's `mixed_precision` cannot be estimated; use torch.autocast")
+        torch.nn.Module.__init__(self)
+        self.module = module
+        self.require_backward_grad_sync = True
+        self.buckets = []
+        notes.add(NOTE)
+        for weights in _groups(module, (bucket_cap_mb or DEFAULT_BUCKET_MIB) * (1 << 20)):
+            sizes = [weight.numel() for weight in weights]
+            bucket = torch.empty(sum(sizes), dtype=weights[0].dtype)
+            mark(bucket, "gradients", BUCKETS)
+            self.buckets.append(bucket)
+            if gradient_as_bucket_view:
+                for weight, place in zip(weights, torch.split(bucket, sizes)):
+                    on_gradient: Any = weight.register_post_accumulate_grad_hook
+                    stack.enter_context(on_gradient(_move_gradient_to(place.view_as(weight))))
+
+    methods: dict[str, Any] = {
+        "__init__": initialise,
+        "forward": lambda self, *args, **kwargs: self.module(*args, **kwargs),
+        "register_comm_hook": lambda *_, **__: None,
+    }
+    stack.enter_context(mock.patch.multiple(DistributedDataParallel, **methods))
+
+
+def _groups(module: torch.nn.Module, bucket_bytes: float) -> Iterator[list[torch.Tensor]]:
+    filling: dict[torch.dtype, list[torch.Tensor]] = {}
+    for weight in reversed([weight for weight in module.parameters() if weight.requires_grad]):
+        filling.setdefault(weight.dtype, []).append(weight)
+        if bytes_of(filling[weight.dtype]) >= bucket_bytes:
+            yield filling.pop(weight.dtype)
+    yield from filling.values()
+
+
+def _move_gradient_to(place: torch.Tensor) -> Callable[[Any], None]:
+    def move(weight: Any) -> None:
+        weight.grad = place.copy_(weight.grad)
+
+    return move
