@@ -72,6 +72,8 @@ def resnet(batch=16):
     from transformers import ResNetConfig, ResNetForImageClassification
 
     config = ResNetConfig(embedding_size=16, hidden_sizes=[64, 128], depths=[3, 3], num_labels=10)
+    # Otherwise the first call settles it, and the second is compiled again.
+    config.problem_type = "single_label_classification"
     model = ResNetForImageClassification(config).train()
     images = torch.randn(batch, 3, 64, 64)
     labels = torch.randint(10, (batch,))

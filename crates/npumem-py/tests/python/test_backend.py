@@ -53,9 +53,8 @@ def without_recomputation(build):
 def test_a_step_keeps_to_its_budget_with_the_same_bits(build, share):
     chosen = backend(share)
     results, peak = train(build, chosen)
-    # The ResNet's first call settles its kind of loss, so the second is compiled again.
-    assert all(plan.recomputed_kernels > 0 and peak <= plan.capacity_bytes for plan in chosen.plans)
-    assert chosen.plans
+    [plan] = chosen.plans
+    assert plan.recomputed_kernels > 0 and peak <= plan.capacity_bytes
     assert are_identical(results, without_recomputation(build))
 
 
