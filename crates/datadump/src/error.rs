@@ -4,7 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use device_abstraction::DeviceError;
+use kernel_graph::TensorId;
 use user_files::Undecodable;
+
+use crate::Slot;
+use crate::tensor::LayoutError;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -186,7 +190,97 @@ pub enum DumpError {
         /// The system's reason.
         source: Cause,
     },
-    /// The caller's arguments do not agree with the graph or with each other.
+    /// A pattern of kernels to ignore is empty.
+    #[error("an empty pattern would ignore every kernel; give part of a name")]
+    EmptyPattern,
+    /// A `name-regex(…)` pattern does not parse.
+    #[error("{pattern:?} is not a regular expression: {source}")]
+    #[non_exhaustive]
+    BadPattern {
+        /// The pattern.
+        pattern: String,
+        /// The parser's reason.
+        source: Cause,
+    },
+    /// A tensor is not of the graph that the selection was made for.
+    #[error("{0:?} belongs to another graph; make the selection from that one")]
+    ForeignTensor(TensorId),
+    /// A tensor was described as larger than it is.
+    #[error(
+        "the shape {shape:?} needs {needed} bytes, and the tensor has {bytes}; correct the description"
+    )]
+    #[non_exhaustive]
+    ShapeTooLarge {
+        /// The shape in the description.
+        shape: Vec<u64>,
+        /// What that takes.
+        needed: u64,
+        /// What the graph gives the tensor.
+        bytes: u64,
+    },
+    /// A launch came with fewer buffers than its kernel has operands.
+    #[error("kernel {kernel}: no buffer was given for {slot}; give one for each operand")]
+    #[non_exhaustive]
+    MissingBuffer {
+        /// The kernel.
+        kernel: String,
+        /// The operand.
+        slot: Slot,
+    },
+    /// The dump's folder cannot be named to the device.
+    #[error("the device needs a UTF-8 path, not {}; choose another folder", path.display())]
+    #[non_exhaustive]
+    PathNotUtf8 {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// A task's name lacks its id.
+    #[error("{name:?} does not end in an id; see `unique_name`")]
+    #[non_exhaustive]
+    NameWithoutId {
+        /// The name.
+        name: String,
+    },
+    /// A selected kernel has no task on the device.
+    #[error("kernel {kernel} is selected and has no task; give it to `set_runtime_info`")]
+    #[non_exhaustive]
+    MissingTask {
+        /// The kernel.
+        kernel: String,
+    },
+    /// A kernel was given twice.
+    #[error("kernel {kernel} has two tasks; give each kernel once")]
+    #[non_exhaustive]
+    DuplicateTask {
+        /// The kernel.
+        kernel: String,
+    },
+    /// A task's argument table is too short, or on another device.
+    #[error("kernel {kernel} needs {slots} address slots on the dumped device, and has {bytes} bytes{}", if *is_elsewhere { " on another" } else { "" })]
+    #[non_exhaustive]
+    ArgumentTable {
+        /// The kernel.
+        kernel: String,
+        /// One for each input and output.
+        slots: u64,
+        /// The table's length.
+        bytes: u64,
+        /// Whether the table is on another device.
+        is_elsewhere: bool,
+    },
+    /// A step counter's buffer is too short.
+    #[error(
+        "the device reads a step counter as 8 bytes, and this buffer has {bytes}; give a longer one"
+    )]
+    #[non_exhaustive]
+    ShortCounter {
+        /// The buffer's length.
+        bytes: u64,
+    },
+    /// A tensor cannot be put in host layout.
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
+    /// No call returns this. It stays so that programs which name it compile.
     #[error("{0}")]
     Usage(String),
     /// A device call failed.

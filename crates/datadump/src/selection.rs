@@ -125,17 +125,15 @@ impl Selection {
     /// Says how a tensor lies on the device, where that is not the dense array that the graph describes.
     pub fn describe(&mut self, tensor: TensorId, desc: TensorDesc) -> Result<()> {
         let Some(described) = self.tensors.get_mut(tensor.index()) else {
-            return Err(DumpError::Usage(format!(
-                "{tensor:?} belongs to another graph"
-            )));
+            return Err(DumpError::ForeignTensor(tensor));
         };
         let needed = desc.bytes().unwrap_or(described.bytes);
         if needed > described.bytes {
-            let shape = desc.shape();
-            let bytes = described.bytes;
-            return Err(DumpError::Usage(format!(
-                "the shape {shape:?} needs {needed} bytes, and the tensor has {bytes}"
-            )));
+            return Err(DumpError::ShapeTooLarge {
+                shape: desc.shape().into(),
+                needed,
+                bytes: described.bytes,
+            });
         }
         described.desc = desc;
         Ok(())

@@ -65,6 +65,7 @@ pub enum Error {
     #[error("a dry run has no memory to read or write")]
     DryRun,
     /// An arena's limit is too small for one block, or it is released while a pool lives in it.
+    /// Programs match on this name for both, so neither has a variant of its own.
     #[error("{0}")]
     Invalid(String),
     /// A device call failed.

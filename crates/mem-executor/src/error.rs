@@ -92,7 +92,7 @@ pub enum ExecutorError {
         "the configuration asks for the other dump route; take that one, or change it with `DumpConfig::with_route`"
     )]
     WrongDumpRoute,
-    /// A call or a setting that cannot work, for a reason that has no variant of its own.
+    /// No call returns this. It stays so that programs which name it compile.
     #[error("{0}")]
     Invalid(String),
     /// A launch, or the work around it, failed. `record` is where the recorder exported to, if it did.

@@ -1,5 +1,7 @@
 //! What can be wrong with a text.
 
+type Source = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a text could not be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -15,6 +17,8 @@ pub enum Error {
         place: String,
         /// What is wrong, and the remedy.
         problem: String,
+        /// The error of the parser or the nested reader that found it, if there is one.
+        source: Option<Source>,
     },
     /// Something is wrong with the whole.
     #[error("{problem}")]
@@ -22,7 +26,58 @@ pub enum Error {
     Whole {
         /// What is wrong, and the remedy.
         problem: String,
+        /// The error of the decoder that found it, if there is one.
+        source: Option<Source>,
     },
+    /// The file holds a model's weights or settings, which say nothing of its memory.
+    #[error(
+        "it is {kind}, which holds {holds} but neither a graph nor allocations. Export the model to ONNX and plan \
+         that, or record a memory snapshot or a profile of the job"
+    )]
+    #[non_exhaustive]
+    NoGraph {
+        /// What the file is.
+        kind: &'static str,
+        /// What is in it.
+        holds: &'static str,
+    },
+    /// The file is of a known kind, and another file or another command is needed.
+    #[error("it is {kind}; {instead}")]
+    #[non_exhaustive]
+    OtherKind {
+        /// What the file is.
+        kind: &'static str,
+        /// What to give or to run.
+        instead: &'static str,
+    },
+    /// A snapshot or an Ascend profile was made without recording memory.
+    #[error("this {kind} holds no allocations; {how_to_record}")]
+    #[non_exhaustive]
+    NoAllocations {
+        /// What the file is.
+        kind: &'static str,
+        /// The setting or the call that was missing.
+        how_to_record: &'static str,
+    },
+    /// A table of Ascend's profiler is not as that wrote it.
+    #[error("it lacks the columns {columns}; give the profiler's {file} unchanged")]
+    #[non_exhaustive]
+    MissingColumns {
+        /// Those that are needed.
+        columns: &'static str,
+        /// The name that the profiler gives the table.
+        file: &'static str,
+    },
+    /// A snapshot has more devices than any machine.
+    #[error("it has more than the limit of {limit} devices; dump each process alone")]
+    #[non_exhaustive]
+    TooManyDevices {
+        /// The most that are read.
+        limit: usize,
+    },
+    /// A recording's sizes are absurd.
+    #[error("its sizes add up past 2^61, so it is damaged; record it again")]
+    SizesOverflow,
     /// Some bytes did not decode, and what was left could not be read.
     #[error("{source}. That may be because {undecodable}")]
     #[non_exhaustive]
@@ -30,7 +85,7 @@ pub enum Error {
         /// Where, and the remedy.
         undecodable: user_files::Undecodable,
         /// What the reader made of the damaged text.
-        source: Box<dyn std::error::Error + Send + Sync>,
+        source: Source,
     },
     /// SQLite could not read a database.
     #[error(
@@ -39,7 +94,7 @@ pub enum Error {
     #[non_exhaustive]
     Database {
         /// SQLite's error.
-        source: Box<dyn std::error::Error + Send + Sync>,
+        source: Source,
     },
     /// The text is well formed, but its graph is not.
     #[error(transparent)]
@@ -50,9 +105,10 @@ pub enum Error {
 pub type FormatError = Error;
 
 impl Error {
-    pub(crate) fn whole(problem: impl Into<String>) -> Self {
+    pub(crate) fn in_file(problem: impl Into<String>) -> Self {
         Self::Whole {
             problem: problem.into(),
+            source: None,
         }
     }
 
@@ -60,7 +116,21 @@ impl Error {
         Self::At {
             place: place.into(),
             problem: problem.into(),
+            source: None,
         }
+    }
+
+    /// Another error's message, at a place.
+    pub(crate) fn wrapping(place: impl Into<String>, cause: impl Into<Source>) -> Self {
+        let cause = cause.into();
+        Self::at(place, cause.to_string()).caused_by(cause)
+    }
+
+    pub(crate) fn caused_by(mut self, cause: impl Into<Source>) -> Self {
+        if let Self::At { source, .. } | Self::Whole { source, .. } = &mut self {
+            *source = Some(cause.into());
+        }
+        self
     }
 }
 

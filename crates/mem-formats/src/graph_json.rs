@@ -394,10 +394,7 @@ impl KernelRecord {
         for (at, mut body) in self.bodies.into_iter().enumerate() {
             let name = body.name.take().unwrap_or_else(|| format!("body{at}"));
             let graph = body.into_graph().map_err(|error| {
-                Error::at(
-                    format!("{}, body {}", place(), quoted(&name)),
-                    error.to_string(),
-                )
+                Error::wrapping(format!("{}, body {}", place(), quoted(&name)), error)
             })?;
             spec = spec.body(name, graph);
         }

@@ -59,7 +59,7 @@ pub(crate) fn parse_versioned<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T
             "version",
             format!("this is version {other}, and this npumem reads version {VERSION}; upgrade it"),
         )),
-        None => Err(Error::whole(format!(
+        None => Err(Error::in_file(format!(
             "it has no `version`; if it is an npumem graph or plan, add \"version\": {VERSION}"
         ))),
     }

@@ -407,7 +407,7 @@ impl PlanRecord {
                 });
             let plans = plans
                 .collect::<Result<_, _>>()
-                .map_err(|error| Error::at(format!("bodies[{at}]"), error.to_string()))?;
+                .map_err(|error| Error::wrapping(format!("bodies[{at}]"), error))?;
             placement.set_body_area(id, BodyArea::new(record.offset.0, plans));
         }
         Ok(placement)

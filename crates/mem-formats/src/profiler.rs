@@ -39,11 +39,11 @@ impl ProfilerTrace {
         }
         match (&self.devices[..], device) {
             ([only], _) => Ok((only.device().to_owned(), listed_buffers(only))),
-            (_, Some(device)) => Err(Error::whole(format!(
+            (_, Some(device)) => Err(Error::in_file(format!(
                 "it has no device {}; choose one of {known}",
                 quoted(device)
             ))),
-            (_, None) => Err(Error::whole(format!(
+            (_, None) => Err(Error::in_file(format!(
                 "it has several devices; choose one of {known} with --trace-device"
             ))),
         }

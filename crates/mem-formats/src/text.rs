@@ -40,7 +40,7 @@ pub fn decompress(source: impl Read) -> Result<Vec<u8>, Error> {
 /// If `bytes` is over 4 GiB.
 pub fn check_size(bytes: u64) -> Result<(), Error> {
     if bytes > MAX_BYTES {
-        return Err(Error::whole(format!(
+        return Err(Error::in_file(format!(
             "it holds more than the limit of {} GiB; split it",
             MAX_BYTES >> 30
         )));
@@ -59,14 +59,15 @@ fn expand(packed: Take<impl Read>) -> Result<Vec<u8>, Error> {
             .take(EXPANSION_STEP_BYTES)
             .read_to_end(&mut bytes)
             .map_err(|error| {
-                Error::whole(format!(
+                Error::in_file(format!(
                     "its gzip data is damaged or cut short ({error}); copy or compress it again"
                 ))
+                .caused_by(error)
             })?;
         let expanded = bytes.len() as u64;
         let consumed = allowance - decoder.get_ref().get_ref().1.limit();
         if expanded > FREE_EXPANSION_BYTES.max(consumed * MAX_EXPANSION) {
-            return Err(Error::whole(format!(
+            return Err(Error::in_file(format!(
                 "its gzip data expands more than the limit of {MAX_EXPANSION} times; if that is right, unpack it first"
             )));
         }
@@ -121,17 +122,17 @@ where
 
 fn refuse_other_files(text: &str) -> Result<(), Error> {
     if text.starts_with("PK\u{3}\u{4}") {
-        return Err(Error::whole(
+        return Err(Error::in_file(
             "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
         ));
     }
     if text.starts_with("version https://git-lfs.") {
-        return Err(Error::whole(
+        return Err(Error::in_file(
             "it is a Git LFS pointer, not the file itself; run `git lfs pull`",
         ));
     }
     if text.contains('\0') {
-        return Err(Error::whole(
+        return Err(Error::in_file(
             "it is not text, or is damaged; check that it is the right file. UTF-16 without a byte order mark \
              needs --encoding utf-16le or utf-16be",
         ));

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use mem_adapter::align_up;
 
-use crate::{Error, Event, Recording, Result};
+use crate::{Event, GuideError, Recording, Result};
 
 /// Far enough below 2^64 that no sum of planned sizes overflows.
 const MOST_TOTAL_BYTES: u64 = 1 << 62;
@@ -65,7 +65,7 @@ pub(crate) fn by_stream(recording: &Recording) -> Result<Vec<Vec<Demand>>> {
         }
     }
     if total > MOST_TOTAL_BYTES {
-        return Err(Error::TooLarge);
+        return Err(GuideError::TooLarge);
     }
     for demands in &mut streams {
         let end = demands.len();

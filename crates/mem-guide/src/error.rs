@@ -4,13 +4,13 @@ use std::io;
 use std::path::PathBuf;
 
 /// The result of reading, writing or planning a recording.
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = GuideError> = std::result::Result<T, E>;
 
 /// Why a recording cannot be read, written or planned.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages document the fields")]
-pub enum Error {
+pub enum GuideError {
     /// The bytes are something else.
     #[error("this is not a pool's recording; give the file that a recorder saved, unchanged")]
     NotARecording,
@@ -44,7 +44,10 @@ pub enum Error {
     /// Something is wrong with a file.
     #[error("{}", path.display())]
     #[non_exhaustive]
-    File { path: PathBuf, source: Box<Error> },
+    File {
+        path: PathBuf,
+        source: Box<GuideError>,
+    },
     /// The planner failed.
     #[error("cannot plan the recording")]
     Plan(#[from] mem_reuse::PackError),

@@ -49,7 +49,7 @@ mod script;
 mod timeline;
 mod wire;
 
-pub use error::{Error, Result};
+pub use error::{GuideError, Result};
 pub use guide::Guide;
 pub use recorder::Recorder;
 pub use recording::{Event, Recording};

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use user_files::Draft;
 
 use crate::wire::{END, HEADER_BYTES, MAGIC, Reader, Stop, VERSION, Writer};
-use crate::{Error, Result};
+use crate::{GuideError, Result};
 
 /// The longest recording that is read: about 30 million requests.
 pub(crate) const MOST_BYTES: usize = 256 << 20;
@@ -46,7 +46,7 @@ impl Recording {
         let mut writer = Writer::default();
         let mut live = HashMap::new();
         for (index, mut event) in events.into_iter().enumerate() {
-            let inconsistent = |problem| Error::Inconsistent { index, problem };
+            let inconsistent = |problem| GuideError::Inconsistent { index, problem };
             let not_live = || inconsistent("names a block that is not live; leave it out");
             match &mut event {
                 Event::Allocate { block, .. } => {
@@ -69,16 +69,16 @@ impl Recording {
     /// Reads what [`write`](Self::write) wrote. Bytes that were cut short give the events before the cut.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let Some([version, body @ ..]) = bytes.strip_prefix(MAGIC) else {
-            return Err(Error::NotARecording);
+            return Err(GuideError::NotARecording);
         };
         if *version != VERSION {
-            return Err(Error::Version {
+            return Err(GuideError::Version {
                 found: *version,
                 known: VERSION,
             });
         }
         if bytes.len() > MOST_BYTES {
-            return Err(Error::TooLong {
+            return Err(GuideError::TooLong {
                 most_bytes: MOST_BYTES,
             });
         }
@@ -86,7 +86,7 @@ impl Recording {
         let mut is_live = Vec::new();
         loop {
             let done = body.len() - reader.rest.len();
-            let damaged = |problem| Error::Damaged {
+            let damaged = |problem| GuideError::Damaged {
                 offset: HEADER_BYTES + done,
                 problem,
             };
@@ -163,7 +163,7 @@ impl Recording {
 }
 
 fn in_file<T>(path: &Path, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-    work(path).map_err(|error| Error::File {
+    work(path).map_err(|error| GuideError::File {
         path: path.into(),
         source: Box::new(error),
     })

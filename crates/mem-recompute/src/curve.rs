@@ -18,6 +18,8 @@ const EFFORT: f64 = 0.025;
 /// A search ends this near to its bound, which is as near as a picture shows.
 const NEGLIGIBLE_GAP: f64 = 0.01;
 const HEAT: f64 = 0.03;
+/// The share of a point's time for its bound.
+const BOUND_TIME: f64 = 0.5;
 
 /// A schedule that a short search found. It has no addresses, and those may need a little more.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,7 +72,7 @@ pub fn curve(
     };
     let mut points = limits.map(LEVELS.to_vec(), |level, limits| {
         let budget = floor + (plain.peak - floor) * level / 100;
-        let verdict = moment.judge(budget, &limits.share(0.5));
+        let verdict = moment.judge(budget, &limits.share(BOUND_TIME));
         let least_ticks = verdict.least_ticks;
         let cooling = Cooling {
             start: &seed::from_cuts(&model, &moment, &verdict, budget),

@@ -34,6 +34,14 @@ const REFIT_HEAT: f64 = 0.02;
 const NEGLIGIBLE_GAP: f64 = 0.001;
 /// Another try is not worth the time if it could save less than this share of the extra time.
 const NEGLIGIBLE_GAIN: f64 = 0.004;
+/// Under a time limit, each stage gets this share of the time that is left when it starts.
+const FLOOR_TIME: f64 = 0.1;
+const BOUND_TIME: f64 = 0.15;
+const EXPLORE_TIME: f64 = 0.6;
+const REFIT_TIME: f64 = 0.2;
+const PACKING_TIME: f64 = 0.25;
+/// Where the progress bar stands when exploring ends.
+const EXPLORED_FRACTION: f64 = 0.8;
 
 /// Finds a schedule and addresses within [`Search::capacity`], which includes the weights, for the least extra time.
 ///
@@ -54,7 +62,7 @@ pub fn recompute(
     let plain = first_plan(graph, rules, search)?;
     let costs = Costs::of(graph);
     let model = Model::new(graph, &costs, random, plain.placement());
-    let floor = floor_of(&model, &limits.share(0.1));
+    let floor = floor_of(&model, &limits.share(FLOOR_TIME));
     let plain_peak = plain.max_load().bytes();
     let room = capacity.checked_sub(plain.weight_bytes());
     let mut fitting = Fitting {
@@ -224,7 +232,7 @@ impl Fitting<'_> {
         let model = self.model;
         let budget = model.units(self.room);
         let nodes = crowded_nodes(model, sequence, MOMENTS);
-        let mut judged = self.limits.share(0.15).map(nodes, |node, limits| {
+        let mut judged = self.limits.share(BOUND_TIME).map(nodes, |node, limits| {
             let moment = Moment::new(model, node);
             let verdict = moment.judge(budget, &limits);
             (
@@ -266,7 +274,7 @@ impl Fitting<'_> {
             least_ticks: self.good_enough(),
         };
         let moves = moves_for(model, self.effort()) / (2 * HEATS.len() as u64);
-        let limits = self.limits.share(0.6);
+        let limits = self.limits.share(EXPLORE_TIME);
         let mut best = Found::of(&Timeline::new(model, &model.given_order()));
         for (round, heats) in HEATS.iter().enumerate() {
             let cooling = |(at, &heat): (usize, &f64)| Cooling {
@@ -294,7 +302,7 @@ impl Fitting<'_> {
             }
             self.report(
                 model.bytes(best.peak),
-                0.8 * (round + 1) as f64 / HEATS.len() as f64,
+                EXPLORED_FRACTION * (round + 1) as f64 / HEATS.len() as f64,
             );
             if goal.is_met_by(&best) {
                 break;
@@ -365,7 +373,7 @@ impl Fitting<'_> {
                 budget,
                 least_ticks: self.least_ticks,
             };
-            found = anneal(model, goal, cooling, self.limits.share(0.2));
+            found = anneal(model, goal, cooling, self.limits.share(REFIT_TIME));
         }
         if let Some((_, found)) = nearest
             && (!self.fits() || self.best.extra_ticks > with_gain(found.extra_ticks))
@@ -382,7 +390,7 @@ impl Fitting<'_> {
 
     fn packer(&self, effort: f64) -> Search {
         let search = self.limits.search.nested().capacity(self.capacity);
-        match self.limits.share(0.25).time_left() {
+        match self.limits.share(PACKING_TIME).time_left() {
             Some(time) => search.time_limit(time),
             None => search.effort(self.effort() * effort),
         }

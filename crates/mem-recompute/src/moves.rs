@@ -16,10 +16,25 @@ const MAX_WEIGHT: f64 = 24.0;
 const NEGLIGIBLE_RATIO: i64 = 16;
 /// Distances are below 2 to this power, in runs.
 const MAX_DISTANCE_BITS: u32 = 6;
+/// A value of the mean size is drawn this many times more than once.
+const MEAN_WEIGHT: f64 = 6.0;
+/// How often a value is remade some way before its reader.
+const EARLY_REMAKE_PERCENT: u32 = 25;
+/// How often a chain keeps its negligible inputs.
+const KEEP_NEGLIGIBLE_PERCENT: u32 = 85;
+/// How often a chain remakes only what is dead at the crowded key.
+const ONLY_DEAD_PERCENT: u32 = 70;
+/// How often a chain takes the place of its nodes' next runs, and how often it leaves them whatever else holds.
+const REPLACE_NEXT_PERCENT: u32 = 50;
+const KEEP_NEXT_PERCENT: u32 = 15;
+/// What [`Eagerness::percent`] and [`Eagerness::length`] are drawn from.
+const REMAKE_PERCENTS: [u32; 5] = [0, 50, 75, 90, 100];
+const HOIST_PERCENTS: [u32; 3] = [0, 0, 50];
+const CHAIN_LENGTHS: [usize; 6] = [2, 3, 5, 8, 14, MAX_CHAIN];
 
 /// How eagerly a chain remakes the inputs of its first node.
 #[derive(Clone, Copy)]
-struct Appetite {
+struct Eagerness {
     /// Results that are dead by this key are candidates.
     dead_by: Key,
     smallest: i64,
@@ -43,7 +58,8 @@ impl Mover {
         });
         let size = |value: ValueId| model.values[value].size as f64;
         let mean = remakable.clone().map(size).sum::<f64>() / remakable.clone().count() as f64;
-        let weight = |value| (1.0 + 6.0 * (size(value) / mean).sqrt()).min(MAX_WEIGHT) as usize;
+        let weight =
+            |value| (1.0 + MEAN_WEIGHT * (size(value) / mean).sqrt()).min(MAX_WEIGHT) as usize;
         Self {
             rng: Rng::with_seed(seed),
             lottery: remakable
@@ -56,6 +72,7 @@ impl Mover {
 
     /// Makes one move, which is often aimed at the crowded key `hot`. It may change nothing.
     pub(crate) fn propose(&mut self, timeline: &mut Timeline<'_>, hot: Key) {
+        // The width of each range is that move's share, in percent.
         match self.rng.u32(..100) {
             0..22 => self.evict(timeline, hot),
             22..40 => self.remake_input(timeline, hot),
@@ -164,34 +181,34 @@ impl Mover {
         let model = timeline.model;
         let node = model.values[value].producer?;
         let mut place = reader;
-        if self.chance(25) {
+        if self.chance(EARLY_REMAKE_PERCENT) {
             place = self.walk(timeline, reader, false)?.key;
         }
-        let is_picky = self.chance(85);
-        let appetite = Appetite {
-            dead_by: if self.chance(70) {
+        let keeps_negligible = self.chance(KEEP_NEGLIGIBLE_PERCENT);
+        let eagerness = Eagerness {
+            dead_by: if self.chance(ONLY_DEAD_PERCENT) {
                 dead_by.min(place)
             } else {
                 place
             },
-            smallest: i64::from(is_picky) * model.values[value].size / NEGLIGIBLE_RATIO,
-            percent: self.choose(&[0, 50, 75, 90, 100])?,
-            length: self.choose(&[2, 3, 5, 8, 14, MAX_CHAIN])?,
+            smallest: i64::from(keeps_negligible) * model.values[value].size / NEGLIGIBLE_RATIO,
+            percent: self.choose(&REMAKE_PERCENTS)?,
+            length: self.choose(&CHAIN_LENGTHS)?,
         };
-        self.insert_chain(timeline, Run { node, key: place }, reader, appetite)
+        self.insert_chain(timeline, Run { node, key: place }, reader, eagerness)
     }
 
     /// Brings a run forward with the ancestors that it needs, so that its inputs may die sooner.
     fn hoist(&mut self, timeline: &mut Timeline<'_>, hot: Key) -> Option<()> {
         let run = self.some_run(timeline, hot)?;
         let key = self.walk(timeline, run.key, false)?.key;
-        let appetite = Appetite {
+        let eagerness = Eagerness {
             dead_by: key,
             smallest: 0,
-            percent: self.choose(&[0, 0, 50])?,
+            percent: self.choose(&HOIST_PERCENTS)?,
             length: MAX_CHAIN,
         };
-        self.insert_chain(timeline, Run { key, ..run }, run.key + 1, appetite)
+        self.insert_chain(timeline, Run { key, ..run }, run.key + 1, eagerness)
     }
 
     /// Runs a node and some ancestors just before a key, in place of their next runs if those are before `reader`.
@@ -200,10 +217,10 @@ impl Mover {
         timeline: &mut Timeline<'_>,
         Run { node, key: place }: Run,
         reader: Key,
-        appetite: Appetite,
+        eagerness: Eagerness,
     ) -> Option<()> {
         self.chain.clear();
-        self.gather(timeline, node, place, appetite)?;
+        self.gather(timeline, node, place, eagerness)?;
         // Nodes are numbered in a legal order.
         self.chain.sort_unstable();
 
@@ -212,8 +229,8 @@ impl Mover {
         if stride == 0 {
             return None;
         }
-        let replaces_next = self.chance(50);
-        let keeps_next = self.chance(15);
+        let replaces_next = self.chance(REPLACE_NEXT_PERCENT);
+        let keeps_next = self.chance(KEEP_NEXT_PERCENT);
         for at in 0..self.chain.len() {
             let node = self.chain[at];
             let key = start + stride * (at as Key + 1);
@@ -241,7 +258,7 @@ impl Mover {
         timeline: &Timeline<'_>,
         node: NodeId,
         place: Key,
-        appetite: Appetite,
+        eagerness: Eagerness,
     ) -> Option<()> {
         let model = timeline.model;
         if self.chain.len() >= MAX_CHAIN || !may_run_before(timeline, node, place) {
@@ -259,13 +276,13 @@ impl Mover {
                 continue;
             }
             let is_missing = timeline.runs(producer)[0] >= place;
-            let is_wanted = self.chain.len() < appetite.length
-                && model.values[value].size >= appetite.smallest
-                && self.chance(appetite.percent)
-                && (timeline.last_use(value, place)).is_some_and(|key| key < appetite.dead_by)
+            let is_wanted = self.chain.len() < eagerness.length
+                && model.values[value].size >= eagerness.smallest
+                && self.chance(eagerness.percent)
+                && (timeline.last_use(value, place)).is_some_and(|key| key < eagerness.dead_by)
                 && may_run_before(timeline, producer, place);
             if is_missing || is_wanted {
-                self.gather(timeline, producer, place, appetite)?;
+                self.gather(timeline, producer, place, eagerness)?;
             }
         }
         Some(())

@@ -34,7 +34,8 @@ impl Load {
             }
             live += u128::from(bytes);
             if live > most {
-                (most, time) = (live, start);
+                most = live;
+                time = start;
             }
         }
         Self::at(buffers, time)

@@ -176,7 +176,8 @@ fn to_instance(buffers: &[Buffer]) -> (Instance, Vec<i64>) {
         if event % 2 == 0 {
             piece.birth = rank;
         } else {
-            (piece.death, piece.release) = (rank, rank);
+            piece.death = rank;
+            piece.release = rank;
         }
     }
     (instance, times)

@@ -14,13 +14,13 @@ use npumem::guide::{Recorder, Recording};
 use parking_lot::Mutex;
 use user_files::Draft;
 
-use crate::gate::{self, LANES, Pass};
-use crate::{Device, Error, Result, Settings};
+use crate::gate::{self, Pass, SLOTS};
+use crate::{AllocatorError, Device, Result, Settings};
 
 /// Ascend's kernels may touch this much past the end of a tensor.
 const ASCEND_EXTRA_BYTES: u64 = 32;
 
-/// The blocks that the threads of one lane allocated. Most are freed by the same thread, so few locks are shared.
+/// The blocks that the threads of one slot allocated. Most are freed by the same thread, so few locks are shared.
 #[derive(Default)]
 #[repr(align(128))]
 struct Shelf {
@@ -41,7 +41,7 @@ pub struct Allocator {
     refusals: AtomicU64,
     /// Each is adopted once and never dropped, as that would wait for it.
     streams: Mutex<HashMap<RawStream, &'static Stream>>,
-    shelves: [Mutex<Shelf>; LANES],
+    shelves: [Mutex<Shelf>; SLOTS],
     /// A bit for each shelf that has ever had a block.
     used_shelves: AtomicU64,
 }
@@ -55,7 +55,7 @@ fn writable(path: &Path) -> Result<PathBuf> {
         // The process may change its folder before it exits.
         std::path::absolute(path)
     };
-    check().map_err(|source| Error::Unwritable {
+    check().map_err(|source| AllocatorError::Unwritable {
         path: path.into(),
         source,
     })
@@ -128,18 +128,18 @@ impl Allocator {
                 }
             })?;
         let address = block.address().get() as usize;
-        if self.used_shelves.load(Ordering::Relaxed) & 1 << pass.lane == 0 {
+        if self.used_shelves.load(Ordering::Relaxed) & 1 << pass.slot == 0 {
             self.used_shelves
-                .fetch_or(1 << pass.lane, Ordering::Relaxed);
+                .fetch_or(1 << pass.slot, Ordering::Relaxed);
         }
-        self.shelves[pass.lane].lock().blocks.insert(address, block);
+        self.shelves[pass.slot].lock().blocks.insert(address, block);
         Ok(address)
     }
 
     /// Frees the block at `address`, without waiting. Address 0 is ignored.
     ///
     /// # Errors
-    /// [`Error::NotMine`], and nothing changes. After a failure of the device, the block is never reused.
+    /// [`AllocatorError::NotMine`], and nothing changes. After a failure of the device, the block is never reused.
     #[inline]
     pub fn free(&self, address: usize) -> Result<()> {
         if address == 0 {
@@ -228,7 +228,7 @@ impl Allocator {
     fn recorder(&self) -> Result<&(Recorder, PathBuf)> {
         self.recording
             .as_ref()
-            .ok_or(Error::NotRecording(self.device))
+            .ok_or(AllocatorError::NotRecording(self.device))
     }
 
     /// A forked child leaves its parent's file alone.
@@ -253,7 +253,7 @@ impl Allocator {
         if self.is_attached() {
             Ok(())
         } else {
-            Err(Error::Detached(self.device))
+            Err(AllocatorError::Detached(self.device))
         }
     }
 
@@ -265,16 +265,16 @@ impl Allocator {
         address: usize,
         look: impl Fn(&mut Shelf) -> Option<Block>,
     ) -> Result<Block> {
-        let mut lane = pass.lane;
+        let mut slot = pass.slot;
         let mut unseen = self.used_shelves.load(Ordering::Relaxed);
-        while let Some(shelf) = self.shelves.get(lane) {
+        while let Some(shelf) = self.shelves.get(slot) {
             if let Some(block) = look(&mut shelf.lock()) {
                 return Ok(block);
             }
-            unseen &= !(1 << lane);
-            lane = unseen.trailing_zeros() as usize;
+            unseen &= !(1 << slot);
+            slot = unseen.trailing_zeros() as usize;
         }
-        Err(Error::NotMine(address))
+        Err(AllocatorError::NotMine(address))
     }
 
     /// # Safety
@@ -305,10 +305,10 @@ impl Allocator {
     #[inline]
     unsafe fn stream(&self, pass: &Pass, raw: RawStream) -> &'static Stream {
         let raw = match self.device {
-            Device::Host => RawStream(pass.lane),
+            Device::Host => RawStream(pass.slot),
             Device::Ascend(_) => raw,
         };
-        let last = &mut self.shelves[pass.lane].lock().last_stream;
+        let last = &mut self.shelves[pass.slot].lock().last_stream;
         if let Some(stream) = last.filter(|stream| stream.raw() == raw) {
             return stream;
         }

@@ -9,13 +9,13 @@ use npumem::{adapter, guide};
 use crate::Device;
 
 /// The result of a call to an allocator.
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = AllocatorError> = std::result::Result<T, E>;
 
 /// Why a call to an allocator failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages document the fields")]
-pub enum Error {
+pub enum AllocatorError {
     /// The pool failed. [`adapter::Error::out_of_memory`] gives the diagnosis, which is also its text.
     #[error(transparent)]
     Pool(#[from] adapter::Error),
@@ -24,7 +24,7 @@ pub enum Error {
     Device(#[from] DeviceError),
     /// A recording cannot be read, planned or saved.
     #[error(transparent)]
-    Recording(#[from] guide::Error),
+    Recording(#[from] guide::GuideError),
     /// The recording could not be saved where it is to go.
     #[error("cannot record to {}; name a file in a folder that you can write to", path.display())]
     #[non_exhaustive]

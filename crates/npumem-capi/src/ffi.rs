@@ -8,7 +8,7 @@ use npumem::device::raw::RawStream;
 use npumem::guide::{Guide, Recording};
 
 use crate::report::{self, guard};
-use crate::{Allocator, Device, Error, Result, Settings};
+use crate::{Allocator, AllocatorError, Device, Result, Settings};
 
 /// The `device` of the host's memory. Ascend cards are numbered from 0.
 pub const NPUMEM_HOST: c_int = -1;
@@ -66,7 +66,7 @@ fn device_of(number: c_int) -> Result<Device> {
     match number {
         NPUMEM_HOST => Ok(Device::Host),
         0.. => Ok(Device::Ascend(number as u32)),
-        _ => Err(Error::NoSuchDevice(number.into())),
+        _ => Err(AllocatorError::NoSuchDevice(number.into())),
     }
 }
 
@@ -88,10 +88,10 @@ fn if_open(device: c_int, action: impl FnOnce(&Allocator) -> Result<()>) -> c_in
 fn on_owner(block: *mut c_void, action: impl Fn(&Allocator, usize) -> Result<()>) -> c_int {
     guard(|| {
         let mut answers = Allocator::all().map(|allocator| action(allocator, block.addr()));
-        match answers.find(|answer| !matches!(answer, Err(Error::NotMine(_)))) {
+        match answers.find(|answer| !matches!(answer, Err(AllocatorError::NotMine(_)))) {
             Some(answer) => answer,
             None if block.is_null() => Ok(()),
-            None => Err(Error::NotMine(block.addr())),
+            None => Err(AllocatorError::NotMine(block.addr())),
         }
     })
 }
@@ -105,7 +105,9 @@ unsafe fn path_of<'a>(path: *const c_char) -> Result<Option<&'a Path>> {
     }
     // SAFETY: the caller vouches for the string.
     let text = unsafe { CStr::from_ptr(path) }.to_str();
-    Ok(Some(Path::new(text.or(Err(Error::BadArgument("path")))?)))
+    Ok(Some(Path::new(
+        text.or(Err(AllocatorError::BadArgument("path")))?,
+    )))
 }
 
 /// Sets the most that the device's pool may hold. The default is 15/16 of the device.
@@ -172,7 +174,7 @@ pub unsafe extern "C" fn npumem_set_flush(
 ) -> c_int {
     let data = data.expose_provenance();
     guard(|| {
-        let flush = flush.ok_or(Error::BadArgument("flush"))?;
+        let flush = flush.ok_or(AllocatorError::BadArgument("flush"))?;
         // SAFETY: the caller vouches for the function and its data.
         let call = move |stream: RawStream| unsafe {
             flush(
@@ -235,7 +237,7 @@ pub extern "C" fn npumem_free(block: *mut c_void, size: usize, device: c_int, st
     if !block.is_null() {
         guard(|| match Allocator::get(device_of(device)?)? {
             Some(allocator) => allocator.free(block.addr()),
-            None => Err(Error::NotMine(block.addr())),
+            None => Err(AllocatorError::NotMine(block.addr())),
         });
     }
 }
@@ -295,7 +297,7 @@ pub unsafe extern "C" fn npumem_stats(
         let numbers =
             Allocator::get(device_of(device)?)?.map_or_else(NpumemStats::default, stats_of);
         if stats.is_null() {
-            return Err(Error::BadArgument("stats"));
+            return Err(AllocatorError::BadArgument("stats"));
         }
         let known = size.min(size_of::<NpumemStats>());
         // SAFETY: the caller vouches for `size` bytes, and `numbers` has at least `known`.

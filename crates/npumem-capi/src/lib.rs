@@ -14,7 +14,7 @@
 //! assert_eq!(ffi::npumem_release(block), ffi::NPUMEM_OK);
 //! assert_eq!(ffi::npumem_release(block), ffi::NPUMEM_NOT_MINE);
 //! # }
-//! # Ok::<(), npumem_capi::Error>(())
+//! # Ok::<(), npumem_capi::AllocatorError>(())
 //! ```
 //!
 //! **Invariant:** an allocator and its streams are never destroyed, so a block may be freed at any time, also
@@ -30,7 +30,7 @@ mod report;
 mod settings;
 
 pub use allocator::Allocator;
-pub use error::{Error, Result};
+pub use error::{AllocatorError, Result};
 pub use registry::Device;
 pub use settings::Settings;
 

@@ -6,7 +6,7 @@ use std::sync::{Once, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::{Allocator, Error, Result, Settings, gate};
+use crate::{Allocator, AllocatorError, Result, Settings, gate};
 
 /// The host, and then the cards.
 const SLOTS: usize = 1 + 64;
@@ -31,7 +31,7 @@ impl Device {
         match self {
             Self::Host => Ok(0),
             Self::Ascend(index) if (index as usize) < SLOTS - 1 => Ok(1 + index as usize),
-            Self::Ascend(index) => Err(Error::NoSuchDevice(index.into())),
+            Self::Ascend(index) => Err(AllocatorError::NoSuchDevice(index.into())),
         }
     }
 }
@@ -53,7 +53,7 @@ impl Allocator {
         let _pass = gate::enter();
         let mut all = SETTINGS.lock();
         if ALLOCATORS[slot].get().is_some() {
-            return Err(Error::AlreadyOpen(device));
+            return Err(AllocatorError::AlreadyOpen(device));
         }
         let settings = all.entry(slot).or_default();
         *settings = change(settings.clone());

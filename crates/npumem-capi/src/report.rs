@@ -11,20 +11,20 @@ use crate::ffi::{
     NPUMEM_BAD_CALL, NPUMEM_BUG, NPUMEM_DEVICE_ERROR, NPUMEM_FILE_ERROR, NPUMEM_NOT_MINE,
     NPUMEM_OK, NPUMEM_OUT_OF_MEMORY,
 };
-use crate::{Error, Result};
+use crate::{AllocatorError, Result};
 
 thread_local!(static LAST: RefCell<Option<(c_int, CString)>> = const { RefCell::new(None) });
 
-fn status_of(error: &Error) -> c_int {
+fn status_of(error: &AllocatorError) -> c_int {
     match error {
-        Error::NotMine(_) => NPUMEM_NOT_MINE,
-        Error::Pool(adapter::Error::OutOfMemory(_) | adapter::Error::DeviceTooFull { .. }) => {
-            NPUMEM_OUT_OF_MEMORY
-        }
-        Error::Pool(adapter::Error::Device(_)) | Error::Device(_) | Error::Detached(_) => {
-            NPUMEM_DEVICE_ERROR
-        }
-        Error::Recording(_) | Error::Unwritable { .. } => NPUMEM_FILE_ERROR,
+        AllocatorError::NotMine(_) => NPUMEM_NOT_MINE,
+        AllocatorError::Pool(
+            adapter::Error::OutOfMemory(_) | adapter::Error::DeviceTooFull { .. },
+        ) => NPUMEM_OUT_OF_MEMORY,
+        AllocatorError::Pool(adapter::Error::Device(_))
+        | AllocatorError::Device(_)
+        | AllocatorError::Detached(_) => NPUMEM_DEVICE_ERROR,
+        AllocatorError::Recording(_) | AllocatorError::Unwritable { .. } => NPUMEM_FILE_ERROR,
         _ => NPUMEM_BAD_CALL,
     }
 }
@@ -38,7 +38,7 @@ fn keep(status: c_int, text: &str) -> c_int {
 }
 
 #[cold]
-fn keep_error(error: &Error) -> c_int {
+fn keep_error(error: &AllocatorError) -> c_int {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let text = causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"));
     keep(status_of(error), &text)

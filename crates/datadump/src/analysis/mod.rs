@@ -100,11 +100,9 @@ impl Options {
     /// Passes over the kernels whose name or type contains `pattern`, in any case and with whole numbers:
     /// `op1` is not in `op12`. `name-regex(…)` must match the whole name instead.
     pub fn ignore(mut self, pattern: &str) -> Result<Self> {
-        let regex = whole_name_regex(pattern).map_err(DumpError::Usage)?;
+        let regex = whole_name_regex(pattern)?;
         if pattern.is_empty() {
-            return Err(DumpError::Usage(
-                "an empty pattern would ignore every kernel; give part of a name".into(),
-            ));
+            return Err(DumpError::EmptyPattern);
         }
         self.ignored.push(Ignored {
             pattern: pattern.into(),

@@ -2,6 +2,8 @@
 
 use regex_lite::Regex;
 
+use crate::DumpError;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Selector {
     /// As the user wrote it.
@@ -18,7 +20,7 @@ enum Rule {
 }
 
 /// The expression of a `name-regex(…)` entry, or `None` for any other entry.
-pub(crate) fn whole_name_regex(entry: &str) -> Result<Option<Regex>, String> {
+pub(crate) fn whole_name_regex(entry: &str) -> Result<Option<Regex>, DumpError> {
     let Some(pattern) = entry
         .strip_prefix("name-regex(")
         .and_then(|rest| rest.strip_suffix(')'))
@@ -29,14 +31,17 @@ pub(crate) fn whole_name_regex(entry: &str) -> Result<Option<Regex>, String> {
     Regex::new(pattern)
         .and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
         .map(Some)
-        .map_err(|error| format!("{entry:?} is not a regular expression: {error}"))
+        .map_err(|error| DumpError::BadPattern {
+            pattern: entry.into(),
+            source: error.into(),
+        })
 }
 
 impl Selector {
     /// `None` for an entry that is blank.
     pub(crate) fn parse(entry: &str) -> Result<Option<Self>, String> {
         let text = entry.replace([' ', '"'], "");
-        let rule = match whole_name_regex(&text)? {
+        let rule = match whole_name_regex(&text).map_err(|error| error.to_string())? {
             Some(regex) => Rule::Regex(regex),
             None if text.is_empty() => return Ok(None),
             None if text.contains('/') || text.contains("-op") => Rule::FullName(text),

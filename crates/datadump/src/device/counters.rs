@@ -16,10 +16,8 @@ pub struct StepCounters {
 }
 
 fn counter(buffer: &DeviceBuffer) -> Result<DeviceBuffer> {
-    let short = |_| {
-        DumpError::Usage(format!(
-            "the device reads a step counter as 8 bytes, and {buffer:?} is shorter"
-        ))
+    let short = |_| DumpError::ShortCounter {
+        bytes: buffer.len(),
     };
     buffer.slice(0, 8).map_err(short)
 }

@@ -24,10 +24,7 @@ pub(super) fn load(
     let folder =
         std::path::absolute(config.rank_folder()).map_err(DumpError::writing(&config.path))?;
     let Some(folder) = folder.to_str() else {
-        return Err(DumpError::Usage(format!(
-            "the device needs a UTF-8 path, not {}",
-            folder.display()
-        )));
+        return Err(DumpError::PathNotUtf8 { path: folder });
     };
     let mut message = OpMappingInfo {
         dump_path: format!("{folder}/"),
@@ -50,10 +47,9 @@ pub(super) fn load(
     }
     for kernel in selection.in_launch_order() {
         let Some(info) = runtime_info.get(&kernel.name) else {
-            return Err(DumpError::Usage(format!(
-                "kernel {} is selected and has no task; give it to `set_runtime_info`",
-                kernel.name
-            )));
+            return Err(DumpError::MissingTask {
+                kernel: kernel.name.clone(),
+            });
         };
         message.task.push(kernel_task(selection, kernel, info)?);
     }
@@ -95,12 +91,14 @@ fn shape(dims: &[u64]) -> Option<Shape> {
 fn kernel_task(selection: &Selection, kernel: &Selected, info: &RuntimeInfo) -> Result<Task> {
     let inputs = kernel.inputs.len() as u64;
     let slots = (kernel.inputs.len() + kernel.outputs.len()) as u64;
-    if info.args.len() < slots * SLOT_BYTES || *info.args.context() != selection.context {
-        let name = &kernel.name;
-        let args = &info.args;
-        return Err(DumpError::Usage(format!(
-            "kernel {name} needs {slots} address slots on the dumped device, and has {args:?}"
-        )));
+    let is_elsewhere = *info.args.context() != selection.context;
+    if info.args.len() < slots * SLOT_BYTES || is_elsewhere {
+        return Err(DumpError::ArgumentTable {
+            kernel: kernel.name.clone(),
+            slots,
+            bytes: info.args.len(),
+            is_elsewhere,
+        });
     }
     let address = |slot: u64| info.args.address().offset(slot * SLOT_BYTES).get();
     let input = selection

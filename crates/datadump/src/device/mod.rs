@@ -116,14 +116,14 @@ impl DataDumper {
         for (unique, info) in runtime_info {
             let unique = unique.as_ref();
             let Some(name) = strip_unique_id(unique) else {
-                return Err(DumpError::Usage(format!(
-                    "{unique:?} does not end in an id; see `unique_name`"
-                )));
+                return Err(DumpError::NameWithoutId {
+                    name: unique.into(),
+                });
             };
             if by_name.insert(name.to_owned(), info).is_some() {
-                return Err(DumpError::Usage(format!(
-                    "kernel {name} has two tasks; give each kernel once"
-                )));
+                return Err(DumpError::DuplicateTask {
+                    kernel: name.into(),
+                });
             }
         }
         self.runtime_info = by_name;

@@ -170,10 +170,10 @@ impl HostDumper {
         });
         for (slot, tensor) in self.selection.operands(kernel, io) {
             let Some(buffer) = buffers.get(slot.index as usize) else {
-                return Err(DumpError::Usage(format!(
-                    "kernel {}: no buffer was given for {slot}",
-                    kernel.name
-                )));
+                return Err(DumpError::MissingBuffer {
+                    kernel: kernel.name.clone(),
+                    slot,
+                });
             };
             let (desc, bytes) = actual_extent(tensor, buffer);
             let Some(mut staged) = Staged::admit(&self.shared, slot, desc, bytes) else {

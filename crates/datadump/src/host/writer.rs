@@ -219,9 +219,7 @@ impl Staged {
         let mut converted = Vec::new();
         if let Some(layout) = self.layout.as_ref().filter(|_| config.to_host_layout) {
             converted.resize(len, 0);
-            layout
-                .to_host(bytes, &mut converted)
-                .map_err(|error| DumpError::Usage(error.to_string()))?;
+            layout.to_host(bytes, &mut converted)?;
             bytes = &converted;
         }
         if let Some(categories) = &config.statistics {

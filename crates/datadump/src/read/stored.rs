@@ -221,9 +221,7 @@ impl StoredTensor {
         file.read_exact(&mut device)
             .map_err(DumpError::reading(&self.path))?;
         let mut host = zeroed(layout.host_bytes() as u64)?;
-        layout
-            .to_host(&device, &mut host)
-            .map_err(|error| DumpError::Usage(error.to_string()))?;
+        layout.to_host(&device, &mut host)?;
         Ok(host)
     }
 

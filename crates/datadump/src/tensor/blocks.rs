@@ -112,7 +112,8 @@ impl Block {
                 let mut from = self.device;
                 let mut to = self.host;
                 for (first, axis) in [right, down] {
-                    (from, to) = (from + first * axis.device, to + first * axis.host);
+                    from += first * axis.device;
+                    to += first * axis.host;
                     loops.push(axis);
                 }
                 loops.sort_by_key(|axis| Reverse(axis.host));

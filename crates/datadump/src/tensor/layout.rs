@@ -142,7 +142,8 @@ impl Layout {
             let mut host = self.device_count;
             let axes = self.host_shape.iter().map(|&extent| {
                 let extent = extent as usize;
-                (device, host) = (device * extent, host / extent);
+                device *= extent;
+                host /= extent;
                 (extent, device / extent, host)
             });
             self.blocks = Some(vec![Block::new(0, 0, &axes.collect::<Vec<_>>())]);

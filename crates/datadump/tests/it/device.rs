@@ -83,7 +83,8 @@ fn the_messages_equal_the_test_vectors() {
     let [load, unload] = messages_for(TaskId { stream: 7, task: 3 });
     assert_eq!(load, from_hex(LOAD_VECTOR));
     let mut ids_only = Task::default();
-    (ids_only.task_id, ids_only.stream_id) = (3, 7);
+    ids_only.task_id = 3;
+    ids_only.stream_id = 7;
     assert_eq!(OpMappingInfo::decode(&unload[..]).unwrap().task, [ids_only]);
     assert_eq!(
         messages_for(TaskId { stream: 0, task: 3 })[1],

@@ -38,7 +38,8 @@ pub(crate) fn header(inputs: &[Tensor], outputs: &[Tensor]) -> DumpData {
                 let mut entry = $type::default();
                 (entry.data_type, entry.format) =
                     (desc.data_type().number(), desc.format().number().into());
-                (entry.sub_format, entry.size) = (*groups, bytes.len() as u64);
+                entry.sub_format = *groups;
+                entry.size = bytes.len() as u64;
                 entry.shape.insert(Shape::default()).dim = desc.shape().into();
                 entry.original_shape.insert(Shape::default()).dim = desc.host_shape().into();
                 entry
@@ -47,7 +48,8 @@ pub(crate) fn header(inputs: &[Tensor], outputs: &[Tensor]) -> DumpData {
     }
     let mut header = DumpData::default();
     header.version = "2.0".into();
-    (header.input, header.output) = (entries!(OpInput, inputs), entries!(OpOutput, outputs));
+    header.input = entries!(OpInput, inputs);
+    header.output = entries!(OpOutput, outputs);
     header
 }
 

@@ -39,7 +39,8 @@ fn the_test_vector_is_read_and_written() {
     );
     let payload = [&input.2[..], &output.2].concat();
     let mut header = header(&[input], &[output]);
-    (header.dump_time, header.op_name) = (launch.time, launch.name.clone());
+    header.dump_time = launch.time;
+    header.op_name = launch.name.clone();
     assert_eq!(framed(&header, &payload), from_hex(FILE_VECTOR));
 }
 

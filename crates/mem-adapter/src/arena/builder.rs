@@ -6,7 +6,9 @@ use super::Arena;
 use crate::{ALIGNMENT, Error, Result, footprint, round_down};
 
 const HUGE_PAGE: u64 = 2 << 20;
-/// Left free on top of a sixteenth of the memory, for the runtime's own small allocations.
+/// One part in this many of the memory is left for collectives and the runtime.
+const RESERVE_DIVISOR: u64 = 16;
+/// Left free on top of that, for the runtime's own small allocations.
 const EXTRA_RESERVE: u64 = 10 << 20;
 /// No device comes near this. Staying under it keeps every sum of offsets from overflowing.
 pub(super) const MOST_BYTES: u64 = 1 << 61;
@@ -47,13 +49,14 @@ pub(super) struct Memory {
 
 /// The default share of `available` bytes; 0 if they are too few.
 pub(crate) fn default_share(available: u64) -> u64 {
-    round_down(available - available.div_ceil(16), HUGE_PAGE).saturating_sub(EXTRA_RESERVE)
+    round_down(available - available.div_ceil(RESERVE_DIVISOR), HUGE_PAGE)
+        .saturating_sub(EXTRA_RESERVE)
 }
 
 /// The error for a device on which [`default_share`] comes to nothing.
 pub(crate) fn too_full_for_default(device: MemoryInfo) -> Error {
     Error::DeviceTooFull {
-        needed: (EXTRA_RESERVE + HUGE_PAGE) * 16 / 15,
+        needed: (EXTRA_RESERVE + HUGE_PAGE) * RESERVE_DIVISOR / (RESERVE_DIVISOR - 1),
         device,
     }
 }
@@ -131,7 +134,7 @@ impl ArenaBuilder {
                 lost_to_others,
             });
         }
-        if !automatic && device.free - taken < device.free / 16 {
+        if !automatic && device.free - taken < device.free / RESERVE_DIVISOR {
             tracing::warn!(
                 left = device.free - taken,
                 "the arena leaves little for collectives and the runtime"

@@ -16,12 +16,31 @@ pub use owners::{Owner, Share};
 use crate::input::LoadedBuffers;
 use crate::units::{rough_size, size};
 
+/// The kinds of device whose allocators are modelled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Card {
+    Npu,
+    Cuda,
+}
+
+impl Card {
+    fn of(device: &str) -> Option<Self> {
+        match device.split(':').next()? {
+            "npu" => Some(Self::Npu),
+            "cuda" => Some(Self::Cuda),
+            _ => None,
+        }
+    }
+}
+
 /// What a recording shows of one device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Recorded {
     /// The device.
     pub recorded_device: String,
+    #[serde(skip)]
+    pub(crate) card: Option<Card>,
     /// How many allocations the file lists.
     pub allocations: usize,
     /// On how many streams.
@@ -114,6 +133,7 @@ impl Recorded {
             .filter(|block| (block.dropped..block.reusable).contains(&peak_time));
         let mut recorded = Self {
             recorded_device: recording.device().into(),
+            card: Card::of(recording.device()),
             allocations: blocks.iter().filter_map(|block| block.number).count(),
             streams: blocks
                 .iter()

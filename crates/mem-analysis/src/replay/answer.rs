@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use mem_formats::RecordingKind;
 use mem_reuse::Search;
 use serde::Serialize;
 
@@ -124,13 +123,8 @@ pub struct ReplayAnswer {
 }
 
 pub(super) fn trace_of(loaded: &LoadedBuffers) -> Trace<'_> {
-    let mut trace =
-        Trace::new(loaded.buffers()).on_streams(loaded.sources().map(|(stream, _)| stream));
-    trace.is_padded = loaded
-        .recording
-        .as_ref()
-        .is_some_and(|recording| recording.kind() == RecordingKind::AscendProfile);
-    trace
+    let streams = loaded.sources().map(|(stream, _)| stream);
+    Trace::recorded(loaded.buffers(), streams, loaded.recording.as_ref())
 }
 
 /// Replays a lifetime CSV or a recording.

@@ -1,6 +1,5 @@
 //! What would have helped the recorded job.
 
-use mem_formats::RecordingKind;
 use mem_reuse::{Buffer, Fit, Search};
 use serde::Serialize;
 
@@ -8,6 +7,7 @@ use super::pool::{self, Options};
 use super::trace::Trace;
 use super::{ReplayAnswer, TorchPolicy};
 use crate::error::{InFile, Result};
+use crate::recorded::Card;
 use crate::units::rough_size;
 use crate::{Cause, Recorded, RecordedFailure};
 
@@ -25,15 +25,11 @@ pub struct Remedy {
     pub gets_past: bool,
 }
 
-fn is_npu(recorded: &Recorded) -> bool {
-    recorded.recorded_device.starts_with("npu")
-}
-
 fn setting(recorded: &Recorded) -> &'static str {
-    match recorded.recorded_device.split(':').next() {
-        Some("npu") => "PYTORCH_NPU_ALLOC_CONF=expandable_segments:True",
-        Some("cuda") => "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
-        _ => "expandable_segments:True in PYTORCH_NPU_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF",
+    match recorded.card {
+        Some(Card::Npu) => "PYTORCH_NPU_ALLOC_CONF=expandable_segments:True",
+        Some(Card::Cuda) => "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        None => "expandable_segments:True in PYTORCH_NPU_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF",
     }
 }
 
@@ -71,12 +67,11 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
         failure.requested_bytes,
     ));
     let refused_on = recording.refusals().last().map(|refusal| refusal.stream);
-    let mut trace =
-        Trace::new(&buffers).on_streams(before().map(|block| block.stream).chain(refused_on));
-    trace.is_padded = recording.kind() == RecordingKind::AscendProfile;
+    let streams = before().map(|block| block.stream).chain(refused_on);
+    let trace = Trace::recorded(&buffers, streams, Some(recording));
 
     let file = &answer.loaded.file;
-    let expandable = if is_npu(recorded) {
+    let expandable = if recorded.card == Some(Card::Npu) {
         TorchPolicy::NpuExpandable
     } else {
         TorchPolicy::CudaExpandable
@@ -179,7 +174,7 @@ fn after_failure(
 fn for_less_waste(answer: &ReplayAnswer, recorded: &Recorded) -> Option<String> {
     let reserved = recorded.recorded_peak_reserved_bytes?;
     let waste = reserved.saturating_sub(recorded.peak_live_bytes);
-    let expandable = if is_npu(recorded) {
+    let expandable = if recorded.card == Some(Card::Npu) {
         answer.torch_npu_expandable_model
     } else {
         answer.pytorch_expandable_model

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{AllocatorFigures, ReplayAnswer};
+use crate::recorded::Card;
 use crate::units::{count, rough_size, size};
 
 pub(super) const HEADINGS: [&str; 4] = ["", "peak reserved", "over live", "driver calls"];
@@ -10,12 +11,9 @@ pub(super) const HEADINGS: [&str; 4] = ["", "peak reserved", "over live", "drive
 impl ReplayAnswer {
     /// The models that suit the recorded device, or all of them, each with its label and its name in a sentence.
     fn models(&self) -> Vec<(&'static str, &'static str, AllocatorFigures)> {
-        let device = self
-            .recorded
-            .as_ref()
-            .map_or("", |recorded| &recorded.recorded_device);
+        let card = self.recorded.as_ref().and_then(|recorded| recorded.card);
         let mut models = Vec::new();
-        if !device.starts_with("npu") {
+        if card != Some(Card::Npu) {
             models.push((
                 "PyTorch's policy (a model)",
                 "PyTorch's default policy",
@@ -27,7 +25,7 @@ impl ReplayAnswer {
                 self.pytorch_expandable_model,
             ));
         }
-        if !device.starts_with("cuda") {
+        if card != Some(Card::Cuda) {
             models.push((
                 "torch_npu's policy (a model)",
                 "torch_npu's default policy",

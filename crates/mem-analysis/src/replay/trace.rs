@@ -1,5 +1,6 @@
 //! What every allocator is given, and what each reports.
 
+use mem_formats::{Recording, RecordingKind};
 use mem_reuse::Buffer;
 
 /// A trace with more streams has them share, as no card has many more.
@@ -46,9 +47,17 @@ impl<'a> Trace<'a> {
         }
     }
 
-    pub(super) fn on_streams(mut self, streams: impl Iterator<Item = u32>) -> Self {
-        self.streams = streams.map(|stream| stream % MAX_STREAMS).collect();
-        self
+    /// `streams` has one entry for each buffer. `recording` is where they came from, if from one.
+    pub(super) fn recorded(
+        buffers: &'a [Buffer],
+        streams: impl Iterator<Item = u32>,
+        recording: Option<&Recording>,
+    ) -> Self {
+        Self {
+            streams: streams.map(|stream| stream % MAX_STREAMS).collect(),
+            is_padded: recording.map(Recording::kind) == Some(RecordingKind::AscendProfile),
+            ..Self::new(buffers)
+        }
     }
 
     pub(super) fn stream(&self, buffer: usize) -> usize {

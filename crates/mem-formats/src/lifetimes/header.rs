@@ -95,10 +95,10 @@ impl Header {
                     ),
                 )
             }
-            None if text.trim().is_empty() => Error::whole(
+            None if text.trim().is_empty() => Error::in_file(
                 "it is empty; save or copy it again. Even a lifetime CSV with no buffers has the header id,lower,upper,size",
             ),
-            None => Error::whole(format!(
+            None => Error::in_file(format!(
                 "it starts with {}, which is no format that npumem reads; a lifetime CSV needs the header id,lower,upper,size",
                 quoted(text.trim_start().lines().next().unwrap_or_default())
             )),

@@ -48,7 +48,7 @@ impl Lifetimes {
         let mut sum = 0u64;
         while reader
             .read_record(&mut cells)
-            .map_err(|error| Error::whole(error.to_string()))?
+            .map_err(|error| Error::in_file(error.to_string()).caused_by(error))?
         {
             // The reader's position is before the empty lines that it skips.
             let (byte, line) = cells

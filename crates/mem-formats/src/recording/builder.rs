@@ -137,9 +137,7 @@ impl RecordingBuilder {
             .map(|block| u128::from(block.bytes))
             .sum();
         if total > MAX_TOTAL_BYTES {
-            return Err(Error::whole(
-                "its sizes add up past 2^61, so it is damaged; record it again",
-            ));
+            return Err(Error::SizesOverflow);
         }
         recording.end = self.now + 1;
         for block in &mut recording.allocations {

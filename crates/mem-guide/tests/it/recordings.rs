@@ -4,7 +4,7 @@ use fastrand::Rng;
 use mem_adapter::Pool;
 use mem_adapter::device_abstraction::mock::MockDevice;
 use mem_guide::mem_reuse::Search;
-use mem_guide::{Error, Event, Guide, Recorder, Recording};
+use mem_guide::{Event, Guide, GuideError, Recorder, Recording};
 
 use crate::jobs::{FULL, Job};
 use crate::{guide_of, play};
@@ -82,7 +82,7 @@ fn bad_bytes_are_named() {
     }
     assert!(matches!(
         Recording::from_bytes(b"id,lower"),
-        Err(Error::NotARecording)
+        Err(GuideError::NotARecording)
     ));
     let twice = Recording::from_events([EVENTS[0], EVENTS[0]]).unwrap_err();
     assert!(
@@ -97,7 +97,7 @@ fn bad_bytes_are_named() {
     };
     assert!(matches!(
         Guide::new(&Recording::from_events([huge]).unwrap()),
-        Err(Error::TooLarge)
+        Err(GuideError::TooLarge)
     ));
 }
 

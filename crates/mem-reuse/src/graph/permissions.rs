@@ -108,10 +108,9 @@ impl<'a> Permissions<'a> {
         let mut values = vec![Value::default(); value_of.len()];
         let mut is_frozen = vec![false; storage.stores.len()];
         let mut freeze = |tensor| {
-            storage
-                .home(tensor)
-                .iter()
-                .for_each(|&(store, _)| is_frozen[store] = true)
+            if let Some((store, _)) = storage.home(tensor) {
+                is_frozen[store] = true;
+            }
         };
         for (id, tensor) in graph.tensors() {
             let value = &mut values[value_of[id.index()].index()];

@@ -15,6 +15,13 @@ use super::{
 use crate::solver::{self, Instance, Item, Piece, Stop};
 use crate::{Fit, Search};
 
+/// A step that others follow gets one part in this many of the time that is left.
+const EARLY_STEP_SHARE: u32 = 3;
+/// The time kept back for verifying, as a multiple of what preparing took.
+const VERIFY_RESERVE_FACTOR: u32 = 3;
+/// Another aliasing may win if its load is within one part in this many of the first one's.
+const RIVAL_LOAD_DIVISOR: u64 = 50;
+
 /// Gives every tensor and workspace of `graph` an offset, keeping the peak as low as `search` allows.
 ///
 /// A [`Search::capacity`] includes the weights.
@@ -219,7 +226,7 @@ impl<'a> Planner<'a> {
             .map(|m| m.extent.end - m.extent.start)
             .sum();
         let may_reorder = rules.reorder() && rules.reuse() && rules.streams() != Streams::AnyOrder;
-        let stop = self.stop_after(3);
+        let stop = self.stop_after(EARLY_STEP_SHARE);
         let better_order = may_reorder
             .then(|| {
                 reorder::better_order(graph, rules, &given, &demanded, self.search.effort, &stop)
@@ -231,12 +238,16 @@ impl<'a> Planner<'a> {
         let reserve = if rules.reorder() {
             Duration::ZERO
         } else {
-            self.started.elapsed() * 3
+            self.started.elapsed() * VERIFY_RESERVE_FACTOR
         };
         let mut plan = self.plan_in_order(
             given,
             demanded,
-            if better_order.is_some() { 3 } else { 1 },
+            if better_order.is_some() {
+                EARLY_STEP_SHARE
+            } else {
+                1
+            },
             reserve,
         )?;
         let given_order_peak_bytes = rules.reorder().then(|| plan.peak_bytes());
@@ -279,7 +290,7 @@ impl<'a> Planner<'a> {
         let first = rest.next().expect("there is always one aliasing");
         let has_rival = rest
             .peek()
-            .is_some_and(|next| next.load - first.load <= first.load / 50);
+            .is_some_and(|next| next.load - first.load <= first.load / RIVAL_LOAD_DIVISOR);
         let first = self.candidate(&precedence, first.storage)?;
         let mut best = self.pack(first, 1.0, share + u32::from(has_rival), reserve);
         for (turn, aliasing) in (1..).zip(rest) {
@@ -333,8 +344,10 @@ impl<'a> Planner<'a> {
         }
         let mut lower_bound = in_this_order.max_load().0;
         if precedence.is_complete() && !precedence.is_linear() {
-            lower_bound =
-                lower_bound.max(solver::heaviest_antichain(&instance, &self.stop_after(3)));
+            lower_bound = lower_bound.max(solver::heaviest_antichain(
+                &instance,
+                &self.stop_after(EARLY_STEP_SHARE),
+            ));
         }
         Ok(Candidate {
             precedence,
@@ -399,10 +412,9 @@ impl<'a> Planner<'a> {
         let mut placement = Placement::new(self.graph, self.rules, peak);
         placement.set_order(precedence.order.clone());
         for (id, _) in self.graph.tensors() {
-            storage
-                .home(id)
-                .iter()
-                .for_each(|&(store, within)| placement.set_tensor(id, offsets[store] + within));
+            if let Some((store, within)) = storage.home(id) {
+                placement.set_tensor(id, offsets[store] + within);
+            }
         }
         let mut bodies = self.bodies.iter();
         for (store, offset) in storage.stores.iter().zip(offsets) {

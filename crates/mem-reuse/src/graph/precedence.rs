@@ -186,10 +186,9 @@ fn cover_with_chains(predecessors: &[SmallVec<[u32; 4]>]) -> (Vec<u32>, usize) {
                 (depth[earlier as usize], heir[earlier as usize]) = (depth[time] + 1, time as u32);
             }
         }
-        predecessors[time]
-            .first()
-            .iter()
-            .for_each(|&&first| by_first_edge[first as usize] = time as u32);
+        if let Some(&first) = predecessors[time].first() {
+            by_first_edge[first as usize] = time as u32;
+        }
     }
     let cover = |may_follow: &dyn Fn(u32, u32) -> bool| {
         let mut chain_at = vec![0u32];

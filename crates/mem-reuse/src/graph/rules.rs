@@ -1,5 +1,9 @@
 //! The assumptions under which a plan is safe.
 
+const DEVICE_ALIGNMENT: u64 = 512;
+const COLLECTIVE_GUARD_BYTES: u64 = 512;
+const SPARE_BYTES: u64 = 32;
+
 /// How sizes are padded and offsets aligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -31,14 +35,14 @@ impl Profile {
         if matches!(self, Profile::Exact) {
             1
         } else {
-            512
+            DEVICE_ALIGNMENT
         }
     }
 
     /// The bytes kept free before and after a collective's inputs, and its outputs.
     pub const fn guard_bytes(self) -> u64 {
         if matches!(self, Profile::Ascend) {
-            512
+            COLLECTIVE_GUARD_BYTES
         } else {
             0
         }
@@ -47,7 +51,11 @@ impl Profile {
     /// The room that `bytes` of data take, or `None` past 2^64.
     pub fn padded(self, bytes: u64) -> Option<u64> {
         bytes
-            .checked_add(if self == Profile::Ascend { 32 } else { 0 })?
+            .checked_add(if self == Profile::Ascend {
+                SPARE_BYTES
+            } else {
+                0
+            })?
             .checked_next_multiple_of(self.alignment())
     }
 }

@@ -14,6 +14,11 @@ use super::strategy::{Outcome, Strategy, Task};
 /// The smallest items, up to this share of the peak in all, are left out until a layout is worth finishing.
 const CRUMBS: u64 = 300;
 const PATIENCE_PER_ITEM: usize = 4;
+/// Keeps a score finite and above zero, however often it is scaled.
+const MIN_SCORE: f32 = 1e-30;
+const MAX_SCORE: f32 = 1e30;
+/// Of the passes that only equal the record, one in this many is finished.
+const STALE_PASSES_PER_FINISH: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct Climb {
@@ -80,7 +85,7 @@ impl Climb {
             } else {
                 *score / factor
             })
-            .clamp(1e-30, 1e30);
+            .clamp(MIN_SCORE, MAX_SCORE);
         }
         scores
     }
@@ -135,12 +140,14 @@ impl Strategy for Climb {
             if layout.peak > self.peak {
                 continue;
             }
-            (self.peak, self.scores) = (layout.peak, scores);
+            self.peak = layout.peak;
+            self.scores = scores;
             // Equal layouts differ in how well the small items fit, so some of those are finished too.
-            if layout.peak < outcome.peak(task) && self.stale_passes.is_multiple_of(32) {
-                self.finish(task.instance, &layout, meter)
-                    .into_iter()
-                    .for_each(|layout| outcome.offer(task, layout));
+            if layout.peak < outcome.peak(task)
+                && self.stale_passes.is_multiple_of(STALE_PASSES_PER_FINISH)
+                && let Some(finished) = self.finish(task.instance, &layout, meter)
+            {
+                outcome.offer(task, finished);
             }
         }
         outcome

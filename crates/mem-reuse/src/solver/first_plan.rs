@@ -11,6 +11,7 @@ use super::{best_fit, window};
 
 /// A skyline pass jumps about in time, and is several times faster while its items fit in the cache.
 const STRETCH: usize = 4_096;
+const MIN_ITEMS_FOR_STRETCHES: usize = 8 * STRETCH;
 
 /// One skyline pass around the fixed offsets; and another around the hints, which wins a tie.
 pub(super) fn first_plan(instance: &Instance, goal: u64, meter: &mut Meter<'_>) -> Layout {
@@ -18,7 +19,7 @@ pub(super) fn first_plan(instance: &Instance, goal: u64, meter: &mut Meter<'_>) 
         return best_fit::finish(instance, instance.fixed_offsets());
     }
     let is_free = |item: &Item| item.fixed_offset().or(item.hint()).is_none();
-    if instance.items.len() > 8 * STRETCH
+    if instance.items.len() > MIN_ITEMS_FOR_STRETCHES
         && instance.items.iter().all(is_free)
         && window::is_thin(instance)
     {
@@ -101,9 +102,9 @@ fn valid_hints(instance: &Instance, meter: &mut Meter<'_>) -> Option<Vec<Option<
     let mut offsets = instance.fixed_offsets();
     let mut placed = Placed::new(instance);
     for (item, offset) in offsets.iter().enumerate() {
-        offset
-            .iter()
-            .for_each(|&offset| placed.insert_item(instance, item, offset));
+        if let Some(offset) = *offset {
+            placed.insert_item(instance, item, offset);
+        }
     }
     for (hint, item) in hints {
         if hint.checked_add(stacked).is_none() || meter.must_stop() {

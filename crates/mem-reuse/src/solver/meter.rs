@@ -6,6 +6,8 @@ use crate::Cancel;
 
 /// Steps between two looks at the clock.
 const POLL_STEPS: u64 = 200_000;
+/// Less than one part in this many of the items says too little about the pace.
+const PACE_SAMPLE_DIVISOR: usize = 8;
 
 /// What ends a search from outside.
 #[derive(Clone, Debug)]
@@ -23,7 +25,8 @@ impl Stop {
     }
 }
 
-/// One strategy's account. Strategies charge so that a step is very roughly two nanoseconds.
+/// One strategy's account. The numbers that strategies charge are measured costs, in steps of very
+/// roughly two nanoseconds.
 #[derive(Debug)]
 pub(crate) struct Meter<'a> {
     stop: &'a Stop,
@@ -70,8 +73,7 @@ impl<'a> Meter<'a> {
 
     /// Whether work that took `spent` for `done` of `total` items will, at that pace, miss the deadline.
     pub(crate) fn will_be_late(&self, spent: Duration, done: usize, total: usize) -> bool {
-        // The first few items say too little about the pace.
-        done > total / 8
+        done > total / PACE_SAMPLE_DIVISOR
             && self.stop.deadline.is_some_and(|deadline| {
                 Instant::now() + spent.mul_f64((total - done) as f64 / done as f64) > deadline
             })

@@ -21,6 +21,18 @@ const MAX_ROUND_STEPS: u64 = 100_000_000;
 /// Up to here branching does best; beyond, a skyline pass finishes long before a descent does.
 const TIGHT_ITEMS: usize = 2_500;
 const MAX_BRANCHING_ITEMS: usize = 100_000;
+/// A round gets one part in this many of all the steps before it.
+const ROUND_GROWTH_DIVISOR: u64 = 4;
+/// A shorter round ends sooner than threads are started.
+const MIN_STEPS_FOR_THREADS: u64 = 1_000_000;
+/// A round counts as at least one part in this many of its steps, so that idle rounds use up the budget too.
+const IDLE_ROUND_DIVISOR: u64 = 8;
+/// Up to this many pieces the exact search on pairs usually finishes, so it gets the larger share.
+const FEW_PIECES: usize = 40;
+const PAIRS_SHARE_OF_FEW: u64 = 10;
+const PAIRS_SHARE: u64 = 2;
+/// On a thin instance repair does better, so a skyline contender first saves up for this many passes.
+const THIN_ENTRY_PASSES: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -40,28 +52,26 @@ fn mix(instance: &Instance) -> &'static [(Kind, u64)] {
     const AREA: Kind = Kind::Skyline(Ranking::Area);
     const SIZE: Kind = Kind::FirstFit(Ranking::Size);
     const CLIMB: Kind = Kind::Climb;
-    match (
-        window::is_thin(instance),
-        instance.items.len() > TIGHT_ITEMS,
-        instance.clocks.is_some(),
-    ) {
-        (true, ..) => &[
+    if window::is_thin(instance) {
+        &[
             (Kind::Repair, 8),
             (GOAL, 3),
             (BETWEEN, 1),
             (LENGTH, 3),
             (AREA, 1),
             (SIZE, 1),
-        ],
-        (_, true, _) => &[
+        ]
+    } else if instance.items.len() > TIGHT_ITEMS {
+        &[
             (LENGTH, 7),
             (LENGTH, 7),
             (AREA, 4),
             (GOAL, 1),
             (BETWEEN, 1),
             (SIZE, 1),
-        ],
-        (_, _, true) => &[
+        ]
+    } else if instance.clocks.is_some() {
+        &[
             (CLIMB, 5),
             (CLIMB, 5),
             (CLIMB, 5),
@@ -71,8 +81,9 @@ fn mix(instance: &Instance) -> &'static [(Kind, u64)] {
             (GOAL, 2),
             (BETWEEN, 1),
             (SIZE, 1),
-        ],
-        _ => &[(GOAL, 9), (BETWEEN, 7), (LENGTH, 3), (AREA, 2), (SIZE, 1)],
+        ]
+    } else {
+        &[(GOAL, 9), (BETWEEN, 7), (LENGTH, 3), (AREA, 2), (SIZE, 1)]
     }
 }
 
@@ -140,17 +151,19 @@ impl Portfolio {
             .map(Arc::new);
         let mut kinds = mix(instance).repeat(copies);
         if instance.pieces.len() <= pairs::MAX_PIECES {
-            kinds.push((
-                Kind::Pairs,
-                if instance.pieces.len() <= 40 { 10 } else { 2 },
-            ));
+            let share = if instance.pieces.len() <= FEW_PIECES {
+                PAIRS_SHARE_OF_FEW
+            } else {
+                PAIRS_SHARE
+            };
+            kinds.push((Kind::Pairs, share));
         }
         kinds.retain(|(kind, _)| board.is_some() || !matches!(kind, Kind::Branching(_)));
         // The longest jobs start first.
         kinds.sort_by_key(|&(_, share)| std::cmp::Reverse(share));
         // A pass cannot pause, so its contender saves up before the first one.
         let skyline_steps = if window::is_thin(instance) {
-            4 * pass_steps
+            THIN_ENTRY_PASSES * pass_steps
         } else {
             pass_steps / 2
         };
@@ -177,7 +190,7 @@ impl Portfolio {
 
     /// Runs every contender that has credit, and returns the best of their results and the steps used.
     pub(super) fn round(&mut self, task: &Task<'_>, threads: usize, stop: &Stop) -> (Outcome, u64) {
-        let steps = (self.granted / 4).clamp(FIRST_ROUND_STEPS, MAX_ROUND_STEPS);
+        let steps = (self.granted / ROUND_GROWTH_DIVISOR).clamp(FIRST_ROUND_STEPS, MAX_ROUND_STEPS);
         self.granted += steps;
         let shares: u64 = self
             .contenders
@@ -192,7 +205,7 @@ impl Portfolio {
             .iter_mut()
             .filter(|contender| contender.credit > 0)
             .collect();
-        let threads = if steps < 10 * FIRST_ROUND_STEPS {
+        let threads = if steps < MIN_STEPS_FOR_THREADS {
             1
         } else {
             threads
@@ -208,6 +221,6 @@ impl Portfolio {
                 best.offer(task, layout);
             }
         }
-        (best, spent.max(steps / 8))
+        (best, spent.max(steps / IDLE_ROUND_DIVISOR))
     }
 }

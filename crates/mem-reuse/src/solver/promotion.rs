@@ -11,6 +11,8 @@ use super::strategy::{Outcome, Strategy, Task};
 /// Passes without a record before going back to it, and before starting afresh for the first time.
 const WALK: u32 = 4;
 const PATIENCE: u32 = 20;
+/// Below 1, so that size only breaks ties between equal lengths.
+pub(super) const SIZE_TIE_BREAK: f32 = 0.9;
 
 /// What a greedy pass prefers before any promotion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +34,7 @@ impl Ranking {
             let length = instance.span(item).len() as f32;
             let size = instance.items[item].size as f32 / largest;
             match self {
-                Ranking::Length => length + 0.9 * size,
+                Ranking::Length => length + SIZE_TIE_BREAK * size,
                 Ranking::Area => length * size,
                 Ranking::Size => size,
             }
@@ -103,7 +105,8 @@ impl Promotion {
             || self.scores.iter().any(|&score| score > 1e30)
         {
             self.episodes += 1;
-            (self.scores, self.record) = (self.ranking.scores(instance), None);
+            self.scores = self.ranking.scores(instance);
+            self.record = None;
         } else if let Some((best, scores)) = self.record.take() {
             // A walk that leads nowhere for a while starts again from the record.
             if self.stale_passes % WALK == WALK - 1 {

@@ -18,6 +18,13 @@ const RUNS_PER_WINDOW: u32 = 4;
 const MAX_WINDOW_ITEMS: usize = 4_000;
 const RUN_STEPS_PER_ITEM: u64 = 30_000;
 const REFUSAL_STEPS: usize = 2_000_000;
+/// The first target closes one part in this many of the gap to the goal.
+const FIRST_TARGET_DIVISOR: u64 = 3;
+/// After this many failures the target is given up for a humbler one.
+const FAILURES_PER_TARGET: u32 = 4;
+/// Failures double the reach of a window, at most this often.
+const FAILURES_PER_DOUBLING: u32 = 2;
+const MAX_DOUBLINGS: u32 = 4;
 
 #[derive(Debug)]
 pub(super) struct Repair {
@@ -56,8 +63,8 @@ impl Repair {
     /// Sets a target below the layout's peak: bolder after successes, humbler after failures.
     fn aim(&mut self, task: &Task<'_>, layout: &Layout, meter: &mut Meter<'_>) {
         meter.charge(4 * self.spans.len());
-        self.target =
-            layout.peak - 1 - (layout.peak - 1 - task.goal) / (3 + u64::from(self.failures / 4));
+        let divisor = FIRST_TARGET_DIVISOR + u64::from(self.failures / FAILURES_PER_TARGET);
+        self.target = layout.peak - 1 - (layout.peak - 1 - task.goal) / divisor;
         let top =
             |item: u32| layout.offsets[item as usize] + task.instance.items[item as usize].size;
         self.too_high = (0..self.spans.len() as u32)
@@ -68,7 +75,8 @@ impl Repair {
 
     /// The items that start within a random reach of `centre`, and the time that they cover.
     fn window(&mut self, centre: usize) -> Range<u32> {
-        let reach = REACH << self.rng.u32(0..=(self.failures / 2).min(4));
+        let doublings = (self.failures / FAILURES_PER_DOUBLING).min(MAX_DOUBLINGS);
+        let reach = REACH << self.rng.u32(0..=doublings);
         let [before, after] = [(); 2].map(|()| self.rng.u32(reach..2 * reach) as usize);
         let span = &self.spans[centre];
         let last = self.spans.partition_point(|other| other.start < span.end) + after;
@@ -170,7 +178,7 @@ impl Strategy for Repair {
                 self.failures = 0;
             } else {
                 self.failures += 1;
-                if self.failures.is_multiple_of(4) {
+                if self.failures.is_multiple_of(FAILURES_PER_TARGET) {
                     self.too_high.clear();
                 }
             }

@@ -90,7 +90,8 @@ fn peel(
         }
         alignment = lcm(alignment, item.alignment);
         for piece in whole.pieces_of(index as usize) {
-            (last_birth, first_death) = (last_birth.max(piece.birth), first_death.min(piece.death));
+            last_birth = last_birth.max(piece.birth);
+            first_death = first_death.min(piece.death);
         }
     }
     let sinks = |index: usize| {
@@ -167,7 +168,8 @@ fn extract(whole: &Instance, members: Vec<u32>, base: u64) -> Part {
         instance.clocks = whole.clocks.clone();
     } else {
         for piece in &mut instance.pieces {
-            (piece.birth, piece.release) = (rank(piece.birth), rank(piece.release));
+            piece.birth = rank(piece.birth);
+            piece.release = rank(piece.release);
             piece.death = piece.release;
         }
     }

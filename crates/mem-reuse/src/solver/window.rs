@@ -4,6 +4,11 @@ use std::ops::Range;
 
 use super::instance::{Instance, Item, Piece};
 
+/// A thin instance has at least this many items, and this many for each that is alive at once.
+const MIN_THIN_ITEMS: usize = 1_000;
+const THIN_ITEMS_PER_ALIVE: u64 = 20;
+const MAX_THIN_ALIVE: u64 = 1_000;
+
 /// The `free` items, which lie within `window`, followed by the `fixed` ones at their offsets.
 ///
 /// Fixed items are cut off at `ceiling`. A partial order is replaced by a timeline with more conflicts.
@@ -55,6 +60,6 @@ pub(super) fn cut_out(
 pub(super) fn is_thin(instance: &Instance) -> bool {
     let most_alive = || instance.loads(|_| 1).into_iter().max().unwrap_or(0);
     instance.clocks.is_none()
-        && instance.items.len() >= 1_000
-        && most_alive() <= (instance.items.len() as u64 / 20).min(1_000)
+        && instance.items.len() >= MIN_THIN_ITEMS
+        && most_alive() <= (instance.items.len() as u64 / THIN_ITEMS_PER_ALIVE).min(MAX_THIN_ALIVE)
 }

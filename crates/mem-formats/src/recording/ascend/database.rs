@@ -35,9 +35,10 @@ impl AscendProfile {
         let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .map_err(unreadable)?;
         if !has_table(&database, "OP_MEMORY").map_err(unreadable)? {
-            return Err(Error::whole(
-                "this database has no OP_MEMORY table; give ascend_pytorch_profiler_RANK.db, from a profile made with profile_memory=True",
-            ));
+            return Err(Error::OtherKind {
+                kind: "a database with no OP_MEMORY table",
+                instead: "give ascend_pytorch_profiler_RANK.db, from a profile made with profile_memory=True",
+            });
         }
         read(&database).map_err(unreadable)
     }

@@ -105,9 +105,10 @@ impl AscendProfile {
         let recordings = used.map(|(name, device)| device.into_recording(name, &self.steps));
         let recordings = recordings.collect::<Result<Vec<_>, _>>()?;
         if recordings.is_empty() {
-            return Err(Error::whole(
-                "this profile holds no allocations; profile again with profile_memory=True",
-            ));
+            return Err(Error::NoAllocations {
+                kind: "profile",
+                how_to_record: "profile again with profile_memory=True",
+            });
         }
         Ok(recordings)
     }

@@ -62,7 +62,7 @@ impl<'a> Table<'a> {
         let mut line = self.header_line;
         while reader
             .read_record(&mut record)
-            .map_err(|error| Error::whole(error.to_string()))?
+            .map_err(|error| Error::in_file(error.to_string()).caused_by(error))?
         {
             line += 1;
             let is_header = record.iter().eq(&self.titles);
@@ -245,17 +245,20 @@ impl AscendProfile {
     /// # Errors
     /// For a missing column or a wrong cell, with its row and column.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let table = Table::find(text, &ALLOCATION_COLUMNS).ok_or_else(|| {
-            Error::whole("it lacks the columns `Name`, `Size(KB)` and `Allocation Time(us)`; give the profiler's operator_memory.csv")
-        })?;
+        let table =
+            Table::find(text, &ALLOCATION_COLUMNS).ok_or_else(|| Error::MissingColumns {
+                columns: "`Name`, `Size(KB)` and `Allocation Time(us)`",
+                file: "operator_memory.csv",
+            })?;
         if table
             .column("release time")
             .or(table.column("duration"))
             .is_none()
         {
-            return Err(Error::whole(
-                "it has neither `Release Time(us)` nor `Duration(us)`; use the file as the profiler wrote it",
-            ));
+            return Err(Error::MissingColumns {
+                columns: "`Release Time(us)` and `Duration(us)`, of which one is needed",
+                file: "operator_memory.csv",
+            });
         }
         let mut profile = Self::default();
         table.for_each_row(|cells| {
@@ -278,8 +281,9 @@ impl AscendProfile {
     /// # Errors
     /// As [`parse`](Self::parse).
     pub fn add_samples(&mut self, text: &str) -> Result<(), Error> {
-        let table = Table::find(text, &SAMPLE_COLUMNS).ok_or_else(|| {
-            Error::whole("it lacks the columns `Component`, `Timestamp(us)` and `Total Reserved(MB)`; restore or remove it")
+        let table = Table::find(text, &SAMPLE_COLUMNS).ok_or_else(|| Error::MissingColumns {
+            columns: "`Component`, `Timestamp(us)` and `Total Reserved(MB)`",
+            file: "memory_record.csv",
         })?;
         table.for_each_row(|cells| {
             let pools = &mut self.devices.entry(cells.device()).or_default().other_pools;

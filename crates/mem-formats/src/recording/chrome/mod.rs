@@ -138,7 +138,7 @@ fn read(text: &str) -> Result<Vec<Recording>, Error> {
         }
     }
     if events.is_empty() {
-        return Err(Error::whole(
+        return Err(Error::in_file(
             "this trace has no [memory] events; profile again with profile_memory=True. Ascend's profiler \
              writes them to operator_memory.csv beside trace_view.json: give that file, or its folder",
         ));

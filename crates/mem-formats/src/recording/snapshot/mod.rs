@@ -95,9 +95,10 @@ fn devices<'a>(pickle: &'a Pickle<'_>, root: Value) -> Result<BTreeMap<u64, Devi
             .first()
             .is_some_and(|&first| pickle.get(first, "blocks").is_some());
     if !is_snapshot {
-        return Err(Error::whole(
-            "it is a pickle without `segments`, so no memory snapshot; give the file that `_dump_snapshot` writes",
-        ));
+        return Err(Error::OtherKind {
+            kind: "a pickle without `segments`, so no memory snapshot",
+            instead: "give the file that `_dump_snapshot` writes",
+        });
     }
     let mut devices: BTreeMap<u64, Device<'_>> = BTreeMap::new();
     for (position, &segment) in segments.iter().enumerate() {
@@ -117,13 +118,12 @@ fn devices<'a>(pickle: &'a Pickle<'_>, root: Value) -> Result<BTreeMap<u64, Devi
         }
     }
     match devices.len() {
-        0 => Err(Error::whole(
-            "this snapshot is empty; call `_record_memory_history()` before the work, and dump after it",
-        )),
+        0 => Err(Error::NoAllocations {
+            kind: "snapshot",
+            how_to_record: "call `_record_memory_history()` before the work, and dump after it",
+        }),
         1..=MAX_DEVICES => Ok(devices),
-        _ => Err(Error::whole(format!(
-            "it has more than the limit of {MAX_DEVICES} devices; dump each process alone"
-        ))),
+        _ => Err(Error::TooManyDevices { limit: MAX_DEVICES }),
     }
 }
 

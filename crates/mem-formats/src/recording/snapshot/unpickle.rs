@@ -101,7 +101,7 @@ impl<'a> Pickle<'a> {
             match machine.step() {
                 Ok(None) => {}
                 Ok(Some(root)) => return Ok((machine.pickle, root)),
-                Err(stop) => return Err(Error::at(format!("byte {start}"), stop.to_string())),
+                Err(stop) => return Err(Error::wrapping(format!("byte {start}"), stop)),
             }
         }
     }

@@ -7,12 +7,18 @@ use crate::solver::Meter;
 
 /// Moves in a row that may bring nothing, for each job.
 const PATIENCE_PER_JOB: usize = 4;
+/// And this many more, for the smallest graphs.
+const BASE_PATIENCE: usize = 200;
+/// A load is near the peak if it is within one part in this many.
+const NEAR_PEAK_DIVISOR: u64 = 16;
+/// A job may move past the peak by up to one part in this many of the order.
+const SLACK_DIVISOR: u32 = 8;
 
 pub(super) fn polish(model: &Model, mut order: Vec<u32>, meter: &mut Meter<'_>) -> Vec<u32> {
     let mut rng = Rng::with_seed(0);
     let mut loads = model.loads(&order);
     let mut idle = 0;
-    while meter.has_allowance() && idle < 200 + PATIENCE_PER_JOB * order.len() {
+    while meter.has_allowance() && idle < BASE_PATIENCE + PATIENCE_PER_JOB * order.len() {
         meter.charge(40 * order.len() + 10 * model.blocks.len());
         idle += 1;
         let Some(moved) = propose(model, &order, &loads, &mut rng) else {
@@ -23,7 +29,8 @@ pub(super) fn polish(model: &Model, mut order: Vec<u32>, meter: &mut Meter<'_>) 
         let new = cost(&moved_loads);
         if new <= old {
             idle = if new.0 < old.0 { 0 } else { idle };
-            (order, loads) = (moved, moved_loads);
+            order = moved;
+            loads = moved_loads;
         }
     }
     order
@@ -36,7 +43,7 @@ fn cost(loads: &[u64]) -> (u64, u128) {
         peak,
         loads
             .iter()
-            .map(|load| u128::from(load.saturating_sub(peak - peak / 16)))
+            .map(|load| u128::from(load.saturating_sub(peak - peak / NEAR_PEAK_DIVISOR)))
             .sum(),
     )
 }
@@ -74,7 +81,7 @@ fn propose(model: &Model, order: &[u32], loads: &[u64], rng: &mut Rng) -> Option
     let slack = if rng.bool() {
         0
     } else {
-        rng.u32(..1 + order.len() as u32 / 8) as usize
+        rng.u32(..1 + order.len() as u32 / SLACK_DIVISOR) as usize
     };
     let mut is_moved = vec![false; order.len()];
     let (range, moved_go_first) = if users.is_empty() || rng.bool() {

@@ -178,7 +178,8 @@ fn to_sections(spans: &mut [Range<u32>], horizon: usize) -> usize {
             let before = sections;
             has_ended |= ends_at[time];
             if starts_at[time] && has_ended {
-                (sections, has_ended) = (sections + 1, false);
+                sections += 1;
+                has_ended = false;
             }
             (before, sections)
         })

@@ -70,7 +70,8 @@ impl Floor {
                 evidence: 0..sections,
             });
         }
-        (self.capacity_bytes, self.top_level) = (capacity_bytes, 2 * capacity);
+        self.capacity_bytes = capacity_bytes;
+        self.top_level = 2 * capacity;
         self.levels = vec![0; sections];
         self.limits = board
             .loads

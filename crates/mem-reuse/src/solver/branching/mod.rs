@@ -13,6 +13,11 @@ pub(super) use descent::{Descent, Verdict};
 use super::meter::Meter;
 use super::strategy::{Outcome, Strategy, Task};
 
+/// How often [`Aim::Between`] halves the gap below the best peak, by turns. The last leaves one byte of it.
+const GAP_HALVINGS: [u32; 5] = [1, 2, 3, 1, u64::BITS];
+/// One run in this many follows the best layout.
+const RUNS_PER_GUIDED_RUN: u32 = 3;
+
 /// Which capacity a [`Branching`] tries.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Aim {
@@ -55,10 +60,8 @@ impl Branching {
         match self.aim {
             Aim::Goal => lowest,
             Aim::Between => {
-                peak - 1
-                    - (peak - 1 - lowest)
-                        .checked_shr([1, 2, 3, 1, 64][self.runs as usize % 5])
-                        .unwrap_or(0)
+                let halvings = GAP_HALVINGS[self.runs as usize % GAP_HALVINGS.len()];
+                peak - 1 - (peak - 1 - lowest).checked_shr(halvings).unwrap_or(0)
             }
         }
     }
@@ -74,7 +77,8 @@ impl Strategy for Branching {
                 break;
             }
             let capacity = self.next_capacity(lowest, peak);
-            let is_guided = matches!(self.aim, Aim::Between) && self.runs.is_multiple_of(3);
+            let is_guided =
+                matches!(self.aim, Aim::Between) && self.runs.is_multiple_of(RUNS_PER_GUIDED_RUN);
             let guide = is_guided.then(|| outcome.layout.as_ref().unwrap_or(task.best));
             match self
                 .descent

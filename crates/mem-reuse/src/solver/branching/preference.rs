@@ -5,6 +5,9 @@ use fastrand::Rng;
 use super::board::Board;
 use super::floor::Sections;
 use crate::solver::instance::Layout;
+use crate::solver::promotion::SIZE_TIE_BREAK;
+
+const MAX_BONUS: f32 = 4.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Preference {
@@ -22,8 +25,8 @@ impl Preference {
         } else {
             (rng.f32(), rng.bool())
         };
-        let flush = 4.0 * rng.f32();
-        let level_with = 4.0 * rng.f32();
+        let flush = MAX_BONUS * rng.f32();
+        let level_with = MAX_BONUS * rng.f32();
         let largest = board
             .blocks
             .iter()
@@ -36,7 +39,7 @@ impl Preference {
             (if by_area {
                 length * size
             } else {
-                length + 0.9 * size
+                length + SIZE_TIE_BREAK * size
             }) * (1.0 + noise * rng.f32())
         });
         Self {
