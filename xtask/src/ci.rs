@@ -1,15 +1,19 @@
 //! Every check, the quick ones first.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::shell::{self, Shell};
 use crate::{codegen, layers, needs};
 
 pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
     shell::run(&mut shell.cargo("fmt --all --check"))?;
-    layers::check(&shell.metadata()?)?;
+    let metadata = shell.metadata()?;
+    layers::check(&metadata)?;
+    check_unit_tests_run(&metadata)?;
     codegen::run(shell.root, true)?;
     if full {
         lint_python(shell)?;
@@ -22,7 +26,7 @@ pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
             .cargo("doc --quiet --locked --workspace --no-deps")
             .env("RUSTDOCFLAGS", "-D warnings"),
     )?;
-    check_each_alone(shell)?;
+    check_each_alone(shell, &metadata)?;
 
     let mut test = shell.cargo("test --quiet --locked --workspace --no-fail-fast --tests --");
     let needs = needs::provide(shell, full, &mut test)?;
@@ -42,12 +46,41 @@ pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
     Ok(())
 }
 
-/// In a workspace build, one crate's features can hide what another forgot to ask for.
-fn check_each_alone(shell: &Shell<'_>) -> Result<()> {
-    for name in layers::published() {
-        shell::run(&mut shell.cargo(&format!("check --quiet --locked --package {name}")))?;
+/// A library with no unit tests sets `test = false`, which saves compiling it twice. One added later would never run.
+fn check_unit_tests_run(metadata: &Value) -> Result<()> {
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    let targets = packages
+        .filter_map(|package| package["targets"].as_array())
+        .flatten();
+    for target in targets.filter(|target| target["test"] == false) {
+        let root = Path::new(
+            target["src_path"]
+                .as_str()
+                .context("a target has a source")?,
+        );
+        let Some(folder) = root.parent().filter(|folder| folder.ends_with("src")) else {
+            continue;
+        };
+        let mut files = Vec::new();
+        find_files(folder, "rs", &mut files)?;
+        for file in files {
+            ensure!(
+                !fs::read_to_string(&file)?.contains("#[test]"),
+                "{} has a unit test that never runs; remove `test = false` from its crate's manifest",
+                file.display()
+            );
+        }
     }
-    let metadata = shell.metadata()?;
+    Ok(())
+}
+
+/// In a workspace build, one crate's features can hide what another forgot to ask for.
+fn check_each_alone(shell: &Shell<'_>, metadata: &Value) -> Result<()> {
+    for name in layers::published() {
+        shell::run(&mut shell.cargo(&format!(
+            "clippy --quiet --locked --package {name} -- -D warnings"
+        )))?;
+    }
     let facade = metadata["packages"]
         .as_array()
         .into_iter()
@@ -73,9 +106,9 @@ fn check_each_alone(shell: &Shell<'_>) -> Result<()> {
 
 fn lint_python(shell: &Shell<'_>) -> Result<()> {
     let mut files = Vec::new();
-    ["benches", "crates", "xtask"]
-        .iter()
-        .try_for_each(|folder| find_python(&shell.root.join(folder), &mut files))?;
+    for folder in ["benches", "crates", "xtask"] {
+        find_files(&shell.root.join(folder), "py", &mut files)?;
+    }
     files.sort();
     shell::run(shell.python("-m ruff check").args(&files))?;
     shell::run(shell.python("-m ruff format --check").args(&files))?;
@@ -93,12 +126,12 @@ fn lint_python(shell: &Shell<'_>) -> Result<()> {
     )
 }
 
-fn find_python(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+fn find_files(folder: &Path, extension: &str, files: &mut Vec<PathBuf>) -> Result<()> {
     for entry in folder.read_dir()? {
         let path = entry?.path();
         if path.is_dir() && !path.ends_with("target") {
-            find_python(&path, files)?;
-        } else if path.extension().is_some_and(|extension| extension == "py") {
+            find_files(&path, extension, files)?;
+        } else if path.extension().is_some_and(|found| found == extension) {
             files.push(path);
         }
     }

@@ -52,9 +52,6 @@ impl Outside<'_> {
             .current_dir(self.folder)
             .env("CARGO_TARGET_DIR", self.folder.join("target"));
         cargo
-            .env("CARGO_PROFILE_DEV_DEBUG", "0")
-            .env("CARGO_INCREMENTAL", "0");
-        cargo
     }
 
     fn install(&self, root: &str, source: &[&str]) -> Result<()> {

@@ -61,10 +61,13 @@ impl<'a> Shell<'a> {
     }
 
     pub(crate) fn cargo(&self, arguments: &str) -> Command {
-        self.command(
-            env::var_os("CARGO").unwrap_or_else(|| "cargo".into()),
-            arguments,
-        )
+        let program = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
+        let mut cargo = self.command(program, arguments);
+        // A task builds everything once, so incremental state and debug information only cost time.
+        cargo
+            .env("CARGO_INCREMENTAL", "0")
+            .env("CARGO_PROFILE_DEV_DEBUG", "0");
+        cargo
     }
 
     pub(crate) fn python(&self, arguments: &str) -> Command {

@@ -39,7 +39,7 @@ fn the_commands_of_the_readme_and_of_the_command_line_page_succeed() {
         for command in text.lines().filter_map(|line| line.strip_prefix("$ ")) {
             let arguments = command
                 .strip_prefix("npumem ")
-                .or(command.strip_prefix("cargo run --release -- "));
+                .or(command.strip_prefix("cargo run -- "));
             assert_ne!(user.text(0, arguments.expect(command)), "", "{command}");
             ran += 1;
         }

@@ -43,8 +43,11 @@ impl Segment {
 
     fn remove(&mut self, address: u128) -> (u128, State) {
         let (size, state) = self.blocks.remove(&address).expect("a block starts here");
-        self.free.remove(&(size, address));
-        self.unmapped.remove(&address);
+        match state {
+            State::Live => {}
+            State::Free => _ = self.free.remove(&(size, address)),
+            State::Unmapped => _ = self.unmapped.remove(&address),
+        }
         (size, state)
     }
 
