@@ -40,6 +40,9 @@ def prepare(
 ) -> tuple[Callable[[], None], int]:
     """A step that has been warmed up, and its peak."""
     model, loss = build()
+    # Otherwise GPT-2 logs a warning, which breaks the graph under PyTorch's own backend.
+    if getattr(model, "loss_type", "") is None:
+        model.loss_type = "ForCausalLM"
     loss()
     for layer in model.modules():
         if checkpoints and type(layer).__name__ in LAYERS:
