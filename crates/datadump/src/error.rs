@@ -117,6 +117,18 @@ pub enum DumpError {
         /// What went wrong with the text.
         source: Cause,
     },
+    /// Names that did not decode have become the same, so their tensors cannot be paired with another run's.
+    #[error(
+        "{}: several kernels are called `{name}`, as their names did not decode; name the file's encoding with --encoding",
+        path.display()
+    )]
+    #[non_exhaustive]
+    AmbiguousName {
+        /// The file.
+        path: PathBuf,
+        /// What is left of the names.
+        name: String,
+    },
     /// A folder was given where one file is needed.
     #[error("{} is a folder; name one file, or use `npumem dump scan`", path.display())]
     #[non_exhaustive]

@@ -60,7 +60,7 @@ pub use selection::Selection;
 pub use tensor::{
     DataType, Format, HostOrder, Io, Layout, LayoutError, Slot, Statistics, TensorDesc,
 };
-pub use user_files::Encoding;
+pub use user_files::{Encoding, Undecodable};
 
 // So that a user of this crate alone can name the types in its API.
 pub use device_abstraction;

@@ -1,7 +1,10 @@
 //! Finds CANN and its devices, and runs the [`conformance`] checks on them.
 //!
-//! A [`Checkup`] serialises to what `npumem doctor --json` prints.
+//! A [`Checkup`] displays as what `npumem doctor` prints, and serialises to its JSON.
 
+use std::fmt;
+
+use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::ascend::Cann;
@@ -59,10 +62,23 @@ pub struct CheckedDevice {
 pub struct CheckResult {
     /// What is required of the device.
     pub name: &'static str,
-    /// `passed`, `skipped` or `failed`.
-    pub outcome: &'static str,
+    /// How it ended.
+    pub outcome: CheckOutcome,
     /// Why it was skipped, or how it failed.
     pub reason: Option<String>,
+}
+
+/// How a check ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum CheckOutcome {
+    /// The device does what is required.
+    Passed,
+    /// The device lacks an optional capability.
+    Skipped,
+    /// The device does something else.
+    Failed,
 }
 
 impl Checkup {
@@ -116,12 +132,12 @@ impl Checkup {
         let mut checks = Vec::new();
         for conformance::Check { name, outcome } in conformance::run(context).checks {
             let (outcome, reason) = match outcome {
-                Outcome::Passed => ("passed", None),
-                Outcome::Skipped(reason) => ("skipped", Some(reason)),
+                Outcome::Passed => (CheckOutcome::Passed, None),
+                Outcome::Skipped(reason) => (CheckOutcome::Skipped, Some(reason)),
                 Outcome::Failed(reason) => {
                     self.problems
                         .push(format!("device {} failed: {name}", info.index));
-                    ("failed", Some(reason))
+                    (CheckOutcome::Failed, Some(reason))
                 }
             };
             checks.push(CheckResult {
@@ -138,5 +154,54 @@ impl Checkup {
             total_bytes: memory.map(|memory| memory.total),
             checks,
         });
+    }
+}
+
+impl fmt::Display for Checkup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = Vec::new();
+        if let Some(cann) = &self.cann {
+            lines.push(format!("CANN: {}", cann.library));
+            if !cann.missing_functions.is_empty() {
+                let missing = cann.missing_functions.join(", ");
+                lines.push(format!("It lacks these optional functions: {missing}"));
+            }
+            lines.extend(cann.device_count.map(|count| format!("Devices: {count}")));
+        }
+        lines.extend(self.devices.iter().map(|device| format!("\n{device}")));
+        lines.extend(
+            self.problems
+                .iter()
+                .map(|problem| format!("Problem: {problem}")),
+        );
+        if self.ok {
+            lines.push("No check failed.".into());
+        }
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl fmt::Display for CheckedDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device {}: {}", self.index, self.name)?;
+        if self.simulated {
+            write!(f, " (simulated: no hardware was checked)")?;
+        }
+        if let Some((free, total)) = self.free_bytes.zip(self.total_bytes) {
+            let [free, total] = [free, total].map(|bytes| ByteSize(bytes).display().iec());
+            write!(f, ", {free:.2} of {total:.2} free")?;
+        }
+        for check in &self.checks {
+            let outcome = match check.outcome {
+                CheckOutcome::Passed => "passed",
+                CheckOutcome::Skipped => "skipped",
+                CheckOutcome::Failed => "failed",
+            };
+            write!(f, "\n  {outcome:<8}{}", check.name)?;
+            if let Some(reason) = &check.reason {
+                write!(f, ": {reason}")?;
+            }
+        }
+        Ok(())
     }
 }

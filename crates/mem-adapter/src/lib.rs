@@ -37,9 +37,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub use arena::{Arena, ArenaBlock, ArenaBlockInfo, ArenaBuilder, ArenaDetails, ArenaStats};
 pub use error::{Cause, Error, Error as AdapterError, OutOfMemory, Result, TagTotal};
 pub use pool::{
-    Activity, Advisor, Block, BlockInfo, BlockState, Meter, Place, Pool, PoolBuilder, PoolStats,
-    Request, Segment, Spot,
+    Activity, Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment,
 };
+#[doc(hidden)]
+pub use pool::{Advisor, Place, Spot};
 pub use range::{Allocation, RangeAllocator};
 
 /// Every block's address and footprint are multiples of this many bytes.

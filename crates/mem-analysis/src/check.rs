@@ -84,7 +84,7 @@ impl fmt::Display for CheckAnswer {
 pub fn check(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
     match input.content {
         Content::Plan(_) => {
-            Err(input.wrong("; give its graph first, as in `npumem check GRAPH PLAN`"))
+            Err(input.wrong("give its graph first, as in `npumem check GRAPH PLAN`"))
         }
         _ if input.has_lifetimes() => check_buffers(input, options),
         _ => check_graph(input, options),

@@ -25,14 +25,14 @@ pub enum AnalysisError {
         source: Source,
     },
     /// The file is sound, but of another kind than this question needs.
-    #[error("{file}: it is {kind}{remedy}")]
+    #[error("{file}: it is {kind}; {remedy}")]
     #[non_exhaustive]
     WrongInput {
         /// The file.
         file: String,
         /// What it is.
         kind: &'static str,
-        /// What to give in its place, as the end of the sentence.
+        /// What to do about it.
         remedy: String,
     },
     /// An option does not suit the input, or another option.

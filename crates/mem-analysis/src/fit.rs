@@ -104,7 +104,9 @@ pub fn fit(
         return Err(AnalysisError::option(&file, problem));
     }
     let Content::Model(model) = &input.content else {
-        return Err(input.wrong(", which has no dimensions to vary; give an ONNX model, or use `npumem plan --capacity`"));
+        return Err(input.wrong(
+            "it has no dimensions to vary, so give an ONNX model, or use `npumem plan --capacity`",
+        ));
     };
     let mut question = Question {
         model,
@@ -149,7 +151,7 @@ pub fn fit(
     let mut verdict_text = verdict(&found, dim, max_with_scores);
     let mut caveats = caveats(&found, &attention, dim, &options.import);
     if let Some(recomputed) = &recomputed {
-        verdict_text += &format!("\n{}", recompute::price_of(recomputed));
+        verdict_text += &format!("\n{}", recompute::describe_repeats(recomputed));
         caveats.push(recompute::time_caveat(
             recomputed.costs().estimated_kernels(),
         ));

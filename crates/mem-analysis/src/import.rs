@@ -29,8 +29,9 @@ pub struct ImportAnswer {
 /// Reads the graph.
 ///
 /// # Errors
-/// As [`Input::into_graph`].
+/// If the input has no kernels, or the model cannot be imported with these settings.
 pub fn import(input: Input, settings: &ImportSettings) -> Result<ImportAnswer> {
+    let caveat = input.caveat();
     let loaded = input.into_graph(settings)?;
     if loaded.bounded_tensors > 0 {
         let tensors = count(loaded.bounded_tensors);
@@ -39,13 +40,14 @@ pub fn import(input: Input, settings: &ImportSettings) -> Result<ImportAnswer> {
         );
     }
     let padded = "Its sizes are padded already, so plan it with --profile aligned.";
+    let padding_caveat = loaded.placement.is_some().then(|| padded.into());
     let kernels = loaded.graph.kernels().len();
     let tensors = loaded.graph.tensors().len();
     Ok(ImportAnswer {
         kernels,
         tensors,
         bounded_tensors: loaded.bounded_tensors,
-        caveats: loaded.placement.iter().map(|_| padded.into()).collect(),
+        caveats: padding_caveat.into_iter().chain(caveat).collect(),
         graph: loaded.graph,
     })
 }

@@ -30,6 +30,7 @@ mod recompute;
 mod recorded;
 pub mod replay;
 mod rules;
+#[doc(hidden)]
 pub mod units;
 
 pub use attention::{Attention, AttentionNode};
@@ -37,16 +38,23 @@ pub use check::{CheckAnswer, CheckOptions, check};
 pub use error::AnalysisError;
 pub use fit::{FitAnswer, FitOptions, LimitedBy, fit};
 pub use import::{ImportAnswer, import};
-pub use input::{Fold, ImportSettings, Input, PlacedGraph, input_name, read_text};
+pub use input::{Fold, ImportSettings, Input};
 pub use plan::{
-    CapacityFigures, Explanation, GraphFigures, LifetimeFigures, Listed, MaxLoad, ModelFigures,
+    CapacityFigures, Explanation, GraphFigures, LifetimeFigures, LiveBuffer, MaxLoad, ModelFigures,
     PlanAnswer, PlanOptions, ReusedBytes, SavingStep, Totals, Verdict, plan,
 };
-pub use recompute::{BudgetPoint, RecomputeFigures, RepeatedGroup, price_of};
+pub use recompute::{BudgetPoint, RecomputeFigures, RepeatedGroup};
 pub use recorded::{
     Cause, GrowingOwner, Growth, OtherDevice, Owner, Recorded, RecordedFailure, Share,
 };
-pub use rules::{RuleChanges, describe_rules};
+pub use replay::answer::answer as replay;
+pub use rules::RuleChanges;
+#[doc(hidden)]
+pub use {
+    input::{PlacedGraph, input_name, read_text},
+    recompute::describe_repeats,
+    rules::describe_rules,
+};
 
 // So that a user of this crate alone can name the types in its API.
 pub use {kernel_graph, mem_formats, mem_recompute, mem_report, mem_reuse, onnx_import};

@@ -1,15 +1,7 @@
 //! Sizes and counts, as answers show them.
 
 use bytesize::ByteSize;
-
-/// `1,048,576`.
-pub fn count(number: impl TryInto<u64>) -> String {
-    let mut digits = number.try_into().unwrap_or(u64::MAX).to_string();
-    for position in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(position, ',');
-    }
-    digits
-}
+pub use user_files::count;
 
 /// `1.00 MiB`.
 pub fn rough_size(bytes: u64) -> String {

@@ -31,19 +31,22 @@ mod somas;
 mod text;
 
 pub use error::{Error, FormatError};
-pub use foreign::{refuse_foreign_file, refuse_foreign_text};
 pub use graph_json::{parse_graph, write_graph};
 pub use lifetimes::{Lifetimes, write_lifetimes};
 pub use plan_json::PlanFile;
 pub use profiler::ProfilerTrace;
 pub use recording::{
-    Allocation, AscendProfile, Origin, OtherPools, Recording, RecordingBuilder, RecordingKind,
-    Refusal,
+    Allocation, AscendProfile, Origin, OtherPools, Recording, RecordingKind, Refusal,
 };
 pub use snapshot::Snapshot;
 pub use somas::SomasDump;
 pub use text::{Format, check_size, decompress, parse_text, read_text};
 pub use user_files::{Encoding, Undecodable};
+#[doc(hidden)]
+pub use {
+    foreign::{refuse_foreign_file, refuse_foreign_text},
+    recording::RecordingBuilder,
+};
 
 // So that a user of this crate alone can name the types in its API.
 pub use kernel_graph;

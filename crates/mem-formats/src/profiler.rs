@@ -60,13 +60,13 @@ fn listed_buffers(recording: &Recording) -> Vec<Buffer> {
     let end = recording.end();
     let span = |born: i64, freed: i64| [born, if freed == end { 2 * end - born } else { freed }];
     let mut times: Vec<i64> = listed()
-        .flat_map(|block| span(block.born, block.reusable))
+        .flat_map(|block| span(block.allocated_at, block.reusable_at))
         .collect();
     times.sort_unstable();
     let rank = |time| times.partition_point(|&earlier| earlier < time) as i64;
     let mut buffers = Vec::new();
     for (number, block) in listed().enumerate() {
-        let [lower, upper] = span(block.born, block.reusable).map(rank);
+        let [lower, upper] = span(block.allocated_at, block.reusable_at).map(rank);
         buffers.push(Buffer::new(number.to_string(), lower..upper, block.bytes));
     }
     buffers

@@ -34,7 +34,7 @@ impl Log {
 
     fn event(&mut self, activity: Activity) -> Option<Event> {
         Some(match activity {
-            Activity::Allocated(block, stream) => {
+            Activity::Allocated { block, stream, .. } => {
                 self.live.insert(block, self.events.blocks);
                 Event::Allocate {
                     block: self.events.blocks,
@@ -42,14 +42,14 @@ impl Log {
                     bytes: block.size(),
                 }
             }
-            Activity::Freed(block) => Event::Free {
+            Activity::Freed { block, .. } => Event::Free {
                 block: self.live.remove(&block)?,
             },
-            Activity::Used(block, stream) => Event::Use {
+            Activity::Used { block, stream, .. } => Event::Use {
                 block: *self.live.get(&block)?,
                 stream: self.stream(stream),
             },
-            Activity::Refused(bytes, stream) => Event::Refuse {
+            Activity::Refused { bytes, stream, .. } => Event::Refuse {
                 stream: self.stream(stream),
                 bytes,
             },

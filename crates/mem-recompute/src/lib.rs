@@ -60,6 +60,7 @@ pub use {kernel_graph, mem_reuse};
 
 /// What may become of a kernel that draws random numbers. Their first runs always keep their order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Random {
     /// It runs once.
     #[default]

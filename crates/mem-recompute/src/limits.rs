@@ -3,9 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use mem_reuse::Search;
-use rayon::ThreadPoolBuilder;
-use rayon::prelude::*;
+use mem_reuse::{Search, map_in_order};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits<'a> {
@@ -65,12 +63,6 @@ impl<'a> Limits<'a> {
             };
             work(job, limits)
         };
-        // A pool of its own, as a library must not size the global one.
-        if threads > 1
-            && let Ok(pool) = ThreadPoolBuilder::new().num_threads(threads).build()
-        {
-            return pool.install(|| jobs.into_par_iter().with_max_len(1).map(timed).collect());
-        }
-        jobs.into_iter().map(timed).collect()
+        map_in_order(jobs, threads, timed)
     }
 }

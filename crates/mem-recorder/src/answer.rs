@@ -1,7 +1,10 @@
-//! Who used an address, as plain data that serialises to what `npumem who --json` prints.
+//! Who used an address, as plain data that displays as what `npumem who` prints, and serialises to its JSON.
+
+use std::fmt;
 
 use device_abstraction::DeviceAddress;
 use serde::{Serialize, Serializer};
+use user_files::count;
 
 use crate::{Operand, Record, Touch};
 
@@ -17,12 +20,13 @@ pub struct WhoAnswer {
     /// How many earlier ones it had no room for.
     pub dropped: u64,
     /// How many uses there are of buffers that hold the address.
-    pub touches: usize,
+    #[serde(rename = "touches")]
+    pub touching_count: usize,
     /// The newest of those.
     pub touching: Vec<BufferUse>,
     /// How many uses there are of the buffers that end nearest before the address.
     #[serde(skip)]
-    pub uses_before: usize,
+    pub ending_before_count: usize,
     /// The newest of those.
     pub ending_before: Vec<BufferUse>,
     /// The bytes from that end to the address.
@@ -53,10 +57,7 @@ pub struct BufferUse {
     pub size: u64,
 }
 
-fn as_text<S: Serializer>(
-    value: &impl std::fmt::Display,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
+fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(value)
 }
 
@@ -86,11 +87,65 @@ impl Record {
             address,
             launches: self.launches.len(),
             dropped: self.dropped,
-            touches: who.touching.len(),
+            touching_count: who.touching.len(),
             touching: newest(&who.touching),
-            uses_before: who.ending_before.len(),
+            ending_before_count: who.ending_before.len(),
             ending_before: newest(&who.ending_before),
             gap_bytes: nearest_end.map(|end| address.get() - end.get()),
         }
+    }
+}
+
+impl fmt::Display for WhoAnswer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self.address;
+        write!(f, "Launches recorded: {}", count(self.launches))?;
+        if self.dropped > 0 {
+            write!(f, ", after {} that were dropped", count(self.dropped))?;
+        }
+        match self.touching_count {
+            0 => writeln!(f, "\n\nNo recorded buffer holds {address}.")?,
+            _ => writeln!(f, "\n\nBuffers that hold {address}, newest first:")?,
+        }
+        list(f, &self.touching, self.touching_count)?;
+        match self.gap_bytes {
+            None => write!(f, "\nNo recorded buffer ends before it.")?,
+            Some(0) => writeln!(f, "\nIt is the first byte after:")?,
+            Some(gap) => writeln!(f, "\nThe nearest end is {} bytes before it:", count(gap))?,
+        }
+        list(f, &self.ending_before, self.ending_before_count)
+    }
+}
+
+fn list(f: &mut fmt::Formatter<'_>, shown: &[BufferUse], total: usize) -> fmt::Result {
+    for used in shown {
+        writeln!(f, "  {used}")?;
+    }
+    if total > shown.len() {
+        let older = count(total - shown.len());
+        writeln!(f, "  and {older} older; raise --limit to see them")?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for BufferUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut when = match self.launches_ago {
+            0 => "the last launch".into(),
+            1 => "1 launch before the last".into(),
+            ago => format!("{} launches before the last", count(ago)),
+        };
+        if let Some((step, stream)) = self.step.zip(self.stream) {
+            when += &format!(", step {step}, stream {stream}");
+        }
+        write!(
+            f,
+            "{}: {} {}, {} bytes at {} ({when})",
+            self.kernel,
+            self.operand,
+            self.index,
+            count(self.size),
+            self.address
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! The builder of a page.
 
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 
 use kernel_graph::Graph;
 use mem_reuse::{Buffer, Plan};
@@ -114,10 +115,11 @@ impl Report {
         self
     }
 
-    /// Draws extra time against budget. A point is a budget, weights included, the extra time of a schedule
-    /// within it, and a lower bound on that; both in percent.
-    pub fn trade_off(mut self, points: impl IntoIterator<Item = (u64, f64, f64)>) -> Self {
-        self.content.trade_off = points.into_iter().collect();
+    /// Adds a point to the picture of extra time against budget, weights included. The least extra time within
+    /// `budget_bytes` lies in `extra_percent`, which runs from a lower bound to the best schedule found.
+    pub fn trade_off(mut self, budget_bytes: u64, extra_percent: RangeInclusive<f64>) -> Self {
+        let (bound, found) = extra_percent.into_inner();
+        self.content.trade_off.push((budget_bytes, found, bound));
         self
     }
 

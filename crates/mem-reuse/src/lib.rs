@@ -35,6 +35,8 @@ pub use graph::{
 pub use load::Load;
 pub use packing::{PackError, Packing, pack};
 pub use search::{Cancel, Fit, Progress, Search};
+#[doc(hidden)]
+pub use solver::map_in_order;
 pub use verify::{Clash, Violation, verify};
 
 // So that a user of this crate alone can name the types in its API.

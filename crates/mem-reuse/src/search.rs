@@ -172,6 +172,7 @@ impl Search {
     }
 
     /// A default search on the same threads, which the same token stops.
+    #[doc(hidden)]
     pub fn nested(&self) -> Self {
         Self {
             threads: self.threads,
@@ -181,6 +182,7 @@ impl Search {
     }
 
     /// Tells the observer, if there is one.
+    #[doc(hidden)]
     pub fn report(&self, peak_bytes: u64, lower_bound_bytes: u64, fraction: f64) {
         if let Some(observer) = &self.observer {
             observer(Progress {

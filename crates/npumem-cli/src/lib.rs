@@ -1,4 +1,6 @@
 //! The `npumem` command line: arguments and printing, one module for each command.
+//!
+//! This library serves the `npumem` binary and the Python package, and may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -1,7 +1,7 @@
 //! What every reader and writer of a user's files needs, written once.
 //!
-//! [`Text`] decodes bytes, [`read_config`] reads a small settings file, [`table`] finds a CSV's header and its
-//! stray quotes, and a [`Draft`] is a file that appears whole or not at all.
+//! [`Text`] decodes bytes, [`read_config`] reads a small settings file, and a [`Draft`] is a file that appears
+//! whole or not at all.
 //!
 //! **Invariant:** it knows no format of npumem's, and never guesses an encoding.
 
@@ -9,9 +9,13 @@
 
 mod config;
 mod draft;
+mod number;
+#[doc(hidden)]
 pub mod table;
 mod text;
 
 pub use config::{ConfigError, read_config};
 pub use draft::Draft;
+#[doc(hidden)]
+pub use number::count;
 pub use text::{Encoding, Text, Undecodable, UnknownEncoding};

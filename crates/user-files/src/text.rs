@@ -41,15 +41,30 @@ pub struct UnknownEncoding;
 
 /// Some bytes of a [`Text`] were not in its encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "line {line} has bytes that are not {encoding}; name the file's encoding with --encoding, such as --encoding gbk"
-)]
 #[non_exhaustive]
 pub struct Undecodable {
     /// The first line with a replacement character, from 1.
     pub line: usize,
     /// The encoding that was used.
     pub encoding: Encoding,
+    has_byte_order_mark: bool,
+}
+
+impl fmt::Display for Undecodable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let remedy = if self.has_byte_order_mark {
+            "its byte order mark wins over --encoding, so save the whole file again in one encoding"
+        } else if self.encoding == Encoding::default() {
+            "name the file's encoding with --encoding, such as --encoding gbk"
+        } else {
+            "check that --encoding names the file's encoding"
+        };
+        write!(
+            f,
+            "line {} has bytes that are not {}; {remedy}",
+            self.line, self.encoding
+        )
+    }
 }
 
 /// Decoded text. Bytes that did not decode stand in it as U+FFFD.
@@ -65,11 +80,14 @@ impl<'a> Text<'a> {
         let (text, used, is_damaged) = encoding.0.decode(bytes);
         let undecodable = is_damaged.then(|| {
             let intact = text
-                .chars()
-                .take_while(|&c| c != char::REPLACEMENT_CHARACTER);
+                .split(char::REPLACEMENT_CHARACTER)
+                .next()
+                .unwrap_or_default();
+            let [feeds, returns] = ['\n', '\r'].map(|ending| intact.matches(ending).count());
             Undecodable {
-                line: 1 + intact.filter(|&c| c == '\n').count(),
+                line: 1 + feeds.max(returns),
                 encoding: Encoding(used),
+                has_byte_order_mark: encoding_rs::Encoding::for_bom(bytes).is_some(),
             }
         });
         Self { text, undecodable }

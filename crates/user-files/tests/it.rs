@@ -73,3 +73,20 @@ fn a_draft_whose_destructor_never_runs_leaves_nothing() {
     std::mem::forget(draft);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
+
+#[test]
+fn undecodable_bytes_get_their_line_and_advice_that_can_help() {
+    let advice = |bytes: &[u8], label: &str| {
+        let text = Text::decode(bytes, label.parse().unwrap());
+        text.undecodable().unwrap().to_string()
+    };
+    for lines in [&b"a\nb\n\xff"[..], b"a\r\nb\r\n\xff", b"a\rb\r\xff"] {
+        let said = advice(lines, "utf-8");
+        assert!(
+            said.starts_with("line 3 ") && said.ends_with("--encoding gbk"),
+            "{said}"
+        );
+    }
+    assert!(advice(b"a\xff", "gbk").contains("not GBK; check that --encoding"));
+    assert!(advice(b"\xef\xbb\xbfa\xff", "gbk").contains("not UTF-8; its byte order mark wins"));
+}

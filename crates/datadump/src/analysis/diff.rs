@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::compare::{Outcome, compare};
 use super::index::Pass;
@@ -210,7 +210,11 @@ impl Diff<'_> {
         }
         let mut pairs = Vec::new();
         for [left, right] in &runs {
-            self.pair_up(located(left), located(right), &mut pairs);
+            let left = located(left);
+            let right = located(right);
+            refuse_ambiguous_names(&left)?;
+            refuse_ambiguous_names(&right)?;
+            self.pair_up(left, right, &mut pairs);
         }
         // The second run gives the order only if the first has none.
         let is_ordered = |side: usize| runs.iter().flat_map(|it| &it[side]).all(Run::is_ordered);
@@ -325,6 +329,23 @@ impl Diff<'_> {
         self.report.unmatched[side] += 1;
         self.report.first_unmatched[side].get_or_insert_with(|| tensor.place());
     }
+}
+
+/// Tensors of one name are paired in their order, which is wrong for different kernels.
+fn refuse_ambiguous_names(tensors: &[Located<'_>]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for Located { at, tensor } in tensors {
+        let name = &at.launch().name;
+        if name.contains(char::REPLACEMENT_CHARACTER)
+            && !seen.insert((name.clone(), tensor.slot(), tensor.operand()))
+        {
+            return Err(DumpError::AmbiguousName {
+                path: tensor.path().into(),
+                name: name.clone(),
+            });
+        }
+    }
+    Ok(())
 }
 
 fn located<'a>(run: &'a Option<Run<'a>>) -> Vec<Located<'a>> {

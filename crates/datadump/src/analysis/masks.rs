@@ -21,7 +21,7 @@ pub(super) type TensorIndex = (usize, usize);
 pub(super) struct Trail {
     pub(super) tensors: Vec<TensorIndex>,
     /// The first kernel that took it in and gave ordinary values.
-    pub(super) absorbed_by: Option<usize>,
+    pub(super) died_out_in: Option<usize>,
     /// The program passed the value as an argument, as to `masked_fill`.
     requested: bool,
     /// It arrived ready-made with 0 as its greatest value, as a mask that is added to scores does.
@@ -123,17 +123,17 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
             && !has(Io::Output, Class::Faulty);
         for id in taken_in {
             let trail = &mut trails[id];
-            if trail.absorbed_by.is_none() {
+            if trail.died_out_in.is_none() {
                 trail.did_harm |= makes_fault;
                 // Where two trails meet, as when two masks are added, the later one carries both.
                 let merges = Some(id) != latest && has(Io::Output, Class::MaskLike);
-                trail.absorbed_by = (absorbs || merges).then_some(at);
+                trail.died_out_in = (absorbs || merges).then_some(at);
             }
         }
     }
     // NaN from elsewhere may swallow a mask before anything absorbs it.
     trails.retain(|trail| {
-        let came_to_nothing = trail.absorbed_by.is_some() || has_fault;
+        let came_to_nothing = trail.died_out_in.is_some() || has_fault;
         let is_innocent = trail.additive || came_to_nothing && !trail.did_harm;
         trail.requested || is_innocent && !trail.ends_in_scalar
     });

@@ -50,7 +50,7 @@ pub struct Mask {
     /// Where it first appears.
     pub place: Place,
     /// The kernel in which it died out, if the dump shows one.
-    pub absorbed_by: Option<Launch>,
+    pub died_out_in: Option<Launch>,
 }
 
 /// A bad tensor.
@@ -285,8 +285,8 @@ impl Scan<'_> {
             let kernel = &run.kernels[kernel];
             let mut place = Place::new(run.folder, &kernel.launch, &kernel.tensors[tensor]);
             self.pass.add_site(&mut place);
-            let absorbed_by = trail.absorbed_by.map(|at| run.kernels[at].launch.clone());
-            self.report.mask = Some(Mask { place, absorbed_by });
+            let died_out_in = trail.died_out_in.map(|at| run.kernels[at].launch.clone());
+            self.report.mask = Some(Mask { place, died_out_in });
         }
         trails.into_iter().flat_map(|trail| trail.tensors).collect()
     }

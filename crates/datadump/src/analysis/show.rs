@@ -41,7 +41,7 @@ pub fn show(path: impl AsRef<Path>, options: &Options) -> Result<ShowReport> {
     if path.is_dir() {
         return Err(DumpError::NotOneFile { path: path.into() });
     }
-    let file = DumpFile::open_in(path, options.encoding)?;
+    let file = DumpFile::open_with_encoding(path, options.encoding)?;
     let warnings = file.warnings.iter();
     let mut caveats: Vec<_> = warnings.map(|it| Caveat::about_file(path, it)).collect();
     if file.is_cut_off {

@@ -17,7 +17,8 @@ use crate::table::Category;
 use crate::{DumpError, Io, Result};
 
 /// Who writes the files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Route {
     /// A [`HostDumper`](crate::HostDumper). `e2e_dump_settings` asks for this.
@@ -65,11 +66,11 @@ impl DumpConfig {
 
     /// Reads a configuration from a file of at most 16 MiB.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_file_in(path, Encoding::default())
+        Self::from_file_with_encoding(path, Encoding::default())
     }
 
     /// [`from_file`](Self::from_file), for a file that is neither UTF-8 nor marked by a byte order mark.
-    pub fn from_file_in(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
+    pub fn from_file_with_encoding(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
         let path = path.as_ref();
         match read_config(path, encoding) {
             Ok(json) => parse::parse(&json),

@@ -132,7 +132,8 @@ fn read_header(
     named_like_dump: bool,
 ) -> Result<(DumpData, u64)> {
     let foreign = || {
-        source.unreadable("it is not an Ascend dump file, a .npy file, a table of statistics or msprobe's dump.json")
+        source.unreadable("it is not an Ascend dump file, a .npy file, a table of statistics or msprobe's dump.json. \
+             UTF-16 text without a byte order mark needs --encoding utf-16le or utf-16be")
     };
     // The format has no magic number, so only the name tells a short dump from any other file.
     let short = |needed| {

@@ -90,11 +90,11 @@ impl DumpFile {
     /// # Errors
     /// [`DumpError::Truncated`] if it is shorter than its header says; [`DumpError::Unreadable`] if it is no dump.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_in(path, Encoding::default())
+        Self::open_with_encoding(path, Encoding::default())
     }
 
     /// [`open`](Self::open), for text that is neither UTF-8 nor marked by a byte order mark.
-    pub fn open_in(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
+    pub fn open_with_encoding(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
         let path = path.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mapping = tree::read_mapping(path.parent().unwrap_or(Path::new("")));

@@ -203,3 +203,27 @@ fn a_table_in_another_encoding_keeps_its_figures_and_says_how_to_get_its_names()
         "层"
     );
 }
+
+#[test]
+fn kernels_whose_names_did_not_decode_are_not_paired_by_chance() {
+    let root = tempfile::tempdir().unwrap();
+    // In GBK, two names of two characters each.
+    let convolution = b"\xbe\xed\xbb\xfd";
+    let activation = b"\xbc\xa4\xbb\xee";
+    let table = |file: &str, first: &[u8], second: &[u8]| {
+        let parts = [
+            b"Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,Max Value,Min Value\nAdd,",
+            first,
+            b",0,0,100,output,0,16,float32,(4),1,1\nAdd,",
+            second,
+            b",1,0,101,output,0,16,float32,(4),2,2\n",
+        ];
+        write(root.path().join(file), parts.concat())
+    };
+    let a = table("a.csv", convolution, activation);
+    let b = table("b.csv", activation, convolution);
+    let refusal = diff(&a, &b, &Options::default()).unwrap_err().to_string();
+    assert!(refusal.contains("--encoding"), "{refusal}");
+    let as_gbk = Options::default().encoding("gbk".parse().unwrap());
+    assert_eq!(diff(&a, &b, &as_gbk).unwrap().differing, 2);
+}

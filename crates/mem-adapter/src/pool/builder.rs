@@ -84,6 +84,7 @@ impl PoolBuilder {
 
     /// Asks `make` for an advisor for each stream, giving it the size of the stream's request. After `None` it
     /// is asked again at the next request. It runs under the pool's locks.
+    #[doc(hidden)]
     pub fn advisors(
         mut self,
         make: impl Fn(u64) -> Option<Box<dyn Advisor>> + Send + Sync + 'static,

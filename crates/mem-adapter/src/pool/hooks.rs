@@ -12,15 +12,20 @@ use super::Block;
 /// Something that a pool has just done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "the variants document their fields")]
 pub enum Activity {
     /// It allocated a block for a stream.
-    Allocated(Block, RawStream),
+    #[non_exhaustive]
+    Allocated { block: Block, stream: RawStream },
     /// It freed a block.
-    Freed(Block),
+    #[non_exhaustive]
+    Freed { block: Block },
     /// It was told that a stream uses a block.
-    Used(Block, RawStream),
+    #[non_exhaustive]
+    Used { block: Block, stream: RawStream },
     /// It had no room for this many bytes on a stream.
-    Refused(u64, RawStream),
+    #[non_exhaustive]
+    Refused { bytes: u64, stream: RawStream },
 }
 
 /// Where an [`Advisor`] would put a block.

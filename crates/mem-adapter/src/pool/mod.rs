@@ -260,7 +260,10 @@ impl Pool {
             Some(make) => pool.alloc_advised(&**make, stream, &mut request, size)?,
         };
         let block = pool.issue(&request, size, placed);
-        pool.hooks.tell(|| Activity::Allocated(block, stream.raw()));
+        pool.hooks.tell(|| Activity::Allocated {
+            block,
+            stream: stream.raw(),
+        });
         Ok(block)
     }
 
@@ -321,9 +324,10 @@ impl Pool {
             blocks.reverse();
         }
         for &block in &blocks {
-            self.0
-                .hooks
-                .tell(|| Activity::Allocated(block, stream.raw()));
+            self.0.hooks.tell(|| Activity::Allocated {
+                block,
+                stream: stream.raw(),
+            });
         }
         Ok(blocks)
     }
@@ -340,7 +344,7 @@ impl Pool {
         if let Some(meter) = &self.0.meter {
             meter.subtract(block.size);
         }
-        self.0.hooks.tell(|| Activity::Freed(block));
+        self.0.hooks.tell(|| Activity::Freed { block });
         Ok(())
     }
 
@@ -356,7 +360,10 @@ impl Pool {
         if Some(stream) != cache.stream.as_ref() && !note.users.contains(stream) {
             note.users.push(stream.clone());
             drop(guard);
-            self.0.hooks.tell(|| Activity::Used(block, stream.raw()));
+            self.0.hooks.tell(|| Activity::Used {
+                block,
+                stream: stream.raw(),
+            });
         }
         Ok(())
     }

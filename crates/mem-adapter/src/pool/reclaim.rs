@@ -72,8 +72,10 @@ impl Inner {
         }
         let device = self.context.memory_info().ok();
         let diagnosis = LockedPool::lock(self).diagnose(device, size, request.wait);
-        self.hooks
-            .tell(|| Activity::Refused(request.bytes, stream.raw()));
+        self.hooks.tell(|| Activity::Refused {
+            bytes: request.bytes,
+            stream: stream.raw(),
+        });
         Err(diagnosis.into())
     }
 

@@ -26,7 +26,7 @@ impl Input {
         let file = self.name();
         match self.content {
             Content::Lifetimes(_) if device.is_some() => {
-                Err(self.wrong(", which has no devices; remove --trace-device"))
+                Err(self.wrong("it has no devices, so remove --trace-device"))
             }
             Content::Lifetimes(lifetimes) => Ok(LoadedBuffers {
                 file,
@@ -46,7 +46,7 @@ impl Input {
                     other_devices: devices.iter().map(OtherDevice::of).collect(),
                 })
             }
-            _ => Err(self.wrong("; give a lifetime CSV, a memory snapshot or a profile")),
+            _ => Err(self.wrong("give a lifetime CSV, a memory snapshot or a profile")),
         }
     }
 }
@@ -95,7 +95,7 @@ fn allocations(recording: &Recording) -> Vec<Buffer> {
         };
         buffers.push(Buffer::new(
             name.replace(char::is_control, " "),
-            block.born..block.reusable,
+            block.allocated_at..block.reusable_at,
             block.bytes,
         ));
     }

@@ -47,7 +47,7 @@ fn read_plan(path: &Path) -> Result<PlanFile> {
     let input = Input::open(path, Encoding::default())?;
     match input.content {
         Content::Plan(plan) => Ok(plan),
-        _ => Err(input.wrong("; give the plan JSON that `npumem plan --output` wrote")),
+        _ => Err(input.wrong("give the plan JSON that `npumem plan --output` wrote")),
     }
 }
 
@@ -55,7 +55,7 @@ impl Input {
     pub(crate) fn refuse_import_settings(&self, settings: &ImportSettings) -> Result<()> {
         match settings.to_flags().first() {
             Some(flag) if !matches!(self.content, Content::Model(_)) => {
-                Err(self.wrong(format!(", and {flag} is for ONNX models; remove it")))
+                Err(self.wrong(format!("{flag} is for ONNX models, so remove it")))
             }
             _ => Ok(()),
         }
@@ -65,6 +65,7 @@ impl Input {
     ///
     /// # Errors
     /// If the input has no kernels, or the model cannot be imported with these settings.
+    #[doc(hidden)]
     pub fn into_graph(self, settings: &ImportSettings) -> Result<PlacedGraph> {
         self.refuse_import_settings(settings)?;
         let file = self.name();
@@ -85,8 +86,9 @@ impl Input {
                 (graph, Some(placement))
             }
             _ => {
-                return Err(self
-                    .wrong(", which has no kernels; give a graph, an ONNX model or a SOMAS dump"));
+                return Err(
+                    self.wrong("it has no kernels, so give a graph, an ONNX model or a SOMAS dump")
+                );
             }
         };
         let default_rules = placement.as_ref().map_or_else(Rules::new, Placement::rules);
@@ -104,6 +106,7 @@ impl Input {
     ///
     /// # Errors
     /// As [`into_graph`](Self::into_graph), or if the plan is for another graph.
+    #[doc(hidden)]
     pub fn into_graph_with_plan(
         self,
         settings: &ImportSettings,

@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use kernel_graph::Graph;
-use mem_formats::{self as formats, Encoding, Format, Lifetimes, PlanFile, Recording, SomasDump};
+use mem_formats::{
+    self as formats, Encoding, Format, Lifetimes, PlanFile, Recording, SomasDump, Undecodable,
+};
 use onnx_import::Model;
 
 pub(crate) use buffers::{LoadedBuffers, legacy_name};
@@ -25,6 +27,9 @@ use crate::error::{AnalysisError, InFile, Result};
 /// Enough of a file to tell what it is.
 const START_BYTES: usize = 1 << 16;
 
+/// What was read, and where its text first failed to decode.
+type Decoded<T> = (T, Option<Undecodable>);
+
 /// A file that has been read and recognised.
 #[derive(Debug)]
 pub struct Input {
@@ -32,6 +37,7 @@ pub struct Input {
     pub(crate) content: Content,
     /// When reading began, as a time limit counts from there.
     pub(crate) opened: Instant,
+    undecodable: Option<Undecodable>,
 }
 
 #[derive(Debug)]
@@ -74,7 +80,7 @@ impl Input {
         let _span = tracing::debug_span!("read").entered();
         let path = path.as_ref();
         let opened = Instant::now();
-        let content = if path.is_dir() && !is_stdin(path) {
+        let (content, undecodable) = if path.is_dir() && !is_stdin(path) {
             read(&profile::find_in(path)?, encoding)
         } else {
             profile::point_to_neighbour(path)?;
@@ -83,6 +89,7 @@ impl Input {
         Ok(Self {
             path: path.into(),
             content,
+            undecodable,
             opened,
         })
     }
@@ -94,10 +101,11 @@ impl Input {
     pub fn from_bytes(name: &str, bytes: &[u8], encoding: Encoding) -> Result<Self> {
         let opened = Instant::now();
         let bytes = formats::decompress(bytes).in_file(name)?;
-        let content = parse(&bytes, name, None, encoding)?;
+        let (content, undecodable) = parse(&bytes, name, None, encoding)?;
         Ok(Self {
             path: name.into(),
             content,
+            undecodable,
             opened,
         })
     }
@@ -126,6 +134,12 @@ impl Input {
         input_name(self.path.file_name().map_or(&self.path, Path::new))
     }
 
+    /// What every answer about it must say.
+    pub(crate) fn caveat(&self) -> Option<String> {
+        self.undecodable
+            .map(|undecodable| format!("Some names are damaged, as {undecodable}."))
+    }
+
     pub(crate) fn has_lifetimes(&self) -> bool {
         matches!(self.content, Content::Lifetimes(_) | Content::Recordings(_))
     }
@@ -134,7 +148,6 @@ impl Input {
         matches!(&self.content, Content::Recordings(devices) if devices.len() > 1)
     }
 
-    /// `remedy` ends the sentence "it is a graph".
     pub(crate) fn wrong(&self, remedy: impl Into<String>) -> AnalysisError {
         AnalysisError::WrongInput {
             file: self.name(),
@@ -164,7 +177,8 @@ where
         let length = file.metadata().map_err(unreadable(path))?.len();
         formats::check_size(length).and_then(|()| formats::decompress(BufReader::new(file)))
     };
-    parse_text(&bytes.in_file(&name)?, &name, encoding, parse)
+    let (parsed, _) = parse_text(&bytes.in_file(&name)?, &name, encoding, parse)?;
+    Ok(parsed)
 }
 
 /// Warns of bytes that do not decode.
@@ -173,7 +187,7 @@ fn parse_text<T, E>(
     name: &str,
     encoding: Encoding,
     parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<T>
+) -> Result<Decoded<T>>
 where
     E: From<formats::Error> + Into<Box<dyn std::error::Error + Send + Sync>>,
 {
@@ -181,10 +195,10 @@ where
     if let Some(undecodable) = undecodable {
         tracing::warn!("{name}: names are damaged, as {undecodable}");
     }
-    Ok(parsed)
+    Ok((parsed, undecodable))
 }
 
-fn read(path: &Path, encoding: Encoding) -> Result<Content> {
+fn read(path: &Path, encoding: Encoding) -> Result<Decoded<Content>> {
     let name = input_name(path);
     if is_stdin(path) {
         let bytes = formats::decompress(io::stdin().lock()).in_file(&name)?;
@@ -197,10 +211,13 @@ fn read(path: &Path, encoding: Encoding) -> Result<Content> {
     formats::refuse_foreign_file(start).in_file(&name)?;
     // These two are not read whole, since most of their bytes can be skipped.
     if metadata.is_file() && Model::is_signature(start) {
-        return Ok(Content::Model(Model::read(file).in_file(&name)?.into()));
+        return Ok((
+            Content::Model(Model::read(file).in_file(&name)?.into()),
+            None,
+        ));
     }
     if metadata.is_file() && profile::is_database(start) {
-        return profile::read_database(path, &name);
+        return Ok((profile::read_database(path, &name)?, None));
     }
     formats::check_size(metadata.len()).in_file(&name)?;
     parse(
@@ -211,24 +228,32 @@ fn read(path: &Path, encoding: Encoding) -> Result<Content> {
     )
 }
 
-/// `path` is given if the file may have neighbours.
-fn parse(bytes: &[u8], name: &str, path: Option<&Path>, encoding: Encoding) -> Result<Content> {
+/// `None` if the bytes are of no binary format.
+fn parse_binary(bytes: &[u8], name: &str) -> Result<Option<Content>> {
     formats::refuse_foreign_file(bytes).in_file(name)?;
-    if Model::is_signature(bytes) {
-        return Ok(Content::Model(
-            Model::from_bytes(bytes).in_file(name)?.into(),
-        ));
-    }
-    if pool::is_recording(bytes) {
-        return Ok(Content::Recordings(vec![pool::read(bytes, name)?]));
-    }
-    if Recording::is_pickle(bytes) {
-        return Ok(Content::Recordings(
-            Recording::from_snapshot(bytes).in_file(name)?,
-        ));
-    }
-    if profile::is_database(bytes) {
-        return profile::read_database_bytes(bytes, name);
+    let content = if Model::is_signature(bytes) {
+        Content::Model(Model::from_bytes(bytes).in_file(name)?.into())
+    } else if pool::is_recording(bytes) {
+        Content::Recordings(vec![pool::read(bytes, name)?])
+    } else if Recording::is_pickle(bytes) {
+        Content::Recordings(Recording::from_snapshot(bytes).in_file(name)?)
+    } else if profile::is_database(bytes) {
+        profile::read_database_bytes(bytes, name)?
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(content))
+}
+
+/// `path` is given if the file may have neighbours.
+fn parse(
+    bytes: &[u8],
+    name: &str,
+    path: Option<&Path>,
+    encoding: Encoding,
+) -> Result<Decoded<Content>> {
+    if let Some(content) = parse_binary(bytes, name)? {
+        return Ok((content, None));
     }
     let mut is_text = false;
     let parsed = parse_text(bytes, name, encoding, |text| {

@@ -71,10 +71,10 @@ pub(super) fn find_in(top: &Path) -> Result<PathBuf> {
     }
     let remedy = match &found[..] {
         [only] => return Ok(only.clone()),
-        [] => " with no operator_memory.csv or ascend_pytorch_profiler_RANK.db; name a file, or profile with profile_memory=True".into(),
+        [] => "it has no operator_memory.csv or ascend_pytorch_profiler_RANK.db, so name a file, or profile with profile_memory=True".into(),
         several => {
             let names: Vec<String> = several.iter().take(LISTED).map(|path| input_name(path)).collect();
-            format!(" with {} profiles; name one, such as {}", several.len(), names.join(", "))
+            format!("it has {} profiles, so name one, such as {}", several.len(), names.join(", "))
         }
     };
     Err(AnalysisError::WrongInput {
@@ -99,7 +99,7 @@ pub(super) fn point_to_neighbour(path: &Path) -> Result<()> {
             file: input_name(path),
             kind: "the timeline of an Ascend profile",
             remedy: format!(
-                ", which holds no allocations; give {}, or its folder",
+                "it holds no allocations, so give {}, or its folder",
                 path.with_file_name(neighbour).display()
             ),
         }),
@@ -154,7 +154,7 @@ pub(super) fn read_database(_: &Path, name: &str) -> Result<Content> {
 
 #[cfg(not(feature = "sqlite"))]
 pub(super) fn read_database_bytes(_: &[u8], name: &str) -> Result<Content> {
-    let remedy = "; build with the feature `sqlite`, or give operator_memory.csv".into();
+    let remedy = "build with the feature `sqlite`, or give operator_memory.csv".into();
     Err(AnalysisError::WrongInput {
         file: name.into(),
         kind: "an SQLite database",

@@ -6,7 +6,7 @@ use kernel_graph::DType;
 use onnx_import::{Folding, Options};
 use serde::Serialize;
 
-/// What to compute ahead of time into weights.
+/// What to compute ahead of time into weights: [`Folding`](onnx_import::Folding), as answers and plans name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

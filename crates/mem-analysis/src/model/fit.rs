@@ -55,7 +55,7 @@ pub struct Largest {
     /// fit" holds for those bounds only.
     pub bounded_tensors: usize,
     /// The fused attention nodes at the best value, or else at the first that is too large.
-    pub scores: Scores,
+    pub(crate) scores: Scores,
     /// The importer's warnings at that value.
     pub warnings: Vec<String>,
 }

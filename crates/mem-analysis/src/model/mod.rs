@@ -11,7 +11,7 @@ use kernel_graph::Graph;
 use mem_reuse::{self as reuse, Plan, PlanError, Rules, Search};
 use onnx_import::{self as onnx, Folding, Imported, Model, Options};
 pub use savings::{Saving, savings};
-pub use scores::Scores;
+pub(crate) use scores::Scores;
 
 /// Why a model could not be imported or planned.
 #[derive(Debug, thiserror::Error)]
@@ -50,20 +50,19 @@ pub fn smallest_import(
             .import(&options.clone().folding(folding))
             .map_err(Error::Import)?;
         let plan = sketch(imported.graph(), rules)?;
-        Ok((
-            plan.lower_bound_bytes() + plan.weight_bytes(),
-            folding,
-            imported,
-        ))
+        Ok((plan.lower_bound_bytes() + plan.weight_bytes(), imported))
     };
-    let all = import(Folding::All)?;
+    let mut folding = Folding::All;
+    let (mut least, mut imported) = import(folding)?;
     // The importer's choice rests on an estimate, so the planner judges it against both extremes.
-    let others = [Folding::Smallest, Folding::Off]
-        .into_iter()
-        .filter_map(|folding| import(folding).ok());
-    let (_, folding, imported) = others.fold(
-        all,
-        |best, other| if other.0 < best.0 { other } else { best },
-    );
+    for other in [Folding::Smallest, Folding::Off] {
+        if let Ok((bytes, other_import)) = import(other)
+            && bytes < least
+        {
+            least = bytes;
+            folding = other;
+            imported = other_import;
+        }
+    }
     Ok((folding, imported))
 }

@@ -4,25 +4,25 @@ use onnx_import::{FusedAttention, Imported};
 
 /// A model's fused attention nodes. They run one at a time, so the largest decides what their scores take.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Scores {
+pub(crate) struct Scores {
     nodes: Vec<FusedAttention>,
 }
 
 impl Scores {
     /// Those of this import.
-    pub fn of(imported: &Imported) -> Self {
+    pub(crate) fn of(imported: &Imported) -> Self {
         let mut nodes = imported.fused_attention().to_vec();
         nodes.sort_by_key(|node| std::cmp::Reverse(node.score_bytes()));
         Self { nodes }
     }
 
     /// The nodes, largest first.
-    pub fn nodes(&self) -> &[FusedAttention] {
+    pub(crate) fn nodes(&self) -> &[FusedAttention] {
         &self.nodes
     }
 
     /// What is needed beside the plan, unless the kernels are flash ones.
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.nodes.first().map_or(0, FusedAttention::score_bytes)
     }
 }

@@ -100,13 +100,13 @@ pub struct MaxLoad {
     /// How many buffers are alive.
     pub buffers: usize,
     /// The largest of them.
-    pub largest: Vec<Listed>,
+    pub largest: Vec<LiveBuffer>,
 }
 
 /// A buffer at the fullest instant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Listed {
+pub struct LiveBuffer {
     /// Its name.
     pub name: String,
     /// Its size.
@@ -124,7 +124,7 @@ impl MaxLoad {
     ) -> Self {
         let listed = |&(index, bytes): &(usize, u64)| {
             let (name, remark) = describe(index);
-            Listed {
+            LiveBuffer {
                 name,
                 bytes,
                 remark,

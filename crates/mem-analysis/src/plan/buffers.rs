@@ -25,7 +25,7 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
     let options = job.options;
     input.refuse_import_settings(&options.import)?;
     if options.rules.need_kernels() || !options.explain.is_empty() {
-        return Err(input.wrong(", which has no kernels; of the rules only --profile and --no-reuse apply, and --explain does not"));
+        return Err(input.wrong("it has no kernels, so of the rules only --profile and --no-reuse apply, and --explain does not"));
     }
     let mut loaded = input.into_buffers(options.trace_device.as_deref())?;
     if options.capacity.is_some() {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use kernel_graph::{Graph, TensorId};
 use mem_reuse::{Plan, RefCounts, Reuse, ReuseKind};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::error::{AnalysisError, Result};
 use crate::units::count;
@@ -43,8 +43,9 @@ pub struct ReusedBytes {
     pub start: u64,
     /// The one after the last.
     pub end: u64,
-    /// What makes it legal: `in-stream`, `by dependence` or `between streams`.
-    pub kind: &'static str,
+    /// What makes it legal.
+    #[serde(serialize_with = "by_name")]
+    pub kind: ReuseKind,
     #[serde(skip)]
     reason: String,
 }
@@ -141,13 +142,22 @@ fn sharing(others: &[&str]) -> String {
     )
 }
 
+fn name_and_reason(kind: ReuseKind) -> (&'static str, &'static str) {
+    match kind {
+        ReuseKind::InStream => ("in-stream", "its users come earlier on the same stream"),
+        ReuseKind::ByDependence => ("by dependence", "the writer's inputs depend on its users"),
+        _ => ("between streams", "events order its users first"),
+    }
+}
+
+fn by_name<S: Serializer>(kind: &ReuseKind, serializer: S) -> Result<S::Ok, S::Error> {
+    let (name, _) = name_and_reason(*kind);
+    serializer.serialize_str(name)
+}
+
 impl ReusedBytes {
     fn new(graph: &Graph, plan: &Plan, reuse: &Reuse) -> Self {
-        let (kind, why) = match reuse.kind {
-            ReuseKind::InStream => ("in-stream", "its users come earlier on the same stream"),
-            ReuseKind::ByDependence => ("by dependence", "the writer's inputs depend on its users"),
-            _ => ("between streams", "events order its users first"),
-        };
+        let (_, why) = name_and_reason(reuse.kind);
         let earlier = &plan.buffers()[reuse.from];
         let reason = match earlier.users().last() {
             Some(&kernel) => format!("{why}; the last is `{}`", graph[kernel].name()),
@@ -157,7 +167,7 @@ impl ReusedBytes {
             from: earlier.owner().name(graph),
             start: reuse.byte_range.start,
             end: reuse.byte_range.end,
-            kind,
+            kind: reuse.kind,
             reason,
         }
     }
@@ -174,6 +184,7 @@ impl fmt::Display for Explanation {
             reason,
         } in self.reuses.iter().take(SHOWN)
         {
+            let (kind, _) = name_and_reason(*kind);
             write!(f, "\n  reuses {start}..{end} of `{from}`, {kind}: {reason}")?;
         }
         match self.reuses.len() {

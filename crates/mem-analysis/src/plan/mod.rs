@@ -12,9 +12,9 @@ mod verdict;
 use std::time::{Duration, Instant};
 
 use mem_recompute::Random;
-use mem_reuse::{Cancel, Search};
+use mem_reuse::Search;
 
-pub use answer::{Listed, MaxLoad, PlanAnswer};
+pub use answer::{LiveBuffer, MaxLoad, PlanAnswer};
 pub use buffers::LifetimeFigures;
 pub use explain::{Explanation, ReusedBytes};
 pub use graph::{GraphFigures, Totals};
@@ -45,10 +45,8 @@ pub struct PlanOptions {
     pub trace_device: Option<String>,
     /// The tensors whose place is to be explained.
     pub explain: Vec<String>,
-    /// Effort, threads and progress. Its capacity, time limit and token are set from these options.
+    /// Effort, threads, progress and cancelling. A capacity or a time limit in it serves where these options have none.
     pub search: Search,
-    /// Ends the search with the best plan so far.
-    pub cancel: Cancel,
     /// Counted from when the input was opened.
     pub time_limit: Option<Duration>,
     /// How many files the caller will write from the answer. The time limit leaves time for them.
@@ -66,7 +64,7 @@ struct Job<'a> {
 impl Job<'_> {
     fn search(&self) -> Search {
         let options = self.options;
-        let mut search = options.search.clone().cancel_on(options.cancel.clone());
+        let mut search = options.search.clone();
         if let Some(capacity) = options.capacity {
             search = search.capacity(capacity);
         }
@@ -79,11 +77,7 @@ impl Job<'_> {
 
     /// The search, for work that follows another's, with what is left of the time.
     fn later_search(&self) -> Search {
-        let search = self
-            .options
-            .search
-            .clone()
-            .cancel_on(self.options.cancel.clone());
+        let search = &self.options.search;
         let later = search.nested().effort(search.effort_factor());
         match self.options.time_limit {
             Some(limit) => later.time_limit(limit.saturating_sub(self.opened.elapsed()) / 2),
@@ -97,32 +91,40 @@ impl Job<'_> {
 /// # Errors
 /// If the input cannot be planned, or an option does not suit it. Not fitting is an answer, not an error.
 pub fn plan(input: Input, options: &PlanOptions) -> Result<PlanAnswer> {
+    let options = &PlanOptions {
+        capacity: options.capacity.or(options.search.capacity_bytes()),
+        time_limit: options.time_limit.or(options.search.time_allowed()),
+        ..options.clone()
+    };
     let job = Job {
         options,
         file: input.name(),
         title: input.title(),
         opened: input.opened,
     };
+    let caveat = input.caveat();
     let mut answer =
         match &input.content {
-            Content::Plan(_) => Err(input
-                .wrong(" already; give its graph, or verify it with `npumem check GRAPH PLAN`")),
+            Content::Plan(_) => {
+                Err(input.wrong("give its graph, or verify it with `npumem check GRAPH PLAN`"))
+            }
             _ if input.has_lifetimes() && options.recompute.is_some() => Err(input
-                .wrong(", which has no kernels to run again; remove --recompute, or give a graph")),
+                .wrong("it has no kernels to run again, so remove --recompute, or give a graph")),
             _ if input.has_lifetimes() => buffers::plan(&job, input),
             _ if options.trace_device.is_some() => {
-                Err(input.wrong(" and no recording; remove --trace-device"))
+                Err(input.wrong("--trace-device is for recordings, so remove it"))
             }
             Content::Model(model) => model::plan(&job, model),
             _ => graph::plan(&job, input),
         }?;
+    answer.caveats.extend(caveat);
     answer.capacity = options
         .capacity
         .map(|capacity| CapacityFigures::new(&answer, capacity));
     if !answer.is_yes() && answer.recompute.is_none() {
         answer.recompute_hint = graph::recompute_hint(&job, &answer.planned);
     }
-    answer.interrupted = options.cancel.is_cancelled();
+    answer.interrupted = options.search.is_cancelled();
     answer.seconds = job.opened.elapsed().as_secs_f64();
     Ok(answer)
 }

@@ -10,7 +10,7 @@ use mem_recompute::{CurvePoint, FloorCause, Random, Recomputation};
 use mem_reuse::{Fit, Streams};
 use serde::Serialize;
 
-pub use text::price_of;
+pub use text::describe_repeats;
 pub(crate) use text::{hint, time_caveat};
 
 /// What only a plan with recomputation has. Times are in percent of running each kernel once.
@@ -115,7 +115,7 @@ impl RecomputeFigures {
             weight_bytes: found.plan().weight_bytes(),
             floor_reason: text::reason(graph, floor.cause),
             floor_cause: floor.cause,
-            price: price_of(found),
+            price: describe_repeats(found),
             has_random_kernels: graph.kernels().any(|(_, kernel)| kernel.is_random()),
             runs_side_by_side: match found.plan().placement().rules().streams() {
                 Streams::AsGiven => streams.clone().min() != streams.max(),

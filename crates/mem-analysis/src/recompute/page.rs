@@ -18,17 +18,17 @@ impl RecomputeFigures {
                 .fact("At least", least_time(bound));
         }
         if self.curve.len() > 1 {
-            let points = self.curve.iter();
+            for point in &self.curve {
+                report = report.trade_off(
+                    point.total_bytes,
+                    point.extra_percent_bound..=point.extra_percent,
+                );
+            }
             report = report
-                .trade_off(
-                    points
-                        .clone()
-                        .map(|p| (p.total_bytes, p.extra_percent, p.extra_percent_bound)),
-                )
                 .table(
                     "Budgets, weights included",
                     ["Budget", "Extra time", "At least"],
-                    points.map(budget_row),
+                    self.curve.iter().map(budget_row),
                 )
                 .note(CURVE_CAVEAT);
         }

@@ -33,7 +33,7 @@ pub(super) fn label(group: &RepeatedGroup) -> &str {
 }
 
 /// A sentence on what a schedule's repeats cost.
-pub fn price_of(found: &Recomputation) -> String {
+pub fn describe_repeats(found: &Recomputation) -> String {
     let about = if found.costs().estimated_kernels() > 0 {
         "an estimated "
     } else {

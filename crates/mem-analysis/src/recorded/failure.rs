@@ -110,12 +110,12 @@ impl RecordedFailure {
             allocations_after: recording
                 .allocations()
                 .iter()
-                .filter(|block| block.born > refusal.time)
+                .filter(|block| block.allocated_at > refusal.time)
                 .count(),
             live_bytes: figures.live,
             waiting_bytes: recording
                 .live_at(refusal.time)
-                .filter(|block| block.dropped <= refusal.time)
+                .filter(|block| block.freed_at <= refusal.time)
                 .map(|block| block.bytes)
                 .sum(),
             reserved_bytes: figures.reserved,

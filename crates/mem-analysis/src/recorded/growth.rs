@@ -57,7 +57,7 @@ impl Growth {
         // In each step, the freed bytes that were anybody's. What an owner gains may only have replaced them.
         let mut unowned_freed = vec![0; boundaries.len() + 1];
         for block in recording.allocations() {
-            let [born, freed] = [block.born, block.reusable].map(step_of);
+            let [born, freed] = [block.allocated_at, block.reusable_at].map(step_of);
             if block.origin == RecordingBuilder::HELD_BEFORE {
                 unowned_freed[freed] += block.bytes as i64;
             }
@@ -131,7 +131,7 @@ fn repetitions(recording: &Recording) -> Option<Vec<i64>> {
     Some(
         rarest
             .into_iter()
-            .map(|position| listed[position].born)
+            .map(|position| listed[position].allocated_at)
             .collect(),
     )
 }

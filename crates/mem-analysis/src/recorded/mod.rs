@@ -130,7 +130,7 @@ impl Recorded {
             .max(pools.with_ge_peak_reserved_bytes.or(with_ge));
         let waiting = blocks
             .iter()
-            .filter(|block| (block.dropped..block.reusable).contains(&peak_time));
+            .filter(|block| (block.freed_at..block.reusable_at).contains(&peak_time));
         let mut recorded = Self {
             recorded_device: recording.device().into(),
             card: Card::of(recording.device()),

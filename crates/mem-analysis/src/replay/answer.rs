@@ -17,7 +17,7 @@ use crate::{Answer, Input, Recorded};
 /// Beyond this, the static plan is a first one, with no search.
 const MAX_SEARCHED_BUFFERS: usize = 50_000;
 
-/// What [`answer`] takes beside its input.
+/// What [`replay`](crate::replay()) takes beside its input.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct ReplayOptions {
@@ -133,6 +133,7 @@ pub(super) fn trace_of(loaded: &LoadedBuffers) -> Trace<'_> {
 /// For any other input, or if more than 4 TiB are live at once. Running out of capacity is an answer.
 pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
     let title = input.title();
+    let caveat = input.caveat();
     let capacity = options.capacity;
     let mut loaded = input.into_buffers(options.trace_device.as_deref())?;
     let recorded = Recorded::of(&loaded, capacity);
@@ -187,6 +188,7 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
         loaded,
         replay,
     };
+    answer.caveats.extend(caveat);
     answer.remedies = remedies::try_each(&answer, &device)?;
     answer.advice = remedies::advice(&answer);
     answer.verdict_text = capacity.map(|capacity| answer.verdict(capacity));

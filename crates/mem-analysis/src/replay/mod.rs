@@ -1,6 +1,6 @@
 //! Runs allocations through the real pool on the mock device, and through models of PyTorch's policies.
 
-mod answer;
+pub(crate) mod answer;
 mod guided;
 mod page;
 mod pool;
@@ -9,9 +9,10 @@ mod text;
 mod torch_model;
 mod trace;
 
-pub use answer::{AllocatorFigures, PoolFailure, ReplayAnswer, ReplayOptions, answer};
+pub use answer::{AllocatorFigures, PoolFailure, ReplayAnswer, ReplayOptions};
 pub use guided::GuideFigures;
 pub use pool::{Options, Replay, replay};
 pub use remedies::Remedy;
-pub use torch_model::{TorchPolicy, model_pytorch};
+use torch_model::TorchPolicy;
+pub use torch_model::model_pytorch;
 pub use trace::Usage;

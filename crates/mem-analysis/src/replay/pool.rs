@@ -92,6 +92,7 @@ pub(super) fn replay_trace(
     let peak_live_bytes = trace.peak_live_bytes();
     let most_held = peak_live_bytes.min(capacity.unwrap_or(u64::MAX));
     if most_held > MAX_LIVE_BYTES {
+        // `replay` is declared to return the pool's error, which has no variant for a limit of the mock.
         return Err(adapter::Error::Invalid(
             "more than 4 TiB are alive at once, which is beyond the mock; check the sizes' unit"
                 .into(),

@@ -50,13 +50,13 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
         recording
             .allocations()
             .iter()
-            .filter(|block| block.born < failure.time)
+            .filter(|block| block.allocated_at < failure.time)
     };
     let mut buffers: Vec<Buffer> = before()
         .map(|block| {
             Buffer::new(
                 "",
-                block.born..block.reusable.min(failure.time + 1),
+                block.allocated_at..block.reusable_at.min(failure.time + 1),
                 block.bytes,
             )
         })

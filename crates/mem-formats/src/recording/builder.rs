@@ -84,14 +84,14 @@ impl RecordingBuilder {
     pub fn free(&mut self, index: usize) {
         self.let_go(index);
         let now = self.tick();
-        self.recording.allocations[index].reusable = now;
+        self.recording.allocations[index].reusable_at = now;
     }
 
     /// The program lets go of a block, which stays out of reach until [`free`](Self::free).
     pub fn let_go(&mut self, index: usize) {
         let block = &mut self.recording.allocations[index];
-        if block.dropped == NEVER {
-            block.dropped = self.now + 1;
+        if block.freed_at == NEVER {
+            block.freed_at = self.now + 1;
             self.live_bytes -= u128::from(block.bytes);
         }
     }
@@ -141,8 +141,8 @@ impl RecordingBuilder {
         }
         recording.end = self.now + 1;
         for block in &mut recording.allocations {
-            block.dropped = block.dropped.min(recording.end);
-            block.reusable = block.reusable.min(recording.end);
+            block.freed_at = block.freed_at.min(recording.end);
+            block.reusable_at = block.reusable_at.min(recording.end);
         }
         if recording.peak_reserved_bytes() == Some(0) {
             recording.reserved.clear();
@@ -236,9 +236,9 @@ impl RecordingBuilder {
     fn push(&mut self, bytes: u64, born: i64, stream: u32, origin: usize) -> usize {
         let allocation = Allocation {
             bytes,
-            born,
-            dropped: NEVER,
-            reusable: NEVER,
+            allocated_at: born,
+            freed_at: NEVER,
+            reusable_at: NEVER,
             stream,
             origin,
             number: None,

@@ -35,11 +35,11 @@ pub struct Allocation {
     /// Its size.
     pub bytes: u64,
     /// When it was allocated; 0 if that was before the recording.
-    pub born: i64,
+    pub allocated_at: i64,
     /// When the program let go of it.
-    pub dropped: i64,
-    /// When its bytes could be used again: later than `dropped` if it waited for another stream.
-    pub reusable: i64,
+    pub freed_at: i64,
+    /// When its bytes could be used again: later than `freed_at` if it waited for another stream.
+    pub reusable_at: i64,
     /// Its stream, numbered from 0 in the order in which they appear.
     pub stream: u32,
     /// An index into [`Recording::origins`].
@@ -152,15 +152,18 @@ impl Recording {
 
     /// What was allocated before the recording began.
     pub fn held_before_bytes(&self) -> u64 {
-        let held = self.allocations.iter().filter(|block| block.born == 0);
+        let held = self
+            .allocations
+            .iter()
+            .filter(|block| block.allocated_at == 0);
         held.map(|block| block.bytes).sum()
     }
 
     /// When `allocation` counts as live, the way that the file's own totals count it.
     pub fn live_span(&self, allocation: &Allocation) -> Range<i64> {
         match self.kind {
-            RecordingKind::AscendProfile => allocation.born..allocation.dropped,
-            _ => allocation.born..allocation.reusable,
+            RecordingKind::AscendProfile => allocation.allocated_at..allocation.freed_at,
+            _ => allocation.allocated_at..allocation.reusable_at,
         }
     }
 

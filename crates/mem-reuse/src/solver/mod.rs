@@ -41,6 +41,7 @@ use budget::Budget;
 pub(crate) use clocks::{Clocks, Stamp};
 pub(crate) use instance::{Instance, Item, Piece, lcm};
 pub(crate) use meter::{Meter, Stop};
+pub use threads::map_in_order;
 use work::{Means, Work};
 
 use crate::{Progress, Search};
@@ -101,7 +102,7 @@ pub(crate) fn solve(
     } else {
         threads
     };
-    let mut works = threads::map_in_order(parts, first_threads, |part| {
+    let mut works = map_in_order(parts, first_threads, |part| {
         Work::start(part, first_goal, &stop)
     });
     let mut highest: BinaryHeap<(u64, usize)> = works.iter().map(Work::top).zip(0..).collect();

@@ -4,7 +4,7 @@ use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 /// Applies `work` to each job on up to `threads` threads. Results keep the jobs' order.
-pub(super) fn map_in_order<J: Send, R: Send>(
+pub fn map_in_order<J: Send, R: Send>(
     jobs: Vec<J>,
     threads: usize,
     work: impl Fn(J) -> R + Sync,

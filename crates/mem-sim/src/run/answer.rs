@@ -4,12 +4,13 @@ use std::fmt;
 
 use npumem::adapter::Arena;
 use npumem::analysis::units::{count, size};
-use npumem::analysis::{Answer, describe_rules, price_of};
+use npumem::analysis::{Answer, describe_repeats, describe_rules};
 use npumem::device::Context;
+use npumem::device::DeviceAddress;
 use npumem::graph::Graph;
 use npumem::recompute::Recomputation;
 use npumem::reuse::Placement;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::DumpFigures;
 use crate::selfcheck::{Corruption, Coverage, Needs, Outcome};
@@ -58,8 +59,8 @@ pub struct Completed {
     pub steps: u64,
     /// The kernels launched.
     pub launches: u64,
-    /// `full` or `sampled`.
-    pub coverage: &'static str,
+    /// How much of each tensor was checked.
+    pub coverage: Coverage,
     /// The bytes that were read back and compared.
     pub checked_bytes: u64,
     /// The first value that was lost.
@@ -87,7 +88,8 @@ pub struct LostValue {
     /// Its first wrong byte.
     pub offset: u64,
     /// That byte's address.
-    pub address: String,
+    #[serde(serialize_with = "as_text")]
+    pub address: DeviceAddress,
     /// The step.
     pub step: u64,
     /// The kernel that needed it.
@@ -98,6 +100,10 @@ pub struct LostValue {
     pub written: Option<String>,
     #[serde(skip)]
     text: String,
+}
+
+fn as_text<S: Serializer>(address: &DeviceAddress, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(address)
 }
 
 /// What the arena held.
@@ -120,7 +126,7 @@ impl From<&Corruption> for LostValue {
         Self {
             tensor: corruption.tensor.clone(),
             offset: corruption.offset,
-            address: corruption.address.to_string(),
+            address: corruption.address,
             step: corruption.step,
             reader: corruption.reader.clone(),
             kernel: culprit.and_then(|culprit| culprit.kernel.clone()),
@@ -143,11 +149,7 @@ impl Completed {
             streams,
             steps: outcome.steps,
             launches: outcome.launches,
-            coverage: if coverage == Coverage::Full {
-                "full"
-            } else {
-                "sampled"
-            },
+            coverage,
             checked_bytes: outcome.checked_bytes,
             corruption: outcome.corruption.as_ref().map(LostValue::from),
             finding: None,
@@ -174,6 +176,10 @@ impl Completed {
     }
 
     fn rows(&self) -> Vec<(&'static str, String)> {
+        let coverage = match self.coverage {
+            Coverage::Full => "full",
+            Coverage::Sampled => "sampled",
+        };
         let mut rows = vec![
             ("Streams", self.streams.to_string()),
             (
@@ -186,7 +192,7 @@ impl Completed {
             ),
             (
                 "Checked",
-                format!("{}, {} coverage", size(self.checked_bytes), self.coverage),
+                format!("{}, {} coverage", size(self.checked_bytes), coverage),
             ),
         ];
         rows.extend(self.dump.iter().flat_map(DumpFigures::rows));
@@ -198,7 +204,7 @@ impl Completed {
 impl RunAnswer {
     pub(super) fn add_recomputation(&mut self, found: &Recomputation) {
         self.extra_percent = Some(found.extra_percent());
-        self.setup.push(("Repeats", price_of(found)));
+        self.setup.push(("Repeats", describe_repeats(found)));
     }
 
     pub(super) fn new(

@@ -34,8 +34,8 @@ pub struct DumpOptions {
 pub struct DumpFigures {
     /// Where.
     pub folder: String,
-    /// `host` or `device`; `None` if the configuration is off.
-    pub route: Option<&'static str>,
+    /// `None` if the configuration is off.
+    pub route: Option<Route>,
     /// For the host route.
     #[serde(flatten)]
     pub host: Option<HostDumpFigures>,
@@ -76,10 +76,9 @@ impl Dumping {
     ) -> Result<Option<Self>, RunError> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let mut config = match (&options.config, variable("MINDSPORE_DUMP_CONFIG")) {
-            (Some(path), _) => DumpConfig::from_file_in(path, encoding)?,
-            (None, Some(path)) => {
-                DumpConfig::from_file_in(path, encoding).map_err(RunError::DumpConfigVariable)?
-            }
+            (Some(path), _) => DumpConfig::from_file_with_encoding(path, encoding)?,
+            (None, Some(path)) => DumpConfig::from_file_with_encoding(path, encoding)
+                .map_err(RunError::DumpConfigVariable)?,
             (None, None) if options.route.is_none() && options.budget.is_none() => return Ok(None),
             (None, None) => return Err(RunError::NoDump),
         };
@@ -150,20 +149,14 @@ impl Dumping {
             ));
         }
         notes.extend(report.notes.iter().map(ToString::to_string));
-        let (route, host) = match self.config.route() {
-            None => (None, None),
-            Some(Route::Device) => (Some("device"), None),
-            Some(_) => (
-                Some("host"),
-                Some(HostDumpFigures {
-                    tensors,
-                    bytes,
-                    rows,
-                    over_budget,
-                    overflows,
-                }),
-            ),
-        };
+        let route = self.config.route();
+        let host = (route == Some(Route::Host)).then_some(HostDumpFigures {
+            tensors,
+            bytes,
+            rows,
+            over_budget,
+            overflows,
+        });
         DumpFigures {
             folder: self.config.folder().to_string_lossy().into(),
             route,

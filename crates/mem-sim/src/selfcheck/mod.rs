@@ -42,7 +42,8 @@ use checker::Checker;
 use scope::Scope;
 
 /// How much of each tensor is checked. Weights that no kernel writes are checked at their ends only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Coverage {
     /// Every byte.

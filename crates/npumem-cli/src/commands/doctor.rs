@@ -1,8 +1,7 @@
 //! `npumem doctor`.
 
-use anyhow::Result;
-use npumem::analysis::units::rough_size;
-use npumem::device::doctor::{CheckedDevice, Checkup};
+use anyhow::{Result, bail};
+use npumem::device::doctor::Checkup;
 use npumem::device::host::Host;
 use npumem::device::mock::MockDevice;
 
@@ -29,50 +28,9 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         Some(Device::Mock) => Checkup::of(MockDevice::builder().build().context()),
         Some(Device::Host) => Checkup::of(&Host::new().open()?),
         Some(Device::Ascend(index)) => Checkup::of_ascend(Some(index)),
-        _ => Checkup::of_ascend(None),
+        None => Checkup::of_ascend(None),
+        Some(other) => bail!("doctor has no checks for {other:?}"),
     };
-    printer.print_as(&text(&checkup), &checkup)?;
+    printer.print_as(&checkup.to_string(), &checkup)?;
     Ok(checkup.ok.into())
-}
-
-fn text(checkup: &Checkup) -> String {
-    let mut lines = Vec::new();
-    if let Some(cann) = &checkup.cann {
-        lines.push(format!("CANN: {}", cann.library));
-        if !cann.missing_functions.is_empty() {
-            lines.push(format!(
-                "It lacks these optional functions: {}",
-                cann.missing_functions.join(", ")
-            ));
-        }
-        lines.extend(cann.device_count.map(|count| format!("Devices: {count}")));
-    }
-    lines.extend(checkup.devices.iter().map(describe));
-    lines.extend(
-        checkup
-            .problems
-            .iter()
-            .map(|problem| format!("Problem: {problem}")),
-    );
-    if checkup.ok {
-        lines.push("No check failed.".into());
-    }
-    lines.join("\n")
-}
-
-fn describe(device: &CheckedDevice) -> String {
-    let mut text = format!("\nDevice {}: {}", device.index, device.name);
-    if device.simulated {
-        text += " (simulated: no hardware was checked)";
-    }
-    if let Some((free, total)) = device.free_bytes.zip(device.total_bytes) {
-        text += &format!(", {} of {} free", rough_size(free), rough_size(total));
-    }
-    for check in &device.checks {
-        text += &format!("\n  {:<8}{}", check.outcome, check.name);
-        if let Some(reason) = &check.reason {
-            text += &format!(": {reason}");
-        }
-    }
-    text
 }

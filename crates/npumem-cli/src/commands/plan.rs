@@ -117,8 +117,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let input = Input::open(path, args.text.encoding)?;
     let bar = progress::bar(1000);
     let mut options = args.options();
-    options.cancel = printer.cancel();
-    options.search = progress::watch(options.search, &bar);
+    options.search = progress::watch(options.search, &bar).cancel_on(printer.cancel());
     let answer = plan(input, &options)?;
     bar.finish_and_clear();
 

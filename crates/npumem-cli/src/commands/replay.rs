@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use npumem::analysis::replay::{self, ReplayOptions};
+use npumem::analysis;
+use npumem::analysis::replay::ReplayOptions;
 use npumem::analysis::{Answer as _, Input};
 
 use super::Answer;
@@ -59,7 +60,7 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     options.trace_device = args.trace_device.clone();
     let open = |path| Input::open(path, args.text.encoding);
     options.guide = args.guide.as_ref().map(open).transpose()?;
-    let answer = replay::answer(open(&args.trace)?, options)?;
+    let answer = analysis::replay(open(&args.trace)?, options)?;
     if let Some(path) = &args.report {
         output::write_file(path, |out| answer.report().write(out))?;
     }

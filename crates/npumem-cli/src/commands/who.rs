@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use npumem::analysis::{read_text, units::count};
+use npumem::analysis::read_text;
 use npumem::device::DeviceAddress;
-use npumem::recorder::{BufferUse, Record, WhoAnswer};
+use npumem::recorder::Record;
 
 use super::Answer;
 use crate::input;
@@ -57,58 +57,6 @@ fn parse(text: &str) -> Result<Record> {
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let record = read_text(&args.record, args.text.encoding, parse)?;
     let answer = record.who_answer(args.address, args.limit as usize);
-    printer.print_as(&text(&answer), &answer)?;
-    Ok((answer.touches > 0).into())
-}
-
-fn text(answer: &WhoAnswer) -> String {
-    let address = answer.address;
-    let touching = list(&answer.touching, answer.touches);
-    let before = list(&answer.ending_before, answer.uses_before);
-    let mut text = format!("Launches recorded: {}", count(answer.launches));
-    if answer.dropped > 0 {
-        text += &format!(", after {} that were dropped", count(answer.dropped));
-    }
-    text += &match answer.touches {
-        0 => format!("\n\nNo recorded buffer holds {address}.\n"),
-        _ => format!("\n\nBuffers that hold {address}, newest first:\n{touching}"),
-    };
-    text + &match answer.gap_bytes {
-        None => "\nNo recorded buffer ends before it.".into(),
-        Some(0) => format!("\nIt is the first byte after:\n{before}"),
-        Some(gap) => format!(
-            "\nThe nearest end is {} bytes before it:\n{before}",
-            count(gap)
-        ),
-    }
-}
-
-fn list(shown: &[BufferUse], total: usize) -> String {
-    let mut lines: String = shown.iter().map(line).collect();
-    if total > shown.len() {
-        lines += &format!(
-            "  and {} older; raise --limit to see them\n",
-            count(total - shown.len())
-        );
-    }
-    lines
-}
-
-fn line(used: &BufferUse) -> String {
-    let mut when = match used.launches_ago {
-        0 => "the last launch".into(),
-        1 => "1 launch before the last".into(),
-        ago => format!("{} launches before the last", count(ago)),
-    };
-    if let Some((step, stream)) = used.step.zip(used.stream) {
-        when += &format!(", step {step}, stream {stream}");
-    }
-    format!(
-        "  {}: {} {}, {} bytes at {} ({when})\n",
-        used.kernel,
-        used.operand,
-        used.index,
-        count(used.size),
-        used.address
-    )
+    printer.print_as(&answer.to_string(), &answer)?;
+    Ok((answer.touching_count > 0).into())
 }

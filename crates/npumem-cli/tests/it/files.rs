@@ -21,6 +21,8 @@ fn text_in_another_encoding_gives_right_figures_and_names_the_flag() {
             user.warnings(&format!("{command} in.csv --encoding gbk")),
             ""
         );
+        let caveats = user.json(0, &format!("{command} in.csv"))["caveats"].to_string();
+        assert!(caveats.contains("--encoding"), "{caveats}");
     }
     assert_eq!(user.peak("plan in.csv"), 1024);
     user.text(0, "plan in.csv --encoding gbk --output plan.csv");

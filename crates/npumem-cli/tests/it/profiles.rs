@@ -185,7 +185,7 @@ fn a_profiles_folder_is_searched_and_its_other_files_point_to_the_table() {
     }
     std::fs::create_dir_all(user.path("run/rank1/out")).unwrap();
     user.write("run/rank1/out/operator_memory.csv", OPERATOR_MEMORY);
-    user.says(2, "replay run", "with 2 profiles; name one");
+    user.says(2, "replay run", "it has 2 profiles, so name one");
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl fmt::Display for ScanReport {
         }
         if let Some(mask) = &self.mask {
             write!(f, "taken for a mask: {}", mask.place)?;
-            match &mask.absorbed_by {
+            match &mask.died_out_in {
                 Some(kernel) => writeln!(f, "; it died out in {kernel}")?,
                 None => writeln!(f)?,
             }
@@ -256,7 +256,7 @@ impl Serialize for Mask {
         }
         let keys = Keys {
             place: &self.place,
-            died_out_in: self.absorbed_by.as_ref().map(|launch| &launch.name),
+            died_out_in: self.died_out_in.as_ref().map(|launch| &launch.name),
         };
         keys.serialize(serializer)
     }

@@ -19,8 +19,7 @@ const NPU_PADDING: u128 = 32;
 
 /// An allocator of PyTorch's that can be modelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TorchPolicy {
+pub(super) enum TorchPolicy {
     /// The default on CUDA.
     Cuda,
     /// CUDA with `expandable_segments:True`.
@@ -32,11 +31,7 @@ pub enum TorchPolicy {
 }
 
 impl TorchPolicy {
-    /// What the policy would reserve for `buffers`, holding at most `capacity` bytes.
-    pub fn model(self, buffers: &[Buffer], capacity: Option<u64>) -> Usage {
-        self.model_trace(&Trace::new(buffers), capacity)
-    }
-
+    /// What the policy would reserve, holding at most `capacity` bytes.
     pub(super) fn model_trace(self, trace: &Trace<'_>, capacity: Option<u64>) -> Usage {
         let pads = matches!(self, Self::Npu | Self::NpuExpandable) && !trace.is_padded;
         let padding = if pads { NPU_PADDING } else { 0 };
@@ -66,7 +61,7 @@ impl TorchPolicy {
 
 /// What PyTorch's default policy would reserve on CUDA.
 pub fn model_pytorch(buffers: &[Buffer], capacity: Option<u64>) -> Usage {
-    TorchPolicy::Cuda.model(buffers, capacity)
+    TorchPolicy::Cuda.model_trace(&Trace::new(buffers), capacity)
 }
 
 /// PyTorch keeps small and large blocks apart.

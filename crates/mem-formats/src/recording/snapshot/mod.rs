@@ -171,7 +171,11 @@ impl Reader<'_> {
             recording.segments = segments::history(last, &self.changes);
             recording.reserved = segments::curve(&recording.segments);
         }
-        if recording.allocations.iter().all(|block| block.born == 0) {
+        if recording
+            .allocations
+            .iter()
+            .all(|block| block.allocated_at == 0)
+        {
             self.builder.caveat(
                 "This snapshot has no history, so it shows only the moment of the dump. For the peak, call `_record_memory_history()` before the work.",
             );

@@ -30,7 +30,7 @@ const EMPTY: Members = Members::Run(0, 0);
 
 #[derive(Clone, Copy, Debug)]
 enum Object {
-    Whole(u64),
+    Unsigned(u64),
     /// Its start in the file, and its length.
     Text(u32, u32),
     List(Members),
@@ -108,7 +108,7 @@ impl<'a> Pickle<'a> {
 
     pub(super) fn whole(&self, value: Value) -> Option<u64> {
         match self.objects[value.0 as usize] {
-            Object::Whole(number) => Some(number),
+            Object::Unsigned(number) => Some(number),
             _ => None,
         }
     }
@@ -188,8 +188,8 @@ impl<'a> Machine<'a> {
             op::FRAME => _ = self.take(8)?,
             op::MARK => self.marks.push(self.stack.len()),
             op::NONE => self.push(Object::Other)?,
-            op::TRUE => self.push(Object::Whole(1))?,
-            op::FALSE => self.push(Object::Whole(0))?,
+            op::TRUE => self.push(Object::Unsigned(1))?,
+            op::FALSE => self.push(Object::Unsigned(0))?,
             op::INT1 => self.push_unsigned(1)?,
             op::INT2 => self.push_unsigned(2)?,
             op::INT4 => self.push_signed(4)?,
@@ -276,7 +276,7 @@ impl<'a> Machine<'a> {
 
     fn push_unsigned(&mut self, width: usize) -> Result<(), Stop> {
         let number = self.number(width)?;
-        self.push(Object::Whole(number))
+        self.push(Object::Unsigned(number))
     }
 
     fn push_signed(&mut self, width: usize) -> Result<(), Stop> {
@@ -285,7 +285,7 @@ impl<'a> Machine<'a> {
         let (low, high) = digits.split_at(width.min(8));
         let fits = !is_negative && high.iter().all(|&digit| digit == 0);
         self.push(if fits {
-            Object::Whole(little_endian(low))
+            Object::Unsigned(little_endian(low))
         } else {
             Object::Other
         })

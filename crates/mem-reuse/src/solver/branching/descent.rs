@@ -1,6 +1,6 @@
 //! A complete search for a layout within a capacity.
 //!
-//! It branches on the section in a dip with the fewest options for its past failures, jumps back over moves
+//! It branches on the section in a valley with the fewest options for its past failures, jumps back over moves
 //! that had no part in a failure, and restarts on a Luby schedule with new noise in its preferences.
 
 use std::cmp::Reverse;
@@ -233,19 +233,20 @@ impl Descent {
     }
 
     fn open_choice(&mut self, board: &Board, section: usize) {
-        let dip = self.floor.run_around(section);
+        let valley = self.floor.run_around(section);
         let first_move = self.moves.len();
         let level = self.floor.levels[section];
-        let sides = self.floor.sides(&dip);
-        let candidates = board.starting_in(&(dip.start..section + 1));
-        self.floor.steps += 60 + 3 * candidates.len() + dip.len();
+        let sides = self.floor.sides(&valley);
+        let candidates = board.starting_in(&(valley.start..section + 1));
+        self.floor.steps += 60 + 3 * candidates.len() + valley.len();
         let mut fitting: Vec<usize> = candidates
             .filter(|&index| {
-                board.blocks[index].end as usize > section && self.floor.can_sit(board, index, &dip)
+                board.blocks[index].end as usize > section
+                    && self.floor.can_sit(board, index, &valley)
             })
             .collect();
         fitting.dedup_by(|a, b| board.blocks[*a].is_twin_of(&board.blocks[*b]));
-        let spans_all = |&&index: &&usize| board.blocks[index].sections() == dip;
+        let spans_all = |&&index: &&usize| board.blocks[index].sections() == valley;
         match fitting
             .iter()
             .find(spans_all)
@@ -258,7 +259,7 @@ impl Descent {
                 fitting.sort_by_cached_key(|&index| {
                     (
                         self.preference
-                            .of(board, index, &dip, level, sides)
+                            .of(board, index, &valley, level, sides)
                             .to_bits(),
                         Reverse(index),
                     )
@@ -274,7 +275,7 @@ impl Descent {
         }
         let mark = self.floor.mark();
         let focus = self.focus.clone();
-        let evidence = self.floor.with_neighbours(&dip);
+        let evidence = self.floor.with_neighbours(&valley);
         self.choices.push(Choice {
             section,
             first_move,

@@ -1,6 +1,6 @@
 //! The floor of a board that is being filled from below, with everything that follows from a move.
 //!
-//! A *level* is twice a height, plus one if nothing may start at exactly that height. A *dip* is a run of
+//! A *level* is twice a height, plus one if nothing may start at exactly that height. A *valley* is a run of
 //! sections at one level whose neighbours are higher, or are walled off because no block crosses to them.
 
 use std::ops::Range;
@@ -43,10 +43,10 @@ pub(super) struct Floor {
     /// For each section, a block that was last seen able to start within the limit.
     witnesses: Vec<u32>,
     pub(super) heights: Vec<u64>,
-    /// For each section in a dip, the number of ways to go on there; 0 elsewhere.
+    /// For each section in a valley, the number of ways to go on there; 0 elsewhere.
     pub(super) options: Vec<u32>,
     trail: Vec<Undo>,
-    /// Sections whose dips must be looked at again.
+    /// Sections whose valleys must be looked at again.
     stale: Sections,
     /// Sections whose `options` were rewritten, and sections that the last move and its results depend on.
     pub(super) recounted: Sections,
@@ -115,7 +115,7 @@ impl Floor {
         }
     }
 
-    /// Puts a block on the floor of its dip.
+    /// Puts a block on the floor of its valley.
     pub(super) fn place(&mut self, board: &Board, index: u32) -> Result<(), DeadEnd> {
         let block = &board.blocks[index as usize];
         let level = self.levels[block.first as usize];
@@ -131,7 +131,7 @@ impl Floor {
         self.lift(board, block.sections(), level + 2 * block.size)
     }
 
-    /// Decides that no block starts on the floor of these sections of a dip.
+    /// Decides that no block starts on the floor of these sections of a valley.
     pub(super) fn leave_empty(&mut self, board: &Board, sections: Sections) -> Result<(), DeadEnd> {
         let level = self.levels[sections.start];
         self.lift(board, sections, level + 1)
@@ -310,10 +310,10 @@ impl Floor {
         ]
     }
 
-    /// Whether the block is unplaced and can lie on the floor of a dip that it starts in.
-    pub(super) fn can_sit(&self, board: &Board, index: usize, dip: &Sections) -> bool {
-        self.ends[index] as usize <= dip.end
-            && (board.is_plain || self.can_start_at(board, index, self.levels[dip.start] / 2))
+    /// Whether the block is unplaced and can lie on the floor of a valley that it starts in.
+    pub(super) fn can_sit(&self, board: &Board, index: usize, valley: &Sections) -> bool {
+        self.ends[index] as usize <= valley.end
+            && (board.is_plain || self.can_start_at(board, index, self.levels[valley.start] / 2))
     }
 
     fn can_start_at(&self, board: &Board, index: usize, height: u64) -> bool {
@@ -393,17 +393,17 @@ impl Floor {
         Ok(())
     }
 
-    /// Raises a dip on whose floor nothing may start to the next level at which something can.
-    fn flood(&mut self, board: &Board, dip: Sections, lower_side: u64) -> Result<(), DeadEnd> {
-        let evidence = self.with_neighbours(&dip);
+    /// Raises a valley on whose floor nothing may start to the next level at which something can.
+    fn flood(&mut self, board: &Board, valley: Sections, lower_side: u64) -> Result<(), DeadEnd> {
+        let evidence = self.with_neighbours(&valley);
         self.touched = hull(&self.touched, &evidence);
-        let height = self.levels[dip.start] / 2;
+        let height = self.levels[valley.start] / 2;
         let mut level = lower_side;
         let mut lowest_top = u64::MAX;
-        self.steps += 2 * board.starting_in(&dip).len();
+        self.steps += 2 * board.starting_in(&valley).len();
         for index in board
-            .starting_in(&dip)
-            .filter(|&index| self.ends[index] as usize <= dip.end)
+            .starting_in(&valley)
+            .filter(|&index| self.ends[index] as usize <= valley.end)
         {
             let block = &board.blocks[index];
             if block.alignment == 1 || height.is_multiple_of(block.alignment) {
@@ -413,18 +413,18 @@ impl Floor {
             }
         }
         if !board.obstacles.is_empty() {
-            let starts = dip
+            let starts = valley
                 .clone()
                 .filter_map(|section| board.obstacle_above(section, height));
             level = starts.fold(level, |level, obstacle| level.min(2 * obstacle.start + 1));
         }
         // Room is never wasted where a block could have lain: the plan with it there is at least as good.
         if level > self.top_level || lowest_top <= level / 2 {
-            let section = dip
+            let section = valley
                 .min_by_key(|&section| self.limits[section])
                 .unwrap_or(evidence.start);
             return Err(DeadEnd { section, evidence });
         }
-        self.lift(board, dip, level)
+        self.lift(board, valley, level)
     }
 }

@@ -1,4 +1,4 @@
-//! Local branching: fills the dips of a floor one block at a time, for tight cases and for proofs.
+//! Local branching: fills the valleys of a floor one block at a time, for tight cases and for proofs.
 
 mod board;
 mod descent;

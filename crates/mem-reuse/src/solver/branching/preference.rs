@@ -12,7 +12,7 @@ const MAX_BONUS: f32 = 4.0;
 #[derive(Debug, Default)]
 pub(super) struct Preference {
     scores: Vec<f32>,
-    /// Bonuses for touching a side of the dip, and for also ending level with it. Both keep the floor simple.
+    /// Bonuses for touching a side of the valley, and for also ending level with it. Both keep the floor simple.
     flush: f32,
     level_with: f32,
 }
@@ -61,19 +61,19 @@ impl Preference {
         }
     }
 
-    /// How much it likes a block in a dip at `level` between `sides`; positive.
+    /// How much it likes a block in a valley at `level` between `sides`; positive.
     pub(super) fn of(
         &self,
         board: &Board,
         index: usize,
-        dip: &Sections,
+        valley: &Sections,
         level: u64,
         sides: [u64; 2],
     ) -> f32 {
         let block = &board.blocks[index];
         let touches = [
-            block.sections().start == dip.start,
-            block.sections().end == dip.end,
+            block.sections().start == valley.start,
+            block.sections().end == valley.end,
         ];
         let bonus = |side: u64| {
             1.0 + self.flush
