@@ -205,7 +205,7 @@ impl fmt::Display for OutOfMemory {
                 "live data leaves no room; free tensors, shrink the batch or raise the limit"
             }
             Cause::Holes => {
-                "the free memory lies in holes between live blocks; make long-lived blocks persistent"
+                "the free memory lies in holes between live blocks; hold less, guide the pool by a recording, or make long-lived blocks persistent"
             }
             Cause::PendingFrees => {
                 "freed blocks are still in use on the device; retry, or let the request wait"

@@ -36,7 +36,7 @@ pub use lifetimes::{Lifetimes, write_lifetimes};
 pub use plan_json::PlanFile;
 pub use profiler::ProfilerTrace;
 pub use recording::{
-    Allocation, AscendProfile, Origin, OtherPools, Recording, RecordingKind, Refusal,
+    Allocation, AscendProfile, Origin, OtherPools, Recording, RecordingKind, Refusal, Room,
 };
 pub use snapshot::Snapshot;
 pub use somas::SomasDump;

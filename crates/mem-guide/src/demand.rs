@@ -62,6 +62,7 @@ pub(crate) fn by_stream(recording: &Recording) -> Result<Vec<Vec<Demand>>> {
                 }
             }
             Event::Refuse { stream, bytes } => last_refusal = Some((stream, demand(bytes))),
+            Event::Room { .. } => {}
         }
     }
     if total > MOST_TOTAL_BYTES {

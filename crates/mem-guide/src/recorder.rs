@@ -49,10 +49,19 @@ impl Log {
                 block: *self.live.get(&block)?,
                 stream: self.stream(stream),
             },
-            Activity::Refused { bytes, stream, .. } => Event::Refuse {
-                stream: self.stream(stream),
+            Activity::Refused {
                 bytes,
-            },
+                stream,
+                limit,
+                available,
+                ..
+            } => {
+                self.events.push(Event::Room { limit, available });
+                Event::Refuse {
+                    stream: self.stream(stream),
+                    bytes,
+                }
+            }
             _ => return None,
         })
     }

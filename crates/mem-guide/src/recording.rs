@@ -27,6 +27,8 @@ pub enum Event {
     Use { block: u64, stream: u32 },
     /// There was no room for `bytes` on a stream.
     Refuse { stream: u32, bytes: u64 },
+    /// For the refusal that follows: the pool's limit, and the part of the device that others did not hold.
+    Room { limit: u64, available: u64 },
 }
 
 /// A pool's requests, in order. Every free and use in it names a block that is live.
@@ -56,7 +58,7 @@ impl Recording {
                 }
                 Event::Free { block } => *block = live.remove(block).ok_or_else(not_live)?,
                 Event::Use { block, .. } => *block = *live.get(block).ok_or_else(not_live)?,
-                Event::Refuse { .. } => {}
+                Event::Refuse { .. } | Event::Room { .. } => {}
             }
             writer.push(event);
         }

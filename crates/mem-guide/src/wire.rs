@@ -11,6 +11,7 @@ const ALLOCATE: u8 = b'a';
 const FREE: u8 = b'f';
 const USE: u8 = b'u';
 const REFUSE: u8 = b'r';
+const ROOM: u8 = b'l';
 
 /// In a number's bytes, the bit which says that another follows.
 const MORE: u8 = 0x80;
@@ -33,6 +34,7 @@ impl Writer {
             Event::Free { block } => self.write(FREE, [self.blocks - block]),
             Event::Use { block, stream } => self.write(USE, [self.blocks - block, stream.into()]),
             Event::Refuse { stream, bytes } => self.write(REFUSE, [stream.into(), bytes]),
+            Event::Room { limit, available } => self.write(ROOM, [limit, available]),
         }
     }
 
@@ -90,6 +92,10 @@ impl<'a> Reader<'a> {
             REFUSE => Event::Refuse {
                 stream: self.stream()?,
                 bytes: self.number()?,
+            },
+            ROOM => Event::Room {
+                limit: self.number()?,
+                available: self.number()?,
             },
             END if self.rest.is_empty() => return Err(Stop::EndMark),
             END => return Err(Stop::Damaged("bytes follow the end mark")),

@@ -1,5 +1,7 @@
 //! Which kernels of a step are to blame for a bad value, and what became of it.
 
+use hashbrown::HashMap;
+
 use super::order::Position;
 use super::{BadValues, Fate, Options, Origin};
 use crate::read::StoredTensor;
@@ -100,6 +102,7 @@ impl Kernel<'_> {
 }
 
 /// A kernel with a bad value that is not deliberate.
+#[derive(Clone, Copy)]
 pub(super) struct Suspect<'a> {
     pub(super) kernel: &'a Kernel<'a>,
     /// The index of its first such tensor.
@@ -170,8 +173,35 @@ impl Judge {
     }
 }
 
-/// Follows the bad values of `first` through the later kernels of its folder.
-pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> Fate {
+/// For each folder, the first suspect whose values last to the end of the step. Both lists are in one order.
+pub(super) fn lasting<'a>(suspects: &[Suspect<'a>], step: &[Kernel<'a>]) -> Vec<Suspect<'a>> {
+    let mut found = Vec::new();
+    // By folder, the last kernel that has been followed.
+    let mut followed_to = HashMap::new();
+    for suspect in suspects {
+        let at = suspect.kernel.at;
+        let folder = &at.run.folder.path;
+        if followed_to
+            .get(folder)
+            .is_some_and(|&last| at.index <= last)
+        {
+            continue;
+        }
+        let position = step.element_offset(suspect.kernel).unwrap_or(0);
+        match follow(suspect.kernel, &step[position..]) {
+            (Fate::Lasted, _) => {
+                found.push(*suspect);
+                followed_to.insert(folder, usize::MAX)
+            }
+            (_, last) => followed_to.insert(folder, last),
+        };
+    }
+    found
+}
+
+/// Follows the bad values of `first` through the later kernels of its folder. Also gives the index of the last
+/// kernel that has them.
+pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> (Fate, usize) {
     let onwards = step
         .iter()
         .filter(|it| std::ptr::eq(it.at.run, first.at.run) && it.at.index >= first.at.index);
@@ -187,7 +217,7 @@ pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> Fate {
             break;
         }
         if gives_out && kernel.at.launch().is_parameter_gradient() {
-            return Fate::Lasted;
+            return (Fate::Lasted, kernel.at.index);
         }
         if takes_in || gives_out {
             last_seen = kernel;
@@ -198,9 +228,10 @@ pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> Fate {
         }
     }
     let launch = last_seen.at.launch().clone();
-    match (is_absorbed, is_at_end || last_seen.gives_bad_number()) {
+    let fate = match (is_absorbed, is_at_end || last_seen.gives_bad_number()) {
         (true, _) => Fate::DiedOut(launch),
         (false, true) => Fate::Lasted,
         (false, false) => Fate::LastSeen(launch),
-    }
+    };
+    (fate, last_seen.at.index)
 }

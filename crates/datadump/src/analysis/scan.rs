@@ -6,7 +6,7 @@ use hashbrown::HashSet;
 use serde::Serialize;
 
 use super::index::Pass;
-use super::judge::{Examined, Judge, Kernel, Suspect, examine, follow};
+use super::judge::{Examined, Judge, Kernel, Suspect, examine, follow, lasting};
 use super::masks::{TensorIndex, harmless_trails};
 use super::order::{Run, is_one_kernel, keep_earliest, keep_earliest_in_program};
 use super::{BadValue, BadValues, Caveat, Options, Place, Verdict};
@@ -95,6 +95,8 @@ pub struct ScanReport {
     pub candidates: Vec<Finding>,
     /// The first NaN, which may come steps after the finding. `None` also if several could have been the first.
     pub first_nan: Option<Finding>,
+    /// The first NaN that lasts to the end of its step. It is a later one if the first dies out.
+    pub first_lasting_nan: Option<Finding>,
     /// What became of the finding's values, if the order is known.
     pub fate: Option<Fate>,
     /// The first mask that was passed over.
@@ -140,7 +142,7 @@ impl ScanReport {
 /// One that turns a deliberate infinity into NaN, or adds one of the other sign, is still found.
 /// In a dump of msprobe, a [`Mask`] needs no ignoring.
 ///
-/// It reads to the end of the first step that has a NaN.
+/// It reads to the end of the first step in which a NaN lasts.
 ///
 /// # Errors
 /// `path` cannot be read, or holds nothing that can be checked.
@@ -152,7 +154,8 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
         pass: Pass::new(options, &mut [&mut tree])?,
         any_kind: Judge::new(BadValues::all()),
         nan: Judge::new(BadValue::Nan.into()),
-        has_seen_nan: options.allowed.contains(BadValue::Nan),
+        has_seen_nan: false,
+        is_done_with_nan: options.allowed.contains(BadValue::Nan),
         report: ScanReport {
             order_known: true,
             ..ScanReport::default()
@@ -160,7 +163,7 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
     };
     for folders in tree.steps() {
         scan.step(&tree, folders)?;
-        if scan.report.finding.is_some() && scan.has_seen_nan {
+        if scan.report.finding.is_some() && scan.is_done_with_nan {
             break;
         }
     }
@@ -194,6 +197,7 @@ struct Scan<'a> {
     any_kind: Judge,
     nan: Judge,
     has_seen_nan: bool,
+    is_done_with_nan: bool,
     report: ScanReport,
 }
 
@@ -230,7 +234,7 @@ impl Scan<'_> {
             self.report.order_known &= runs.iter().all(Run::is_ordered);
             self.seek_first(&kernels);
         }
-        if !self.has_seen_nan {
+        if !self.is_done_with_nan {
             self.seek_nan(&kernels);
         }
         self.pass.fail_if_alone(tree, skipped)
@@ -311,7 +315,7 @@ impl Scan<'_> {
         self.report.has_rivals = !is_decided;
         self.report.order_known = is_decided && first.at.has_own_stamp();
         if self.report.order_known {
-            self.report.fate = Some(follow(first, kernels));
+            self.report.fate = Some(follow(first, kernels).0);
         }
         for (index, suspect) in suspects.iter().enumerate() {
             let mut finding = self.describe(suspect, index < MOST_WITH_ELEMENT);
@@ -324,7 +328,26 @@ impl Scan<'_> {
     }
 
     fn seek_nan(&mut self, kernels: &[Kernel<'_>]) {
-        let mut suspects = self.nan.suspects(kernels);
+        let suspects = self.nan.suspects(kernels);
+        if suspects
+            .first()
+            .is_none_or(|it| it.kernel.at.has_own_stamp())
+        {
+            let mut lasting = lasting(&suspects, kernels);
+            self.is_done_with_nan = !lasting.is_empty();
+            if narrow_down(&mut lasting) {
+                self.report.first_lasting_nan = Some(self.describe(&lasting[0], true));
+            }
+        } else {
+            // Without an order, no value can be followed.
+            self.is_done_with_nan = true;
+        }
+        if !self.has_seen_nan {
+            self.note_first_nan(suspects);
+        }
+    }
+
+    fn note_first_nan(&mut self, mut suspects: Vec<Suspect<'_>>) {
         self.has_seen_nan = !suspects.is_empty();
         if narrow_down(&mut suspects) {
             self.report.first_nan = Some(self.describe(&suspects[0], true));

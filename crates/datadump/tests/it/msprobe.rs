@@ -141,6 +141,41 @@ fn masks_are_told_from_faults() {
 }
 
 #[test]
+fn a_nan_that_dies_out_does_not_hide_one_that_lasts() {
+    let sqrt = ("sqrt", "-1..1", "NaN");
+    let select = ("where", "NaN -1..1", "-1..1");
+    let linear = ("linear", "-1..1", "0..2");
+    let fatal = [
+        ("sqrt.backward", "0..1", "NaN"),
+        ("linear.backward", "NaN", "NaN"),
+    ];
+    let lasting = |steps: &[&[Entry<'_>]]| {
+        let root = tempfile::tempdir().unwrap();
+        for (number, entries) in steps.iter().enumerate() {
+            write_rank(root.path(), &format!("step{number}/rank0"), entries);
+        }
+        let report = scanned(root.path());
+        assert_eq!(report.first_nan.as_ref().unwrap().place.launch.name, "sqrt");
+        assert_eq!(
+            report.to_string().contains("first NaN that lasts"),
+            report.first_lasting_nan.is_some()
+        );
+        report.first_lasting_nan.map(|nan| nan.place.to_string())
+    };
+    let harmless = [sqrt, select, linear];
+    let both = [&harmless[..], &fatal].concat();
+    assert_eq!(lasting(&[&harmless, &harmless]), None);
+    assert_eq!(
+        lasting(&[&both]).unwrap(),
+        "output.0 of sqrt.backward, step 0, rank 0"
+    );
+    assert_eq!(
+        lasting(&[&harmless, &harmless, &both, &fatal]).unwrap(),
+        "output.0 of sqrt.backward, step 2, rank 0"
+    );
+}
+
+#[test]
 fn steps_go_by_number_and_the_rank_that_made_the_nan_is_blamed() {
     let root = tempfile::tempdir().unwrap();
     let reduce = "Distributed.all_reduce.0.forward";

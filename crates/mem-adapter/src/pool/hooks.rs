@@ -23,9 +23,15 @@ pub enum Activity {
     /// It was told that a stream uses a block.
     #[non_exhaustive]
     Used { block: Block, stream: RawStream },
-    /// It had no room for this many bytes on a stream.
+    /// It had no room for this many bytes on a stream. It may hold `limit` in all, and `available` is the part of
+    /// the device that others did not hold.
     #[non_exhaustive]
-    Refused { bytes: u64, stream: RawStream },
+    Refused {
+        bytes: u64,
+        stream: RawStream,
+        limit: u64,
+        available: u64,
+    },
 }
 
 /// Where an [`Advisor`] would put a block.

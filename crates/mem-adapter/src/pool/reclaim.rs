@@ -75,6 +75,10 @@ impl Inner {
         self.hooks.tell(|| Activity::Refused {
             bytes: request.bytes,
             stream: stream.raw(),
+            limit: diagnosis.limit,
+            available: device.map_or(diagnosis.limit, |device| {
+                device.total.saturating_sub(diagnosis.held_by_others)
+            }),
         });
         Err(diagnosis.into())
     }

@@ -13,6 +13,7 @@ pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording> {
     let recorded = mem_guide::Recording::from_bytes(bytes).in_file(name)?;
     let mut builder = RecordingBuilder::new(RecordingKind::Pool, "device:0");
     let mut crosses_streams = false;
+    let mut room = None;
     // Both number the blocks from 0 in the order of their allocation.
     for event in recorded.events() {
         match event {
@@ -21,8 +22,12 @@ pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording> {
             }
             Event::Free { block } => builder.free(block as usize),
             Event::Refuse { stream, bytes } => {
-                builder.refuse(bytes, stream.into(), RecordingBuilder::UNKNOWN, None)
+                builder.refuse(bytes, stream.into(), RecordingBuilder::UNKNOWN, None);
+                if let Some((limit, available)) = room.take() {
+                    builder.set_room(limit, available);
+                }
             }
+            Event::Room { limit, available } => room = Some((limit, available)),
             Event::Use { .. } => crosses_streams = true,
             _ => {}
         }

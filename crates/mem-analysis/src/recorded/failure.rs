@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mem_formats::Recording;
+use mem_formats::{Recording, Room};
 use serde::Serialize;
 
 use super::{Owner, owners};
@@ -68,6 +68,8 @@ pub struct RecordedFailure {
     pub cause_text: String,
     /// Who held the live bytes.
     pub owners: Vec<Owner>,
+    #[serde(skip)]
+    pub(crate) known_room: Option<Room>,
 }
 
 /// The figures that decide the cause.
@@ -100,7 +102,10 @@ impl RecordedFailure {
                 .map(|bytes| (bytes, false))
                 .or(capacity.map(|bytes| (bytes, true))),
         };
-        let (cause, cause_text) = figures.explain();
+        let (cause, cause_text) = match refusal.room {
+            Some(room) => figures.explain_within(room),
+            None => figures.explain(),
+        };
         Some(Self {
             requested_bytes: refusal.bytes,
             requested_by: origin.name.clone(),
@@ -125,11 +130,15 @@ impl RecordedFailure {
             cause,
             cause_text,
             owners: owners::by_name(recording, refusal.time),
+            known_room: refusal.room,
         })
     }
 
     /// What the job is known to have had: its allocator's memory, and the driver's free memory if that is given.
     pub(crate) fn room(&self) -> u64 {
+        if let Some(room) = self.known_room {
+            return room.bytes();
+        }
         let held = self.reserved_bytes.unwrap_or(0).max(self.live_bytes);
         held.saturating_add(self.device_free_bytes.unwrap_or(0))
     }
@@ -165,6 +174,30 @@ impl Figures {
 
     fn held(&self) -> u64 {
         self.reserved.unwrap_or(0).max(self.live)
+    }
+
+    /// For our own pool, which records what it could have held.
+    fn explain_within(&self, room: Room) -> (Cause, String) {
+        let needed = rough_size(self.needed());
+        let limit = rough_size(room.limit_bytes);
+        let available = rough_size(room.available_bytes);
+        // The default limit leaves this much to the driver, so raising it is no remedy.
+        let usable = room.available_bytes - room.available_bytes / DRIVER_SHARE;
+        if self.needed() <= room.bytes() {
+            self.fragmentation(room.bytes() - self.live)
+        } else if self.needed() <= room.limit_bytes {
+            let text = format!(
+                "Cause: another process, or memory outside the pool. The job needed {needed}, and they left it {available}."
+            );
+            (Cause::OtherProcess, text)
+        } else if self.needed() <= usable.saturating_sub(SEGMENT_SLACK) {
+            let text = format!(
+                "Cause: the pool's limit of {limit}. The live blocks and the request make {needed}, and the device had room for {available}."
+            );
+            (Cause::Limit, text)
+        } else {
+            self.live_data(room.bytes())
+        }
     }
 
     fn explain(&self) -> (Cause, String) {

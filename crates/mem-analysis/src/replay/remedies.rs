@@ -132,9 +132,8 @@ pub(super) fn advice(answer: &ReplayAnswer) -> Option<String> {
         .find(|growing| held_at_failure(&growing.name))
     {
         sentences.push(format!(
-            "If {} should not keep {} more each time, look for what still refers to its tensors.",
-            owner.name,
-            rough_size(owner.bytes_per_step)
+            "Each step keeps {} more ({}). If it should not, look for what still refers to those tensors.",
+            rough_size(owner.bytes_per_step), owner.name
         ));
     }
     (!sentences.is_empty()).then(|| sentences.join(" "))
@@ -152,7 +151,7 @@ fn after_failure(
         ),
         Cause::LiveData => format!("No allocator can help. The job must hold less, by {FEWER_TENSORS}; start with the largest owners."),
         Cause::OtherProcess => "Look for other processes on the card, with npu-smi or nvidia-smi, and at the buffers of communication libraries.".into(),
-        Cause::Limit => "Raise the limit on the process.".into(),
+        Cause::Limit => format!("Raise the limit on the process, or hold less, by {FEWER_TENSORS}."),
         Cause::Undetermined => return None,
         Cause::Fragmentation => {
             let verdict = |remedy: &Remedy| format!("{} {}", remedy.allocator, if remedy.gets_past { "would" } else { "would not" });
@@ -163,7 +162,9 @@ fn after_failure(
             if spare < room / WORTHWHILE_SHARE {
                 text += &format!(" At best {} is left then, so the job must probably hold less too, by {FEWER_TENSORS}.", rough_size(spare));
             }
-            if answer.remedies.first().is_some_and(|expandable| expandable.gets_past) {
+            if failure.known_room.is_some() {
+                text += " The pool comes near a static plan if this recording is its guide.";
+            } else if answer.remedies.first().is_some_and(|expandable| expandable.gets_past) {
                 text += &format!(" Try {}, if it is not set yet.", setting(recorded));
             }
             text

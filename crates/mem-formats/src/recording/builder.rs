@@ -108,10 +108,21 @@ impl RecordingBuilder {
             time: self.tick(),
             bytes: bytes.min(MAX_TOTAL_BYTES as u64),
             device_free_bytes,
+            room: None,
             stream: self.stream(stream),
             origin,
         };
         self.recording.refusals.push(refusal);
+    }
+
+    /// Says what the allocator could have held at the last refusal.
+    pub fn set_room(&mut self, limit_bytes: u64, available_bytes: u64) {
+        if let Some(refusal) = self.recording.refusals.last_mut() {
+            refusal.room = Some(super::Room {
+                limit_bytes,
+                available_bytes,
+            });
+        }
     }
 
     /// Adds a sentence about what the file could not show.

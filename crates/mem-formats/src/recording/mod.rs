@@ -50,6 +50,23 @@ pub struct Allocation {
     pub(crate) block: Option<Range<u64>>,
 }
 
+/// The two bounds on what an allocator could hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Room {
+    /// Its limit.
+    pub limit_bytes: u64,
+    /// The part of the device that others did not hold.
+    pub available_bytes: u64,
+}
+
+impl Room {
+    /// The lower of the two.
+    pub fn bytes(self) -> u64 {
+        self.limit_bytes.min(self.available_bytes)
+    }
+}
+
 /// A request that the job's allocator refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -60,6 +77,8 @@ pub struct Refusal {
     pub bytes: u64,
     /// What the driver had left, if the file says.
     pub device_free_bytes: Option<u64>,
+    /// What the allocator could have held, if the file says.
+    pub room: Option<Room>,
     /// As in [`Allocation`].
     pub stream: u32,
     /// As in [`Allocation`].

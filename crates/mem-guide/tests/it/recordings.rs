@@ -11,20 +11,21 @@ use crate::{guide_of, play};
 
 /// A file of version 1. It must stay readable.
 const FROZEN: &[u8] =
-    b"\x89npumem-recording\n\x01a\x00\xe8\x07a\x01\x00u\x02\x01f\x02r\x00\x80\x80\x80\x80\x80\x20.";
+    b"\x89npumem-recording\n\x01a\x00\xe8\x07a\x01\x00u\x02\x01f\x02l\x80\x80\x80\x80\x02\x80\x80\x80\x80\x04r\x00\x80\x80\x80\x80\x80\x20.";
 #[rustfmt::skip]
-const EVENTS: [Event; 5] = [
+const EVENTS: [Event; 6] = [
     Event::Allocate { block: 0, stream: 0, bytes: 1000 },
     Event::Allocate { block: 1, stream: 1, bytes: 0 },
     Event::Use { block: 0, stream: 1 },
     Event::Free { block: 0 },
+    Event::Room { limit: 1 << 29, available: 1 << 30 },
     Event::Refuse { stream: 0, bytes: 1 << 40 },
 ];
 
 fn record(recorder: &Recorder) -> Recording {
     let mock = MockDevice::new(1 << 30);
     let pool = recorder
-        .attach(Pool::builder())
+        .attach(Pool::builder().limit(1 << 29))
         .build(mock.context())
         .unwrap();
     let streams = [(); 2].map(|()| mock.context().create_stream().unwrap());

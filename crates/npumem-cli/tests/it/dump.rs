@@ -237,7 +237,7 @@ fn the_json_of_each_command_is_frozen() {
     });
     let first = with(place.clone(), first);
     let scanned = json!({
-        "verdict": "bad_value", "order_known": true, "first_nan": null, "candidates": [first], "mask": null,
+        "verdict": "bad_value", "order_known": true, "first_nan": null, "first_lasting_nan": null, "candidates": [first], "mask": null,
         "fate": {"kind": "lasted", "kernel": null},
         "clean": false, "first": first, "overflows": [], "kernels": 1, "tensors": 2,
         "unchecked": 0, "passed_over": 0,

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use npumem::guide::{Event, Recording};
+use npumem::adapter::Pool;
+use npumem::device::mock::MockDevice;
+use npumem::guide::{Event, Recorder, Recording};
 use serde_json::json;
 
 use crate::user::{User, workload};
@@ -267,4 +269,55 @@ fn the_page_carries_the_commands_verdict_and_caveats() {
                 .all(|caveat| notes.contains(caveat))
         );
     }
+}
+
+/// Why the pool's own recording says that `last_mib` were refused, with every second of ten blocks of 4 MiB live.
+fn recorded_cause(device_mib: u64, limit_mib: u64, last_mib: u64) -> String {
+    let mock = MockDevice::builder()
+        .capacity(device_mib << 20)
+        .virtual_memory(false)
+        .build();
+    let recorder = Recorder::new();
+    let builder = recorder.attach(Pool::builder().limit(limit_mib << 20));
+    let pool = builder.build(mock.context()).unwrap();
+    let stream = mock.context().create_stream().unwrap();
+    let blocks = [(); 10].map(|()| pool.alloc(&stream, 4 << 20).unwrap());
+    for block in blocks.into_iter().step_by(2) {
+        pool.free(block).unwrap();
+    }
+    pool.alloc(&stream, last_mib << 20).unwrap_err();
+    let user = User::with(&[]);
+    recorder.recording().save(user.path("run")).unwrap();
+    let cause = |flags| {
+        user.json(0, &format!("replay run{flags}"))["recorded_out_of_memory"]["cause"].clone()
+    };
+    assert_eq!(cause(""), cause(" --capacity 64GiB"));
+    cause("").as_str().unwrap().into()
+}
+
+#[test]
+fn the_pools_recording_knows_why_it_refused() {
+    assert_eq!(recorded_cause(1024, 42, 8), "fragmentation");
+    assert_eq!(recorded_cause(1024, 42, 30), "limit");
+    assert_eq!(recorded_cause(64, 60, 42), "live_data");
+
+    let user = User::with(&[]);
+    let crowded = [
+        Event::Room {
+            limit: 60 << 30,
+            available: 1 << 30,
+        },
+        Event::Refuse {
+            stream: 0,
+            bytes: 2 << 30,
+        },
+    ];
+    Recording::from_events(crowded)
+        .unwrap()
+        .save(user.path("run"))
+        .unwrap();
+    assert_eq!(
+        user.json(0, "replay run")["recorded_out_of_memory"]["cause"],
+        "other_process"
+    );
 }

@@ -74,10 +74,19 @@ fn write_first(f: &mut fmt::Formatter<'_>, report: &ScanReport, first: &Finding)
         "  if it is deliberate, such as a mask, pass --ignore {pattern}"
     )?;
     write_list(f, "also", report.candidates.iter().skip(1).map(in_one_line))?;
-    match &report.first_nan {
-        Some(nan) if nan.place != first.place => write_finding(f, "first NaN", nan),
-        _ => Ok(()),
+    let mut shown = vec![&first.place];
+    for (title, nan) in [
+        ("first NaN", &report.first_nan),
+        ("first NaN that lasts", &report.first_lasting_nan),
+    ] {
+        if let Some(nan) = nan
+            && !shown.contains(&&nan.place)
+        {
+            write_finding(f, title, nan)?;
+            shown.push(&nan.place);
+        }
     }
+    Ok(())
 }
 
 fn write_finding(f: &mut fmt::Formatter<'_>, title: &str, finding: &Finding) -> fmt::Result {
@@ -172,6 +181,7 @@ impl Serialize for ScanReport {
             order_known: bool,
             first: Option<&'a Finding>,
             first_nan: Option<&'a Finding>,
+            first_lasting_nan: Option<&'a Finding>,
             fate: Option<&'a Fate>,
             candidates: &'a [Finding],
             mask: Option<&'a Mask>,
@@ -189,6 +199,7 @@ impl Serialize for ScanReport {
             order_known: self.order_known,
             first: self.first(),
             first_nan: self.first_nan.as_ref(),
+            first_lasting_nan: self.first_lasting_nan.as_ref(),
             fate: self.fate.as_ref(),
             candidates: &self.candidates,
             mask: self.mask.as_ref(),
