@@ -4,18 +4,23 @@ Each function is a command of `npumem`: its flags are keywords, and its JSON key
 `npumem.torch` works on live PyTorch code, and is imported only when it is used.
 """
 
-import importlib
-from types import ModuleType
+import typing as _typing
 
+from . import _native
 from ._answer import Answer
 from ._commands import check, diff, fit, plan, replay, scan
-from ._native import VERSION, Error
+from ._native import Error
 
 __all__ = ["Answer", "Error", "check", "diff", "fit", "plan", "replay", "scan"]
-__version__ = VERSION
+__version__ = _native.VERSION
 
+if _typing.TYPE_CHECKING:
+    from . import torch as torch
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "torch":
-        return importlib.import_module("npumem.torch")
-    raise AttributeError(f"module 'npumem' has no attribute '{name}'")
+    def __getattr__(name: str) -> object:
+        if name == "torch":
+            import importlib
+
+            return importlib.import_module("npumem.torch")
+        raise AttributeError(f"module 'npumem' has no attribute '{name}'")

@@ -54,17 +54,30 @@ def _with_translation(message: str) -> str:
     return f"{message}\nIn Python, {'; '.join(keywords)}" if keywords else message
 
 
+def _check_keyword(command: str, keyword: str) -> None:
+    """For one that is off, and so gives no flag. With `--help`, the command parses and does not run."""
+    try:
+        _native.reply([*command.split(), *_arguments({keyword: True}), "--help"])
+    except TypeError as error:
+        if str(error).startswith("unexpected argument"):
+            raise
+
+
 def _run(command: str, files: Sequence[File | None], flags: Mapping[str, Flag]) -> Answer:
     paths = [os.fspath(file) for file in files if file is not None]
     try:
+        for keyword, value in flags.items():
+            if not any(_arguments({keyword: value})):
+                _check_keyword(command, keyword)
         reply = _native.reply([*command.split(), *_arguments(flags), "--", *paths])
     except TypeError as error:
-        raise TypeError(_with_keywords(str(error))) from None
+        kind = _native.Error if str(error).startswith("invalid value") else TypeError
+        raise kind(_with_keywords(str(error))) from None
     except _native.Error as error:
         raise _native.Error(_with_translation(str(error))) from None
     for warning in reply.warnings:
         warnings.warn(_with_translation(warning), stacklevel=3)
-    return Answer(reply)
+    return Answer(reply.is_yes, reply.json, reply.text, reply.page)
 
 
 def plan(input: File, **flags: Flag) -> Answer:
@@ -83,7 +96,10 @@ def fit(model: File, **flags: Flag) -> Answer:
 
 
 def replay(trace: File, **flags: Flag) -> Answer:
-    """Says why a recorded job needed its memory, and what other allocators would need."""
+    """Says why a recorded job needed its memory, and what other allocators would need.
+
+    Without a capacity, the answer is true, even if the job ran out of memory.
+    """
     return _run("replay", [trace], flags)
 
 

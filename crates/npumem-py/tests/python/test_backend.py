@@ -1,6 +1,6 @@
 import re
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import models
 import npumem
@@ -155,7 +155,7 @@ def test_the_budget_that_an_estimate_advises_makes_the_step_fit(batches):
         return step
 
     capacity = int(0.65 * models.real_peak(make_step))
-    [budget] = re.findall(r'backend\("(\w+)"\)', estimate(make_step, "cpu", capacity).verdict_text)
+    [budget] = re.findall(r'backend\("(\w+)"\)', estimate(make_step, "cpu", capacity=capacity).verdict_text)
     chosen = backend(budget)
     compiled = lambda: make_step(lambda loss: torch.compile(loss, backend=chosen))
     # Compiling measures kernels on another thread, where the profiler would miss the frees.
@@ -175,3 +175,71 @@ def test_an_impossible_budget_names_the_least_one():
         torch.compile(blocks(), backend=backend("4KiB"))(torch.randn(512, 32))
     with pytest.raises(npumem.Error, match="holds nothing"):
         backend(0)
+
+
+@pytest.mark.filterwarnings("error:npumem")
+def test_a_short_batch_may_use_the_bytes_of_a_longer_one():
+    model = blocks()
+    chosen = backend(0.5)
+    loss = lambda inputs: model(inputs).sum()
+    compiled = torch.compile(loss, backend=chosen)
+    for inputs in (torch.randn(512, 32), torch.randn(5, 32)):
+        assert are_identical(gradients(model, compiled, inputs), gradients(model, loss, inputs))
+    long, short = chosen.plans
+    assert short.needed_bytes < long.needed_bytes and short.recomputed_kernels == 0
+    assert "50% of the plain peak" in repr(chosen) and "plans[1] needs" in repr(chosen)
+    assert str(long).startswith("step: ") and "L['" not in str(long) + str(long.to_dict())
+
+
+def test_a_share_that_is_missed_stops_only_the_first_step():
+    wide = nn.Linear(512, 512)
+    chosen = backend(0.5)
+    with pytest.raises(Exception, match="run the largest first"):
+        torch.compile(lambda: wide(torch.ones(2, 512)).sum(), backend=chosen)()
+    torch.compile(blocks(), backend=chosen)(torch.randn(512, 32)).sum().backward()
+    with pytest.warns(UserWarning, match="within the share of 0.5"):
+        torch.compile(lambda: wide(torch.ones(3, 512)).sum(), backend=chosen)().backward()
+    assert wide.weight.grad.eq(3).all()
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
+def test_upsampling_keeps_eagers_bits_and_memory(mode):
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.Upsample(scale_factor=2, mode=mode))
+    loss = lambda images: model(images).square().mean()
+    compiled = torch.compile(loss, backend=backend(1.0))
+    formulas = dict(torch.ops.aten.upsample_bilinear2d.vec.py_kernels)
+    for images in (torch.randn(2, 4, 64, 64), torch.randn(3, 4, 64, 64)):
+        assert are_identical(gradients(model, compiled, images), gradients(model, loss, images))
+        ours = max(models.profiled_totals(partial(gradients, model, compiled, images)))
+        assert ours <= 1.02 * max(models.profiled_totals(partial(gradients, model, loss, images)))
+    assert torch.ops.aten.upsample_bilinear2d.vec.py_kernels == formulas
+
+
+def test_a_recurrent_layer_is_said_to_be_outside_the_budget():
+    model = nn.LSTM(4, 4)
+    chosen = backend("1MiB")
+    with pytest.warns(UserWarning, match="does not cover them"):
+        torch.compile(lambda inputs: model(inputs + 1)[0], backend=chosen)(torch.ones(2, 4))
+    assert "planned nothing" in repr(chosen)
+    with pytest.warns(UserWarning, match="does not cover them"):
+        torch.compile(nn.Sequential(nn.Linear(4, 4), model), backend=backend(0.5))(torch.ones(2, 4))
+
+
+def test_what_cannot_be_planned_gets_a_clear_error():
+    model = nn.Linear(4, 4)
+    inputs = torch.randn(8, 4)
+    with pytest.raises(Exception, match="takes no `mode`"):
+        torch.compile(model, backend=backend(0.5), mode="reduce-overhead")(inputs)
+    masked = lambda: model(inputs)[inputs[:, 0] > 0].sum()
+    with pytest.raises(Exception, match="depends on data, so its memory cannot be planned"):
+        torch.compile(masked, backend=backend("1MiB"), fullgraph=True)()
+
+
+def test_a_budget_is_a_share_or_a_size():
+    for share in (0.5, "0.5", " 50%"):
+        assert "50% of" in repr(backend(share))
+    for size in (1 << 20, float(1 << 20), "1048576", "1MiB"):
+        assert "1.00 MiB" in repr(backend(size))
+    for bad in (1.5, 20, "20", "150%", "x%", "lots", None, -1, float("nan"), float("inf")):
+        with pytest.raises(npumem.Error):
+            backend(bad)

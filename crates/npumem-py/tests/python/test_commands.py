@@ -1,5 +1,7 @@
+import copy
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -61,6 +63,27 @@ def test_errors_are_exceptions_and_warnings_are_warnings(tmp_path):
     (tmp_path / "gbk.csv").write_bytes("id,lower,upper,size\n权重,0,1,8\n".encode("gbk"))
     with pytest.warns(UserWarning, match="encoding"):
         npumem.plan(tmp_path / "gbk.csv")
+
+
+def test_a_bad_value_is_an_error_and_a_bad_keyword_is_refused_even_if_off():
+    with pytest.raises(npumem.Error, match="'lots' for 'capacity'"):
+        npumem.plan(MODEL, capacity="lots")
+    for off in (False, None, []):
+        with pytest.raises(TypeError, match="'bogus'"):
+            npumem.plan(MODEL, dim={"batch": 2}, bogus=off)
+    assert npumem.plan(MODEL, dim={"batch": 2}, capacity=None, recompute=False, explain=[])
+
+
+def test_an_answer_can_be_copied_and_listed():
+    answer = npumem.plan(MODEL, dim={"batch": 2}, capacity="1KiB")
+    assert dict(answer) == answer.to_dict() and list(answer) == list(answer.to_dict())
+    for other in (pickle.loads(pickle.dumps(answer)), copy.deepcopy(answer)):
+        assert not other and dict(other) == dict(answer) and str(other) == str(answer)
+        assert other._repr_html_() == answer._repr_html_()
+
+
+def test_the_package_shows_only_its_own_names():
+    assert {name for name in dir(npumem) if name[0] != "_"} - {"torch"} == set(npumem.__all__)
 
 
 def test_importing_it_does_not_import_torch():

@@ -211,11 +211,95 @@ def test_fit_finds_the_boundary_and_says_what_limits_it():
     assert (by_model.max, by_model.limited_by) == (100, "model")
 
 
+def test_fit_halves_its_way_to_a_limit_of_the_model_and_logs_nothing(caplog, monkeypatch):
+    monkeypatch.setattr(_private.fake_tensor_log, "handlers", [caplog.handler])
+    tried = []
+
+    def make_step(n):
+        tried.append(n)
+        if len(tried) > 25:
+            pytest.fail(f"too many trials: {tried}")
+        return lambda: torch.ones(n, 64) + torch.ones(512, 64)[:n]
+
+    found = fit(make_step, "8GiB")
+    assert (found.max, found.limited_by) == (512, "model") and "n=513" in found.why
+    assert not caplog.records
+
+
+def after_a_step(action, wrap=lambda model: model):
+    def make_step():
+        model = wrap(nn.Linear(32, 32))
+        return lambda: action(model, model(torch.ones(4, 32)).sum())
+
+    return estimate(make_step)
+
+
+def test_saving_is_skipped_and_works_again_afterwards(tmp_path):
+    from safetensors.torch import save_file
+    from torch import save
+    from torch.distributed import checkpoint
+
+    def make_step():
+        model, _ = models.llama(layers=1)
+
+        def step():
+            save(model.state_dict(), path)
+            save_file(model.state_dict(), path)
+            model.save_pretrained(tmp_path)
+            checkpoint.save(model.state_dict(), checkpoint_id=tmp_path)
+            checkpoint.async_save(model.state_dict(), checkpoint_id=tmp_path).result()
+
+        return step
+
+    (path := tmp_path / "model.safetensors").write_text("precious")
+    assert sum("was skipped" in line for line in estimate(make_step).assumptions) == 5
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "precious"
+    models.llama(layers=1)[0].save_pretrained(tmp_path)
+    assert path.stat().st_size > 1 << 19
+    save(torch.ones(3), tmp_path / "ones.pt")
+    assert torch.load(tmp_path / "ones.pt").sum() == 3
+
+
+def test_a_loss_can_be_formatted_or_given_to_numpy():
+    seen = []
+
+    def log(_, loss):
+        seen[:] = [f"{loss:.3f}", loss.detach().cpu().numpy().tolist(), torch.arange(3).numpy().tolist()]
+
+    assert "read 4 values" in str(after_a_step(log))
+    assert seen == ["1.000", 1.0, [0, 1, 2]]
+
+
+def test_compiled_code_is_said_to_count_as_eager():
+    backward = lambda _, loss: loss.backward()
+    assert "not compiled" in str(after_a_step(backward, torch.compile))
+    assert "not compiled" not in str(after_a_step(backward))
+
+
+def test_a_notebook_shows_the_text_and_the_page():
+    answer = after_a_step(lambda _, loss: loss.backward())
+    assert "A steady step" in answer._repr_html_() and "<iframe" in answer._repr_html_()
+    assert "A steady step" in estimate(lambda: lambda: None)._repr_html_()
+
+
+def test_the_backend_is_not_advised_for_recurrent_layers():
+    def stack():
+        model = nn.GRU(16, 32, num_layers=3)
+        return model, lambda: model(torch.ones(6, 256, 16))[0].mean()
+
+    step = models.training(stack)
+    verdict = estimate(step, "cpu", capacity=0.8 * estimate(step, "cpu").needed_bytes).verdict_text
+    assert "does not compile RNN" in verdict and "backend(" not in verdict
+
+
 def test_recomputation_is_not_offered_where_it_cannot_help():
     optimiser_bound = models.training(lambda: models.mlp(1), foreach=True)
     capacity = estimate(optimiser_bound, "cpu").needed_bytes - 1
-    assert "outside its forward and backward pass" in estimate(optimiser_bound, "cpu", capacity).verdict_text
-    assert "no backward pass" in estimate(encoding, "cpu", "2MiB").verdict_text
+    assert (
+        "outside its forward and backward pass"
+        in estimate(optimiser_bound, "cpu", capacity=capacity).verdict_text
+    )
+    assert "no backward pass" in estimate(encoding, "cpu", capacity="2MiB").verdict_text
 
 
 def test_what_a_dry_run_cannot_know_is_said(monkeypatch):
@@ -253,7 +337,7 @@ def test_a_step_that_skips_its_optimiser_or_is_sparse_is_refused():
 def test_real_tensors_are_left_as_they_were():
     model, loss = models.mlp(8)
     for prepare in (lambda model: None, lambda model: model.to(torch.bfloat16)):
-        with pytest.raises(npumem.Error, match="inside make_step"):
+        with pytest.raises(npumem.Error, match="inside make_step.*from_config"):
             estimate(models.training(lambda: (model, loss), prepare))
     assert all(type(weight) is nn.Parameter and weight.grad is None for weight in model.parameters())
     batch = torch.ones(1000)

@@ -1,5 +1,7 @@
 """What a training step needs, with no device and no weights."""
 
+import html
+import math
 import os
 import re
 import tempfile
@@ -7,12 +9,13 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import SupportsFloat
 
 import torch
 
 from .. import _commands
-from .._answer import Answer
-from .._native import parse_size, rough_size, usable_bytes
+from .._answer import Answer, without_folder
+from .._native import Error, parse_size, rough_size, usable_bytes
 from . import _dry_run
 from ._dry_run import data_parallel, files
 from ._dry_run.step import CATEGORIES, Step
@@ -77,7 +80,8 @@ class Estimate:
         """What each allocator would need for the step, and the lines that hold the memory."""
         with tempfile.TemporaryDirectory() as folder:
             self.save_recording(path := Path(folder) / "step")
-            return _commands.replay(path, capacity=None if self.fits is None else self.usable_bytes)
+            answer = _commands.replay(path, capacity=None if self.fits is None else self.usable_bytes)
+            return without_folder(answer, folder)
 
     @cached_property
     def recomputation(self) -> Answer | None:
@@ -87,7 +91,8 @@ class Estimate:
         with tempfile.TemporaryDirectory() as folder:
             self.save_graph(path := Path(folder) / "step")
             flags = {"recompute": True, "replay_random": True, "donate_inputs": True}
-            return _commands.plan(path, capacity=self.usable_bytes, profile="aligned", **flags)
+            answer = _commands.plan(path, capacity=self.usable_bytes, profile="aligned", **flags)
+            return without_folder(answer, folder)
 
     @cached_property
     def verdict_text(self) -> str | None:
@@ -111,7 +116,7 @@ class Estimate:
 
     def _way_to_fit(self) -> str:
         lasting = self.by_category["parameters"] + self.by_category["optimizer_state"]
-        if lasting > self.usable_bytes or self.recomputation is None:
+        if lasting > self.usable_bytes:
             return f"Recomputation cannot help, as parameters and optimiser state alone take {rough_size(lasting)}."
         passes = self._step.passes
         if not passes.has_backward:
@@ -121,7 +126,13 @@ class Estimate:
                 f"Recomputation cannot help, as the step needs {rough_size(passes.peak_outside_bytes)} outside its "
                 "forward and backward pass. If that is the optimiser, `fused=True` or `foreach=False` may need less."
             )
+        if passes.has_recurrent_layers:
+            return (
+                "`npumem.torch.backend` is not advised, as PyTorch does not compile RNN, GRU or LSTM layers. "
+                "Try checkpointing each layer."
+            )
         plan = self.recomputation
+        assert plan is not None
         if not plan.fits:
             return f"With recomputation: {plan.verdict_text}"
         reach = (
@@ -184,6 +195,15 @@ class Estimate:
             ]
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        return notebook_page(repr(self), self)
+
+
+def notebook_page(text: str, estimate: Estimate) -> str:
+    """A step that holds no memory has no replay."""
+    page = estimate.replay._repr_html_() if estimate.peak_live_bytes else None
+    return f'<pre style="white-space:pre-wrap">{html.escape(text)}</pre>{page or ""}'
+
 
 def _size_to_type(size: int) -> str:
     """Rounded down, by less than 1%."""
@@ -202,11 +222,15 @@ def allocator_that_fits(estimate: Estimate) -> str | None:
 
 
 def size_of(capacity: float | str) -> int:
-    return parse_size(capacity if isinstance(capacity, str) else str(int(capacity)))
+    if isinstance(capacity, str):
+        return parse_size(capacity)
+    if not isinstance(capacity, SupportsFloat) or not math.isfinite(capacity):
+        raise Error(f"`{capacity}` is no size; give bytes, or a size such as '8GiB'")
+    return parse_size(str(int(capacity)))
 
 
 def estimate(
-    make_step: MakeStep, device: str | torch.device = "npu", capacity: int | str | None = None
+    make_step: MakeStep, device: str | torch.device = "npu", *, capacity: float | str | None = None
 ) -> Estimate:
     """The memory of a steady step on `device`: "npu", "cuda" or "cpu".
 

@@ -2,7 +2,8 @@
 
 import importlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -22,15 +23,20 @@ _NAMES = {
     "aot_autograd": ("torch._dynamo.backends.common", "aot_autograd"),
     "aot_function": ("torch._functorch.aot_autograd", "aot_function"),
     "after_backward": ("torch.autograd", "Variable._execution_engine.queue_callback"),
+    "after_compiling": ("torch._dynamo.callback", "on_compile_end"),
     "boxed_nop": ("torch._dynamo.backends.debugging", "boxed_nop"),
     "check_finite_and_unscale": ("torch", "ops.aten._amp_foreach_non_finite_check_and_unscale_"),
     "current_autograd_node": ("torch", "_C._current_autograd_node"),
     "disable_modes": ("torch.utils._python_dispatch", "_disable_current_modes"),
     "disable_profiler": ("torch.autograd", "_disable_profiler_legacy"),
     "dynamo_config": ("torch._dynamo", "config"),
+    "dynamo_counters": ("torch._dynamo.utils", "counters"),
     "enable_profiler": ("torch.autograd", "_enable_profiler_legacy"),
+    "fake_tensor_log": ("torch._subclasses.fake_tensor", "log"),
+    "DispatchKey": ("torch", "_C.DispatchKey"),
     "profiler": ("torch.autograd.profiler_legacy", "profile"),
     "is_composite": ("torch._ops", "OpOverload._can_decompose"),
+    "is_concrete_int": ("torch.fx.experimental.symbolic_shapes", "is_concrete_int"),
     "next_node_number": ("torch", "_C._autograd._get_sequence_nr"),
     "run_and_save_rng_state": ("torch._prims.rng_prims", "run_and_save_rng_state"),
     "run_with_rng_state": ("torch._prims.rng_prims", "run_with_rng_state"),
@@ -73,6 +79,28 @@ def start_watching_memory() -> None:
 def stop_watching_memory() -> list[int]:
     """The size of each allocation, and the negative size of each free."""
     return [event.cpu_memory_usage() for thread in __getattr__("disable_profiler")() for event in thread]
+
+
+def is_compiled_call(file: str, function: str) -> bool:
+    """Whether this frame is the one that torch.compile puts around a function."""
+    return function == "compile_wrapper" and file.endswith("eval_frame.py")
+
+
+@contextmanager
+def without_decomposition(op: Any) -> Iterator[None]:
+    """While tracing, PyTorch replaces some operators with formulas written in Python. This keeps one whole."""
+    keys = __getattr__("DispatchKey")
+    formulas = {
+        key: op.py_kernels.pop(key)
+        for key in (keys.Autograd, keys.CompositeImplicitAutograd)
+        if key in op.py_kernels
+    }
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels.update(formulas)
+        op._dispatch_cache.clear()
 
 
 def graph_break_reason(module: Any) -> str | None:

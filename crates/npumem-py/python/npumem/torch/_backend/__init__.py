@@ -12,42 +12,51 @@ import torch
 from torch.fx import GraphModule
 
 from ... import _commands
-from ..._answer import Answer
+from ..._answer import Answer, without_folder
 from ..._native import Error, rough_size
 from .. import _private, _transformers
-from .._estimate import size_of
+from . import recurrent
+from .budget import share_and_bytes
 from .joint import JointGraph
 from .parts import Ledger, Need, Part
 from .split import split
+from .whole import whole_upsampling
 
 # How much a part's budget is raised each time that no schedule is found.
 LOOSENING = 1.1
+SHORT_BATCH = ". If later batches are larger, give it as a size, or run the largest first."
+NOTHING_PLANNED = "  It has planned nothing: no training step has run, or PyTorch compiled none of it, as with an RNN, GRU or LSTM."
 
 
 class Backend:
     """`plans` holds the answer for each graph that has been compiled: what runs again, and what that costs."""
 
     def __init__(self, budget: float | str) -> None:
-        self._share: float | None = None
-        self._bytes = 0
-        if isinstance(budget, str) and budget.strip().endswith("%"):
-            self._share = float(budget.strip()[:-1]) / 100
-        elif not isinstance(budget, str) and budget <= 1:
-            self._share = float(budget)
-        else:
-            self._bytes = size_of(budget)
-        if self._share is not None and not self._share > 0:
-            raise Error(
-                f"a budget of {budget!r} holds nothing; give a size such as '8GiB', or a share such as 0.5"
-            )
+        self._share, self._bytes = share_and_bytes(budget)
         self.plans: list[Answer] = []
         self._is_in_parts = False
         self._ledger = Ledger(self._warn_of_parts)
         self._warned_bytes = 0
         self.__name__ = "npumem"
         _defer_logging()
+        recurrent.warn_while_alive(self)
 
-    def __call__(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def __repr__(self) -> str:
+        budget = (
+            rough_size(self._bytes) if self._share is None else f"{100 * self._share:g}% of the plain peak"
+        )
+        graphs = [
+            f"  plans[{index}] needs {rough_size(plan.needed_bytes)}, and runs {plan.recomputed_kernels} kernels again"
+            for index, plan in enumerate(self.plans)
+        ]
+        return "\n".join([f"npumem's backend, with a budget of {budget}", *(graphs or [NOTHING_PLANNED])])
+
+    def __call__(self, module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
+        if settings:
+            raise Error(
+                f"npumem's backend takes no `{'` or `'.join(settings)}`, as it runs eager kernels; "
+                "leave that out of torch.compile"
+            )
         if reason := _private.graph_break_reason(module):
             self._is_in_parts = True
             warnings.warn(
@@ -58,7 +67,8 @@ class Backend:
             )
         if any(isinstance(value, torch.SymInt) for value in inputs):
             return self._for_each_shape(module)
-        compiled: Callable[..., Any] = _private.aot_autograd(**self._settings())(module, inputs)
+        with whole_upsampling():
+            compiled: Callable[..., Any] = _private.aot_autograd(**self._settings())(module, inputs)
         return compiled
 
     def _settings(self) -> dict[str, Any]:
@@ -80,15 +90,21 @@ class Backend:
                 (value.shape, value.stride()) if isinstance(value, torch.Tensor) else value
                 for value in inputs
             )
-            if key not in compiled:
-                sizes = [None if isinstance(value, torch.Tensor) else value for value in inputs]
+            tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
+            if key in compiled:
+                return compiled[key](*tensors)
+            sizes = [None if isinstance(value, torch.Tensor) else value for value in inputs]
 
-                def with_sizes(*tensors: torch.Tensor) -> Any:
-                    rest = iter(tensors)
-                    return module(*(next(rest) if size is None else size for size in sizes))
+            def with_sizes(*tensors: torch.Tensor) -> Any:
+                rest = iter(tensors)
+                return module(*(next(rest) if size is None else size for size in sizes))
 
-                compiled[key] = _private.aot_function(with_sizes, **self._settings())
-            return compiled[key](*(value for value in inputs if isinstance(value, torch.Tensor)))
+            function = _private.aot_function(with_sizes, **self._settings())
+            # The first call traces it.
+            with whole_upsampling():
+                results = function(*tensors)
+            compiled[key] = function
+            return results
 
         return run
 
@@ -106,7 +122,7 @@ class Backend:
             graph = Path(folder) / "step"
             output = Path(folder) / "plan"
             graph.write_text(json.dumps(joint.to_json()))
-            self.plans.append(self._plan(graph, output))
+            self.plans.append(without_folder(self._plan(graph, output), folder))
             plan = json.loads(output.read_text())
         part.peak_bytes = self.plans[-1].needed_bytes
         return split(joint, plan["schedule"])
@@ -123,11 +139,18 @@ class Backend:
 
         if self._share is not None:
             budget = int(self._share * plain())
-            most = max(budget, plain()) if self._is_in_parts else budget
+            # Once training runs, a batch that is mostly gradients must not stop it.
+            most = max(budget, plain()) if self._is_in_parts or self.plans else budget
         else:
             budget = max(1, self._bytes - self._ledger.held_bytes())
             most = self._bytes
         answer = within(budget)
+        granted = max((plan.capacity_bytes for plan in self.plans), default=0)
+        misses_share = not answer and self._share is not None and not self._is_in_parts
+        if misses_share and budget < granted:
+            budget = granted
+            answer = within(budget)
+        allowed = budget
         # One part of a step, such as its loss, may have nothing to drop. That must not stop the others.
         while not answer and budget < most:
             budget = min(most, int(max(budget, answer.floor_bytes) * LOOSENING) + 1)
@@ -137,7 +160,14 @@ class Backend:
             raise Error(
                 f"no schedule was found within a budget of {rough_size(budget)}. Without recomputation the step needs "
                 f"{rough_size(plain())}, and no schedule needs less than {least}, or {answer.floor_bytes / plain():.1%} "
-                "of that. Raise the budget."
+                f"of that. Raise the budget{'.' if self._share is None else SHORT_BATCH}"
+            )
+        if misses_share and answer.needed_bytes > allowed:
+            warnings.warn(
+                f"npumem: for these shapes, no schedule was found within the share of {self._share:g}. They need "
+                f"{rough_size(answer.needed_bytes)}, against {rough_size(plain())} without recomputation. "
+                "For a firm limit, give the budget as a size.",
+                stacklevel=2,
             )
         return answer
 

@@ -1,11 +1,13 @@
 """The joint forward and backward graph of a step, as the planner's kernels and tensors."""
 
 import operator
+import re
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
+from ..._native import Error
 from .. import _costs, _private
 from .._costs import tensors_in
 from .._scratch import Scratch
@@ -46,6 +48,15 @@ def _has_effect(node: Node) -> bool:
     )
 
 
+def _refuse_unknown_size(node: Node) -> None:
+    sizes = (size for tensor in tensors_in(node.meta.get("val")) for size in tensor.shape)
+    if not all(map(_private.is_concrete_int, sizes)):
+        raise Error(
+            f"the size of `{node.target}`'s result depends on data, so its memory cannot be planned; use a variant "
+            "with fixed sizes, such as `torch.where` for indexing by a mask, or leave out `fullgraph=True`"
+        )
+
+
 class JointGraph:
     def __init__(self, module: GraphModule, forward_output_count: int) -> None:
         self.module = module
@@ -55,6 +66,8 @@ class JointGraph:
         self.tangents = [node for node in inputs if "tangents" in node.name]
         self.primals = [node for node in inputs if "tangents" not in node.name]
         graph.eliminate_dead_code()
+        for node in graph.nodes:
+            _refuse_unknown_size(node)
         self._read_copies_of_mutated_inputs()
         outputs = list(graph.output_node().args[0])  # type: ignore[arg-type]
         self.forward_outputs: list[Any] = outputs[:forward_output_count]
@@ -193,4 +206,7 @@ class JointGraph:
 def _module_of(node: Node) -> str:
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path: str = next(reversed(stack.values()))[0] if stack else ""
-    return path.replace("L['self'].", "").replace("._modules['", ".").replace("']", "")
+    # Such as `L['fn'].__closure__[0].cell_contents._modules['head']`.
+    path = re.sub(r"\._modules\['([^']*)'\]", r".\1", path)
+    path = re.sub(r"^.*\.cell_contents|^[LG]\['(self|fn)'\]", "", path)
+    return re.sub(r"^[LG]\['([^']*)'\]", r"\1", path).lstrip(".")

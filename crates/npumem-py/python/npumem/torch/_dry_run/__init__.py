@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from unittest import mock
 
 import torch
 
 from ..._native import Error
 from .. import _costs, _private
-from . import card, data_parallel, eager, fused, meshes
+from . import card, data_parallel, eager, fused, meshes, saving
 from .optimizers import Optimizers
 from .step import Step
 from .tracker import Tracker
@@ -24,9 +25,12 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         assumptions = [] if device == "cpu" else card.ASSUMPTIONS
         overrides = {} if device == "cpu" else card.emulate(stack)
+        # A kernel that refuses its shapes raises an error. PyTorch would log its traceback as well.
+        stack.enter_context(mock.patch.object(_private.fake_tensor_log, "disabled", True))
         stack.enter_context(_private.FakeTensorMode(allow_non_fake_inputs=True))
         eager.hide_the_dry_run(stack)
         notes: set[str] = set()
+        saving.skip(stack, notes)
         fused.open_up(stack, device == "cpu", notes)
         tracker = Tracker(_costs.CPU if device == "cpu" else _costs.CARD, overrides, notes)
         tracker.start(stack)

@@ -18,7 +18,8 @@ def refuse_weight(tensor: torch.Tensor) -> None:
     if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
         raise Error(
             f"the step uses a real weight of shape {list(tensor.shape)}, which a dry run would damage; "
-            "build the model and its optimiser inside make_step"
+            "build the model and its optimiser inside make_step, and load no weights: "
+            "with Hugging Face, use `from_config` in place of `from_pretrained`"
         )
 
 

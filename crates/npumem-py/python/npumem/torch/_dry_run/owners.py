@@ -51,6 +51,9 @@ class Owners:
     def gradient_bytes(self) -> int:
         return sum(self._gradient_bytes.values())
 
+    def has_recurrent_layers(self) -> bool:
+        return any(isinstance(module, torch.nn.RNNBase) for module in self._names)
+
     def _enter(self, module: torch.nn.Module, _inputs: Any) -> None:
         if module not in self._names:
             # A module that is nobody's child is named after its caller.

@@ -13,6 +13,7 @@ from .._costs import tensors_in
 class Passes:
     has_backward: bool = False
     has_collectives: bool = False
+    has_recurrent_layers: bool = False
     # The most that is live when a forward pass begins.
     held_before_bytes: int = 0
     # The peak of the rest of the step, such as the optimiser's.

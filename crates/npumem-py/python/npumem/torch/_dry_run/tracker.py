@@ -26,6 +26,7 @@ OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 COLLECTIVES = ("c10d", "_c10d_functional")
 # These return their argument on a device, and a new tensor in a dry run.
 PASS_THROUGH = ("wait_tensor", "_wrap_tensor_autograd")
+COMPILED_NOTE = "Code under torch.compile is counted as if it were not compiled, so without a backend's fusion or recomputation."
 
 
 def _stack() -> tuple[Frame, ...]:
@@ -90,6 +91,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             self._pause_for_shape_propagation(stack)
         stack.callback(self._watchers.clear)
         self._owners.start(stack)
+        self._values.start(stack)
         stack.enter_context(self)
 
     def _pause_for_shape_propagation(self, stack: ExitStack) -> None:
@@ -126,12 +128,15 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
                 *assumptions,
                 "argmax and multinomial chose their middle entry, so generation ran to its full length.",
             ]
+        if any(_private.is_compiled_call(file, name) for stack in self._stacks for file, _, name in stack):
+            assumptions = [*assumptions, COMPILED_NOTE]
         blocks = [block for block in self._blocks if block.freed is None or block.freed > steady]
         scratch = [
             Block(size, time, "temporaries", NO_MODULE, (), freed=time + 1)
             for time, size in self._scratch_at.items()
         ]
         self._passes.gradient_bytes = self._owners.gradient_bytes()
+        self._passes.has_recurrent_layers = self._owners.has_recurrent_layers()
         with_scratch = peak(self._blocks + scratch, first)[1]
         return Step(
             blocks,

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -36,6 +38,37 @@ class Values:
         self._storages: dict[int, torch.UntypedStorage] = {}
         self.guessed_reads = 0
         self.guessed_choices = 0
+
+    def start(self, stack: ExitStack) -> None:
+        """These read a tensor without a kernel, and refuse a fake one."""
+        to_numpy = torch.Tensor.numpy
+
+        def numpy(tensor: torch.Tensor, *, force: bool = False) -> Any:
+            with _private.disable_modes():
+                return to_numpy(self._real_or_guessed(tensor), force=force)
+
+        def formatted(tensor: torch.Tensor, form: str) -> str:
+            return (
+                format(tensor.detach().item(), form) if tensor.dim() == 0 else object.__format__(tensor, form)
+            )
+
+        stack.enter_context(mock.patch.object(torch.Tensor, "numpy", numpy))
+        stack.enter_context(mock.patch.object(_private.FakeTensor, "__format__", formatted))
+
+    def _real_or_guessed(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._knows(tensor):
+            return self._real(tensor).clone()
+        self._count_guess()
+        # Expanded, so that even logits take no memory.
+        return torch.tensor(tensor.is_floating_point(), dtype=tensor.dtype).expand(tensor.shape)
+
+    def _count_guess(self) -> None:
+        self.guessed_reads += 1
+        if self.guessed_reads > MAX_GUESSES:
+            raise Error(
+                f"the step has read over {MAX_GUESSES:,} values that only real data would give, as a loop does that "
+                "waits for one; give the loop a fixed length"
+            )
 
     def forget(self, key: int) -> None:
         self._storages.pop(key, None)
@@ -106,12 +139,7 @@ class Values:
         if self._knows([args, kwargs]):
             with _private.disable_modes():
                 return self._run(op, args, kwargs)
-        self.guessed_reads += 1
-        if self.guessed_reads > MAX_GUESSES:
-            raise Error(
-                f"the step has read over {MAX_GUESSES:,} values that only real data would give, as a loop does that "
-                "waits for one; give the loop a fixed length"
-            )
+        self._count_guess()
         if op is not torch.ops.aten._local_scalar_dense.default or args[0].dtype == torch.bool:
             return False
         return 1.0 if args[0].is_floating_point() else 0
