@@ -180,7 +180,6 @@ impl Inner {
         }
     }
 
-    #[inline(always)]
     fn alloc_unadvised(
         &self,
         stream: &Stream,
@@ -255,6 +254,15 @@ impl Pool {
         let mut request = request.into();
         let size = footprint(request.bytes);
         pool.check_device(stream)?;
+        // A hit has its own way out: sharing a `Result` with a miss sends it through memory, which is slower.
+        if pool.hooks.make_advisor.is_none()
+            && pool.hooks.observer.is_none()
+            && let Some((slot, mut cache)) = pool.caches.lock(stream.raw())
+            && let Some(allocation) = request.serve_from(&mut cache, size)
+        {
+            drop(cache);
+            return Ok(pool.issue(&request, size, (slot, allocation)));
+        }
         let placed = match &pool.hooks.make_advisor {
             None => pool.alloc_unadvised(stream, &mut request, size)?,
             Some(make) => pool.alloc_advised(&**make, stream, &mut request, size)?,

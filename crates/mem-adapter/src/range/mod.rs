@@ -99,7 +99,7 @@ impl RangeAllocator {
     }
 
     /// Takes `size` numbers, or returns `None` if `size` is 0 or no hole is that large.
-    #[inline]
+    #[inline(always)]
     pub fn alloc(&mut self, size: u64) -> Option<Allocation> {
         if size == 0 {
             return None;
