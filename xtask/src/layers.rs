@@ -62,6 +62,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "mem-report",
             "mem-reuse",
             "onnx-import",
+            "user-files",
         ],
     ),
     ("npumem", BELOW_THE_FACADE),

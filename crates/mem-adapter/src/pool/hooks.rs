@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroU64;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use device_abstraction::Stream;
@@ -110,3 +111,7 @@ impl fmt::Debug for Hooks {
         f.debug_struct("Hooks").finish_non_exhaustive()
     }
 }
+
+// A builder only stores its hooks, so it may cross `catch_unwind` whatever they capture.
+impl UnwindSafe for Hooks {}
+impl RefUnwindSafe for Hooks {}

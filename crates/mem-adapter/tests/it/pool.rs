@@ -560,3 +560,11 @@ fn dropping_a_pool_does_not_hide_a_failed_kernel() {
         "kernel bad failed: trap"
     );
 }
+
+#[test]
+fn a_builder_with_an_observer_may_cross_catch_unwind() {
+    let builder = Pool::builder().limit(GIB).observer(|_| {});
+    let builder = std::panic::catch_unwind(|| builder.clone()).unwrap();
+    let pool = builder.build(MockDevice::new(2 * GIB).context()).unwrap();
+    assert_eq!(pool.stats().limit, GIB);
+}
