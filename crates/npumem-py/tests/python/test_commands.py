@@ -92,17 +92,30 @@ def test_importing_it_does_not_import_torch():
     )
 
 
-def test_a_long_call_lets_other_threads_run_and_ctrl_c_ends_it(tmp_path):
+@pytest.fixture
+def ctrl_c():
+    """A process that was started in the background inherits an ignored SIGINT."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_a_long_call_lets_other_threads_run_and_ctrl_c_ends_it(tmp_path, ctrl_c):
     os.mkfifo(pipe := tmp_path / "never.csv")
 
     def interrupt_the_reader():
         # Opening succeeds once the call has begun to read, and this thread runs only if that let go of the GIL.
         with open(pipe, "w"):
             signal.raise_signal(signal.SIGINT)
-            interrupted.wait()
+            # Closing the pipe ends the call too, so a missed signal fails the test instead of hanging it.
+            was_in_time.append(interrupted.wait(timeout=120))
 
     interrupted = threading.Event()
-    threading.Thread(target=interrupt_the_reader, daemon=True).start()
+    was_in_time = []
+    writer = threading.Thread(target=interrupt_the_reader, daemon=True)
+    writer.start()
     with pytest.raises(KeyboardInterrupt):
         npumem.plan(pipe)
     interrupted.set()
+    writer.join()
+    assert was_in_time == [True]
