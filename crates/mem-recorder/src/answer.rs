@@ -6,7 +6,7 @@ use device_abstraction::DeviceAddress;
 use serde::{Serialize, Serializer};
 use user_files::count;
 
-use crate::{Operand, Record, Touch};
+use crate::{Error, Operand, Record, Result, Touch};
 
 /// The answer of [`Record::who_answer`]. Both lists are newest first, and cut to its limit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -78,12 +78,18 @@ impl BufferUse {
 
 impl Record {
     /// As [`who`](Self::who), with at most `limit` uses of each kind, as a value that owns its data.
-    pub fn who_answer(&self, address: DeviceAddress, limit: usize) -> WhoAnswer {
+    ///
+    /// # Errors
+    /// If the record is empty, as "nothing holds it" would then mislead.
+    pub fn who_answer(&self, address: DeviceAddress, limit: usize) -> Result<WhoAnswer> {
+        if self.launches.is_empty() {
+            return Err(Error::NoLaunches);
+        }
         let who = self.who(address);
         let newest =
             |touches: &[Touch<'_>]| touches.iter().take(limit).map(BufferUse::of).collect();
         let nearest_end = who.ending_before.first().map(|touch| touch.region.end());
-        WhoAnswer {
+        Ok(WhoAnswer {
             address,
             launches: self.launches.len(),
             dropped: self.dropped,
@@ -92,7 +98,7 @@ impl Record {
             ending_before_count: who.ending_before.len(),
             ending_before: newest(&who.ending_before),
             gap_bytes: nearest_end.map(|end| address.get() - end.get()),
-        }
+        })
     }
 }
 

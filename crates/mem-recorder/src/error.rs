@@ -37,4 +37,7 @@ pub enum Error {
     #[error("the record has version {found}, but only version 1 can be read; use a newer npumem")]
     #[non_exhaustive]
     Version { found: u64 },
+    /// A question was asked of an empty record.
+    #[error("it holds no launches; export the record after the fault")]
+    NoLaunches,
 }

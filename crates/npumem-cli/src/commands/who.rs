@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use npumem::analysis::read_text;
 use npumem::device::DeviceAddress;
 use npumem::recorder::Record;
@@ -45,18 +45,11 @@ fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
         .map_err(|_| "write an address below 2^64, with 0x before a hexadecimal one")
 }
 
-fn parse(text: &str) -> Result<Record> {
-    let record = Record::parse(text.as_bytes())?;
-    ensure!(
-        !record.launches.is_empty(),
-        "it holds no launches; export the record after the fault"
-    );
-    Ok(record)
-}
-
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    let record = read_text(&args.record, args.text.encoding, parse)?;
-    let answer = record.who_answer(args.address, args.limit as usize);
+    let answer = read_text(&args.record, args.text.encoding, |text| -> Result<_> {
+        let record = Record::parse(text.as_bytes())?;
+        Ok(record.who_answer(args.address, args.limit as usize)?)
+    })?;
     printer.print_as(&answer.to_string(), &answer)?;
     Ok((answer.touching_count > 0).into())
 }
