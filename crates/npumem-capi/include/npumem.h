@@ -110,7 +110,7 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * Sets the most that the device's pool may hold. The default is 15/16 of the device.
+ * Sets the most that the device's pool may hold. The default is 15/16 of the device, less 10 MiB.
  * Like every `npumem_set_` function, it must come before the allocator is opened.
  */
 int npumem_set_limit(int device, uint64_t bytes);

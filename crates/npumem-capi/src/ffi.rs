@@ -110,7 +110,7 @@ unsafe fn path_of<'a>(path: *const c_char) -> Result<Option<&'a Path>> {
     )))
 }
 
-/// Sets the most that the device's pool may hold. The default is 15/16 of the device.
+/// Sets the most that the device's pool may hold. The default is 15/16 of the device, less 10 MiB.
 /// Like every `npumem_set_` function, it must come before the allocator is opened.
 #[unsafe(no_mangle)]
 pub extern "C" fn npumem_set_limit(device: c_int, bytes: u64) -> c_int {

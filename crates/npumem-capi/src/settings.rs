@@ -20,7 +20,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The most that the pool may hold. The default is 15/16 of the device.
+    /// The most that the pool may hold. The default is 15/16 of the device, less 10 MiB.
     pub fn limit(mut self, bytes: u64) -> Self {
         self.limit = Some(bytes);
         self

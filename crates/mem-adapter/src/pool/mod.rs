@@ -242,6 +242,15 @@ impl Pool {
         PoolBuilder::default()
     }
 
+    /// The limit of a pool that maps pages and is given none, on a device of this size.
+    ///
+    /// ```
+    /// assert_eq!(mem_adapter::Pool::default_limit(1 << 30), 950 << 20);
+    /// ```
+    pub fn default_limit(device_bytes: u64) -> u64 {
+        crate::arena::default_share(device_bytes)
+    }
+
     /// Whether it maps pages, as opposed to growing in an arena.
     pub fn uses_virtual_memory(&self) -> bool {
         matches!(self.0.layout, Layout::UpFrom(_))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mem_adapter::Pool;
 use mem_formats::{Recording, Room};
 use serde::Serialize;
 
@@ -14,6 +15,8 @@ const PIECES_LISTED: usize = 32;
 const SEGMENT_SLACK: u64 = 20 << 20;
 /// A driver and its libraries take up to this part of a card, even if the job is alone on it.
 const DRIVER_SHARE: u64 = 16;
+/// Our pool holds whole pages of this size.
+const PAGE: u64 = 2 << 20;
 /// No device has this much.
 const BEYOND_ANY_DEVICE: u64 = 1 << 44;
 
@@ -181,8 +184,7 @@ impl Figures {
         let needed = rough_size(self.needed());
         let limit = rough_size(room.limit_bytes);
         let available = rough_size(room.available_bytes);
-        // The default limit leaves this much to the driver, so raising it is no remedy.
-        let usable = room.available_bytes - room.available_bytes / DRIVER_SHARE;
+        let highest_limit = room.available_bytes / PAGE * PAGE;
         if self.needed() <= room.bytes() {
             self.fragmentation(room.bytes() - self.live)
         } else if self.needed() <= room.limit_bytes {
@@ -190,13 +192,19 @@ impl Figures {
                 "Cause: another process, or memory outside the pool. The job needed {needed}, and they left it {available}."
             );
             (Cause::OtherProcess, text)
-        } else if self.needed() <= usable.saturating_sub(SEGMENT_SLACK) {
-            let text = format!(
+        } else if self.needed() <= highest_limit {
+            let mut text = format!(
                 "Cause: the pool's limit of {limit}. The live blocks and the request make {needed}, and the device had room for {available}."
             );
+            if self.needed() > Pool::default_limit(room.available_bytes) {
+                text += &format!(
+                    " A limit that is enough leaves at most {} for collectives and workspaces, which is less than the default leaves them.",
+                    rough_size(room.available_bytes - self.needed())
+                );
+            }
             (Cause::Limit, text)
         } else {
-            self.live_data(room.bytes())
+            self.live_data(highest_limit.max(room.bytes()))
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use mem_adapter::Pool;
 use mem_reuse::Search;
 use serde::Serialize;
 
@@ -84,6 +85,9 @@ pub struct ReplayAnswer {
     /// The capacity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
+    /// With a capacity: whether the pool also fits its default limit on a device of that size, which is lower.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fits_default_limit: Option<bool>,
     /// The most that is live at once, without refused requests.
     pub peak_live_bytes: u64,
     /// A model of PyTorch's default policy.
@@ -146,12 +150,26 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
     let trace = trace_of(&loaded);
     let mut replay = pool::replay_trace(&trace, &device, None).in_file(&loaded.file)?;
     let mut guide = None;
-    if let Some(earlier) = options.guide {
-        let plan = guided::plan(earlier, options.trace_device.as_deref())?;
+    let plan = options
+        .guide
+        .map(|earlier| guided::plan(earlier, options.trace_device.as_deref()))
+        .transpose()?;
+    if let Some(plan) = &plan {
         let unguided = replay;
-        replay = pool::replay_trace(&trace, &device, Some(&plan)).in_file(&loaded.file)?;
-        guide = Some(GuideFigures::new(&plan, &replay, &unguided));
+        replay = pool::replay_trace(&trace, &device, Some(plan)).in_file(&loaded.file)?;
+        guide = Some(GuideFigures::new(plan, &replay, &unguided));
     }
+    let fits_default_limit = capacity
+        .map(|capacity| {
+            replay.fits_within(
+                Pool::default_limit(capacity),
+                &trace,
+                &device,
+                plan.as_ref(),
+            )
+        })
+        .transpose()
+        .in_file(&loaded.file)?;
     let model = |policy: TorchPolicy| policy.model_trace(&trace, capacity).into();
     let mut answer = ReplayAnswer {
         pool: replay.usage.into(),
@@ -159,6 +177,7 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
         device: "mock",
         virtual_memory: !options.no_virtual_memory,
         capacity_bytes: capacity,
+        fits_default_limit,
         peak_live_bytes: recorded
             .as_ref()
             .map_or(replay.peak_live_bytes, |recorded| recorded.peak_live_bytes),

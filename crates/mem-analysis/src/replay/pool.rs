@@ -125,6 +125,24 @@ pub(super) fn replay_trace(
 }
 
 impl Replay {
+    /// Whether the same run also fits a lower limit. Near its limit the pool moves pages, so the peak cannot tell.
+    pub(super) fn fits_within(
+        &self,
+        limit: u64,
+        trace: &Trace<'_>,
+        options: &Options,
+        guide: Option<&Guide>,
+    ) -> adapter::Result<bool> {
+        if self.usage.failed_at.is_some() || self.peak_live_bytes > limit {
+            return Ok(false);
+        }
+        Ok(self.usage.peak_reserved_bytes <= limit
+            || replay_trace(trace, &options.capacity(limit), guide)?
+                .usage
+                .failed_at
+                .is_none())
+    }
+
     fn run(
         &mut self,
         trace: &Trace<'_>,

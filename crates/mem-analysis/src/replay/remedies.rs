@@ -1,5 +1,6 @@
 //! What would have helped the recorded job.
 
+use mem_adapter::Pool;
 use mem_reuse::{Buffer, Fit, Search};
 use serde::Serialize;
 
@@ -23,6 +24,9 @@ pub struct Remedy {
     pub allocator: &'static str,
     /// Whether it serves the refused request, and all before it.
     pub gets_past: bool,
+    /// Whether it does so only with a limit above its default.
+    #[serde(skip)]
+    needs_limit: bool,
 }
 
 fn setting(recorded: &Recorded) -> &'static str {
@@ -77,6 +81,18 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
         TorchPolicy::CudaExpandable
     };
     let ours = pool::replay_trace(&trace, &device.capacity(room), None).in_file(file)?;
+    let gets_past = ours.usage.failed_at.is_none();
+    // The card is at least as large as the room. A pool's own recording was tried under the limit that it had.
+    let card = recording
+        .device_bytes()
+        .or(answer.capacity_bytes)
+        .unwrap_or(0)
+        .max(room);
+    let needs_limit = gets_past
+        && failure.known_room.is_none()
+        && !ours
+            .fits_within(Pool::default_limit(card), &trace, device, None)
+            .in_file(file)?;
     let packing = mem_reuse::pack(
         &buffers,
         &Search::new().capacity(room).effort(STATIC_EFFORT),
@@ -85,6 +101,7 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
     let remedy = |allocator, gets_past| Remedy {
         allocator,
         gets_past,
+        needs_limit: false,
     };
     Ok(vec![
         remedy(
@@ -94,7 +111,10 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
                 .failed_at
                 .is_none(),
         ),
-        remedy("npumem's pool", ours.usage.failed_at.is_none()),
+        Remedy {
+            needs_limit,
+            ..remedy("npumem's pool", gets_past)
+        },
         remedy("a static plan", packing.fit(room) == Fit::Fits),
     ])
 }
@@ -158,6 +178,9 @@ fn after_failure(
             let verdicts = Vec::from_iter(answer.remedies.iter().map(verdict)).join("; ");
             let room = room(answer, failure);
             let mut text = format!("Which would get past the failure in the same {}? By simulation, {verdicts}.", rough_size(room));
+            if answer.remedies.iter().any(|remedy| remedy.needs_limit) {
+                text += " Give the pool that much as its `limit`, as its default may be too little.";
+            }
             let spare = room.saturating_sub(failure.needed());
             if spare < room / WORTHWHILE_SHARE {
                 text += &format!(" At best {} is left then, so the job must probably hold less too, by {FEWER_TENSORS}.", rough_size(spare));

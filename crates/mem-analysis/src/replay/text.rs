@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use mem_adapter::Pool;
+
 use super::{AllocatorFigures, ReplayAnswer};
 use crate::recorded::Card;
 use crate::units::{count, rough_size, size};
@@ -146,14 +148,27 @@ impl ReplayAnswer {
             }));
             provisos.extend(recorded.qualifications(capacity, spare));
         }
+        let default_limit = rough_size(Pool::default_limit(capacity));
+        if self.fits_default_limit == Some(false) {
+            provisos.insert(0, format!(
+                "That takes the whole capacity as the pool's limit. Its default limit on a device of that size, {default_limit}, is too little, so set `limit`."
+            ));
+        }
+        let enough = if self.fits_default_limit == Some(true) {
+            format!(
+                " The pool's default limit on a device of that size, {default_limit}, is enough."
+            )
+        } else {
+            String::new()
+        };
         if provisos.is_empty() {
             return format!(
-                "Fits. npumem's pool has {} to spare, and the models of PyTorch's allocator fit too.",
+                "Fits. npumem's pool has {} to spare, and the models of PyTorch's allocator fit too.{enough}",
                 size(spare)
             );
         }
         format!(
-            "Fits with npumem's pool, with {} to spare. {}",
+            "Fits with npumem's pool, with {} to spare.{enough} {}",
             size(spare),
             provisos.join(" ")
         )

@@ -23,7 +23,7 @@ Examples:
 pub(crate) struct Args {
     /// A memory snapshot, a torch.profiler trace, an Ascend profile or its folder, or a lifetime CSV.
     trace: PathBuf,
-    /// The memory that the pool may use. [default: unlimited]
+    /// The memory that the pool may use, with no reserve taken off. [default: unlimited]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     capacity: Option<u64>,
     /// A device that cannot map pages.

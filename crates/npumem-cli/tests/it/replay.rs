@@ -299,7 +299,8 @@ fn recorded_cause(device_mib: u64, limit_mib: u64, last_mib: u64) -> String {
 fn the_pools_recording_knows_why_it_refused() {
     assert_eq!(recorded_cause(1024, 42, 8), "fragmentation");
     assert_eq!(recorded_cause(1024, 42, 30), "limit");
-    assert_eq!(recorded_cause(64, 60, 42), "live_data");
+    assert_eq!(recorded_cause(64, 60, 42), "limit");
+    assert_eq!(recorded_cause(64, 60, 46), "live_data");
 
     let user = User::with(&[]);
     let crowded = [
@@ -320,4 +321,35 @@ fn the_pools_recording_knows_why_it_refused() {
         user.json(0, "replay run")["recorded_out_of_memory"]["cause"],
         "other_process"
     );
+}
+
+#[test]
+fn the_verdict_on_the_default_limit_is_what_a_pool_with_no_limit_does() {
+    for (mebibytes, fits) in [(950, true), (951, false), (980, false)] {
+        let mock = MockDevice::builder()
+            .capacity(1 << 30)
+            .backed(false)
+            .build();
+        let recorder = Recorder::new();
+        let pool = recorder
+            .attach(Pool::builder())
+            .build(mock.context())
+            .unwrap();
+        let stream = mock.context().create_stream().unwrap();
+        pool.alloc(&stream, 800 << 20).unwrap();
+        assert_eq!(pool.alloc(&stream, (mebibytes - 800) << 20).is_ok(), fits);
+
+        let user = User::with(&[]);
+        recorder.recording().save(user.path("run")).unwrap();
+        let answer = user.json(0, "replay run --capacity 1GiB");
+        assert_eq!(answer["fits_default_limit"], fits);
+        let says = |key: &str, words| answer[key].as_str().unwrap().contains(words);
+        if fits {
+            assert!(says("verdict_text", "950.00 MiB, is enough"));
+        } else {
+            assert!(says("verdict_text", "950.00 MiB, is too little"));
+            assert_eq!(answer["recorded_out_of_memory"]["cause"], "limit");
+            assert!(says("advice", "Raise the limit"));
+        }
+    }
 }
