@@ -44,7 +44,7 @@ impl Growth {
         let mut boundaries = if marked {
             recording.step_boundaries().to_vec()
         } else {
-            repetitions(recording)?
+            repetitions(recording).filter(|times| !is_one_batch(recording, times))?
         };
         // The first step makes the optimiser's state, which is no leak.
         if boundaries.len() > MIN_BOUNDARIES {
@@ -134,6 +134,28 @@ fn repetitions(recording: &Recording) -> Option<Vec<i64>> {
             .map(|position| listed[position].allocated_at)
             .collect(),
     )
+}
+
+/// Whether the repetitions only fill a list that is let go later, wholly or in part. A step would free its temporaries.
+fn is_one_batch(recording: &Recording, times: &[i64]) -> bool {
+    let (first, last) = (times[0], times[times.len() - 1]);
+    let blocks = recording.allocations();
+    if blocks
+        .iter()
+        .any(|block| (first..last).contains(&block.freed_at))
+    {
+        return false;
+    }
+    // What is freed after a failure may only be its stack unwinding.
+    let end = recording
+        .refusals()
+        .last()
+        .map(|refusal| refusal.time)
+        .filter(|&time| time > last)
+        .or(blocks.iter().map(|block| block.reusable_at).max());
+    blocks
+        .iter()
+        .any(|block| times.binary_search(&block.allocated_at).is_ok() && Some(block.freed_at) < end)
 }
 
 fn is_even(positions: &[usize], allocations: usize) -> bool {

@@ -10,7 +10,7 @@ use super::{ReplayAnswer, TorchPolicy};
 use crate::error::{InFile, Result};
 use crate::recorded::Card;
 use crate::units::rough_size;
-use crate::{Cause, Recorded, RecordedFailure};
+use crate::{Cause, GrowingOwner, Recorded, RecordedFailure};
 
 /// A saving below this share of the reserved memory is not worth a change of allocator.
 const WORTHWHILE_SHARE: u64 = 50;
@@ -140,23 +140,43 @@ pub(super) fn advice(answer: &ReplayAnswer) -> Option<String> {
         Some(failure) => after_failure(answer, recorded, failure),
         None => for_less_waste(answer, recorded),
     });
-    // What was freed again before the failure did not cause it.
-    let held_at_failure = |name: &str| {
-        let failure = recorded.recorded_out_of_memory.as_ref();
-        failure.is_none_or(|failure| failure.owners.iter().any(|owner| *owner.name == *name))
-    };
-    if let Some(owner) = recorded
-        .growth
-        .iter()
-        .flat_map(|growth| &growth.owners)
-        .find(|growing| held_at_failure(&growing.name))
-    {
-        sentences.push(format!(
-            "Each step keeps {} more ({}). If it should not, look for what still refers to those tensors.",
-            rough_size(owner.bytes_per_step), owner.name
-        ));
-    }
+    sentences.extend(about_growth(recorded));
     (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+fn about_growth(recorded: &Recorded) -> Option<String> {
+    let growth = recorded.growth.as_ref()?;
+    // What was given back before the failure is no leak, and did not cause it.
+    let is_kept = |growing: &&GrowingOwner| {
+        recorded
+            .recorded_out_of_memory
+            .as_ref()
+            .is_none_or(|failure| {
+                // The average is rounded up, and steps after the failure had gained nothing yet.
+                let gained = match failure.allocations_after {
+                    0 => (growing.bytes_per_step - 1) * growth.steps as u64,
+                    _ => 0,
+                };
+                failure
+                    .owners
+                    .iter()
+                    .any(|owner| *owner.name == *growing.name && owner.bytes > gained)
+            })
+    };
+    let owner = growth.owners.iter().find(is_kept)?;
+    let (unit, condition) = if growth.marked {
+        ("step", "If it should not")
+    } else {
+        (
+            "repetition",
+            "If those are steps, and not layers or the items of a list",
+        )
+    };
+    Some(format!(
+        "Each {unit} keeps {} more ({}). {condition}, look for what still refers to those tensors.",
+        rough_size(owner.bytes_per_step),
+        owner.name
+    ))
 }
 
 fn after_failure(

@@ -170,6 +170,32 @@ fn what_grew_and_was_freed_before_the_failure_is_not_blamed() {
 }
 
 #[test]
+fn a_list_that_is_built_once_and_half_freed_is_no_leak() {
+    let answer = |has_temporaries: bool, freed: u64, fails: bool| {
+        let mut entries = Vec::new();
+        for item in 1..=8 {
+            entries.extend(has_temporaries.then(|| entry("alloc", 4096, MIB, 5)));
+            entries.push(entry("alloc", item << 30, 100 * MIB, 9));
+            entries.extend(has_temporaries.then(|| entry("free_completed", 4096, MIB, 5)));
+        }
+        entries.extend((1..=freed).map(|half| entry("free_completed", half << 31, 100 * MIB, 9)));
+        entries.extend(fails.then(|| entry("oom", 0, 1 << 50, 2)));
+        with_snapshot(Vec::new(), entries).json(0, "replay snapshot")
+    };
+    for fails in [false, true] {
+        assert_eq!(answer(false, 4, fails)["growth"], Value::Null);
+    }
+    for has_temporaries in [false, true] {
+        let advice = |freed| answer(has_temporaries, freed, true)["advice"].to_string();
+        assert!(!advice(4).contains("keeps"));
+        assert!(advice(0).contains("Each repetition keeps 100.00 MiB more"));
+    }
+    // A job that ends well frees its leak too.
+    let leak = &answer(true, 4, false)["growth"]["owners"][0];
+    assert_eq!(leak["bytes_per_step"], 100 * MIB);
+}
+
+#[test]
 fn only_a_snapshot_claims_to_know_the_very_line() {
     let caveat = "knows functions, but not their lines";
     let events = json!([
