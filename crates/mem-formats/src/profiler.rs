@@ -33,7 +33,7 @@ impl ProfilerTrace {
     pub fn into_buffers(mut self, device: Option<&str>) -> Result<(String, Vec<Buffer>), Error> {
         let known = Vec::from_iter(self.devices.iter().map(Recording::device)).join(", ");
         match device {
-            Some(device) => self.devices.retain(|found| found.device() == device),
+            Some(device) => self.devices.retain(|found| found.is_of_device(device)),
             None if self.devices.len() > 1 => self.devices.retain(|found| found.device() != "cpu"),
             None => {}
         }

@@ -71,7 +71,7 @@ fn choose(devices: &[Recording], name: Option<&str>) -> Result<usize, String> {
     let is_named = |device: &Recording| match device.device().split_once(':') {
         // A snapshot may not show the type of its devices.
         Some((kind, found)) if kind == "device" || number == name => found == number,
-        _ => device.device() == name,
+        _ => device.is_of_device(&name),
     };
     devices.iter().position(is_named).ok_or_else(|| {
         let known = Vec::from_iter(devices.iter().map(Recording::device)).join(", ");

@@ -113,6 +113,18 @@ impl Recording {
         &self.device
     }
 
+    /// Whether `name` is its device. The type may also be given by PyTorch's number, as in `type20:0`.
+    pub fn is_of_device(&self, name: &str) -> bool {
+        let spelled_out = || {
+            let (number, index) = name.strip_prefix("type")?.split_once(':')?;
+            Some(format!(
+                "{}:{index}",
+                chrome::type_name(number.parse().ok()?)?
+            ))
+        };
+        self.device() == name || spelled_out().is_some_and(|name| self.device() == name)
+    }
+
     /// The size of the device, if the file says.
     pub fn device_bytes(&self) -> Option<u64> {
         self.device_bytes

@@ -266,3 +266,21 @@ fn every_real_recording_has_its_known_peaks_needs_corpus() {
     }
     assert!(checked >= 13, "only {checked} recordings");
 }
+
+#[test]
+fn a_traces_device_has_its_name_and_answers_to_its_number_too() {
+    for (number, name) in [(20, "npu:1"), (12, "xpu:1"), (99, "type99:1")] {
+        let args = json!({ "Bytes": 512, "Addr": 64, "Device Type": number, "Device Id": 1 });
+        let events = json!([{ "name": "[memory]", "pid": 1, "tid": 1, "ts": 2, "args": args }]);
+        let user = User::with(&[("trace", &json!({ "traceEvents": events }).to_string())]);
+        for asked in [name, &format!("type{number}:1")] {
+            let answer = user.json(0, &format!("replay trace --trace-device {asked}"));
+            assert_eq!(answer["recorded_device"], name);
+        }
+        user.says(
+            2,
+            &format!("replay trace --trace-device type{number}:0"),
+            name,
+        );
+    }
+}

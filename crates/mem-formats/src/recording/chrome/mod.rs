@@ -170,6 +170,20 @@ fn read(text: &str) -> Result<Vec<Recording>, Error> {
 const CPU: i64 = 0;
 const CUDA: i64 = 1;
 
+pub(super) fn type_name(device_type: i64) -> Option<&'static str> {
+    Some(match device_type {
+        CUDA => "cuda",
+        6 => "hip",
+        12 => "xpu",
+        13 => "mps",
+        15 => "hpu",
+        19 => "mtia",
+        // `PrivateUse1`, which torch_npu takes. A trace does not say which plug-in had it.
+        20 => "npu",
+        _ => return None,
+    })
+}
+
 struct Device {
     builder: RecordingBuilder,
     stacks: Stacks,
@@ -183,8 +197,10 @@ impl Device {
     fn new(device_type: i64, id: i64, sizes: &[DeviceRecord]) -> Self {
         let name = match device_type {
             CPU => "cpu".to_owned(),
-            CUDA => format!("cuda:{id}"),
-            other => format!("type{other}:{id}"),
+            other => match type_name(other) {
+                Some(name) => format!("{name}:{id}"),
+                None => format!("type{other}:{id}"),
+            },
         };
         let mut builder = RecordingBuilder::new(RecordingKind::ChromeTrace, name);
         let size = sizes
