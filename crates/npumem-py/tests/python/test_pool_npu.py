@@ -324,6 +324,27 @@ def test_what_cannot_work_is_refused_and_the_job_goes_on():
     assert values(kept) == {1} and values(filled(MIB, 2)) == {2}
 
 
+@pytest.mark.parametrize("value", ["1", "2"])
+@on_card
+def test_snapshots_on_running_out_are_refused_by_install(value):
+    os.environ["OOM_SNAPSHOT_ENABLE"] = value
+    with pytest.raises(npumem.Error, match="OOM_SNAPSHOT_ENABLE.*unset it.*`record`"):
+        install("npu")
+    os.environ["OOM_SNAPSHOT_ENABLE"] = "0"
+    install("npu")
+    assert values(filled(MIB, 1)) == {1} and stats().peak_live_bytes > MIB
+
+
+def test_snapshots_that_are_asked_for_after_install_name_their_variable():
+    def run():
+        install("npu")
+        os.environ["OOM_SNAPSHOT_ENABLE"] = "1"
+        with pytest.raises(NotImplementedError, match="unset OOM_SNAPSHOT_ENABLE"):
+            empty(MIB)
+
+    in_child(run)
+
+
 @on_card
 def test_installing_after_the_first_tensor_is_refused():
     kept = filled(MIB, 1)

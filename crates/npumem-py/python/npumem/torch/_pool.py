@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import multiprocessing.util
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -107,6 +108,12 @@ def _route_storages(allocator: int) -> None:
 
 
 def _npu_shim() -> Shim:
+    # torch_npu reads it with `strtol`, and any number but 0 turns it on.
+    if re.match(r"\s*[+-]?0*[1-9]", os.environ.get("OOM_SNAPSHOT_ENABLE", "")):
+        raise Error(
+            "OOM_SNAPSHOT_ENABLE asks for memory snapshots, which npumem's allocator does not make; "
+            "unset it, and give `install` a file to `record` to"
+        )
     try:
         torch_npu = importlib.import_module("torch_npu")
     except ImportError as error:

@@ -358,7 +358,10 @@ class CardAllocator final : public caching::NPUAllocator {
   void recordHistory(bool is_enabled, caching::CreateContextFn, size_t, caching::RecordContext) override {
     if (is_enabled) refuse_snapshots();
   }
-  void attachOutOfMemoryObserver(caching::OutOfMemoryObserver) override { refuse_snapshots(); }
+  void attachOutOfMemoryObserver(caching::OutOfMemoryObserver) override {
+    refuse("snapshots on running out of memory",
+           "unset OOM_SNAPSHOT_ENABLE if it is set, and give npumem.torch.install a file to `record` to");
+  }
   void attachOomRejectionObserver(caching::OomRejectionObserver) override { refuse_snapshots(); }
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override { refuse_snapshots(); }
 
