@@ -8,8 +8,10 @@ import functools
 import os
 import random
 import resource
+import shlex
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import npumem
@@ -289,6 +291,40 @@ def test_each_card_has_its_own_pool_and_recording(tmp_path):
     run()
     assert npumem.replay(tmp_path / "run").peak_live_bytes // MIB == 10
     assert npumem.replay(tmp_path / "run.npu0").peak_live_bytes // MIB == 12
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@on_card
+def test_running_out_names_the_card_and_its_recording(order, tmp_path):
+    install("npu", record=tmp_path / "my run", limit="16MiB")
+    for card in order:
+        size = (20 + card) * MIB
+        with pytest.raises(
+            torch.OutOfMemoryError, match=f"^NPU out of memory. npumem on npu:{card}:"
+        ) as raised:
+            empty(size, f"npu:{card}")
+        (file,) = shlex.split(str(raised.value).partition("npumem replay")[2].splitlines()[0])
+        assert npumem.replay(file).recorded_out_of_memory.requested_bytes == size + 32
+
+
+def test_each_card_follows_its_own_recording_or_warns(tmp_path):
+    @on_card
+    def run(order, **settings):
+        install("npu", **settings)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for card in order * 4:
+                tensors = [empty(size * (1 + 3 * card) * MIB, f"npu:{card}") for size in (2, 1, 3)]
+                tensors.clear()
+        warned = [str(warning.message) for warning in caught if "npumem" in str(warning.message)]
+        return [stats(f"npu:{card}").followed_requests for card in (0, 1)], warned
+
+    run([0, 1], record=tmp_path / "run")
+    for order in ([0, 1], [1, 0]):
+        assert run(order, guide=tmp_path / "run") == ([12, 12], [])
+    (tmp_path / "run.npu1").unlink()
+    followed, (warning,) = run([0, 1], guide=tmp_path / "run")
+    assert followed[0] == 12 and "run.npu1" in warning
 
 
 @on_card

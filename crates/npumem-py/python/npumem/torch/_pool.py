@@ -41,6 +41,7 @@ def install(
     `record` names a file for the pool's requests, which is written at exit and on running out of memory.
     `guide` names such a file from an earlier run, by which the pool plans this one. `limit` is the most that
     the pool may hold, such as `"8GiB"`. Past it, PyTorch raises `torch.OutOfMemoryError`.
+    Of several cards, the first that is used has the named files, and card N those names plus `.npuN`.
 
     For `"npu"`, call it before the first use of a card. That has run only on a stand-in for CANN.
     """
@@ -51,6 +52,7 @@ def install(
         raise Error("npumem's pool runs under PyTorch only on Linux")
     limit_bytes = None if limit is None else _limit_bytes(limit)
     recording = None if record is None else _writable(record)
+    guiding = None if guide is None else _c_path(guide)
     with _installing:
         if kind in _installed:
             raise Error(f'npumem is already installed on "{kind}"; restart Python to change its settings')
@@ -59,13 +61,17 @@ def install(
         shim.call("check")
         numbers = _numbers(kind)
         first, *others = numbers
-        _capi.call("set_guide", first, None if guide is None else _c_path(guide))
+        _capi.call("set_guide", first, guiding)
         _capi.call("set_recording", first, recording)
         if limit_bytes is not None:
             _capi.call("set_limit", first, ctypes.c_uint64(limit_bytes))
         for other in others:
             _capi.call("copy_settings", other, first)
-        shim.call("install", _advice(recording), recording)
+        if guiding is not None and kind == "npu":
+            for card in numbers:
+                if os.path.exists(own := guiding + b".npu%d" % card):
+                    _capi.call("set_guide", card, own)
+        shim.call("install", _advice(recording), recording, guiding)
         if kind == "cpu":
             _route_storages(shim.address("allocator"))
         _installed[kind] = shim
@@ -178,6 +184,7 @@ def _writable(file: File) -> bytes:
 
 
 def _advice(recording: bytes | None) -> bytes:
+    """It ends with the file's name, to which a further card adds its suffix."""
     if recording is None:
         return b"\nTo see what filled the memory, give npumem.torch.install a file to `record` to."
     return os.fsencode(

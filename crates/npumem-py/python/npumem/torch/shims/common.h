@@ -11,12 +11,12 @@
 namespace npumem {
 
 // Throws this thread's last failure in the pool. `advice` follows a diagnosis of running out of memory.
-[[noreturn]] inline void fail(const char* device, const std::string& advice = "") {
+[[noreturn]] inline void fail(const char* device, const std::string& advice = "", const std::string& where = "") {
   const std::string text = npumem_last_error();
   // Tools that retry with a smaller batch look for the start of the message.
   TORCH_CHECK_WITH(OutOfMemoryError, npumem_last_status() != NPUMEM_OUT_OF_MEMORY, device,
-                   " out of memory. npumem: ", text, advice);
-  C10_THROW_ERROR(Error, "npumem: " + text);
+                   " out of memory. npumem", where, ": ", text, advice);
+  C10_THROW_ERROR(Error, "npumem" + where + ": " + text);
 }
 
 // Runs the body of a function that Python calls. Gives null, or why it failed.

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 #include <torch_npu/csrc/core/npu/sys_ctrl/npu_sys_ctrl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -48,6 +49,10 @@ struct State {
   std::map<DeviceIndex, caching::DeviceStats> stats;
   std::string advice;
   std::optional<std::string> recording;
+  std::optional<std::string> guide;
+  std::optional<DeviceIndex> first_card;
+  // How many of the cards in use have no guide of their own.
+  int cards_on_named_guide = 0;
 };
 
 // Never destroyed: tensors are freed until the process ends.
@@ -144,19 +149,32 @@ void count(std::unique_lock<std::mutex>& held, void* address, const Block& block
   }
 }
 
+std::string suffix_of(DeviceIndex device) { return ".npu" + std::to_string(device); }
+
 // The first card that is used records to the file that was named, and each further one beside it.
 void prepare(DeviceIndex device) {
   static std::array<std::once_flag, C10_COMPILE_TIME_MAX_NPUS> prepared;
   std::call_once(prepared.at(device), [&] {
     check(npumem_set_flush(device, drain_task_queue, nullptr));
+    const bool lacks_guide = state.guide && access((*state.guide + suffix_of(device)).c_str(), F_OK) != 0;
     std::unique_lock held(state.lock);
-    const bool is_first = state.stats.empty();
+    if (!state.first_card) state.first_card = device;
+    const bool shares_guide = lacks_guide && ++state.cards_on_named_guide > 1;
     state.stats.try_emplace(device);
     held.unlock();
-    if (state.recording && !is_first) {
-      check(npumem_set_recording(device, (*state.recording + ".npu" + std::to_string(device)).c_str()));
+    if (state.recording && device != state.first_card) {
+      check(npumem_set_recording(device, (*state.recording + suffix_of(device)).c_str()));
+    }
+    if (shares_guide) {
+      TORCH_WARN("npumem: there is no ", *state.guide, suffix_of(device), ", so npu:", int{device},
+                 " shares another card's guide, which helps only if both do the same work");
     }
   });
+}
+
+[[noreturn]] void fail_request(DeviceIndex device) {
+  const bool has_suffix = state.recording && device != state.first_card;
+  npumem::fail("NPU", state.advice + (has_suffix ? suffix_of(device) : ""), " on npu:" + std::to_string(device));
 }
 
 void release(void* address) {
@@ -179,7 +197,7 @@ void* take(size_t bytes, DeviceIndex device, aclrtStream stream) {
     npumem_release(address);
     throw_queue_error();
   }
-  if (!address) npumem::fail("NPU", state.advice);
+  if (!address) fail_request(device);
   const Block block{device, stream, bytes, {}};
   std::unique_lock held(state.lock);
   state.blocks.emplace(address, block);
@@ -404,10 +422,11 @@ extern "C" C10_EXPORT const char* npumem_torch_check() {
   });
 }
 
-extern "C" C10_EXPORT const char* npumem_torch_install(const char* advice, const char* recording) {
+extern "C" C10_EXPORT const char* npumem_torch_install(const char* advice, const char* recording, const char* guide) {
   return npumem::for_python([&] {
     state.advice = advice;
     if (recording) state.recording = recording;
+    if (guide) state.guide = guide;
     // A forked worker frees the tensors that it inherits.
     const auto unlock = [] { state.lock.unlock(); };
     pthread_atfork([] { state.lock.lock(); }, unlock, unlock);
