@@ -231,6 +231,22 @@ int npumem_trim(int device);
 int npumem_stats(int device, struct NpumemStats *stats, size_t size);
 
 /**
+ * Calls `visit` with each freed block that other streams may still be using, lowest first. No lock is held then.
+ *
+ * # Safety
+ *
+ * `visit` may be called with `data` until this returns. It does not throw.
+ */
+int npumem_visit_pending(int device,
+                         void (*visit)(void *block, void *data),
+                         void *data);
+
+/**
+ * The limit of a pool that maps pages and is given none, on a device of this size.
+ */
+uint64_t npumem_default_limit(uint64_t device_bytes);
+
+/**
  * Lowers the peaks to what is live and reserved now.
  */
 int npumem_reset_peaks(int device);

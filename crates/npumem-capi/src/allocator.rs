@@ -186,6 +186,13 @@ impl Allocator {
         self.pool.stats()
     }
 
+    /// The addresses of the freed blocks that other streams may still be using, lowest first.
+    pub fn pending_frees(&self) -> Vec<usize> {
+        let _pass = gate::enter();
+        let addresses = self.pool.pending_frees().into_iter();
+        addresses.map(|address| address.get() as usize).collect()
+    }
+
     /// How many requests were refused for lack of memory.
     pub fn refusals(&self) -> u64 {
         self.refusals.load(Ordering::Relaxed)

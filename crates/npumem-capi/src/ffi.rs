@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr::with_exposed_provenance_mut;
 
+use npumem::adapter::Pool;
 use npumem::device::raw::RawStream;
 use npumem::guide::{Guide, Recording};
 
@@ -328,6 +329,33 @@ fn stats_of(allocator: &Allocator) -> NpumemStats {
         guided_requests: pool.guided_requests,
         followed_requests: pool.followed_requests,
     }
+}
+
+/// Calls `visit` with each freed block that other streams may still be using, lowest first. No lock is held then.
+///
+/// # Safety
+///
+/// `visit` may be called with `data` until this returns. It does not throw.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn npumem_visit_pending(
+    device: c_int,
+    visit: Option<unsafe extern "C" fn(block: *mut c_void, data: *mut c_void)>,
+    data: *mut c_void,
+) -> c_int {
+    if_open(device, |allocator| {
+        let visit = visit.ok_or(AllocatorError::BadArgument("visit"))?;
+        for address in allocator.pending_frees() {
+            // SAFETY: the caller vouches for the function and its data.
+            unsafe { visit(with_exposed_provenance_mut(address), data) };
+        }
+        Ok(())
+    })
+}
+
+/// The limit of a pool that maps pages and is given none, on a device of this size.
+#[unsafe(no_mangle)]
+pub extern "C" fn npumem_default_limit(device_bytes: u64) -> u64 {
+    Pool::default_limit(device_bytes)
 }
 
 /// Lowers the peaks to what is live and reserved now.

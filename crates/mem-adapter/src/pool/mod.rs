@@ -423,6 +423,11 @@ impl Pool {
         LockedPool::lock(&self.0).reset_peaks();
     }
 
+    /// The freed blocks that other streams may still be using, lowest first. It does not ask the device.
+    pub fn pending_frees(&self) -> Vec<DeviceAddress> {
+        LockedPool::lock(&self.0).pending_frees()
+    }
+
     /// All reserved memory, lowest first, with every block and hole.
     pub fn segments(&self) -> Vec<Segment> {
         LockedPool::lock(&self.0).segments()

@@ -117,6 +117,12 @@ impl PendingFrees {
         queue.frees.is_empty().then(|| self.0.remove(index).user)
     }
 
+    /// A block comes once for each stream that it waits for.
+    pub(super) fn blocks(&self) -> impl Iterator<Item = (Class, Allocation)> {
+        let frees = self.0.iter().flat_map(|queue| &queue.frees);
+        frees.map(|&(_, class, allocation)| (class, allocation))
+    }
+
     pub(super) fn users(&self) -> impl Iterator<Item = &Stream> {
         self.0.iter().map(|queue| &queue.user)
     }

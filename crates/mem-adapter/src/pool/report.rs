@@ -158,6 +158,24 @@ impl LockedPool<'_> {
         }
     }
 
+    pub(super) fn pending_frees(&self) -> Vec<DeviceAddress> {
+        let mut addresses = Vec::new();
+        for cache in &self.caches {
+            addresses.extend(
+                cache
+                    .pending_frees
+                    .blocks()
+                    .filter_map(|(class, allocation)| {
+                        let size = cache.heaps[class as usize].ranges.size_of(allocation)?;
+                        Some(self.pool.address(allocation.offset(), size))
+                    }),
+            );
+        }
+        addresses.sort_unstable();
+        addresses.dedup();
+        addresses
+    }
+
     pub(super) fn segments(&self) -> Vec<Segment> {
         let describe = |range: Range<u64>, note: Option<&Note>| BlockInfo {
             address: self.pool.address(range.start, range.end - range.start),

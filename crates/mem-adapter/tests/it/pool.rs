@@ -43,6 +43,7 @@ fn it_waits_for_a_pending_free_unless_told_not_to() {
                 .and(pool.free(second))
                 .unwrap();
             assert_eq!(pool.free(second), Err(Error::Stale(second.address())));
+            assert_eq!(pool.pending_frees(), [second.address()]);
 
             let refusal = pool
                 .alloc(own, Request::new(8 * MIB).no_wait())
@@ -55,6 +56,7 @@ fn it_waits_for_a_pending_free_unless_told_not_to() {
             own.fill(&pool.buffer(pool.alloc(own, 8 * MIB).unwrap()).unwrap(), 2)
                 .unwrap();
             assert_eq!(pool.stats().waits, 1);
+            assert_eq!(pool.pending_frees(), []);
         },
     );
 }

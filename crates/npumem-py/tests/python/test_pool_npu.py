@@ -23,6 +23,15 @@ from npumem.torch import install, stats
 
 MIB = 1 << 20
 SLOW_COPY_MILLISECONDS = 100
+# Those of `memory_stats` that do not depend on how an allocator lays memory out.
+SHARED_FIGURES = (
+    "allocation.",
+    "allocated_bytes.",
+    "requested_bytes.",
+    "active.",
+    "active_bytes.",
+    "num_ooms",
+)
 
 cann = standin.import_torch_npu()
 torch_npu = sys.modules["torch_npu"]
@@ -76,8 +85,7 @@ def test_statistics_are_those_of_torch_npus_own_allocator():
 
         def look():
             now = torch.npu.memory_stats()
-            kinds = ("allocation.", "allocated_bytes.", "requested_bytes.")
-            seen.append({key: value for key, value in now.items() if key.startswith(kinds)})
+            seen.append({key: value for key, value in now.items() if key.startswith(SHARED_FIGURES)})
             assert torch.npu.memory_reserved() >= torch.npu.memory_allocated()
             assert torch.accelerator.memory_allocated() == torch.npu.memory_allocated()
 
@@ -98,6 +106,61 @@ def test_statistics_are_those_of_torch_npus_own_allocator():
     ours = figures(True)
     assert ours[0]["allocated_bytes.all.current"] == 2 * 512 + 2 * 1024 + 3 * MIB + 512
     assert ours == figures(False)
+
+
+def test_statistics_of_waiting_blocks_refusals_and_trims_are_those_of_torch_npus_own_allocator():
+    @on_card
+    def figures(is_installed):
+        if is_installed:
+            install("npu")
+        side = torch.npu.Stream()
+        kept = []
+
+        def free_under_a_copy():
+            for source in [filled(50 * MIB, 1), filled(1000, 1)]:
+                kept.append(copy_on(side, source))
+                source.record_stream(side)
+
+        def run_out():
+            with pytest.raises(torch.OutOfMemoryError):
+                empty(4 << 30)
+
+        seen = []
+        for change in [
+            free_under_a_copy,
+            lambda: kept.append(empty(50 * MIB)),
+            torch.npu.empty_cache,
+            run_out,
+            kept.clear,
+            torch.npu.reset_accumulated_memory_stats,
+            npumem.torch.reset_peaks if is_installed else torch.npu.reset_peak_memory_stats,
+        ]:
+            change()
+            now = torch.npu.memory_stats()
+            seen.append({key: value for key, value in now.items() if key.startswith(SHARED_FIGURES)})
+        return seen
+
+    ours = figures(True)
+    assert (ours[1]["active.all.current"], ours[1]["allocation.all.current"]) == (5, 3)
+    assert ours == figures(False)
+
+
+@on_card
+def test_reserved_bytes_add_up_between_two_looks():
+    def reserved():
+        now = torch.npu.memory_stats()
+        return [now[f"reserved_bytes.all.{key}"] / MIB for key in ("current", "peak", "allocated", "freed")]
+
+    install("npu")
+    for _ in range(2):
+        empty(50 * MIB)
+        torch.npu.empty_cache()
+    kept = empty(9 * MIB)
+    assert reserved() == [10, 52, 114, 104]
+    torch.npu.reset_accumulated_memory_stats()
+    del kept
+    torch.npu.empty_cache()
+    assert reserved() == [0, 52, 0, 10]
 
 
 @on_card
@@ -242,6 +305,7 @@ def test_threads_pass_data_between_streams_under_a_tight_limit():
         list(threads.map(relay, range(3)))
     torch.npu.empty_cache()
     assert (stats().reserved_bytes, stats().refusals) == (0, 0)
+    assert torch.npu.memory_stats()["active.all.current"] == 0
 
 
 @on_card
@@ -335,6 +399,19 @@ def test_a_memory_fraction_is_the_limit_if_it_comes_first():
     assert stats().limit == 256 * MIB and torch.npu.get_per_process_memory_fraction() == 0.25
     with pytest.raises(NotImplementedError, match="set it earlier"):
         torch.npu.set_per_process_memory_fraction(0.5)
+
+
+@pytest.mark.parametrize(("limit", "mebibytes"), [(None, 950), ("513MiB", 512), ("8GiB", 1024)])
+@on_card
+def test_reading_the_memory_fraction_does_not_fix_it(limit, mebibytes):
+    install("npu", limit=limit)
+    fraction = torch.npu.get_per_process_memory_fraction()
+    torch.npu.set_per_process_memory_fraction(fraction / 2)
+    halved = torch.npu.get_per_process_memory_fraction()
+    empty(1)
+    empty(1, "npu:1")
+    assert stats("npu:1").limit == fraction * 1024 * MIB == mebibytes * MIB
+    assert stats("npu:0").limit == halved * 1024 * MIB == mebibytes // 4 * 2 * MIB
 
 
 @on_card

@@ -71,6 +71,9 @@ def install(
             for card in numbers:
                 if os.path.exists(own := guiding + b".npu%d" % card):
                     _capi.call("set_guide", card, own)
+        if limit_bytes is not None and kind == "npu":
+            for card in numbers:
+                shim.call("set_limit", card, ctypes.c_uint64(limit_bytes))
         shim.call("install", _advice(recording), recording, guiding)
         if kind == "cpu":
             _route_storages(shim.address("allocator"))
@@ -86,8 +89,12 @@ def stats(device: Device | None = None) -> Stats:
 
 
 def reset_peaks(device: Device | None = None) -> None:
-    """Lowers the peaks in `stats` to what is live and reserved now."""
-    _capi.call("reset_peaks", _number(device))
+    """Lowers the peaks in `stats` to what is live and reserved now. On a card, torch_npu's peaks fall too."""
+    number = _number(device)
+    if number == _capi.HOST:
+        _capi.call("reset_peaks", number)
+    else:
+        _installed["npu"].call("reset_peaks", number)
 
 
 def empty_cache() -> None:

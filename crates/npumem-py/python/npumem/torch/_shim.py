@@ -56,7 +56,7 @@ class Shim:
                 f"cannot load npumem's allocator for {versions}: {error}; delete that file to build it again"
             ) from error
 
-    def call(self, name: str, *arguments: bytes | None) -> None:
+    def call(self, name: str, *arguments: bytes | int | ctypes.c_uint64 | None) -> None:
         function = self._library[f"npumem_torch_{name}"]
         function.restype = ctypes.c_char_p
         if (reason := function(*arguments)) is not None:

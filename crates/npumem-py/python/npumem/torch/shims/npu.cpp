@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -25,6 +26,7 @@ using c10_npu::NPUStream;
 
 constexpr size_t kPadding = 32;
 constexpr size_t kAlignment = 512;
+constexpr uint64_t kPageBytes = 2 << 20;
 // Up to this size, torch_npu's statistics count a block under `small_pool`.
 constexpr size_t kSmallBytes = 1 << 20;
 
@@ -37,16 +39,27 @@ struct Block {
   size_t size() const { return (requested + kPadding + kAlignment - 1) / kAlignment * kAlignment; }
 };
 
+// The freed blocks of a card that its pool keeps for other streams. They still count as active.
+struct Pending {
+  // Each with the value of `added` when it came.
+  std::unordered_map<void*, std::pair<Block, uint64_t>> blocks;
+  uint64_t bytes = 0;
+  uint64_t added = 0;
+};
+
 // The lock is never held during a call to the pool or to torch_npu: either may wait for Python's lock.
 struct State {
   std::mutex lock;
   std::unordered_map<void*, Block> blocks;
   // Freed, but used on other streams. Handing one to the pool drains the task queue, which a deleter must not
   // do: it can run on the queue's own thread, and cannot throw the queue's error.
-  std::vector<void*> unsettled;
+  std::vector<std::pair<void*, Block>> unsettled;
+  std::map<DeviceIndex, Pending> pending;
   std::unordered_map<aclrtStream, NPUStream> streams;
   // Of each card that has been asked for memory.
   std::map<DeviceIndex, caching::DeviceStats> stats;
+  // The limits that were set. A pool tells its own only once it is open, and then it is fixed.
+  std::map<DeviceIndex, uint64_t> limits;
   std::string advice;
   std::optional<std::string> recording;
   std::optional<std::string> guide;
@@ -106,16 +119,84 @@ std::vector<DeviceIndex> used_cards() {
   return cards;
 }
 
+// The caller holds the lock, here and in the next three.
+void count_in(caching::StatArray& stats, const Block& block, size_t amount, bool is_new) {
+  const auto change = is_new ? &caching::Stat::increase : &caching::Stat::decrease;
+  const auto pool = block.size() <= kSmallBytes ? caching::StatType::SMALL_POOL : caching::StatType::LARGE_POOL;
+  for (const auto type : {caching::StatType::AGGREGATE, pool}) (stats[static_cast<size_t>(type)].*change)(amount);
+}
+
+// These figures hold a block until it can be reused.
+void count_active(const Block& block, bool is_new) {
+  auto& stats = state.stats[block.device];
+  count_in(stats.active, block, 1, is_new);
+  count_in(stats.active_bytes, block, block.size(), is_new);
+  count_in(stats.requested_bytes, block, block.requested, is_new);
+}
+
+void end_pending(Pending& pending, void* address) {
+  const auto entry = pending.blocks.extract(address);
+  if (!entry) return;
+  pending.bytes -= entry.mapped().first.size();
+  count_active(entry.mapped().first, /*is_new=*/false);
+}
+
+void begin_pending(void* address, const Block& block) {
+  auto& pending = state.pending[block.device];
+  end_pending(pending, address);
+  pending.blocks.emplace(address, std::pair(block, pending.added++));
+  pending.bytes += block.size();
+}
+
+// Learns which pending blocks the pool has taken back. The caller holds the lock, which is let go meanwhile.
+void update_pending(std::unique_lock<std::mutex>& held, DeviceIndex device) {
+  auto& pending = state.pending[device];
+  if (pending.blocks.empty()) return;
+  const auto [bytes, added] = std::pair(pending.bytes, pending.added);
+  held.unlock();
+  NpumemStats pool{};
+  npumem_stats(device, &pool, sizeof pool);
+  const bool has_changed = pool.pending_bytes != bytes;
+  std::vector<void*> listed;
+  const auto list = [](void* address, void* to) { static_cast<std::vector<void*>*>(to)->push_back(address); };
+  if (has_changed) npumem_visit_pending(device, list, &listed);
+  held.lock();
+  if (!has_changed) return;
+  for (auto next = pending.blocks.begin(); next != pending.blocks.end();) {
+    const auto& [address, entry] = *next++;
+    // What another thread has added since cannot be on the list.
+    if (entry.second < added && !std::ranges::binary_search(listed, address)) end_pending(pending, address);
+  }
+}
+
+// Brings the figures that only the pool knows up to date. Only a trim lowers the reserved bytes, so a look before
+// and after each one gives their sums.
+void update_stats(DeviceIndex device) {
+  NpumemStats pool{};
+  check(npumem_stats(device, &pool, sizeof pool));
+  std::unique_lock held(state.lock);
+  if (!state.stats.contains(device)) return;
+  auto& reserved = state.stats[device].reserved_bytes[0];
+  const int64_t change = pool.reserved_bytes - reserved.current;
+  change > 0 ? reserved.increase(change) : reserved.decrease(-change);
+  reserved.peak = pool.peak_reserved_bytes;
+  update_pending(held, device);
+}
+
 void settle() {
   if (!is_running()) {
     for (const auto card : used_cards()) npumem_detach(card);
   }
   std::unique_lock held(state.lock);
   while (!state.unsettled.empty()) {
-    void* block = state.unsettled.back();
+    const auto [address, block] = std::move(state.unsettled.back());
     state.unsettled.pop_back();
     held.unlock();
-    check(npumem_release(block));
+    const int status = npumem_release(address);
+    held.lock();
+    begin_pending(address, block);
+    held.unlock();
+    check(status);
     held.lock();
   }
 }
@@ -130,14 +211,9 @@ aclrtStream handle_of(const NPUStream& stream) {
 // Updates torch_npu's statistics and tells PyTorch's profiler. It lets go of the lock.
 void count(std::unique_lock<std::mutex>& held, void* address, const Block& block, bool is_new) {
   auto& stats = state.stats[block.device];
-  const auto change = is_new ? &caching::Stat::increase : &caching::Stat::decrease;
-  const auto pool = block.size() <= kSmallBytes ? caching::StatType::SMALL_POOL : caching::StatType::LARGE_POOL;
-  for (const auto type : {caching::StatType::AGGREGATE, pool}) {
-    const auto index = static_cast<size_t>(type);
-    (stats.allocation[index].*change)(1);
-    (stats.allocated_bytes[index].*change)(block.size());
-    (stats.requested_bytes[index].*change)(block.requested);
-  }
+  count_in(stats.allocation, block, 1, is_new);
+  count_in(stats.allocated_bytes, block, block.size(), is_new);
+  if (is_new || block.other_streams.empty()) count_active(block, is_new);
   const auto allocated = stats.allocated_bytes[0].current;
   held.unlock();
   if (c10::memoryProfilingEnabled()) {
@@ -173,6 +249,10 @@ void prepare(DeviceIndex device) {
 }
 
 [[noreturn]] void fail_request(DeviceIndex device) {
+  if (npumem_last_status() == NPUMEM_OUT_OF_MEMORY) {
+    std::lock_guard held(state.lock);
+    ++state.stats[device].num_ooms;
+  }
   const bool has_suffix = state.recording && device != state.first_card;
   npumem::fail("NPU", state.advice + (has_suffix ? suffix_of(device) : ""), " on npu:" + std::to_string(device));
 }
@@ -182,7 +262,7 @@ void release(void* address) {
   const auto entry = state.blocks.extract(address);
   if (!entry) return;
   const bool is_shared = !entry.mapped().other_streams.empty();
-  if (is_shared) state.unsettled.push_back(address);
+  if (is_shared) state.unsettled.emplace_back(address, entry.mapped());
   count(held, address, entry.mapped(), /*is_new=*/false);
   // This calls neither CANN nor the queue: only later work on the same stream can get the block.
   if (!is_shared) npumem_release(address);
@@ -200,6 +280,7 @@ void* take(size_t bytes, DeviceIndex device, aclrtStream stream) {
   if (!address) fail_request(device);
   const Block block{device, stream, bytes, {}};
   std::unique_lock held(state.lock);
+  update_pending(held, device);
   state.blocks.emplace(address, block);
   count(held, address, block, /*is_new=*/true);
   return address;
@@ -224,20 +305,39 @@ void* block_of(const c10::DataPtr& data) { return data.get_deleter() == release 
 
 template <class Reset>
 void reset_stats(DeviceIndex device, Reset reset) {
+  update_stats(device);
   std::lock_guard held(state.lock);
   const auto found = state.stats.find(device);
   if (found == state.stats.end()) return;
   auto& stats = found->second;
-  for (auto* array : {&stats.allocation, &stats.allocated_bytes, &stats.requested_bytes}) {
+  for (auto* array : {&stats.allocation, &stats.allocated_bytes, &stats.requested_bytes, &stats.active,
+                      &stats.active_bytes, &stats.reserved_bytes}) {
     std::for_each(array->begin(), array->end(), std::mem_fn(reset));
   }
+}
+
+void reset_peaks(DeviceIndex device) {
+  settle();
+  reset_stats(device, &caching::Stat::reset_peak);
+  check(npumem_reset_peaks(device));
+}
+
+int set_limit(DeviceIndex device, uint64_t bytes) {
+  const int status = npumem_set_limit(device, bytes);
+  std::lock_guard held(state.lock);
+  if (status == NPUMEM_OK) state.limits[device] = bytes;
+  return status;
 }
 
 class CardAllocator final : public caching::NPUAllocator {
   std::atomic<int> cards_ = 0;
 
-  NpumemStats pool_stats(DeviceIndex device) const {
+  void check_card(DeviceIndex device) const {
     TORCH_CHECK(0 <= device && device < cards_, "there is no card ", int{device});
+  }
+
+  NpumemStats pool_stats(DeviceIndex device) const {
+    check_card(device);
     NpumemStats pool{};
     check(npumem_stats(device, &pool, sizeof pool));
     return pool;
@@ -308,7 +408,10 @@ class CardAllocator final : public caching::NPUAllocator {
 
   void FreeDeviceCachedMemory(int device) override {
     settle();
-    if (is_running()) check(npumem_trim(device));
+    if (!is_running()) return;
+    update_stats(device);
+    check(npumem_trim(device));
+    update_stats(device);
   }
   void emptyCache(bool is_checked) override {
     try {
@@ -323,28 +426,18 @@ class CardAllocator final : public caching::NPUAllocator {
 
   caching::DeviceStats getDeviceStats(DeviceIndex device) override {
     settle();
-    const auto pool = pool_stats(device);
-    caching::DeviceStats stats;
-    {
-      std::lock_guard held(state.lock);
-      if (state.stats.contains(device)) stats = state.stats[device];
-    }
-    stats.active = stats.allocation;
-    stats.active_bytes = stats.allocated_bytes;
-    auto& active = stats.active_bytes[0];
-    active.current += pool.pending_bytes;
-    active.peak = std::max(active.peak, active.current);
-    stats.reserved_bytes[0].current = pool.reserved_bytes;
-    stats.reserved_bytes[0].peak = pool.peak_reserved_bytes;
-    stats.num_ooms = pool.refusals;
-    return stats;
+    check_card(device);
+    update_stats(device);
+    std::lock_guard held(state.lock);
+    return state.stats.contains(device) ? state.stats[device] : caching::DeviceStats{};
   }
-  void resetAccumulatedStats(DeviceIndex device) override { reset_stats(device, &caching::Stat::reset_accumulated); }
-  void resetPeakStats(DeviceIndex device) override {
+  void resetAccumulatedStats(DeviceIndex device) override {
     settle();
-    reset_stats(device, &caching::Stat::reset_peak);
-    check(npumem_reset_peaks(device));
+    reset_stats(device, &caching::Stat::reset_accumulated);
+    std::lock_guard held(state.lock);
+    if (state.stats.contains(device)) state.stats[device].num_ooms = 0;
   }
+  void resetPeakStats(DeviceIndex device) override { reset_peaks(device); }
   void cacheInfo(int device, size_t* unused, size_t*) override {
     const auto pool = pool_stats(device);
     *unused += pool.reserved_bytes - pool.allocated_bytes - pool.pending_bytes;
@@ -360,13 +453,18 @@ class CardAllocator final : public caching::NPUAllocator {
   }
   double getMemoryFraction(int device) override {
     const auto total = getMemoryInfo(device).second;
-    prepare(device);
-    check(npumem_open(device));
-    return static_cast<double>(pool_stats(device).limit) / total;
+    auto limit = pool_stats(device).limit;
+    if (limit == 0) {
+      std::lock_guard held(state.lock);
+      const auto asked = state.limits.contains(device) ? state.limits[device] : npumem_default_limit(total);
+      limit = std::min<uint64_t>(asked, total) / kPageBytes * kPageBytes;
+    }
+    return static_cast<double>(limit) / total;
   }
   void setMemoryFraction(double fraction, int device) override {
     const auto total = getMemoryInfo(device).second;
-    if (npumem_set_limit(device, fraction * total) != NPUMEM_OK) {
+    // Rounded, or a fraction that was read from here could lose a page.
+    if (set_limit(device, std::llround(fraction * total)) != NPUMEM_OK) {
       refuse("a new memory fraction after the card's first tensor", "set it earlier, or give `install` a `limit`");
     }
   }
@@ -438,3 +536,11 @@ extern "C" C10_EXPORT const char* npumem_torch_install(const char* advice, const
 }
 
 extern "C" C10_EXPORT const char* npumem_torch_settle() { return npumem::for_python(settle); }
+
+extern "C" C10_EXPORT const char* npumem_torch_set_limit(int device, uint64_t bytes) {
+  return npumem::for_python([&] { check(set_limit(device, bytes)); });
+}
+
+extern "C" C10_EXPORT const char* npumem_torch_reset_peaks(int device) {
+  return npumem::for_python([&] { reset_peaks(device); });
+}
