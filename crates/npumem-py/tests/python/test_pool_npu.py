@@ -6,6 +6,7 @@ The stand-in does a stream's work only when something waits for it, so a missing
 import faulthandler
 import functools
 import os
+import pickle
 import random
 import resource
 import shlex
@@ -474,6 +475,26 @@ def test_a_forked_worker_can_drop_the_cards_tensors():
     kept[0].record_stream(torch.npu.Stream())
     in_child(kept.clear)
     assert values(kept[0]) == {1} and stats("cpu").peak_live_bytes >= MIB
+
+
+@on_card
+def test_a_snapshot_of_torch_npus_own_failure_is_explained(tmp_path):
+    torch.npu.memory._record_memory_history()
+    empty(900 * MIB)
+    kept = [empty(100 * MIB) for _ in range(8)]
+    del kept[::2]
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(300 * MIB)
+    # `_dump_snapshot` writes the same, but then starts CANN's profiler, which the stand-in lacks.
+    (tmp_path / "oom.pickle").write_bytes(pickle.dumps(torch.npu.memory._snapshot()))
+    answer = npumem.replay(tmp_path / "oom.pickle")
+    failure = answer.recorded_out_of_memory
+    assert (answer.recorded_device, failure.cause) == ("npu:0", "fragmentation")
+    assert (failure.requested_bytes // MIB, failure.live_bytes) == (300, 400 * MIB)
+    assert failure.reserved_bytes == torch.npu.memory_reserved()
+    assert failure.device_free_bytes // MIB == (torch.npu.mem_get_info()[0] - 32) // MIB
+    assert "test_pool_npu.py" in failure.requested_by
+    assert answer.growth is None and "keeps" not in answer.advice
 
 
 def test_a_kernel_ends_the_process_loudly(capfd):
