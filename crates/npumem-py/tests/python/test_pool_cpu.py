@@ -146,8 +146,10 @@ def test_loaded_and_copied_tensors_are_counted(tmp_path):
 def test_threads_free_each_others_tensors():
     install("cpu", limit="128MiB")
     with ThreadPoolExecutor(4) as makers, ThreadPoolExecutor(4) as checkers:
-        made = makers.map(lambda n: [n, torch.full((1 + n * 37 % 20_000,), n)], range(2000))
-        assert all(checkers.map(lambda pair: bool((pair.pop() == pair[0]).all()), made))
+        # All at once would pass the limit whenever the makers outrun the checkers.
+        for low in range(0, 2000, 500):
+            made = makers.map(lambda n: [n, torch.full((1 + n * 37 % 20_000,), n)], range(low, low + 500))
+            assert all(checkers.map(lambda pair: bool((pair.pop() == pair[0]).all()), made))
     assert stats().live_blocks == 0
 
 
