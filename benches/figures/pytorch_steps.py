@@ -10,6 +10,7 @@ from typing import Any
 import npumem.torch
 import torch
 from harness import BENCHES, table
+from npumem.torch._backend.parts import Part
 from torch.utils.checkpoint import checkpoint
 
 # Ahead of this folder, which has a models.py too.
@@ -79,6 +80,25 @@ def compare(name: str) -> Iterator[list[str]]:
         yield [name, way, f"{peak / ways['plain'][1]:.2f}", f"{statistics.median(seconds[way]) / plain:.2f}"]
 
 
+def under_inductor(name: str) -> list[str]:
+    """Our schedule as Inductor's partitioner, which the package does not offer."""
+    backend = npumem.torch.backend(0.5)
+
+    class Partitioner(importlib.import_module("torch._inductor.custom_graph_pass").CustomPartitionerFn):  # type: ignore[misc]
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return backend._partition(Part(backend._ledger), *args, **kwargs)
+
+        def uuid(self) -> None:
+            """Only caches need one."""
+
+    torch.compiler.reset()
+    settings = importlib.import_module("torch._inductor.config")
+    with settings.patch(custom_partitioner_fn=Partitioner(), fallback_random=True, force_disable_caches=True):
+        _, peak = prepare(BUILDS[name], "inductor")
+    [plan] = backend.plans
+    return [name, f"{peak / plan.capacity_bytes:.2f}"]
+
+
 def main() -> None:
     torch.set_num_threads(1)
     table("Estimated over measured peak", ["Model", "Ratio"], estimates())
@@ -87,6 +107,7 @@ def main() -> None:
         ["Model", "Way", "Peak", "CPU time"],
         (row for name in BUILDS for row in compare(name)),
     )
+    table("As Inductor's partitioner, at 50%", ["Model", "Peak over budget"], map(under_inductor, BUILDS))
 
 
 if __name__ == "__main__":
