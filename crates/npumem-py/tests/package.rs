@@ -94,6 +94,12 @@ fn estimates_match_real_runs_needs_torch() {
 
 #[test]
 #[ignore = "needs PyTorch and transformers in NPUMEM_PYTHON"]
+fn estimates_of_one_rank_match_real_runs_needs_torch() {
+    pytest("test_ranks.py");
+}
+
+#[test]
+#[ignore = "needs PyTorch and transformers in NPUMEM_PYTHON"]
 fn the_backend_keeps_to_its_budget_needs_torch() {
     pytest("test_backend.py");
 }

@@ -1,6 +1,4 @@
 import re
-import subprocess
-import sys
 
 import models
 import npumem
@@ -381,46 +379,7 @@ def test_a_dry_run_leaves_pytorch_as_it_was():
     assert real_loss() == before
 
 
-SHARDED = """
-import models, torch
-from npumem.torch import estimate
-from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
-from torch.distributed.fsdp import fully_shard
-from torch.nn.parallel import DistributedDataParallel
-from torch.testing._internal.distributed.fake_pg import FakeStore
-
-torch.distributed.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
-mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (8,))
-
-def shard(model, mesh=mesh):
-    for part in [*model.model.layers, model]:
-        fully_shard(part, mesh=mesh)
-
-build = lambda: models.llama(batch=1, length=32)
-step = models.training(build, shard)
-rank, whole = estimate(step, "cpu"), estimate(models.training(build), "cpu")
-assert abs(rank.by_category["optimizer_state"] * 8 / whole.by_category["optimizer_state"] - 1) < 0.01, rank
-assert abs(rank.peak_live_bytes / models.real_peak(step) - 1) < 0.02, (rank, models.real_peak(step))
-assert estimate(step).peak_live_bytes < whole.peak_live_bytes / 2
-
-def shard_on_cards(model):
-    shard(model, torch.distributed.device_mesh.init_device_mesh("cuda", (8,)))
-
-assert estimate(models.training(build, shard_on_cards), "cpu").peak_live_bytes == rank.peak_live_bytes
-
-def replicated(**settings):
-    model = DistributedDataParallel(models.mlp(1)[0], **settings)
-    # The fake group's own reduction returns nothing.
-    model.register_comm_hook(None, noop_hook)
-    inputs = torch.randn(256, 256)
-    return model, lambda: model(inputs).sum()
-
-for is_view in (False, True):
-    step = models.training(lambda: replicated(gradient_as_bucket_view=is_view))
-    ratio = estimate(step, "cpu").needed_bytes / models.real_peak(step)
-    assert abs(ratio - 1) < 0.02, (is_view, ratio)
-"""
-
-
-def test_one_rank_under_fsdp2_or_ddp_is_within_two_percent_of_a_real_rank():
-    subprocess.run([sys.executable, "-B", "-c", SHARDED], check=True, cwd=models.__file__.rpartition("/")[0])
+def test_a_slice_of_a_tensor_from_outside_keeps_its_values():
+    lengths = torch.tensor([1 << 10, 1 << 20])
+    answer = estimate(lambda: lambda: torch.empty(int(lengths[1:][0]), dtype=torch.uint8))
+    assert answer.peak_live_bytes == (1 << 20) + lengths.nbytes

@@ -22,6 +22,12 @@ from ._dry_run.step import CATEGORIES, Step
 
 MakeStep = Callable[[], Callable[[], object]]
 MODULES_SHOWN = 8
+# Copies to the host below this share of the peak are logging, and not offloading.
+OFFLOADING_SHARE = 0.01
+OFFLOADING = (
+    "The code copies tensors to the host, as offloading does. They count as on the card, and so does what is made "
+    "from them, so the real step may need far less."
+)
 DEFAULT_ALLOCATOR = "the default allocator"
 EXPANDABLE_SEGMENTS = "expandable segments"
 NOT_COUNTED = "Not counted: scratch inside kernels, such as a convolution's workspace, and the buffers of communication libraries."
@@ -42,6 +48,7 @@ class Estimate:
         self.device = device
         self._is_on_cpu = device.startswith("cpu")
         self.peak_live_bytes = sum(block.bytes for block in live)
+        self.build_peak_bytes = step.build_peak_bytes
         self.first_step_peak_bytes = step.first_step_peak_bytes
         self.needed_bytes = step.needed_bytes
         self.by_category: dict[str, int] = dict.fromkeys(CATEGORIES, 0)
@@ -51,6 +58,8 @@ class Estimate:
             by_module[block.module] += block.bytes
         self.by_module = dict(by_module.most_common())
         self.assumptions = [*step.assumptions, NOT_COUNTED_ON_CPU if self._is_on_cpu else NOT_COUNTED]
+        if step.offloaded_bytes > OFFLOADING_SHARE * self.peak_live_bytes:
+            self.assumptions.append(OFFLOADING)
         if step.growth_bytes() > 0:
             self.assumptions.append(
                 f"The step leaves {rough_size(step.growth_bytes())} more behind than it found. If every step does, later ones need more."
@@ -100,8 +109,20 @@ class Estimate:
         if self.fits is None:
             return None
         margin = rough_size(abs(self.usable_bytes - self.needed_bytes))
+        if self.fits and self.build_peak_bytes > self.usable_bytes:
+            place = (
+                "That does not fit."
+                if self._is_on_cpu
+                else "If that is on the card, the job runs out of memory."
+            )
+            return (
+                f"The step fits, with {margin} to spare, but building the model holds {rough_size(self.build_peak_bytes)}. "
+                f'{place} Build it on "meta", and shard or cast it before `to_empty`. {self._allocators()}'
+            ).strip()
         if self.fits:
             return f"Fits, with {margin} to spare. {self._allocators()}".strip()
+        if OFFLOADING in self.assumptions:
+            return f"Not known to fit: with nothing offloaded, it needs {margin} too much. {OFFLOADING}"
         return f"Does not fit: it needs {margin} too much. {self._way_to_fit()}"
 
     def _allocators(self) -> str:
@@ -177,6 +198,8 @@ class Estimate:
             *(share(*group) for group in self._module_groups()),
             "",
         ]
+        if self.build_peak_bytes > self.needed_bytes:
+            lines.append(f"Building the model holds more: {rough_size(self.build_peak_bytes)}.")
         if self.first_step_peak_bytes > self.peak_live_bytes:
             lines.append(f"The first step needs more: {rough_size(self.first_step_peak_bytes)}.")
         if self.needed_bytes > max(self.peak_live_bytes, self.first_step_peak_bytes):

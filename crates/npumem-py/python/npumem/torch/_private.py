@@ -38,6 +38,7 @@ _NAMES = {
     "is_composite": ("torch._ops", "OpOverload._can_decompose"),
     "is_concrete_int": ("torch.fx.experimental.symbolic_shapes", "is_concrete_int"),
     "next_node_number": ("torch", "_C._autograd._get_sequence_nr"),
+    "object_to_tensor": ("torch.distributed.distributed_c10d", "_object_to_tensor"),
     "run_and_save_rng_state": ("torch._prims.rng_prims", "run_and_save_rng_state"),
     "run_with_rng_state": ("torch._prims.rng_prims", "run_with_rng_state"),
     "scoped_library": ("torch.library", "_scoped_library"),
@@ -47,6 +48,11 @@ _NAMES = {
 
 # The method in which DTensor works out the shapes of results.
 SHAPE_PROPAGATION = "_propagate_tensor_meta_non_cached"
+# Where collectives such as `all_gather_object` pickle what they send.
+OBJECT_TO_TENSOR = "torch.distributed.distributed_c10d._object_to_tensor"
+# The methods of DistributedDataParallel that `replicate` calls in place of its `forward`.
+BEFORE_REPLICA = "_pre_forward"
+AFTER_REPLICA = "_post_forward"
 
 
 def schema(op: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from unittest import mock
 
 import torch
@@ -24,7 +25,8 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         assumptions = [] if device == "cpu" else card.ASSUMPTIONS
-        overrides = {} if device == "cpu" else card.emulate(stack)
+        offloaded_sizes: list[int] = []
+        overrides = {} if device == "cpu" else card.emulate(stack, offloaded_sizes)
         # A kernel that refuses its shapes raises an error. PyTorch would log its traceback as well.
         stack.enter_context(mock.patch.object(_private.fake_tensor_log, "disabled", True))
         stack.enter_context(_private.FakeTensorMode(allow_non_fake_inputs=True))
@@ -47,4 +49,5 @@ def run(make_step: Callable[[], Callable[[], object]], device: str) -> Step:
             tracker.begin_step()
             step()
             optimizers.check_that_each_stepped()
-        return tracker.finish([*assumptions, *sorted(notes)])
+        seen = tracker.finish([*assumptions, *sorted(notes)])
+        return replace(seen, offloaded_bytes=sum(offloaded_sizes))

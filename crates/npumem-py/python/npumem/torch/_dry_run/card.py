@@ -11,6 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from .. import _private
+from .._costs import bytes_of
 
 aten = torch.ops.aten
 CARDS = ("cuda", "npu")
@@ -31,8 +32,13 @@ IN_FLOAT32 = (
 TO_FLOAT32 = ("softmax.int", "log_softmax.int", "cumsum", "sum", "sum.dim_IntList")
 
 
-def emulate(stack: ExitStack) -> dict[Any, Callable[..., Any]]:
-    """Returns the operators that it replaced."""
+def emulate(stack: ExitStack, offloaded_sizes: list[int]) -> dict[Any, Callable[..., Any]]:
+    """Returns the operators that it replaced. `offloaded_sizes` gets the bytes of each `tensor.cpu()`."""
+
+    def to_host(tensor: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        offloaded_sizes.append(bytes_of(tensor))
+        return tensor
+
     overrides: dict[Any, Callable[..., Any]] = {
         aten.scaled_dot_product_attention.default: _attention,
         aten.dropout.default: _dropout,
@@ -53,6 +59,9 @@ def emulate(stack: ExitStack) -> dict[Any, Callable[..., Any]]:
         for card in CARDS:
             stack.enter_context(mock.patch.object(owner, card, lambda self, *_, **__: self, create=True))
     stack.enter_context(mock.patch.object(torch.Tensor, "pin_memory", lambda self, *_, **__: self))
+    stack.enter_context(mock.patch.object(torch.Tensor, "cpu", to_host))
+    # It refuses the CPU, and keeps the same tensors as the plain layer.
+    stack.enter_context(mock.patch.object(torch.nn.SyncBatchNorm, "forward", torch.nn.BatchNorm2d.forward))
     for module in (getattr(torch, card) for card in CARDS if hasattr(torch, card)):
         for name, result in DRIVER_CALLS.items():
             stack.enter_context(mock.patch.object(module, name, return_value=result))

@@ -1,7 +1,7 @@
 """DistributedDataParallel's reducer needs real tensors. This stands in for it, and holds its buckets."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 from unittest import mock
 
@@ -9,6 +9,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from ..._native import Error
+from .. import _private
 from .._costs import bytes_of
 from .owners import Mark
 
@@ -21,7 +22,9 @@ def stand_in(stack: ExitStack, mark: Mark, notes: set[str]) -> None:
     def initialise(
         self: Any,
         module: torch.nn.Module,
+        device_ids: Any = None,
         *_: Any,
+        process_group: Any = None,
         bucket_cap_mb: float | None = None,
         gradient_as_bucket_view: bool = False,
         mixed_precision: Any = None,
@@ -31,7 +34,11 @@ def stand_in(stack: ExitStack, mark: Mark, notes: set[str]) -> None:
             raise Error("DistributedDataParallel's `mixed_precision` cannot be estimated; use torch.autocast")
         torch.nn.Module.__init__(self)
         self.module = module
+        self.device = torch.device("cpu")
+        self.device_ids = device_ids
+        self.process_group = process_group or torch.distributed.group.WORLD
         self.require_backward_grad_sync = True
+        self.is_reducing = True
         self.buckets = []
         notes.add(NOTE)
         for weights in _groups(module, (bucket_cap_mb or DEFAULT_BUCKET_MIB) * (1 << 20)):
@@ -42,11 +49,23 @@ def stand_in(stack: ExitStack, mark: Mark, notes: set[str]) -> None:
             if gradient_as_bucket_view:
                 for weight, place in zip(weights, torch.split(bucket, sizes)):
                     on_gradient: Any = weight.register_post_accumulate_grad_hook
-                    stack.enter_context(on_gradient(_move_gradient_to(place.view_as(weight))))
+                    stack.enter_context(on_gradient(_move_gradient_to(place.view_as(weight), self)))
+
+    def before_forward(self: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        # The forward pass decides, wherever `no_sync` ends.
+        self.is_reducing = self.require_backward_grad_sync
+        return args, kwargs
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before_forward(self)
+        return self.module(*args, **kwargs)
 
     methods: dict[str, Any] = {
         "__init__": initialise,
-        "forward": lambda self, *args, **kwargs: self.module(*args, **kwargs),
+        "forward": forward,
+        _private.BEFORE_REPLICA: before_forward,
+        _private.AFTER_REPLICA: lambda _, output: output,
+        "join": lambda *_, **__: nullcontext(),
         "register_comm_hook": lambda *_, **__: None,
     }
     stack.enter_context(mock.patch.multiple(DistributedDataParallel, **methods))
@@ -61,8 +80,9 @@ def _groups(module: torch.nn.Module, bucket_bytes: float) -> Iterator[list[torch
     yield from filling.values()
 
 
-def _move_gradient_to(place: torch.Tensor) -> Callable[[Any], None]:
+def _move_gradient_to(place: torch.Tensor, replica: Any) -> Callable[[Any], None]:
     def move(weight: Any) -> None:
-        weight.grad = place.copy_(weight.grad)
+        if replica.is_reducing:
+            weight.grad = place.copy_(weight.grad)
 
     return move

@@ -47,11 +47,14 @@ class Step:
     blocks: list[Block]
     kernels: list[Kernel]
     start: int
+    build_peak_bytes: int
     first_step_peak_bytes: int
     # Of both steps, with the scratch that was measured.
     needed_bytes: int
     passes: Passes
     assumptions: list[str] = field(default_factory=list)
+    # What the code copied to the host, in all. It still counts as on the card.
+    offloaded_bytes: int = 0
 
     def live_at_peak(self) -> list[Block]:
         time = peak(self.blocks, self.start)[0]

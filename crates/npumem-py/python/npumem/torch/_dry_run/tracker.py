@@ -69,6 +69,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         self._live_bytes = 0
         self._passes = Passes()
         self._blocks: list[Block] = []
+        self._on_meta: set[Block] = set()
         self._live: dict[int, Block] = {}
         self._watchers: dict[int, weakref.ref[torch.UntypedStorage]] = {}
         self._kernels: list[Kernel] = []
@@ -117,17 +118,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
     def finish(self, assumptions: list[str]) -> Step:
         self._watchers.clear()
         first, steady = self._step_starts
-        if reads := self._values.guessed_reads:
-            guess = "floats read as 1, integers as 0 and conditions as false"
-            assumptions = [
-                *assumptions,
-                f"The code read {reads} values that only real data would give: {guess}.",
-            ]
-        if self._values.guessed_choices:
-            assumptions = [
-                *assumptions,
-                "argmax and multinomial chose their middle entry, so generation ran to its full length.",
-            ]
+        assumptions = [*assumptions, *self._values.assumptions()]
         if any(_private.is_compiled_call(file, name) for stack in self._stacks for file, _, name in stack):
             assumptions = [*assumptions, COMPILED_NOTE]
         blocks = [block for block in self._blocks if block.freed is None or block.freed > steady]
@@ -142,11 +133,17 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             blocks,
             self._kernels,
             steady,
+            self._build_peak_bytes(first),
             peak(self._blocks, first, steady)[1],
             with_scratch,
             self._passes,
             assumptions,
         )
+
+    def _build_peak_bytes(self, end: int) -> int:
+        with_memory = [block for block in self._blocks if block not in self._on_meta]
+        # `to_empty` leaves a sharded parameter in its old block, but all that the step finds has memory.
+        return max(peak(with_memory, 0, end)[1], peak(self._blocks, end, end)[1])
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -165,6 +162,7 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         if torch.Tag.data_dependent_output in op.tags:
             return self._values.read(op, args, kwargs)
         # A model that is built on "meta" gets its memory later, from `to_empty`, which fake tensors cannot follow.
+        is_on_meta = self._is_on_meta(args, kwargs)
         if kwargs.get("device") == torch.device("meta"):
             kwargs = {**kwargs, "device": torch.device("cpu")}
         reads_outside = self._note_outside_tensors(op, [args, kwargs])
@@ -181,8 +179,17 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
             result = self._measured.with_workspace(op, args, kwargs, result)
         if any(tensor.layout != torch.strided for tensor in tensors_in(result)):
             raise Error(f"`{op}` makes a sparse tensor, whose size a dry run cannot know; use dense ones")
+        older = len(self._blocks)
         self._note_kernel(op, args, kwargs, result)
+        if is_on_meta:
+            self._on_meta.update(self._blocks[older:])
         return result
+
+    def _is_on_meta(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether a kernel's results would have no memory in the real job."""
+        if device := kwargs.get("device"):
+            return bool(device == torch.device("meta"))
+        return bool(self._on_meta) and not self._on_meta.isdisjoint(self._blocks_of(args))
 
     def _note_outside_tensors(self, op: Any, arguments: Any) -> bool:
         """Real tensors that were made before the dry run, such as a batch, have been there all along."""
@@ -214,7 +221,9 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         made = [block for tensor in fresh if (block := self._track(tensor.untyped_storage()))]
         if not made and not modified:
             return
-        if not is_collective:
+        if is_collective:
+            self._values.follow_collective(op, [args, kwargs], fresh + modified)
+        else:
             self._values.follow(op, args, kwargs, result, fresh + modified)
         kernel = Kernel(
             op=op.overloadpacket.__name__,
@@ -242,8 +251,13 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
         if outside.is_real(source):
             for view in tensors_in(result):
                 if block := self._block(source):
-                    self._watch(view.untyped_storage(), lambda key: self._live.pop(key, None))
+                    self._watch(view.untyped_storage(), self._forget_view)
                     self._live[_private.storage_key(view.untyped_storage())] = block
+                    self._values.follow_view(source, view)
+
+    def _forget_view(self, key: int) -> None:
+        self._live.pop(key, None)
+        self._values.forget(key)
 
     def _block(self, tensor: torch.Tensor) -> Block | None:
         return self._live.get(_private.storage_key(tensor.untyped_storage()))

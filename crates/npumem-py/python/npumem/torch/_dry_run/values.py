@@ -1,7 +1,7 @@
 """Real values for the small tensors that code branches on: positions, masks and counters."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 from unittest import mock
@@ -10,7 +10,7 @@ import torch
 
 from ..._native import Error
 from .. import _private
-from .._costs import tensors_in
+from .._costs import bytes_of, tensors_in
 
 # A mask of 4,096 by 4,096 is still followed, but no weight or activation.
 MAX_INTEGERS = 1 << 24
@@ -38,6 +38,7 @@ class Values:
         self._storages: dict[int, torch.UntypedStorage] = {}
         self.guessed_reads = 0
         self.guessed_choices = 0
+        self.has_guessed_other_ranks = False
 
     def start(self, stack: ExitStack) -> None:
         """These read a tensor without a kernel, and refuse a fake one."""
@@ -54,6 +55,10 @@ class Values:
 
         stack.enter_context(mock.patch.object(torch.Tensor, "numpy", numpy))
         stack.enter_context(mock.patch.object(_private.FakeTensor, "__format__", formatted))
+        if torch.distributed.is_available():
+            # A pickle's bytes would be lost on their way into a fake tensor.
+            for_real = _private.disable_modes()(_private.object_to_tensor)
+            stack.enter_context(mock.patch(_private.OBJECT_TO_TENSOR, for_real))
 
     def _real_or_guessed(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._knows(tensor):
@@ -128,6 +133,48 @@ class Values:
             for fake, real in zip(tensors_in(result), tensors_in(self._run(op, args, kwargs))):
                 if not self._knows(fake):
                     self._keep(fake, real)
+
+    def follow_view(self, source: torch.Tensor, view: torch.Tensor) -> None:
+        """A view of a real tensor is fake, but its values are there to be had."""
+        if _is_small(source) and not self._knows(view):
+            storage: Any = source.untyped_storage()
+            with _private.disable_modes():
+                self._storages[_private.storage_key(view.untyped_storage())] = storage.clone()
+
+    def follow_collective(self, op: Any, arguments: Any, written: list[torch.Tensor]) -> None:
+        """As in PyTorch's fake process group, every rank is taken to send what this one does."""
+        sent = [tensor for tensor in tensors_in(arguments) if all(tensor is not other for other in written)]
+        if not sent and "recv" not in op.__name__:
+            # A reduction or a broadcast, in place.
+            self.has_guessed_other_ranks |= any(map(self._knows, written))
+            return
+        sources = sent * len(written) if len(sent) == 1 else sent
+        is_known = len(sources) == len(written) and self._knows(sent) and all(map(_is_small, written))
+        for index, target in enumerate(written):
+            self.has_guessed_other_ranks |= is_known
+            if is_known and sources[index].numel() and isinstance(target, _private.FakeTensor):
+                self._fill(target, sources[index])
+            else:
+                self.forget(_private.storage_key(target.untyped_storage()))
+
+    def _fill(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        """Repeats or cuts `source` to the size of `target`."""
+        with _private.disable_modes():
+            repeated = self._real(source).flatten().repeat(math.ceil(target.numel() / source.numel()))
+            values = repeated[: target.numel()].view(target.shape)
+            if self._knows(target):
+                self._real(target).copy_(values)
+            elif bytes_of(target) == target.untyped_storage().nbytes():
+                self._keep(target, values)
+
+    def assumptions(self) -> Iterator[str]:
+        if self.guessed_reads:
+            guess = "floats read as 1, integers as 0 and conditions as false"
+            yield f"The code read {self.guessed_reads} values that only real data would give: {guess}."
+        if self.guessed_choices:
+            yield "argmax and multinomial chose their middle entry, so generation ran to its full length."
+        if self.has_guessed_other_ranks:
+            yield "Every other rank sends the same values as this one, and a reduction leaves a value as it is."
 
     @staticmethod
     def _check_rows(rows: int, indices: torch.Tensor) -> None:
