@@ -145,11 +145,21 @@ def test_loaded_and_copied_tensors_are_counted(tmp_path):
 @isolated
 def test_threads_free_each_others_tensors():
     install("cpu", limit="128MiB")
-    with ThreadPoolExecutor(4) as makers, ThreadPoolExecutor(4) as checkers:
-        # All at once would pass the limit whenever the makers outrun the checkers.
-        for low in range(0, 2000, 500):
-            made = makers.map(lambda n: [n, torch.full((1 + n * 37 % 20_000,), n)], range(low, low + 500))
-            assert all(checkers.map(lambda pair: bool((pair.pop() == pair[0]).all()), made))
+    # The tensors add up to more than the limit, so the makers must not get all the way ahead.
+    room = threading.Semaphore(800)
+
+    def check(pair):
+        try:
+            return bool((pair.pop() == pair[0]).all())
+        finally:
+            room.release()
+
+    def make(n):
+        room.acquire()
+        return checkers.submit(check, [n, torch.full((1 + n * 37 % 20_000,), n)])
+
+    with ThreadPoolExecutor(4) as checkers, ThreadPoolExecutor(4) as makers:
+        assert all(checked.result() for checked in makers.map(make, range(2000)))
     assert stats().live_blocks == 0
 
 
