@@ -67,13 +67,13 @@ def install(
             _capi.call("set_limit", first, ctypes.c_uint64(limit_bytes))
         for other in others:
             _capi.call("copy_settings", other, first)
-        if guiding is not None and kind == "npu":
+        if kind == "npu":
             for card in numbers:
-                if os.path.exists(own := guiding + b".npu%d" % card):
+                if guiding is not None and os.path.exists(own := guiding + b".npu%d" % card):
                     _capi.call("set_guide", card, own)
-        if limit_bytes is not None and kind == "npu":
-            for card in numbers:
-                shim.call("set_limit", card, ctypes.c_uint64(limit_bytes))
+                if limit_bytes is not None:
+                    # The shim needs it too, to give the memory fraction before the pool opens.
+                    shim.call("set_limit", card, ctypes.c_uint64(limit_bytes))
         shim.call("install", _advice(recording), recording, guiding)
         if kind == "cpu":
             _route_storages(shim.address("allocator"))

@@ -161,8 +161,8 @@ class Tracker(_private.TorchDispatchMode):  # type: ignore[misc]
                 return self._overrides.get(op, op.decompose)(*args, **kwargs)
         if torch.Tag.data_dependent_output in op.tags:
             return self._values.read(op, args, kwargs)
-        # A model that is built on "meta" gets its memory later, from `to_empty`, which fake tensors cannot follow.
         is_on_meta = self._is_on_meta(args, kwargs)
+        # A model that is built on "meta" gets its memory later, from `to_empty`, which fake tensors cannot follow.
         if kwargs.get("device") == torch.device("meta"):
             kwargs = {**kwargs, "device": torch.device("cpu")}
         reads_outside = self._note_outside_tensors(op, [args, kwargs])

@@ -150,8 +150,8 @@ class Values:
             return
         sources = sent * len(written) if len(sent) == 1 else sent
         is_known = len(sources) == len(written) and self._knows(sent) and all(map(_is_small, written))
+        self.has_guessed_other_ranks |= is_known and bool(written)
         for index, target in enumerate(written):
-            self.has_guessed_other_ranks |= is_known
             if is_known and sources[index].numel() and isinstance(target, _private.FakeTensor):
                 self._fill(target, sources[index])
             else:
