@@ -48,10 +48,7 @@ pub struct Allocator {
 
 fn writable(path: &Path) -> Result<PathBuf> {
     let check = || {
-        if path.is_dir() {
-            return Err(std::io::ErrorKind::IsADirectory.into());
-        }
-        Draft::new(path)?;
+        Draft::probe(path)?;
         // The process may change its folder before it exits.
         std::path::absolute(path)
     };

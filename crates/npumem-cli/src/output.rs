@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -126,24 +126,6 @@ fn cannot_write(path: &Path) -> String {
     )
 }
 
-/// Where the file really is, so that a symbolic link is written through and not replaced.
-fn resolve(path: &Path) -> io::Result<Option<(PathBuf, Draft)>> {
-    let existing = fs::metadata(path).ok();
-    match &existing {
-        Some(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
-        // A device or a pipe cannot be replaced, and holds nothing to damage.
-        Some(found) if !found.is_file() => return Ok(None),
-        Some(_) => drop(File::options().append(true).open(path)?),
-        None => {}
-    }
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let draft = Draft::new(&target)?;
-    if let Some(found) = existing {
-        draft.file().set_permissions(found.permissions())?;
-    }
-    Ok(Some((target, draft)))
-}
-
 /// Standard input may have been redirected from `target`.
 fn is_same_file(input: &Path, target: &Path) -> bool {
     if input != Path::new("-") {
@@ -159,7 +141,7 @@ pub(crate) fn check_writable<'a>(
 ) -> Result<()> {
     let mut taken = Vec::new();
     for path in outputs.into_iter().filter(|path| !is_stdout(path)) {
-        let Some((target, _)) = resolve(path).with_context(|| cannot_write(path))? else {
+        let Some(target) = Draft::probe(path).with_context(|| cannot_write(path))? else {
             continue;
         };
         let is_input = is_same_file(input, &target);
@@ -187,13 +169,7 @@ pub(crate) fn write_file(
     if is_stdout(path) {
         return to_stdout(write);
     }
-    let fill = |file: &File| {
-        let mut out = BufWriter::with_capacity(1 << 16, file);
-        write(&mut out).and_then(|()| out.flush())
-    };
-    let written = resolve(path).and_then(|resolved| match resolved {
-        Some((_, draft)) => fill(draft.file()).and_then(|()| draft.commit()),
-        None => fill(&File::options().write(true).open(path)?).or_else(allow_closed_pipe),
-    });
-    written.with_context(|| cannot_write(path))
+    Draft::write(path, write)
+        .or_else(allow_closed_pipe)
+        .with_context(|| cannot_write(path))
 }

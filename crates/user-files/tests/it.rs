@@ -75,6 +75,45 @@ fn a_draft_whose_destructor_never_runs_leaves_nothing() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_draft_writes_through_links_and_keeps_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().canonicalize().unwrap().join(name);
+    let write = |name: &str, content: &str| {
+        Draft::write(&path(name), |out| out.write_all(content.as_bytes()))
+    };
+    fs::create_dir(path("store")).unwrap();
+    symlink("store/real", path("near")).unwrap();
+    symlink("near", path("far")).unwrap();
+    assert_eq!(
+        Draft::probe(&path("far")).unwrap(),
+        Some(path("store/real"))
+    );
+    assert!(!path("store/real").exists());
+
+    write("far", "through a dangling link").unwrap();
+    fs::set_permissions(path("store/real"), fs::Permissions::from_mode(0o640)).unwrap();
+    write("far", "again").unwrap();
+    assert!(path("far").is_symlink() && path("near").is_symlink());
+    assert_eq!(fs::read_to_string(path("store/real")).unwrap(), "again");
+    let kept = fs::metadata(path("store/real")).unwrap().permissions();
+    assert_eq!(kept.mode() & 0o777, 0o640);
+
+    symlink("loop", path("loop")).unwrap();
+    assert!(write("loop", "").is_err() && path("loop").is_symlink());
+    assert_eq!(
+        write("store", "").unwrap_err().kind(),
+        ErrorKind::IsADirectory
+    );
+    symlink("/dev/null", path("null")).unwrap();
+    assert_eq!(Draft::probe(&path("null")).unwrap(), None);
+    write("null", "gone").unwrap();
+    assert!(path("null").is_symlink());
+}
+
+#[test]
 fn undecodable_bytes_get_their_line_and_advice_that_can_help() {
     let advice = |bytes: &[u8], label: &str| {
         let text = Text::decode(bytes, label.parse().unwrap());
