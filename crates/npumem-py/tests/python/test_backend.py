@@ -243,3 +243,48 @@ def test_a_budget_is_a_share_or_a_size():
     for bad in (1.5, 20, "20", "150%", "x%", "lots", None, -1, float("nan"), float("inf")):
         with pytest.raises(npumem.Error):
             backend(bad)
+
+
+@torch.library.custom_op("npumem_tests::noise", mutates_args=())
+def noise(x: torch.Tensor) -> torch.Tensor:
+    return x + torch.randn_like(x)
+
+
+noise.register_fake(torch.empty_like)
+noise.register_autograd(lambda _, gradient: gradient)
+
+
+def with_untagged_noise():
+    layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(4))
+    inputs = torch.randn(1024, 64)
+
+    def loss():
+        x = inputs
+        for layer in layers:
+            x = nn.functional.gelu(noise(layer(x))).sin()
+        return x.square().mean()
+
+    return layers, loss
+
+
+def with_a_reassigned_codebook():
+    model = nn.Sequential(blocks(), blocks())
+    model.register_buffer("book", torch.randn(16, 32))
+    inputs = torch.randn(1024, 32)
+
+    def loss():
+        z = model[0](inputs)
+        index = (z.detach() @ model.book.t()).argmax(1)
+        code = nn.functional.embedding(index, model.book)
+        model.book.data = 0.9 * model.book + 0.1 * z.detach()[:16]
+        return model[1](z + (code - z).detach()).square().mean() + (z - code).square().mean()
+
+    return model, loss
+
+
+@pytest.mark.parametrize("build", [with_untagged_noise, with_a_reassigned_codebook])
+def test_a_repeat_gives_the_values_of_the_first_run(build):
+    chosen = backend(0.5)
+    results, _ = train(build, chosen)
+    assert chosen.plans[0].recomputed_kernels > 0
+    torch.testing.assert_close(results, train(build, None)[0])

@@ -36,7 +36,11 @@ def _is_operator(node: Node) -> bool:
 
 
 def is_random(node: Node) -> bool:
-    return _is_operator(node) and _costs.draws_random_numbers(node.target, *_values(node))
+    """Only PyTorch's own kernels say so reliably, so any other may be."""
+    if _has_effect(node):
+        return False
+    target: Any = node.target
+    return target.namespace not in ("aten", "prims") or _costs.draws_random_numbers(target, *_values(node))
 
 
 def _has_effect(node: Node) -> bool:
@@ -46,6 +50,12 @@ def _has_effect(node: Node) -> bool:
         or _private.schema(target).is_mutable
         or target.namespace.endswith("c10d_functional")
     )
+
+
+def _writes_to(node: Node) -> Any:
+    """The input that it overwrites or points elsewhere, as `copy_` and `.data =` do."""
+    is_in_place = _is_operator(node) and _private.schema(node.target).is_mutable
+    return node.args[0] if is_in_place else None
 
 
 def _refuse_unknown_size(node: Node) -> None:
@@ -106,9 +116,7 @@ class JointGraph:
         first = next(node for node in graph.nodes if node.op != "placeholder")
         self._copies = set()
         for primal in self.primals:
-            writers = {
-                user for user in primal.users if user.target is aten.copy_.default and user.args[0] is primal
-            }
+            writers = {user for user in primal.users if _writes_to(user) is primal}
             if writers:
                 with graph.inserting_before(first):
                     copy = graph.call_function(aten.clone.default, (primal,))
@@ -119,7 +127,7 @@ class JointGraph:
 
     def _made_by(self, node: Node) -> dict[str, torch.Tensor]:
         value = node.meta.get("val")
-        if node.target is aten.copy_.default:
+        if _writes_to(node):
             return {}
         if isinstance(value, (list, tuple)):
             return {
