@@ -1,4 +1,4 @@
-//! Opens any input, and answers `plan`, `check`, `import`, `fit` and `replay`.
+//! Opens any input, and answers `plan`, `check`, `import`, `fit`, `replay` and `run`.
 //!
 //! Each answer is a typed value. It serialises to the command line's JSON, and displays as its text.
 //!
@@ -30,6 +30,7 @@ mod recompute;
 mod recorded;
 pub mod replay;
 mod rules;
+pub mod run;
 #[doc(hidden)]
 pub mod units;
 
@@ -57,7 +58,10 @@ pub use {
 };
 
 // So that a user of this crate alone can name the types in its API.
-pub use {kernel_graph, mem_formats, mem_recompute, mem_report, mem_reuse, onnx_import};
+pub use {
+    kernel_graph, mem_formats, mem_recompute, mem_report, mem_reuse, mem_sim, mem_trace,
+    onnx_import,
+};
 
 /// What every answer can do.
 pub trait Answer: serde::Serialize + std::fmt::Display {

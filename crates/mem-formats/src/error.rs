@@ -75,9 +75,22 @@ pub enum Error {
         /// The most that are read.
         limit: usize,
     },
-    /// A recording's sizes are absurd.
-    #[error("its sizes add up past 2^61, so it is damaged; record it again")]
-    SizesOverflow,
+    /// A recording holds more than its allocator had.
+    #[error(
+        "{device} has {live_bytes} bytes live in only {reserved_bytes} reserved ones, so the file is damaged or edited; record it again"
+    )]
+    #[non_exhaustive]
+    LiveAboveReserved {
+        /// The device.
+        device: String,
+        /// The most that was live.
+        live_bytes: u64,
+        /// The most that was reserved.
+        reserved_bytes: u64,
+    },
+    /// The events make no recording.
+    #[error(transparent)]
+    Recording(#[from] mem_trace::TraceError),
     /// Some bytes did not decode, and what was left could not be read.
     #[error("{source}. That may be because {undecodable}")]
     #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! The file formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, and a [`Recording`] of
+//! The file formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, and a [`Recording`](mem_trace::Recording) of
 //! a real job, from a memory snapshot, an Ascend profile or a `torch.profiler` trace.
 //!
 //! [`read_text`] unpacks and decodes, [`parse_text`] takes any [`Encoding`], and
@@ -24,30 +24,22 @@ mod graph_json;
 mod json;
 mod lifetimes;
 mod plan_json;
-mod profiler;
 mod recording;
-mod snapshot;
 mod somas;
 mod text;
 
 pub use error::{Error, FormatError};
+#[doc(hidden)]
+pub use foreign::{refuse_foreign_file, refuse_foreign_text};
 pub use graph_json::{parse_graph, write_graph};
 pub use lifetimes::{Lifetimes, write_lifetimes};
 pub use plan_json::PlanFile;
-pub use profiler::ProfilerTrace;
-pub use recording::{
-    Allocation, AscendProfile, Origin, OtherPools, Recording, RecordingKind, Refusal, Room,
-};
-pub use snapshot::Snapshot;
+pub use recording::{AscendProfile, is_pickle, parse_chrome_trace, read_snapshot, write_snapshot};
 pub use somas::SomasDump;
 pub use text::{Format, check_size, decompress, parse_text, read_text};
 pub use user_files::{Encoding, Undecodable};
-#[doc(hidden)]
-pub use {
-    foreign::{refuse_foreign_file, refuse_foreign_text},
-    recording::RecordingBuilder,
-};
 
 // So that a user of this crate alone can name the types in its API.
 pub use kernel_graph;
 pub use mem_reuse;
+pub use mem_trace;

@@ -2,8 +2,9 @@
 
 use hashbrown::HashMap;
 use mem_adapter::align_up;
+use mem_trace::{Event, Recording, RecordingKind};
 
-use crate::{Event, GuideError, Recording, Result};
+use crate::error::{GuideError, Result};
 
 /// Far enough below 2^64 that no sum of planned sizes overflows.
 const MOST_TOTAL_BYTES: u64 = 1 << 62;
@@ -22,31 +23,42 @@ pub(crate) struct Demand {
     pub(crate) is_shared: bool,
 }
 
-/// The requests of each stream, in the order in which the streams first appear.
-pub(crate) fn by_stream(recording: &Recording) -> Result<Vec<Vec<Demand>>> {
+/// The requests of each stream, in the order in which the streams first appear, up to any dropped events.
+pub(crate) fn by_stream(recording: &Recording, padding_bytes: u64) -> Result<Vec<Vec<Demand>>> {
     let mut streams: Vec<Vec<Demand>> = Vec::new();
     let mut places = HashMap::new();
     let mut live = HashMap::new();
     let mut last_refusal = None;
     let mut total = 0u64;
     let demand = |bytes: u64| Demand {
-        size: align_up(bytes.max(1)).unwrap_or(u64::MAX),
+        size: align_up(recording.repadded(bytes, padding_bytes).max(1)).unwrap_or(u64::MAX),
         death: None,
         is_shared: false,
     };
-    for event in recording.events() {
+    let unbroken_until = recording.dropped().map_or(i64::MAX, |times| times.start);
+    let events = recording.timed_events();
+    for (_, event) in events.take_while(|&(time, _)| time < unbroken_until) {
         match event {
             Event::Allocate {
                 block,
                 stream,
                 bytes,
             } => {
+                let allocation = &recording.allocations()[block as usize];
+                // Neither reaches the pool, unless the pool itself says so.
+                let is_nothing = bytes == 0 && recording.kind() != RecordingKind::Pool;
+                if is_nothing || allocation.pool.is_some() {
+                    continue;
+                }
                 let place = *places.entry(stream).or_insert_with(|| {
                     streams.push(Vec::new());
                     streams.len() - 1
                 });
                 live.insert(block, (place, streams[place].len()));
-                streams[place].push(demand(bytes));
+                streams[place].push(Demand {
+                    is_shared: allocation.freed_at < allocation.reusable_at,
+                    ..demand(bytes)
+                });
                 total = total.saturating_add(demand(bytes).size);
                 last_refusal = None;
             }
@@ -62,7 +74,7 @@ pub(crate) fn by_stream(recording: &Recording) -> Result<Vec<Vec<Demand>>> {
                 }
             }
             Event::Refuse { stream, bytes } => last_refusal = Some((stream, demand(bytes))),
-            Event::Room { .. } => {}
+            _ => {}
         }
     }
     if total > MOST_TOTAL_BYTES {

@@ -1,53 +1,19 @@
 //! The one error type of this crate.
 
-use std::io;
-use std::path::PathBuf;
+pub(crate) type Result<T, E = GuideError> = std::result::Result<T, E>;
 
-/// The result of reading, writing or planning a recording.
-pub type Result<T, E = GuideError> = std::result::Result<T, E>;
-
-/// Why a recording cannot be read, written or planned.
+/// Why a recording cannot be planned.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages document the fields")]
 pub enum GuideError {
-    /// The bytes are something else.
-    #[error("this is not a pool's recording; give the file that a recorder saved, unchanged")]
-    NotARecording,
-    /// A later release wrote it.
+    /// It has nothing to plan.
     #[error(
-        "this recording has version {found}, but this npumem reads version {known}; upgrade npumem"
+        "this recording is empty: it shows no request, so it can guide nothing; record at least three steps"
     )]
-    #[non_exhaustive]
-    Version { found: u8, known: u8 },
-    /// The bytes after the header make no sense.
-    #[error("the recording is damaged at byte {offset}: {problem}; record it again")]
-    #[non_exhaustive]
-    Damaged {
-        offset: usize,
-        problem: &'static str,
-    },
-    /// The events contradict each other.
-    #[error("event {index} {problem}")]
-    #[non_exhaustive]
-    Inconsistent { index: usize, problem: &'static str },
-    /// It is past the limit of a recording's length.
-    #[error("the recording is longer than {most_bytes} bytes; record fewer steps")]
-    #[non_exhaustive]
-    TooLong { most_bytes: usize },
+    Empty,
     /// Its sizes are absurd.
-    #[error("the recording's sizes add up past 2^62; check their unit")]
+    #[error("the recording's sizes add up past 2^62 with their padding; check their unit")]
     TooLarge,
-    /// Reading or writing failed.
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    /// Something is wrong with a file.
-    #[error("{}", path.display())]
-    #[non_exhaustive]
-    File {
-        path: PathBuf,
-        source: Box<GuideError>,
-    },
     /// The planner failed.
     #[error("cannot plan the recording")]
     Plan(#[from] mem_reuse::PackError),

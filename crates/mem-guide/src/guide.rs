@@ -6,14 +6,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use mem_adapter::{Advisor, PoolBuilder};
 use mem_reuse::Search;
+use mem_trace::Recording;
 
+use crate::demand;
+use crate::error::{GuideError, Result};
 use crate::follower::Follower;
 use crate::script::Script;
 use crate::timeline::Timeline;
-use crate::{Recording, Result, demand};
 
 /// A job waits for its guide, so longer plans get a shorter search.
 const REQUESTS_AT_FULL_EFFORT: f64 = 15_000.0;
+
+fn usual_search(requests: usize) -> Search {
+    let share = REQUESTS_AT_FULL_EFFORT / requests as f64;
+    Search::new().effort(share.min(1.0).powi(2))
+}
 
 /// A plan of a recording, for any number of pools. Clones share it.
 #[derive(Clone)]
@@ -43,22 +50,34 @@ impl Drop for Claim {
 }
 
 impl Guide {
-    /// Plans a recording. Equal recordings give equal guides.
+    /// Plans a recording, for a pool that gets the very sizes that it has. Equal recordings give equal guides.
     pub fn new(recording: &Recording) -> Result<Self> {
-        Self::plan(recording, |requests| {
-            let share = REQUESTS_AT_FULL_EFFORT / requests as f64;
-            Search::new().effort(share.min(1.0).powi(2))
-        })
+        Self::plan(recording, recording.padding_bytes(), usual_search)
     }
 
-    /// Plans a recording, and limits the search for each stream's offsets by `search`.
+    /// Plans a user's recording of any kind, for a pool whose requests each include `padding_bytes`.
+    ///
+    /// # Errors
+    /// [`GuideError::Empty`] if it shows no request, as that is not the file that its user meant.
+    pub fn with_padding(recording: &Recording, padding_bytes: u64) -> Result<Self> {
+        if recording.allocations().iter().all(|it| it.number.is_none()) {
+            return Err(GuideError::Empty);
+        }
+        Self::plan(recording, padding_bytes, usual_search)
+    }
+
+    /// As [`new`](Self::new), and limits the search for each stream's offsets by `search`.
     pub fn with_search(recording: &Recording, search: &Search) -> Result<Self> {
-        Self::plan(recording, |_| search.clone())
+        Self::plan(recording, recording.padding_bytes(), |_| search.clone())
     }
 
-    fn plan(recording: &Recording, search_for: impl Fn(usize) -> Search) -> Result<Self> {
-        let _span = tracing::info_span!("guide", blocks = recording.block_count()).entered();
-        let streams = demand::by_stream(recording)?;
+    fn plan(
+        recording: &Recording,
+        padding_bytes: u64,
+        search_for: impl Fn(usize) -> Search,
+    ) -> Result<Self> {
+        let _span = tracing::info_span!("guide", blocks = recording.allocations().len()).entered();
+        let streams = demand::by_stream(recording, padding_bytes)?;
         let scripts = streams.iter().map(|demands| {
             let timeline = Timeline::new(demands);
             Script::new(&timeline, &search_for(timeline.requests.len()))

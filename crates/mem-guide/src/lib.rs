@@ -44,18 +44,16 @@ mod follower;
 mod guide;
 mod period;
 mod recorder;
-mod recording;
 mod script;
 mod timeline;
-mod wire;
 
-pub use error::{GuideError, Result};
+pub use error::GuideError;
 pub use guide::Guide;
+pub use mem_trace::{Event, Recording};
 pub use recorder::Recorder;
-pub use recording::{Event, Recording};
 
 // So that a user of this crate alone can name the types in its API.
-pub use {mem_adapter, mem_reuse};
+pub use {mem_adapter, mem_reuse, mem_trace};
 
 /// Spreads a number over 64 bits (SplitMix64), so that sums of results identify sets.
 fn scatter(value: u64) -> u64 {

@@ -5,28 +5,24 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use mem_adapter::device_abstraction::raw::RawStream;
 use mem_adapter::{Activity, Block, PoolBuilder};
+use mem_trace::{Device, Event, Log, Recording, RecordingBuilder};
 use parking_lot::Mutex;
 
-use crate::wire::Writer;
-use crate::{Event, Recording};
+/// About a million requests.
+const DEFAULT_LIMIT_BYTES: usize = 8 << 20;
 
-/// About 8 million requests.
-const DEFAULT_MOST_BYTES: usize = 64 << 20;
-
-/// Records a pool's requests in memory, at about 8 bytes for a request and its free. Clones share the record.
+/// Records a pool's requests in memory, in a [`Log`] that stays small however long the run. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Recorder(Arc<Mutex<Log>>);
+pub struct Recorder(Arc<Mutex<Notes>>);
 
-#[derive(Debug, Default)]
-struct Log {
-    events: Writer,
+#[derive(Debug)]
+struct Notes {
+    log: Log,
     live: HashMap<Block, u64>,
     streams: HashMap<RawStream, u32>,
-    most_bytes: usize,
-    has_dropped: bool,
 }
 
-impl Log {
+impl Notes {
     fn stream(&mut self, raw: RawStream) -> u32 {
         let next = self.streams.len() as u32;
         *self.streams.entry(raw).or_insert(next)
@@ -35,9 +31,9 @@ impl Log {
     fn event(&mut self, activity: Activity) -> Option<Event> {
         Some(match activity {
             Activity::Allocated { block, stream, .. } => {
-                self.live.insert(block, self.events.blocks);
+                self.live.insert(block, self.log.blocks());
                 Event::Allocate {
-                    block: self.events.blocks,
+                    block: self.log.blocks(),
                     stream: self.stream(stream),
                     bytes: block.size(),
                 }
@@ -56,57 +52,72 @@ impl Log {
                 available,
                 ..
             } => {
-                self.events.push(Event::Room { limit, available });
+                let room = Event::Room { limit, available };
+                self.log.push(room, RecordingBuilder::UNKNOWN);
                 Event::Refuse {
                     stream: self.stream(stream),
                     bytes,
                 }
             }
+            Activity::Trimmed => Event::EmptyCache,
             _ => return None,
         })
     }
 
     fn note(&mut self, activity: Activity) {
-        if self.events.bytes.len() >= self.most_bytes {
-            self.has_dropped = true;
-        } else if let Some(event) = self.event(activity) {
-            self.events.push(event);
+        if let Some(event) = self.event(activity) {
+            self.log.push(event, RecordingBuilder::UNKNOWN);
         }
     }
 }
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self::with_limit(DEFAULT_MOST_BYTES)
+        Self::on_device(Device::default(), 0)
     }
 }
 
 impl Recorder {
-    /// A recorder that stops after 64 MiB.
+    /// A recorder that keeps 8 MiB of events.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A recorder that stops after about `bytes`. Past 256 MiB, a recording cannot be read back.
+    /// The same, for a pool on `device` whose requests each include `padding_bytes`.
+    pub fn on_device(device: Device, padding_bytes: u64) -> Self {
+        Self::with_log(Log::new(device, padding_bytes, DEFAULT_LIMIT_BYTES))
+    }
+
+    /// A recorder that keeps about `bytes` of events. Past 256 MiB, its file cannot be read back.
     pub fn with_limit(bytes: usize) -> Self {
-        Self(Arc::new(Mutex::new(Log {
-            most_bytes: bytes,
-            ..Log::default()
+        Self::with_log(Log::new(Device::default(), 0, bytes))
+    }
+
+    fn with_log(log: Log) -> Self {
+        Self(Arc::new(Mutex::new(Notes {
+            log,
+            live: HashMap::new(),
+            streams: HashMap::new(),
         })))
     }
 
     /// Records the pool that `builder` makes, as its observer. Streams are numbered as they first appear.
     pub fn attach(&self, builder: PoolBuilder) -> PoolBuilder {
-        let log = self.0.clone();
-        builder.observer(move |activity| log.lock().note(activity))
+        let notes = self.0.clone();
+        builder.observer(move |activity| notes.lock().note(activity))
+    }
+
+    /// Looks at its log. The pool waits meanwhile.
+    pub fn read<T>(&self, look: impl FnOnce(&Log) -> T) -> T {
+        look(&self.0.lock().log)
     }
 
     /// What has happened so far. Recording goes on.
+    ///
+    /// # Panics
+    /// If the sizes that it keeps add up past 2^61 bytes, which no device's can.
     pub fn recording(&self) -> Recording {
-        let log = self.0.lock();
-        Recording {
-            events: log.events.clone(),
-            is_complete: !log.has_dropped,
-        }
+        self.read(Log::recording)
+            .expect("a pool's own events make a recording")
     }
 }

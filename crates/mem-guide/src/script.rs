@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use mem_adapter::Spot;
 use mem_reuse::{Buffer, Gap, Search, pack};
 
+use crate::error::Result;
+use crate::scatter;
 use crate::timeline::{Kind, Timeline};
-use crate::{Result, scatter};
 
 /// A set of planned blocks. Those that are live identify a place in the plan far better than sizes do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,8 +1,10 @@
 //! Plans a chain of kernels on two streams, and tests the plan by running it on the mock device.
 
-use mem_sim::npumem::graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
-use mem_sim::npumem::reuse::{Rules, Search, plan};
-use mem_sim::npumem::{Executor, adapter::Arena, device::mock::MockDevice};
+use mem_sim::kernel_graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
+use mem_sim::mem_adapter::Arena;
+use mem_sim::mem_adapter::device_abstraction::mock::MockDevice;
+use mem_sim::mem_executor::Executor;
+use mem_sim::mem_reuse::{Rules, Search, plan};
 use mem_sim::selfcheck::{Coverage, SelfCheck};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

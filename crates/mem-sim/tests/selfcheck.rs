@@ -4,14 +4,15 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
+use device_abstraction::ascend::Cann;
+use device_abstraction::mock::MockDevice;
+use kernel_graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
+use mem_adapter::Arena;
+use mem_executor::{Executor, Launch, LaunchResult};
+use mem_formats::{SomasDump, read_text};
+use mem_reuse::{Placement, Profile, Rules, Search, Streams, plan, verify_graph};
 use mem_sim::selfcheck::{Coverage, Needs, Outcome, SelfCheck};
-use npumem::adapter::Arena;
-use npumem::device::ascend::Cann;
-use npumem::device::mock::MockDevice;
-use npumem::formats::{SomasDump, read_text};
-use npumem::graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
-use npumem::reuse::{Placement, Profile, Rules, Search, Streams, plan, verify_graph};
-use npumem::{Executor, Launch, LaunchResult, onnx};
+use onnx_import as onnx;
 
 fn placed(graph: &Graph, rules: Rules) -> Placement {
     plan(graph, rules, &Search::new().effort(0.001))

@@ -17,9 +17,6 @@ use user_files::Draft;
 use crate::gate::{self, Pass, SLOTS};
 use crate::{AllocatorError, Device, Result, Settings};
 
-/// Ascend's kernels may touch this much past the end of a tensor.
-const ASCEND_EXTRA_BYTES: u64 = 32;
-
 /// The blocks that the threads of one slot allocated. Most are freed by the same thread, so few locks are shared.
 #[derive(Default)]
 #[repr(align(128))]
@@ -60,10 +57,11 @@ fn writable(path: &Path) -> Result<PathBuf> {
 
 impl Allocator {
     pub(crate) fn new(device: Device, settings: &Settings) -> Result<Self> {
-        let (context, extra_bytes) = match device {
-            Device::Host => (Host::new().open()?, 0),
-            Device::Ascend(index) => (Cann::load()?.open(index)?, ASCEND_EXTRA_BYTES),
+        let context = match device {
+            Device::Host => Host::new().open()?,
+            Device::Ascend(index) => Cann::load()?.open(index)?,
         };
+        let extra_bytes = settings.padding_on(device);
         let mut builder = Pool::builder().virtual_memory(!settings.avoids_virtual_memory);
         if let Some(limit) = settings.limit {
             builder = builder.limit(limit);
@@ -76,7 +74,7 @@ impl Allocator {
         }
         let mut recording = None;
         if let Some(path) = &settings.recording {
-            let recorder = Recorder::new();
+            let recorder = Recorder::on_device(device.recorded(), extra_bytes);
             builder = recorder.attach(builder);
             recording = Some((recorder, writable(path)?));
         }
@@ -84,7 +82,7 @@ impl Allocator {
             device,
             pool: builder.build(&context)?,
             context,
-            extra_bytes: settings.extra_bytes.unwrap_or(extra_bytes),
+            extra_bytes,
             recording,
             generation: gate::generation(),
             is_detached: AtomicBool::new(false),

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use npumem::device::DeviceError;
-use npumem::{adapter, guide};
+use npumem::{adapter, analysis, guide, trace};
 
 use crate::Device;
 
@@ -22,9 +22,19 @@ pub enum AllocatorError {
     /// The device cannot be opened.
     #[error(transparent)]
     Device(#[from] DeviceError),
-    /// A recording cannot be read, planned or saved.
+    /// A recording cannot be saved.
     #[error(transparent)]
-    Recording(#[from] guide::GuideError),
+    Recording(#[from] trace::TraceError),
+    /// A guide's file cannot be read.
+    #[error(transparent)]
+    UnreadableGuide(#[from] Box<analysis::AnalysisError>),
+    /// A guide's file cannot be planned.
+    #[error("{}", path.display())]
+    #[non_exhaustive]
+    UselessGuide {
+        path: PathBuf,
+        source: guide::GuideError,
+    },
     /// The recording could not be saved where it is to go.
     #[error("cannot record to {}; name a file in a folder that you can write to", path.display())]
     #[non_exhaustive]

@@ -6,7 +6,6 @@ use std::ptr::with_exposed_provenance_mut;
 
 use npumem::adapter::Pool;
 use npumem::device::raw::RawStream;
-use npumem::guide::{Guide, Recording};
 
 use crate::report::{self, guard};
 use crate::{Allocator, AllocatorError, Device, Result, Settings};
@@ -154,9 +153,11 @@ pub unsafe extern "C" fn npumem_set_guide(device: c_int, path: *const c_char) ->
     guard(|| {
         // SAFETY: the caller vouches for the string.
         let path = unsafe { path_of(path) }?;
-        let guide = path.map(|path| Guide::new(&Recording::open(path)?));
+        let device = device_of(device)?;
+        let padding = Allocator::settings(device)?.padding_on(device);
+        let guide = path.map(|path| crate::guide::plan(path, device, padding));
         let guide = guide.transpose()?;
-        configure(device, |settings| settings.guide(guide))
+        Allocator::configure(device, |settings| settings.guide(guide))
     })
 }
 

@@ -25,6 +25,7 @@ mod allocator;
 mod error;
 pub mod ffi;
 mod gate;
+mod guide;
 mod registry;
 mod report;
 mod settings;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Once, OnceLock};
 
+use npumem::trace::{self, DeviceKind};
 use parking_lot::Mutex;
 
 use crate::{Allocator, AllocatorError, Result, Settings, gate};
@@ -26,6 +27,14 @@ pub enum Device {
 }
 
 impl Device {
+    /// As a recording names it.
+    pub(crate) fn recorded(self) -> trace::Device {
+        match self {
+            Self::Host => trace::Device::new(DeviceKind::Cpu, 0),
+            Self::Ascend(index) => trace::Device::new(DeviceKind::Npu, index.into()),
+        }
+    }
+
     #[inline]
     fn slot(self) -> Result<usize> {
         match self {

@@ -24,7 +24,10 @@ fn status_of(error: &AllocatorError) -> c_int {
         AllocatorError::Pool(adapter::Error::Device(_))
         | AllocatorError::Device(_)
         | AllocatorError::Detached(_) => NPUMEM_DEVICE_ERROR,
-        AllocatorError::Recording(_) | AllocatorError::Unwritable { .. } => NPUMEM_FILE_ERROR,
+        AllocatorError::Recording(_)
+        | AllocatorError::UnreadableGuide(_)
+        | AllocatorError::UselessGuide { .. }
+        | AllocatorError::Unwritable { .. } => NPUMEM_FILE_ERROR,
         _ => NPUMEM_BAD_CALL,
     }
 }
@@ -40,7 +43,10 @@ fn keep(status: c_int, text: &str) -> c_int {
 #[cold]
 fn keep_error(error: &AllocatorError) -> c_int {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    let text = causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"));
+    let text = causes.fold(error.to_string(), |text, cause| match cause.to_string() {
+        said if text.ends_with(&said) => text,
+        unsaid => format!("{text}: {unsaid}"),
+    });
     keep(status_of(error), &text)
 }
 

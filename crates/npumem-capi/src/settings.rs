@@ -7,6 +7,8 @@ use std::sync::Arc;
 use npumem::device::raw::RawStream;
 use npumem::guide::Guide;
 
+use crate::Device;
+
 /// The settings of one device's allocator.
 #[derive(Clone, Default)]
 #[must_use]
@@ -20,6 +22,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn padding_on(&self, device: Device) -> u64 {
+        let usual = device.recorded().kind().padding_bytes();
+        self.extra_bytes.unwrap_or(usual)
+    }
+
     /// The most that the pool may hold. The default is 15/16 of the device, less 10 MiB.
     pub fn limit(mut self, bytes: u64) -> Self {
         self.limit = Some(bytes);

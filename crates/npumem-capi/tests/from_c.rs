@@ -94,7 +94,7 @@ fn on_the_host(launcher: &'static [&'static str]) {
         program.run(&[case]);
     }
     let at_exit = Recording::open(program.path("run")).unwrap();
-    assert!(at_exit.is_complete() && at_exit.block_count() == 10);
+    assert!(at_exit.is_complete() && at_exit.allocations().len() == 10);
     let refused = Event::Refuse {
         stream: 0,
         bytes: 100 << 20,

@@ -1,6 +1,6 @@
 //! The `--device` flag.
 
-pub(crate) use mem_sim::run::DeviceChoice as Device;
+pub(crate) use npumem::analysis::run::DeviceChoice as Device;
 
 pub(crate) fn parse_device(text: &str) -> Result<Device, &'static str> {
     match text {

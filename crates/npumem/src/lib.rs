@@ -65,6 +65,10 @@ pub use mem_recorder as recorder;
 pub use mem_report as report;
 #[cfg(feature = "reuse")]
 pub use mem_reuse as reuse;
+#[cfg(feature = "sim")]
+pub use mem_sim as sim;
+#[cfg(feature = "trace")]
+pub use mem_trace as trace;
 #[cfg(feature = "onnx")]
 pub use onnx_import as onnx;
 #[cfg(feature = "copy-store")]

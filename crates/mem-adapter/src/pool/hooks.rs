@@ -33,6 +33,8 @@ pub enum Activity {
         limit: u64,
         available: u64,
     },
+    /// It was asked to give its unused memory back.
+    Trimmed,
 }
 
 /// Where an [`Advisor`] would put a block.

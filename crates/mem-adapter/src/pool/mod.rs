@@ -410,6 +410,7 @@ impl Pool {
     /// Waits for work on freed blocks, lets go of unused memory, and returns how many bytes that was.
     /// In an arena, static blocks and other pools can then have it. Streams with no live block are let go too.
     pub fn trim(&self) -> Result<u64> {
+        self.0.hooks.tell(|| Activity::Trimmed);
         self.0.trim()
     }
 

@@ -1,10 +1,13 @@
 //! Plain lifetimes, from a CSV or from one device of a recording.
 
-use mem_formats::{Lifetimes, Recording, Refusal};
+use std::borrow::Cow;
+
+use mem_formats::Lifetimes;
 use mem_reuse::{Buffer, Profile};
+use mem_trace::{DeviceKind, Recording, Refusal};
 
 use super::{Content, Input};
-use crate::error::{AnalysisError, Result};
+use crate::error::{AnalysisError, InFile, Result};
 use crate::recorded::OtherDevice;
 
 /// A spreadsheet takes a cell that starts with one of these for a formula.
@@ -21,6 +24,22 @@ pub(crate) struct LoadedBuffers {
 }
 
 impl Input {
+    /// What a lifetime CSV or a recording allocates. Of several devices, `device` picks one by its name or its
+    /// number; by default it is one that ran out of memory, or else the fullest.
+    ///
+    /// # Errors
+    /// For any other input, or if it has several devices and not that one.
+    pub fn into_recording(self, device: Option<&str>) -> Result<Recording> {
+        let file = self.name();
+        let device = device.filter(|_| self.has_several_devices());
+        match self.content {
+            Content::Recordings(mut devices) => choose(&devices, device)
+                .map(|chosen| devices.swap_remove(chosen))
+                .map_err(|problem| AnalysisError::option(&file, problem)),
+            _ => Ok(self.into_buffers(None)?.to_recording()?.into_owned()),
+        }
+    }
+
     /// `device` picks from a recording.
     pub(crate) fn into_buffers(self, device: Option<&str>) -> Result<LoadedBuffers> {
         let file = self.name();
@@ -57,7 +76,7 @@ fn choose(devices: &[Recording], name: Option<&str>) -> Result<usize, String> {
         let rank = |&index: &usize| {
             let device = &devices[index];
             (
-                device.device() != "cpu",
+                device.device_kind() != DeviceKind::Cpu,
                 !device.refusals().is_empty(),
                 device.peak().1,
             )
@@ -111,6 +130,16 @@ impl LoadedBuffers {
     pub(crate) fn buffers(&self) -> &[Buffer] {
         let own = self.lifetimes.as_ref().map(Lifetimes::buffers);
         self.derived.as_deref().or(own).unwrap_or_default()
+    }
+
+    /// Its allocations are its buffers, in the same order.
+    pub(crate) fn to_recording(&self) -> Result<Cow<'_, Recording>> {
+        if let Some(recording) = &self.recording {
+            return Ok(Cow::Borrowed(recording));
+        }
+        let lifetimes = (self.buffers().iter()).map(|it| (it.name(), it.lifetime(), it.size()));
+        let recording = Recording::from_lifetimes(lifetimes);
+        recording.map(Cow::Owned).in_file(&self.file)
     }
 
     pub(crate) fn ignored_columns(&self) -> &[String] {

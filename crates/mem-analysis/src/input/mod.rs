@@ -2,7 +2,6 @@
 
 mod buffers;
 mod graph;
-mod pool;
 mod profile;
 mod settings;
 
@@ -12,9 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use kernel_graph::Graph;
-use mem_formats::{
-    self as formats, Encoding, Format, Lifetimes, PlanFile, Recording, SomasDump, Undecodable,
-};
+use mem_formats::{self as formats, Encoding, Format, Lifetimes, PlanFile, SomasDump, Undecodable};
+use mem_trace::Recording;
 use onnx_import::Model;
 
 pub(crate) use buffers::{LoadedBuffers, legacy_name};
@@ -233,10 +231,10 @@ fn parse_binary(bytes: &[u8], name: &str) -> Result<Option<Content>> {
     formats::refuse_foreign_file(bytes).in_file(name)?;
     let content = if Model::is_signature(bytes) {
         Content::Model(Model::from_bytes(bytes).in_file(name)?.into())
-    } else if pool::is_recording(bytes) {
-        Content::Recordings(vec![pool::read(bytes, name)?])
-    } else if Recording::is_pickle(bytes) {
-        Content::Recordings(Recording::from_snapshot(bytes).in_file(name)?)
+    } else if bytes.starts_with(Recording::MAGIC) {
+        Content::Recordings(vec![Recording::from_bytes(bytes).in_file(name)?])
+    } else if formats::is_pickle(bytes) {
+        Content::Recordings(formats::read_snapshot(bytes).in_file(name)?)
     } else if profile::is_database(bytes) {
         profile::read_database_bytes(bytes, name)?
     } else {
@@ -281,7 +279,7 @@ fn parse_any_text(
         Format::Graph => Content::Graph(formats::parse_graph(text)?),
         Format::Plan => Content::Plan(PlanFile::parse(text)?),
         Format::Somas => Content::Somas(SomasDump::parse(text)?),
-        Format::ProfilerTrace => Content::Recordings(Recording::from_chrome_trace(text)?),
+        Format::ProfilerTrace => Content::Recordings(formats::parse_chrome_trace(text)?),
         Format::AscendProfile => Content::Recordings(profile::parse_table(text, path, encoding)?),
         _ => Content::Lifetimes(Lifetimes::parse(text)?),
     })

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use mem_formats::{self as formats, AscendProfile, Encoding, Recording};
+use mem_formats::{self as formats, AscendProfile, Encoding};
+use mem_trace::Recording;
 
 use super::{Content, input_name, read_text, unreadable};
 use crate::error::{AnalysisError, Result};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mem_adapter::Pool;
-use mem_formats::{Recording, Room};
+use mem_trace::{Recording, Room};
 use serde::Serialize;
 
 use super::{Owner, owners};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use mem_formats::{Recording, RecordingBuilder};
+use mem_trace::{Recording, RecordingBuilder};
 use serde::Serialize;
 
 use crate::units::count;

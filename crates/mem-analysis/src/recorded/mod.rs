@@ -5,8 +5,8 @@ mod growth;
 mod owners;
 mod text;
 
-use mem_formats::{OtherPools, Recording, RecordingKind};
 use mem_report::{Owner as PageOwner, Report};
+use mem_trace::{DeviceKind, OtherPools, Recording, RecordingKind};
 use serde::Serialize;
 
 pub use failure::{Cause, RecordedFailure};
@@ -24,10 +24,10 @@ pub(crate) enum Card {
 }
 
 impl Card {
-    fn of(device: &str) -> Option<Self> {
-        match device.split(':').next()? {
-            "npu" => Some(Self::Npu),
-            "cuda" => Some(Self::Cuda),
+    fn of(kind: DeviceKind) -> Option<Self> {
+        match kind {
+            DeviceKind::Npu => Some(Self::Npu),
+            DeviceKind::Cuda => Some(Self::Cuda),
             _ => None,
         }
     }
@@ -125,15 +125,16 @@ impl Recorded {
         let with_ge = reserved
             .zip(pools.ge_peak_live_bytes)
             .map(|(own, ge)| own.saturating_add(ge));
-        let whole = pools
-            .process_peak_reserved_bytes
-            .max(pools.with_ge_peak_reserved_bytes.or(with_ge));
+        let workspaces = pools.workspace_peak_reserved_bytes.unwrap_or(0);
+        let all_pools = (pools.with_ge_peak_reserved_bytes.or(with_ge).or(reserved))
+            .map(|bytes| bytes.saturating_add(workspaces));
+        let whole = pools.process_peak_reserved_bytes.max(all_pools);
         let waiting = blocks
             .iter()
             .filter(|block| (block.freed_at..block.reusable_at).contains(&peak_time));
         let mut recorded = Self {
             recorded_device: recording.device().into(),
-            card: Card::of(recording.device()),
+            card: Card::of(recording.device_kind()),
             allocations: blocks.iter().filter_map(|block| block.number).count(),
             streams: blocks
                 .iter()
@@ -156,7 +157,11 @@ impl Recorded {
                 .filter(|&bytes| bytes > 0),
             other_pools: pools.clone(),
             other_devices: loaded.other_devices.clone(),
-            caveats: recording.caveats().into(),
+            caveats: recording
+                .omissions()
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
             kind: kind_name(recording),
             pieces_at_peak: recording.unused_pieces(peak_time),
         };
@@ -233,7 +238,7 @@ impl Recorded {
         let Some(recording) = &loaded.recording else {
             return report;
         };
-        let owner = |origin: &mem_formats::Origin| {
+        let owner = |origin: &mem_trace::Origin| {
             let text = |known: &Option<std::sync::Arc<str>>| {
                 known.as_deref().unwrap_or_default().to_owned()
             };

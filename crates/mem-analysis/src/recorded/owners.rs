@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mem_formats::{Origin, Recording, RecordingKind};
+use mem_trace::{Origin, Recording, RecordingKind};
 use serde::Serialize;
 
 use crate::units::count;

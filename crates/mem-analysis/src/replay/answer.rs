@@ -4,13 +4,12 @@ use std::io::{self, Write};
 
 use mem_adapter::Pool;
 use mem_reuse::Search;
+use mem_sim::{Failure, PoolRun, Refusals, Request, Setup, TorchPolicy, Usage, replay_pool};
+use mem_trace::Recording;
 use serde::Serialize;
 
 use super::guided::{self, GuideFigures};
-use super::pool::{self, Options, Replay};
 use super::remedies::{self, Remedy};
-use super::trace::Trace;
-use super::{TorchPolicy, Usage};
 use crate::error::{InFile, Result};
 use crate::input::LoadedBuffers;
 use crate::{Answer, Input, Recorded};
@@ -49,7 +48,7 @@ impl From<Usage> for AllocatorFigures {
         Self {
             peak_reserved_bytes: usage.peak_reserved_bytes,
             driver_calls: usage.driver_calls,
-            fits: usage.failed_at.is_none(),
+            fits: usage.fits(),
         }
     }
 }
@@ -123,12 +122,22 @@ pub struct ReplayAnswer {
     #[serde(skip)]
     pub(super) loaded: LoadedBuffers,
     #[serde(skip)]
-    pub(super) replay: Replay,
+    pub(super) replay: PoolRun,
 }
 
-pub(super) fn trace_of(loaded: &LoadedBuffers) -> Trace<'_> {
-    let streams = loaded.sources().map(|(stream, _)| stream);
-    Trace::recorded(loaded.buffers(), streams, loaded.recording.as_ref())
+impl PoolFailure {
+    fn new(failure: Failure, run: &PoolRun, loaded: &LoadedBuffers, recording: &Recording) -> Self {
+        Self {
+            buffer: match failure.request {
+                Request::Block(index) => loaded.buffers()[index].name().into(),
+                Request::Refusal(index) => format!("refused request #r{index}"),
+                Request::Segment(_) => "a private pool's segment".into(),
+            },
+            requested_bytes: failure.bytes,
+            time: recording.file_time(failure.time),
+            diagnosis: run.out_of_memory.as_ref().map(ToString::to_string),
+        }
+    }
 }
 
 /// Replays a lifetime CSV or a recording.
@@ -144,33 +153,38 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
     if capacity.is_some() {
         loaded.add_refusals();
     }
-    let device = Options::new()
+    let setup = Setup::new()
         .capacity(capacity)
-        .virtual_memory(!options.no_virtual_memory);
-    let trace = trace_of(&loaded);
-    let mut replay = pool::replay_trace(&trace, &device, None).in_file(&loaded.file)?;
+        .virtual_memory(!options.no_virtual_memory)
+        .refusals(capacity.map_or(Refusals::Skip, |_| Refusals::Fatal));
+    let recording = loaded.to_recording()?;
+    let padding = setup.padding_for(&recording);
+    let mut replay = replay_pool(&recording, &setup, None).in_file(&loaded.file)?;
     let mut guide = None;
     let plan = options
         .guide
-        .map(|earlier| guided::plan(earlier, options.trace_device.as_deref()))
+        .map(|earlier| guided::plan(earlier, options.trace_device.as_deref(), padding))
         .transpose()?;
     if let Some(plan) = &plan {
         let unguided = replay;
-        replay = pool::replay_trace(&trace, &device, Some(plan)).in_file(&loaded.file)?;
+        replay = replay_pool(&recording, &setup, Some(plan)).in_file(&loaded.file)?;
         guide = Some(GuideFigures::new(plan, &replay, &unguided));
     }
     let fits_default_limit = capacity
         .map(|capacity| {
             replay.fits_within(
                 Pool::default_limit(capacity),
-                &trace,
-                &device,
+                &recording,
+                &setup,
                 plan.as_ref(),
             )
         })
         .transpose()
         .in_file(&loaded.file)?;
-    let model = |policy: TorchPolicy| policy.model_trace(&trace, capacity).into();
+    let model = |policy: TorchPolicy| policy.model(&recording, &setup).into();
+    for (time, _) in &mut replay.reserved {
+        *time = recording.file_time(*time);
+    }
     let mut answer = ReplayAnswer {
         pool: replay.usage.into(),
         guide,
@@ -180,7 +194,7 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
         fits_default_limit,
         peak_live_bytes: recorded
             .as_ref()
-            .map_or(replay.peak_live_bytes, |recorded| recorded.peak_live_bytes),
+            .map_or(replay.needed_bytes, |recorded| recorded.peak_live_bytes),
         pytorch_model: model(TorchPolicy::Cuda),
         pytorch_expandable_model: model(TorchPolicy::CudaExpandable),
         torch_npu_model: model(TorchPolicy::Npu),
@@ -189,15 +203,8 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
             .as_ref()
             .map(|_| static_plan_bytes(&loaded))
             .transpose()?,
-        failure: replay.usage.failed_at.map(|index| {
-            let buffer = &loaded.buffers()[index];
-            PoolFailure {
-                buffer: buffer.name().into(),
-                requested_bytes: buffer.size(),
-                time: buffer.lifetime().start,
-                diagnosis: replay.out_of_memory.as_ref().map(ToString::to_string),
-            }
-        }),
+        failure: (replay.usage.failure)
+            .map(|it| PoolFailure::new(it, &replay, &loaded, &recording)),
         remedies: Vec::new(),
         advice: None,
         verdict_text: None,
@@ -208,7 +215,7 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
         replay,
     };
     answer.caveats.extend(caveat);
-    answer.remedies = remedies::try_each(&answer, &device)?;
+    answer.remedies = remedies::try_each(&answer, &setup)?;
     answer.advice = remedies::advice(&answer);
     answer.verdict_text = capacity.map(|capacity| answer.verdict(capacity));
     Ok(answer)
@@ -238,7 +245,9 @@ impl ReplayAnswer {
     /// # Errors
     /// If `out` fails.
     pub fn write_snapshot(&self, out: impl Write) -> io::Result<()> {
-        self.replay.snapshot(self.loaded.buffers()).write(out)
+        let replayed = self.loaded.to_recording().map_err(io::Error::other)?;
+        let run = self.replay.to_recording(&replayed);
+        mem_formats::write_snapshot(&run.map_err(io::Error::other)?, out)
     }
 }
 

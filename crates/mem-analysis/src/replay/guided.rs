@@ -1,11 +1,10 @@
 //! Guides the pool by the plan of an earlier recording.
 
-use mem_guide::{Event, Guide, Recording};
+use mem_guide::Guide;
+use mem_sim::PoolRun;
 use serde::Serialize;
 
 use super::AllocatorFigures;
-use super::answer::trace_of;
-use super::pool::Replay;
 use crate::Input;
 use crate::error::{InFile, Result};
 use crate::units::{count, percent};
@@ -27,30 +26,15 @@ pub struct GuideFigures {
 }
 
 /// Plans any input that `replay` reads. `device` applies if that has several.
-pub(super) fn plan(input: Input, device: Option<&str>) -> Result<Guide> {
-    let device = device.filter(|_| input.has_several_devices());
-    let loaded = input.into_buffers(device)?;
-    let trace = trace_of(&loaded);
-    // What a recording never frees has no free to learn from.
-    let end = loaded.recording.as_ref().map(|recording| recording.end());
-    let events = trace.events.iter().filter(|&&(time, ..)| Some(time) != end);
-    let events = events.map(|&(_, allocates, index)| match index as u64 {
-        block if allocates => Event::Allocate {
-            block,
-            stream: trace.stream(index) as u32,
-            bytes: trace.buffers[index].size(),
-        },
-        block => Event::Free { block },
-    });
-    Recording::from_events(events)
-        .and_then(|recording| Guide::new(&recording))
-        .in_file(&loaded.file)
+pub(super) fn plan(input: Input, device: Option<&str>, padding_bytes: u64) -> Result<Guide> {
+    let file = input.name();
+    Guide::with_padding(&input.into_recording(device)?, padding_bytes).in_file(&file)
 }
 
 impl GuideFigures {
-    pub(super) fn new(guide: &Guide, guided: &Replay, unguided: &Replay) -> Self {
+    pub(super) fn new(guide: &Guide, guided: &PoolRun, unguided: &PoolRun) -> Self {
         Self {
-            requests: guided.offsets.iter().flatten().count() as u64,
+            requests: guided.served_requests,
             followed_requests: guided.followed_requests,
             planned_bytes: guide.planned_bytes(),
             step_requests: guide.step_requests(),

@@ -18,7 +18,7 @@ impl ReplayAnswer {
         let mut buffers = Vec::new();
         let mut offsets = Vec::new();
         for (index, buffer) in self.loaded.buffers().iter().enumerate() {
-            if let Some(offset) = self.replay.offsets[index] {
+            if let Some(&Some(offset)) = self.replay.offsets.get(index) {
                 let life = buffer.lifetime();
                 drawn.push(index);
                 buffers.push(Buffer::new(

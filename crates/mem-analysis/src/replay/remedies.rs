@@ -2,11 +2,10 @@
 
 use mem_adapter::Pool;
 use mem_reuse::{Buffer, Fit, Search};
+use mem_sim::{Refusals, Setup, TorchPolicy, replay_pool};
 use serde::Serialize;
 
-use super::pool::{self, Options};
-use super::trace::Trace;
-use super::{ReplayAnswer, TorchPolicy};
+use super::ReplayAnswer;
 use crate::error::{InFile, Result};
 use crate::recorded::Card;
 use crate::units::rough_size;
@@ -38,7 +37,7 @@ fn setting(recorded: &Recorded) -> &'static str {
 }
 
 /// Only fragmentation can be cured by another allocator.
-pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Remedy>> {
+pub(super) fn try_each(answer: &ReplayAnswer, setup: &Setup) -> Result<Vec<Remedy>> {
     let (Some(recorded), Some(recording)) = (&answer.recorded, &answer.loaded.recording) else {
         return Ok(Vec::new());
     };
@@ -70,18 +69,14 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
         failure.time..failure.time + 1,
         failure.requested_bytes,
     ));
-    let refused_on = recording.refusals().last().map(|refusal| refusal.stream);
-    let streams = before().map(|block| block.stream).chain(refused_on);
-    let trace = Trace::recorded(&buffers, streams, Some(recording));
+    let setup = setup
+        .capacity(room)
+        .refusals(Refusals::UpTo(recording.refusals().len() - 1));
 
     let file = &answer.loaded.file;
-    let expandable = if recorded.card == Some(Card::Npu) {
-        TorchPolicy::NpuExpandable
-    } else {
-        TorchPolicy::CudaExpandable
-    };
-    let ours = pool::replay_trace(&trace, &device.capacity(room), None).in_file(file)?;
-    let gets_past = ours.usage.failed_at.is_none();
+    let expandable = TorchPolicy::on(recording.device_kind(), true);
+    let ours = replay_pool(recording, &setup, None).in_file(file)?;
+    let gets_past = ours.usage.fits();
     // The card is at least as large as the room. A pool's own recording was tried under the limit that it had.
     let card = recording
         .device_bytes()
@@ -91,7 +86,7 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
     let needs_limit = gets_past
         && failure.known_room.is_none()
         && !ours
-            .fits_within(Pool::default_limit(card), &trace, device, None)
+            .fits_within(Pool::default_limit(card), recording, &setup, None)
             .in_file(file)?;
     let packing = mem_reuse::pack(
         &buffers,
@@ -106,10 +101,7 @@ pub(super) fn try_each(answer: &ReplayAnswer, device: &Options) -> Result<Vec<Re
     Ok(vec![
         remedy(
             "expandable segments",
-            expandable
-                .model_trace(&trace, Some(room))
-                .failed_at
-                .is_none(),
+            expandable.model(recording, &setup).fits(),
         ),
         Remedy {
             needs_limit,

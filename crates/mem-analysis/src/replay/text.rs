@@ -45,7 +45,7 @@ impl ReplayAnswer {
     /// The cells under [`HEADINGS`].
     pub(super) fn comparison(&self) -> Vec<[String; 4]> {
         let row = |label: &str, bytes: u64, fits: bool, calls: Option<u64>| {
-            let ratio = match self.replay.peak_live_bytes {
+            let ratio = match self.replay.needed_bytes {
                 _ if !fits => "fails".into(),
                 0 => "-".into(),
                 live => format!("{:.3}", bytes as f64 / live as f64),
@@ -109,13 +109,13 @@ impl ReplayAnswer {
             sentences.push(format!("Does not fit with npumem's pool: buffer `{}` fails at time {}, asking for {request}.", failure.buffer, failure.time));
             if let Some(excess) = self
                 .replay
-                .peak_live_bytes
+                .needed_bytes
                 .checked_sub(capacity)
                 .filter(|&excess| excess > 0)
             {
                 sentences.push(format!(
                     "No allocator can fit it, as {} is needed at once, which is {} too much.",
-                    size(self.replay.peak_live_bytes),
+                    size(self.replay.needed_bytes),
                     size(excess)
                 ));
             } else if models.iter().any(|(.., figures)| figures.fits) {
@@ -240,7 +240,7 @@ impl fmt::Display for ReplayAnswer {
             .as_ref()
             .and_then(|failure| failure.diagnosis.clone());
         paragraphs.extend(diagnosis.filter(|_| {
-            recorded.is_none() || self.capacity_bytes >= Some(self.replay.peak_live_bytes)
+            recorded.is_none() || self.capacity_bytes >= Some(self.replay.needed_bytes)
         }));
         f.write_str(&paragraphs.join("\n\n"))
     }

@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use mem_formats::{Recording, read_text};
+use mem_formats::{parse_chrome_trace, read_text};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let recordings = read_text(bytes).and_then(|text| Recording::from_chrome_trace(&text));
+    let recordings = read_text(bytes).and_then(|text| parse_chrome_trace(&text));
     for recording in recordings.into_iter().flatten() {
         mem_formats_fuzz::examine(&recording);
     }

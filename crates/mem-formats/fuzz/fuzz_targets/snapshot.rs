@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use mem_formats::Recording;
+use mem_formats::read_snapshot;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for recording in Recording::from_snapshot(bytes).into_iter().flatten() {
+    for recording in read_snapshot(bytes).into_iter().flatten() {
         mem_formats_fuzz::examine(&recording);
     }
 });

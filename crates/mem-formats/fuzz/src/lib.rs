@@ -64,7 +64,7 @@ pub fn text_of(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Strin
 }
 
 /// Each block has a life within the recording and a known origin, and the peak is what is live then.
-pub fn examine(recording: &mem_formats::Recording) {
+pub fn examine(recording: &mem_formats::mem_trace::Recording) {
     for block in recording.allocations() {
         assert!(0 <= block.allocated_at && block.allocated_at < block.freed_at);
         assert!(block.freed_at <= block.reusable_at && block.reusable_at <= recording.end());

@@ -3,4 +3,5 @@
 mod json;
 mod lifetimes;
 mod profiler;
+mod snapshots;
 mod somas;

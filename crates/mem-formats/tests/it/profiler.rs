@@ -1,7 +1,7 @@
 //! `torch.profiler` traces.
 
-use mem_formats::{Format, ProfilerTrace};
-use mem_reuse::Buffer;
+use mem_formats::{Format, parse_chrome_trace};
+use mem_trace::{DeviceKind, Omission};
 
 /// Each event is a time, an address, bytes and a CUDA device, or -1 for the CPU.
 fn trace(events: &[(f64, u64, i64, i64)]) -> String {
@@ -28,38 +28,19 @@ fn events_are_sorted_and_paired_by_address() {
         (2.0, 1, 99, -1),
     ]);
     assert_eq!(Format::detect(&text), Format::ProfilerTrace);
-    let (device, buffers) = ProfilerTrace::parse(&text)
-        .unwrap()
-        .into_buffers(None)
-        .unwrap();
-    assert_eq!(
-        (&device[..], &buffers[..]),
-        (
-            "cuda:0",
-            &[
-                Buffer::new("0", 0..1, 8),
-                Buffer::new("1", 2..5, 16),
-                Buffer::new("2", 3..4, 32)
-            ][..]
-        )
-    );
+    let [host, card] = &parse_chrome_trace(&text).unwrap()[..] else {
+        panic!("there are two devices");
+    };
+    assert_eq!((host.device(), card.device()), ("cpu", "cuda:0"));
+    assert_eq!(card.device_kind(), DeviceKind::Cuda);
+    let blocks = card.allocations().iter();
+    let lives = blocks.map(|block| (block.allocated_at, block.freed_at, block.bytes));
+    assert!(lives.eq([(0, 1, 4), (2, 3, 8), (4, 6, 16), (5, 6, 32)]));
+    assert!(card.omissions().contains(&Omission::NoTotals));
 }
 
 #[test]
-fn it_does_not_guess_between_accelerators_and_says_how_to_record_memory() {
-    let two = ProfilerTrace::parse(&trace(&[(1.0, 1, 8, 0), (2.0, 1, 4, 1)])).unwrap();
-    assert!(
-        two.clone()
-            .into_buffers(None)
-            .unwrap_err()
-            .to_string()
-            .contains("cuda:0, cuda:1")
-    );
-    assert_eq!(two.into_buffers(Some("cuda:1")).unwrap().1[0].size(), 4);
-    assert!(
-        ProfilerTrace::parse(&trace(&[]))
-            .unwrap_err()
-            .to_string()
-            .contains("profile_memory=True")
-    );
+fn a_trace_without_memory_events_says_how_to_record_them() {
+    let error = parse_chrome_trace(&trace(&[])).unwrap_err();
+    assert!(error.to_string().contains("profile_memory=True"));
 }

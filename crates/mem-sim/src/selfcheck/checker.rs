@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use npumem::device::{Context, DeviceAddress, DeviceBuffer, PinnedBuffer, Result, Stream};
-use npumem::recorder::Region;
+use device_abstraction::{Context, DeviceAddress, DeviceBuffer, PinnedBuffer, Result, Stream};
+use mem_recorder::Region;
 
 use super::pattern::{Content, EDGE, Patterns, Segment, Value};
 use super::{Corruption, Coverage, Culprit, Outcome};

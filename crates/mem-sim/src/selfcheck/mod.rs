@@ -5,9 +5,11 @@
 //!
 //! ```
 //! use mem_sim::selfcheck::{Coverage, SelfCheck};
-//! use npumem::graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
-//! use npumem::reuse::{Placement, Rules};
-//! use npumem::{Executor, adapter::Arena, device::mock::MockDevice};
+//! use kernel_graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
+//! use mem_reuse::{Placement, Rules};
+//! use device_abstraction::mock::MockDevice;
+//! use mem_adapter::Arena;
+//! use mem_executor::Executor;
 //!
 //! let mut graph = GraphBuilder::new();
 //! let x = graph.tensor(TensorSpec::sized("x", 400).role(Role::Input));
@@ -33,10 +35,10 @@ mod scope;
 
 use std::fmt;
 
-use npumem::device::DeviceAddress;
-use npumem::graph::{Graph, Role};
-use npumem::reuse::{Placement, Profile, Rules};
-use npumem::{Executor, ExecutorError, Launch, LaunchResult};
+use device_abstraction::DeviceAddress;
+use kernel_graph::{Graph, Role};
+use mem_executor::{Executor, ExecutorError, Launch, LaunchResult};
+use mem_reuse::{Placement, Profile, Rules};
 
 use checker::Checker;
 use scope::Scope;
@@ -44,7 +46,6 @@ use scope::Scope;
 /// How much of each tensor is checked. Weights that no kernel writes are checked at their ends only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Coverage {
     /// Every byte.
     Full,

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use npumem::device::{Context, DeviceBuffer, PinnedBuffer, Result, Stream};
+use device_abstraction::{Context, DeviceBuffer, PinnedBuffer, Result, Stream};
 
 /// A prime, so that no stride of a real tensor maps a pattern onto itself.
 const PERIOD: u64 = 1_048_573;

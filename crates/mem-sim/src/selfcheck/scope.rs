@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use npumem::device::{DeviceBuffer, Stream};
-use npumem::graph::{Graph, KernelId, Lifelong, Role, TensorId};
-use npumem::reuse::{Owner, Profile, Rules};
-use npumem::{AddressTable, ExecutorError, Launch, Origin};
+use device_abstraction::{DeviceBuffer, Stream};
+use kernel_graph::{Graph, KernelId, Lifelong, Role, TensorId};
+use mem_executor::{AddressTable, ExecutorError, Launch, Origin};
+use mem_reuse::{Owner, Profile, Rules};
 
 use super::checker::{Checker, Read};
 use super::pattern::Content;
@@ -325,7 +325,7 @@ fn allocate_externals(
     outer: Option<(&Graph, KernelId)>,
     stream: &Stream,
 ) -> Result<BTreeMap<TensorId, DeviceBuffer>> {
-    let is_written = |(_, tensor): &(TensorId, &npumem::graph::Tensor)| {
+    let is_written = |(_, tensor): &(TensorId, &kernel_graph::Tensor)| {
         tensor.producer().is_some() && tensor.view_of().is_none()
     };
     let written: BTreeSet<TensorId> = graph

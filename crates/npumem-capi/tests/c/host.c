@@ -29,7 +29,7 @@ static void basics(void) {
     CHECK(npumem_release(&foreign) == NPUMEM_NOT_MINE);
     CHECK(npumem_set_limit(-2, 1) == NPUMEM_BAD_CALL && npumem_open(1000) == NPUMEM_BAD_CALL);
     CHECK(npumem_stats(HOST, NULL, 8) == NPUMEM_BAD_CALL && npumem_set_flush(HOST, NULL, NULL) == NPUMEM_BAD_CALL);
-    CHECK(npumem_set_guide(HOST, "absent") == NPUMEM_FILE_ERROR && strstr(npumem_last_error(), "absent: No such file"));
+    CHECK(npumem_set_guide(HOST, "absent") == NPUMEM_FILE_ERROR && strstr(npumem_last_error(), "absent: cannot read it"));
     OK(npumem_set_recording(HOST, "absent/run"));
     CHECK(npumem_open(HOST) == NPUMEM_FILE_ERROR && strstr(npumem_last_error(), "absent/run"));
     OK(npumem_set_recording(HOST, NULL));

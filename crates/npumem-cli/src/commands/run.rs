@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mem_sim::run::RunOptions;
-use mem_sim::selfcheck::Coverage;
 use npumem::analysis::Input;
+use npumem::analysis::run::RunOptions;
 use npumem::dump::Route;
+use npumem::sim::selfcheck::Coverage;
 
 use super::Answer;
 use crate::device::{Device, parse_device};
@@ -114,7 +114,7 @@ impl Args {
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let input = Input::open(&args.input, args.text.encoding)?;
     let bar = progress::bar(0);
-    let answer = mem_sim::run::run(input, &args.options(), |launches| {
+    let answer = npumem::analysis::run::run(input, &args.options(), |launches| {
         bar.set_length(launches);
         bar.inc(1);
     })?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{AscendProfile, Row};
+use super::{AscendProfile, Device, Row};
 use crate::Error;
 
 const ALLOCATIONS: &str = "SELECT deviceId, coalesce(value, ''), size, allocationTime, releaseTime, activeReleaseTime,
@@ -20,6 +20,8 @@ const SAMPLES: [(&str, &str); 2] = [
         "SELECT deviceId, value, NULL, max(hbm + ddr) FROM NPU_MEM JOIN STRING_IDS ON id = type GROUP BY 1, 2",
     ),
 ];
+const WORKSPACE_SAMPLES: &str = "SELECT deviceId, timestamp, totalAllocated FROM MEMORY_RECORD JOIN STRING_IDS ON id = component
+    WHERE upper(value) = 'WORKSPACE'";
 const STEPS: &str =
     "SELECT startNs FROM STEP_TIME UNION SELECT max(endNs) FROM STEP_TIME ORDER BY 1";
 
@@ -103,8 +105,18 @@ fn read(database: &Connection) -> rusqlite::Result<AscendProfile> {
         let mut samples = database.prepare(query)?;
         let mut rows = samples.query([])?;
         while let Some(row) = rows.next()? {
-            let pools = &mut profile.devices.entry(device(row)?).or_default().other_pools;
-            pools.sample(&row.get::<_, String>(1)?, size(row, 2)?, size(row, 3)?);
+            let device = profile.devices.entry(device(row)?).or_default();
+            device.sample(&row.get::<_, String>(1)?, size(row, 2)?, size(row, 3)?);
+        }
+    }
+    let has_workspaces = |device: &Device| device.other_pools.workspace_peak_live_bytes.is_some();
+    if profile.devices.values().any(has_workspaces) {
+        let mut samples = database.prepare(WORKSPACE_SAMPLES)?;
+        let mut rows = samples.query([])?;
+        while let Some(row) = rows.next()? {
+            let device = profile.devices.entry(device(row)?).or_default();
+            let sample = time(row, 1)?.zip(size(row, 2)?);
+            device.workspace_samples.extend(sample);
         }
     }
     if has_table(database, "STEP_TIME")? {

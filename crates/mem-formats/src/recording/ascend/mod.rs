@@ -6,52 +6,20 @@
 #[cfg(feature = "sqlite")]
 mod database;
 mod table;
+mod workspaces;
 
 use std::collections::BTreeMap;
 
 use hashbrown::{HashMap, HashSet};
-use serde::Serialize;
+use mem_trace::{
+    Allocator, DeviceKind, Omission, Origin, OtherPools, Recording, RecordingBuilder, RecordingKind,
+};
 
-use super::{Origin, Recording, RecordingBuilder, RecordingKind};
 use crate::Error;
 
-/// The peaks of what a process held beside its framework's pool. Each is `None` if the profile does not say.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct OtherPools {
-    /// The most that was live in the pool of CANN's graph engine, GE.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ge_peak_live_bytes: Option<u64>,
-    /// The most that was live in both pools together.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub with_ge_peak_live_bytes: Option<u64>,
-    /// The most that both pools reserved together.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub with_ge_peak_reserved_bytes: Option<u64>,
-    /// The most that the whole process held, as sampled.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub process_peak_reserved_bytes: Option<u64>,
-    /// The most that all processes held on the device, as sampled.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub device_peak_used_bytes: Option<u64>,
-}
-
-impl OtherPools {
-    /// Takes in one of the profiler's samples.
-    fn sample(&mut self, component: &str, allocated: Option<u64>, reserved: Option<u64>) {
-        let raise = |peak: &mut Option<u64>, bytes: Option<u64>| *peak = bytes.max(*peak);
-        match component.to_ascii_uppercase().as_str() {
-            "GE" => raise(&mut self.ge_peak_live_bytes, allocated),
-            "APP" => raise(&mut self.process_peak_reserved_bytes, reserved),
-            "DEVICE" => raise(&mut self.device_peak_used_bytes, reserved),
-            both if both.ends_with("+GE") => {
-                raise(&mut self.with_ge_peak_live_bytes, allocated);
-                raise(&mut self.with_ge_peak_reserved_bytes, reserved);
-            }
-            _ => {}
-        }
-    }
-}
+/// A table gives its totals in MB, of which a spreadsheet may keep no fraction.
+const ROUNDING_BYTES: u64 = 1 << 20;
+const WORKSPACE: &str = "WORKSPACE";
 
 /// An allocation. Times are nanoseconds, and the totals include the row itself.
 #[derive(Clone, Debug)]
@@ -72,6 +40,8 @@ struct Row {
 struct Device {
     rows: Vec<Row>,
     other_pools: OtherPools,
+    /// By time, the live bytes in each sample of the allocator of workspaces.
+    workspace_samples: HashMap<i128, u64>,
 }
 
 /// The memory tables of one process's profile.
@@ -102,7 +72,7 @@ impl AscendProfile {
             .devices
             .into_iter()
             .filter(|(_, device)| !device.rows.is_empty());
-        let recordings = used.map(|(name, device)| device.into_recording(name, &self.steps));
+        let recordings = used.map(|(name, device)| device.into_recording(&name, &self.steps));
         let recordings = recordings.collect::<Result<Vec<_>, _>>()?;
         if recordings.is_empty() {
             return Err(Error::NoAllocations {
@@ -115,25 +85,56 @@ impl AscendProfile {
 }
 
 impl Device {
-    fn into_recording(mut self, name: String, steps: &[i128]) -> Result<Recording, Error> {
-        let mut builder = RecordingBuilder::new(RecordingKind::AscendProfile, name);
-        if self.rows.iter().all(|row| row.is_ge) {
-            builder.caveat("The profile lists only blocks of CANN's graph engine, GE. The framework's own pool is missing from every figure.");
-        } else {
-            for row in self.rows.extract_if(.., |row| row.is_ge) {
-                self.other_pools
-                    .sample("GE", row.total_allocated, row.total_reserved);
+    /// Takes in one of the profiler's samples.
+    fn sample(&mut self, component: &str, allocated: Option<u64>, reserved: Option<u64>) {
+        let pools = &mut self.other_pools;
+        let raise = |peak: &mut Option<u64>, bytes: Option<u64>| *peak = bytes.max(*peak);
+        match component.to_ascii_uppercase().as_str() {
+            "GE" => raise(&mut pools.ge_peak_live_bytes, allocated),
+            "APP" => raise(&mut pools.process_peak_reserved_bytes, reserved),
+            "DEVICE" => raise(&mut pools.device_peak_used_bytes, reserved),
+            WORKSPACE => {
+                raise(&mut pools.workspace_peak_live_bytes, allocated);
+                raise(&mut pools.workspace_peak_reserved_bytes, reserved);
             }
-            builder.recording.other_pools = self.other_pools;
+            both if both.ends_with("+GE") => {
+                raise(&mut pools.with_ge_peak_live_bytes, allocated);
+                raise(&mut pools.with_ge_peak_reserved_bytes, reserved);
+            }
+            _ => {}
         }
-        if self.rows.iter().all(|row| row.total_allocated.is_none()) {
-            builder.caveat("The table has no `Allocation Total Allocated`. What was allocated before the profile is missing from every figure.");
+    }
+
+    fn into_recording(mut self, name: &str, steps: &[i128]) -> Result<Recording, Error> {
+        let device = mem_trace::Device::named(name);
+        let is_npu = device.kind() == DeviceKind::Npu;
+        let mut builder = RecordingBuilder::new(RecordingKind::AscendProfile, device);
+        if is_npu {
+            builder.set_padding(DeviceKind::Npu.padding_bytes());
         }
-        if has_rounded_times(&self.rows) {
-            builder.caveat("Most allocations share their time with another, so the times were rounded. The peak comes from the totals, but its owners and what was held before may be wrong.");
+        let all = std::mem::take(&mut self.rows);
+        let (mut rows, of_ge): (Vec<_>, _) = all.into_iter().partition(|row| !row.is_ge);
+        if rows.is_empty() {
+            builder.omit(Omission::OnlyGraphEngine);
+            rows = of_ge;
+        } else {
+            for row in of_ge {
+                self.sample("GE", row.total_allocated, row.total_reserved);
+            }
+            for row in workspaces::take_from(&mut rows, &self.workspace_samples) {
+                self.sample(WORKSPACE, row.total_allocated, row.total_reserved);
+            }
+            builder.set_allocator(Allocator::Torch(Default::default()));
+            builder.set_other_pools(self.other_pools);
         }
-        replay(&self.rows, steps, &mut builder);
-        builder.finish()
+        if rows.iter().all(|row| row.total_allocated.is_none()) {
+            builder.omit(Omission::NoTotals);
+        }
+        if has_rounded_times(&rows) {
+            builder.omit(Omission::RoundedTimes);
+        }
+        replay(&rows, steps, &mut builder);
+        super::finish(builder, ROUNDING_BYTES)
     }
 }
 

@@ -3,7 +3,7 @@
 use csv::StringRecord;
 use user_files::table;
 
-use super::{AscendProfile, Row};
+use super::{AscendProfile, Row, WORKSPACE};
 use crate::Error;
 use crate::error::quoted;
 
@@ -288,13 +288,14 @@ impl AscendProfile {
             file: "memory_record.csv",
         })?;
         table.for_each_row(|cells| {
-            let pools = &mut self.devices.entry(cells.device()).or_default().other_pools;
+            let device = self.devices.entry(cells.device()).or_default();
             let component = cells.text("component").unwrap_or_default();
-            pools.sample(
-                component,
-                cells.bytes("total allocated")?,
-                cells.bytes("total reserved")?,
-            );
+            let allocated = cells.bytes("total allocated")?;
+            device.sample(component, allocated, cells.bytes("total reserved")?);
+            if component.eq_ignore_ascii_case(WORKSPACE) {
+                let sample = cells.time("timestamp")?.zip(allocated);
+                device.workspace_samples.extend(sample);
+            }
             Ok(())
         })
     }

@@ -6,11 +6,13 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
+use mem_trace::{
+    Allocator, DeviceKind, Frame, Omission, Recording, RecordingBuilder, RecordingKind,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::origin::Stacks;
-use super::{Recording, RecordingBuilder, RecordingKind};
+use super::stacks::Stacks;
 use crate::{Error, json};
 use spans::{Spans, ThreadId};
 
@@ -74,22 +76,20 @@ struct MemoryEvent<'a> {
     record: MemoryRecord,
 }
 
-impl Recording {
-    /// Reads a trace made with `profile_memory=True`, as one recording for each device.
-    ///
-    /// # Errors
-    /// For malformed JSON, or if there is no memory event.
-    pub fn from_chrome_trace(text: &str) -> Result<Vec<Self>, Error> {
-        read(text).or_else(|error| {
-            // Older PyTorch wrote names without escaping them, so Windows paths break the JSON.
-            let is_unescaped = error.to_string().contains("invalid escape");
-            if is_unescaped {
-                read(&text.replace('\\', "/").replace("/\"", "\\\""))
-            } else {
-                Err(error)
-            }
-        })
-    }
+/// Reads a trace made with `profile_memory=True`, as one recording for each device.
+///
+/// # Errors
+/// For malformed JSON, or if there is no memory event.
+pub fn parse_chrome_trace(text: &str) -> Result<Vec<Recording>, Error> {
+    read(text).or_else(|error| {
+        // Older PyTorch wrote names without escaping them, so Windows paths break the JSON.
+        let is_unescaped = error.to_string().contains("invalid escape");
+        if is_unescaped {
+            read(&text.replace('\\', "/").replace("/\"", "\\\""))
+        } else {
+            Err(error)
+        }
+    })
 }
 
 fn bare(value: Option<&RawValue>) -> &str {
@@ -166,23 +166,8 @@ fn read(text: &str) -> Result<Vec<Recording>, Error> {
         .collect()
 }
 
-/// Values of `c10::DeviceType`.
+/// A value of `c10::DeviceType`.
 const CPU: i64 = 0;
-const CUDA: i64 = 1;
-
-pub(super) fn type_name(device_type: i64) -> Option<&'static str> {
-    Some(match device_type {
-        CUDA => "cuda",
-        6 => "hip",
-        12 => "xpu",
-        13 => "mps",
-        15 => "hpu",
-        19 => "mtia",
-        // `PrivateUse1`, which torch_npu takes. A trace does not say which plug-in had it.
-        20 => "npu",
-        _ => return None,
-    })
-}
 
 struct Device {
     builder: RecordingBuilder,
@@ -190,36 +175,33 @@ struct Device {
     by_address: HashMap<i128, usize>,
     /// For traces without addresses.
     by_size: HashMap<u64, Vec<usize>>,
-    lacks_totals: bool,
+    marked_steps: usize,
 }
 
 impl Device {
     fn new(device_type: i64, id: i64, sizes: &[DeviceRecord]) -> Self {
-        let name = match device_type {
-            CPU => "cpu".to_owned(),
-            other => match type_name(other) {
-                Some(name) => format!("{name}:{id}"),
-                None => format!("type{other}:{id}"),
-            },
-        };
-        let mut builder = RecordingBuilder::new(RecordingKind::ChromeTrace, name);
-        let size = sizes
-            .iter()
-            .find(|device| device_type == CUDA && device.id == id);
-        builder.recording.device_bytes = size.map(|device| device.bytes);
-        if device_type == CPU {
-            builder.caveat("On the CPU, PyTorch counts only what was allocated while some profile ran. Older tensors, such as the weights, may be missing.");
-        } else {
-            builder.caveat(
-                "A profiler trace does not show streams, so all blocks count as one stream's.",
-            );
+        let device = mem_trace::Device::of_torch_type(device_type, id);
+        let kind = device.kind();
+        let mut builder = RecordingBuilder::new(RecordingKind::ChromeTrace, device);
+        builder.set_padding(kind.padding_bytes());
+        if matches!(kind, DeviceKind::Cuda | DeviceKind::Npu) {
+            builder.set_allocator(Allocator::Torch(Default::default()));
         }
+        if kind == DeviceKind::Cuda
+            && let Some(card) = sizes.iter().find(|card| card.id == id)
+        {
+            builder.set_device_bytes(card.bytes);
+        }
+        builder.omit(match kind {
+            DeviceKind::Cpu => Omission::OnlyProfiledBlocks,
+            _ => Omission::NoStreams,
+        });
         Self {
             builder,
             stacks: Stacks::default(),
             by_address: HashMap::new(),
             by_size: HashMap::new(),
-            lacks_totals: false,
+            marked_steps: 0,
         }
     }
 
@@ -244,7 +226,7 @@ impl Device {
                 Some(after) => self
                     .builder
                     .match_total(after.saturating_sub(change).max(0) as u64),
-                None => self.lacks_totals = true,
+                None => self.builder.omit(Omission::NoTotals),
             }
         }
         if is_free && older.is_none() {
@@ -275,25 +257,22 @@ impl Device {
     fn mark_steps(&mut self, spans: &Spans<'_>, until: f64) {
         while spans
             .steps
-            .get(self.builder.recording.steps.len())
+            .get(self.marked_steps)
             .is_some_and(|&start| start <= until)
         {
             self.builder.mark_step();
+            self.marked_steps += 1;
         }
     }
 
     fn finish(mut self, spans: &Spans<'_>) -> Result<Recording, Error> {
         self.mark_steps(spans, f64::INFINITY);
-        let origins = &self.builder.recording.origins;
-        if origins.iter().any(|origin| origin.line.is_some()) {
-            self.builder.caveat("A profiler trace knows functions, but not their lines. An owner's line is where its function begins, or where that stood when the profile began.");
-        }
-        if self.lacks_totals {
-            self.builder.caveat("This trace has no totals. What was allocated before it, and not freed during it, is missing from every figure.");
+        if spans.frames.iter().any(|it| matches!(it, Frame::Python(_))) {
+            self.builder.omit(Omission::NoLines);
         }
         if !self.by_size.is_empty() {
-            self.builder.caveat("This trace has no addresses, so each free was paired with the newest block of its size.");
+            self.builder.omit(Omission::NoAddresses);
         }
-        self.builder.finish()
+        super::finish(self.builder, 0)
     }
 }

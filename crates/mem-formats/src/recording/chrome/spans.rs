@@ -1,8 +1,7 @@
 //! Which operators, modules and Python calls were open when a thread allocated.
 
 use hashbrown::HashMap;
-
-use super::super::origin::Frame;
+use mem_trace::Frame;
 
 const STEP_PREFIX: &str = "ProfilerStep#";
 const BACKWARD_PREFIX: &str = "autograd::engine::evaluate_function: ";

@@ -1,12 +1,10 @@
 //! The stacks in a snapshot.
 
 use hashbrown::HashMap;
+use mem_trace::{Category, DeviceKind, Frame};
 
-use super::super::origin::Frame;
+use super::ours;
 use super::unpickle::{Members, Pickle, Value};
-
-/// The file name under which npumem's own snapshots give a buffer's name.
-const OUR_FILE: &str = "buffer";
 
 /// The frames of a snapshot, each read once.
 #[derive(Debug, Default)]
@@ -16,8 +14,8 @@ pub(super) struct Frames {
     by_text: HashMap<(String, u64, String), Option<u32>>,
     /// Whether npumem wrote the snapshot.
     pub(super) is_ours: bool,
-    /// The type of device that a frame has given away.
-    pub(super) device_type: Option<&'static str>,
+    /// The kind of device that a frame has given away.
+    pub(super) device_kind: Option<DeviceKind>,
 }
 
 impl Frames {
@@ -43,24 +41,29 @@ impl Frames {
                 .by_text
                 .entry(key)
                 .or_insert_with_key(|(file, line, function)| {
-                    self.is_ours |= file == OUR_FILE;
+                    self.is_ours |= file == ours::LABEL;
                     if file.contains("torch_npu") || function.contains("c10_npu::") {
-                        self.device_type = Some("npu");
+                        self.device_kind = Some(DeviceKind::Npu);
                     } else if function.contains("c10::cuda::") {
-                        self.device_type.get_or_insert("cuda");
+                        self.device_kind.get_or_insert(DeviceKind::Cuda);
                     }
-                    self.all.push(classify(file, *line, function)?);
+                    self.all
+                        .push(classify(file, *line, function, self.is_ours)?);
                     Some(self.all.len() as u32 - 1)
                 })
         })
     }
 }
 
-fn classify(file: &str, line: u64, function: &str) -> Option<Frame> {
-    if file == OUR_FILE {
-        return Some(Frame::Label(function.into()));
+fn classify(file: &str, line: u64, function: &str, is_ours: bool) -> Option<Frame> {
+    match file {
+        ours::LABEL => return Some(Frame::Label(function.into())),
+        ours::OPERATOR => return Some(Frame::Operator(function.into())),
+        ours::MODULE => return Some(Frame::Module(function.into())),
+        ours::CATEGORY => return Category::named(function).map(Frame::Category),
+        _ => {}
     }
-    if file.ends_with(".py") || file.ends_with(".ipynb") || file.starts_with('<') {
+    if is_ours || file.ends_with(".py") || file.ends_with(".ipynb") || file.starts_with('<') {
         return Some(Frame::python(file, line, function));
     }
     if let Some(call) = function.strip_prefix("at::_ops::") {

@@ -134,6 +134,12 @@ impl<'a> Pickle<'a> {
         }
     }
 
+    /// The members of what may be a list.
+    pub(super) fn items(&self, list: Option<Value>) -> &[Value] {
+        list.and_then(|list| self.list(list))
+            .map_or(&[], |list| self.members(list))
+    }
+
     /// The value under `key`, if `dict` is a dictionary that has it.
     pub(super) fn get(&self, dict: Value, key: &str) -> Option<Value> {
         let Object::Dict(members) = self.objects[dict.0 as usize] else {

@@ -1,0 +1,108 @@
+//! Makes a workload's calls of one pool.
+
+use device_abstraction::mock::MockDevice;
+use mem_adapter::{self as adapter, ALIGNMENT, Block, Pool};
+use mem_guide::Guide;
+use mem_trace::Recording;
+
+use super::run::PoolRun;
+use crate::setup::Setup;
+use crate::usage::Request;
+use crate::workload::{Ask, Call, Workload};
+
+pub(super) const SPARE_BYTES: u64 = 64 << 20;
+
+pub(super) struct Driver<'a> {
+    pub(super) recording: &'a Recording,
+    pub(super) workload: &'a Workload,
+    pub(super) setup: &'a Setup,
+    pub(super) guide: Option<&'a Guide>,
+}
+
+impl Driver<'_> {
+    pub(super) fn run(&self, limit: u64) -> adapter::Result<PoolRun> {
+        let Workload { asks, calls } = self.workload;
+        let mut run = PoolRun {
+            needed_bytes: self.workload.needed_bytes(),
+            offsets: vec![None; self.recording.allocations().len()],
+            ..PoolRun::default()
+        };
+        if limit < ALIGNMENT {
+            run.usage.failure = asks.iter().min_by_key(|ask| ask.time).map(Ask::failure);
+            return Ok(run);
+        }
+        // With room beside the pool, as an arena warns if it takes nearly the whole device.
+        let mock = MockDevice::builder()
+            .capacity(limit + limit / 8 + SPARE_BYTES)
+            .backed(false)
+            .virtual_memory(!self.setup.avoids_virtual_memory)
+            .build();
+        let mut builder = Pool::builder().limit(limit);
+        if let Some(guide) = self.guide {
+            builder = guide.attach(builder);
+        }
+        let pool = builder.build(mock.context())?;
+        let streams = (0..self.workload.stream_count()).map(|_| mock.context().create_stream());
+        let streams = streams.collect::<Result<Vec<_>, _>>()?;
+        let mut blocks: Vec<Option<Block>> = vec![None; asks.len()];
+        let mut segment_addresses = vec![None; self.recording.segments().len()];
+        for &(time, call) in calls {
+            match call {
+                Call::Free(index) => {
+                    blocks[index].take().map_or(Ok(()), |it| pool.free(it))?;
+                    continue;
+                }
+                Call::EmptyCache => _ = pool.trim()?,
+                Call::Alloc(index) => {
+                    let ask = &asks[index];
+                    let stream = &streams[ask.stream];
+                    // A group takes no advice, and a private pool's segment is no request that a guide knows.
+                    let served = match ask.request {
+                        Request::Segment(_) => pool
+                            .alloc_group(stream, [self.request(ask)])
+                            .map(|group| group[0]),
+                        _ => pool.alloc(stream, self.request(ask)),
+                    };
+                    let block = match served {
+                        Ok(block) => block,
+                        Err(adapter::Error::OutOfMemory(diagnosis)) => {
+                            run.fail(ask.failure(), *diagnosis);
+                            break;
+                        }
+                        Err(error) => return Err(error),
+                    };
+                    blocks[index] = Some(block);
+                    let address = Some(block.address().get());
+                    match ask.request {
+                        Request::Block(block) => run.offsets[block] = address,
+                        Request::Segment(segment) => segment_addresses[segment] = address,
+                        Request::Refusal(_) => {}
+                    }
+                    run.served_requests += 1;
+                }
+            }
+            run.note_reserved(time, pool.stats().reserved_bytes);
+        }
+        let stats = pool.stats();
+        run.usage.peak_reserved_bytes = stats.peak_reserved_bytes;
+        run.usage.driver_calls = stats.driver_calls;
+        run.followed_requests = stats.followed_requests;
+        run.settle_offsets(self.recording, &segment_addresses);
+        Ok(run)
+    }
+
+    fn request(&self, ask: &Ask) -> adapter::Request {
+        let recording = self.recording;
+        let origin = match ask.request {
+            Request::Block(block) => recording.allocations()[block].origin,
+            Request::Refusal(refusal) => recording.refusals()[refusal].origin,
+            Request::Segment(_) => {
+                return adapter::Request::new(ask.bytes)
+                    .persistent()
+                    .tag("a private pool");
+            }
+        };
+        let bytes = recording.repadded(ask.bytes, self.setup.padding_for(recording));
+        adapter::Request::new(bytes).tag(recording.origins()[origin].name.clone())
+    }
+}
