@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use kernel_graph::Graph;
+use mem_formats::Undecodable;
 use serde::Serialize;
 
 use crate::error::Result;
@@ -24,6 +25,8 @@ pub struct ImportAnswer {
     pub caveats: Vec<String>,
     #[serde(skip)]
     graph: Graph,
+    #[serde(skip)]
+    undecodable: Option<Undecodable>,
 }
 
 /// Reads the graph.
@@ -32,6 +35,7 @@ pub struct ImportAnswer {
 /// If the input has no kernels, or the model cannot be imported with these settings.
 pub fn import(input: Input, settings: &ImportSettings) -> Result<ImportAnswer> {
     let caveat = input.caveat();
+    let undecodable = input.undecodable;
     let loaded = input.into_graph(settings)?;
     if loaded.bounded_tensors > 0 {
         let tensors = count(loaded.bounded_tensors);
@@ -49,6 +53,7 @@ pub fn import(input: Input, settings: &ImportSettings) -> Result<ImportAnswer> {
         bounded_tensors: loaded.bounded_tensors,
         caveats: padding_caveat.into_iter().chain(caveat).collect(),
         graph: loaded.graph,
+        undecodable,
     })
 }
 
@@ -58,7 +63,9 @@ impl ImportAnswer {
     /// # Errors
     /// If `out` fails.
     pub fn write_graph(&self, out: impl Write) -> io::Result<()> {
-        mem_formats::write_graph(out, &self.graph)
+        Undecodable::guard(self.undecodable, out, |out| {
+            mem_formats::write_graph(out, &self.graph)
+        })
     }
 }
 

@@ -169,7 +169,11 @@ pub(crate) fn write_file(
     if is_stdout(path) {
         return to_stdout(write);
     }
-    Draft::write(path, write)
-        .or_else(allow_closed_pipe)
-        .with_context(|| cannot_write(path))
+    match Draft::write(path, write).or_else(allow_closed_pipe) {
+        // The fault is in what was to be written, and not in the place.
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            bail!("cannot write {}: {error}", path.display())
+        }
+        written => written.with_context(|| cannot_write(path)),
+    }
 }

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cell;
 mod config;
 mod draft;
 mod number;
@@ -14,6 +15,7 @@ mod number;
 pub mod table;
 mod text;
 
+pub use cell::{from_cell, to_cell};
 pub use config::{ConfigError, read_config};
 pub use draft::Draft;
 #[doc(hidden)]

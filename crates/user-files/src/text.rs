@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::io::{self, Write};
 use std::str::FromStr;
 
 /// The encoding of text that has no byte order mark. The default is UTF-8.
@@ -48,6 +49,29 @@ pub struct Undecodable {
     /// The encoding that was used.
     pub encoding: Encoding,
     has_byte_order_mark: bool,
+}
+
+impl Undecodable {
+    /// Passes on to `out` what `write` makes of a text that had these bytes, unless that may hold a damaged name.
+    ///
+    /// # Errors
+    /// [`io::ErrorKind::InvalidData`] if it is not all ASCII; `out` then gets nothing.
+    pub fn guard(
+        damage: Option<Self>,
+        mut out: impl Write,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Some(damage) = damage else {
+            return write(&mut out);
+        };
+        let mut bytes = Vec::new();
+        write(&mut bytes)?;
+        if !bytes.is_ascii() {
+            let problem = format!("it would have damaged names, as in the input {damage}");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+        }
+        out.write_all(&bytes)
+    }
 }
 
 impl fmt::Display for Undecodable {

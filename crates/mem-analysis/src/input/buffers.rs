@@ -10,9 +10,6 @@ use super::{Content, Input};
 use crate::error::{AnalysisError, InFile, Result};
 use crate::recorded::OtherDevice;
 
-/// A spreadsheet takes a cell that starts with one of these for a formula.
-const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
-
 #[derive(Debug, Default)]
 pub(crate) struct LoadedBuffers {
     pub(crate) file: String,
@@ -103,14 +100,9 @@ fn allocations(recording: &Recording) -> Vec<Buffer> {
     let mut buffers = Vec::with_capacity(recording.allocations().len());
     for (index, block) in recording.allocations().iter().enumerate() {
         let owner = &recording.origins()[block.origin].name;
-        let guard = if owner.starts_with(FORMULA_STARTS) {
-            "'"
-        } else {
-            ""
-        };
         let name = match block.number {
-            Some(number) => format!("{guard}{owner} #{number}"),
-            None => format!("{guard}{owner} #b{index}"),
+            Some(number) => format!("{owner} #{number}"),
+            None => format!("{owner} #b{index}"),
         };
         buffers.push(Buffer::new(
             name.replace(char::is_control, " "),

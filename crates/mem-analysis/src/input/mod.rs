@@ -35,7 +35,7 @@ pub struct Input {
     pub(crate) content: Content,
     /// When reading began, as a time limit counts from there.
     pub(crate) opened: Instant,
-    undecodable: Option<Undecodable>,
+    pub(crate) undecodable: Option<Undecodable>,
 }
 
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use kernel_graph::Graph;
-use mem_formats::PlanFile;
+use mem_formats::{PlanFile, Undecodable};
 use mem_reuse::{Fit, Load, Packing, Plan};
 use serde::Serialize;
 
@@ -57,6 +57,8 @@ pub struct PlanAnswer {
     pub recompute_hint: Option<String>,
     /// What the answer could not see, or takes as given.
     pub caveats: Vec<String>,
+    #[serde(skip)]
+    pub(super) undecodable: Option<Undecodable>,
     /// What the lower bound takes as given, such as "for the orders tried".
     #[serde(skip)]
     pub(super) proviso: Option<String>,
@@ -185,6 +187,7 @@ impl PlanAnswer {
             recompute: None,
             recompute_hint: None,
             caveats: Vec::new(),
+            undecodable: None,
             proviso: None,
             contents,
             settings: Vec::new(),
@@ -210,6 +213,10 @@ impl PlanAnswer {
     /// # Errors
     /// If `out` fails.
     pub fn write_plan(&self, out: impl Write) -> io::Result<()> {
+        Undecodable::guard(self.undecodable, out, |out| self.write_unguarded(out))
+    }
+
+    fn write_unguarded(&self, out: impl Write) -> io::Result<()> {
         match &self.planned {
             Planned::Buffers { loaded, packing } => {
                 mem_formats::write_lifetimes(out, loaded.buffers(), packing.offsets())

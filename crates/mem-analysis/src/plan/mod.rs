@@ -103,6 +103,7 @@ pub fn plan(input: Input, options: &PlanOptions) -> Result<PlanAnswer> {
         opened: input.opened,
     };
     let caveat = input.caveat();
+    let undecodable = input.undecodable;
     let mut answer =
         match &input.content {
             Content::Plan(_) => {
@@ -118,6 +119,7 @@ pub fn plan(input: Input, options: &PlanOptions) -> Result<PlanAnswer> {
             _ => graph::plan(&job, input),
         }?;
     answer.caveats.extend(caveat);
+    answer.undecodable = undecodable;
     answer.capacity = options
         .capacity
         .map(|capacity| CapacityFigures::new(&answer, capacity));

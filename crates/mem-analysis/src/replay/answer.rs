@@ -118,6 +118,8 @@ pub struct ReplayAnswer {
     /// What the answer could not see, or takes as given.
     pub caveats: Vec<String>,
     #[serde(skip)]
+    undecodable: Option<mem_formats::Undecodable>,
+    #[serde(skip)]
     pub(super) title: String,
     #[serde(skip)]
     pub(super) loaded: LoadedBuffers,
@@ -147,6 +149,7 @@ impl PoolFailure {
 pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
     let title = input.title();
     let caveat = input.caveat();
+    let undecodable = input.undecodable;
     let capacity = options.capacity;
     let mut loaded = input.into_buffers(options.trace_device.as_deref())?;
     let recorded = Recorded::of(&loaded, capacity);
@@ -210,6 +213,7 @@ pub fn answer(input: Input, options: ReplayOptions) -> Result<ReplayAnswer> {
         verdict_text: None,
         caveats: recorded.as_ref().map(caveats).unwrap_or_default(),
         recorded,
+        undecodable,
         title,
         loaded,
         replay,
@@ -246,8 +250,13 @@ impl ReplayAnswer {
     /// If `out` fails.
     pub fn write_snapshot(&self, out: impl Write) -> io::Result<()> {
         let replayed = self.loaded.to_recording().map_err(io::Error::other)?;
-        let run = self.replay.to_recording(&replayed);
-        mem_formats::write_snapshot(&run.map_err(io::Error::other)?, out)
+        let run = self
+            .replay
+            .to_recording(&replayed)
+            .map_err(io::Error::other)?;
+        mem_formats::Undecodable::guard(self.undecodable, out, |out| {
+            mem_formats::write_snapshot(&run, out)
+        })
     }
 }
 

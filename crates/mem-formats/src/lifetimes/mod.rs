@@ -6,10 +6,11 @@ mod row;
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use hashbrown::DefaultHashBuilder;
 use mem_reuse::{Buffer, Gap};
+use user_files::to_cell;
 
 use crate::Error;
 use crate::error::quoted;
@@ -137,7 +138,8 @@ impl Lifetimes {
 }
 
 /// Writes buffers with their offsets: `id,lower,upper,size`, then `alignment`, `hint` and `gaps` if any buffer
-/// uses them, then `offset`.
+/// uses them, then `offset`. An id that a spreadsheet would take for a formula gets an apostrophe before it, which
+/// [`Lifetimes::parse`] takes off.
 ///
 /// # Errors
 /// If `out` fails, or there is not one offset for each buffer.
@@ -163,33 +165,22 @@ pub fn write_lifetimes(out: impl Write, buffers: &[Buffer], offsets: &[u64]) -> 
         }),
     ];
     let optional = optional.iter().filter(|(_, is_used, _)| *is_used);
-    let mut writer = csv::WriterBuilder::new()
-        .has_headers(false)
-        .from_writer(out);
-    let io_error = |error: csv::Error| match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    };
-    let names = ["id", "lower", "upper", "size"]
-        .into_iter()
-        .chain(optional.clone().map(|column| column.0))
-        .chain(["offset"]);
-    writer.write_record(names).map_err(io_error)?;
-    for (buffer, offset) in buffers.iter().zip(offsets) {
-        let extra: Vec<String> = optional.clone().map(|(_, _, cell)| cell(buffer)).collect();
-        let time = buffer.lifetime();
-        writer
-            .serialize((
-                buffer.name(),
-                time.start,
-                time.end,
-                buffer.size(),
-                extra,
-                offset,
-            ))
-            .map_err(io_error)?;
+    let mut out = BufWriter::new(out);
+    write!(out, "id,lower,upper,size,")?;
+    for (name, ..) in optional.clone() {
+        write!(out, "{name},")?;
     }
-    writer.flush()
+    writeln!(out, "offset")?;
+    for (buffer, offset) in buffers.iter().zip(offsets) {
+        let time = buffer.lifetime();
+        let id = to_cell(buffer.name());
+        write!(out, "{id},{},{},{},", time.start, time.end, buffer.size())?;
+        for (.., cell) in optional.clone() {
+            write!(out, "{},", cell(buffer))?;
+        }
+        writeln!(out, "{offset}")?;
+    }
+    out.flush()
 }
 
 fn gap_text(gap: &Gap) -> String {

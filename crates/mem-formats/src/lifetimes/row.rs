@@ -2,7 +2,7 @@
 
 use csv::StringRecord;
 use mem_reuse::{Buffer, Gap};
-use user_files::table;
+use user_files::{from_cell, table};
 
 use super::header::{Column, Header, clean};
 use super::number;
@@ -173,7 +173,7 @@ impl Row<'_> {
             ));
         }
         let mut buffer = Buffer::new(
-            id,
+            from_cell(id),
             lower..upper,
             self.bytes(Column::Size, self.cell(Column::Size))?,
         );

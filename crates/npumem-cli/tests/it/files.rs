@@ -62,3 +62,56 @@ fn a_file_on_standard_input_is_not_replaced() {
     assert_eq!(status(["plan", "--output", "g"]), Some(0));
     assert_eq!(user.read("f"), table);
 }
+
+#[test]
+fn no_file_is_written_with_damaged_names() {
+    let user = User::with(&[("out", "kept")]);
+    user.write("in.csv", GBK);
+    let graph = b"{\"version\":1,\"kernels\":[],\"tensors\":[{\"name\":\"\xd5\xc5\",\"bytes\":8,\"role\":\"input\"}]}";
+    user.write("graph", graph);
+    for command in [
+        "plan in.csv --output out",
+        "plan in.csv --output -",
+        "plan graph --output out",
+        "import graph --output out",
+        "replay in.csv --snapshot out",
+    ] {
+        user.says(2, command, "damaged names");
+        user.says(2, command, "--encoding");
+        assert_eq!(user.read("out"), "kept");
+    }
+    user.write(
+        "noted.csv",
+        b"id,lower,upper,size,note\na,0,2,512,\xd5\xc5\n",
+    );
+    user.text(0, "plan noted.csv --output out");
+}
+
+#[test]
+fn an_id_stays_text_in_a_spreadsheet_and_its_plan_is_still_checked() {
+    let ids = ["=1+1", "+a", "-a", "@a", "''=a", "'a", "\"a;=1\""];
+    let table = |header: &str, cells: &str| {
+        let rows = (0..)
+            .zip(ids)
+            .map(|(at, id)| format!("{id},{at},{},8{cells}\n", at + 1));
+        format!("id,lower,upper,size{header}\n{}", String::from_iter(rows))
+    };
+    let user = User::with(&[
+        ("in.csv", &table("", "")),
+        ("old.csv", &table(",offset", ",0")),
+    ]);
+    user.text(0, "plan in.csv --output plan.csv");
+    let plan = user.read("plan.csv");
+    let written = plan
+        .lines()
+        .skip(1)
+        .map(|row| row.split(',').next().unwrap());
+    assert_eq!(
+        Vec::from_iter(written),
+        ["'=1+1", "'+a", "'-a", "'@a", "''=a", "'a", "\"a;=1\""]
+    );
+    user.text(0, "check in.csv plan.csv");
+    user.text(0, "check in.csv old.csv");
+    user.text(0, "plan plan.csv --output again.csv");
+    assert_eq!(user.read("again.csv"), plan);
+}
