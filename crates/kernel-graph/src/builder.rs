@@ -19,6 +19,7 @@ pub struct GraphBuilder {
     tensors: Vec<TensorSpec>,
     kernels: Vec<KernelSpec>,
     contiguous: Vec<Vec<TensorRef>>,
+    has_unordered_updates: bool,
 }
 
 impl GraphBuilder {
@@ -43,6 +44,12 @@ impl GraphBuilder {
     pub fn contiguous(&mut self, tensors: impl IntoIterator<Item: Into<TensorRef>>) {
         self.contiguous
             .push(tensors.into_iter().map(Into::into).collect());
+    }
+
+    /// Leaves races on [`updates`](KernelSpec::updates) to the framework. It is for a graph that does not show what
+    /// orders them, as a SOMAS dump does not.
+    pub fn allow_unordered_updates(&mut self) {
+        self.has_unordered_updates = true;
     }
 
     /// Checks the description and returns the graph.
@@ -82,6 +89,7 @@ impl GraphBuilder {
             tensors: tensors.collect::<Result<_, _>>()?,
             kernels: kernels.collect::<Result<_, _>>()?,
             contiguous: lists.collect::<Result<_, _>>()?,
+            has_unordered_updates: self.has_unordered_updates,
             order: Vec::new(),
             roots: Vec::new(),
             tensors_by_name: names.tensors.sorted().map(TensorId).collect(),

@@ -10,6 +10,7 @@ pub struct Graph {
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) kernels: Vec<Kernel>,
     pub(crate) contiguous: Vec<Vec<TensorId>>,
+    pub(crate) has_unordered_updates: bool,
     pub(crate) order: Vec<KernelId>,
     pub(crate) roots: Vec<(TensorId, u64)>,
     pub(crate) tensors_by_name: Vec<TensorId>,
@@ -88,6 +89,11 @@ impl Graph {
                     .all(|&output| self[output].view_of().is_some())
         };
         !self.kernels.is_empty() && self.kernels.iter().all(only_makes_views)
+    }
+
+    /// Whether races on [`Kernel::updates`] are [left to the framework](crate::GraphBuilder::allow_unordered_updates).
+    pub fn has_unordered_updates(&self) -> bool {
+        self.has_unordered_updates
     }
 
     /// Lists of tensors that lie back to back, besides those of collectives.

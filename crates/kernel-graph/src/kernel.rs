@@ -83,11 +83,10 @@ impl KernelSpec {
         self
     }
 
-    /// Marks inputs that it modifies, leaving races on them to the framework.
+    /// Marks inputs that it modifies, as an optimiser does its weights.
     ///
-    /// This orders nothing and is never refused, but a new kernel order keeps the other readers of these
-    /// tensors on the side of this kernel where they were. Prefer
-    /// [`TensorSpec::overwrites`](crate::TensorSpec::overwrites), which is checked.
+    /// This orders nothing. A stream, data or [`after`](Self::after) must put each other user of those bytes before
+    /// or after this kernel, or no plan is made.
     pub fn updates(mut self, tensors: impl IntoIterator<Item: Into<TensorRef>>) -> Self {
         self.updates.extend(tensors.into_iter().map(Into::into));
         self
@@ -185,7 +184,7 @@ impl Kernel {
         &self.outputs
     }
 
-    /// The inputs that it modifies without being ordered against their other readers.
+    /// The inputs that it modifies.
     pub fn updates(&self) -> &[TensorId] {
         &self.updates
     }

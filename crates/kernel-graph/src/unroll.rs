@@ -42,6 +42,9 @@ impl Graph {
         for list in self.contiguous() {
             builder.contiguous(list.iter().copied());
         }
+        if self.has_unordered_updates {
+            builder.allow_unordered_updates();
+        }
         builder.build()
     }
 

@@ -7,9 +7,9 @@ use kernel_graph::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::error::quoted;
 use crate::json::{self, VERSION, WholeNumber, is_default, lookup, or_default};
+use crate::{Error, somas};
 
 const ROLES: [(&str, Role); 8] = [
     ("intermediate", Role::Intermediate),
@@ -220,8 +220,18 @@ impl GraphRecord {
         }
     }
 
+    /// An imported SOMAS dump shows in its tensors' names.
+    fn is_from_somas(&self) -> bool {
+        let is_weight = |tensor: &&TensorRecord| tensor.role.as_deref() == Some("weight");
+        let mut others = self.tensors.iter().filter(|it| !is_weight(it)).peekable();
+        others.peek().is_some() && others.all(|tensor| somas::is_tensor_name(&tensor.name))
+    }
+
     fn into_graph(self) -> Result<Graph, Error> {
         let mut graph = GraphBuilder::new();
+        if self.is_from_somas() {
+            graph.allow_unordered_updates();
+        }
         for (at, tensor) in self.tensors.into_iter().enumerate() {
             let spec = tensor.to_spec();
             graph.tensor(spec.map_err(|problem| {

@@ -51,6 +51,7 @@ impl SomasDump {
             outputs.extend(workspaces.extract_if(.., |id| syntax.rows[id].lifelong.is_some()));
         }
         let mut builder = GraphBuilder::new();
+        builder.allow_unordered_updates();
         let ids = add_tensors(&syntax, &aliases, &mut builder);
         add_kernels(&syntax, &aliases, &ids, &mut builder)?;
         for list in syntax
@@ -100,6 +101,14 @@ fn tensor_name(id: Ref) -> String {
         Ref::Tensor(number) => format!("%{number}T"),
         Ref::Control(number) => format!("%{number}CT"),
     }
+}
+
+/// Whether it is such a name as `%12T`.
+pub(crate) fn is_tensor_name(name: &str) -> bool {
+    let number = name
+        .strip_prefix('%')
+        .and_then(|rest| rest.strip_suffix('T'));
+    number.is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
 fn add_tensors(

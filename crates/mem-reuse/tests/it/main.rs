@@ -10,6 +10,7 @@ mod packing;
 mod random_graph;
 mod reorder;
 mod rooms;
+mod updates;
 mod verifier;
 
 /// How many seeds a property gets. `NPUMEM_SEED_FACTOR` multiplies that, for a longer hunt.

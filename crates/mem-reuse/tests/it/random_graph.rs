@@ -276,6 +276,8 @@ pub(crate) fn random_graph(rng: &mut Rng, kernels: usize, features: Features) ->
         maker.readable.extend((role != Role::Folded).then_some(id));
     }
     let mut graph = GraphBuilder::new();
+    // Otherwise few graphs with an update would be planned. `updates.rs` tests the races.
+    graph.allow_unordered_updates();
     for at in 0..kernels {
         graph.kernel(maker.kernel(at, kernels, streams));
     }

@@ -138,7 +138,7 @@ impl Scope {
     /// A real kernel reads while it writes. So this one writes first, and finds an input that the plan put under
     /// an output or a workspace. Only what may lie over an input is written after the checks.
     ///
-    /// It does not write what it `updates`: nothing orders that with other readers.
+    /// What it `updates` is written again with the same bytes, which is enough to show a race.
     pub(super) fn launch(&mut self, launch: &mut Launch<'_>, checker: &mut Checker) -> Result<()> {
         let id = launch.kernel_id();
         let kernel = launch.kernel();
@@ -184,6 +184,15 @@ impl Scope {
             .collect::<BTreeSet<_>>()
         {
             self.check(table, tensor, Some(id), stream, checker)?;
+        }
+        if !table.graph().has_unordered_updates() {
+            for &updated in kernel.updates() {
+                checker.write(
+                    stream,
+                    &table.buffer(updated)?,
+                    &self.content(table, updated),
+                )?;
+            }
         }
         in_place
             .iter()

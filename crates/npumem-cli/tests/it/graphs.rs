@@ -96,3 +96,38 @@ fn a_reordering_that_had_no_time_proves_nothing() {
     );
     assert_eq!(user.json(0, plan)["verdict"], "fits");
 }
+
+#[test]
+fn a_read_that_races_with_an_update_is_refused_except_in_a_somas_import() {
+    let racy = r#"{"version": 1,
+     "tensors": [{"name": "w", "bytes": 1024, "role": "weight"}, {"name": "y", "bytes": 512, "role": "output"}],
+     "kernels": [{"name": "read", "stream": 1, "inputs": ["w"], "outputs": ["y"]},
+                 {"name": "opt", "inputs": ["w"], "updates": ["w"]}]}"#;
+    let user = User::with(&[
+        ("racy.json", racy),
+        (
+            "ordered.json",
+            &racy.replace(r#""opt","#, r#""opt", "after": ["read"],"#),
+        ),
+        ("one_stream.json", &racy.replace(r#""stream": 1,"#, "")),
+        ("somas.json", &racy.replace(r#""y""#, r#""%0T""#)),
+    ]);
+    let race = "`opt` updates `w` in a race with kernel `read`";
+    user.text(0, "plan ordered.json --output plan.json");
+    user.text(0, "run ordered.json --device mock");
+    user.says(2, "plan racy.json", race);
+    user.says(1, "check racy.json plan.json", race);
+    user.says(1, "run racy.json --plan plan.json --device mock", race);
+    user.says(
+        1,
+        "run racy.json --plan plan.json --no-verify --device mock",
+        "race",
+    );
+    user.text(0, "plan racy.json --single-stream");
+    user.text(0, "run somas.json --device mock");
+
+    let mut swapped: Value = user.read("plan.json").parse().unwrap();
+    swapped["order"] = json!(["opt", "read"]);
+    user.write("swapped.json", swapped.to_string());
+    user.says(1, "check one_stream.json swapped.json", race);
+}

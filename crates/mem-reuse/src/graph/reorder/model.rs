@@ -158,7 +158,7 @@ fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)
 
     // For each root: its last writer, and its readers since.
     let mut accesses: HashMap<TensorId, (Option<u32>, Vec<u32>)> = HashMap::new();
-    for root in kernels().flat_map(|(_, kernel)| modified(graph, kernel)) {
+    for root in kernels().flat_map(|(time, _)| graph.modified_by(given.kernel_at(time))) {
         accesses.insert(
             root,
             (
@@ -175,7 +175,7 @@ fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)
                 readers.push(time);
             }
         }
-        for root in modified(graph, kernel) {
+        for root in graph.modified_by(given.kernel_at(time)) {
             let (writer, readers) = accesses.entry(root).or_default();
             hazards.extend(
                 readers
@@ -192,16 +192,6 @@ fn kept_edges(graph: &Graph, rules: Rules, given: &Precedence) -> Vec<(u32, u32)
         }
     }
     edges
-}
-
-fn modified<'a>(graph: &'a Graph, kernel: &'a Kernel) -> impl Iterator<Item = TensorId> + 'a {
-    let overwritten = kernel
-        .outputs()
-        .iter()
-        .filter_map(|&output| graph[output].overwrites());
-    overwritten
-        .chain(kernel.updates().iter().copied())
-        .map(|tensor| graph.root(tensor).0)
 }
 
 /// A launch order alone does not order two streams, so keep the stretches of stream that join the events.

@@ -7,6 +7,7 @@ mod aliases;
 mod history;
 mod ordering;
 mod sharing;
+mod updates;
 mod values;
 mod violation;
 
@@ -30,6 +31,7 @@ fn verify_under(graph: &Graph, placement: &Placement, rules: Rules) -> Result<()
     let ordering = Ordering::new(graph, placement.order(), rules.streams())?;
     let aliases = Aliases::of_placement(graph, placement, rules)?;
     values::check(graph, rules, &aliases, &ordering)?;
+    updates::check(graph, &ordering)?;
     sharing::check(graph, placement, rules, &aliases, &ordering)?;
     for (id, kernel) in graph.kernels() {
         let placements = placement
@@ -63,15 +65,12 @@ pub(super) fn check_forced_writes(
     rules: Rules,
 ) -> Result<(), GraphViolation> {
     if graph
-        .tensors()
-        .all(|(_, tensor)| tensor.overwrites().is_none())
+        .kernels()
+        .all(|(id, _)| graph.modified_by(id).next().is_none())
     {
         return Ok(());
     }
-    values::check(
-        graph,
-        rules,
-        &Aliases::demanded(graph),
-        &Ordering::new(graph, order, rules.streams())?,
-    )
+    let ordering = Ordering::new(graph, order, rules.streams())?;
+    values::check(graph, rules, &Aliases::demanded(graph), &ordering)?;
+    updates::check(graph, &ordering)
 }

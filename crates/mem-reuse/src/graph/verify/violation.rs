@@ -28,6 +28,17 @@ pub enum GraphViolation {
         old: String,
         user: String,
     },
+    /// An update may run beside another user of its bytes, or on the wrong side of it.
+    #[error(
+        "kernel `{updater}` updates `{updated}` in a race with kernel `{user}`, which also uses it; order one \
+         after the other, by a stream or by `after`"
+    )]
+    #[non_exhaustive]
+    UpdateRace {
+        updater: String,
+        updated: String,
+        user: String,
+    },
     /// A kernel writes in place over bytes that it needs for another of its operands.
     #[error(
         "kernel `{writer}` writes `{new}` over `{old}`, which it also needs; give one of them bytes of its own"
