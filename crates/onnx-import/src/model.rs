@@ -56,7 +56,7 @@ impl Model {
 
     /// The symbolic dimensions that have to be bound, in the order in which the inputs use them.
     ///
-    /// One that the file leaves unnamed is called `input:axis`.
+    /// One that the file leaves unnamed, or gives as 0, is called `input:axis`.
     pub fn dims(&self) -> &[String] {
         &self.dims
     }
@@ -109,7 +109,7 @@ impl Model {
             });
         let running = facts.running_nodes(&program.main);
         Ok(Imported {
-            warnings: caveats::warnings(program, &running, &bindings, &facts),
+            warnings: caveats::warnings(&running, &facts),
             fused_attention: caveats::fused_attention(&running, &facts),
             dims: bindings
                 .dims
@@ -216,8 +216,8 @@ impl Imported {
         &self.bounded
     }
 
-    /// What to tell the user about this import: a branch that cannot run, an input that is taken as empty, a node
-    /// on which onnxruntime and the standard differ.
+    /// What to tell the user about this import: a branch that cannot run, or a node on which
+    /// onnxruntime and the standard differ.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -2,8 +2,7 @@
 
 use crate::fact::product;
 use crate::infer::Facts;
-use crate::infer::dims::{Bindings, zero_dims};
-use crate::ir::{Node, Program};
+use crate::ir::Node;
 use crate::ops::SCORES_OUTPUT;
 
 /// A node that does all of attention in one kernel, so that its scores are in no tensor of the graph.
@@ -45,21 +44,8 @@ pub(crate) fn fused_attention(running: &[&Node], facts: &Facts) -> Vec<FusedAtte
     running.iter().filter_map(of_node).collect()
 }
 
-pub(crate) fn warnings(
-    program: &Program,
-    running: &[&Node],
-    bindings: &Bindings,
-    facts: &Facts,
-) -> Vec<String> {
+pub(crate) fn warnings(running: &[&Node], facts: &Facts) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (input, name) in zero_dims(program) {
-        if !bindings.dims.contains_key(name) && !bindings.shapes.contains_key(&input) {
-            warnings.push(format!(
-                "the input `{}` is {}, so it is planned as empty; if that 0 stands for any length, add --dim '{name}=VALUE'",
-                program[input].name, facts[input]
-            ));
-        }
-    }
     for node in running {
         if let Some(remark) = node.op.and_then(|op| op.remark?(&facts.context(node))) {
             warnings.push(format!("node {}: {remark}", node.label()));

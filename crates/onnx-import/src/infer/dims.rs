@@ -10,18 +10,19 @@ use crate::ir::{Block, Declared, Dim, Program, ValueId};
 use crate::options::expr::Expr;
 use crate::{Error, Options};
 
+/// A 0 counts as one, as some exporters write it for an open dimension.
 fn symbols(declared: &Option<Box<Declared>>) -> impl Iterator<Item = &str> {
     let dims = declared
         .iter()
         .flat_map(|declared| declared.dims.iter().flatten());
     dims.filter_map(|dim| match dim {
-        Dim::Symbol(symbol) => Some(&**symbol),
-        Dim::Fixed(_) | Dim::Zero(_) => None,
+        Dim::Symbol(symbol) | Dim::Zero(symbol) => Some(&**symbol),
+        Dim::Fixed(_) => None,
     })
 }
 
 /// Each input's dimensions that the file gives as 0, by the names under which they can be bound.
-pub(crate) fn zero_dims(program: &Program) -> impl Iterator<Item = (ValueId, &str)> {
+fn zero_dims(program: &Program) -> impl Iterator<Item = (ValueId, &str)> {
     program.main.inputs.iter().flat_map(|&input| {
         let declared = program[input].declared.iter();
         let dims = declared.flat_map(|declared| declared.dims.iter().flatten());
@@ -59,7 +60,7 @@ pub(crate) struct Bindings {
     pub(crate) values: HashMap<ValueId, Vec<Number>>,
     /// The inputs with a given value, and all that is computed from them.
     pub(crate) from_values: HashSet<ValueId>,
-    /// Whether the caller has bound a 0 of the file, which shows that its zeros stand for open lengths.
+    /// Whether the caller has given a 0 of the file a length, which shows that its zeros stand for open lengths.
     zeros_are_open: bool,
     /// The initializers that a run may replace, and all that is computed from them.
     pub(crate) replaceable: HashSet<ValueId>,
@@ -81,15 +82,17 @@ impl Bindings {
             .collect();
         check_known(program, free, &used, options)?;
 
+        let dims = evaluate_dims(options)?;
+        let zeros_are_open = zero_dims(program).any(|(input, name)| {
+            dims.get(name).is_some_and(|&value| value > 0)
+                || options.shapes.contains_key(&*program[input].name)
+        });
         let mut bindings = Bindings {
-            dims: evaluate_dims(options)?,
+            dims,
             shapes: HashMap::new(),
             values: given_values(program, options)?,
             from_values: HashSet::new(),
-            zeros_are_open: zero_dims(program).any(|(input, name)| {
-                options.dims.contains_key(name)
-                    || options.shapes.contains_key(&*program[input].name)
-            }),
+            zeros_are_open,
             replaceable: HashSet::new(),
             worst_case: options.worst_case,
         };
@@ -263,12 +266,10 @@ fn check_known(
             || symbol.contains(name)
                 && Expr::parse(symbol).is_ok_and(|expr| expr.names().contains(&name))
     };
-    let mut known = free.to_vec();
-    known.extend(zero_dims(program).map(|(_, name)| name.to_owned()));
     for name in options
         .dims
         .keys()
-        .filter(|name| !known.contains(name) && !used.contains(&name.as_str()))
+        .filter(|name| !free.contains(name) && !used.contains(&name.as_str()))
     {
         if !program
             .values
@@ -278,7 +279,7 @@ fn check_known(
         {
             return Err(Error::UnknownDim {
                 name: name.clone(),
-                known: known.clone(),
+                known: free.to_vec(),
             });
         }
     }

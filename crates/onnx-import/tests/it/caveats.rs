@@ -90,14 +90,16 @@ fn a_branch_that_clashes_only_at_a_bound_is_not_left_out() {
 }
 
 #[test]
-fn a_dimension_of_zero_is_reported_and_can_be_bound() {
+fn a_dimension_of_zero_must_be_bound() {
     let graph = new()
         .input("x", FLOAT, "0,8")
         .op("Relu", "x", "y")
         .outputs("y");
-    let empty = graph.try_import(&Options::new()).unwrap();
-    assert_eq!(shape(empty.graph(), "y"), [0, 8]);
-    assert_mentions(&empty.warnings()[0], &["--dim 'x:0=VALUE'"]);
+    assert_mentions(&graph.refusal(&Options::new()), &["without a value: x:0"]);
+    assert_eq!(
+        shape(&graph.import(&Options::new().dim("x:0", 0)), "y"),
+        [0, 8]
+    );
     for options in [
         Options::new().dim("x:0", 3),
         Options::new().shape("x", DType::Float32, [3, 8]),

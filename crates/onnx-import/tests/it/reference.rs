@@ -62,8 +62,15 @@ fn check(script: &str) -> Tally {
 /// The types and shapes of the outputs, and whether they are exact.
 fn shapes(bytes: &[u8]) -> Result<(Value, bool), Error> {
     let model = Model::from_bytes(bytes)?;
-    model.import(&Options::literal())?;
-    let imported = model.import(&Options::new())?;
+    // These models have no open dimension, and some have an input that is truly empty.
+    let bound = |options| {
+        model
+            .dims()
+            .iter()
+            .fold(options, |all: Options, dim| all.dim(dim, 0))
+    };
+    model.import(&bound(Options::literal()))?;
+    let imported = model.import(&bound(Options::new()))?;
     let outputs = imported.outputs().iter().map(|&id| &imported.graph()[id]);
     let outputs = outputs.map(|tensor| json!([tensor.dtype().unwrap().name(), tensor.shape()]));
     Ok((
