@@ -63,7 +63,10 @@ pub enum DumpError {
         /// The length that it has.
         actual: u64,
     },
-    /// A file is not a dump, or is damaged.
+    /// A file is no part of a dump, by its name and by its content. This holds what reading it as one gave.
+    #[error(transparent)]
+    Foreign(Box<DumpError>),
+    /// A file of a dump is damaged, or in a form that is not read.
     #[error("{}: {problem}", path.display())]
     #[non_exhaustive]
     Unreadable {
@@ -72,7 +75,7 @@ pub enum DumpError {
         /// What is wrong with it.
         problem: String,
     },
-    /// msprobe's `dump.json` ends early, as a crash leaves it.
+    /// A table or msprobe's `dump.json` ends early, as a crash leaves it.
     #[error(
         "{} is cut off after {entries} whole entries, so what ran later is not known; \
          copy it again, or dump that step again",
@@ -185,11 +188,25 @@ pub enum DumpError {
         /// A tensor of each.
         examples: [String; 2],
     },
-    /// A converted file would take the place of its source.
-    #[error("{}: converting would replace it; choose another output folder", path.display())]
+    /// A folder holds an earlier dump, which is never replaced or added to.
+    #[error(
+        "{} is from an earlier dump, and this one would replace it or be mixed with it; move that away, or choose another folder",
+        path.display()
+    )]
     #[non_exhaustive]
-    WouldReplace {
-        /// The source.
+    EarlierDump {
+        /// A file or a step's folder of it.
+        path: PathBuf,
+    },
+    /// The device was to dump a step, and left no file of it.
+    #[error(
+        "the device dumped nothing into {}; launch each selected kernel as its task and with RT_KERNEL_DUMPFLAG, \
+         and start CANN's receiver first",
+        path.display()
+    )]
+    #[non_exhaustive]
+    NothingDumped {
+        /// The step's folder.
         path: PathBuf,
     },
     /// A thread that writes files has panicked, which is a bug in this crate.
@@ -292,9 +309,6 @@ pub enum DumpError {
     /// A tensor cannot be put in host layout.
     #[error(transparent)]
     Layout(#[from] LayoutError),
-    /// No call returns this. It stays so that programs which name it compile.
-    #[error("{0}")]
-    Usage(String),
     /// A device call failed.
     #[error(transparent)]
     Device(#[from] DeviceError),
@@ -312,13 +326,6 @@ impl DumpError {
         |cause| Self::Write {
             path: path.into(),
             cause,
-        }
-    }
-
-    pub(crate) fn cut_off(path: &Path, entries: usize) -> Self {
-        Self::CutOff {
-            path: path.into(),
-            entries,
         }
     }
 

@@ -1,15 +1,14 @@
 //! Writing files so that they appear whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use md5::{Digest, Md5};
-use user_files::Draft;
+use user_files::{Draft, to_cell};
 
-use crate::names::as_cell;
 use crate::{DumpError, Result};
 
 /// Lists the files whose names were too long, as `<file>,<name>`.
@@ -28,7 +27,7 @@ pub(crate) fn timestamp() -> u64 {
     LAST.fetch_add(1, Ordering::Relaxed)
 }
 
-/// Writes the file `name` in `folder`, making the folder if need be, and returns its path.
+/// Writes the file `name` in `folder`, making the folder if need be, and returns its path. It replaces none.
 ///
 /// `fill` gets the path for its errors. A name that is too long is replaced, and noted in the mapping file.
 pub(crate) fn write_whole(
@@ -49,8 +48,19 @@ pub(crate) fn write_whole(
     if let Some(short) = short {
         append_mapping(folder, &short, name)?;
     }
-    draft.commit().map_err(DumpError::writing(&path))?;
-    Ok(path)
+    match draft.commit_new() {
+        Ok(()) => Ok(path),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            Err(DumpError::EarlierDump { path })
+        }
+        Err(error) => Err(DumpError::writing(&path)(error)),
+    }
+}
+
+/// The entries of a folder that are not hidden. One that cannot be listed has none.
+pub(crate) fn visible_entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
 }
 
 /// [`write_whole`] for bytes that are at hand.
@@ -76,7 +86,7 @@ fn short_name(name: &str) -> String {
 
 fn append_mapping(folder: &Path, short: &str, name: &str) -> Result<()> {
     let path = folder.join(MAPPING_FILE);
-    let line = format!("{short},{}\n", as_cell(name));
+    let line = format!("{short},{}\n", to_cell(name));
     // One write in append mode, so that the lines of several threads do not mix.
     File::options()
         .create(true)
@@ -88,8 +98,6 @@ fn append_mapping(folder: &Path, short: &str, name: &str) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::ErrorKind;
-
     use super::*;
 
     #[test]

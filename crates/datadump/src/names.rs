@@ -10,36 +10,12 @@ const LEAST_TIME_DIGITS: usize = 10;
 /// Stands for an empty operator type, which would make a hidden file.
 pub(crate) const UNKNOWN_TYPE: &str = "Kernel";
 
-/// A spreadsheet takes a cell that starts with one of these for a formula.
-const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
-
 /// A name as one field of a file name. It cannot name another folder.
 pub(crate) fn file_safe(name: &str) -> String {
     name.replace(
         |c: char| matches!(c, ' ' | '.' | '/' | '\\') || c.is_control(),
         "_",
     )
-}
-
-/// Text as a CSV cell that a spreadsheet shows as it is.
-pub(crate) fn as_cell(text: &str) -> String {
-    let text = if text.starts_with(FORMULA_STARTS) {
-        format!("'{text}")
-    } else {
-        text.to_owned()
-    };
-    if text.contains([',', ';', '"']) {
-        format!("\"{}\"", text.replace('"', "\"\""))
-    } else {
-        text
-    }
-}
-
-/// Undoes the mark that [`as_cell`] puts before a formula.
-pub(crate) fn from_cell(cell: &str) -> &str {
-    cell.strip_prefix('\'')
-        .filter(|rest| rest.starts_with(FORMULA_STARTS))
-        .unwrap_or(cell)
 }
 
 /// One launch of a kernel, as a dump names it.
@@ -86,6 +62,14 @@ impl Launch {
     pub(crate) fn is_parameter_gradient(&self) -> bool {
         let mut last_parts = self.name.rsplit('.').take(2);
         last_parts.any(|part| part == "parameters_grad")
+    }
+
+    /// Whether its name puts it in the backward pass. MindSpore's scope for that is `Gradients`.
+    pub(crate) fn is_backward(&self) -> bool {
+        let mut last_parts = self.name.rsplit('.').take(2);
+        last_parts.any(|part| matches!(part, "backward" | "parameters_grad"))
+            || self.name.starts_with("Gradients")
+            || self.op_type.ends_with("Grad")
     }
 
     /// Whether it is one of msprobe's calls that bring in other ranks' data.

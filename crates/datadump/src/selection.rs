@@ -1,10 +1,13 @@
 //! A configuration applied to a graph.
 
+use std::fs::DirEntry;
 use std::ops::Range;
 
 use device_abstraction::Context;
 use kernel_graph::{Graph, Kernel, KernelId, Role, Tensor, TensorId};
 
+use crate::files::visible_entries;
+use crate::names::Launch;
 use crate::{DataType, DumpConfig, DumpError, Io, Note, Result, Route, Slot, TensorDesc};
 
 /// The kernels and tensors of one graph that are to be dumped on one device.
@@ -17,6 +20,7 @@ pub struct Selection {
     /// Indexed by tensor.
     tensors: Vec<Described>,
     pub(crate) notes: Vec<Note>,
+    pub(crate) next_step: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -82,14 +86,6 @@ impl Selection {
         }
         let mut config = config.clone();
         config.route = config.route.filter(|_| listed);
-        if config.route.is_some()
-            && config
-                .folder()
-                .read_dir()
-                .is_ok_and(|mut entries| entries.next().is_some())
-        {
-            notes.push(Note::FolderNotEmpty(config.folder()));
-        }
 
         let mut kernels = vec![None; chosen.len()];
         for (position, &id) in (0..).zip(graph.order()) {
@@ -115,6 +111,7 @@ impl Selection {
             .collect();
         Self {
             context: context.clone(),
+            next_step: config.first_step,
             config,
             kernels,
             tensors,
@@ -137,6 +134,34 @@ impl Selection {
         }
         described.desc = desc;
         Ok(())
+    }
+
+    /// Says that the run has got to `step`, so that the steps before it in the folder are its own.
+    pub fn start_at(&mut self, step: u64) {
+        self.next_step = step;
+    }
+
+    /// Both dumpers check this before they write anything.
+    ///
+    /// # Errors
+    /// [`DumpError::EarlierDump`] if the folder has a step that this run has yet to reach. A reader could not tell
+    /// the two dumps apart.
+    pub fn check_folder(&self) -> Result<()> {
+        let is_earlier_dump = |entry: &DirEntry| {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            match name.parse::<u64>() {
+                Ok(step) => {
+                    step >= self.next_step && visible_entries(&entry.path()).next().is_some()
+                }
+                // A device that has no step counter makes no folders for steps.
+                Err(_) => Launch::parse(name.trim_end_matches(".csv")).is_some(),
+            }
+        };
+        let earlier = visible_entries(&self.config.folder()).filter(is_earlier_dump);
+        match earlier.map(|entry| entry.path()).min() {
+            Some(path) if self.route().is_some() => Err(DumpError::EarlierDump { path }),
+            _ => Ok(()),
+        }
     }
 
     /// Whether it fits this graph and device.
@@ -171,6 +196,16 @@ impl Selection {
     /// Whether the kernel is dumped or, in overflow mode, watched.
     pub fn contains(&self, kernel: KernelId) -> bool {
         self.get(kernel).is_some()
+    }
+
+    /// Whether any bytes of the kernel's are dumped.
+    pub fn has_bytes(&self, kernel: KernelId) -> bool {
+        self.get(kernel).is_some_and(|kernel| {
+            let mut sides = self
+                .operands(kernel, Io::Input)
+                .chain(self.operands(kernel, Io::Output));
+            sides.any(|(_, tensor)| tensor.bytes > 0)
+        })
     }
 
     /// The configuration's notes, and every selector that matched nothing.

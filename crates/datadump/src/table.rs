@@ -2,8 +2,9 @@
 
 use md5::{Digest, Md5};
 use sha1::Sha1;
+use user_files::to_cell;
 
-use crate::names::{Launch, as_cell};
+use crate::names::Launch;
 use crate::tensor::join_dims;
 use crate::{Io, Slot, Statistics, TensorDesc};
 
@@ -125,8 +126,8 @@ impl Row<'_> {
     pub(crate) fn host_line(&self, launch: &Launch, categories: &[Category]) -> String {
         format!(
             "{},{},{},{},{},{},{},{},{},\"({})\",{}\n",
-            as_cell(&launch.op_type),
-            as_cell(&launch.name),
+            to_cell(&launch.op_type),
+            to_cell(&launch.name),
             launch.task.unwrap_or(0),
             launch.stream.unwrap_or(0),
             launch.time,

@@ -34,6 +34,8 @@ pub(crate) struct OnDevice {
     /// What the counter holds once the queued work is done.
     pub(crate) counted: [u8; 8],
     pub(crate) ran: Range<u64>,
+    /// The steps for which the device must have written files.
+    pub(crate) due: Vec<u64>,
     pub(crate) notes: Vec<Note>,
 }
 
@@ -92,6 +94,13 @@ impl Dump {
                 let outputs = buffers(table, table.graph()[kernel].outputs())?;
                 Ok(dumper.after_launch(kernel, site.stream, &outputs)?)
             }
+            Some(Dumper::Device(device)) => {
+                let step = self.first_step.saturating_add(site.step);
+                if device.due.last() != Some(&step) && device.leaves_a_file(kernel, table) {
+                    device.due.push(step);
+                }
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
@@ -118,6 +127,14 @@ impl OnDevice {
         }
         self.ran.end = step.saturating_add(1);
         Ok(self.dumper.selection().config().selects_step(step))
+    }
+
+    fn leaves_a_file(&self, kernel: KernelId, table: &AddressTable) -> bool {
+        let task = self.tasks[kernel.index()].as_ref();
+        task.is_some_and(|task| !task.is_resized)
+            && self.dumper.needs_dump_flag(kernel)
+            && self.dumper.selection().has_bytes(kernel)
+            && !table.is_view(kernel)
     }
 
     /// Rewrites a kernel's slots if an operand has been bound elsewhere, or resized.

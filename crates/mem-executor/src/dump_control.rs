@@ -14,8 +14,8 @@ impl Executor {
     /// Dumps `selection` from the next step on, by copying tensors to the host in stream order.
     ///
     /// [`finish_dump`](Self::finish_dump) waits for the files and says what was left out.
-    pub fn start_host_dump(&mut self, selection: Selection) -> Result<()> {
-        self.check_dump(&selection, Route::Host)?;
+    pub fn start_host_dump(&mut self, mut selection: Selection) -> Result<()> {
+        self.check_dump(&mut selection, Route::Host)?;
         let first_step = selection.config().first_step();
         let dumper = Some(Dumper::Host(HostDumper::new(selection).into()));
         self.hooks.dump = Dump {
@@ -34,11 +34,11 @@ impl Executor {
     /// under which a selected kernel will run on a stream. `target` is called only for overflow detection.
     pub fn start_device_dump(
         &mut self,
-        selection: Selection,
+        mut selection: Selection,
         target: impl FnMut() -> DebugTarget + Send + Sync + 'static,
         mut add_task: impl FnMut(KernelId, &Stream) -> Result<TaskId, DeviceError>,
     ) -> Result<()> {
-        self.check_dump(&selection, Route::Device)?;
+        self.check_dump(&mut selection, Route::Device)?;
         let first_step = selection.config().first_step();
         let context = self.stream().context();
         let mut dumper = DataDumper::new(selection, target)?;
@@ -79,6 +79,7 @@ impl Executor {
                 counter,
                 counted,
                 ran,
+                due: Vec::new(),
                 notes: Vec::new(),
             }
             .into(),
@@ -94,7 +95,8 @@ impl Executor {
     /// Ends the dump and waits for its files. The device counts nothing, so its report has only notes.
     ///
     /// # Errors
-    /// A file that the host route could not write. That stopped the dump, and not the steps.
+    /// A file that the host route could not write. That stopped the dump, and not the steps. On the device
+    /// route, a selected step that left no file, as when its kernels were launched without the dump flag.
     pub fn finish_dump(&mut self) -> Result<DumpReport> {
         match std::mem::take(&mut self.hooks.dump).dumper {
             None => Ok(DumpReport::default()),
@@ -102,6 +104,9 @@ impl Executor {
             Some(Dumper::Device(mut device)) => {
                 device.dumper.unload()?;
                 device.dumper.unregister_overflow()?;
+                for &step in &device.due {
+                    device.dumper.check_dumped(step)?;
+                }
                 let mut report = DumpReport::default();
                 report.notes = device.dumper.selection().notes_after(device.ran);
                 report.notes.append(&mut device.notes);
@@ -110,7 +115,7 @@ impl Executor {
         }
     }
 
-    fn check_dump(&self, selection: &Selection, route: Route) -> Result<()> {
+    fn check_dump(&self, selection: &mut Selection, route: Route) -> Result<()> {
         if self.hooks.dump.dumper.is_some() {
             Err(ExecutorError::DumpRunning)
         } else if !selection.is_for(self.graph(), self.stream().context()) {
@@ -118,7 +123,8 @@ impl Executor {
         } else if selection.route().is_some_and(|asked| asked != route) {
             Err(ExecutorError::WrongDumpRoute)
         } else {
-            Ok(())
+            selection.start_at(selection.config().first_step().saturating_add(self.steps));
+            Ok(selection.check_folder()?)
         }
     }
 }

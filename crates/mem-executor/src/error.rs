@@ -92,9 +92,6 @@ pub enum ExecutorError {
         "the configuration asks for the other dump route; take that one, or change it with `DumpConfig::with_route`"
     )]
     WrongDumpRoute,
-    /// No call returns this. It stays so that programs which name it compile.
-    #[error("{0}")]
-    Invalid(String),
     /// A launch, or the work around it, failed. `record` is where the recorder exported to, if it did.
     #[error(
         "cannot launch kernel `{kernel}` in step {step}: {cause}{}",

@@ -8,7 +8,6 @@ use mem_recorder::Region;
 
 use crate::error::{ExecutorError, LaunchResult, Result};
 use crate::hooks::Hooks;
-use crate::origin::Origin;
 use crate::program::Program;
 use crate::queues::Queues;
 use crate::site::Site;
@@ -73,8 +72,7 @@ impl<'a> Launch<'a> {
 
     /// Whether it has outputs and all are views, so that there is nothing to queue.
     pub fn is_view(&self) -> bool {
-        let is_view = |&output: &TensorId| matches!(self.table.origin(output), Origin::View { .. });
-        !self.kernel.outputs().is_empty() && self.kernel.outputs().iter().all(is_view)
+        self.table.is_view(self.kernel_id())
     }
 
     /// Sets the size of one of its outputs, or of a tensor that comes later, until the next step starts; in a

@@ -52,6 +52,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     match cli.command.run(&Printer::new(cli.json)) {
         Ok(Answer::Yes) => 0,
         Ok(Answer::No) => 1,
+        Ok(Answer::Unknown) => 3,
         Err(error) => {
             // With standard error closed there is nobody left to tell.
             writeln!(std::io::stderr(), "error: {}", output::describe(&error)).ok();

@@ -141,6 +141,11 @@ impl BadValues {
 
     /// The kinds that a table's figures show, or `None` if it has no figure that could show one.
     pub(super) fn shown_by(figures: &Figures, data_type: DataType) -> Option<Self> {
+        if let Some(flagged) = figures.flagged {
+            return Some(Self::from_kinds(
+                flagged.then_some(BadValue::Nan).into_iter(),
+            ));
+        }
         // Where the type is not given, an extreme of exactly ±65504 is still worth reporting.
         let scalar = data_type.scalar().unwrap_or(Scalar::F16);
         let counts = [
@@ -163,6 +168,27 @@ impl BadValues {
             .flatten()
             .filter_map(|value| BadValue::of(value, scalar));
         (reals != [None; 2] || counts != [None; 3]).then(|| Self::from_kinds(counted.chain(shown)))
+    }
+
+    /// The kinds that a tensor may have without its figures showing it.
+    pub(super) fn hidden_by(figures: &Figures) -> Self {
+        let is_settled = figures.flagged.is_some()
+            || [figures.mean, figures.l2_norm]
+                .into_iter()
+                .flatten()
+                .any(f64::is_finite);
+        let has_extreme = figures.max.or(figures.min).is_some();
+        let is_shown = [
+            figures.nan.is_some() || has_extreme,
+            figures.positive_infinity.is_some() || figures.max.is_some(),
+            figures.negative_infinity.is_some() || figures.min.is_some(),
+        ];
+        let kinds = BadValue::ALL.into_iter().zip(is_shown);
+        Self::from_kinds(
+            kinds
+                .filter(|&(_, shown)| !shown && !is_settled)
+                .map(|(kind, _)| kind),
+        )
     }
 
     /// The host coordinates and the value of the first element of one of these kinds.

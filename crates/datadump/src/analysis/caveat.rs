@@ -1,35 +1,78 @@
-//! An answer's verdict, and what that rests on.
+//! What an answer rests on, and what it could not see.
 
 use std::fmt;
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::answer::counted;
 use crate::DumpError;
 
-/// The answer of [`scan`](super::scan) or [`diff`](super::diff) in a word. It speaks only of what was read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
+/// Something that was not read, checked or matched, and so could overturn an answer that found nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Verdict {
-    /// No bad value and no overflow record.
-    Clean,
-    /// A tensor has a bad value.
-    BadValue,
-    /// No tensor has one, but the device reported an overflow.
-    Overflow,
-    /// The runs agree.
-    Same,
-    /// They do not.
-    Different,
+pub enum Gap {
+    /// Files of the dump are truncated, damaged, or in a form that is not read.
+    Unread {
+        /// How many.
+        files: u64,
+    },
+    /// Tensors that can hold a bad value have neither values nor enough figures.
+    Unchecked {
+        /// How many.
+        tensors: u64,
+    },
+    /// Only one of two runs has these tensors.
+    Unmatched {
+        /// How many, in both runs together.
+        tensors: u64,
+    },
+    /// Both runs have these tensors, with no figure in common.
+    Uncompared {
+        /// How many pairs.
+        tensors: u64,
+    },
 }
 
-impl Verdict {
-    /// Whether nothing was found.
-    pub fn is_good(self) -> bool {
-        matches!(self, Self::Clean | Self::Same)
+impl Gap {
+    /// What would settle it, in words.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Unread { .. } => "copy them again, or dump that step again",
+            Self::Unchecked { .. } => {
+                "dump their values or their maximum and minimum, or ignore their kernels"
+            }
+            Self::Unmatched { .. } => {
+                "dump the same kernels and steps, name one step of each run, or ignore those kernels"
+            }
+            Self::Uncompared { .. } => {
+                "dump their values or the same statistics in both runs, or ignore their kernels"
+            }
+        }
     }
+
+    /// The gap that skipped files leave. A stray file leaves none.
+    pub(super) fn unread(skipped: &[DumpError]) -> Option<Self> {
+        let is_stray = |error: &&DumpError| matches!(error, DumpError::Foreign(_));
+        let files = skipped.iter().filter(|error| !is_stray(error)).count() as u64;
+        (files > 0).then_some(Self::Unread { files })
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, noun, problem) = match *self {
+            Self::Unread { files } => (files, "file", "could not be read whole"),
+            Self::Unchecked { tensors } => (tensors, "tensor", "could not be checked"),
+            Self::Unmatched { tensors } => (tensors, "tensor", "had no match in the other run"),
+            Self::Uncompared { tensors } => (tensors, "tensor", "had no figure to compare"),
+        };
+        write!(f, "{} {problem}", counted(count, noun))
+    }
+}
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The subject of a [`Caveat`].
@@ -101,9 +144,8 @@ impl Caveat {
         Self::new(CaveatKind::Incomplete, message)
     }
 
-    pub(super) fn cut_off(path: &Path, entries: usize) -> Self {
-        let message = DumpError::cut_off(path, entries).to_string();
-        Self::new(CaveatKind::Incomplete, message)
+    pub(super) fn cut_off(error: &DumpError) -> Self {
+        Self::new(CaveatKind::Incomplete, error.to_string())
     }
 
     pub(super) fn about_file(path: &Path, warning: &str) -> Self {

@@ -76,6 +76,8 @@ pub(super) enum Outcome {
     Different(Difference),
     /// The two have no figure in common.
     Unknown,
+    /// A file ends early, and no difference shows before that.
+    Cut,
 }
 
 pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Result<Outcome> {
@@ -98,7 +100,17 @@ pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> 
     if significant(&shapes.0) != significant(&shapes.1) {
         return Ok(Outcome::Different(Difference::Shapes(shapes.0, shapes.1)));
     }
-    if a.figures().is_some() || b.figures().is_some() {
+    if shapes.0.contains(&0) {
+        return Ok(Outcome::Same);
+    }
+    let is_cut = a.is_cut() || b.is_cut();
+    let has_figures = a.figures().is_some() || b.figures().is_some();
+    let is_in_host_order =
+        |layout: &Option<Layout>| layout.as_ref().is_some_and(Layout::is_identity);
+    if is_cut && (has_figures || !layouts.iter().all(is_in_host_order)) {
+        return Ok(Outcome::Cut);
+    }
+    if has_figures {
         return compare_figures(a, b, options);
     }
     let types = [a, b].map(|tensor| tensor.desc().data_type);
@@ -111,8 +123,10 @@ pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> 
                 Side::open(b, layouts[1].as_ref(), right)?,
             ];
             let parts = types[0].parts();
-            let (mut errors, first) =
-                compare_values(sides, element_count(&shapes.0) * parts, options)?;
+            let count = (element_count(&shapes.0) * parts)
+                .min(a.stored_bytes() / left.width() as u64)
+                .min(b.stored_bytes() / right.width() as u64);
+            let (mut errors, first) = compare_values(sides, count, options)?;
             errors.first_index = layout.coordinates(first / parts);
             (errors.differing > 0).then_some(Difference::Values(errors))
         }
@@ -126,7 +140,8 @@ pub(super) fn compare(a: &StoredTensor, b: &StoredTensor, options: &Options) -> 
                 .then_some(Difference::Bytes)
         }
     };
-    Ok(difference.map_or(Outcome::Same, Outcome::Different))
+    let otherwise = if is_cut { Outcome::Cut } else { Outcome::Same };
+    Ok(difference.map_or(otherwise, Outcome::Different))
 }
 
 /// Two numbers with six digits, or with all if six would show no difference.
@@ -269,6 +284,12 @@ fn compare_figures(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Res
     };
     let a = figures(a)?;
     let b = figures(b)?;
+    if let (Some(a), Some(b)) = (a.flagged, b.flagged)
+        && a != b
+    {
+        let flags = Difference::Figure("NaN flag", a.to_string(), b.to_string());
+        return Ok(Outcome::Different(flags));
+    }
     let is_rounded = !(a.has_all_digits && b.has_all_digits);
     let relative = options.relative_tolerance + if is_rounded { TABLE_PRECISION } else { 0.0 };
     let reals = [

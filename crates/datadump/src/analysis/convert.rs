@@ -2,8 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use hashbrown::HashSet;
+
 use super::index::Pass;
 use super::{Caveat, Options};
+use crate::files::visible_entries;
 use crate::read::{FileKind, StoredTensor, Tree};
 use crate::{DataType, DumpError, LayoutError, Result};
 
@@ -28,7 +31,8 @@ pub struct ConvertReport {
 /// bfloat16 and the 8-bit floats become float32. Tables and overflow records are passed over.
 ///
 /// # Errors
-/// `path` holds no tensor that can be read, or a file cannot be written or would replace its source. Those written before it stay.
+/// `path` holds no tensor that can be read, `output` holds arrays where these would go, or a file cannot be written.
+/// Those written before it stay. Single files may be converted into one folder.
 pub fn convert(
     path: impl AsRef<Path>,
     output: impl AsRef<Path>,
@@ -36,6 +40,9 @@ pub fn convert(
 ) -> Result<ConvertReport> {
     let _span = tracing::info_span!("convert").entered();
     let mut tree = Tree::open(path.as_ref())?;
+    if !tree.is_one_file {
+        refuse_earlier_arrays(&tree, output.as_ref())?;
+    }
     let mut pass = Pass::new(options, &mut [&mut tree])?;
     let mut report = ConvertReport::default();
     let mut has_figures = false;
@@ -47,6 +54,7 @@ pub fn convert(
             let name = name.trim_start_matches('.');
             for tensor in file.kernels.into_iter().flat_map(|kernel| kernel.tensors) {
                 match (file.kind, tensor.slot()) {
+                    _ if tensor.is_cut() => {}
                     (FileKind::Device, slot) => tensors.push((
                         format!("{name}.{}.{}.npy", slot.io.name(), slot.index),
                         tensor,
@@ -59,12 +67,16 @@ pub fn convert(
             }
         })?;
 
+        // A device's file may lie beside the arrays that were made of it.
+        let mut names = HashSet::new();
+        tensors.retain(|(name, _)| names.insert(name.clone()));
+
         let target = output.as_ref().join(&folder.relative);
         let results: Result<Vec<_>> = pass.map(&tensors, |(name, tensor)| {
             let result = convert_one(tensor, &target, name, options);
             pass.advance(tensor.stored_bytes());
             match result {
-                Err(fatal @ (DumpError::Write { .. } | DumpError::WouldReplace { .. })) => {
+                Err(fatal @ (DumpError::Write { .. } | DumpError::EarlierDump { .. })) => {
                     Err(fatal)
                 }
                 result => Ok(result),
@@ -100,21 +112,21 @@ pub fn convert(
     })
 }
 
+fn refuse_earlier_arrays(tree: &Tree, output: &Path) -> Result<()> {
+    let targets = tree.folders.iter().map(|it| output.join(&it.relative));
+    let mut files = targets.flat_map(|target| visible_entries(&target).map(|entry| entry.path()));
+    match files.find(|path| path.extension().is_some_and(|it| it == "npy")) {
+        Some(path) => Err(DumpError::EarlierDump { path }),
+        None => Ok(()),
+    }
+}
+
 fn convert_one(
     tensor: &StoredTensor,
     folder: &Path,
     name: &str,
     options: &Options,
 ) -> Result<(PathBuf, Option<LayoutError>)> {
-    if folder
-        .join(name)
-        .canonicalize()
-        .is_ok_and(|target| tensor.path().canonicalize().is_ok_and(|it| it == target))
-    {
-        return Err(DumpError::WouldReplace {
-            path: tensor.path().into(),
-        });
-    }
     match tensor.layout(options.order) {
         Ok(layout) => Ok((tensor.write_npy(Some(&layout), folder, name)?, None)),
         Err(LayoutError::Mismatch(why)) => Err(DumpError::unreadable(

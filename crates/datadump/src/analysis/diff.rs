@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use super::compare::{Outcome, compare};
 use super::index::Pass;
 use super::order::{Position, Run, is_one_kernel, keep_earliest, keep_earliest_in_program};
-use super::{Caveat, Difference, Options, Place, Verdict};
+use super::{Caveat, Difference, Gap, Options, Place};
 use crate::names::file_safe;
 use crate::read::{Folder, StoredTensor, Tree};
 use crate::{DumpError, Result};
@@ -54,6 +54,8 @@ pub struct DiffReport {
     pub tolerance: (f64, f64),
     /// What the result rests on, and what it could not see.
     pub caveats: Vec<Caveat>,
+    /// What was not read, matched or compared.
+    pub gaps: Vec<Gap>,
     has_rivals: bool,
 }
 
@@ -63,12 +65,9 @@ impl DiffReport {
         self.divergences.first().filter(|_| !self.has_rivals)
     }
 
-    /// [`Verdict::Same`] or [`Verdict::Different`].
-    pub fn verdict(&self) -> Verdict {
-        match self.differing {
-            0 => Verdict::Same,
-            _ => Verdict::Different,
-        }
+    /// Whether it found a difference. If not, the runs are the same unless there are [`gaps`](Self::gaps).
+    pub fn found(&self) -> bool {
+        self.differing > 0
     }
 }
 
@@ -97,6 +96,8 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
             ..DiffReport::default()
         },
         by_figures: 0,
+        uncompared: 0,
+        has_pairs: false,
     };
 
     let key = folder_key(&left, &right);
@@ -126,9 +127,11 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
         mut pass,
         mut report,
         by_figures,
+        uncompared,
+        has_pairs,
         ..
     } = diff;
-    if report.compared == 0 {
+    if !has_pairs {
         return Err(match &report.first_unmatched {
             [Some(a), Some(b)] => DumpError::NothingInCommon {
                 examples: [a.to_string(), b.to_string()],
@@ -146,7 +149,13 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
     if by_figures > 0 {
         pass.caveats.push(Caveat::figures_only(by_figures));
     }
+    let mut gaps = Vec::from_iter(Gap::unread(&pass.skipped));
+    let tensors = report.unmatched.iter().sum();
+    gaps.extend((tensors > 0).then_some(Gap::Unmatched { tensors }));
+    let tensors = uncompared;
+    gaps.extend((tensors > 0).then_some(Gap::Uncompared { tensors }));
     Ok(DiffReport {
+        gaps,
         unmatched_patterns: pass.unmatched_patterns(),
         caveats: pass.all_caveats(),
         skipped: pass.skipped,
@@ -186,6 +195,9 @@ struct Diff<'a> {
     report: DiffReport,
     /// The pairs that were compared without their values.
     by_figures: u64,
+    /// The pairs with no figure in common.
+    uncompared: u64,
+    has_pairs: bool,
 }
 
 /// A tensor with what is needed to say where it is.
@@ -221,6 +233,7 @@ impl Diff<'_> {
         let clock = usize::from(!is_ordered(0) && is_ordered(1));
         pairs.sort_by_key(|pair| pair[clock].at.sort_key());
 
+        self.has_pairs |= !pairs.is_empty();
         let outcomes: Vec<_> = self.pass.map(&pairs, |[a, b]| {
             let outcome = compare(a.tensor, b.tensor, self.options);
             self.pass
@@ -238,10 +251,8 @@ impl Diff<'_> {
                     self.differs(a, b, difference);
                     differing.push(pair[clock].at);
                 }
-                Ok(Outcome::Unknown) => {
-                    self.unmatched(0, a);
-                    self.unmatched(1, b);
-                }
+                Ok(Outcome::Unknown) => self.uncompared += 1,
+                Ok(Outcome::Cut) => {}
                 Err(error) => self.pass.skipped.push(error),
             }
         }
@@ -326,6 +337,9 @@ impl Diff<'_> {
     }
 
     fn unmatched(&mut self, side: usize, tensor: Located<'_>) {
+        if tensor.tensor.is_meaningless() {
+            return;
+        }
         self.report.unmatched[side] += 1;
         self.report.first_unmatched[side].get_or_insert_with(|| tensor.place());
     }

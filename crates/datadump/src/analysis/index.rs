@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::order::Run;
-use super::{Caveat, Options, Place};
+use super::{Caveat, Gap, Options, Place};
 use crate::names::file_safe;
 use crate::read::{DumpFile, FileKind, Folder, KernelDump, Launch, Sites, Tree};
 use crate::{DumpError, Result};
@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
     /// The caveats so far, then those about skipped files and idle patterns.
     pub(super) fn all_caveats(&mut self) -> Vec<Caveat> {
         let mut caveats = std::mem::take(&mut self.caveats);
-        if !self.skipped.is_empty() {
+        if Gap::unread(&self.skipped).is_some() {
             caveats.push(Caveat::incomplete());
         }
         let patterns = self.unmatched_patterns();
@@ -141,9 +141,7 @@ impl<'a> Pass<'a> {
         for ((path, name), file) in files.iter().zip(opened) {
             match file {
                 Ok(file) => {
-                    if file.is_cut_off {
-                        cut_off.push(DumpError::cut_off(path, file.kernels.len()));
-                    }
+                    cut_off.extend(file.cut(path));
                     let warnings = file.warnings.iter();
                     self.caveats
                         .extend(warnings.map(|warning| Caveat::about_file(path, warning)));
@@ -179,7 +177,10 @@ impl<'a> Pass<'a> {
     }
 
     /// The error for a dump in which nothing could be read.
-    pub(super) fn nothing_in(self, root: &Path) -> DumpError {
+    pub(super) fn nothing_in(mut self, root: &Path) -> DumpError {
+        if root.is_file() && !self.skipped.is_empty() {
+            return self.skipped.swap_remove(0);
+        }
         DumpError::NoTensors {
             path: root.into(),
             skipped: self.skipped.len(),
@@ -222,11 +223,11 @@ fn assemble(mut parts: Vec<(FileKind, KernelDump)>) -> Vec<KernelDump> {
             }
             let kernel = &mut kernels[launches[*seen]];
             *seen += 1;
-            if let Err(at) = kernel
-                .tensors
-                .binary_search_by_key(&tensor.slot(), |other| other.slot())
-            {
-                kernel.tensors.insert(at, tensor);
+            let tensors = &mut kernel.tensors;
+            match tensors.binary_search_by_key(&tensor.slot(), |other| other.slot()) {
+                Err(at) => tensors.insert(at, tensor),
+                Ok(at) if tensors[at].is_cut() && tensor.is_whole_account() => tensors[at] = tensor,
+                Ok(_) => {}
             }
         }
     }

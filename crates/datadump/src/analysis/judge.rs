@@ -9,21 +9,23 @@ use crate::{Io, Result, Statistics};
 
 /// What is known of one tensor.
 pub(super) enum Examined {
-    /// Its file could not be read, or its values mean nothing.
+    /// Its file could not be read to the end, or its values mean nothing.
     Skipped,
     /// Its type cannot be decoded, or its table lacks the figures.
     Unchecked,
+    /// Its figures show no bad value, and could not show every kind.
+    PartlyChecked,
     Clean,
     Mask,
     Bad(BadValues, Option<Box<Statistics>>),
 }
 
 impl Examined {
-    fn is_known(&self) -> bool {
+    pub(super) fn is_known(&self) -> bool {
         !matches!(self, Self::Skipped | Self::Unchecked)
     }
 
-    fn kinds(&self) -> BadValues {
+    pub(super) fn kinds(&self) -> BadValues {
         match self {
             Self::Bad(kinds, _) => *kinds,
             _ => BadValues::default(),
@@ -50,10 +52,16 @@ pub(super) fn examine(tensor: &StoredTensor, options: &Options) -> Result<Examin
         Some(figures) => BadValues::shown_by(figures, tensor.desc().data_type),
         None => statistics.as_ref().map(BadValues::counted),
     };
+    let hidden = tensor
+        .figures()
+        .map(BadValues::hidden_by)
+        .unwrap_or_default();
     Ok(match kinds.map(|kinds| kinds.without(options.allowed)) {
         None => Examined::Unchecked,
-        Some(kinds) if kinds.is_empty() => Examined::Clean,
-        Some(kinds) => Examined::Bad(kinds, statistics.map(Box::new)),
+        Some(kinds) if !kinds.is_empty() => Examined::Bad(kinds, statistics.map(Box::new)),
+        Some(_) if tensor.is_cut() => Examined::Skipped,
+        Some(_) if hidden.without(options.allowed).is_empty() => Examined::Clean,
+        Some(_) => Examined::PartlyChecked,
     })
 }
 
@@ -208,6 +216,7 @@ pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> (Fate, usize) {
     let mut last_seen = first;
     let mut is_absorbed = false;
     let mut is_at_end = true;
+    let mut is_in_gradient = false;
     for kernel in onwards {
         let takes_in = !kernel.kinds(Io::Input).is_empty();
         let gives_out = !kernel.kinds(Io::Output).is_empty();
@@ -223,12 +232,15 @@ pub(super) fn follow(first: &Kernel<'_>, step: &[Kernel<'_>]) -> (Fate, usize) {
             last_seen = kernel;
             is_absorbed = !gives_out && kernel.has_telling_output();
             is_at_end = true;
+            is_in_gradient |= gives_out && kernel.at.launch().is_backward();
         } else if kernel.has_telling_output() {
             is_at_end = false;
         }
     }
     let launch = last_seen.at.launch().clone();
-    let fate = match (is_absorbed, is_at_end || last_seen.gives_bad_number()) {
+    // A gradient that nothing absorbs is a parameter's, also where the dump does not show those.
+    let is_a_result = is_in_gradient || last_seen.gives_bad_number();
+    let fate = match (is_absorbed, is_at_end || is_a_result) {
         (true, _) => Fate::DiedOut(launch),
         (false, true) => Fate::Lasted,
         (false, false) => Fate::LastSeen(launch),

@@ -41,7 +41,7 @@ enum Class {
 }
 
 fn classify(tensor: &StoredTensor) -> Class {
-    let Some(figures) = tensor.figures().filter(|_| !tensor.uninitialised) else {
+    let Some(figures) = tensor.figures().filter(|_| !tensor.unjudged) else {
         return Class::Unknown;
     };
     match BadValues::shown_by(figures, tensor.desc().data_type) {

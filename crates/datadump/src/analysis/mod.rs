@@ -3,7 +3,10 @@
 //! Each report prints as the command line's text, and serialises to its JSON.
 //!
 //! Each takes a folder at any level of a dump, or one file. In a folder, a file that cannot be read is listed
-//! and skipped; given alone, it is an error. They use every core, and their results do not depend on how many.
+//! and skipped; given alone, it is an error. What a truncated file holds is read. A report says whether it found
+//! something, and lists as [`Gap`]s what it could not see.
+//!
+//! They use every core, and their results do not depend on how many.
 
 mod answer;
 mod bad_values;
@@ -11,6 +14,7 @@ mod caveat;
 mod compare;
 mod convert;
 mod diff;
+mod finding;
 mod index;
 mod judge;
 mod masks;
@@ -23,12 +27,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use bad_values::{BadValue, BadValues};
-pub use caveat::{Caveat, CaveatKind, Verdict};
+pub use caveat::{Caveat, CaveatKind, Gap};
 pub use compare::{Difference, Errors};
 pub use convert::{ConvertReport, convert};
 pub use diff::{DiffReport, Divergence, diff};
+pub use finding::{Fate, Finding, Mask, Origin, Overflow};
 use regex_lite::Regex;
-pub use scan::{Fate, Finding, Mask, Origin, Overflow, ScanReport, scan};
+pub use scan::{ScanReport, scan};
 pub use show::{ShowReport, ShownKernel, show};
 
 use crate::config::whole_name_regex;

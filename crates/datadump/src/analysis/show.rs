@@ -44,9 +44,7 @@ pub fn show(path: impl AsRef<Path>, options: &Options) -> Result<ShowReport> {
     let file = DumpFile::open_with_encoding(path, options.encoding)?;
     let warnings = file.warnings.iter();
     let mut caveats: Vec<_> = warnings.map(|it| Caveat::about_file(path, it)).collect();
-    if file.is_cut_off {
-        caveats.push(Caveat::cut_off(path, file.kernels.len()));
-    }
+    caveats.extend(file.cut(path).as_ref().map(Caveat::cut_off));
     let mut problems = Vec::new();
     let sites = (file.kind == FileKind::Msprobe)
         .then(|| Sites::beside(path, options.encoding, &mut problems));

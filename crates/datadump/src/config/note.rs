@@ -1,7 +1,6 @@
 //! Reasons why a dump holds less than its configuration asks for.
 
 use std::fmt;
-use std::path::PathBuf;
 
 /// Something that the user should be told, though it stops nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,8 +31,6 @@ pub enum Note {
         /// Why, and what happens instead.
         effect: String,
     },
-    /// The folder holds an earlier dump, which a reader cannot tell from the new one.
-    FolderNotEmpty(PathBuf),
 }
 
 impl Note {
@@ -58,13 +55,6 @@ impl fmt::Display for Note {
                 )
             }
             Self::Kernel { name, effect } => write!(f, "kernel {name}: {effect}"),
-            Self::FolderNotEmpty(folder) => {
-                write!(
-                    f,
-                    "{} holds an earlier dump, and this one is mixed with it",
-                    folder.display()
-                )
-            }
         }
     }
 }

@@ -6,6 +6,7 @@ mod message;
 mod simulated;
 
 use std::fmt;
+use std::time::{Duration, Instant};
 
 pub use counters::StepCounters;
 use device_abstraction::{Context, DebugTarget, DeviceBuffer, DeviceError, DumpControl, TaskId};
@@ -15,8 +16,12 @@ use prost::Message;
 #[cfg(feature = "mock")]
 pub use simulated::SimulatedDump;
 
+use crate::files::visible_entries;
 use crate::proto::mapping::OpMappingInfo;
 use crate::{DumpError, Note, Result, Selection};
+
+/// CANN's receiver writes on a thread of its own, and is given this long to catch up.
+const RECEIVER_LAG: Duration = Duration::from_secs(10);
 
 /// A kernel's name with an id after it, as frameworks key their tasks: `Default/Add-op1_42`.
 pub fn unique_name(name: &str, id: u64) -> String {
@@ -48,7 +53,7 @@ impl RuntimeInfo {
 ///
 /// **This route has not run on hardware.** The framework has two duties of its own: to start CANN's receiver,
 /// which writes the files, and to launch each kernel for which [`Self::needs_dump_flag`] holds with
-/// `RT_KERNEL_DUMPFLAG`.
+/// `RT_KERNEL_DUMPFLAG`. [`Self::check_dumped`] finds out if it has not.
 ///
 /// The calls go in this order: [`register_overflow`](Self::register_overflow), add the kernels to the model,
 /// [`set_runtime_info`](Self::set_runtime_info), [`load`](Self::load), run. Dropping the dumper unloads and
@@ -61,6 +66,8 @@ pub struct DataDumper {
     counters: Option<StepCounters>,
     overflow: Option<Overflow>,
     loaded: Option<Loaded>,
+    /// Once a message has been loaded, the files in the folder are this dump's.
+    owns_folder: bool,
 }
 
 struct Overflow {
@@ -94,6 +101,7 @@ impl DataDumper {
             counters: None,
             overflow: None,
             loaded: None,
+            owns_folder: false,
         })
     }
 
@@ -186,10 +194,13 @@ impl DataDumper {
     /// Hands the runtime the load message, after unloading any earlier one. With no kernel selected, it sends none.
     ///
     /// # Errors
-    /// A selected kernel has no runtime info or too short a table, or a device call fails. Nothing stays loaded
-    /// but an earlier message that could not be unloaded.
+    /// The folder [holds an earlier dump](Selection::check_folder), a selected kernel has no runtime info or too
+    /// short a table, or a device call fails. Nothing stays loaded but an earlier message that could not be unloaded.
     pub fn load(&mut self) -> Result<()> {
         let _span = tracing::info_span!("load dump info").entered();
+        if !self.owns_folder {
+            self.selection.check_folder()?;
+        }
         self.unload()?;
         self.register_overflow()?;
         let message = self.load_message()?;
@@ -199,6 +210,7 @@ impl DataDumper {
         let load = self.upload(&message.encode_to_vec())?;
         let unload = self.upload(&message::unload(&message).encode_to_vec())?;
         self.control.load_info(&load)?;
+        self.owns_folder = true;
 
         let mut in_use = vec![load];
         in_use.extend(self.runtime_info.values().map(|info| info.args.clone()));
@@ -232,6 +244,25 @@ impl DataDumper {
     /// Waits for the device, then stops the dump and frees its memory. After an error it can be called again.
     pub fn unload(&mut self) -> Result<()> {
         Ok(self.stop_dumping()?)
+    }
+
+    /// Checks, after [`unload`](Self::unload), that the device wrote files for a step in which a selected kernel
+    /// ran. It reports nothing if a launch lacks the flag, or if no receiver listens.
+    ///
+    /// # Errors
+    /// [`DumpError::NothingDumped`].
+    pub fn check_dumped(&self, step: u64) -> Result<()> {
+        let mut path = self.selection.config.folder();
+        path.extend(self.counters.as_ref().map(|_| step.to_string()));
+        let is_simulated = self.context().info().simulated;
+        let start = Instant::now();
+        while visible_entries(&path).next().is_none() {
+            if is_simulated || start.elapsed() > RECEIVER_LAG {
+                return Err(DumpError::NothingDumped { path });
+            }
+            std::thread::sleep(RECEIVER_LAG / 100);
+        }
+        Ok(())
     }
 
     fn stop_dumping(&mut self) -> Result<(), DeviceError> {

@@ -69,8 +69,20 @@ impl HostDumper {
     }
 
     /// Ends the last step and starts the one with this number. Returns whether it is selected.
+    ///
+    /// If the folder [holds an earlier dump](Selection::check_folder), nothing is dumped and [`flush`](Self::flush) fails.
     pub fn begin_step(&mut self, step: u64) -> bool {
         self.end_step();
+        if self.ran.is_none() {
+            if !self.shared.is_running() {
+                return false;
+            }
+            self.selection.start_at(step);
+            if let Err(error) = self.selection.check_folder() {
+                self.shared.fail(error);
+                return false;
+            }
+        }
         let ran = self.ran.take().unwrap_or(step..step);
         self.ran = Some(ran.start.min(step)..ran.end.max(step.saturating_add(1)));
         if self.selection.config.selects_step(step) {

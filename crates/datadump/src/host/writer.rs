@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::DumpReport;
 use crate::analysis::BadValues;
-use crate::files::{write_parts, write_whole};
+use crate::files::{timestamp, write_parts, write_whole};
 use crate::names::Launch;
 use crate::npy::Encoder;
 use crate::table::{Row, STATISTICS_FILE, host_header};
@@ -124,11 +124,17 @@ impl Drop for StepFolder {
         let lines = [&header]
             .into_iter()
             .chain(rows.iter().map(|(_, _, line)| line));
-        match write_parts(
-            &self.path,
-            STATISTICS_FILE,
-            &lines.map(String::as_bytes).collect::<Vec<_>>(),
-        ) {
+        let lines: Vec<_> = lines.map(String::as_bytes).collect();
+        let written = match write_parts(&self.path, STATISTICS_FILE, &lines) {
+            // A step that runs twice keeps both its tables.
+            Err(DumpError::EarlierDump { .. }) => write_parts(
+                &self.path,
+                &format!("statistic_{}.csv", timestamp()),
+                &lines,
+            ),
+            written => written,
+        };
+        match written {
             Ok(_) => self.shared.report.lock().rows += rows.len() as u64,
             Err(error) => self.shared.fail(error),
         }

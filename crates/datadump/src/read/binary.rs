@@ -5,7 +5,8 @@ use std::io::Read;
 use prost::Message;
 
 use super::{
-    Data, KernelDump, Launch, OVERFLOW_NAME, OVERFLOW_TYPE, OverflowRecord, Source, StoredTensor,
+    Data, DumpFile, FileKind, KernelDump, Launch, MOST_FILE_BYTES, OVERFLOW_NAME, OVERFLOW_TYPE,
+    OverflowRecord, Source, StoredTensor,
 };
 use crate::proto::header::{DumpData, Shape};
 use crate::{DataType, DumpError, Format, Io, Result, Slot, TensorDesc};
@@ -25,7 +26,7 @@ struct Entry {
     address: u64,
 }
 
-pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDump> {
+pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<DumpFile> {
     let named = Launch::parse(source.name);
     let (header, start) = read_header(source, file, named.is_some())?;
     let entries = entries(&header);
@@ -46,11 +47,11 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
         .filter(|entry| entry.address == 0)
         .map(|entry| entry.size)
         .fold(0, u64::saturating_add);
-    let skips_null = entries.iter().any(|entry| entry.address != 0)
-        && expected.checked_sub(null) == Some(source.len);
-    if expected > source.len && (!skips_null || expected == u64::MAX) {
+    if expected > MOST_FILE_BYTES {
         return Err(source.truncated(expected));
     }
+    let skips_null = entries.iter().any(|entry| entry.address != 0) && source.len < expected;
+    let expected = expected - if skips_null { null } else { 0 };
 
     let mut tensors = Vec::new();
     let mut offset = start;
@@ -76,13 +77,8 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
                 "it is damaged: {slot} has {size} bytes, too few for {data_type} {shape:?}"
             )));
         }
-        let mut tensor = StoredTensor::new(
-            source.path.clone(),
-            *slot,
-            desc.clone(),
-            bytes,
-            Data::Device { offset },
-        );
+        let mut tensor =
+            StoredTensor::new(source, *slot, desc.clone(), bytes, Data::Device { offset });
         tensor.overwritten = slot.io == Io::Input
             && entries
                 .iter()
@@ -117,12 +113,18 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<KernelDu
         .into_iter()
         .map(|attr| (attr.name, attr.value))
         .collect();
-    Ok(KernelDump {
+    let kernel = KernelDump {
         launch,
         tensors,
         attributes,
         overflows,
-    })
+    };
+    Ok(DumpFile::of_values(
+        FileKind::Device,
+        kernel,
+        expected,
+        source.len,
+    ))
 }
 
 /// The header, and where the bytes after it start.
@@ -132,7 +134,7 @@ fn read_header(
     named_like_dump: bool,
 ) -> Result<(DumpData, u64)> {
     let foreign = || {
-        source.unreadable("it is not an Ascend dump file, a .npy file, a table of statistics or msprobe's dump.json. \
+        source.foreign("it is not an Ascend dump file, a .npy file, a table of statistics or msprobe's dump.json. \
              UTF-16 text without a byte order mark needs --encoding utf-16le or utf-16be")
     };
     // The format has no magic number, so only the name tells a short dump from any other file.
@@ -146,7 +148,7 @@ fn read_header(
     let mut length = [0; 8];
     file.read_exact(&mut length).map_err(|_| short(8))?;
     if length.starts_with(&GZIP_MAGIC) {
-        return Err(source.unreadable("it is compressed; unpack it with gunzip"));
+        return Err(source.foreign("it is compressed; unpack it with gunzip"));
     }
     let length = u64::from_le_bytes(length);
     let mut bytes = Vec::new();

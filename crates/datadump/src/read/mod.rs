@@ -27,11 +27,14 @@ pub use tables::Figures;
 pub(crate) use tree::{Folder, Tree};
 
 pub use crate::names::Launch;
+use crate::table::STATISTICS_FILE;
 pub use crate::table::six_digits;
 use crate::{DumpError, Result, npy};
 
 /// A table or a JSON file is held in memory whole while it is parsed.
 const MOST_TEXT_BYTES: u64 = 2 << 30;
+/// A header that promises more than this is damaged.
+const MOST_FILE_BYTES: u64 = 1 << 40;
 
 /// The kinds of file in a dump.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,10 +72,19 @@ pub struct DumpFile {
     pub kind: FileKind,
     /// One kernel, or any number for a `statistic.csv` or a `dump.json`.
     pub kernels: Vec<KernelDump>,
-    /// Whether it is a `dump.json` that ends early. The kernels are then those before the cut.
-    pub is_cut_off: bool,
+    /// Set if it ends early. The kernels are then those before the cut.
+    cut: Option<Cut>,
     /// What its reader should be told, such as that some bytes did not decode.
     pub warnings: Vec<String>,
+}
+
+/// How a file ends early.
+#[derive(Clone, Copy, Debug)]
+enum Cut {
+    /// Within its tensors' values.
+    Bytes { expected: u64, actual: u64 },
+    /// After some whole entries of a text.
+    Entries,
 }
 
 impl DumpFile {
@@ -80,15 +92,39 @@ impl DumpFile {
         Self {
             kind,
             kernels,
-            is_cut_off: false,
+            cut: None,
             warnings: Vec::new(),
         }
+    }
+
+    /// The file of one kernel, whose header promises `expected` bytes.
+    fn of_values(kind: FileKind, kernel: KernelDump, expected: u64, actual: u64) -> Self {
+        Self {
+            cut: (actual < expected).then_some(Cut::Bytes { expected, actual }),
+            ..Self::new(kind, vec![kernel])
+        }
+    }
+
+    /// What is missing, if the file at `path` ends early.
+    pub(crate) fn cut(&self, path: &Path) -> Option<DumpError> {
+        let path = path.into();
+        Some(match self.cut? {
+            Cut::Bytes { expected, actual } => DumpError::Truncated {
+                path,
+                expected,
+                actual,
+            },
+            Cut::Entries => DumpError::CutOff {
+                path,
+                entries: self.kernels.len(),
+            },
+        })
     }
 
     /// Opens a file of any kind, which is told by its content.
     ///
     /// # Errors
-    /// [`DumpError::Truncated`] if it is shorter than its header says; [`DumpError::Unreadable`] if it is no dump.
+    /// [`DumpError::Truncated`] if it is shorter than its header says; [`DumpError::Foreign`] if it is no dump.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with_encoding(path, Encoding::default())
     }
@@ -98,31 +134,35 @@ impl DumpFile {
         let path = path.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mapping = tree::read_mapping(path.parent().unwrap_or(Path::new("")));
-        Self::open_as(path, tree::original_name(&mapping, &name), encoding)
+        let file = Self::open_as(path, tree::original_name(&mapping, &name), encoding)?;
+        match file.cut(path) {
+            Some(error @ DumpError::Truncated { .. }) => Err(error),
+            _ => Ok(file),
+        }
     }
 
-    /// `name` is what the file would be called if names could be of any length.
+    /// `name` is what the file would be called if names could be of any length. A truncated file opens, with what
+    /// it has of each tensor.
     pub(crate) fn open_as(path: &Path, name: &str, encoding: Encoding) -> Result<Self> {
         let metadata = path.metadata().map_err(DumpError::reading(path))?;
-        if !metadata.is_file() {
-            return Err(DumpError::unreadable(
-                path,
-                "it is not a regular file; name one file of the dump",
-            ));
-        }
-        let mut file = BufReader::new(File::open(path).map_err(DumpError::reading(path))?);
-        let start = file.fill_buf().map_err(DumpError::reading(path))?;
         let source = Source {
             path: path.into(),
             name,
             len: metadata.len(),
         };
+        if !metadata.is_file() {
+            return Err(source.foreign("it is not a regular file; name one file of the dump"));
+        }
+        if name == msprobe::ERROR_FILE {
+            return Err(source.unreadable("msprobe failed to dump the calls that it lists"));
+        }
+        let mut file = BufReader::new(File::open(path).map_err(DumpError::reading(path))?);
+        let start = file.fill_buf().map_err(DumpError::reading(path))?;
         if start.starts_with(npy::MAGIC) {
-            let kernel = read_npy(&source, &mut file)?;
-            return Ok(Self::new(FileKind::Npy, vec![kernel]));
+            return read_npy(&source, &mut file);
         }
         if start.starts_with(b"PK\x03\x04") {
-            return Err(source.unreadable(
+            return Err(source.foreign(
                 "it is a zip archive, such as PyTorch's .pt; for a dump of msprobe, give its dump.json",
             ));
         }
@@ -138,8 +178,7 @@ impl DumpFile {
                 tables::read(&source, text, delimiter)
             })
         } else {
-            let kernel = binary::read(&source, &mut file)?;
-            Ok(Self::new(FileKind::Device, vec![kernel]))
+            binary::read(&source, &mut file)
         }
     }
 
@@ -150,13 +189,17 @@ impl DumpFile {
     ) -> Result<Self> {
         let bytes = read_text_bytes(path)?;
         let text = Text::decode(&bytes, encoding);
-        let parsed = parse(text.as_str());
+        // A file system may fill the end of a file with zeros after a crash.
+        let parsed = parse(text.as_str().trim_end_matches('\0'));
         let Some(undecodable) = text.undecodable() else {
             return parsed;
         };
-        let mut file = parsed.map_err(|error| DumpError::Encoding {
-            undecodable,
-            source: error.into(),
+        let mut file = parsed.map_err(|error| match error {
+            DumpError::Foreign(_) => error,
+            _ => DumpError::Encoding {
+                undecodable,
+                source: error.into(),
+            },
         })?;
         file.warnings.push(undecodable.to_string());
         Ok(file)
@@ -189,6 +232,18 @@ impl Source<'_> {
         DumpError::unreadable(&self.path, problem)
     }
 
+    /// For content that is no dump's. Under a name that dumps use, that is damage.
+    fn as_foreign(&self, error: DumpError) -> DumpError {
+        match is_named_like_dump(self.name) {
+            true => error,
+            false => DumpError::Foreign(error.into()),
+        }
+    }
+
+    fn foreign(&self, problem: &str) -> DumpError {
+        self.as_foreign(self.unreadable(problem))
+    }
+
     fn truncated(&self, expected: u64) -> DumpError {
         DumpError::Truncated {
             path: PathBuf::from(&*self.path),
@@ -198,15 +253,32 @@ impl Source<'_> {
     }
 }
 
-fn read_npy(source: &Source<'_>, file: &mut (impl Read + Seek)) -> Result<KernelDump> {
+/// Also with one more extension, as a compressed or half-copied file has.
+fn is_named_like_dump(name: &str) -> bool {
+    let is_exactly = |name: &str| {
+        let is_hash = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit());
+        // A companion is listed only where its `dump.json` is missing.
+        is_hash
+            || [STATISTICS_FILE, msprobe::DUMP_FILE].contains(&name)
+            || msprobe::COMPANIONS.contains(&name)
+            || name.ends_with(".npy")
+            || name.ends_with(".pt") && (name.contains(".input") || name.contains(".output"))
+            || Launch::parse(name.trim_end_matches(".csv")).is_some()
+    };
+    let has_more = |(stem, _): (&str, _)| stem.contains('.') && is_exactly(stem);
+    is_exactly(name) || name.rsplit_once('.').is_some_and(has_more)
+}
+
+fn read_npy(source: &Source<'_>, file: &mut (impl Read + Seek)) -> Result<DumpFile> {
     let npy::Header {
         mut desc,
         column_major,
         offset,
     } = npy::read_header(file).map_err(|why| source.unreadable(why))?;
     let bytes = desc.bytes().unwrap_or(u64::MAX);
-    if offset.saturating_add(bytes) > source.len {
-        return Err(source.truncated(offset.saturating_add(bytes)));
+    let expected = offset.saturating_add(bytes);
+    if expected > MOST_FILE_BYTES {
+        return Err(source.truncated(expected));
     }
     let stem = source.name.strip_suffix(".npy").unwrap_or(source.name);
     let (launch, slot, format) = Launch::parse_array(stem);
@@ -218,16 +290,15 @@ fn read_npy(source: &Source<'_>, file: &mut (impl Read + Seek)) -> Result<Kernel
         offset,
         column_major,
     };
-    let tensors = vec![StoredTensor::new(
-        source.path.clone(),
-        slot,
-        desc,
-        bytes,
-        data,
-    )];
-    Ok(KernelDump {
+    let kernel = KernelDump {
         launch,
-        tensors,
+        tensors: vec![StoredTensor::new(source, slot, desc, bytes, data)],
         ..KernelDump::default()
-    })
+    };
+    Ok(DumpFile::of_values(
+        FileKind::Npy,
+        kernel,
+        expected,
+        source.len,
+    ))
 }

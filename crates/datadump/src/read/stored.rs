@@ -5,7 +5,7 @@ use std::io::{Cursor, Read, Seek, SeekFrom, Take};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Figures;
+use super::{Figures, Source};
 use crate::files::write_whole;
 use crate::npy::Encoder;
 use crate::{DumpError, HostOrder, Layout, LayoutError, Result, Slot, Statistics, TensorDesc};
@@ -34,29 +34,41 @@ pub struct StoredTensor {
     slot: Slot,
     desc: TensorDesc,
     bytes: u64,
+    /// Of those, the bytes that a truncated file lacks.
+    missing: u64,
     pub(crate) data: Data,
     pub(super) overwritten: bool,
-    /// It is memory that nothing has written yet, such as the buffer of a receive.
-    pub(crate) uninitialised: bool,
+    /// Nothing is to be learnt from it: it is memory that nothing has written yet, such as the buffer of a receive,
+    /// or an input in a dump that flags whole kernels.
+    pub(crate) unjudged: bool,
     pub(super) operand: Option<Box<str>>,
 }
 
 impl StoredTensor {
     pub(super) fn new(
-        path: Arc<Path>,
+        source: &Source<'_>,
         slot: Slot,
         desc: TensorDesc,
         bytes: u64,
         data: Data,
     ) -> Self {
+        let missing = match data {
+            Data::Device { offset } | Data::Array { offset, .. } => {
+                let present = source.len.saturating_sub(offset);
+                let width = desc.data_type.width().unwrap_or(1) as u64;
+                bytes.saturating_sub(present - present % width)
+            }
+            Data::Figures(_) => 0,
+        };
         Self {
-            path,
+            path: source.path.clone(),
+            missing,
             slot,
             desc,
             bytes,
             data,
             overwritten: false,
-            uninitialised: false,
+            unjudged: false,
             operand: None,
         }
     }
@@ -78,7 +90,7 @@ impl StoredTensor {
 
     /// Whether its values are not those that the kernel read or made.
     pub(crate) fn is_meaningless(&self) -> bool {
-        self.overwritten || self.uninitialised
+        self.overwritten || self.unjudged
     }
 
     pub(crate) fn is_one_number(&self) -> bool {
@@ -91,8 +103,17 @@ impl StoredTensor {
 
     /// Whether its type and size leave no room for NaN or infinity.
     pub(crate) fn is_always_finite(&self) -> bool {
-        let scalar = self.desc.data_type.scalar();
-        self.desc.shape.contains(&0) || scalar.is_some_and(|scalar| scalar.is_integer())
+        self.desc.shape.contains(&0) || self.desc.data_type.is_always_finite()
+    }
+
+    /// Whether its file ends before its last value.
+    pub(crate) fn is_cut(&self) -> bool {
+        self.missing > 0
+    }
+
+    /// Whether it has all its values, or at least their extremes.
+    pub(crate) fn is_whole_account(&self) -> bool {
+        !self.is_cut() && self.figures().is_none_or(|figures| figures.max.is_some())
     }
 
     /// Its type, layout and shapes.
@@ -124,7 +145,7 @@ impl StoredTensor {
         if self.figures().is_some() {
             0
         } else {
-            self.bytes
+            self.bytes - self.missing
         }
     }
 
@@ -246,10 +267,10 @@ impl StoredTensor {
         Ok(file.take(self.bytes))
     }
 
-    /// Passes on its bytes as stored, each piece with its offset.
+    /// Passes on the bytes that its file has, as stored, each piece with its offset.
     pub(crate) fn chunks(&self, mut take: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
         let mut file = self.open()?;
-        let bytes = self.bytes as usize;
+        let bytes = self.stored_bytes() as usize;
         let mut buffer = vec![0; bytes.min(CHUNK_BYTES)];
         for offset in (0..bytes).step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..(bytes - offset).min(CHUNK_BYTES)];

@@ -1,10 +1,9 @@
 //! Reading `statistic.csv` of any MindSpore release and of msprobe, and the device's table for one task.
 
 use csv::StringRecord;
-use user_files::table;
+use user_files::{from_cell, table};
 
-use super::{Data, DumpFile, FileKind, KernelDump, Launch, Source, StoredTensor};
-use crate::names::from_cell;
+use super::{Cut, Data, DumpFile, FileKind, KernelDump, Launch, Source, StoredTensor};
 use crate::table::Category;
 use crate::tensor::Shape;
 use crate::{DataType, Format, Io, Result, Slot, Statistics, TensorDesc};
@@ -29,6 +28,8 @@ pub struct Figures {
     pub positive_infinity: Option<u64>,
     /// The MD5 or SHA-1 of its bytes, in hexadecimal.
     pub hash: Option<String>,
+    /// Whether the device flagged NaN or an overflow while the kernel ran. msprobe's `nan_check` records only this.
+    pub flagged: Option<bool>,
     /// The figures were not rounded to six digits.
     pub(crate) has_all_digits: bool,
 }
@@ -45,6 +46,7 @@ impl From<&Statistics> for Figures {
             negative_infinity: Some(statistics.negative_infinity),
             positive_infinity: Some(statistics.positive_infinity),
             hash: None,
+            flagged: None,
             has_all_digits: true,
         }
     }
@@ -182,8 +184,17 @@ impl Line<'_> {
         })
     }
 
+    fn columns(&self) -> usize {
+        self.header.iter().filter(|name| !name.is_empty()).count()
+    }
+
+    /// Whether it may end before its last cell does.
+    fn is_short(&self) -> bool {
+        self.cells.len() <= self.columns()
+    }
+
     fn tensor(&self, source: &Source<'_>) -> Result<StoredTensor, String> {
-        if self.cells.len() < self.header.iter().filter(|name| !name.is_empty()).count() {
+        if self.cells.len() < self.columns() {
             return Err("it has fewer cells than the header; the file is truncated".into());
         }
         if self
@@ -240,6 +251,7 @@ impl Line<'_> {
                 .text(Category::Md5.column())
                 .or(self.text(Category::Sha1.column()))
                 .map(str::to_owned),
+            flagged: None,
             has_all_digits: false,
         };
         // A data frame saves NaN as an empty cell, and a scan would then miss what it is looking for.
@@ -268,7 +280,7 @@ impl Line<'_> {
         let desc = TensorDesc::new(data_type, &shape).on_device(format, &shape);
         let bytes = self.whole("Data Size")?;
         Ok(StoredTensor::new(
-            source.path.clone(),
+            source,
             slot,
             desc,
             bytes.unwrap_or(0),
@@ -302,6 +314,7 @@ pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<Dum
     let mut kernels = Vec::<KernelDump>::new();
     let mut cells = StringRecord::new();
     let mut doubtful_line = None;
+    let mut cut = None;
     while reader.read_record(&mut cells).map_err(damaged)? {
         let number = cells.position().map_or(0, csv::Position::line);
         cells.trim();
@@ -330,7 +343,15 @@ pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<Dum
                 "a quote runs on over the lines below; close or remove it".into(),
             ));
         }
-        let tensor = line.tensor(source).map_err(at_line)?;
+        let is_unfinished =
+            reader.position().byte() == text.len() as u64 && !text.ends_with(['\n', '\r']);
+        let tensor = match line.tensor(source) {
+            Err(_) if is_unfinished && !kernels.is_empty() && line.is_short() => {
+                cut = Some(Cut::Entries);
+                break;
+            }
+            tensor => tensor.map_err(at_line)?,
+        };
         if line.may_have_lost_nan() && !tensor.is_always_finite() {
             doubtful_line.get_or_insert(number);
         }
@@ -356,6 +377,7 @@ pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<Dum
         }
     }
     let mut file = DumpFile::new(FileKind::Statistics, kernels);
+    file.cut = cut;
     file.warnings.extend(doubtful_line.map(|number| {
         format!(
             "line {number} has empty figures; if a data frame saved this table, they may have been NaN, \

@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hashbrown::HashMap;
-use user_files::{Encoding, Text, table};
+use hashbrown::{HashMap, HashSet};
+use user_files::{Encoding, Text, from_cell, table};
 
 use super::{DumpFile, Launch, msprobe, read_text_bytes};
 use crate::files::MAPPING_FILE;
-use crate::names::from_cell;
 use crate::table::STATISTICS_FILE;
 use crate::{DumpError, Result};
 
@@ -68,8 +67,16 @@ impl Tree {
         let mut tree = Self::default();
         let mut pending = Vec::new();
         tree.visit(root, root, &mut pending)?;
+        // Links may lead to one folder twice, in a circle, or up and out of the dump.
+        let real_root = root.canonicalize().map_err(DumpError::reading(root))?;
+        let mut seen: HashSet<PathBuf> = real_root.ancestors().map(Into::into).collect();
         while let Some(path) = pending.pop() {
-            if let Err(error) = tree.visit(root, &path, &mut pending) {
+            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+            let is_shortcut = path.is_symlink() && real.starts_with(&real_root);
+            if !is_shortcut
+                && seen.insert(real)
+                && let Err(error) = tree.visit(root, &path, &mut pending)
+            {
                 tree.unreadable.push(error);
             }
         }
@@ -100,8 +107,7 @@ impl Tree {
         for entry in entries(path)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            // A link to a folder is not followed, because it may lead in a circle.
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            if is_folder(&entry) {
                 pending.extend((!OTHER_FOLDERS.contains(&&*name)).then(|| entry.path()));
                 continue;
             }
@@ -135,6 +141,11 @@ impl Tree {
         self.folders
             .chunk_by(|a, b| (a.graph, a.step) == (b.graph, b.step))
     }
+}
+
+fn is_folder(entry: &fs::DirEntry) -> bool {
+    let kind = entry.file_type();
+    kind.is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir())
 }
 
 /// The entries of a folder, without hidden ones, the mapping file and the companions of msprobe's file.
@@ -205,9 +216,7 @@ impl Folder {
         if names.is_empty() {
             for entry in entries(&self.path)? {
                 let entry = entry?;
-                names.extend(
-                    (!entry.file_type().is_ok_and(|kind| kind.is_dir())).then(|| entry.file_name()),
-                );
+                names.extend((!is_folder(&entry)).then(|| entry.file_name()));
             }
         }
         names.sort_unstable();
@@ -222,14 +231,14 @@ impl Folder {
     }
 }
 
-/// The folder's long names by their short ones. Without the file, or a line of it, the short name serves.
+/// The folder's long names by their short ones. Without the file, or a sound line of it, the short name serves.
 pub(super) fn read_mapping(folder: &Path) -> HashMap<String, String> {
     let bytes = read_text_bytes(&folder.join(MAPPING_FILE)).unwrap_or_default();
     let text = Text::decode(&bytes, Encoding::default());
     table::reader(text.as_str(), b',')
         .into_records()
         .map_while(Result::ok)
-        .filter(|line| line.len() > 1)
+        .filter(|line| line.len() > 1 && !line.as_slice().contains(char::REPLACEMENT_CHARACTER))
         .map(|line| {
             (
                 line[0].to_owned(),

@@ -68,6 +68,8 @@ data_types! {
 }
 
 impl DataType {
+    const STRING: Self = Self(13);
+
     /// The type with this number, known or not.
     pub const fn from_number(number: i32) -> Self {
         Self(number)
@@ -89,6 +91,7 @@ impl DataType {
         match name.strip_prefix("dt_").unwrap_or(&name) {
             "float" => Some(Self::FLOAT32),
             "double" => Some(Self::FLOAT64),
+            "string" => Some(Self::STRING),
             "bf16" => Some(Self::BFLOAT16),
             "float8_e8m0" => Some(Self::FLOAT8_E8M0),
             name => KNOWN
@@ -133,6 +136,12 @@ impl DataType {
         self.known()?.scalar
     }
 
+    /// Whether it has no encoding of NaN or infinity. No type below one byte has.
+    pub(crate) fn is_always_finite(self) -> bool {
+        let is_finite = |known: &Known| known.scalar.is_none_or(Scalar::is_integer);
+        self == Self::STRING || self.known().is_some_and(is_finite)
+    }
+
     /// The bytes of one element, for the types whose values can be decoded.
     pub(crate) fn width(self) -> Option<usize> {
         self.known()
@@ -154,7 +163,7 @@ impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.known() {
             Some(known) => f.pad(known.name),
-            None if self.0 == 13 => f.pad("string"),
+            None if *self == Self::STRING => f.pad("string"),
             None => f.pad(&format!("type{}", self.0)),
         }
     }

@@ -61,10 +61,39 @@ fn files_have_mindspores_names_and_the_values_from_before_reuse() {
             Some((expected, expected))
         );
     }
-    assert!(matches!(
-        rig.select(config(Route::Host, json!({}))).notes(),
-        [Note::FolderNotEmpty(_)]
-    ));
+}
+
+#[test]
+fn a_second_dump_leaves_the_first_whole() {
+    let rig = Rig::new(&NAMES, 4);
+    let full = |steps: &str| {
+        config(
+            Route::Host,
+            json!({"saved_data": "full", "iteration": steps}),
+        )
+    };
+    let contents = || {
+        let files = files_in(rig.folder.path()).into_iter();
+        Vec::from_iter(files.map(|path| (std::fs::read(&path).unwrap(), path)))
+    };
+    rig.run_on_host(full("1"), 3).unwrap();
+    let first = contents();
+    let errors = [
+        rig.run_on_host(full("1"), 3).unwrap_err(),
+        rig.run_on_host(full("0|2"), 3).unwrap_err(),
+        rig.data_dumper(json!({})).load().unwrap_err(),
+    ];
+    for error in errors {
+        assert!(matches!(error, DumpError::EarlierDump { .. }), "{error}");
+    }
+    assert_eq!(contents(), first);
+
+    // A run that goes on from a later step, another rank and another graph are no second dump.
+    rig.data_dumper(json!({"initial_iteration": 2}))
+        .load()
+        .unwrap();
+    rig.run_on_host(full("1").with_rank(1), 2).unwrap();
+    rig.run_on_host(full("1").with_graph_id(1), 2).unwrap();
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod config;
 mod device;
 mod diff;
 mod files;
+mod gaps;
 mod host;
 mod layouts;
 mod msprobe;

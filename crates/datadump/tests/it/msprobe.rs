@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use datadump::DumpError;
-use datadump::analysis::{Fate, Options, ScanReport, Verdict, convert, diff, scan, show};
+use datadump::analysis::{Fate, Gap, Options, ScanReport, convert, diff, scan, show};
 use datadump::read::DumpFile;
 use serde_json::{Value, json};
 
@@ -176,6 +176,97 @@ fn a_nan_that_dies_out_does_not_hide_one_that_lasts() {
 }
 
 #[test]
+fn a_step_that_a_loss_scaler_skips_does_not_hide_a_later_fault() {
+    let linear = ("Functional.linear.0.forward", "0..1", "0..2");
+    let unscale = ("Tensor.reciprocal.0.forward", "!512", "!0.002");
+    let gradient = "Functional.linear.0.backward";
+    let log = "Torch.log.0.forward";
+    let clip = "Torch._foreach_mul_.0.forward";
+    let clean: &[Entry<'_>] = &[linear, (gradient, "0..1", "0..1"), unscale];
+    let overflow: &[Entry<'_>] = &[linear, (gradient, "-inf..inf", "NaN"), unscale];
+    let clipped: &[Entry<'_>] = &[
+        linear,
+        (gradient, "0..1", "0..inf"),
+        (clip, "0..inf", "NaN"),
+    ];
+    let backward_nan: &[Entry<'_>] = &[linear, (gradient, "0..1", "NaN"), unscale];
+    let fault: &[Entry<'_>] = &[
+        linear,
+        (log, "-1..1", "NaN"),
+        (gradient, "NaN", "NaN"),
+        unscale,
+    ];
+    let poisoned: &[Entry<'_>] = &[(linear.0, "NaN", "NaN")];
+    // The steps; then the first NaN that lasts, the skipped steps, and the later faults.
+    let cases: [(&[&[Entry<'_>]], Value); 6] = [
+        (
+            &[overflow, overflow, clean, fault],
+            json!([[log, 3], [0, 1], [log]]),
+        ),
+        (&[clipped, fault, clean], json!([[log, 1], [0], [log]])),
+        (&[overflow, clean], json!([null, [0], []])),
+        (
+            &[overflow, poisoned, fault],
+            json!([[gradient, 0], [], [linear.0]]),
+        ),
+        (
+            &[backward_nan, backward_nan, fault],
+            json!([[gradient, 0], [], [log]]),
+        ),
+        (
+            &[overflow, clean, backward_nan, clean],
+            json!([[gradient, 2], [0], []]),
+        ),
+    ];
+    for (steps, expected) in cases {
+        let root = tempfile::tempdir().unwrap();
+        for (number, entries) in steps.iter().enumerate() {
+            write_rank(root.path(), &format!("step{number}/rank0"), entries);
+        }
+        let report = scanned(root.path());
+        let lasting = report.first_lasting_nan.as_ref();
+        let lasting = lasting.map(|nan| (&nan.place.launch.name, nan.place.step));
+        let later = Vec::from_iter(report.later.iter().map(|it| &it.place.launch.name));
+        assert_eq!(json!([lasting, report.skipped_steps, later]), expected);
+        assert_eq!(report.first().unwrap().place.step, Some(0));
+        assert!(later.iter().all(|name| report.to_string().contains(*name)));
+    }
+}
+
+#[test]
+fn the_flags_of_nan_check_are_read() {
+    let root = tempfile::tempdir().unwrap();
+    let dump = |flags: [&str; 3]| {
+        let kernels = [("add", "float16"), ("gt", "bool"), ("log", "float32")];
+        let entries = kernels.iter().zip(flags).map(|((name, output), flag)| {
+            let tensor = |dtype| json!({"type": "torch.Tensor", "dtype": format!("torch.{dtype}"), "shape": [2]});
+            let [input, output] = ["float16", output].map(tensor);
+            format!(r#""Torch.{name}.0.forward": {{"input_args": [{input}], "output": [{output}], {flag}}}"#)
+        });
+        let entries = Vec::from_iter(entries).join(",");
+        let text = format!(r#"{{"task": "nan_check", "level": "L1", "data": {{{entries}}}}}"#);
+        write(root.path().join("dump.json"), text)
+    };
+    let [no, yes] = [r#""is_nan": 0"#, r#""is_nan": 32"#];
+    for (flags, expected) in [
+        ([no, no, no], json!([true, null])),
+        ([no, no, yes], json!([false, "Torch.log.0.forward"])),
+        ([no, yes, yes], json!([false, "Torch.gt.0.forward"])),
+        ([no, no, r#""is_nan": null"#], json!([null, null])),
+        ([no, no, r#""is_nan_index": 2"#], json!([null, null])),
+    ] {
+        let answer = json!(scanned(&dump(flags)));
+        assert_eq!(
+            json!([answer["clean"], answer["first"]["kernel"]]),
+            expected
+        );
+    }
+    let file = dump([no; 3]);
+    let report = diff(&file, &file, &Options::default()).unwrap();
+    assert_eq!(report.gaps, [Gap::Uncompared { tensors: 3 }]);
+}
+
+#[test]
 fn steps_go_by_number_and_the_rank_that_made_the_nan_is_blamed() {
     let root = tempfile::tempdir().unwrap();
     let reduce = "Distributed.all_reduce.0.forward";
@@ -321,7 +412,7 @@ fn diff_follows_the_files_order_and_uses_every_digit() {
             &Options::default().tolerance(relative, 0.0),
         )
     };
-    assert_eq!(within(1e-5).unwrap().verdict(), Verdict::Same);
+    assert_eq!(json!(within(1e-5).unwrap())["same"], true);
     let report = within(0.0).unwrap();
     let first = report.first().unwrap();
     assert_eq!(
@@ -352,4 +443,16 @@ fn real_dumps_give_the_kernel_where_the_fault_was_put_needs_corpus() {
             assert_eq!(found["source"].is_null(), found.is_null(), "{name}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs NPUMEM_CORPUS"]
+fn a_real_run_under_a_loss_scaler_needs_corpus() {
+    let report = scanned(&crate::required("NPUMEM_CORPUS").join("faults/files/loss_scale_dump"));
+    let lasting = report.first_lasting_nan.unwrap().place;
+    assert_eq!(
+        (&*lasting.launch.name, lasting.step),
+        ("Torch.log.0.forward", Some(3))
+    );
+    assert_eq!(report.skipped_steps, [0]);
 }

@@ -1,4 +1,4 @@
-use datadump::analysis::{Options, convert, diff, scan};
+use datadump::analysis::{Gap, Options, convert, diff, scan};
 use datadump::read::{DumpFile, OverflowUnit};
 use datadump::{DataType, DumpError, HostOrder, TensorDesc};
 
@@ -70,7 +70,7 @@ fn names_of_other_releases_are_read() {
 }
 
 #[test]
-fn every_cut_is_an_error_and_no_damage_is_a_panic() {
+fn every_cut_is_named_and_no_damage_is_a_panic() {
     let folder = tempfile::tempdir().unwrap();
     let mut rng = fastrand::Rng::with_seed(5);
     let path = write(folder.path().join(NAME), from_hex(FILE_VECTOR));
@@ -82,9 +82,13 @@ fn every_cut_is_an_error_and_no_damage_is_a_panic() {
         std::fs::read(&files_in(&out)[0]).unwrap(),
     ] {
         for len in 0..whole.len() {
-            let error = scan(write(path.clone(), &whole[..len]), &options)
-                .unwrap_err()
-                .to_string();
+            let error = match scan(write(path.clone(), &whole[..len]), &options) {
+                Ok(report) => {
+                    assert_eq!(report.gaps, [Gap::Unread { files: 1 }]);
+                    report.skipped[0].to_string()
+                }
+                Err(error) => error.to_string(),
+            };
             assert!(
                 error.contains(NAME) && error.contains("truncated"),
                 "{len}: {error}"

@@ -10,7 +10,7 @@ use std::num::NonZeroUsize;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use npumem::dump::HostOrder;
-use npumem::dump::analysis::Options;
+use npumem::dump::analysis::{Gap, Options};
 
 use super::Answer;
 use crate::input::TextArgs;
@@ -20,6 +20,7 @@ use crate::progress;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 No CANN is needed. In a folder, a file that cannot be read is named and skipped; given alone, it exits 2.
+scan and diff exit 3 if they found nothing, but part of the dump could not be read, checked or matched.
 
 Examples:
   npumem dump scan /data/dump
@@ -47,6 +48,14 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
         Command::Convert(args) => convert::run(args, printer),
         Command::Scan(args) => scan::run(args, printer),
         Command::Diff(args) => diff::run(args, printer),
+    }
+}
+
+fn answer(found: bool, gaps: &[Gap]) -> Answer {
+    match (found, gaps) {
+        (true, _) => Answer::No,
+        (false, []) => Answer::Yes,
+        (false, _) => Answer::Unknown,
     }
 }
 

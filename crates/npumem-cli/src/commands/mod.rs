@@ -19,6 +19,8 @@ pub(crate) enum Answer {
     Yes,
     /// Does not fit, check failed, bad values found, dumps differ.
     No,
+    /// Nothing speaks against a yes, but something was not seen.
+    Unknown,
 }
 
 impl From<bool> for Answer {

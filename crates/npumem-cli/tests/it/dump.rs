@@ -123,21 +123,30 @@ fn converted_files_equal_their_source_and_differ_from_another_run() {
 }
 
 #[test]
-fn a_damaged_file_is_skipped_in_a_folder_and_refused_alone() {
+fn a_damaged_file_is_named_and_leaves_the_answer_unknown() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let cut = write(folder, "a/cut", "00");
     let foreign = "a/notes.txt";
     write(folder, "a/whole", CLEAN);
     fs::write(folder.join(foreign), "some notes on this run").unwrap();
-    for command in ["scan a", "convert a --output npy"] {
-        let text = npumem(folder, &format!("dump {command}"), 0);
+    for (command, status) in [
+        ("scan a", 3),
+        ("diff a a", 3),
+        ("convert a --output npy", 0),
+    ] {
+        let text = npumem(folder, &format!("dump {command}"), status);
         assert!(
             text.contains(&format!("skipped: {cut} is truncated")) && text.contains(foreign),
             "{text}"
         );
     }
-    for file in [&cut, foreign, "missing"] {
+    let answer = json_of(folder, &format!("dump scan {cut}"), 3);
+    let keys = ["verdict", "clean", "complete"].map(|key| answer[key].clone());
+    assert_eq!(json!(keys), json!(["unknown", null, false]));
+    assert_eq!(answer["gaps"][0]["kind"], "unread");
+    assert!(npumem(folder, &format!("dump show {cut}"), 2).contains("truncated"));
+    for file in [foreign, "missing"] {
         for command in [
             "show",
             "scan",
@@ -150,17 +159,34 @@ fn a_damaged_file_is_skipped_in_a_folder_and_refused_alone() {
             );
         }
     }
+    fs::remove_file(folder.join(cut)).unwrap();
+    assert_eq!(json_of(folder, "dump scan a", 0)["complete"], true);
 }
 
 #[test]
-fn a_skipped_file_makes_the_result_incomplete_and_no_input_is_converted_over() {
+fn a_conversion_is_never_replaced_or_added_to_by_another_run() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let file = write(folder, "a", CLEAN);
-    fs::write(folder.join(format!("{file}1")), b"cut").unwrap();
-    assert_eq!(json_of(folder, "dump scan a", 0)["complete"], false);
+    let other = write(folder, "b", SATURATED);
+    let renamed = format!("{other}1");
     npumem(folder, "dump convert a --output npy", 0);
-    assert!(npumem(folder, "dump convert npy --output npy", 2).contains("would replace it"));
+    npumem(folder, &format!("dump convert {file} --output single"), 0);
+    let refused = |arguments: &str| {
+        let text = npumem(folder, &format!("dump convert {arguments}"), 2);
+        assert!(text.contains("earlier dump"), "{text}");
+    };
+    refused("npy --output npy");
+    refused(&format!("{other} --output single"));
+    fs::rename(folder.join(&other), folder.join(&renamed)).unwrap();
+    refused("b --output npy");
+    npumem(folder, "dump diff a npy", 0);
+    npumem(folder, "dump scan single", 0);
+    npumem(
+        folder,
+        &format!("dump convert {renamed} --output single"),
+        0,
+    );
 }
 
 #[test]
@@ -169,7 +195,7 @@ fn every_command_that_reads_text_takes_an_encoding() {
     let folder = folder.path();
     let dump = |figure: &str| {
         let entry = format!(
-            r#"": {{"output": [{{"type": "torch.Tensor", "shape": [1], "Max": {figure}}}]}}}}}}"#
+            r#"": {{"output": [{{"type": "torch.Tensor", "shape": [1], "Max": {figure}, "Min": 0}}]}}}}}}"#
         );
         [&b"{\"data\": {\"\xB2\xE3"[..], entry.as_bytes()].concat()
     };
@@ -240,7 +266,7 @@ fn the_json_of_each_command_is_frozen() {
         "verdict": "bad_value", "order_known": true, "first_nan": null, "first_lasting_nan": null, "candidates": [first], "mask": null,
         "fate": {"kind": "lasted", "kernel": null},
         "clean": false, "first": first, "overflows": [], "kernels": 1, "tensors": 2,
-        "unchecked": 0, "passed_over": 0,
+        "unchecked": 0, "passed_over": 0, "gaps": [], "skipped_steps": [], "later": [],
     });
     assert_eq!(json_of(folder, "dump scan a", 1), report(scanned));
 
@@ -252,7 +278,7 @@ fn the_json_of_each_command_is_frozen() {
     let first = with(place, first);
     let compared = json!({
         "same": false, "first": first, "divergences": [first], "compared": 2, "differing": 1,
-        "only_in_a": 0, "only_in_b": 0, "verdict": "different", "order_known": true,
+        "only_in_a": 0, "only_in_b": 0, "gaps": [], "verdict": "different", "order_known": true,
     });
     assert_eq!(json_of(folder, "dump diff a b", 1), report(compared));
     assert_eq!(

@@ -5,9 +5,11 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{EndingKeys, Real, counted, write_ending, write_site};
+use super::{
+    EndingKeys, GapKeys, Real, counted, gap_keys, is_good, write_ending, write_gaps, write_site,
+};
 use crate::analysis::compare::told_apart;
-use crate::analysis::{DiffReport, Difference, Divergence, Errors, Place, Verdict};
+use crate::analysis::{DiffReport, Difference, Divergence, Errors, Place};
 use crate::read::six_digits;
 
 /// How many divergences the text lists after the first.
@@ -33,7 +35,7 @@ fn write_first(f: &mut fmt::Formatter<'_>, first: &Divergence) -> fmt::Result {
 impl fmt::Display for DiffReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.divergences[..] {
-            [] => {}
+            [] => write_gaps(f, &self.gaps)?,
             [first, later @ ..] if self.order_known => {
                 write_first(f, first)?;
                 for next in later.iter().take(LATER_SHOWN) {
@@ -58,7 +60,13 @@ impl fmt::Display for DiffReport {
         );
         let compared = counted(self.compared, "tensor");
         match self.differing {
-            0 => writeln!(f, "no difference in {compared}, within {tolerance}")?,
+            0 if self.gaps.is_empty() => {
+                writeln!(f, "no difference in {compared}, within {tolerance}")?
+            }
+            0 => writeln!(
+                f,
+                "only {compared} could be compared, and agreed within {tolerance}"
+            )?,
             differing => writeln!(f, "{differing} of {compared} beyond {tolerance}")?,
         }
         for (side, example) in self.first_unmatched.iter().enumerate() {
@@ -76,8 +84,9 @@ impl Serialize for DiffReport {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Keys<'a> {
-            verdict: Verdict,
-            same: bool,
+            verdict: &'a str,
+            same: Option<bool>,
+            gaps: Vec<GapKeys<'a>>,
             order_known: bool,
             first: Option<&'a Divergence>,
             divergences: &'a [Divergence],
@@ -88,9 +97,15 @@ impl Serialize for DiffReport {
             #[serde(flatten)]
             ending: EndingKeys<'a>,
         }
+        let same = is_good(self.found(), &self.gaps);
         let keys = Keys {
-            verdict: self.verdict(),
-            same: self.verdict().is_good(),
+            verdict: match same {
+                Some(true) => "same",
+                Some(false) => "different",
+                None => "unknown",
+            },
+            same,
+            gaps: gap_keys(&self.gaps),
             order_known: self.order_known,
             first: self.first(),
             divergences: &self.divergences,

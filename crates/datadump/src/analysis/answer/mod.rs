@@ -11,16 +11,13 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{Caveat, Place};
+use super::caveat::counted;
+use super::{Caveat, Gap, Place};
 use crate::DumpError;
 use crate::read::{Frame, Launch, OverflowRecord, Site, six_digits};
 
 /// The text names this many items of a list. The JSON has them all.
 const MOST_NAMED: usize = 20;
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
 
 /// One line for each of the first few items, and a count of the rest.
 fn write_list(
@@ -45,6 +42,34 @@ fn write_ending(
 ) -> fmt::Result {
     write_list(f, "note", caveats.iter())?;
     write_list(f, "skipped", skipped.iter())
+}
+
+/// Says why the answer is unknown, and what would settle it.
+fn write_gaps(f: &mut fmt::Formatter<'_>, gaps: &[Gap]) -> fmt::Result {
+    gaps.iter()
+        .try_for_each(|gap| writeln!(f, "unknown: {gap}; {}", gap.remedy()))
+}
+
+/// The value of `clean` or `same`.
+fn is_good(found: bool, gaps: &[Gap]) -> Option<bool> {
+    (found || gaps.is_empty()).then_some(!found)
+}
+
+#[derive(Serialize)]
+struct GapKeys<'a> {
+    #[serde(flatten)]
+    gap: &'a Gap,
+    message: String,
+    remedy: &'a str,
+}
+
+fn gap_keys(gaps: &[Gap]) -> Vec<GapKeys<'_>> {
+    let keys = gaps.iter().map(|gap| GapKeys {
+        gap,
+        message: gap.to_string(),
+        remedy: gap.remedy(),
+    });
+    keys.collect()
 }
 
 fn write_site(f: &mut fmt::Formatter<'_>, site: &Site) -> fmt::Result {
@@ -168,7 +193,7 @@ struct EndingKeys<'a> {
 impl<'a> EndingKeys<'a> {
     fn new(caveats: &'a [Caveat], skipped: &[DumpError], unmatched_ignores: &'a [String]) -> Self {
         Self {
-            complete: skipped.is_empty(),
+            complete: Gap::unread(skipped).is_none(),
             skipped: skipped.iter().map(ToString::to_string).collect(),
             unmatched_ignores,
             caveats,

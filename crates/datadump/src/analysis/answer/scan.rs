@@ -4,14 +4,18 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{EndingKeys, Real, counted, write_ending, write_list, write_site};
-use crate::analysis::{
-    BadValue, Fate, Finding, Mask, Origin, Overflow, Place, ScanReport, Verdict,
+use super::{
+    EndingKeys, GapKeys, Real, counted, gap_keys, is_good, write_ending, write_gaps, write_list,
+    write_site,
 };
+use crate::analysis::{BadValue, Fate, Finding, Mask, Origin, Overflow, Place, ScanReport};
 use crate::read::{OverflowRecord, six_digits};
 
 impl fmt::Display for ScanReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.found() {
+            write_gaps(f, &self.gaps)?;
+        }
         match &self.finding {
             Some(first) if self.order_known => write_first(f, self, first)?,
             Some(_) => {
@@ -26,7 +30,7 @@ impl fmt::Display for ScanReport {
                 if self.mask.is_some() {
                     write!(f, ", apart from masks")?;
                 }
-                if self.unchecked > 0 || !self.skipped.is_empty() {
+                if !self.gaps.is_empty() {
                     write!(f, ", in what could be checked")?;
                 }
                 writeln!(f)?;
@@ -74,6 +78,14 @@ fn write_first(f: &mut fmt::Formatter<'_>, report: &ScanReport, first: &Finding)
         "  if it is deliberate, such as a mask, pass --ignore {pattern}"
     )?;
     write_list(f, "also", report.candidates.iter().skip(1).map(in_one_line))?;
+    if !report.skipped_steps.is_empty() {
+        let steps = Vec::from_iter(report.skipped_steps.iter().map(u64::to_string));
+        writeln!(
+            f,
+            "the gradients overflowed and the weights stayed clean, as when a loss scaler skips a step, in step {}",
+            steps.join(", ")
+        )?;
+    }
     let mut shown = vec![&first.place];
     for (title, nan) in [
         ("first NaN", &report.first_nan),
@@ -86,7 +98,8 @@ fn write_first(f: &mut fmt::Formatter<'_>, report: &ScanReport, first: &Finding)
             shown.push(&nan.place);
         }
     }
-    Ok(())
+    let later = report.later.iter().filter(|it| !shown.contains(&&it.place));
+    write_list(f, "later", Vec::from_iter(later.map(in_one_line)).iter())
 }
 
 fn write_finding(f: &mut fmt::Formatter<'_>, title: &str, finding: &Finding) -> fmt::Result {
@@ -95,6 +108,9 @@ fn write_finding(f: &mut fmt::Formatter<'_>, title: &str, finding: &Finding) -> 
     match &finding.element {
         Some((index, value)) => {
             writeln!(f, "the first is {} at index {index:?}", six_digits(*value))?
+        }
+        None if finding.is_flag => {
+            writeln!(f, "the device flagged the kernel, so it may be an infinity")?
         }
         None => writeln!(f, "only its statistics were read, so no index")?,
     }
@@ -176,12 +192,15 @@ impl Serialize for ScanReport {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Keys<'a> {
-            verdict: Verdict,
-            clean: bool,
+            verdict: &'a str,
+            clean: Option<bool>,
+            gaps: Vec<GapKeys<'a>>,
             order_known: bool,
             first: Option<&'a Finding>,
             first_nan: Option<&'a Finding>,
             first_lasting_nan: Option<&'a Finding>,
+            skipped_steps: &'a [u64],
+            later: &'a [Finding],
             fate: Option<&'a Fate>,
             candidates: &'a [Finding],
             mask: Option<&'a Mask>,
@@ -193,9 +212,18 @@ impl Serialize for ScanReport {
             #[serde(flatten)]
             ending: EndingKeys<'a>,
         }
+        let clean = is_good(self.found(), &self.gaps);
         let keys = Keys {
-            verdict: self.verdict(),
-            clean: self.verdict().is_good(),
+            verdict: match clean {
+                Some(true) => "clean",
+                Some(false) if self.finding.is_some() => "bad_value",
+                Some(false) => "overflow",
+                None => "unknown",
+            },
+            clean,
+            gaps: gap_keys(&self.gaps),
+            skipped_steps: &self.skipped_steps,
+            later: &self.later,
             order_known: self.order_known,
             first: self.first(),
             first_nan: self.first_nan.as_ref(),

@@ -61,6 +61,7 @@ fn named_figures(
         ("positive_inf", count(figures.positive_infinity)),
         ("negative_inf", count(figures.negative_infinity)),
         ("saturated", count(counted.map(|it| it.saturated))),
+        ("is_nan", count(figures.flagged.map(u64::from))),
         ("hash", figures.hash.map(Figure::Hash)),
     ];
     let known = all.into_iter().filter_map(|(name, it)| Some((name, it?)));

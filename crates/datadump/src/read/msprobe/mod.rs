@@ -10,14 +10,21 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonValue, Peek};
 pub(crate) use sites::Sites;
 pub use sites::{Frame, Site};
 
-use super::{Data, DumpFile, Figures, FileKind, KernelDump, Launch, Source, StoredTensor};
+use super::{Cut, Data, DumpFile, Figures, FileKind, KernelDump, Launch, Source, StoredTensor};
 use crate::tensor::Shape;
 use crate::{DataType, DumpError, Io, Result, Slot, TensorDesc};
 
 pub(super) const DUMP_FILE: &str = "dump.json";
+/// Where msprobe notes the calls that it could not dump.
+pub(super) const ERROR_FILE: &str = "dump_error_info.log";
 /// What lies beside it. None of these is read as a dump of its own.
 pub(super) const COMPANIONS: [&str; 3] =
     [sites::STACK_FILE, sites::PARENT_FILE, "dump_tensor_data"];
+
+/// The task `nan_check` records, for each entry, the device's overflow register in place of figures.
+const FLAG: &str = "is_nan";
+/// What stands for it until msprobe has fetched it from the device.
+const PENDING_FLAG: &str = "is_nan_index";
 
 /// Bounds the memory of operands' names, however deep and long the keys are.
 const LONGEST_OPERAND_NAME: usize = 200;
@@ -49,27 +56,37 @@ const FILLED_ARGUMENTS: &[(&str, &str, &str)] = &[
 const ALLOCATORS: [&str; 4] = ["empty", "empty_like", "empty_strided", "new_empty"];
 
 pub(super) fn read(source: &Source<'_>, text: &str) -> Result<DumpFile> {
-    // A file system may fill the end of a file with zeros after a crash.
-    let bytes = text.trim_end_matches('\0').as_bytes();
+    let bytes = text.as_bytes();
     let mut file = DumpFile::new(FileKind::Msprobe, Vec::new());
     let mut json = Jiter::new(bytes).with_allow_inf_nan();
-    match read_entries(source, &mut json, &mut file.kernels) {
-        Ok(true) if !file.kernels.is_empty() => {}
-        Ok(true) => {
-            return Err(source.unreadable(
-                "it has no entries; check msprobe's list and scope, and that the job reached stop()",
-            ));
-        }
+    let error = match read_entries(source, &mut json, &mut file.kernels) {
+        Ok(true) if !file.kernels.is_empty() => return Ok(file),
+        Ok(true) => source.unreadable(
+            "it has no entries; check msprobe's list and scope, and that the job reached stop()",
+        ),
         Ok(false) => {
-            return Err(
-                source.unreadable("it is JSON without a \"data\" object; give msprobe's dump.json")
-            );
+            let error =
+                source.unreadable("it is JSON without a \"data\" object; give msprobe's dump.json");
+            // MindSpore's configuration often has that name too.
+            if source.name == DUMP_FILE {
+                return Err(DumpError::Foreign(error.into()));
+            }
+            error
         }
-        Err(error) if !is_early_end(&error) => return Err(malformed(&source.path, bytes, error)),
-        Err(_) if file.kernels.is_empty() => return Err(DumpError::cut_off(&source.path, 0)),
-        Err(_) => file.is_cut_off = true,
+        Err(error) if !is_early_end(&error) => malformed(&source.path, bytes, error),
+        Err(_) => {
+            file.cut = Some(Cut::Entries);
+            match file.cut(&source.path) {
+                Some(error) if file.kernels.is_empty() => error,
+                _ => return Ok(file),
+            }
+        }
+    };
+    // Under any name, a file with tensors is msprobe's.
+    match file.kernels.iter().any(|it| !it.tensors.is_empty()) {
+        true => Err(error),
+        false => Err(source.as_foreign(error)),
     }
-    Ok(file)
 }
 
 fn is_early_end(error: &JiterError) -> bool {
@@ -157,12 +174,15 @@ fn read_kernel(source: &Source<'_>, launch: Launch, entry: &JsonValue<'_>) -> Ke
         let is_gradient = operands.kernel.launch.is_parameter_gradient();
         for (field, value) in fields.iter() {
             match &**field {
-                "is_recompute" => {}
+                "is_recompute" | FLAG | PENDING_FLAG => {}
                 _ if is_gradient => operands.collect(Io::Output, field, value),
                 "output" => operands.collect(Io::Output, field, value),
                 _ => operands.collect(Io::Input, field, value),
             }
         }
+    }
+    if let Some(flag) = member(entry, FLAG) {
+        operands.flag(real(flag).map(|register| register != 0.0));
     }
     let mut kernel = operands.kernel;
     kernel.tensors.sort_by_key(StoredTensor::slot);
@@ -203,6 +223,23 @@ impl Operands<'_> {
         }
     }
 
+    /// Gives the outputs their kernel's flag, which says nothing of the inputs.
+    fn flag(&mut self, flagged: Option<bool>) {
+        let can_show_it = |it: &StoredTensor| {
+            it.slot().io == Io::Output && !it.is_always_finite() && !it.unjudged
+        };
+        if flagged != Some(false) && !self.kernel.tensors.iter().any(can_show_it) {
+            self.add_tensor(Io::Output, FLAG, &JsonValue::Null);
+        }
+        for tensor in &mut self.kernel.tensors {
+            let is_output = tensor.slot().io == Io::Output;
+            match &mut tensor.data {
+                Data::Figures(figures) if is_output => figures.flagged = flagged,
+                _ => tensor.unjudged = true,
+            }
+        }
+    }
+
     fn add_tensor(&mut self, io: Io, name: &str, value: &JsonValue<'_>) {
         let text = |key| member(value, key).and_then(plain_text);
         let real = |key| member(value, key).and_then(real);
@@ -224,13 +261,13 @@ impl Operands<'_> {
         self.counts[io as usize] += 1;
         let bytes = desc.bytes().unwrap_or(0);
         let mut tensor = StoredTensor::new(
-            self.source.path.clone(),
+            self.source,
             Slot { io, index },
             desc,
             bytes,
             Data::Figures(figures.into()),
         );
-        tensor.uninitialised = is_uninitialised(&self.kernel.launch, name);
+        tensor.unjudged = is_uninitialised(&self.kernel.launch, name);
         tensor.operand = Some(name.into());
         self.kernel.tensors.push(tensor);
     }
@@ -245,7 +282,7 @@ fn is_uninitialised(launch: &Launch, operand: &str) -> bool {
         after_call.is_some_and(|rest| rest.starts_with('.'))
             && [("input_args", position), ("input_kwargs", keyword)].contains(&(field, argument))
     };
-    ALLOCATORS.contains(&&*launch.op_type)
+    ALLOCATORS.contains(&&*launch.op_type) && operand != FLAG
         || (field, argument) == ("input_kwargs", "out")
         || FILLED_ARGUMENTS.iter().any(fills_it)
 }

@@ -44,5 +44,5 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let options = args.reading.options(&args.ignore)?;
     let report = diff(&args.a, &args.b, &options.tolerance(args.rtol, args.atol))?;
     printer.print(&report)?;
-    Ok(report.verdict().is_good().into())
+    Ok(super::answer(report.found(), &report.gaps))
 }

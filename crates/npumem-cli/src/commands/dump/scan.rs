@@ -52,5 +52,5 @@ pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let report = scan(&args.input, &options)?;
     drop(options);
     printer.print(&report)?;
-    Ok(report.verdict().is_good().into())
+    Ok(super::answer(report.found(), &report.gaps))
 }

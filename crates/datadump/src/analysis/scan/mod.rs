@@ -1,87 +1,23 @@
 //! The first bad tensor of a run.
 
+mod later;
+
 use std::path::Path;
 
 use hashbrown::HashSet;
-use serde::Serialize;
 
 use super::index::Pass;
-use super::judge::{Examined, Judge, Kernel, Suspect, examine, follow, lasting};
+use super::judge::{Examined, Judge, Kernel, Suspect, examine, follow};
 use super::masks::{TensorIndex, harmless_trails};
 use super::order::{Run, is_one_kernel, keep_earliest, keep_earliest_in_program};
-use super::{BadValue, BadValues, Caveat, Options, Place, Verdict};
-use crate::read::{Folder, Launch, OverflowRecord, Tree};
-use crate::{DumpError, Result, Statistics, TensorDesc};
+use super::{
+    BadValue, BadValues, Caveat, Fate, Finding, Gap, Mask, Options, Origin, Overflow, Place,
+};
+use crate::read::{Folder, Launch, Tree};
+use crate::{DumpError, Result};
 
 /// Finding the element takes another pass over a tensor, so only this many candidates get one.
 const MOST_WITH_ELEMENT: usize = 20;
-
-/// How a bad value came to be in a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Origin {
-    /// The kernel made it: its inputs are clean, or hold only deliberate values.
-    Kernel,
-    /// It is first seen in an output, and the dump lacks some or all of that kernel's inputs.
-    KernelOrItsInputs,
-    /// It is first seen in an input. It came in a graph input or a weight, or from a kernel that was not dumped.
-    GraphInput,
-    /// It is in an input, and for want of an order another candidate may have made it.
-    Input,
-}
-
-/// What became of a bad value in the rest of its step, on its rank.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Fate {
-    /// It reached the step's last kernel, its loss, or the gradient of a parameter.
-    Lasted,
-    /// This kernel took it in and gave ordinary values, and no later one received it.
-    DiedOut(Launch),
-    /// It is last seen in this kernel, and the dump does not show what read it.
-    LastSeen(Launch),
-}
-
-/// A −infinity or −65504 in a dump of msprobe that did no harm, and is taken for a mask.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Mask {
-    /// Where it first appears.
-    pub place: Place,
-    /// The kernel in which it died out, if the dump shows one.
-    pub died_out_in: Option<Launch>,
-}
-
-/// A bad tensor.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Finding {
-    /// The tensor.
-    pub place: Place,
-    /// Its type and shapes.
-    pub desc: TensorDesc,
-    /// Where its bad values come from.
-    pub origin: Origin,
-    /// Their kinds.
-    pub kinds: BadValues,
-    /// Its figures, if the dump has its values.
-    pub statistics: Option<Statistics>,
-    /// The host coordinates and the value of the first such element, if the dump has its values.
-    pub element: Option<(Vec<u64>, f64)>,
-}
-
-/// An overflow that the device reported.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Overflow {
-    /// The step, if the folders give it.
-    pub step: Option<u64>,
-    /// The kernel with the record's ids, if it was dumped.
-    pub kernel: Option<Launch>,
-    /// The report.
-    pub record: OverflowRecord,
-}
 
 /// The result of [`scan`]. The counts end at the finding.
 #[derive(Debug, Default)]
@@ -95,8 +31,14 @@ pub struct ScanReport {
     pub candidates: Vec<Finding>,
     /// The first NaN, which may come steps after the finding. `None` also if several could have been the first.
     pub first_nan: Option<Finding>,
-    /// The first NaN that lasts to the end of its step. It is a later one if the first dies out.
+    /// The first NaN that lasts to the end of its step. It is a later one if the first dies out or is skipped.
     pub first_lasting_nan: Option<Finding>,
+    /// The steps whose gradients overflowed without harm to the next step's weights, as under a loss scaler.
+    pub skipped_steps: Vec<u64>,
+    /// Where bad values that last begin in later steps, once for each kernel.
+    pub later: Vec<Finding>,
+    /// What was not read or checked.
+    pub gaps: Vec<Gap>,
     /// What became of the finding's values, if the order is known.
     pub fate: Option<Fate>,
     /// The first mask that was passed over.
@@ -109,7 +51,8 @@ pub struct ScanReport {
     pub kernels: u64,
     /// The tensors that were examined.
     pub tensors: u64,
-    /// The tensors that could not be: their type cannot be decoded, or their table lacks the figures.
+    /// The tensors that could not be, or not for every kind: their type is unknown, or their table lacks figures.
+    /// Those of ignored kernels do not count.
     pub unchecked: u64,
     /// The launches with bad values that were ignored, or that only passed such values on.
     pub passed_over: u64,
@@ -126,13 +69,10 @@ impl ScanReport {
         self.finding.as_ref().filter(|_| !self.has_rivals)
     }
 
-    /// [`Verdict::Clean`], [`Verdict::BadValue`] or [`Verdict::Overflow`].
-    pub fn verdict(&self) -> Verdict {
-        match (&self.finding, &self.overflows[..]) {
-            (Some(_), _) => Verdict::BadValue,
-            (None, []) => Verdict::Clean,
-            (None, _) => Verdict::Overflow,
-        }
+    /// Whether it found a bad value or an overflow record. If not, the dump is clean unless there are
+    /// [`gaps`](Self::gaps).
+    pub fn found(&self) -> bool {
+        self.finding.is_some() || !self.overflows.is_empty()
     }
 }
 
@@ -142,7 +82,7 @@ impl ScanReport {
 /// One that turns a deliberate infinity into NaN, or adds one of the other sign, is still found.
 /// In a dump of msprobe, a [`Mask`] needs no ignoring.
 ///
-/// It reads to the end of the first step in which a NaN lasts.
+/// It reads to the end of the first step in which a NaN that did not begin in the backward pass lasts.
 ///
 /// # Errors
 /// `path` cannot be read, or holds nothing that can be checked.
@@ -154,7 +94,9 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
         pass: Pass::new(options, &mut [&mut tree])?,
         any_kind: Judge::new(BadValues::all()),
         nan: Judge::new(BadValue::Nan.into()),
+        has_read_values: false,
         has_seen_nan: false,
+        overflow: None,
         is_done_with_nan: options.allowed.contains(BadValue::Nan),
         report: ScanReport {
             order_known: true,
@@ -167,10 +109,14 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
             break;
         }
     }
+    scan.settle_overflow(false);
     let Scan {
-        mut pass, report, ..
+        mut pass,
+        report,
+        has_read_values,
+        ..
     } = scan;
-    if report.tensors == 0 && report.overflows.is_empty() {
+    if report.tensors == 0 && report.overflows.is_empty() && !has_read_values {
         let path = path.as_ref();
         return Err(match report.unchecked {
             0 => pass.nothing_in(path),
@@ -180,10 +126,14 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
     if !report.order_known && report.finding.is_some() {
         pass.caveats.push(Caveat::no_order());
     }
+    let mut gaps = Vec::from_iter(Gap::unread(&pass.skipped));
     if report.unchecked > 0 {
-        pass.caveats.push(Caveat::unchecked(report.unchecked));
+        let tensors = report.unchecked;
+        pass.caveats.push(Caveat::unchecked(tensors));
+        gaps.push(Gap::Unchecked { tensors });
     }
     Ok(ScanReport {
+        gaps,
         unmatched_patterns: pass.unmatched_patterns(),
         caveats: pass.all_caveats(),
         skipped: pass.skipped,
@@ -196,7 +146,11 @@ struct Scan<'a> {
     pass: Pass<'a>,
     any_kind: Judge,
     nan: Judge,
+    /// Also part of a tensor counts.
+    has_read_values: bool,
     has_seen_nan: bool,
+    /// Set if the last step's gradients overflowed.
+    overflow: Option<later::GradientOverflow>,
     is_done_with_nan: bool,
     report: ScanReport,
 }
@@ -229,13 +183,15 @@ impl Scan<'_> {
         // Among kernels without an order, the ignored ones must first show what is deliberate.
         kernels.sort_by_key(|it| (it.at.launch().stamp(), !it.ignored, it.at.sort_key()));
 
-        if self.report.finding.is_none() {
+        let suspects = self.any_kind.suspects(&kernels);
+        let is_later = self.report.finding.is_some();
+        if !is_later {
             runs.iter().for_each(|run| self.note_overflows(run));
             self.report.order_known &= runs.iter().all(Run::is_ordered);
-            self.seek_first(&kernels);
+            self.seek_first(suspects.clone(), &kernels);
         }
         if !self.is_done_with_nan {
-            self.seek_nan(&kernels);
+            self.seek_lasting(&suspects, &kernels, is_later);
         }
         self.pass.fail_if_alone(tree, skipped)
     }
@@ -248,6 +204,9 @@ impl Scan<'_> {
             self.pass.advance(tensor.stored_bytes());
             result
         });
+        self.has_read_values |= tensors
+            .iter()
+            .any(|it| it.is_cut() && it.stored_bytes() > 0);
         let mut results = results.into_iter();
         let mut kernels = Vec::new();
         for at in run.positions() {
@@ -295,8 +254,7 @@ impl Scan<'_> {
         trails.into_iter().flat_map(|trail| trail.tensors).collect()
     }
 
-    fn seek_first(&mut self, kernels: &[Kernel<'_>]) {
-        let mut suspects = self.any_kind.suspects(kernels);
+    fn seek_first(&mut self, mut suspects: Vec<Suspect<'_>>, kernels: &[Kernel<'_>]) {
         let is_decided = narrow_down(&mut suspects);
         let first = suspects.first().map(|suspect| suspect.kernel);
         for kernel in kernels {
@@ -327,45 +285,12 @@ impl Scan<'_> {
         self.report.finding = self.report.candidates.first().cloned();
     }
 
-    fn seek_nan(&mut self, kernels: &[Kernel<'_>]) {
-        let suspects = self.nan.suspects(kernels);
-        if suspects
-            .first()
-            .is_none_or(|it| it.kernel.at.has_own_stamp())
-        {
-            let mut lasting = lasting(&suspects, kernels);
-            self.is_done_with_nan = !lasting.is_empty();
-            if narrow_down(&mut lasting) {
-                self.report.first_lasting_nan = Some(self.describe(&lasting[0], true));
-            }
-        } else {
-            // Without an order, no value can be followed.
-            self.is_done_with_nan = true;
-        }
-        if !self.has_seen_nan {
-            self.note_first_nan(suspects);
-        }
-    }
-
-    fn note_first_nan(&mut self, mut suspects: Vec<Suspect<'_>>) {
-        self.has_seen_nan = !suspects.is_empty();
-        if narrow_down(&mut suspects) {
-            self.report.first_nan = Some(self.describe(&suspects[0], true));
-        } else if self.has_seen_nan {
-            self.pass
-                .caveats
-                .push(Caveat::unordered_nan(suspects.len()));
-        }
-    }
-
     fn count(&mut self, kernel: &Kernel<'_>) {
         self.report.kernels += 1;
         for examined in &kernel.tensors {
-            match examined {
-                Examined::Skipped => {}
-                Examined::Unchecked => self.report.unchecked += 1,
-                _ => self.report.tensors += 1,
-            }
+            let is_unchecked = matches!(examined, Examined::Unchecked | Examined::PartlyChecked);
+            self.report.tensors += u64::from(examined.is_known());
+            self.report.unchecked += u64::from(is_unchecked && !kernel.ignored);
         }
     }
 
@@ -388,6 +313,7 @@ impl Scan<'_> {
             kinds: suspect.kinds,
             statistics: suspect.kernel.tensors[suspect.tensor].statistics(),
             element,
+            is_flag: tensor.figures().is_some_and(|it| it.flagged.is_some()),
         }
     }
 
