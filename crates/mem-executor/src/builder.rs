@@ -193,18 +193,17 @@ impl ExecutorBuilder {
             profile: rules.profile(),
         };
 
-        // Last, because the arena takes nothing back.
+        // Last, because a region that has grown stays so.
         let (table, region) = match self.region {
             Some(region) => {
-                let mut turns = overlay::lock(&region)?;
-                let (table, block) = layout::lay_out(
+                let turns = overlay::lock(&region)?;
+                let (table, _) = layout::lay_out(
                     arena,
                     graph.clone(),
                     placement,
-                    Some(turns.block),
+                    Some(&turns.block),
                     &self.weights,
                 )?;
-                turns.block = block;
                 (table, region.clone())
             }
             None => {
@@ -242,14 +241,12 @@ impl ExecutorBuilder {
             events = program.events,
             "laid the graph out"
         );
-        let arena = arena.clone();
         let tenancy = Tenancy::default();
         Ok(Executor {
             program,
             queues,
             hooks,
             table,
-            arena,
             region,
             tenancy,
             staging: None,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use device_abstraction::{DeviceBuffer, PinnedBuffer, Stream};
 use kernel_graph::{Graph, Role, TensorId};
-use mem_adapter::{Arena, Pool};
+use mem_adapter::Pool;
 use mem_recorder::Recorder;
 use tensor_copy_store::{CopyStore, Replica};
 
@@ -22,10 +22,9 @@ use crate::table::AddressTable;
 ///
 /// Each step follows the work queued on [`stream`](Self::stream), and later work there follows the step.
 ///
-/// Dropping the executor waits for its streams and frees its dynamic tensors. If that wait fails, it leaks
-/// all the memory that its kernels use. Otherwise its planned region lasts until
-/// [`Arena::reset_dynamic`], and its weights until [`Arena::release`]. To load a model again without taking
-/// more, keep the weights' memory with [`share_weights`](crate::ExecutorBuilder::share_weights), or release the arena.
+/// Dropping the executor waits for its streams, and gives its memory back. The planned region and the weights stay
+/// for as long as another executor shares them, or a replica or a buffer of them is left. If the wait fails, it
+/// leaks all the memory that its kernels use.
 ///
 /// Its methods panic on an id of another graph, as indexing a [`Graph`] does.
 pub struct Executor {
@@ -33,7 +32,6 @@ pub struct Executor {
     pub(crate) queues: Queues,
     pub(crate) hooks: Hooks,
     pub(crate) table: AddressTable,
-    pub(crate) arena: Arena,
     pub(crate) region: SharedRegion,
     pub(crate) tenancy: Tenancy,
     pub(crate) staging: Option<PinnedBuffer>,
@@ -171,7 +169,7 @@ impl Executor {
         } = self;
         let mut turns = overlay::lock(&self.region)?;
         program.check_bound(table)?;
-        tenancy.claim(&self.arena, &mut turns)?;
+        tenancy.claim(&mut turns)?;
         tenancy.start_step(table)?;
 
         let pass = Pass {

@@ -26,7 +26,7 @@ impl Executor {
         let region = self.region.clone();
         let mut turns = overlay::lock(&region)?;
         if is_planned(self.graph(), tensor) {
-            self.tenancy.claim(&self.arena, &mut turns)?;
+            self.tenancy.claim(&mut turns)?;
         }
         let replica = self.hooks.replica(root);
         if let Some(replica) =
@@ -70,8 +70,7 @@ impl Executor {
             ));
         }
         if is_planned(self.graph(), tensor) {
-            self.tenancy
-                .claim(&self.arena, &mut *overlay::lock(&self.region)?)?;
+            self.tenancy.claim(&mut *overlay::lock(&self.region)?)?;
         }
         self.note_write(tensor)
     }
@@ -96,8 +95,7 @@ impl Executor {
         self.tenancy.check_finished(&self.table, tensor)?;
         let turns = overlay::lock(&self.region)?;
         if is_planned(self.graph(), tensor) {
-            self.tenancy
-                .check_readable(&self.arena, &turns, &self.table, tensor)?;
+            self.tenancy.check_readable(&turns, &self.table, tensor)?;
         }
         if let Some(replica) = self
             .hooks

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use device_abstraction::DeviceBuffer;
 use kernel_graph::{Graph, Role, Tensor, TensorId};
-use mem_adapter::{ALIGNMENT, Arena, ArenaBlock};
+use mem_adapter::Arena;
 use mem_recorder::Region;
 use mem_reuse::{Owner, Placement, Profile, Rules, verify_graph};
 
 use crate::error::{ExecutorError, Result};
+use crate::held::HeldBlock;
 use crate::origin::{Origin, is_planned};
 use crate::sizes::Sizes;
 use crate::table::{AddressTable, Outside};
+
+const REGION_TAG: &str = "planned region";
 
 /// Weights that another graph has already placed, by name.
 pub(crate) type SharedWeights = BTreeMap<String, DeviceBuffer>;
@@ -20,10 +23,14 @@ pub(crate) type SharedWeights = BTreeMap<String, DeviceBuffer>;
 impl AddressTable {
     /// Verifies the placement, then takes the weights from the arena's static end and the planned region from
     /// its dynamic end. External and dynamic tensors are left to [`bind`](Self::bind).
+    ///
+    /// Dropping the table waits for the device, and gives that memory back once no buffer of it is left.
     pub fn new(arena: &Arena, graph: impl Into<Arc<Graph>>, placement: &Placement) -> Result<Self> {
         let graph = graph.into();
         verify(&graph, placement)?;
-        Ok(lay_out(arena, graph, placement, None, &SharedWeights::new())?.0)
+        let (mut table, _) = lay_out(arena, graph, placement, None, &SharedWeights::new())?;
+        table.waits_in_drop = true;
+        Ok(table)
     }
 }
 
@@ -36,9 +43,9 @@ pub(crate) fn lay_out(
     arena: &Arena,
     graph: Arc<Graph>,
     placement: &Placement,
-    overlaid: Option<ArenaBlock>,
+    overlaid: Option<&Arc<HeldBlock>>,
     shared: &SharedWeights,
-) -> Result<(AddressTable, ArenaBlock)> {
+) -> Result<(AddressTable, Arc<HeldBlock>)> {
     let rules = placement.rules();
     let device = arena.context().info();
     if rules.profile() == Profile::Exact && !device.simulated {
@@ -50,27 +57,38 @@ pub(crate) fn lay_out(
     let region = placement.peak_bytes();
     let weights = weight_bytes(&graph, rules.profile(), shared)?;
 
-    // The arena takes nothing back, so both ends are checked before either is taken.
     let stats = arena.stats();
-    let rounded = |bytes: u64| u128::from(bytes).next_multiple_of(ALIGNMENT.into());
-    let at_hand = overlaid.map_or(0, |block| rounded(block.size().max(1)));
-    let dynamic = u128::from(stats.dynamic_bytes) + rounded(region.max(1)).saturating_sub(at_hand);
-    let free = stats.size.saturating_sub(stats.static_bytes);
-    if dynamic.max(stats.dynamic_mark.into()) + rounded(weights) > free.into() {
-        return Err(ExecutorError::DoesNotFit {
-            region,
-            weights,
-            free: free.saturating_sub(stats.dynamic_bytes),
-        });
-    }
-    let block = match overlaid {
-        Some(block) => arena.grow_dynamic(block, region, "planned region")?,
-        None => arena.alloc_dynamic(region, "planned region")?,
+    let both_ends = stats.size.saturating_sub(stats.static_bytes);
+    let too_large = || ExecutorError::DoesNotFit {
+        region,
+        weights,
+        free: both_ends.saturating_sub(stats.dynamic_bytes),
     };
-    let region = arena.buffer(block)?;
+    let does_not_fit = |error: mem_adapter::Error| match error.out_of_memory() {
+        Some(_) => too_large(),
+        None => error.into(),
+    };
+    // Even a block that is given back at once would show in the arena's peaks.
+    if region.saturating_add(weights) > both_ends {
+        return Err(too_large());
+    }
+    // The region comes last, as its growth cannot be undone.
+    let weights = (weights > 0).then(|| arena.alloc_static(weights, "weights"));
+    let weights = weights.transpose().map_err(does_not_fit)?;
+    let weights = weights.map(|block| HeldBlock::new(arena, block));
+    let block = match overlaid {
+        Some(block) => block
+            .grow(arena, region, REGION_TAG)
+            .map(|()| block.clone()),
+        None => arena
+            .alloc_dynamic(region, REGION_TAG)
+            .map(|block| HeldBlock::new(arena, block)),
+    };
+    let block = block.map_err(does_not_fit)?;
+    let region = block.buffer()?;
     let mut weights = match weights {
-        0 => region.slice(0, 0)?,
-        bytes => arena.buffer(arena.alloc_static(bytes, "weights")?)?,
+        Some(block) => block.buffer()?,
+        None => region.slice(0, 0)?,
     };
     Ok((
         table(graph, placement, rules, region, &mut weights, shared)?,
@@ -259,6 +277,7 @@ fn table(
         starts,
         outside,
         bodies,
+        waits_in_drop: false,
     };
     for (id, tensor) in own_weights(&graph) {
         let buffer = match shared.get(tensor.name()) {

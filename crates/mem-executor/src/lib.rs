@@ -17,6 +17,7 @@ mod dump;
 mod dump_control;
 mod error;
 mod executor;
+mod held;
 mod hooks;
 mod host;
 mod launch;

@@ -4,23 +4,23 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kernel_graph::{Role, TensorId};
-use mem_adapter::{Arena, ArenaBlock};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{ExecutorError, Result};
+use crate::held::HeldBlock;
 use crate::table::AddressTable;
 
 pub(crate) type SharedRegion = Arc<Mutex<Turns>>;
 
 #[derive(Debug)]
 pub(crate) struct Turns {
-    pub(crate) block: ArenaBlock,
+    pub(crate) block: Arc<HeldBlock>,
     /// How often a graph has taken the region over from another.
     turn: u64,
 }
 
 impl Turns {
-    pub(crate) fn new(block: ArenaBlock) -> SharedRegion {
+    pub(crate) fn new(block: Arc<HeldBlock>) -> SharedRegion {
         Arc::new(Mutex::new(Self { block, turn: 0 }))
     }
 }
@@ -44,8 +44,8 @@ pub(crate) struct Tenancy {
 
 impl Tenancy {
     /// Takes the region over, before writing to it.
-    pub(crate) fn claim(&mut self, arena: &Arena, turns: &mut Turns) -> Result<()> {
-        check_live(arena, turns)?;
+    pub(crate) fn claim(&mut self, turns: &mut Turns) -> Result<()> {
+        check_live(turns)?;
         if self.turn != Some(turns.turn) {
             self.displaced = turns.turn > 0;
             self.lost.clone_from(&self.written);
@@ -92,12 +92,11 @@ impl Tenancy {
 
     pub(crate) fn check_readable(
         &self,
-        arena: &Arena,
         turns: &Turns,
         table: &AddressTable,
         tensor: TensorId,
     ) -> Result<()> {
-        check_live(arena, turns)?;
+        check_live(turns)?;
         let root = table.graph().root(tensor).0;
         let is_rewritten = self.written.contains(&root) && !self.lost.contains(&root);
         if self.turn.unwrap_or(0) == turns.turn && (!self.displaced || is_rewritten) {
@@ -110,8 +109,8 @@ impl Tenancy {
     }
 }
 
-fn check_live(arena: &Arena, turns: &Turns) -> Result<()> {
-    if arena.is_live(turns.block) {
+fn check_live(turns: &Turns) -> Result<()> {
+    if turns.block.is_live() {
         return Ok(());
     }
     Err(ExecutorError::ArenaReset)

@@ -41,6 +41,17 @@ pub struct AddressTable {
     pub(crate) starts: Vec<usize>,
     pub(crate) outside: BTreeMap<TensorId, Outside>,
     pub(crate) bodies: BTreeMap<KernelId, Vec<AddressTable>>,
+    /// Without an executor, nothing says which streams use its memory.
+    pub(crate) waits_in_drop: bool,
+}
+
+impl Drop for AddressTable {
+    fn drop(&mut self) {
+        let context = self.region.context();
+        if self.waits_in_drop && !context.wait_in_drop(|| context.synchronize()) {
+            self.leak();
+        }
+    }
 }
 
 impl AddressTable {
@@ -81,6 +92,13 @@ impl AddressTable {
     /// How a tensor gets its bytes.
     pub fn origin(&self, tensor: TensorId) -> Origin {
         self.origins[tensor.index()]
+    }
+
+    /// Whether the kernel has outputs, and all are views.
+    pub(crate) fn is_view(&self, kernel: KernelId) -> bool {
+        let outputs = self.graph[kernel].outputs();
+        let is_view = |&output: &TensorId| matches!(self.origin(output), Origin::View { .. });
+        !outputs.is_empty() && outputs.iter().all(is_view)
     }
 
     /// Whether the tensor already lies where it [may](kernel_graph::Tensor::may_lie_in), and needs no copy.

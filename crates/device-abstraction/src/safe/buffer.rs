@@ -126,6 +126,18 @@ impl DeviceBuffer {
         })
     }
 
+    /// The same bytes, in a buffer that also keeps `owner` until it, its clones and slices, and the work queued
+    /// on them are gone.
+    pub fn with_owner(&self, owner: impl Send + Sync + 'static) -> Self {
+        Self {
+            backing: Arc::new(Adopted {
+                context: self.context().clone(),
+                _owner: (owner, self.backing.clone()),
+            }),
+            ..*self
+        }
+    }
+
     /// Copies `data` to the device, from `offset` on.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         check_range(offset, data.len() as u64, self.len)?;

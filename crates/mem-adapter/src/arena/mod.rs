@@ -18,7 +18,7 @@ pub use report::{ArenaBlockInfo, ArenaDetails, ArenaStats};
 use crate::{ALIGNMENT, Error, Result, footprint};
 use state::{End, Holder, State};
 
-/// A block of an [`Arena`]. It is a name, not an owner: blocks are not freed one by one.
+/// A block of an [`Arena`]. It is a name, not an owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ArenaBlock {
     arena: u32,
@@ -44,7 +44,7 @@ impl ArenaBlock {
 ///
 /// Static blocks, such as weights, live until [`release`](Self::release). Dynamic blocks, such as a graph's
 /// planned region, live until [`reset_dynamic`](Self::reset_dynamic), so graphs that do not run together
-/// overlay one another. Make one for each device; clones share it, on any thread.
+/// overlay one another. Either kind can also be given back by [`free`](Self::free). Make one for each device; clones share it, on any thread.
 #[derive(Clone, Debug)]
 pub struct Arena(Arc<Inner>);
 
@@ -136,7 +136,7 @@ impl Arena {
         self.alloc(&mut self.0.shared.lock(), End::Static, bytes, tag)
     }
 
-    /// Takes a block from the bottom.
+    /// Takes a block from the bottom, or from room that was freed there.
     pub fn alloc_dynamic(&self, bytes: u64, tag: &str) -> Result<ArenaBlock> {
         self.alloc(&mut self.0.shared.lock(), End::Dynamic, bytes, tag)
     }
@@ -153,12 +153,28 @@ impl Arena {
             return Err(Error::CannotGrow(block.address));
         }
         if bytes > occupied {
-            self.alloc(&mut shared, End::Dynamic, bytes - occupied, tag)?;
+            let state = shared.state()?;
+            let more = footprint(bytes) - occupied;
+            let offset = state
+                .place_last(End::Dynamic, more)
+                .ok_or_else(|| state.diagnose(self.context(), End::Dynamic, more))?;
+            state.take(End::Dynamic, offset, more, Holder::Block(tag.into()));
         }
         Ok(ArenaBlock {
             size: block.size.max(bytes),
             ..block
         })
+    }
+
+    /// Gives a block back, in its latest size if it has grown. No queued work may touch it, and it must be freed only
+    /// once. A stale block is left alone.
+    pub fn free(&self, block: ArenaBlock) {
+        let mut shared = self.0.shared.lock();
+        if self.check(&shared, block).is_ok()
+            && let Some(state) = &mut shared.state
+        {
+            state.free(block.end, block.address, footprint(block.size));
+        }
     }
 
     fn alloc(&self, shared: &mut Shared, end: End, bytes: u64, tag: &str) -> Result<ArenaBlock> {

@@ -45,11 +45,13 @@ pub(super) struct State {
     pub(super) memory: Memory,
     /// By their distance from their end of the arena.
     records: [BTreeMap<u64, Record>; 2],
-    /// What pools have given back between the records of the static end.
-    holes: Gaps,
-    hole_bytes: u64,
+    /// What has been given back between the records of each end.
+    holes: [Gaps; 2],
+    hole_bytes: [u64; 2],
     lent: u64,
     pub(super) mark: u64,
+    /// The mark at the last reset. The graphs of earlier rounds may come back, so a free leaves that much.
+    kept_mark: u64,
     dynamic_peak: u64,
     needed: u64,
     pub(super) used_peak: u64,
@@ -63,10 +65,11 @@ impl State {
         Self {
             memory,
             records,
-            holes: Gaps::default(),
-            hole_bytes: 0,
+            holes: Default::default(),
+            hole_bytes: [0; 2],
             lent: 0,
             mark: 0,
+            kept_mark: 0,
             dynamic_peak: 0,
             needed: 0,
             used_peak: 0,
@@ -83,7 +86,11 @@ impl State {
 
     /// The bytes of both ends, without what is lent.
     fn own_bytes(&self) -> u64 {
-        self.cursor(End::Static) - self.hole_bytes - self.lent + self.cursor(End::Dynamic)
+        self.taken(End::Static) - self.lent + self.taken(End::Dynamic)
+    }
+
+    fn taken(&self, end: End) -> u64 {
+        self.cursor(end) - self.hole_bytes[end as usize]
     }
 
     /// The most that can be handed out.
@@ -109,10 +116,7 @@ impl State {
     pub(super) fn free_ranges(&self, end: End, size: u64) -> impl Iterator<Item = Range<u64>> {
         let cursor = self.cursor(end);
         let room = self.room(end);
-        let holes = self
-            .holes
-            .fitting(size)
-            .take_while(move |_| end == End::Static);
+        let holes = self.holes[end as usize].fitting(size);
         holes.chain((size <= room).then_some(cursor..cursor + room))
     }
 
@@ -121,11 +125,16 @@ impl State {
         self.free_ranges(end, size).next().map(|range| range.start)
     }
 
+    /// The offset of `size` bytes just past the last block of `end`.
+    pub(super) fn place_last(&self, end: End, size: u64) -> Option<u64> {
+        (size <= self.room(end)).then(|| self.cursor(end))
+    }
+
     /// The free range of the static end that holds `offset`.
     pub(super) fn free_from(&self, offset: u64) -> Option<Range<u64>> {
         let cursor = self.cursor(End::Static);
         let room = Some(cursor..cursor + self.room(End::Static));
-        self.holes
+        self.holes[End::Static as usize]
             .containing(offset)
             .or(room.filter(|room| room.contains(&offset)))
     }
@@ -142,7 +151,7 @@ impl State {
         })
     }
 
-    /// Gives `holder` the `size` free bytes at `offset`. At the static end, any that it skips become a hole.
+    /// Gives `holder` the `size` free bytes at `offset`. Any that it skips become a hole.
     pub(super) fn take(
         &mut self,
         end: End,
@@ -150,15 +159,14 @@ impl State {
         size: u64,
         holder: Holder,
     ) -> DeviceAddress {
-        if end == End::Static {
-            let cursor = self.cursor(end);
-            if offset > cursor {
-                self.holes.give(cursor..offset);
-                self.hole_bytes += offset - cursor;
-            } else if let Some(hole) = self.holes.containing(offset) {
-                self.holes.take(&hole, &(offset..offset + size));
-                self.hole_bytes -= size;
-            }
+        let cursor = self.cursor(end);
+        let holes = &mut self.holes[end as usize];
+        if offset > cursor {
+            holes.give(cursor..offset);
+            self.hole_bytes[end as usize] += offset - cursor;
+        } else if let Some(hole) = holes.containing(offset) {
+            holes.take(&hole, &(offset..offset + size));
+            self.hole_bytes[end as usize] -= size;
         }
         let records = &mut self.records[end as usize];
         let mut start = offset;
@@ -213,11 +221,31 @@ impl State {
             );
         }
         self.lent -= range.end - range.start;
-        self.hole_bytes += range.end - range.start;
-        let hole = self.holes.give(range);
-        if hole.start == self.cursor(End::Static) {
-            self.holes.take(&hole, &hole);
-            self.hole_bytes -= hole.end - hole.start;
+        self.add_hole(End::Static, range);
+    }
+
+    /// Takes back the `size` bytes that a block occupies at `address`. One that has grown has several records.
+    pub(super) fn free(&mut self, end: End, address: DeviceAddress, size: u64) {
+        let start = match end {
+            End::Static => self.memory.base + self.memory.size - address.get() - size,
+            End::Dynamic => address.get() - self.memory.base,
+        };
+        let records = &mut self.records[end as usize];
+        records
+            .extract_if(start..start + size, |_, _| true)
+            .for_each(drop);
+        self.add_hole(end, start..start + size);
+        self.mark = self.kept_mark.max(self.cursor(End::Dynamic));
+    }
+
+    fn add_hole(&mut self, end: End, range: Range<u64>) {
+        let cursor = self.cursor(end);
+        let holes = &mut self.holes[end as usize];
+        self.hole_bytes[end as usize] += range.end - range.start;
+        let hole = holes.give(range);
+        if hole.start == cursor {
+            holes.take(&hole, &hole);
+            self.hole_bytes[end as usize] -= hole.end - hole.start;
         }
     }
 
@@ -235,17 +263,21 @@ impl State {
 
     pub(super) fn reset_dynamic(&mut self, recycle: bool) {
         self.records[End::Dynamic as usize].clear();
+        self.holes[End::Dynamic as usize] = Gaps::default();
+        self.hole_bytes[End::Dynamic as usize] = 0;
         if recycle {
             self.mark = 0;
         }
+        self.kept_mark = self.mark;
     }
 
     /// How much someone who holds `held` bytes of the arena could hold in all.
     pub(super) fn room_beside(&self, held: u64) -> Room {
-        let without_mark = held + self.hole_bytes + self.room(End::Dynamic);
+        let holes = self.hole_bytes[End::Static as usize];
+        let without_mark = held + holes + self.room(End::Dynamic);
         let without_pools = without_mark + self.lent - held;
         Room {
-            now: held + self.hole_bytes + self.room(End::Static),
+            now: held + holes + self.room(End::Static),
             without_mark,
             without_pools,
             without_others: without_pools + self.memory.lost_to_others,
@@ -269,8 +301,7 @@ impl State {
 
     pub(super) fn diagnose(&self, context: &Context, end: End, requested: u64) -> OutOfMemory {
         let device = context.memory_info().ok();
-        let largest_hole = self
-            .holes
+        let largest_hole = self.holes[End::Static as usize]
             .iter()
             .map(|hole| hole.end - hole.start)
             .max()
@@ -300,8 +331,8 @@ impl State {
             device_bytes: self.memory.device_total,
             size: self.memory.size,
             base: DeviceAddress::new(self.memory.base),
-            static_bytes: self.cursor(End::Static) - self.hole_bytes,
-            hole_bytes: self.hole_bytes,
+            static_bytes: self.taken(End::Static),
+            hole_bytes: self.hole_bytes[End::Static as usize],
             dynamic_bytes: self.cursor(End::Dynamic),
             dynamic_mark: self.mark,
             dynamic_peak: self.dynamic_peak,

@@ -274,3 +274,50 @@ fn a_selection_that_cannot_work_is_refused() {
         "running already",
     );
 }
+
+#[test]
+fn a_dump_goes_on_in_its_own_folder_and_another_run_is_refused() {
+    let (graph, _) = graph_of(
+        [tensor("x", 8, Role::Input), tensor("y", 8, Role::Output)],
+        &[(0, &["x"], "y")],
+    );
+    let bench = Bench::new(0);
+    let folder = tempdir().unwrap();
+    let config = config(Route::Host, folder.path(), "");
+    let mut executor = bench.executor(&graph);
+    for _ in 0..2 {
+        start(&mut executor, &bench.mock, &config);
+        bench.step(&mut executor);
+        assert_eq!(executor.finish_dump().unwrap().tensors, 2);
+    }
+    let selection = Selection::new(&config, &graph, bench.mock.context());
+    assert_refused(
+        bench.executor(&graph).start_host_dump(selection),
+        "earlier dump",
+    );
+}
+
+#[test]
+fn a_device_dump_whose_launches_lack_the_flag_is_an_error() {
+    let (graph, _) = graph_of(
+        [tensor("x", 8, Role::Input), tensor("y", 8, Role::Output)],
+        &[(0, &["x"], "y")],
+    );
+    let bench = Bench::new(0);
+    let folder = tempdir().unwrap();
+    let mut executor = bench.executor(&graph);
+    start(
+        &mut executor,
+        &bench.mock,
+        &config(Route::Device, folder.path(), ""),
+    );
+    let step = executor.step(|launch| {
+        let kernel = as_mock_kernel(launch).dump(false);
+        Ok(bench
+            .mock
+            .launch(launch.stream(), kernel, |_| Ok(()))
+            .map(drop)?)
+    });
+    step.unwrap();
+    assert_refused(executor.finish_dump(), "RT_KERNEL_DUMPFLAG");
+}

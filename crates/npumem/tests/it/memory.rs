@@ -321,6 +321,69 @@ fn a_model_is_loaded_again_over_its_weights_or_in_a_released_arena() {
     assert_eq!(bench.arena.stats().needed_bytes, taken);
 }
 
+fn sized(weight: u64, output: u64) -> (Graph, [TensorId; 2]) {
+    graph_of(
+        [tensor("w", weight, Weight), tensor("y", output, Output)],
+        &[(0, &["w"], "y")],
+    )
+}
+
+fn taken(bench: &Bench) -> (u64, u64) {
+    let stats = bench.arena.stats();
+    (stats.static_bytes, stats.dynamic_bytes)
+}
+
+#[test]
+fn a_dropped_executor_or_table_gives_its_memory_back() {
+    let bench = Bench::new(0);
+    // Each fills most of the arena, from one end or the other.
+    for (weight, output) in [(1, 60 << 20), (60 << 20, 1), (30 << 20, 30 << 20)] {
+        let (graph, _) = sized(weight, output);
+        bench.step(&mut bench.executor(&graph));
+        drop(
+            AddressTable::new(&bench.arena, graph.clone(), &placed(&graph, Rules::new())).unwrap(),
+        );
+        assert_eq!(taken(&bench), (0, 0));
+    }
+
+    // The next model is loaded before the last is dropped, beside one that keeps running.
+    let (graph, [w, y]) = sized(8 << 20, 8 << 20);
+    let mut current = bench.executor(&graph);
+    let mut other = bench.executor(&graph);
+    other.write(w, &vec![7; 8 << 20]).unwrap();
+    bench.step(&mut other);
+    for _ in 0..10 {
+        bench.step(&mut current);
+        current = bench.executor(&graph);
+    }
+    assert_eq!([w, y].map(|tensor| other.read(tensor).unwrap()[0]), [7, 8]);
+    drop((other, current));
+    assert_eq!(taken(&bench), (0, 0));
+    bench.mock.check().unwrap();
+}
+
+#[test]
+fn memory_stays_for_as_long_as_anything_shares_it() {
+    let bench = Bench::new(0);
+    let (small, _) = sized(1, 1);
+    let (large, [w, y]) = sized(1, 4096);
+    let first = bench.executor(&small);
+    let builder = Executor::builder().overlay(&first).share_weights(&first);
+    let mut second = bench.lay(builder, &large, Rules::new());
+    let both = taken(&bench);
+    drop(first);
+    assert_eq!(taken(&bench), both);
+
+    let replica = second.replica(w).unwrap();
+    let output = second.addresses().buffer(y).unwrap();
+    drop(second);
+    assert_eq!(taken(&bench), both);
+    drop(replica);
+    assert_eq!(taken(&bench), (0, both.1));
+    drop(output);
+    assert_eq!(taken(&bench), (0, 0));
+}
+
 #[test]
 fn a_kernels_write_reaches_every_copy_and_a_read_copies_nothing_back() {
     let (graph, [c3, _]) = graph_of(
