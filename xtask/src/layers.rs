@@ -27,7 +27,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("device-abstraction", &[]),
     ("kernel-graph", &[]),
     ("user-files", &[]),
-    ("mem-trace", &["user-files"]),
+    ("mem-trace", &["device-abstraction", "user-files"]),
     ("mem-reuse", &["kernel-graph"]),
     ("onnx-import", &["kernel-graph"]),
     ("mem-adapter", &["device-abstraction"]),

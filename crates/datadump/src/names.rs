@@ -21,7 +21,7 @@ pub(crate) fn file_safe(name: &str) -> String {
 /// One launch of a kernel, as a dump names it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub struct Launch {
+pub struct DumpedLaunch {
     /// The operator type; empty if the file's name does not give it.
     pub op_type: String,
     /// The kernel's name. Unless a header gives it, `_` stands for each space, dot and slash.
@@ -36,7 +36,7 @@ pub struct Launch {
     pub sequence: Option<u64>,
 }
 
-impl Launch {
+impl DumpedLaunch {
     pub(crate) fn new(op_type: &str, name: &str, task: u32, stream: u32, time: u64) -> Self {
         let op_type = file_safe(if op_type.is_empty() {
             UNKNOWN_TYPE
@@ -180,7 +180,7 @@ fn split_counter(stem: &str) -> Option<(&str, u64)> {
     trailing().or_else(leading)
 }
 
-impl fmt::Display for Launch {
+impl fmt::Display for DumpedLaunch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The names come from files, and must not steer a terminal.
         let printable = |text: &str| text.replace(char::is_control, "\u{FFFD}");

@@ -7,7 +7,7 @@ use device_abstraction::Context;
 use kernel_graph::{Graph, Kernel, KernelId, Role, Tensor, TensorId};
 
 use crate::files::visible_entries;
-use crate::names::Launch;
+use crate::names::DumpedLaunch;
 use crate::{DataType, DumpConfig, DumpError, Io, Note, Result, Route, Slot, TensorDesc};
 
 /// The kernels and tensors of one graph that are to be dumped on one device.
@@ -154,7 +154,7 @@ impl Selection {
                     step >= self.next_step && visible_entries(&entry.path()).next().is_some()
                 }
                 // A device that has no step counter makes no folders for steps.
-                Err(_) => Launch::parse(name.trim_end_matches(".csv")).is_some(),
+                Err(_) => DumpedLaunch::parse(name.trim_end_matches(".csv")).is_some(),
             }
         };
         let earlier = visible_entries(&self.config.folder()).filter(is_earlier_dump);

@@ -4,7 +4,7 @@ use md5::{Digest, Md5};
 use sha1::Sha1;
 use user_files::to_cell;
 
-use crate::names::Launch;
+use crate::names::DumpedLaunch;
 use crate::tensor::join_dims;
 use crate::{Io, Slot, Statistics, TensorDesc};
 
@@ -123,7 +123,7 @@ pub(crate) const DEVICE_HEADER: &str = "Input/Output,Index,Data Size,Data Type,F
 
 impl Row<'_> {
     /// Ends with a comma, as MindSpore's lines do.
-    pub(crate) fn host_line(&self, launch: &Launch, categories: &[Category]) -> String {
+    pub(crate) fn host_line(&self, launch: &DumpedLaunch, categories: &[Category]) -> String {
         format!(
             "{},{},{},{},{},{},{},{},{},\"({})\",{}\n",
             to_cell(&launch.op_type),

@@ -34,11 +34,13 @@ mod error;
 pub mod host;
 #[cfg(feature = "mock")]
 pub mod mock;
+mod name;
 pub mod raw;
 mod safe;
 mod types;
 
 pub use error::{DeviceError, Result};
+pub use name::{ASCEND_PADDING_BYTES, DeviceName, UnknownDevice};
 pub use raw::Device;
 pub use safe::{
     AddressSpace, Context, DebugTarget, DeviceBuffer, DumpControl, Event, ModelHandle,

@@ -230,8 +230,9 @@ impl Names<'_> {
             .after
             .iter()
             .map(|kernel| self.kernels.resolve(&kernel.0, &user).map(KernelId));
-        let mut bodies = spec.bodies.iter().map(|body| &body.graph().kernels);
-        let random = spec.random || bodies.any(|inner| inner.iter().any(Kernel::is_random));
+        let mut inner = spec.bodies.iter().flat_map(|body| &body.graph().kernels);
+        let random = spec.random || inner.clone().any(Kernel::is_random);
+        let once = spec.once || inner.any(Kernel::runs_once);
         let kernel = Kernel {
             name: name.into(),
             op: spec.op.into(),
@@ -247,6 +248,7 @@ impl Names<'_> {
             bodies: spec.bodies.into(),
             seconds: spec.seconds,
             random,
+            once,
             repeat_of: spec.repeat_of,
         };
         match kernel.seconds() {

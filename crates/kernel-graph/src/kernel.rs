@@ -47,6 +47,7 @@ pub struct KernelSpec {
     pub(crate) bodies: Vec<Body>,
     pub(crate) seconds: Option<Seconds>,
     pub(crate) random: bool,
+    pub(crate) once: bool,
     pub(crate) repeat_of: Option<KernelId>,
 }
 
@@ -128,6 +129,13 @@ impl KernelSpec {
         self
     }
 
+    /// Says that it may never run again, even if random kernels may, as when it changes state that the graph does
+    /// not show.
+    pub fn once(mut self, once: bool) -> Self {
+        self.once = once;
+        self
+    }
+
     /// Adds a [`Body`].
     pub fn body(mut self, name: impl Into<String>, graph: Graph) -> Self {
         self.bodies.push(Body {
@@ -155,6 +163,7 @@ pub struct Kernel {
     pub(crate) bodies: Box<[Body]>,
     pub(crate) seconds: Option<Seconds>,
     pub(crate) random: bool,
+    pub(crate) once: bool,
     pub(crate) repeat_of: Option<KernelId>,
 }
 
@@ -222,6 +231,11 @@ impl Kernel {
     /// Whether it draws random numbers, or a kernel of one of its bodies does.
     pub fn is_random(&self) -> bool {
         self.random
+    }
+
+    /// Whether it was said to run [once](KernelSpec::once), or a kernel of one of its bodies was.
+    pub fn runs_once(&self) -> bool {
+        self.once
     }
 
     /// In a graph from [`Graph::unroll`], the first run of the kernel that this one repeats.

@@ -184,7 +184,8 @@ impl<'a> Unrolling<'a> {
             .stream(kernel.stream())
             .after(after)
             .collective(kernel.is_collective())
-            .random(kernel.is_random());
+            .random(kernel.is_random())
+            .once(kernel.runs_once());
         spec.bodies = kernel.bodies().to_vec();
         spec.seconds = kernel.seconds;
         spec.repeat_of = repeat_of;

@@ -7,7 +7,7 @@ use device_abstraction::DeviceBuffer;
 use kernel_graph::{Graph, Role, Tensor, TensorId};
 use mem_adapter::Arena;
 use mem_recorder::Region;
-use mem_reuse::{Owner, Placement, Profile, Rules, verify_graph};
+use mem_reuse::{Occupant, Placement, Profile, Rules, verify_graph};
 
 use crate::error::{ExecutorError, Result};
 use crate::held::HeldBlock;
@@ -126,7 +126,7 @@ fn weight_bytes(graph: &Graph, profile: Profile, shared: &SharedWeights) -> Resu
 
 /// Even an unverified plan must not reach outside its region.
 fn check_extents(graph: &Graph, placement: &Placement) -> Result<()> {
-    let check = |owner: Owner, offset: Option<u64>, bytes: u64| {
+    let check = |owner: Occupant, offset: Option<u64>, bytes: u64| {
         let problem = match offset.map(|offset| offset.checked_add(bytes)) {
             Some(Some(end)) if end <= placement.peak_bytes() => return Ok(()),
             Some(_) => "ends beyond the peak",
@@ -138,12 +138,12 @@ fn check_extents(graph: &Graph, placement: &Placement) -> Result<()> {
         })
     };
     for (id, tensor) in graph.tensors().filter(|&(id, _)| is_planned(graph, id)) {
-        check(Owner::Tensor(id), placement.tensor(id), tensor.bytes())?;
+        check(Occupant::Tensor(id), placement.tensor(id), tensor.bytes())?;
     }
     for (id, kernel) in graph.kernels() {
         for (index, &bytes) in kernel.workspaces().iter().enumerate() {
             check(
-                Owner::Workspace(id, index),
+                Occupant::Workspace(id, index),
                 placement.workspace(id, index),
                 bytes,
             )?;
@@ -153,7 +153,7 @@ fn check_extents(graph: &Graph, placement: &Placement) -> Result<()> {
                 .body_area(id)
                 .filter(|area| index < area.bodies().len());
             check(
-                Owner::Bodies(id),
+                Occupant::Bodies(id),
                 area.map(|area| area.offset()),
                 area.map_or(0, |area| area.bytes()),
             )?;

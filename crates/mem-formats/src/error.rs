@@ -114,9 +114,6 @@ pub enum Error {
     Graph(#[from] kernel_graph::GraphError),
 }
 
-/// [`Error`], under the name that the other crates' errors follow.
-pub type FormatError = Error;
-
 impl Error {
     pub(crate) fn in_file(problem: impl Into<String>) -> Self {
         Self::Whole {

@@ -83,7 +83,7 @@ fn refuse_foreign_archive(start: &[u8]) -> Result<(), Error> {
 pub fn refuse_foreign_text(text: &str) -> Result<(), Error> {
     let start = text.trim_start();
     let has_key =
-        |key: &str| start.starts_with('{') && crate::text::has_key(text, &format!("\"{key}\""));
+        |key: &str| start.starts_with('{') && crate::detect::has_key(text, &format!("\"{key}\""));
     if has_key("kernels") || has_key("traceEvents") {
         Ok(())
     } else if HUGGING_FACE_KEYS.into_iter().any(has_key) {

@@ -140,6 +140,12 @@ struct KernelRecord {
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
+    once: bool,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     inputs: Vec<String>,
     #[serde(
         default,
@@ -373,6 +379,7 @@ impl KernelRecord {
             collective: kernel.is_collective(),
             seconds: kernel.seconds(),
             random: kernel.is_random(),
+            once: kernel.runs_once(),
             inputs: names(graph, kernel.inputs()),
             outputs: names(graph, kernel.outputs()),
             updates: names(graph, kernel.updates()),
@@ -397,6 +404,7 @@ impl KernelRecord {
             .module(self.module)
             .stream(stream)
             .random(self.random)
+            .once(self.once)
             .after(self.after);
         if let Some(seconds) = self.seconds {
             spec = spec.seconds(seconds);

@@ -1,15 +1,15 @@
 //! The file formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, and a [`Recording`](mem_trace::Recording) of
 //! a real job, from a memory snapshot, an Ascend profile or a `torch.profiler` trace.
 //!
-//! [`read_text`] unpacks and decodes, [`parse_text`] takes any [`Encoding`], and
+//! [`decompress`] unpacks, [`parse_text`] decodes any [`Encoding`], and
 //! [`Format::detect`] tells the formats apart by content.
 //!
 //! ```
-//! use mem_formats::{Format, Lifetimes, read_text};
+//! use mem_formats::{Encoding, Lifetimes, decompress, parse_text};
 //!
-//! let text = read_text(&b"id,lower,upper,size\na,0,3,1024\n"[..])?;
-//! assert_eq!(Format::detect(&text), Format::Lifetimes);
-//! assert_eq!(Lifetimes::parse(&text)?.buffers()[0].size(), 1024);
+//! let bytes = decompress(&b"id,lower,upper,size\na,0,3,1024\n"[..])?;
+//! let (lifetimes, undecodable) = parse_text(&bytes, Encoding::default(), Lifetimes::parse)?;
+//! assert_eq!((lifetimes.buffers()[0].size(), undecodable), (1024, None));
 //! # Ok::<(), mem_formats::Error>(())
 //! ```
 //!
@@ -18,9 +18,11 @@
 
 #![forbid(unsafe_code)]
 
+mod detect;
 mod error;
 mod foreign;
 mod graph_json;
+mod gzip;
 mod json;
 mod lifetimes;
 mod plan_json;
@@ -28,15 +30,17 @@ mod recording;
 mod somas;
 mod text;
 
-pub use error::{Error, FormatError};
+pub use detect::Format;
+pub use error::Error;
 #[doc(hidden)]
 pub use foreign::{refuse_foreign_file, refuse_foreign_text};
 pub use graph_json::{parse_graph, write_graph};
+pub use gzip::{check_size, decompress};
 pub use lifetimes::{Lifetimes, write_lifetimes};
 pub use plan_json::PlanFile;
 pub use recording::{AscendProfile, is_pickle, parse_chrome_trace, read_snapshot, write_snapshot};
 pub use somas::SomasDump;
-pub use text::{Format, check_size, decompress, parse_text, read_text};
+pub use text::parse_text;
 pub use user_files::{Encoding, Undecodable};
 
 // So that a user of this crate alone can name the types in its API.

@@ -437,6 +437,7 @@ fn may_repeat(graph: &Graph, id: KernelId, random: Random, demands: &[Demands]) 
             || (is_stored(&graph[output]) && !demands.is_single && !demands.is_modified)
     };
     (random == Random::Replayed || !kernel.is_random())
+        && !kernel.runs_once()
         && !has_collective(kernel)
         && kernel.updates().is_empty()
         && !kernel.outputs().is_empty()

@@ -167,7 +167,9 @@ fn reason_to_run_once(graph: &Graph, id: KernelId, is_tied: &[bool]) -> Option<&
     let kernel = &graph[id];
     let outputs = kernel.outputs().iter().copied();
     let mut written = outputs.filter(|&output| graph[output].view_of().is_none());
-    if communicates(kernel) {
+    if kernel.runs_once() {
+        Some("it is marked `once`")
+    } else if communicates(kernel) {
         Some("it is a collective, or holds one")
     } else if graph.modified_by(id).next().is_some() {
         Some("it writes in place")

@@ -95,7 +95,8 @@ fn root_of(graph: &Graph, id: KernelId, demands: &[Demands]) -> Option<TensorId>
         && kernel.workspaces().is_empty()
         && kernel.bodies().is_empty()
         && !kernel.is_collective()
-        && !kernel.is_random();
+        && !kernel.is_random()
+        && !kernel.runs_once();
     let root = graph
         .root(*kernel.outputs().first().filter(|_| is_plain)?)
         .0;

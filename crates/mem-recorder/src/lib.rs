@@ -35,7 +35,7 @@ mod settings;
 mod text;
 
 pub use answer::{BufferUse, WhoAnswer};
-pub use error::{Error, Error as RecorderError, Result};
+pub use error::{Error, Result};
 pub use export::Exported;
 pub use launch::{Launch, Region};
 pub use record::{Operand, Record, RecordedLaunch, Touch, Who};

@@ -54,7 +54,7 @@ impl Settings {
 
     /// Follows `MS_RDR_ENABLE`, `MS_RDR_MODE`, `MS_RDR_PATH` and `RANK_ID`. A bad value is logged and ignored.
     pub fn from_env() -> Self {
-        Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
+        Self::from_variables(user_files::variable)
     }
 
     /// As [`from_env`](Self::from_env), with variables from `lookup`.
@@ -76,9 +76,10 @@ impl Settings {
         apply("MS_RDR_PATH", PATH_RULE, |this, value| {
             checked_path(value).map(|path| this.path = path)
         });
-        apply("RANK_ID", "a number", |this, value| {
-            value.parse().ok().map(|rank| this.rank = rank)
-        });
+        match user_files::rank(lookup) {
+            Ok(rank) => settings.rank = rank,
+            Err(error) => tracing::warn!("rank 0 is assumed, as {error}"),
+        }
         settings
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 use kernel_graph::{Graph, KernelId, Role};
-use mem_reuse::{Buffer, Owner, Plan, Streams};
+use mem_reuse::{Buffer, Occupant, Plan, Streams};
 use serde::Serialize;
 
 /// Rectangles as columns, which keeps a page of 100,000 small. Times count from `origin`.
@@ -138,7 +138,7 @@ impl Content {
         for buffer in plan.buffers() {
             let mut detail = Vec::new();
             let (kernel, kind) = match buffer.owner() {
-                Owner::Tensor(id) => {
+                Occupant::Tensor(id) => {
                     let tensor = &graph[id];
                     let typed = tensor
                         .dtype()
@@ -163,8 +163,8 @@ impl Content {
                         (tensor.role() == Role::Input).then_some("(graph input)"),
                     )
                 }
-                Owner::Workspace(kernel, _) => (Some(kernel), Some("(workspace)")),
-                Owner::Bodies(kernel) => (Some(kernel), None),
+                Occupant::Workspace(kernel, _) => (Some(kernel), Some("(workspace)")),
+                Occupant::Bodies(kernel) => (Some(kernel), None),
                 _ => (None, None),
             };
             let (op, module) = kernel.map_or(("", ""), |kernel| {

@@ -29,8 +29,8 @@ mod verify;
 
 pub use buffer::{Buffer, Gap};
 pub use graph::{
-    Addresses, BodyArea, GraphViolation, Owner, Placement, Plan, PlanError, PlannedBuffer, Profile,
-    RefCounter, RefCounts, Reuse, ReuseKind, Rules, Streams, Totals, plan, verify_graph,
+    Addresses, BodyArea, GraphViolation, Occupant, Placement, Plan, PlanError, PlannedBuffer,
+    Profile, RefCounter, RefCounts, Reuse, ReuseKind, Rules, Streams, Totals, plan, verify_graph,
 };
 pub use load::Load;
 pub use packing::{PackError, Packing, pack};

@@ -9,7 +9,7 @@ use device_abstraction::mock::MockDevice;
 use kernel_graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
 use mem_adapter::Arena;
 use mem_executor::{Executor, Launch, LaunchResult};
-use mem_formats::{SomasDump, read_text};
+use mem_formats::{SomasDump, decompress};
 use mem_reuse::{Placement, Profile, Rules, Search, Streams, plan, verify_graph};
 use mem_sim::selfcheck::{Coverage, Needs, Outcome, SelfCheck};
 use onnx_import as onnx;
@@ -327,7 +327,7 @@ fn corpus(folder: &str, ending: &str) -> Vec<PathBuf> {
 }
 
 fn text_of(path: &Path) -> String {
-    read_text(BufReader::new(File::open(path).unwrap())).unwrap()
+    String::from_utf8(decompress(BufReader::new(File::open(path).unwrap())).unwrap()).unwrap()
 }
 
 #[test]

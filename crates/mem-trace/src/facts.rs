@@ -37,7 +37,11 @@ pub enum DeviceKind {
 impl DeviceKind {
     /// What its allocators add to each request, as its kernels may touch that much past a tensor.
     pub fn padding_bytes(self) -> u64 {
-        if self == Self::Npu { 32 } else { 0 }
+        if self == Self::Npu {
+            device_abstraction::ASCEND_PADDING_BYTES
+        } else {
+            0
+        }
     }
 
     fn name(self) -> &'static str {

@@ -5,7 +5,6 @@
 #![forbid(unsafe_code)]
 
 mod commands;
-mod device;
 mod embedded;
 mod input;
 mod output;

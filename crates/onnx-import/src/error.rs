@@ -113,9 +113,6 @@ pub enum Error {
     Graph(#[from] GraphError),
 }
 
-/// [`Error`], under the name that the other crates' errors follow.
-pub type ImportError = Error;
-
 impl Error {
     pub(crate) fn invalid(problem: impl Into<String>) -> Self {
         Error::Invalid {

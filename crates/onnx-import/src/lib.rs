@@ -42,7 +42,7 @@ mod ops;
 mod options;
 
 pub use emit::caveats::FusedAttention;
-pub use error::{Error, ImportError};
+pub use error::Error;
 pub use model::{Fold, Imported, Model};
 pub use options::{Folding, Options};
 

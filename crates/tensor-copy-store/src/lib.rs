@@ -35,7 +35,7 @@ mod replica;
 mod store;
 mod transfer;
 
-pub use error::{Error, Error as CopyStoreError, Result};
+pub use error::{Error, Result};
 pub use groups::{Group, Run};
 pub use replica::Replica;
 pub use store::CopyStore;

@@ -11,13 +11,13 @@ mod cell;
 mod config;
 mod draft;
 mod number;
-#[doc(hidden)]
+mod rank;
 pub mod table;
 mod text;
 
 pub use cell::{from_cell, to_cell};
 pub use config::{ConfigError, read_config};
 pub use draft::Draft;
-#[doc(hidden)]
 pub use number::count;
+pub use rank::{BadRank, rank, variable};
 pub use text::{Encoding, Text, Undecodable, UnknownEncoding};

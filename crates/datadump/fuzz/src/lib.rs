@@ -17,10 +17,8 @@ pub fn read_every_way_beside(name: &str, bytes: &[u8], others: &[(&str, &[u8])])
     }
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).expect("room for the file");
-    let Ok(file) = DumpFile::open(&path) else {
-        return;
-    };
-    for tensor in file.kernels.iter().flat_map(|kernel| &kernel.tensors) {
+    let kernels = DumpFile::open(&path).map(|file| file.kernels).unwrap_or_default();
+    for tensor in kernels.iter().flat_map(|kernel| &kernel.tensors) {
         tensor
             .statistics()
             .expect("a file that opens has all its bytes");

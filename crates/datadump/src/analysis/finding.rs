@@ -3,14 +3,14 @@
 use serde::Serialize;
 
 use super::{BadValues, Place};
-use crate::read::{Launch, OverflowRecord};
+use crate::read::{DumpedLaunch, OverflowRecord};
 use crate::{Statistics, TensorDesc};
 
 /// How a bad value came to be in a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Origin {
+pub enum Provenance {
     /// The kernel made it: its inputs are clean, or hold only deliberate values.
     Kernel,
     /// It is first seen in an output, and the dump lacks some or all of that kernel's inputs.
@@ -28,9 +28,9 @@ pub enum Fate {
     /// It reached the step's last kernel, its loss, or the gradient of a parameter.
     Lasted,
     /// This kernel took it in and gave ordinary values, and no later one received it.
-    DiedOut(Launch),
+    DiedOut(DumpedLaunch),
     /// It is last seen in this kernel, and the dump does not show what read it.
-    LastSeen(Launch),
+    LastSeen(DumpedLaunch),
 }
 
 /// A −infinity or −65504 in a dump of msprobe that did no harm, and is taken for a mask.
@@ -40,7 +40,7 @@ pub struct Mask {
     /// Where it first appears.
     pub place: Place,
     /// The kernel in which it died out, if the dump shows one.
-    pub died_out_in: Option<Launch>,
+    pub died_out_in: Option<DumpedLaunch>,
 }
 
 /// A bad tensor.
@@ -52,7 +52,7 @@ pub struct Finding {
     /// Its type and shapes.
     pub desc: TensorDesc,
     /// Where its bad values come from.
-    pub origin: Origin,
+    pub origin: Provenance,
     /// Their kinds.
     pub kinds: BadValues,
     /// Its figures, if the dump has its values.
@@ -70,7 +70,7 @@ pub struct Overflow {
     /// The step, if the folders give it.
     pub step: Option<u64>,
     /// The kernel with the record's ids, if it was dumped.
-    pub kernel: Option<Launch>,
+    pub kernel: Option<DumpedLaunch>,
     /// The report.
     pub record: OverflowRecord,
 }

@@ -10,7 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::order::Run;
 use super::{Caveat, Gap, Options, Place};
 use crate::names::file_safe;
-use crate::read::{DumpFile, FileKind, Folder, KernelDump, Launch, Sites, Tree};
+use crate::read::{DumpFile, DumpedLaunch, FileKind, Folder, KernelDump, Sites, Tree};
 use crate::{DumpError, Result};
 
 /// More threads than this only wait for the disk.
@@ -91,7 +91,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub(super) fn ignores(&mut self, launch: &Launch) -> bool {
+    pub(super) fn ignores(&mut self, launch: &DumpedLaunch) -> bool {
         self.options
             .ignoring(launch)
             .map(|index| self.matched[index] = true)
@@ -195,14 +195,14 @@ fn assemble(mut parts: Vec<(FileKind, KernelDump)>) -> Vec<KernelDump> {
     // Values come before figures, and the device's own file before what was converted from it.
     parts.sort_by_key(|(kind, kernel)| (*kind as u8, kernel.launch.stamp()));
     let mut kernels = Vec::<KernelDump>::new();
-    let mut launches = HashMap::<Launch, Vec<usize>>::new();
+    let mut launches = HashMap::<DumpedLaunch, Vec<usize>>::new();
     let mut appearances = HashMap::new();
     for (kind, part) in parts {
         if part.tensors.is_empty() {
             kernels.push(part);
             continue;
         }
-        let task = Launch {
+        let task = DumpedLaunch {
             name: file_safe(&part.launch.name),
             time: 0,
             sequence: None,

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::order::Position;
-use super::{BadValues, Fate, Options, Origin};
+use super::{BadValues, Fate, Options, Provenance};
 use crate::read::StoredTensor;
 use crate::{Io, Result, Statistics};
 
@@ -116,7 +116,7 @@ pub(super) struct Suspect<'a> {
     /// The index of its first such tensor.
     pub(super) tensor: usize,
     pub(super) kinds: BadValues,
-    pub(super) origin: Origin,
+    pub(super) origin: Provenance,
 }
 
 impl Suspect<'_> {
@@ -160,13 +160,13 @@ impl Judge {
             return None;
         }
         let (io, blamed, origin) = match (arrived.is_empty(), has_all_inputs) {
-            (false, _) => (Io::Input, arrived, Origin::GraphInput),
+            (false, _) => (Io::Input, arrived, Provenance::GraphInput),
             // MindSpore dumps graph inputs and weights as the outputs of kernels of this type.
             _ if kernel.at.launch().op_type == "Parameter" => {
-                (Io::Output, made, Origin::GraphInput)
+                (Io::Output, made, Provenance::GraphInput)
             }
-            (true, true) => (Io::Output, made, Origin::Kernel),
-            (true, false) => (Io::Output, made, Origin::KernelOrItsInputs),
+            (true, true) => (Io::Output, made, Provenance::Kernel),
+            (true, false) => (Io::Output, made, Provenance::KernelOrItsInputs),
         };
         let mut all = kernel.at.kernel().tensors.iter().zip(&kernel.tensors);
         let tensor = all.position(|(tensor, examined)| {

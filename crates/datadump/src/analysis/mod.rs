@@ -31,14 +31,14 @@ pub use caveat::{Caveat, CaveatKind, Gap};
 pub use compare::{Difference, Errors};
 pub use convert::{ConvertReport, convert};
 pub use diff::{DiffReport, Divergence, diff};
-pub use finding::{Fate, Finding, Mask, Origin, Overflow};
+pub use finding::{Fate, Finding, Mask, Overflow, Provenance};
 use regex_lite::Regex;
 pub use scan::{ScanReport, scan};
 pub use show::{ShowReport, ShownKernel, show};
 
 use crate::config::whole_name_regex;
 use crate::names::file_safe;
-use crate::read::{Folder, Launch, Site, StoredTensor};
+use crate::read::{DumpedLaunch, Folder, Site, StoredTensor};
 use crate::{DumpError, Encoding, HostOrder, Result, Slot};
 
 /// The settings of [`scan`], [`diff`] and [`convert`].
@@ -143,7 +143,7 @@ impl Options {
     }
 
     /// The indices of the patterns that match.
-    fn ignoring(&self, launch: &Launch) -> impl Iterator<Item = usize> {
+    fn ignoring(&self, launch: &DumpedLaunch) -> impl Iterator<Item = usize> {
         let matches = |ignored: &Ignored| match &ignored.regex {
             Some(regex) => regex.is_match(&launch.name) || regex.is_match(&file_safe(&launch.name)),
             None => [&launch.name, &launch.op_type]
@@ -184,7 +184,7 @@ pub struct Place {
     /// The step, if the folders give it.
     pub step: Option<u64>,
     /// The kernel.
-    pub launch: Launch,
+    pub launch: DumpedLaunch,
     /// The operand.
     pub slot: Slot,
     /// The file.
@@ -196,7 +196,7 @@ pub struct Place {
 }
 
 impl Place {
-    fn new(folder: &Folder, launch: &Launch, tensor: &StoredTensor) -> Self {
+    fn new(folder: &Folder, launch: &DumpedLaunch, tensor: &StoredTensor) -> Self {
         Self {
             rank: folder.rank,
             step: folder.step,

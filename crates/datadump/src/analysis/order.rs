@@ -5,9 +5,9 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::read::{Folder, KernelDump, Launch};
+use crate::read::{DumpedLaunch, Folder, KernelDump};
 
-/// The kernels of one folder, sorted by [`Launch::stamp`].
+/// The kernels of one folder, sorted by [`DumpedLaunch::stamp`].
 pub(super) struct Run<'a> {
     pub(super) folder: &'a Folder,
     pub(super) kernels: Vec<KernelDump>,
@@ -18,7 +18,7 @@ impl Run<'_> {
         (0..self.kernels.len()).map(|index| Position { run: self, index })
     }
 
-    fn launches(&self) -> impl Iterator<Item = &Launch> {
+    fn launches(&self) -> impl Iterator<Item = &DumpedLaunch> {
         let with_tensors = self.kernels.iter().filter(|it| !it.tensors.is_empty());
         with_tensors.map(|kernel| &kernel.launch)
     }
@@ -47,7 +47,7 @@ impl<'a> Position<'a> {
         &self.run.kernels[self.index]
     }
 
-    pub(super) fn launch(self) -> &'a Launch {
+    pub(super) fn launch(self) -> &'a DumpedLaunch {
         &self.kernel().launch
     }
 

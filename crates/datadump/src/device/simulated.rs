@@ -13,7 +13,7 @@ use prost::Message;
 use super::message::{LOAD, UNLOAD};
 use crate::config::Steps;
 use crate::files::{timestamp, write_parts};
-use crate::names::{Launch, file_safe};
+use crate::names::{DumpedLaunch, file_safe};
 use crate::proto::header::{self, DumpData, OpInput, OpOutput, OriginalOp};
 use crate::proto::mapping::{self, AddressType, Content, OpMappingInfo, Task};
 use crate::read::old_overflow_record;
@@ -295,7 +295,7 @@ fn write_task(
     folder.extend(info.model_id.map(|id| id.to_string()));
     folder.extend(info.step_id_addr.map(|_| step.to_string()));
     let op = task.op.clone().unwrap_or_default();
-    let launch = Launch::new(
+    let launch = DumpedLaunch::new(
         &op.op_type,
         &op.op_name,
         task.task_id,

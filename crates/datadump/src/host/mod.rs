@@ -12,7 +12,7 @@ use kernel_graph::KernelId;
 use writer::{Job, Shared, Staged, StepFolder};
 
 use crate::files::timestamp;
-use crate::names::Launch;
+use crate::names::DumpedLaunch;
 use crate::selection::Described;
 use crate::{DataType, DumpError, Io, Note, Result, Selection, TensorDesc};
 
@@ -164,7 +164,7 @@ impl HostDumper {
             return Ok(());
         };
         let (_, job) = self.open.get_or_insert_with(|| {
-            let launch = Launch::new(
+            let launch = DumpedLaunch::new(
                 &kernel.op,
                 &kernel.name,
                 kernel.position,

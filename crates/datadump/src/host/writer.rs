@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::DumpReport;
 use crate::analysis::BadValues;
 use crate::files::{timestamp, write_parts, write_whole};
-use crate::names::Launch;
+use crate::names::DumpedLaunch;
 use crate::npy::Encoder;
 use crate::table::{Row, STATISTICS_FILE, host_header};
 use crate::{DumpConfig, DumpError, HostOrder, Io, Layout, Result, Slot, Statistics, TensorDesc};
@@ -212,7 +212,7 @@ impl Staged {
         }))
     }
 
-    fn write(&mut self, shared: &Shared, launch: &Launch, step: &StepFolder) -> Result<()> {
+    fn write(&mut self, shared: &Shared, launch: &DumpedLaunch, step: &StepFolder) -> Result<()> {
         let config = &shared.config;
         let (slot, saved, (desc, len)) =
             (self.slot, self.is_saved(shared), self.as_written(config));
@@ -266,7 +266,7 @@ impl Staged {
 /// The tensors of one launch.
 #[derive(Debug)]
 pub(super) struct Job {
-    pub(super) launch: Launch,
+    pub(super) launch: DumpedLaunch,
     pub(super) step: Arc<StepFolder>,
     pub(super) tensors: Vec<Staged>,
 }

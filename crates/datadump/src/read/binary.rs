@@ -5,8 +5,8 @@ use std::io::Read;
 use prost::Message;
 
 use super::{
-    Data, DumpFile, FileKind, KernelDump, Launch, MOST_FILE_BYTES, OVERFLOW_NAME, OVERFLOW_TYPE,
-    OverflowRecord, Source, StoredTensor,
+    Data, DumpFile, DumpedLaunch, FileKind, KernelDump, MOST_FILE_BYTES, OVERFLOW_NAME,
+    OVERFLOW_TYPE, OverflowRecord, Source, StoredTensor,
 };
 use crate::proto::header::{DumpData, Shape};
 use crate::{DataType, DumpError, Format, Io, Result, Slot, TensorDesc};
@@ -27,7 +27,7 @@ struct Entry {
 }
 
 pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<DumpFile> {
-    let named = Launch::parse(source.name);
+    let named = DumpedLaunch::parse(source.name);
     let (header, start) = read_header(source, file, named.is_some())?;
     let entries = entries(&header);
     let extras = header
@@ -87,10 +87,10 @@ pub(super) fn read(source: &Source<'_>, file: &mut impl Read) -> Result<DumpFile
         offset += size;
     }
 
-    let mut launch = named.unwrap_or_else(|| Launch {
+    let mut launch = named.unwrap_or_else(|| DumpedLaunch {
         name: source.name.into(),
         time: header.dump_time,
-        ..Launch::default()
+        ..DumpedLaunch::default()
     });
     if !header.op_name.is_empty() {
         launch.name = header.op_name;

@@ -26,7 +26,7 @@ pub(crate) use stored::{CHUNK_BYTES, Data};
 pub use tables::Figures;
 pub(crate) use tree::{Folder, Tree};
 
-pub use crate::names::Launch;
+pub use crate::names::DumpedLaunch;
 use crate::table::STATISTICS_FILE;
 pub use crate::table::six_digits;
 use crate::{DumpError, Result, npy};
@@ -55,7 +55,7 @@ pub enum FileKind {
 #[non_exhaustive]
 pub struct KernelDump {
     /// The launch.
-    pub launch: Launch,
+    pub launch: DumpedLaunch,
     /// Its inputs, then its outputs.
     pub tensors: Vec<StoredTensor>,
     /// The names and values of the attributes in its header.
@@ -263,7 +263,7 @@ fn is_named_like_dump(name: &str) -> bool {
             || msprobe::COMPANIONS.contains(&name)
             || name.ends_with(".npy")
             || name.ends_with(".pt") && (name.contains(".input") || name.contains(".output"))
-            || Launch::parse(name.trim_end_matches(".csv")).is_some()
+            || DumpedLaunch::parse(name.trim_end_matches(".csv")).is_some()
     };
     let has_more = |(stem, _): (&str, _)| stem.contains('.') && is_exactly(stem);
     is_exactly(name) || name.rsplit_once('.').is_some_and(has_more)
@@ -281,7 +281,7 @@ fn read_npy(source: &Source<'_>, file: &mut (impl Read + Seek)) -> Result<DumpFi
         return Err(source.truncated(expected));
     }
     let stem = source.name.strip_suffix(".npy").unwrap_or(source.name);
-    let (launch, slot, format) = Launch::parse_array(stem);
+    let (launch, slot, format) = DumpedLaunch::parse_array(stem);
     if let Some(format) = format.filter(|format| !format.is_row_major()) {
         desc.format = format;
         desc.host_shape.clear();

@@ -3,7 +3,7 @@
 use csv::StringRecord;
 use user_files::{from_cell, table};
 
-use super::{Cut, Data, DumpFile, FileKind, KernelDump, Launch, Source, StoredTensor};
+use super::{Cut, Data, DumpFile, DumpedLaunch, FileKind, KernelDump, Source, StoredTensor};
 use crate::table::Category;
 use crate::tensor::Shape;
 use crate::{DataType, Format, Io, Result, Slot, Statistics, TensorDesc};
@@ -169,8 +169,8 @@ impl Line<'_> {
     }
 
     /// A line without a time keeps its place, at that of the line before.
-    fn launch(&self, previous_time: u64) -> Result<Launch, String> {
-        Ok(Launch {
+    fn launch(&self, previous_time: u64) -> Result<DumpedLaunch, String> {
+        Ok(DumpedLaunch {
             op_type: from_cell(self.text("Op Type").unwrap_or_default()).into(),
             name: from_cell(
                 self.text("Op Name")
@@ -305,9 +305,9 @@ pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<Dum
     let has_column = |column| header.iter().any(|name| is_column(name, column));
     let whole_file = (has_column("Input/Output") && !has_column("Op Name")).then(|| {
         let stem = source.name.strip_suffix(".csv").unwrap_or(source.name);
-        Launch::parse(stem).unwrap_or_else(|| Launch {
+        DumpedLaunch::parse(stem).unwrap_or_else(|| DumpedLaunch {
             name: stem.into(),
-            ..Launch::default()
+            ..DumpedLaunch::default()
         })
     });
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use hashbrown::{HashMap, HashSet};
 use user_files::{Encoding, Text, from_cell, table};
 
-use super::{DumpFile, Launch, msprobe, read_text_bytes};
+use super::{DumpFile, DumpedLaunch, msprobe, read_text_bytes};
 use crate::files::MAPPING_FILE;
 use crate::table::STATISTICS_FILE;
 use crate::{DumpError, Result};
@@ -113,8 +113,8 @@ impl Tree {
             }
             has_files = true;
             let launch = match name.strip_suffix(".npy") {
-                Some(stem) => Launch::parse_array(stem).0,
-                None => Launch::parse(name.trim_end_matches(".csv")).unwrap_or_default(),
+                Some(stem) => DumpedLaunch::parse_array(stem).0,
+                None => DumpedLaunch::parse(name.trim_end_matches(".csv")).unwrap_or_default(),
             };
             if launch.time > 0 {
                 named.push(launch.time);

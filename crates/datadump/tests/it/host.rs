@@ -1,4 +1,4 @@
-use datadump::analysis::{Options, Origin, scan};
+use datadump::analysis::{Options, Provenance, scan};
 use datadump::read::DumpFile;
 use datadump::*;
 use device_abstraction::mock::{Call, MockDevice};
@@ -346,7 +346,7 @@ fn an_element_that_was_never_written_is_traced_with_poison() {
                 finding.origin,
                 finding.element.unwrap().0
             ),
-            ("pad", Origin::Kernel, vec![3])
+            ("pad", Provenance::Kernel, vec![3])
         );
     }
 }

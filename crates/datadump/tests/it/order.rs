@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use datadump::analysis::{CaveatKind, Fate, Options, Origin, ScanReport, diff, scan};
+use datadump::analysis::{CaveatKind, Fate, Options, Provenance, ScanReport, diff, scan};
 use serde_json::json;
 
 use crate::files::*;
@@ -105,7 +105,7 @@ fn a_sorted_table_has_an_order_only_while_its_timestamps_are_whole() {
         let candidates = report.candidates.iter();
         assert_eq!(
             Vec::from_iter(candidates.map(|it| (&*it.place.launch.name, it.origin))),
-            [("mul", Origin::Kernel), ("add", Origin::Input)]
+            [("mul", Provenance::Kernel), ("add", Provenance::Input)]
         );
     }
 }
@@ -131,7 +131,10 @@ fn a_device_row_without_figures_leaves_the_others_counting() {
     write(root.path().join("0/m/1/0/Div.div.2.2.17.csv"), table);
     let report = scanned(root.path());
     assert_eq!((first_name(&report), report.unchecked), ("div", 2));
-    assert_eq!(report.finding.unwrap().origin, Origin::KernelOrItsInputs);
+    assert_eq!(
+        report.finding.unwrap().origin,
+        Provenance::KernelOrItsInputs
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use datadump::analysis::{BadValue, Options, Origin, scan};
+use datadump::analysis::{BadValue, Options, Provenance, scan};
 use datadump::{DataType, TensorDesc};
 
 use crate::files::*;
@@ -8,14 +8,14 @@ use crate::files::*;
 const NAN: f32 = f32::NAN;
 const INF: f32 = f32::INFINITY;
 
-fn first(root: &Path, options: Options) -> Option<(String, Origin)> {
+fn first(root: &Path, options: Options) -> Option<(String, Provenance)> {
     scan(root, &options)
         .unwrap()
         .finding
         .map(|finding| (finding.place.to_string(), finding.origin))
 }
 
-fn found(place: &str, origin: Origin) -> Option<(String, Origin)> {
+fn found(place: &str, origin: Provenance) -> Option<(String, Provenance)> {
     Some((place.into(), origin))
 }
 
@@ -30,7 +30,7 @@ fn steps_and_kernels_are_taken_in_execution_order() {
     for threads in [1, 2, 7] {
         assert_eq!(
             first(root.path(), Options::default().threads(threads)),
-            found("output 0 of y (Op), step 2, rank 0", Origin::Kernel)
+            found("output 0 of y (Op), step 2, rank 0", Provenance::Kernel)
         );
     }
 }
@@ -53,7 +53,7 @@ fn ignoring_a_numbered_kernel_does_not_hide_one_with_a_longer_number() {
         ),
         found(
             "output 0 of Select-op12 (Op), step 0, rank 0",
-            Origin::Kernel
+            Provenance::Kernel
         )
     );
 }
@@ -71,7 +71,7 @@ fn an_overflow_beside_a_masks_infinity_is_found() {
     );
     assert_eq!(
         first(root.path(), Options::default().ignore("mask").unwrap()),
-        found("output 0 of mul (Op), step 0, rank 0", Origin::Kernel)
+        found("output 0 of mul (Op), step 0, rank 0", Provenance::Kernel)
     );
 }
 
@@ -89,10 +89,13 @@ fn a_mask_can_be_ignored_without_hiding_what_comes_of_it() {
         first(root.path(), Options::default()),
         found(
             "input 0 of layer_0_Mask (Op), step 0, rank 0",
-            Origin::GraphInput
+            Provenance::GraphInput
         )
     );
-    let softmax = found("output 0 of softmax (Op), step 0, rank 0", Origin::Kernel);
+    let softmax = found(
+        "output 0 of softmax (Op), step 0, rank 0",
+        Provenance::Kernel,
+    );
     for pattern in ["layer.0/mask", "name-regex(.*Mask)"] {
         assert_eq!(
             first(root.path(), Options::default().ignore(pattern).unwrap()),
@@ -164,7 +167,7 @@ fn an_input_that_was_written_over_is_not_blamed() {
     );
     assert_eq!(
         first(root.path(), Options::default()),
-        found("output 0 of k (Relu)", Origin::KernelOrItsInputs)
+        found("output 0 of k (Relu)", Provenance::KernelOrItsInputs)
     );
 }
 
@@ -228,7 +231,7 @@ fn tables_of_old_and_new_releases_are_enough() {
         let finding = report.finding.unwrap();
         assert_eq!(
             (report.kernels, finding.origin, finding.kinds),
-            (2, Origin::Kernel, kind.into()),
+            (2, Provenance::Kernel, kind.into()),
             "{columns}"
         );
     }

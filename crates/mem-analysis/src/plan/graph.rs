@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kernel_graph::Graph;
-use mem_reuse::{Owner, Placement, Plan, Rules, Streams};
+use mem_reuse::{Occupant, Placement, Plan, Rules, Streams};
 use serde::Serialize;
 
 use super::answer::Planned;
@@ -192,7 +192,7 @@ fn max_load(graph: &Graph, plan: &Plan) -> MaxLoad {
         |index| {
             let owner = plan.buffers()[index].owner();
             let mut remarks = Vec::new();
-            if let Owner::Tensor(id) = owner {
+            if let Occupant::Tensor(id) = owner {
                 let tensor = &graph[id];
                 remarks.extend(
                     tensor

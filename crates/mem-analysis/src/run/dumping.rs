@@ -82,10 +82,7 @@ impl Dumping {
             (None, None) if options.route.is_none() && options.budget.is_none() => return Ok(None),
             (None, None) => return Err(RunError::NoDump),
         };
-        if let Some(rank) = variable("RANK_ID") {
-            let number = rank.to_str().and_then(|rank| rank.trim().parse().ok());
-            config = config.with_rank(number.ok_or(RunError::Rank(rank))?);
-        }
+        config = config.with_rank(user_files::rank(user_files::variable)?);
         if let Some(bytes) = options.budget {
             config = config.with_byte_budget(bytes);
         }

@@ -67,11 +67,11 @@ pub enum RunError {
     #[error("self-checking kernels are copies, which a card does not dump; use --dump-route host")]
     DeviceRouteWithoutMock,
     /// The rank is no number.
-    #[error("RANK_ID is {0:?}; set it to a number")]
-    Rank(std::ffi::OsString),
+    #[error(transparent)]
+    Rank(#[from] user_files::BadRank),
     /// The record cannot be written.
     #[error(transparent)]
-    Record(#[from] mem_recorder::RecorderError),
+    Record(#[from] mem_recorder::Error),
 }
 
 pub(super) fn is_lack_of_memory(error: &ExecutorError) -> bool {

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{ImportSettings, Input, RuleChanges, input_name};
-use device_abstraction::Context;
 use device_abstraction::ascend::Cann;
 use device_abstraction::host::Host;
 use device_abstraction::mock::MockDevice;
+use device_abstraction::{Context, DeviceName};
 use kernel_graph::Graph;
 use mem_adapter::{ALIGNMENT, Arena};
 use mem_executor::Executor;
@@ -32,24 +32,12 @@ const MOST_PATTERN_BYTES: u64 = 2 << 30;
 /// Only what is written costs host memory, so the mock can hold any graph that a card could.
 const MOCK_BYTES: u64 = 1 << 40;
 
-/// Where to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceChoice {
-    /// The mock, which also looks for races.
-    Mock,
-    /// The host's memory.
-    Host,
-    /// The card with this index.
-    Ascend(u32),
-}
-
 /// What [`run`] takes beside its input.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RunOptions {
     /// Where to run.
-    pub device: DeviceChoice,
+    pub device: DeviceName,
     /// How many steps.
     pub steps: u64,
     /// The memory that may be used, weights included.
@@ -80,7 +68,7 @@ pub struct RunOptions {
 
 impl RunOptions {
     /// Three steps on `device`, on at most eight streams.
-    pub fn new(device: DeviceChoice) -> Self {
+    pub fn new(device: DeviceName) -> Self {
         Self {
             device,
             steps: 3,
@@ -196,7 +184,7 @@ pub fn run(
 
 fn open(options: &RunOptions) -> Result<(Context, Option<MockDevice>), RunError> {
     let context = match options.device {
-        DeviceChoice::Mock => {
+        DeviceName::Mock => {
             let capacity = options
                 .capacity
                 .unwrap_or(0)
@@ -209,8 +197,8 @@ fn open(options: &RunOptions) -> Result<(Context, Option<MockDevice>), RunError>
             return Ok((mock.context().clone(), Some(mock)));
         }
         _ if options.seed.is_some() => return Err(RunError::SeedWithoutMock),
-        DeviceChoice::Host => Host::new().open(),
-        DeviceChoice::Ascend(index) => Cann::load().and_then(|cann| cann.open(index)),
+        DeviceName::Host => Host::new().open(),
+        DeviceName::Ascend(index) => Cann::load().and_then(|cann| cann.open(index)),
     };
     Ok((context.map_err(RunError::NoDevice)?, None))
 }

@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use mem_formats::{AscendProfile, read_text};
+use mem_formats::AscendProfile;
+use mem_formats_fuzz::read_text;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let profile = read_text(bytes).and_then(|text| AscendProfile::parse(&text));

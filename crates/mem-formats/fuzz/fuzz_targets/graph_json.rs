@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use mem_formats::{PlanFile, parse_graph, read_text};
+use mem_formats::{PlanFile, parse_graph};
+use mem_formats_fuzz::read_text;
 use mem_reuse::{Rules, verify_graph};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use mem_formats::{Format, Lifetimes, read_text, write_lifetimes};
+use mem_formats::{Format, Lifetimes, write_lifetimes};
+use mem_formats_fuzz::read_text;
 use mem_formats_fuzz::{pack_briefly, text_of};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

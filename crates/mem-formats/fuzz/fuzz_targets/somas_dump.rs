@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use mem_formats::{SomasDump, read_text};
+use mem_formats::SomasDump;
+use mem_formats_fuzz::read_text;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(dump) = read_text(bytes).and_then(|text| SomasDump::parse(&text)) else {

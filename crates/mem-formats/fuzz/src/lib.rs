@@ -8,6 +8,13 @@ use mem_reuse::{
     Buffer, PackError, PlanError, Profile, Rules, Search, Streams, pack, plan, verify_graph,
 };
 
+/// Unpacks and decodes, as the command does.
+pub fn read_text(bytes: &[u8]) -> Result<String, mem_formats::Error> {
+    let keep = |text: &str| Ok::<_, mem_formats::Error>(text.to_owned());
+    let bytes = mem_formats::decompress(bytes)?;
+    Ok(mem_formats::parse_text(&bytes, mem_formats::Encoding::default(), keep)?.0)
+}
+
 fn brief_search() -> Search {
     Search::new().effort(0.0002).threads(NonZeroUsize::MIN)
 }

@@ -2,13 +2,14 @@
 
 use std::io::Write;
 
-use mem_formats::{Encoding, Error, Lifetimes, parse_text, read_text, write_lifetimes};
+use mem_formats::{Encoding, Error, Lifetimes, decompress, parse_text, write_lifetimes};
 use mem_reuse::{Buffer, Gap};
 
 const CLEAN: &str = "id,lower,upper,size\né,0,3,4096\nb,1,2,1048576\n";
 
 fn read(bytes: &[u8]) -> Result<Vec<Buffer>, Error> {
-    Ok(Lifetimes::parse(&read_text(bytes)?)?.into_buffers())
+    let (lifetimes, _) = parse_text(&decompress(bytes)?, Encoding::default(), Lifetimes::parse)?;
+    Ok(lifetimes.into_buffers())
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -198,7 +199,7 @@ fn gzip_without_end_is_refused_after_little_of_it_is_read() {
     let endless = gzip(&[b'\n'; 1 << 20]).repeat(10_000);
     let mut unread = &endless[..];
     assert!(
-        read_text(&mut unread)
+        decompress(&mut unread)
             .unwrap_err()
             .to_string()
             .contains("limit of 200 times")

@@ -83,6 +83,29 @@ fn no_run_of_a_backward_kernel_crosses_the_boundary() {
 }
 
 #[test]
+fn a_kernel_marked_once_never_runs_again() {
+    let schedule = within(&chain(|kernel| kernel), 700, Random::Once)
+        .schedule()
+        .to_vec();
+    let marked_body = || {
+        let mut body = GraphBuilder::new();
+        body.kernel(KernelSpec::new("count").once(true));
+        body.build().unwrap()
+    };
+    for graph in [
+        chain(|kernel| kernel.once(true)),
+        chain(|kernel| kernel.body("body", marked_body())),
+    ] {
+        assert_eq!(within(&graph, 700, Random::Replayed).fit(), Fit::DoesNotFit);
+        let violation = verify_schedule(&graph, &schedule, Random::Replayed).unwrap_err();
+        assert!(
+            violation.to_string().contains("marked `once`"),
+            "{violation}"
+        );
+    }
+}
+
+#[test]
 fn random_kernels_set_a_floor_unless_they_are_replayed() {
     let graph = chain(|kernel| kernel.random(true));
     let once = within(&graph, 700, Random::Once);

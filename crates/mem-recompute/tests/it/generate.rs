@@ -134,6 +134,7 @@ impl Generator {
             self.change(outputs[0], |spec| spec.lifelong(lifelong));
         }
         kernel
+            .once(self.has_everything && at % 11 == 7)
             .inputs(inputs.into_iter().map(name))
             .outputs(outputs.into_iter().map(name))
     }

@@ -19,7 +19,7 @@ mod verify;
 
 pub use error::PlanError;
 pub use placement::{Addresses, BodyArea, Placement};
-pub use planned::{Owner, Plan, PlannedBuffer, Totals};
+pub use planned::{Occupant, Plan, PlannedBuffer, Totals};
 pub use planner::plan;
 pub use ref_counts::{RefCounter, RefCounts};
 pub use reuse::{Reuse, ReuseKind};

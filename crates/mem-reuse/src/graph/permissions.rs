@@ -172,7 +172,7 @@ impl<'a> Permissions<'a> {
     /// The tensor's store, if the tensor is all of it.
     fn own_store(&self, tensor: TensorId) -> Option<usize> {
         let (store, _) = self.movable_home(tensor)?;
-        let super::Owner::Tensor(owner) = self.storage.stores[store].owner else {
+        let super::Occupant::Tensor(owner) = self.storage.stores[store].owner else {
             return None;
         };
         (self.graph[owner].bytes() == self.graph[tensor].bytes()).then_some(store)
@@ -181,7 +181,7 @@ impl<'a> Permissions<'a> {
     /// The tensor's store, if the tensor is the first value in it.
     fn fresh_store(&self, tensor: TensorId) -> Option<usize> {
         self.own_store(tensor)
-            .filter(|&store| self.storage.stores[store].owner == super::Owner::Tensor(tensor))
+            .filter(|&store| self.storage.stores[store].owner == super::Occupant::Tensor(tensor))
     }
 
     /// Whether `inner` at `offset` in `outer` is aligned, and its padding covers no data.
@@ -191,7 +191,7 @@ impl<'a> Permissions<'a> {
         let Some((store, outer_offset)) = self.storage.home(outer) else {
             return false;
         };
-        let super::Owner::Tensor(owner) = self.storage.stores[store].owner else {
+        let super::Occupant::Tensor(owner) = self.storage.stores[store].owner else {
             return false;
         };
         (outer_offset + offset).is_multiple_of(profile.alignment())

@@ -11,7 +11,7 @@ use crate::{Buffer, Fit, Load};
 /// What a buffer was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Owner {
+pub enum Occupant {
     /// A tensor, with all that aliases it.
     Tensor(TensorId),
     /// A kernel's workspace, by index.
@@ -20,15 +20,15 @@ pub enum Owner {
     Bodies(KernelId),
 }
 
-impl Owner {
+impl Occupant {
     /// A name for people.
     pub fn name(self, graph: &Graph) -> String {
         match self {
-            Owner::Tensor(tensor) => graph[tensor].name().to_owned(),
-            Owner::Workspace(kernel, index) => {
+            Occupant::Tensor(tensor) => graph[tensor].name().to_owned(),
+            Occupant::Workspace(kernel, index) => {
                 format!("{} (workspace {index})", graph[kernel].name())
             }
-            Owner::Bodies(kernel) => format!("{} (bodies)", graph[kernel].name()),
+            Occupant::Bodies(kernel) => format!("{} (bodies)", graph[kernel].name()),
         }
     }
 }
@@ -36,7 +36,7 @@ impl Owner {
 /// One buffer of a plan: a tensor with its views, in-place results and parts, or a kernel's scratch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlannedBuffer {
-    pub(super) owner: Owner,
+    pub(super) owner: Occupant,
     pub(super) tensors: Box<[TensorId]>,
     pub(super) bytes: Range<u64>,
     pub(super) steps: Range<usize>,
@@ -45,7 +45,7 @@ pub struct PlannedBuffer {
 
 impl PlannedBuffer {
     /// What it was made for.
-    pub fn owner(&self) -> Owner {
+    pub fn owner(&self) -> Occupant {
         self.owner
     }
 
@@ -177,7 +177,7 @@ impl Plan {
         let mut totals = Totals::default();
         for (buffer, inherited) in self.buffers.iter().zip(reuse::inheritances(&self.buffers)) {
             let bytes = buffer.bytes.end - buffer.bytes.start;
-            if matches!(buffer.owner, Owner::Tensor(_)) {
+            if matches!(buffer.owner, Occupant::Tensor(_)) {
                 totals.tensor_bytes += bytes;
             } else {
                 totals.workspace_bytes += bytes;
@@ -187,7 +187,7 @@ impl Plan {
                     .sum::<u64>();
                 totals
                     .largest_workspaces
-                    .extend(matches!(buffer.owner, Owner::Workspace(..)).then_some(bytes));
+                    .extend(matches!(buffer.owner, Occupant::Workspace(..)).then_some(bytes));
             }
         }
         totals

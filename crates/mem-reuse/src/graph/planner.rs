@@ -9,7 +9,7 @@ use super::contiguity::{self, Member};
 use super::precedence::Precedence;
 use super::storage::Storage;
 use super::{
-    BodyArea, Owner, Placement, Plan, PlanError, PlannedBuffer, Rules, Streams, lower, reorder,
+    BodyArea, Occupant, Placement, Plan, PlanError, PlannedBuffer, Rules, Streams, lower, reorder,
     verify,
 };
 use crate::solver::{self, Instance, Item, Piece, Stop};
@@ -157,7 +157,7 @@ impl<'a> Planner<'a> {
         let profile = self.rules.profile();
         let padded = |bytes| profile.padded(bytes).map_or(1 << 64, u128::from);
         let mut sum = weights;
-        let mut add = |owner: Owner, bytes: u64| {
+        let mut add = |owner: Occupant, bytes: u64| {
             sum += padded(bytes) + 4 * u128::from(profile.alignment() - 1);
             if sum < u128::from(u64::MAX) {
                 Ok(())
@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
             .tensors()
             .filter(|(_, tensor)| tensor.base().is_none() && tensor.role() != Role::Folded)
         {
-            add(Owner::Tensor(id), tensor.bytes())?;
+            add(Occupant::Tensor(id), tensor.bytes())?;
             weights += if tensor.role() == Role::Weight {
                 padded(tensor.bytes())
             } else {
@@ -183,11 +183,11 @@ impl<'a> Planner<'a> {
                 .workspaces()
                 .iter()
                 .enumerate()
-                .try_for_each(|(index, &bytes)| add(Owner::Workspace(id, index), bytes))?;
+                .try_for_each(|(index, &bytes)| add(Occupant::Workspace(id, index), bytes))?;
         }
         self.areas
             .iter()
-            .try_for_each(|&(id, bytes)| add(Owner::Bodies(id), bytes))?;
+            .try_for_each(|&(id, bytes)| add(Occupant::Bodies(id), bytes))?;
         // Only a view of a run-time size can be larger than what it lies in.
         match graph.tensors().find(|(_, tensor)| {
             profile.padded(tensor.bytes()).is_none() && tensor.role() != Role::Folded
@@ -419,9 +419,11 @@ impl<'a> Planner<'a> {
         let mut bodies = self.bodies.iter();
         for (store, offset) in storage.stores.iter().zip(offsets) {
             match store.owner {
-                Owner::Tensor(_) => {}
-                Owner::Workspace(kernel, index) => placement.set_workspace(kernel, index, offset),
-                Owner::Bodies(kernel) => {
+                Occupant::Tensor(_) => {}
+                Occupant::Workspace(kernel, index) => {
+                    placement.set_workspace(kernel, index, offset)
+                }
+                Occupant::Bodies(kernel) => {
                     let (_, placements) = bodies
                         .next()
                         .expect("areas are stored in the order of their kernels");

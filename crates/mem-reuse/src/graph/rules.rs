@@ -2,6 +2,7 @@
 
 const DEVICE_ALIGNMENT: u64 = 512;
 const COLLECTIVE_GUARD_BYTES: u64 = 512;
+/// `device_abstraction::ASCEND_PADDING_BYTES`, as the planner knows no device. A test of the executor compares them.
 const SPARE_BYTES: u64 = 32;
 
 /// How sizes are padded and offsets aligned.

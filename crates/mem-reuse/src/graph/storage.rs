@@ -6,12 +6,12 @@ use kernel_graph::{Graph, KernelId, Lifelong, Role, Tensor, TensorId};
 use smallvec::{SmallVec, smallvec};
 
 use super::precedence::Precedence;
-use super::{Owner, Rules};
+use super::{Occupant, Rules};
 
 /// One buffer. Times are those of [`Precedence`].
 #[derive(Clone, Debug)]
 pub(super) struct Store {
-    pub(super) owner: Owner,
+    pub(super) owner: Occupant,
     /// Padded; 0 once it has been merged into another.
     pub(super) bytes: u64,
     pub(super) tensors: SmallVec<[TensorId; 4]>,
@@ -25,7 +25,7 @@ pub(super) struct Store {
 }
 
 impl Store {
-    fn new(owner: Owner, bytes: u64, rules: Rules) -> Self {
+    fn new(owner: Occupant, bytes: u64, rules: Rules) -> Self {
         Self {
             owner,
             bytes,
@@ -95,7 +95,7 @@ impl Storage {
             let start = (storage.stores.len() as u32, 0);
             storage.homes[id.index()] = Some(start);
             storage.frames.push(start);
-            let mut store = Store::new(Owner::Tensor(id), padded(tensor.bytes()), rules);
+            let mut store = Store::new(Occupant::Tensor(id), padded(tensor.bytes()), rules);
             store
                 .first_writes
                 .extend(tensor.producer().map(|kernel| precedence.time(kernel)));
@@ -126,12 +126,12 @@ impl Storage {
                 .workspaces()
                 .iter()
                 .enumerate()
-                .map(move |(index, &bytes)| (id, Owner::Workspace(id, index), padded(bytes)))
+                .map(move |(index, &bytes)| (id, Occupant::Workspace(id, index), padded(bytes)))
         });
         for (kernel, owner, bytes) in workspaces.chain(
             areas
                 .iter()
-                .map(|&(id, bytes)| (id, Owner::Bodies(id), bytes)),
+                .map(|&(id, bytes)| (id, Occupant::Bodies(id), bytes)),
         ) {
             let mut store = Store {
                 first_writes: smallvec![precedence.time(kernel)],

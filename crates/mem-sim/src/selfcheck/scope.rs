@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use device_abstraction::{DeviceBuffer, Stream};
 use kernel_graph::{Graph, KernelId, Lifelong, Role, TensorId};
 use mem_executor::{AddressTable, ExecutorError, Launch, Origin};
-use mem_reuse::{Owner, Profile, Rules};
+use mem_reuse::{Occupant, Profile, Rules};
 
 use super::checker::{Checker, Read};
 use super::pattern::Content;
@@ -53,7 +53,7 @@ impl Scope {
         for (id, kernel) in graph.kernels() {
             let add = |(index, &region)| {
                 checker.add_writer(
-                    Owner::Workspace(id, index).name(graph),
+                    Occupant::Workspace(id, index).name(graph),
                     Some(kernels[id.index()]),
                     region,
                 )

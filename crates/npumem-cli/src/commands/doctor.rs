@@ -1,12 +1,12 @@
 //! `npumem doctor`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use npumem::device::DeviceName;
 use npumem::device::doctor::Checkup;
 use npumem::device::host::Host;
 use npumem::device::mock::MockDevice;
 
 use super::Answer;
-use crate::device::{Device, parse_device};
 use crate::output::Printer;
 
 #[derive(Debug, clap::Args)]
@@ -19,17 +19,16 @@ Examples:
   npumem doctor --device mock")]
 pub(crate) struct Args {
     /// Check only this one: mock, host, ascend or ascend:N. [default: every Ascend device]
-    #[arg(long, value_parser = parse_device)]
-    device: Option<Device>,
+    #[arg(long)]
+    device: Option<DeviceName>,
 }
 
 pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
     let checkup = match args.device {
-        Some(Device::Mock) => Checkup::of(MockDevice::builder().build().context()),
-        Some(Device::Host) => Checkup::of(&Host::new().open()?),
-        Some(Device::Ascend(index)) => Checkup::of_ascend(Some(index)),
+        Some(DeviceName::Mock) => Checkup::of(MockDevice::builder().build().context()),
+        Some(DeviceName::Host) => Checkup::of(&Host::new().open()?),
+        Some(DeviceName::Ascend(index)) => Checkup::of_ascend(Some(index)),
         None => Checkup::of_ascend(None),
-        Some(other) => bail!("doctor has no checks for {other:?}"),
     };
     printer.print_as(&checkup.to_string(), &checkup)?;
     Ok(checkup.ok.into())

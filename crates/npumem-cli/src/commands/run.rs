@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use npumem::analysis::Input;
 use npumem::analysis::run::RunOptions;
+use npumem::device::DeviceName;
 use npumem::dump::Route;
 use npumem::sim::selfcheck::Coverage;
 
 use super::Answer;
-use crate::device::{Device, parse_device};
 use crate::input::{self, ModelArgs};
 use crate::output::Printer;
 use crate::progress;
@@ -30,8 +30,8 @@ pub(crate) struct Args {
     /// A graph JSON, ONNX model or SOMAS dump.
     input: PathBuf,
     /// Where to run: mock, host, ascend or ascend:N.
-    #[arg(long, value_parser = parse_device)]
-    device: Device,
+    #[arg(long)]
+    device: DeviceName,
     /// How many steps to run.
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     steps: u64,

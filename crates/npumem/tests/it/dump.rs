@@ -5,7 +5,7 @@ use std::path::Path;
 use npumem::Executor;
 use npumem::device::mock::MockDevice;
 use npumem::device::{DebugTarget, OverflowMode};
-use npumem::dump::analysis::{Options, Origin, diff, scan};
+use npumem::dump::analysis::{Options, Provenance, diff, scan};
 use npumem::dump::read::DumpFile;
 use npumem::dump::{DumpConfig, Io, Note, Route, Selection, SimulatedDump};
 use npumem::graph::Role;
@@ -93,9 +93,9 @@ fn a_nan_injected_at_step_7_is_traced_to_its_kernel_by_both_routes() {
             assert_eq!(
                 found.origin,
                 if is_input_lost {
-                    Origin::KernelOrItsInputs
+                    Provenance::KernelOrItsInputs
                 } else {
-                    Origin::Kernel
+                    Provenance::Kernel
                 }
             );
         }

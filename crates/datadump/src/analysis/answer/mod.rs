@@ -14,7 +14,7 @@ use serde::{Serialize, Serializer};
 use super::caveat::counted;
 use super::{Caveat, Gap, Place};
 use crate::DumpError;
-use crate::read::{Frame, Launch, OverflowRecord, Site, six_digits};
+use crate::read::{DumpedLaunch, Frame, OverflowRecord, Site, six_digits};
 
 /// The text names this many items of a list. The JSON has them all.
 const MOST_NAMED: usize = 20;
@@ -113,7 +113,7 @@ struct LaunchKeys<'a> {
 }
 
 impl<'a> LaunchKeys<'a> {
-    fn new(launch: &'a Launch, site: &'a Site) -> Self {
+    fn new(launch: &'a DumpedLaunch, site: &'a Site) -> Self {
         Self {
             kernel: &launch.name,
             op_type: &launch.op_type,

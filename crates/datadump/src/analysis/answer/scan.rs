@@ -8,7 +8,7 @@ use super::{
     EndingKeys, GapKeys, Real, counted, gap_keys, is_good, write_ending, write_gaps, write_list,
     write_site,
 };
-use crate::analysis::{BadValue, Fate, Finding, Mask, Origin, Overflow, Place, ScanReport};
+use crate::analysis::{BadValue, Fate, Finding, Mask, Overflow, Place, Provenance, ScanReport};
 use crate::read::{OverflowRecord, six_digits};
 
 impl fmt::Display for ScanReport {
@@ -161,7 +161,7 @@ fn exact_pattern(name: &str) -> String {
     format!("'name-regex({regex})'")
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for Provenance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Kernel => "this kernel made it: its inputs have no such value",
@@ -248,7 +248,7 @@ impl Serialize for Finding {
         struct Keys<'a> {
             #[serde(flatten)]
             place: &'a Place,
-            origin: Origin,
+            origin: Provenance,
             dtype: String,
             kinds: Vec<String>,
             count: Option<u64>,

@@ -5,7 +5,7 @@
 
 use super::{Scan, narrow_down};
 use crate::analysis::judge::{Kernel, Suspect, lasting};
-use crate::analysis::{BadValue, BadValues, Caveat, Finding, Origin};
+use crate::analysis::{BadValue, BadValues, Caveat, Finding, Provenance};
 
 /// A step in which lasting bad values began as an infinity in the backward pass.
 pub(super) struct GradientOverflow {
@@ -43,7 +43,8 @@ impl Scan<'_> {
         }
 
         let is_backward = |it: &Suspect<'_>| it.kernel.at.launch().is_backward();
-        let may_be_in_weights = |it: &Suspect<'_>| !is_backward(it) && it.origin != Origin::Kernel;
+        let may_be_in_weights =
+            |it: &Suspect<'_>| !is_backward(it) && it.origin != Provenance::Kernel;
         self.settle_overflow(!sources.iter().any(may_be_in_weights));
 
         let began_backward = !sources.is_empty() && sources.iter().all(is_backward);

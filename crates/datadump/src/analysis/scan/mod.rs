@@ -11,9 +11,9 @@ use super::judge::{Examined, Judge, Kernel, Suspect, examine, follow};
 use super::masks::{TensorIndex, harmless_trails};
 use super::order::{Run, is_one_kernel, keep_earliest, keep_earliest_in_program};
 use super::{
-    BadValue, BadValues, Caveat, Fate, Finding, Gap, Mask, Options, Origin, Overflow, Place,
+    BadValue, BadValues, Caveat, Fate, Finding, Gap, Mask, Options, Overflow, Place, Provenance,
 };
-use crate::read::{Folder, Launch, Tree};
+use crate::read::{DumpedLaunch, Folder, Tree};
 use crate::{DumpError, Result};
 
 /// Finding the element takes another pass over a tensor, so only this many candidates get one.
@@ -278,7 +278,7 @@ impl Scan<'_> {
         for (index, suspect) in suspects.iter().enumerate() {
             let mut finding = self.describe(suspect, index < MOST_WITH_ELEMENT);
             if suspect.is_in_input() && !is_decided {
-                finding.origin = Origin::Input;
+                finding.origin = Provenance::Input;
             }
             self.report.candidates.push(finding);
         }
@@ -320,7 +320,7 @@ impl Scan<'_> {
     fn note_overflows(&mut self, run: &Run<'_>) {
         let Run { folder, kernels } = run;
         for record in kernels.iter().flat_map(|kernel| &kernel.overflows) {
-            let has_ids = |launch: &&Launch| {
+            let has_ids = |launch: &&DumpedLaunch| {
                 launch.task.map(u64::from) == Some(record.task)
                     && launch
                         .stream

@@ -10,7 +10,9 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonValue, Peek};
 pub(crate) use sites::Sites;
 pub use sites::{Frame, Site};
 
-use super::{Cut, Data, DumpFile, Figures, FileKind, KernelDump, Launch, Source, StoredTensor};
+use super::{
+    Cut, Data, DumpFile, DumpedLaunch, Figures, FileKind, KernelDump, Source, StoredTensor,
+};
 use crate::tensor::Shape;
 use crate::{DataType, DumpError, Io, Result, Slot, TensorDesc};
 
@@ -142,11 +144,11 @@ fn read_entries(
         }
         has_data = true;
         for_each_member(json, |name, json| {
-            let launch = Launch {
+            let launch = DumpedLaunch {
                 op_type: op_type(&name).into(),
                 name,
                 sequence: Some(kernels.len() as u64),
-                ..Launch::default()
+                ..DumpedLaunch::default()
             };
             kernels.push(read_kernel(source, launch, &json.next_value()?));
             Ok(())
@@ -161,7 +163,7 @@ fn op_type(name: &str) -> &str {
     name.rsplit('.').nth(2).unwrap_or_default()
 }
 
-fn read_kernel(source: &Source<'_>, launch: Launch, entry: &JsonValue<'_>) -> KernelDump {
+fn read_kernel(source: &Source<'_>, launch: DumpedLaunch, entry: &JsonValue<'_>) -> KernelDump {
     let mut operands = Operands {
         source,
         kernel: KernelDump {
@@ -273,7 +275,7 @@ impl Operands<'_> {
     }
 }
 
-fn is_uninitialised(launch: &Launch, operand: &str) -> bool {
+fn is_uninitialised(launch: &DumpedLaunch, operand: &str) -> bool {
     let mut parts = operand.split('.');
     let field = parts.next().unwrap_or_default();
     let argument = parts.next().unwrap_or_default();

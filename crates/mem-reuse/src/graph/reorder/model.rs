@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::graph::precedence::Precedence;
 use crate::graph::storage::Storage;
-use crate::graph::{Owner, Rules, Streams};
+use crate::graph::{Occupant, Rules, Streams};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Job {
@@ -65,7 +65,7 @@ impl Model {
             }
         }
         for store in storage.stores.iter().filter(|_| rules.in_place()) {
-            let (Owner::Tensor(tensor), Some(&time)) = (store.owner, store.first_writes.first())
+            let (Occupant::Tensor(tensor), Some(&time)) = (store.owner, store.first_writes.first())
             else {
                 continue;
             };

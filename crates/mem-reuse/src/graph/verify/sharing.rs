@@ -10,11 +10,11 @@ use smallvec::{SmallVec, smallvec};
 use super::GraphViolation;
 use super::aliases::{Aliases, Origin};
 use super::ordering::{Claim, Ordering};
-use crate::graph::{Owner, Placement, Rules};
+use crate::graph::{Occupant, Placement, Rules};
 
 /// A buffer, with the positions of the kernels that fill it and of all that touch it.
 struct Tenant {
-    owner: Owner,
+    owner: Occupant,
     bytes: Range<u64>,
     fills: SmallVec<[u32; 4]>,
     touches: SmallVec<[u32; 4]>,
@@ -72,7 +72,7 @@ struct Site<'a> {
 }
 
 impl Site<'_> {
-    fn misplaced(&self, owner: Owner, offset: u64, demand: String) -> GraphViolation {
+    fn misplaced(&self, owner: Occupant, offset: u64, demand: String) -> GraphViolation {
         GraphViolation::Misplaced {
             name: owner.name(self.graph),
             offset,
@@ -83,7 +83,7 @@ impl Site<'_> {
     /// The room that `bytes` take at `offset`, which must be aligned and within the peak.
     fn room(
         &self,
-        owner: Owner,
+        owner: Occupant,
         offset: u64,
         bytes: Option<u64>,
     ) -> Result<Range<u64>, GraphViolation> {
@@ -119,7 +119,7 @@ impl Site<'_> {
                 .filter(|&(id, _)| graph[graph.root(id).0].role().is_planned())
         };
         for (id, tensor) in planned().filter(|(_, tensor)| tensor.base().is_none()) {
-            let owner = Owner::Tensor(id);
+            let owner = Occupant::Tensor(id);
             let room = self.room(
                 owner,
                 self.aliases.bytes(graph, id).start,
@@ -169,27 +169,28 @@ impl Site<'_> {
     }
 
     fn add_scratch(&self, tenants: &mut Vec<Tenant>) -> Result<(), GraphViolation> {
-        let mut add = |kernel: KernelId, owner: Owner, offset: Option<u64>, bytes: Option<u64>| {
-            let offset = offset.ok_or_else(|| GraphViolation::Missing {
-                name: owner.name(self.graph),
-            })?;
-            let at = self.ordering.position(kernel);
-            let bytes = self.room(owner, offset, bytes)?;
-            tenants.push(Tenant {
-                owner,
-                bytes,
-                fills: smallvec![at],
-                touches: smallvec![at],
-                from_start: false,
-                to_end: false,
-            });
-            Ok(())
-        };
+        let mut add =
+            |kernel: KernelId, owner: Occupant, offset: Option<u64>, bytes: Option<u64>| {
+                let offset = offset.ok_or_else(|| GraphViolation::Missing {
+                    name: owner.name(self.graph),
+                })?;
+                let at = self.ordering.position(kernel);
+                let bytes = self.room(owner, offset, bytes)?;
+                tenants.push(Tenant {
+                    owner,
+                    bytes,
+                    fills: smallvec![at],
+                    touches: smallvec![at],
+                    from_start: false,
+                    to_end: false,
+                });
+                Ok(())
+            };
         for (id, kernel) in self.graph.kernels() {
             for (index, &bytes) in kernel.workspaces().iter().enumerate() {
                 add(
                     id,
-                    Owner::Workspace(id, index),
+                    Occupant::Workspace(id, index),
                     self.placement.workspace(id, index),
                     self.rules.profile().padded(bytes),
                 )?;
@@ -198,7 +199,7 @@ impl Site<'_> {
                 let area = self.placement.body_area(id);
                 add(
                     id,
-                    Owner::Bodies(id),
+                    Occupant::Bodies(id),
                     area.map(|area| area.offset()),
                     area.map(|area| area.bytes()),
                 )?;
@@ -249,7 +250,7 @@ impl Site<'_> {
                     graph[pair[0].0].name(),
                     pair[0].1.end
                 );
-                return Err(self.misplaced(Owner::Tensor(pair[1].0), pair[1].1.start, demand));
+                return Err(self.misplaced(Occupant::Tensor(pair[1].0), pair[1].1.start, demand));
             }
             let (Some(first), Some(last), true) = (rooms.first(), rooms.last(), guard > 0) else {
                 continue;
@@ -268,7 +269,7 @@ impl Site<'_> {
                 };
                 let edge = edge
                     .filter(|&edge| edge <= peak)
-                    .ok_or_else(|| self.misplaced(Owner::Tensor(*id), room.start, demand()))?;
+                    .ok_or_else(|| self.misplaced(Occupant::Tensor(*id), room.start, demand()))?;
                 tenant.bytes = tenant.bytes.start.min(edge)..tenant.bytes.end.max(edge);
             }
         }
