@@ -213,7 +213,7 @@ pub(crate) fn launch_then(
 }
 
 /// A kernel that the device is to dump runs as the task that was loaded, and with the dump flag.
-pub(crate) fn as_mock_kernel(launch: &Launch<'_>) -> Kernel {
+fn as_mock_kernel(launch: &Launch<'_>) -> Kernel {
     let kernel = Kernel::new(launch.kernel().name());
     #[cfg(feature = "dump")]
     if let Some(task) = launch.dump_task() {

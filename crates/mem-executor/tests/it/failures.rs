@@ -2,13 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use npumem::adapter::Arena;
-use npumem::device::mock::{Call, Fault};
-use npumem::graph::Role::{Dynamic, Input, Intermediate, Output, Weight};
-use npumem::graph::{Graph, TensorId};
-use npumem::recorder::{Mode, Record, Recorder, Settings};
-use npumem::reuse::{Profile, Rules};
-use npumem::{Executor, ExecutorError};
+use device_abstraction::mock::{Call, Fault};
+use kernel_graph::Role::{Dynamic, Input, Intermediate, Output, Weight};
+use kernel_graph::{Graph, TensorId};
+use mem_adapter::Arena;
+use mem_executor::{Executor, ExecutorError};
+use mem_recorder::{Mode, Record, Recorder, Settings};
+use mem_reuse::{Profile, Rules};
 
 use crate::{Bench, assert_refused, graph_of, placed, tensor};
 
@@ -104,7 +104,7 @@ fn a_fault_in_any_driver_call_of_a_step_leaves_the_next_step_right() {
 fn a_bad_plan_is_refused_and_takes_no_memory() {
     let bench = Bench::new(0);
     let (graph, [x, a, ..]) = diamond();
-    let build = |verify, change: &dyn Fn(&mut npumem::reuse::Placement)| {
+    let build = |verify, change: &dyn Fn(&mut mem_reuse::Placement)| {
         let mut placement = placed(&graph, Rules::new());
         change(&mut placement);
         Executor::builder()
@@ -148,7 +148,7 @@ fn the_ascend_shim_runs_a_step_but_refuses_exact_sizes() {
     let cache = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
     let root = tempfile::tempdir_in(cache).unwrap();
     cann_standin::install(cann_standin::Form::Recent, cache, root.path()).unwrap();
-    let context = npumem::device::ascend::Cann::load_from(root.path().join("lib64"))
+    let context = device_abstraction::ascend::Cann::load_from(root.path().join("lib64"))
         .unwrap()
         .open(0)
         .unwrap();
@@ -180,7 +180,7 @@ fn a_kernel_failure_that_only_the_drop_saw_still_fails_the_mocks_check() {
     let bench = Bench::new(0);
     let mut executor = bench.executor(&diamond().0);
     bench.mock.stall(executor.stream(), true).unwrap();
-    let fail = |launch: &mut npumem::Launch<'_>| {
+    let fail = |launch: &mut mem_executor::Launch<'_>| {
         bench
             .mock
             .launch(launch.stream(), "bad", |_| Err("assertion".into()))?;
@@ -203,7 +203,7 @@ fn an_executor_whose_last_wait_fails_leaks_what_its_kernels_use() {
     let bench = Bench::new(0);
     let (graph, [x, ..]) = graph_of(
         [
-            tensor("x", 8, npumem::graph::Role::External),
+            tensor("x", 8, kernel_graph::Role::External),
             tensor("a", 8, Dynamic),
             tensor("y", 8, Output),
         ],

@@ -2,12 +2,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use npumem::Executor;
-use npumem::copy_store::{CopyStore, Replica};
-use npumem::device::mock::{Call, Fault};
-use npumem::graph::Role::{Intermediate, Output, Weight};
-use npumem::graph::{Graph, TensorId};
-use npumem::reuse::Rules;
+use device_abstraction::mock::{Call, Fault};
+use kernel_graph::Role::{Intermediate, Output, Weight};
+use kernel_graph::{Graph, TensorId};
+use mem_executor::Executor;
+use mem_reuse::Rules;
+use tensor_copy_store::{CopyStore, Replica};
 
 use crate::{Bench, assert_refused, graph_of, tensor};
 

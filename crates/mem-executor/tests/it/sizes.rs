@@ -2,11 +2,11 @@
 
 use std::error::Error;
 
-use npumem::adapter::Pool;
-use npumem::graph::Role::{Dynamic, External, Input, Intermediate, Output};
-use npumem::graph::{Graph, GraphBuilder, KernelSpec, TensorId};
-use npumem::reuse::{Placement, Profile, Rules};
-use npumem::{Executor, ExecutorError};
+use kernel_graph::Role::{Dynamic, External, Input, Intermediate, Output};
+use kernel_graph::{Graph, GraphBuilder, KernelSpec, TensorId};
+use mem_adapter::Pool;
+use mem_executor::{Executor, ExecutorError};
+use mem_reuse::{Placement, Profile, Rules};
 
 use crate::{Bench, assert_refused, graph_of, tensor};
 

@@ -1,12 +1,12 @@
 //! Where tensors are put.
 
-use npumem::adapter::Pool;
-use npumem::copy_store::Replica;
-use npumem::device::mock::Call;
-use npumem::graph::Role::{Dynamic, External, Folded, Input, Intermediate, Output, Weight};
-use npumem::graph::{Graph, GraphBuilder, KernelSpec, TensorId};
-use npumem::reuse::{Profile, Rules};
-use npumem::{AddressTable, Executor, Origin};
+use device_abstraction::mock::Call;
+use kernel_graph::Role::{Dynamic, External, Folded, Input, Intermediate, Output, Weight};
+use kernel_graph::{Graph, GraphBuilder, KernelSpec, TensorId};
+use mem_adapter::Pool;
+use mem_executor::{AddressTable, Executor, Origin};
+use mem_reuse::{Profile, Rules};
+use tensor_copy_store::Replica;
 
 use crate::{Bench, assert_refused, graph_of, placed, tensor};
 
@@ -19,6 +19,13 @@ fn layer(bytes: u64) -> (Graph, [TensorId; 3]) {
         ],
         &[(0, &["x", "w"], "y")],
     )
+}
+
+#[test]
+fn the_planner_pads_as_ascends_allocators_do() {
+    let filling = 512 - device_abstraction::ASCEND_PADDING_BYTES;
+    let padded = [filling, filling + 1].map(|bytes| Profile::Ascend.padded(bytes));
+    assert_eq!(padded, [Some(512), Some(1024)]);
 }
 
 #[test]
@@ -180,7 +187,7 @@ fn the_table_says_which_permissions_the_plan_took() {
     );
     let bench = Bench::new(0);
     let rules = Rules::new().with_profile(Profile::Aligned);
-    let mut placement = npumem::reuse::Placement::new(&graph, rules, 9216);
+    let mut placement = mem_reuse::Placement::new(&graph, rules, 9216);
     graph
         .tensors()
         .zip([8192, 0, 0, 0, 4096, 8704])

@@ -1,9 +1,9 @@
 //! Streams, events and the cost of a step.
 
-use npumem::Executor;
-use npumem::device::mock::Call;
-use npumem::graph::{Graph, GraphBuilder, KernelSpec, Role, TensorSpec};
-use npumem::reuse::{Rules, Streams};
+use device_abstraction::mock::Call;
+use kernel_graph::{Graph, GraphBuilder, KernelSpec, Role, TensorSpec};
+use mem_executor::Executor;
+use mem_reuse::{Rules, Streams};
 
 use crate::{Bench, graph_of, tensor};
 
