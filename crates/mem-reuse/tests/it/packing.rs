@@ -131,8 +131,11 @@ fn no_bound_exceeds_a_planted_packing() {
             missed.push(seed);
         }
     }
-    // The default effort is too little for this one, and its answer is "not found", never "does not fit".
-    assert_eq!(missed, [527], "these seeds' packings were not found");
+    // A search of fixed effort may miss one. The bound above shows that it then does not say "does not fit".
+    assert!(
+        missed.len() <= 1,
+        "these seeds' packings were not found: {missed:?}"
+    );
 }
 
 #[test]

@@ -1,8 +1,12 @@
 //! `--recompute` on `plan`, `fit` and `run`, and `check` of a schedule.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
+use npumem::formats::{decompress, parse_graph};
+use npumem::graph::{Graph, Role};
 use serde_json::{Value, json};
 
 use crate::user::{User, workload};
@@ -149,34 +153,94 @@ fn a_model_fits_a_larger_batch_at_an_estimated_cost() {
     );
 }
 
+/// The most live bytes and the extra time of a schedule, by the definition and nothing of the search's.
+fn judge(graph: &Graph, schedule: &[Value]) -> (u64, f64) {
+    let runs = Vec::from_iter(
+        schedule
+            .iter()
+            .map(|name| &graph[graph.kernel_named(name.as_str().unwrap()).unwrap()]),
+    );
+    // Each result's bytes, and the runs for which it is alive.
+    let mut results: Vec<(u64, RangeInclusive<usize>)> = Vec::new();
+    let mut newest = HashMap::new();
+    let keep = |results: &mut Vec<(u64, RangeInclusive<usize>)>, result: usize, until: usize| {
+        let alive = &mut results[result].1;
+        *alive = *alive.start()..=until.max(*alive.end());
+    };
+    for (id, tensor) in graph.tensors().filter(|(_, it)| it.producer().is_none()) {
+        let bytes = if tensor.role() == Role::Input {
+            tensor.bytes()
+        } else {
+            0
+        };
+        newest.insert(id, results.len());
+        results.push((bytes, 0..=runs.len()));
+    }
+    for (step, kernel) in runs.iter().enumerate() {
+        for input in kernel.inputs() {
+            keep(&mut results, newest[input], step);
+        }
+        for &output in kernel.outputs() {
+            let base = graph[output].view_of().map(|(base, _)| newest[&base]);
+            newest.insert(output, base.unwrap_or(results.len()));
+            results.extend(base.is_none().then(|| (graph[output].bytes(), step..=step)));
+        }
+    }
+    for (id, _) in graph.tensors().filter(|(_, it)| it.role() == Role::Output) {
+        keep(&mut results, newest[&id], runs.len());
+    }
+    let load = |step| {
+        results
+            .iter()
+            .filter(|(_, alive)| alive.contains(&step))
+            .map(|(bytes, _)| bytes)
+            .sum()
+    };
+    let once: f64 = graph
+        .kernels()
+        .map(|(_, kernel)| kernel.seconds().unwrap())
+        .sum();
+    let all: f64 = runs.iter().map(|kernel| kernel.seconds().unwrap()).sum();
+    (
+        (0..runs.len()).map(load).max().unwrap(),
+        100.0 * (all / once - 1.0),
+    )
+}
+
+fn assert_judged_alike(graph: &[u8], budget: u64) {
+    let user = User::with(&[]);
+    user.write("step.json", graph);
+    let plan = "plan step.json --profile exact";
+    let weights = user.json(0, &format!("{plan} --effort 0"))["weight_bytes"]
+        .as_u64()
+        .unwrap();
+    let capacity = weights + budget;
+    let answer = user.json(
+        0,
+        &format!("{plan} --capacity {capacity} --recompute --output plan.json"),
+    );
+    let plan: Value = user.read("plan.json").parse().unwrap();
+    let graph = parse_graph(&user.read("step.json")).unwrap();
+    let (peak, extra_percent) = judge(&graph, plan["schedule"].as_array().unwrap());
+    assert!(peak <= budget && extra_percent > 0.0);
+    assert_eq!(answer["max_load"]["bytes"], peak);
+    assert!((answer["extra_percent"].as_f64().unwrap() - extra_percent).abs() < 1e-6);
+}
+
 #[test]
-#[ignore = "needs NPUMEM_CORPUS, with tools/judge_schedule.py beside it, and Python"]
-fn needs_corpus_needs_python_another_judge_agrees_on_peak_and_time() {
+fn another_judge_agrees_on_peak_and_time() {
+    for kibibytes in 5..10 {
+        assert_judged_alike(step(false).as_bytes(), kibibytes << 10);
+    }
+}
+
+#[test]
+#[ignore = "needs NPUMEM_CORPUS"]
+fn another_judge_agrees_on_real_steps_needs_corpus() {
     let corpus = PathBuf::from(std::env::var_os("NPUMEM_CORPUS").expect("set NPUMEM_CORPUS"));
-    for (name, budget) in [("gpt2", 6_000_000_000u64), ("unet", 4_500_000_000)] {
-        let graph = corpus.join(format!("training/{name}.json.gz"));
-        let user = User::with_copy(&graph, "step.json.gz");
-        let plan = "plan step.json.gz --profile exact";
-        let weights = user.json(0, &format!("{plan} --effort 0"))["weight_bytes"]
-            .as_u64()
-            .unwrap();
-        let answer = user.json(
-            0,
-            &format!(
-                "{plan} --capacity {} --recompute --output plan.json",
-                weights + budget
-            ),
-        );
-        let judged = Command::new(std::env::var_os("NPUMEM_PYTHON").expect("set NPUMEM_PYTHON"))
-            .arg(corpus.join("../tools/judge_schedule.py"))
-            .args([graph, user.path("plan.json")])
-            .output()
-            .unwrap();
-        assert!(judged.status.success(), "{judged:?}");
-        let judged: Value = serde_json::from_slice(&judged.stdout).unwrap();
-        assert_eq!(judged["peak_bytes"], answer["max_load"]["bytes"]);
-        let [theirs, ours] = [&judged, &answer].map(|json| json["extra_percent"].as_f64().unwrap());
-        assert!((theirs - ours).abs() < 1e-6, "{theirs} and {ours}");
+    for (name, budget) in [("gpt2", 6_000_000_000), ("unet", 4_500_000_000)] {
+        let file = File::open(corpus.join(format!("training/{name}.json.gz"))).unwrap();
+        assert_judged_alike(&decompress(file).unwrap(), budget);
     }
 }
 
