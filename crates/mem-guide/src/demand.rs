@@ -1,5 +1,7 @@
 //! A recording as each stream sees it. Time is counted in that stream's requests.
 
+use std::ops::Range;
+
 use hashbrown::HashMap;
 use mem_adapter::align_up;
 use mem_trace::{Event, Recording, RecordingKind};
@@ -21,23 +23,31 @@ pub(crate) struct Demand {
     pub(crate) death: Option<usize>,
     /// Whether another stream uses it, so that nobody knows when its memory comes back.
     pub(crate) is_shared: bool,
+    /// When it was made, in the recording's own time.
+    pub(crate) recorded_at: i64,
 }
 
-/// The requests of each stream, in the order in which the streams first appear, up to any dropped events.
-pub(crate) fn by_stream(recording: &Recording, padding_bytes: u64) -> Result<Vec<Vec<Demand>>> {
+/// The requests of each stream, in the order in which the streams first appear, at these times.
+pub(crate) fn by_stream(
+    recording: &Recording,
+    padding_bytes: u64,
+    times: Range<i64>,
+) -> Result<Vec<Vec<Demand>>> {
     let mut streams: Vec<Vec<Demand>> = Vec::new();
     let mut places = HashMap::new();
     let mut live = HashMap::new();
     let mut last_refusal = None;
     let mut total = 0u64;
-    let demand = |bytes: u64| Demand {
+    let demand = |bytes: u64, recorded_at| Demand {
+        recorded_at,
         size: align_up(recording.repadded(bytes, padding_bytes).max(1)).unwrap_or(u64::MAX),
         death: None,
         is_shared: false,
     };
-    let unbroken_until = recording.dropped().map_or(i64::MAX, |times| times.start);
-    let events = recording.timed_events();
-    for (_, event) in events.take_while(|&(time, _)| time < unbroken_until) {
+    for (time, event) in recording
+        .timed_events()
+        .filter(|(time, _)| times.contains(time))
+    {
         match event {
             Event::Allocate {
                 block,
@@ -57,9 +67,9 @@ pub(crate) fn by_stream(recording: &Recording, padding_bytes: u64) -> Result<Vec
                 live.insert(block, (place, streams[place].len()));
                 streams[place].push(Demand {
                     is_shared: allocation.freed_at < allocation.reusable_at,
-                    ..demand(bytes)
+                    ..demand(bytes, time)
                 });
-                total = total.saturating_add(demand(bytes).size);
+                total = total.saturating_add(demand(bytes, time).size);
                 last_refusal = None;
             }
             Event::Free { block } => {
@@ -73,7 +83,7 @@ pub(crate) fn by_stream(recording: &Recording, padding_bytes: u64) -> Result<Vec
                     streams[place][index].is_shared |= places.get(&stream) != Some(&place);
                 }
             }
-            Event::Refuse { stream, bytes } => last_refusal = Some((stream, demand(bytes))),
+            Event::Refuse { stream, bytes } => last_refusal = Some((stream, demand(bytes, time))),
             _ => {}
         }
     }

@@ -77,7 +77,8 @@ impl Guide {
         search_for: impl Fn(usize) -> Search,
     ) -> Result<Self> {
         let _span = tracing::info_span!("guide", blocks = recording.allocations().len()).entered();
-        let streams = demand::by_stream(recording, padding_bytes)?;
+        let unbroken = 0..recording.dropped().map_or(i64::MAX, |times| times.start);
+        let streams = demand::by_stream(recording, padding_bytes, unbroken)?;
         let scripts = streams.iter().map(|demands| {
             let timeline = Timeline::new(demands);
             Script::new(&timeline, &search_for(timeline.requests.len()))

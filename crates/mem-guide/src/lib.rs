@@ -45,12 +45,14 @@ mod guide;
 mod period;
 mod recorder;
 mod script;
+mod steps;
 mod timeline;
 
 pub use error::GuideError;
 pub use guide::Guide;
 pub use mem_trace::{Event, Recording};
 pub use recorder::Recorder;
+pub use steps::{StepEvidence, Steps};
 
 // So that a user of this crate alone can name the types in its API.
 pub use {mem_adapter, mem_reuse, mem_trace};

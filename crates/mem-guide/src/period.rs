@@ -56,15 +56,28 @@ pub(crate) fn shapes(demands: &[Demand]) -> Vec<u64> {
     tokens
 }
 
+/// The step, if it leaves next to nothing behind, so that one plan can serve for ever.
 pub(crate) fn find(demands: &[Demand]) -> Option<Period> {
+    find_where(demands, is_steady)
+}
+
+/// The step, even if it leaks.
+pub(crate) fn find_leaking(demands: &[Demand]) -> Option<Period> {
+    find_where(demands, is_step)
+}
+
+/// Judges a candidate, given the recording's peak.
+type Test = fn(&[Demand], &Period, u64) -> bool;
+
+fn find_where(demands: &[Demand], is_wanted: Test) -> Option<Period> {
     let shapes = shapes(demands);
     let with_sizes: Vec<u64> = shapes
         .iter()
         .zip(demands)
         .map(|(shape, demand)| scatter(shape ^ demand.size))
         .collect();
-    let exact = longest(demands, &with_sizes);
-    let loose = longest(demands, &shapes);
+    let exact = longest(demands, &with_sizes, is_wanted);
+    let loose = longest(demands, &shapes, is_wanted);
     // The exact step is the better one, unless it misses much or leaves out the largest sizes.
     match (exact, loose) {
         (Some(exact), Some(loose))
@@ -76,7 +89,7 @@ pub(crate) fn find(demands: &[Demand]) -> Option<Period> {
     }
 }
 
-fn longest(demands: &[Demand], tokens: &[u64]) -> Option<Period> {
+fn longest(demands: &[Demand], tokens: &[u64], is_wanted: Test) -> Option<Period> {
     let mut candidates = Vec::new();
     for anchor in ANCHOR_TENTHS.map(|tenths| tokens.len() * tenths / 10) {
         let mut found: Vec<(usize, Range<usize>)> = matches(tokens, anchor)
@@ -100,7 +113,7 @@ fn longest(demands: &[Demand], tokens: &[u64]) -> Option<Period> {
     candidates
         .into_iter()
         .map(|(length, stretch)| fold(demands, length, stretch))
-        .find(|period| is_steady(demands, period, peak))
+        .find(|period| is_wanted(demands, period, peak))
 }
 
 /// The layers of one pass repeat too, but they pile blocks up or use them up, or the peak comes after them.
@@ -114,16 +127,32 @@ fn is_steady(demands: &[Demand], period: &Period, peak: u64) -> bool {
     };
     let kept: u64 = phases.iter().filter(is_kept).map(|phase| phase.size).sum();
     let piled_up = kept.saturating_mul((stretch.len() / step) as u64);
+    let missed = peak - peak_of(&demands[..stretch.end], |_| true);
+    piled_up.max(used_up(demands, period)).max(missed) <= peak / PEAK_PER_STRAY_BYTE
+}
+
+/// Steps make up most of a run. What layers pile up, the rest of their step frees; what steps leak, nothing does.
+fn is_step(demands: &[Demand], period: &Period, peak: u64) -> bool {
+    let Period { stretch, phases } = period;
+    let early = stretch.start
+        ..stretch
+            .end
+            .saturating_sub(MOST_STEPS_IN_CYCLE * phases.len());
+    let afterwards = stretch.end..demands.len().saturating_sub(phases.len());
+    let is_piled = |it: &&Demand| it.death.is_some_and(|death| afterwards.contains(&death));
+    let piled = demands.get(early).into_iter().flatten().filter(is_piled);
+    let piled_up: u64 = piled.map(|demand| demand.size).sum();
+    2 * stretch.len() >= demands.len()
+        && piled_up.max(used_up(demands, period)) <= peak / PEAK_PER_STRAY_BYTE
+}
+
+/// The bytes of the older blocks that the stretch frees long after its start.
+fn used_up(demands: &[Demand], Period { stretch, phases }: &Period) -> u64 {
     let longest_life = phases.iter().filter_map(|phase| phase.life).max();
     let late = stretch.start + longest_life.unwrap_or(0) + 1..stretch.end;
     let is_used_up = |demand: &&Demand| demand.death.is_some_and(|death| late.contains(&death));
-    let used_up: u64 = demands[..stretch.start]
-        .iter()
-        .filter(is_used_up)
-        .map(|it| it.size)
-        .sum();
-    let missed = peak - peak_of(&demands[..stretch.end], |_| true);
-    piled_up.max(used_up).max(missed) <= peak / PEAK_PER_STRAY_BYTE
+    let older = demands[..stretch.start].iter();
+    older.filter(is_used_up).map(|demand| demand.size).sum()
 }
 
 /// The most requests that repeat an earlier one come first.

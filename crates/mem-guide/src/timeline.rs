@@ -249,6 +249,7 @@ impl Timeline {
                     },
                     death: request.death,
                     is_shared: false,
+                    recorded_at: 0,
                 })
                 .collect();
             demand::peak_of(&demands, |_| true)

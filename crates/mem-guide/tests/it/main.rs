@@ -5,6 +5,7 @@ mod following;
 mod jobs;
 mod recordings;
 mod safety;
+mod steps;
 
 use std::collections::HashMap;
 
