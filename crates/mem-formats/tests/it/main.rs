@@ -1,5 +1,6 @@
 //! Each format: what is accepted, what it means, and how faults are reported.
 
+mod ascend;
 mod json;
 mod lifetimes;
 mod profiler;
