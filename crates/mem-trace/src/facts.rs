@@ -153,6 +153,8 @@ pub struct Process {
     pub rank: Option<u32>,
     /// How many ranks its launcher started; 0 if no launcher said.
     pub ranks: u32,
+    /// The id of the process that started it.
+    pub parent: u32,
     /// When it started.
     pub started_at: u64,
     /// When it began to record.

@@ -127,7 +127,9 @@ int npumem_set_extra_bytes(int device,
 int npumem_set_virtual_memory(int device, int is_used);
 
 /**
- * Records the requests, and saves them to `path` when one is refused for lack of memory, and at exit.
+ * Records the requests in the file at `path`, which is brought up to date four times a second, when a request is
+ * refused for lack of memory, and at exit. If another process of the job has that file, `.rankN` or `.pidN` is
+ * added to its name. If another device of this process has it, `.npuN` is.
  *
  * # Safety
  *
@@ -137,7 +139,7 @@ int npumem_set_recording(int device,
                          const char *path);
 
 /**
- * Reads the recording at `path` and plans it now, to guide the pool.
+ * Reads the recording, snapshot or profile at `path` and plans it now, to guide the pool.
  *
  * # Safety
  *
@@ -160,7 +162,7 @@ int npumem_set_flush(int device,
 
 /**
  * Replaces the device's settings with those of `source`, so that a guide is planned once for many cards.
- * A `flush` is not copied. Give the device a recording of its own if both will be used.
+ * A `flush` is not copied.
  */
 int npumem_copy_settings(int device,
                          int source);

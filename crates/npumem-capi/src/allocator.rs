@@ -1,21 +1,24 @@
 //! One device's pool, with blocks known by their addresses and streams by their handles.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use hashbrown::HashMap;
-use npumem::adapter::{Block, Pool, PoolStats};
+use npumem::adapter::{self, Block, Pool, PoolStats};
 use npumem::device::ascend::Cann;
 use npumem::device::host::Host;
 use npumem::device::raw::RawStream;
 use npumem::device::{Context, Stream};
 use npumem::guide::{Recorder, Recording};
 use parking_lot::Mutex;
-use user_files::Draft;
 
+use crate::device::Device;
+use crate::error::{AllocatorError, Result};
 use crate::gate::{self, Pass, SLOTS};
-use crate::{AllocatorError, Device, Result, Settings};
+use crate::journal::{self, Journal, Occasion};
+use crate::settings::Settings;
 
 /// The blocks that the threads of one slot allocated. Most are freed by the same thread, so few locks are shared.
 #[derive(Default)]
@@ -31,9 +34,7 @@ pub struct Allocator {
     context: Context,
     pool: Pool,
     extra_bytes: u64,
-    recording: Option<(Recorder, PathBuf)>,
-    /// That of the process which opened it.
-    generation: u64,
+    journal: Option<Arc<Journal>>,
     is_detached: AtomicBool,
     refusals: AtomicU64,
     /// Each is adopted once and never dropped, as that would wait for it.
@@ -43,20 +44,9 @@ pub struct Allocator {
     used_shelves: AtomicU64,
 }
 
-fn writable(path: &Path) -> Result<PathBuf> {
-    let check = || {
-        Draft::probe(path)?;
-        // The process may change its folder before it exits.
-        std::path::absolute(path)
-    };
-    check().map_err(|source| AllocatorError::Unwritable {
-        path: path.into(),
-        source,
-    })
-}
-
 impl Allocator {
-    pub(crate) fn new(device: Device, settings: &Settings) -> Result<Self> {
+    /// `suffix` is added to the name of its recording.
+    pub(crate) fn new(device: Device, settings: &Settings, suffix: &str) -> Result<Self> {
         let context = match device {
             Device::Host => Host::new().open()?,
             Device::Ascend(index) => Cann::load()?.open(index)?,
@@ -66,25 +56,27 @@ impl Allocator {
         if let Some(limit) = settings.limit {
             builder = builder.limit(limit);
         }
-        if let Some(guide) = &settings.guide {
+        let guide_file = settings.guide_file.as_ref();
+        let padded = guide_file.map(|file| file.with_padding(extra_bytes));
+        if let Some(guide) = padded.transpose()?.or(settings.guide.clone()) {
             builder = guide.attach(builder);
         }
         if let Some(flush) = settings.flush.clone().filter(|_| device != Device::Host) {
             builder = builder.flush_launches(move |stream| gate::step_out(|| flush(stream.raw())));
         }
-        let mut recording = None;
+        let mut journal = None;
         if let Some(path) = &settings.recording {
             let recorder = Recorder::on_device(device.recorded(), extra_bytes);
             builder = recorder.attach(builder);
-            recording = Some((recorder, writable(path)?));
+            let guide = guide_file.map(|file| &*file.named);
+            journal = Some(Journal::new(recorder, path, suffix, guide, settings.rank)?.into());
         }
         Ok(Self {
             device,
             pool: builder.build(&context)?,
             context,
             extra_bytes,
-            recording,
-            generation: gate::generation(),
+            journal,
             is_detached: AtomicBool::new(false),
             refusals: AtomicU64::new(0),
             streams: Mutex::default(),
@@ -113,15 +105,13 @@ impl Allocator {
         self.check_attached()?;
         // SAFETY: the caller vouches for the stream.
         let stream = unsafe { self.stream(&pass, stream) };
-        let block = self
+        if let Some(journal) = &self.journal {
+            journal.wake();
+        }
+        let served = self
             .pool
-            .alloc(stream, bytes.saturating_add(self.extra_bytes))
-            .inspect_err(|error| {
-                if error.out_of_memory().is_some() {
-                    self.refusals.fetch_add(1, Ordering::Relaxed);
-                    self.save_unasked();
-                }
-            })?;
+            .alloc(stream, bytes.saturating_add(self.extra_bytes));
+        let block = served.map_err(|error| self.explain(error))?;
         let address = block.address().get() as usize;
         if self.used_shelves.load(Ordering::Relaxed) & 1 << pass.slot == 0 {
             self.used_shelves
@@ -202,14 +192,39 @@ impl Allocator {
     /// What has been recorded so far.
     pub fn recording(&self) -> Result<Recording> {
         let _pass = gate::enter();
-        Ok(self.recorder()?.0.recording())
+        Ok(self.journal()?.recorder.recording())
     }
 
     /// Saves what has been recorded so far, to `path` or else to the path in the settings.
     pub fn save_recording(&self, path: Option<&Path>) -> Result<()> {
-        Ok(self
-            .recording()?
-            .save(path.unwrap_or(&self.recorder()?.1))?)
+        match path {
+            Some(path) => Ok(self.recording()?.save(path)?),
+            None => {
+                let _pass = gate::enter();
+                self.journal()?.save(Occasion::Asked).map(drop)
+            }
+        }
+    }
+
+    /// Tries now whether a recording can go to `path`, as a card's allocator opens only with its first block.
+    pub fn check_recording(path: &Path) -> Result<()> {
+        journal::check(path).map(drop)
+    }
+
+    /// Ends its recording, if it has one, for a process that may leave by `_exit`.
+    pub fn end_recording(&self) -> Result<()> {
+        let _pass = gate::enter();
+        let saved = self.journal.as_ref().map(|it| it.save(Occasion::Exit));
+        saved.transpose().map(drop)
+    }
+
+    /// In a forked child, which records to a file of its own: gives its rank, if it has one. A mere helper, such as
+    /// one that loads data, writes a file only if it runs out of memory.
+    pub fn describe_child(&self, rank: Option<u32>, is_helper: bool) {
+        let _pass = gate::enter();
+        if let Some(journal) = &self.journal {
+            journal.describe_child(rank, is_helper);
+        }
     }
 
     /// From now on, calls neither the device nor the framework: frees are accepted and ignored, and requests fail.
@@ -219,35 +234,55 @@ impl Allocator {
     }
 
     /// At exit. The host stays attached, as later destructors may still allocate.
-    pub(crate) fn finish(&self) {
-        let _pass = gate::enter();
-        self.save_unasked();
+    pub(crate) fn exit(&self) {
+        if let Err(error) = self.end_recording() {
+            tracing::warn!("{}", error.with_causes());
+        }
         if self.device != Device::Host {
             self.detach();
         }
     }
 
-    fn recorder(&self) -> Result<&(Recorder, PathBuf)> {
-        self.recording
-            .as_ref()
-            .ok_or(AllocatorError::NotRecording(self.device))
-    }
-
-    /// A forked child leaves its parent's file alone.
-    fn save_unasked(&self) {
-        if let Some((recorder, path)) = &self.recording
-            && self.generation == gate::generation()
-            && let Err(error) = recorder.recording().save(path)
-        {
-            tracing::warn!(?error, "cannot save the recording");
+    /// CANN cannot be used in a forked child.
+    pub(crate) fn after_fork(&self) {
+        if self.device != Device::Host {
+            self.detach();
+        }
+        if let Some(journal) = &self.journal {
+            journal.after_fork();
         }
     }
 
-    /// CANN cannot be used in a forked child.
+    pub(crate) fn records_to(&self, path: Option<&Path>) -> bool {
+        let path = path.and_then(|path| std::path::absolute(path).ok());
+        (self.journal.as_ref()).is_some_and(|journal| Some(journal.named()) == path.as_deref())
+    }
+
+    fn journal(&self) -> Result<&Journal> {
+        let journal = self.journal.as_deref();
+        journal.ok_or(AllocatorError::NotRecording(self.device))
+    }
+
+    /// Counts a refusal, and saves it.
+    #[cold]
+    fn explain(&self, error: adapter::Error) -> AllocatorError {
+        if error.out_of_memory().is_some() {
+            self.refusals.fetch_add(1, Ordering::Relaxed);
+        }
+        match (error, &self.journal) {
+            (adapter::Error::OutOfMemory(diagnosis), Some(journal)) => {
+                AllocatorError::RecordedRefusal {
+                    diagnosis,
+                    recording: journal.save(Occasion::Refusal).map_err(Box::new),
+                }
+            }
+            (error, _) => error.into(),
+        }
+    }
+
     #[inline]
     fn is_attached(&self) -> bool {
         !self.is_detached.load(Ordering::Relaxed)
-            && (self.device == Device::Host || self.generation == gate::generation())
     }
 
     #[inline]

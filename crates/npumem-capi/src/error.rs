@@ -1,12 +1,13 @@
 //! The one error type of this crate.
 
+use std::error::Error as _;
 use std::io;
 use std::path::PathBuf;
 
 use npumem::device::DeviceError;
 use npumem::{adapter, analysis, guide, trace};
 
-use crate::Device;
+use crate::device::Device;
 
 /// The result of a call to an allocator.
 pub type Result<T, E = AllocatorError> = std::result::Result<T, E>;
@@ -39,6 +40,14 @@ pub enum AllocatorError {
     #[error("cannot record to {}; name a file in a folder that you can write to", path.display())]
     #[non_exhaustive]
     Unwritable { path: PathBuf, source: io::Error },
+    /// The pool, which was recording, has no room.
+    #[error("{diagnosis}\n{}", describe(recording))]
+    #[non_exhaustive]
+    RecordedRefusal {
+        diagnosis: Box<adapter::OutOfMemory>,
+        /// The file that holds the refusal, or why none does.
+        recording: Result<PathBuf, Box<AllocatorError>>,
+    },
     /// No live block starts at the address.
     #[error("no live block of npumem starts at {0:#x}")]
     NotMine(usize),
@@ -59,4 +68,26 @@ pub enum AllocatorError {
     /// A pointer that a C function needs is null, or a path is not UTF-8.
     #[error("the argument `{0}` is null or not valid")]
     BadArgument(&'static str),
+}
+
+fn describe(recording: &Result<PathBuf, Box<AllocatorError>>) -> String {
+    match recording {
+        Ok(path) => {
+            let path = path.to_string_lossy();
+            let quoted = shlex::try_quote(&path).unwrap_or_default();
+            format!("To see what filled the memory: npumem replay {quoted}")
+        }
+        Err(error) => format!("The recording could not be saved: {}", error.with_causes()),
+    }
+}
+
+impl AllocatorError {
+    /// Its text, and then that of each of its causes.
+    pub fn with_causes(&self) -> String {
+        let causes = std::iter::successors(self.source(), |cause| (*cause).source());
+        causes.fold(self.to_string(), |text, cause| match cause.to_string() {
+            said if text.ends_with(&said) => text,
+            unsaid => format!("{text}: {unsaid}"),
+        })
+    }
 }

@@ -6,6 +6,7 @@ use std::ptr::with_exposed_provenance_mut;
 
 use npumem::adapter::Pool;
 use npumem::device::raw::RawStream;
+use serde::Serialize;
 
 use crate::report::{self, guard};
 use crate::{Allocator, AllocatorError, Device, Result, Settings};
@@ -30,7 +31,7 @@ pub const NPUMEM_BUG: c_int = 6;
 
 /// An allocator's numbers at one moment. Later releases add fields only at the end.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct NpumemStats {
     /// The bytes that live blocks asked for, with their extra bytes.
@@ -129,7 +130,9 @@ pub extern "C" fn npumem_set_virtual_memory(device: c_int, is_used: c_int) -> c_
     guard(|| configure(device, |settings| settings.virtual_memory(is_used != 0)))
 }
 
-/// Records the requests, and saves them to `path` when one is refused for lack of memory, and at exit.
+/// Records the requests in the file at `path`, which is brought up to date four times a second, when a request is
+/// refused for lack of memory, and at exit. If another process of the job has that file, `.rankN` or `.pidN` is
+/// added to its name. If another device of this process has it, `.npuN` is.
 ///
 /// # Safety
 ///
@@ -143,7 +146,7 @@ pub unsafe extern "C" fn npumem_set_recording(device: c_int, path: *const c_char
     })
 }
 
-/// Reads the recording at `path` and plans it now, to guide the pool.
+/// Reads the recording, snapshot or profile at `path` and plans it now, to guide the pool.
 ///
 /// # Safety
 ///
@@ -153,11 +156,13 @@ pub unsafe extern "C" fn npumem_set_guide(device: c_int, path: *const c_char) ->
     guard(|| {
         // SAFETY: the caller vouches for the string.
         let path = unsafe { path_of(path) }?;
-        let device = device_of(device)?;
-        let padding = Allocator::settings(device)?.padding_on(device);
-        let guide = path.map(|path| crate::guide::plan(path, device, padding));
-        let guide = guide.transpose()?;
-        Allocator::configure(device, |settings| settings.guide(guide))
+        let Some(path) = path else {
+            return configure(device, |settings| settings.guide(None));
+        };
+        for warning in Allocator::set_guide(&[device_of(device)?], path)?.warnings {
+            tracing::warn!("{warning}");
+        }
+        Ok(())
     })
 }
 
@@ -190,7 +195,7 @@ pub unsafe extern "C" fn npumem_set_flush(
 }
 
 /// Replaces the device's settings with those of `source`, so that a guide is planned once for many cards.
-/// A `flush` is not copied. Give the device a recording of its own if both will be used.
+/// A `flush` is not copied.
 #[unsafe(no_mangle)]
 pub extern "C" fn npumem_copy_settings(device: c_int, source: c_int) -> c_int {
     guard(|| {
@@ -296,8 +301,7 @@ pub unsafe extern "C" fn npumem_stats(
     size: usize,
 ) -> c_int {
     guard(|| {
-        let numbers =
-            Allocator::get(device_of(device)?)?.map_or_else(NpumemStats::default, stats_of);
+        let numbers = NpumemStats::of(device_of(device)?)?;
         if stats.is_null() {
             return Err(AllocatorError::BadArgument("stats"));
         }
@@ -311,6 +315,13 @@ pub unsafe extern "C" fn npumem_stats(
         }
         Ok(())
     })
+}
+
+impl NpumemStats {
+    /// The device's numbers. All are zero before its allocator is opened.
+    pub fn of(device: Device) -> Result<Self> {
+        Ok(Allocator::get(device)?.map_or_else(Self::default, stats_of))
+    }
 }
 
 fn stats_of(allocator: &Allocator) -> NpumemStats {

@@ -16,7 +16,6 @@ struct Counter(AtomicUsize);
 static INSIDE: [Counter; SLOTS] = [const { Counter(AtomicUsize::new(0)) }; SLOTS];
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 static OWNED_SLOTS: AtomicU64 = AtomicU64::new(0);
-static FORKS: AtomicU64 = AtomicU64::new(0);
 
 /// A thread's slot. The lowest free one is taken, so a new thread inherits the holes of one that has ended.
 struct Slot {
@@ -96,12 +95,6 @@ pub(crate) fn step_out(work: impl FnOnce()) {
     work();
 }
 
-/// How many forks lie between this process and the one that first used the library.
-#[inline]
-pub(crate) fn generation() -> u64 {
-    FORKS.load(Relaxed)
-}
-
 pub(crate) extern "C" fn before_fork() {
     while IS_CLOSED.swap(true, SeqCst) {
         std::thread::sleep(PAUSE);
@@ -115,9 +108,8 @@ pub(crate) extern "C" fn after_fork_in_parent() {
     IS_CLOSED.store(false, SeqCst);
 }
 
-pub(crate) extern "C" fn after_fork_in_child() {
+pub(crate) fn after_fork_in_child() {
     // A thread may have counted itself in and not yet seen that the gate was closed. It does not exist here.
     INSIDE.iter().for_each(|slot| slot.0.store(0, Relaxed));
-    FORKS.fetch_add(1, Relaxed);
     IS_CLOSED.store(false, SeqCst);
 }

@@ -22,17 +22,20 @@
 #![allow(unsafe_code)]
 
 mod allocator;
+mod device;
 mod error;
 pub mod ffi;
 mod gate;
 mod guide;
+mod journal;
 mod registry;
 mod report;
 mod settings;
 
 pub use allocator::Allocator;
+pub use device::Device;
 pub use error::{AllocatorError, Result};
-pub use registry::Device;
+pub use guide::{GuideReport, GuideWarning};
 pub use settings::Settings;
 
 /// The text of `npumem.h`, for a program that compiles C code against its own copy of these functions.

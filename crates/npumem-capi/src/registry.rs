@@ -1,13 +1,17 @@
 //! The process's one table of allocators. A plug-in's functions have no argument that could carry it.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::path::Path;
 use std::sync::{Once, OnceLock};
 
-use npumem::trace::{self, DeviceKind};
 use parking_lot::Mutex;
 
-use crate::{Allocator, AllocatorError, Result, Settings, gate};
+use crate::allocator::Allocator;
+use crate::device::Device;
+use crate::error::{AllocatorError, Result};
+use crate::gate;
+use crate::guide::{GuideFiles, GuideReport};
+use crate::settings::Settings;
 
 /// The host, and then the cards.
 const SLOTS: usize = 1 + 64;
@@ -16,40 +20,13 @@ static ALLOCATORS: [OnceLock<Box<Allocator>>; SLOTS] = [const { OnceLock::new() 
 /// By slot. The lock is held while an allocator opens.
 static SETTINGS: Mutex<BTreeMap<usize, Settings>> = Mutex::new(BTreeMap::new());
 
-/// Whose memory an allocator hands out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Device {
-    /// The host's.
-    Host,
-    /// That of the Ascend card with this index.
-    Ascend(u32),
-}
-
 impl Device {
-    /// As a recording names it.
-    pub(crate) fn recorded(self) -> trace::Device {
-        match self {
-            Self::Host => trace::Device::new(DeviceKind::Cpu, 0),
-            Self::Ascend(index) => trace::Device::new(DeviceKind::Npu, index.into()),
-        }
-    }
-
     #[inline]
     fn slot(self) -> Result<usize> {
         match self {
             Self::Host => Ok(0),
             Self::Ascend(index) if (index as usize) < SLOTS - 1 => Ok(1 + index as usize),
             Self::Ascend(index) => Err(AllocatorError::NoSuchDevice(index.into())),
-        }
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host => write!(f, "the host"),
-            Self::Ascend(index) => write!(f, "Ascend device {index}"),
         }
     }
 }
@@ -67,6 +44,18 @@ impl Allocator {
         let settings = all.entry(slot).or_default();
         *settings = change(settings.clone());
         Ok(())
+    }
+
+    /// Guides these devices' pools by any file that `replay` reads, which is planned now. Where a job recorded
+    /// several files under that name, each rank and each card follows its own.
+    pub fn set_guide(devices: &[Device], path: &Path) -> Result<GuideReport> {
+        let mut files = GuideFiles::new(path);
+        for &device in devices {
+            let settings = Self::settings(device)?;
+            let guide = files.plan(device, settings.rank, settings.padding_on(device))?;
+            Self::configure(device, |settings| settings.guide_from_file(guide))?;
+        }
+        Ok(files.report)
     }
 
     pub(crate) fn settings(device: Device) -> Result<Settings> {
@@ -105,12 +94,24 @@ fn open_first(device: Device) -> Result<&'static Allocator> {
     if let Some(allocator) = ALLOCATORS[slot].get() {
         return Ok(allocator);
     }
-    let allocator = Allocator::new(device, all.entry(slot).or_default())?;
+    let settings = all.entry(slot).or_default();
+    let is_shared = Allocator::all().any(|other| other.records_to(settings.recording.as_deref()));
+    let suffix = if is_shared {
+        device.suffix()
+    } else {
+        String::new()
+    };
+    let allocator = Allocator::new(device, settings, &suffix)?;
     Ok(ALLOCATORS[slot].get_or_init(|| Box::new(allocator)))
 }
 
 extern "C" fn at_exit() {
-    let _ = std::panic::catch_unwind(|| Allocator::all().for_each(Allocator::finish));
+    let _ = std::panic::catch_unwind(|| Allocator::all().for_each(Allocator::exit));
+}
+
+extern "C" fn after_fork_in_child() {
+    gate::after_fork_in_child();
+    Allocator::all().for_each(Allocator::after_fork);
 }
 
 fn watch_the_process() {
@@ -122,7 +123,7 @@ fn watch_the_process() {
             libc::pthread_atfork(
                 Some(gate::before_fork),
                 Some(gate::after_fork_in_parent),
-                Some(gate::after_fork_in_child),
+                Some(after_fork_in_child),
             );
             libc::atexit(at_exit);
         }

@@ -1,7 +1,6 @@
 //! Turns failures and panics into a status, and keeps the last one for its thread.
 
 use std::cell::RefCell;
-use std::error::Error as _;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -20,7 +19,8 @@ fn status_of(error: &AllocatorError) -> c_int {
         AllocatorError::NotMine(_) => NPUMEM_NOT_MINE,
         AllocatorError::Pool(
             adapter::Error::OutOfMemory(_) | adapter::Error::DeviceTooFull { .. },
-        ) => NPUMEM_OUT_OF_MEMORY,
+        )
+        | AllocatorError::RecordedRefusal { .. } => NPUMEM_OUT_OF_MEMORY,
         AllocatorError::Pool(adapter::Error::Device(_))
         | AllocatorError::Device(_)
         | AllocatorError::Detached(_) => NPUMEM_DEVICE_ERROR,
@@ -42,12 +42,7 @@ fn keep(status: c_int, text: &str) -> c_int {
 
 #[cold]
 fn keep_error(error: &AllocatorError) -> c_int {
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    let text = causes.fold(error.to_string(), |text, cause| match cause.to_string() {
-        said if text.ends_with(&said) => text,
-        unsaid => format!("{text}: {unsaid}"),
-    });
-    keep(status_of(error), &text)
+    keep(status_of(error), &error.with_causes())
 }
 
 /// Runs the body of a C function.

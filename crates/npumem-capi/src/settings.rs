@@ -7,7 +7,8 @@ use std::sync::Arc;
 use npumem::device::raw::RawStream;
 use npumem::guide::Guide;
 
-use crate::Device;
+use crate::device::Device;
+use crate::guide::FileGuide;
 
 /// The settings of one device's allocator.
 #[derive(Clone, Default)]
@@ -18,6 +19,9 @@ pub struct Settings {
     pub(crate) avoids_virtual_memory: bool,
     pub(crate) recording: Option<PathBuf>,
     pub(crate) guide: Option<Guide>,
+    /// Where that came from, if from a file.
+    pub(crate) guide_file: Option<FileGuide>,
+    pub(crate) rank: Option<u32>,
     pub(crate) flush: Option<Arc<dyn Fn(RawStream) + Send + Sync>>,
 }
 
@@ -46,8 +50,11 @@ impl Settings {
         self
     }
 
-    /// Records the requests, and saves them to `path` when one is refused for lack of memory, and at exit.
-    /// `None` records nothing.
+    /// Records the requests in the file at `path`, which is brought up to date four times a second, when a request
+    /// is refused for lack of memory, and at exit. `None` records nothing.
+    ///
+    /// If another process of the job has that file, `.rankN` or `.pidN` is added to its name. If another device of
+    /// this process has it, `.npuN` is.
     pub fn recording(mut self, path: Option<PathBuf>) -> Self {
         self.recording = path;
         self
@@ -56,6 +63,19 @@ impl Settings {
     /// Guides the pool by a plan.
     pub fn guide(mut self, guide: Option<Guide>) -> Self {
         self.guide = guide;
+        self.guide_file = None;
+        self
+    }
+
+    pub(crate) fn guide_from_file(mut self, planned: FileGuide) -> Self {
+        self.guide = Some(planned.guide.clone());
+        self.guide_file = Some(planned);
+        self
+    }
+
+    /// The process's rank, for a launcher that does not put it in the environment.
+    pub fn rank(mut self, rank: Option<u32>) -> Self {
+        self.rank = rank;
         self
     }
 

@@ -95,6 +95,19 @@ fn on_the_host(launcher: &'static [&'static str]) {
     }
     let at_exit = Recording::open(program.path("run")).unwrap();
     assert!(at_exit.is_complete() && at_exit.allocations().len() == 10);
+    let files = program.folder.path().read_dir().unwrap().flatten();
+    let [of_child] = &Vec::from_iter(
+        files.filter(|file| file.file_name().to_string_lossy().starts_with("run.pid")),
+    )[..] else {
+        panic!("the forked child has one file");
+    };
+    assert_eq!(
+        Recording::open(of_child.path())
+            .unwrap()
+            .allocations()
+            .len(),
+        12
+    );
     let refused = Event::Refuse {
         stream: 0,
         bytes: 100 << 20,

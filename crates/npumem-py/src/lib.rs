@@ -1,5 +1,7 @@
 //! The native part of the Python package: commands in, answers out. It also carries the C library's functions.
 
+mod pool;
+
 use std::ffi::OsString;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -127,6 +129,9 @@ fn usable_bytes(card_bytes: u64) -> u64 {
 mod _native {
     #[pymodule_export]
     use super::{Error, Reply, command_line, parse_size, reply, rough_size, usable_bytes};
+
+    #[pymodule_export]
+    use super::pool::{Pools, Shim};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

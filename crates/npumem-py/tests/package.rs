@@ -66,6 +66,7 @@ fn the_commands_work_as_functions_needs_python() {
 #[ignore = "needs PyTorch in NPUMEM_PYTHON, and a C++ compiler"]
 fn cpu_tensors_come_from_the_pool_needs_torch() {
     pytest("test_pool_cpu.py");
+    pytest("test_pool_files.py");
 }
 
 #[test]

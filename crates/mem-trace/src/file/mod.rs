@@ -114,9 +114,7 @@ impl Recording {
     /// If it cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         in_file(path.as_ref(), |path| {
-            let draft = Draft::new(path)?;
-            self.write(draft.file())?;
-            Ok(draft.commit()?)
+            Ok(Draft::write(path, |out| self.write(out))?)
         })
     }
 }

@@ -15,7 +15,7 @@
 //! | `o` | name, line, caller, module, operator, category, count, frames | The next origin, from 3 on | 2 |
 //! | `e`, `s` | | The cache is emptied; a step's boundary | 2 |
 //! | `d` | name, padding | The device, and the padding that each size includes | 2 |
-//! | `p` | rank + 1 or 0, ranks, started, recorded | The process | 2 |
+//! | `p` | rank + 1 or 0, ranks, parent, started, recorded | The process | 2 |
 //! | `(`, `)` | events, after `(` | Those between stand in for that many dropped events. | 2 |
 //! | `n` | blocks | So many blocks were allocated and freed unseen. | 2 |
 
@@ -66,8 +66,11 @@ impl Writer {
             }
             Entry::Process(process) => {
                 let rank = process.rank.map_or(0, |rank| u64::from(rank) + 1);
-                let ranks = process.ranks.into();
-                self.write(b'p', [rank, ranks, process.started_at, process.recorded_at]);
+                let [ranks, parent] = [process.ranks, process.parent].map(u64::from);
+                self.write(
+                    b'p',
+                    [rank, ranks, parent, process.started_at, process.recorded_at],
+                );
             }
             Entry::BeginBridge { dropped_events } => self.write(b'(', [*dropped_events]),
             Entry::EndBridge => self.write(b')', []),
@@ -172,6 +175,7 @@ impl Reader<'_> {
             b'p' => Entry::Process(Process {
                 rank: self.small()?.checked_sub(1),
                 ranks: self.small()?,
+                parent: self.small()?,
                 started_at: self.number()?,
                 recorded_at: self.number()?,
             }),

@@ -23,6 +23,7 @@ const EVENTS: [Event; 6] = [
 const PROCESS: Process = Process {
     rank: Some(3),
     ranks: 8,
+    parent: 77,
     started_at: 1_700_000_000_000,
     recorded_at: 1_700_000_004_000,
 };

@@ -115,7 +115,6 @@ static void record(void) {
     train(3);
     CHECK(stats_of(HOST).peak_reserved_bytes >= 60 * MIB);
     in_child(train_once);
-    CHECK(access("run", F_OK) != 0);
     late = take(1);
     OK(chdir("/"));
 }

@@ -185,7 +185,7 @@ def test_workers_are_forked_while_another_thread_allocates(tmp_path):
         batches = torch.utils.data.DataLoader(Squares(), batch_size=4, num_workers=2)
         assert torch.cat(list(batches))[:, -1].tolist() == [n * n for n in range(32)]
     done.set()
-    assert not (tmp_path / "run").exists()
+    assert {file.name for file in tmp_path.iterdir()} <= {"run"}
 
 
 def test_the_profiler_sees_what_it_sees_by_default():
@@ -253,7 +253,7 @@ def test_bad_calls_are_refused_and_leave_nothing_behind(tmp_path):
         ({"limit": -1}, "no limit"),
         ({"limit": 0.5}, "no limit"),
         ({"limit": 16}, "no limit"),
-        ({"record": tmp_path}, "is a folder"),
+        ({"record": tmp_path}, "is a directory"),
         ({"record": tmp_path / "absent/run"}, "absent/run"),
         ({"guide": tmp_path / "absent", "limit": "8MiB"}, "absent"),
         ({"guide": tmp_path / "notes.txt"}, "notes.txt"),

@@ -1,10 +1,9 @@
 """PyTorch on npumem: will a step fit, make it fit, and run it on our pool."""
 
 from ._backend import Backend, backend
-from ._capi import Stats
 from ._estimate import Estimate, estimate
 from ._fit import Fit, fit
-from ._pool import empty_cache, install, reset_peaks, stats
+from ._pool import Stats, empty_cache, install, reset_peaks, stats
 
 __all__ = [
     "Backend",

@@ -1,23 +1,20 @@
 """Puts PyTorch's tensors on our pool."""
 
-import ctypes
 import importlib
 import multiprocessing.util
 import os
 import re
-import shlex
 import sys
-import tempfile
 import threading
+import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 
-from .._native import Error, parse_size
-from . import _capi
-from ._capi import Stats
-from ._shim import Shim
+from .._native import Error, Pools, Shim, parse_size
+from . import _shim
 
 File = str | os.PathLike[str]
 Device: TypeAlias = str | torch.device
@@ -25,9 +22,29 @@ Device: TypeAlias = str | torch.device
 # One page. A smaller number was surely meant in another unit.
 SMALLEST_LIMIT = 2 << 20
 LARGEST_LIMIT = 2**64 - 1
+NO_RECORDING = "\nTo see what filled the memory, give npumem.torch.install a file to `record` to."
 
 _installing = threading.Lock()
 _installed: dict[str, Shim] = {}
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A pool's numbers at one moment. On a card, each request counts with 32 bytes of padding."""
+
+    live_bytes: int
+    allocated_bytes: int
+    pending_bytes: int
+    reserved_bytes: int
+    limit: int
+    peak_live_bytes: int
+    peak_reserved_bytes: int
+    live_blocks: int
+    driver_calls: int
+    waits: int
+    refusals: int
+    guided_requests: int
+    followed_requests: int
 
 
 def install(
@@ -38,10 +55,10 @@ def install(
 ) -> None:
     """From now on, PyTorch's `"cpu"` or `"npu"` tensors come from our pool. It cannot be undone.
 
-    `record` names a file for the pool's requests, which is written at exit and on running out of memory.
-    `guide` names such a file from an earlier run, by which the pool plans this one. `limit` is the most that
-    the pool may hold, such as `"8GiB"`. Past it, PyTorch raises `torch.OutOfMemoryError`.
-    Of several cards, the first that is used has the named files, and card N those names plus `.npuN`.
+    `record` names a file for the pool's requests, which is kept up to date as the job runs. If other ranks or cards
+    are given the same name, each adds its own `.rankN` or `.npuN`. `guide` names such a file from an earlier run, or
+    a snapshot or a profile, by which the pool plans this one. `limit` is the most that the pool may hold, such as
+    `"8GiB"`. Past it, PyTorch raises `torch.OutOfMemoryError`.
 
     For `"npu"`, call it before the first use of a card. That has run only on a stand-in for CANN.
     """
@@ -51,58 +68,75 @@ def install(
     if sys.platform != "linux":
         raise Error("npumem's pool runs under PyTorch only on Linux")
     limit_bytes = None if limit is None else _limit_bytes(limit)
-    recording = None if record is None else _writable(record)
-    guiding = None if guide is None else _c_path(guide)
+    recording = None if record is None else _path(record)
+    guiding = None if guide is None else _path(guide)
     with _installing:
         if kind in _installed:
             raise Error(f'npumem is already installed on "{kind}"; restart Python to change its settings')
-        _capi.load()
-        shim = Shim("cpu", [torch], ["c10"]) if kind == "cpu" else _npu_shim()
-        shim.call("check")
-        numbers = _numbers(kind)
-        first, *others = numbers
-        _capi.call("set_guide", first, guiding)
-        _capi.call("set_recording", first, recording)
+        shim = _shim.load("cpu", [torch], ["c10"]) if kind == "cpu" else _npu_shim()
+        shim.check()
+        cards = _cards() if kind == "npu" else []
+        pools = Pools(cards)
+        notes, sharing = pools.configure(recording, guiding, limit_bytes, _rank())
         if limit_bytes is not None:
-            _capi.call("set_limit", first, ctypes.c_uint64(limit_bytes))
-        for other in others:
-            _capi.call("copy_settings", other, first)
-        if kind == "npu":
-            for card in numbers:
-                if guiding is not None and os.path.exists(own := guiding + b".npu%d" % card):
-                    _capi.call("set_guide", card, own)
-                if limit_bytes is not None:
-                    # The shim needs it too, to give the memory fraction before the pool opens.
-                    shim.call("set_limit", card, ctypes.c_uint64(limit_bytes))
-        shim.call("install", _advice(recording), recording, guiding)
+            for card in cards:
+                # The shim needs it too, to give the memory fraction before the pool opens.
+                shim.set_limit(card, limit_bytes)
+        shim.install("" if recording else NO_RECORDING, repr(str(guiding))[1:-1], sharing)
         if kind == "cpu":
-            _route_storages(shim.address("allocator"))
+            _route_storages(shim.allocator())
         _installed[kind] = shim
     if recording is not None:
-        # Unlike `atexit`, this also runs in a process of `multiprocessing`, and not in its forked children.
-        multiprocessing.util.Finalize(None, _save_recordings, [numbers], exitpriority=0)
+        _end_recordings_at_exit(pools)
+        multiprocessing.util.register_after_fork(install, lambda _: _record_in_child(pools))
+    for note in notes:
+        warnings.warn(f"npumem: {note}", stacklevel=2)
 
 
 def stats(device: Device | None = None) -> Stats:
     """The numbers of `"cpu"`, `"npu"` or `"npu:1"`. By default, of the current card or else of the CPU."""
-    return _capi.stats(_number(device))
+    return Stats(**Pools(_named_cards(device)).stats())
 
 
 def reset_peaks(device: Device | None = None) -> None:
     """Lowers the peaks in `stats` to what is live and reserved now. On a card, torch_npu's peaks fall too."""
-    number = _number(device)
-    if number == _capi.HOST:
-        _capi.call("reset_peaks", number)
+    if cards := _named_cards(device):
+        _installed["npu"].reset_peaks(*cards)
     else:
-        _installed["npu"].call("reset_peaks", number)
+        Pools(cards).reset_peaks()
 
 
 def empty_cache() -> None:
     """Gives the pools' unused memory back to the system and the driver."""
     if "cpu" in _installed:
-        _capi.call("trim", _capi.HOST)
+        Pools([]).trim()
     if "npu" in _installed:
         torch.get_device_module("npu").empty_cache()
+
+
+def _rank() -> int | None:
+    """For a process whose launcher does not put its rank in the environment."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return int(torch.distributed.get_rank())
+    process: Any = multiprocessing.current_process()
+    # `torch.multiprocessing.spawn` gives its wrapper the function and then the rank.
+    return int(process._args[1]) if _runs("torch.multiprocessing.spawn") else None
+
+
+def _runs(module: str) -> bool:
+    """Whether `multiprocessing` started this process with a function of that module."""
+    target = getattr(multiprocessing.current_process(), "_target", None)
+    return getattr(target, "__module__", None) == module
+
+
+def _end_recordings_at_exit(pools: Pools) -> None:
+    # Unlike `atexit`, this also runs in a process of `multiprocessing`.
+    multiprocessing.util.Finalize(None, pools.end_recordings, exitpriority=0)
+
+
+def _record_in_child(pools: Pools) -> None:
+    pools.describe_child(_rank(), is_helper=_runs("torch.utils.data._utils.worker"))
+    _end_recordings_at_exit(pools)
 
 
 def _route_storages(allocator: int) -> None:
@@ -131,33 +165,31 @@ def _npu_shim() -> Shim:
         torch_npu = importlib.import_module("torch_npu")
     except ImportError as error:
         raise Error(f"cannot import torch_npu: {error}; install it, and source CANN's set_env.sh") from error
-    return Shim("npu", [torch, torch_npu], ["torch_npu", "c10"])
+    return _shim.load("npu", [torch, torch_npu], ["torch_npu", "c10"])
 
 
-def _numbers(kind: str) -> range:
-    """The C library's numbers for the devices of a kind."""
-    if kind == "cpu":
-        return range(_capi.HOST, _capi.HOST + 1)
+def _cards() -> list[int]:
     count = torch.get_device_module("npu").device_count()
     if count == 0:
         raise Error("torch_npu sees no card; check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES")
-    return range(count)
+    return list(range(count))
 
 
-def _number(device: Device | None) -> int:
+def _named_cards(device: Device | None) -> list[int]:
+    """The one card that `device` means, or none for the CPU."""
     if device is None:
         device = "npu" if "npu" in _installed else "cpu"
     kind, _, index = str(device).partition(":")
     if kind not in _installed:
         raise Error(f'npumem is not installed on "{kind}"; call npumem.torch.install first')
     if kind == "cpu":
-        return _capi.HOST
-    _installed[kind].call("settle")
+        return []
+    _installed[kind].settle()
     if not index:
-        return int(torch.get_device_module("npu").current_device())
-    if not index.isdecimal() or int(index) not in _numbers(kind):
-        raise Error(f"there is no `{device}`; this process sees {len(_numbers(kind))} cards")
-    return int(index)
+        return [int(torch.get_device_module("npu").current_device())]
+    if not index.isdecimal() or int(index) not in _cards():
+        raise Error(f"there is no `{device}`; this process sees {len(_cards())} cards")
+    return [int(index)]
 
 
 def _limit_bytes(limit: float | str) -> int:
@@ -169,38 +201,6 @@ def _limit_bytes(limit: float | str) -> int:
     return size
 
 
-def _c_path(file: File) -> bytes:
+def _path(file: File) -> Path:
     # The process may change its folder before it exits.
-    path = os.fsencode(Path(file).expanduser().absolute())
-    if b"\0" in path:
-        raise Error(f"{file!r} is no path, as it holds a null character")
-    return path
-
-
-def _writable(file: File) -> bytes:
-    """A card's pool opens with its first tensor, which is too late to learn of a bad path."""
-    path = _c_path(file)
-    remedy = "name a file in a folder that you can write to"
-    if os.path.isdir(path):
-        raise Error(f"cannot record to {file}, which is a folder; {remedy}")
-    try:
-        tempfile.TemporaryFile(dir=os.path.dirname(path)).close()
-    except OSError as error:
-        raise Error(f"cannot record to {file}: {error.strerror}; {remedy}") from error
-    return path
-
-
-def _advice(recording: bytes | None) -> bytes:
-    """It ends with the file's name, to which a further card adds its suffix."""
-    if recording is None:
-        return b"\nTo see what filled the memory, give npumem.torch.install a file to `record` to."
-    return os.fsencode(
-        f"\nTo see what filled the memory: npumem replay {shlex.quote(os.fsdecode(recording))}"
-    )
-
-
-def _save_recordings(numbers: range) -> None:
-    for number in numbers:
-        # A pool that was never opened has no limit, and nothing to save.
-        if _capi.stats(number).limit > 0:
-            _capi.call("save_recording", number, None)
+    return Path(file).expanduser().absolute()

@@ -3,7 +3,6 @@
 PyTorch's allocator interfaces are outside its stable ABI, so a shim is built against the installed headers.
 """
 
-import ctypes
 import hashlib
 import os
 import shlex
@@ -22,50 +21,37 @@ SOURCES = Path(__file__).parent / "shims"
 SHOWN_COMPILER_CHARACTERS = 3000
 
 
-class Shim:
-    """The shim `name`, for these packages and their libraries. The pool's functions must be loaded."""
-
-    def __init__(self, name: str, packages: Sequence[ModuleType], libraries: Sequence[str]) -> None:
-        flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-w"]
-        # Inline code in torch_npu's headers calls functions that it does not export. This drops that code.
-        flags += ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
-        flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
-        for package in packages:
-            root = Path(package.__path__[0])
-            flags += [f"-I{root / 'include'}", f"-L{root / 'lib'}"]
-            # Where torch_npu keeps its copy of CANN's headers.
-            flags += [f"-I{folder}" for folder in root.glob("include/third_party/*/inc")]
-        flags += [f"-l{library}" for library in libraries]
-        versions = ", ".join(f"{package.__name__} {package.__version__}" for package in packages)
-        source = SOURCES / f"{name}.cpp"
-        inputs: list[object] = [
-            versions,
-            torch.version.git_version,
-            os.uname().machine,
-            flags,
-            _native.C_HEADER,
-        ]
-        inputs += [file.read_bytes() for file in (source, SOURCES / "common.h")]
-        built = _cache() / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}.so"
-        if not built.exists():
-            _compile(source, flags, versions, built)
-        try:
-            self._library = ctypes.CDLL(str(built))
-        except OSError as error:
-            raise _native.Error(
-                f"cannot load npumem's allocator for {versions}: {error}; delete that file to build it again"
-            ) from error
-
-    def call(self, name: str, *arguments: bytes | int | ctypes.c_uint64 | None) -> None:
-        function = self._library[f"npumem_torch_{name}"]
-        function.restype = ctypes.c_char_p
-        if (reason := function(*arguments)) is not None:
-            raise _native.Error(reason.decode(errors="replace"))
-
-    def address(self, name: str) -> int:
-        function = self._library[f"npumem_torch_{name}"]
-        function.restype = ctypes.c_void_p
-        return int(function())
+def load(name: str, packages: Sequence[ModuleType], libraries: Sequence[str]) -> _native.Shim:
+    """The shim `name`, for these packages and their libraries."""
+    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-w"]
+    # Inline code in torch_npu's headers calls functions that it does not export. This drops that code.
+    flags += ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
+    flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
+    for package in packages:
+        root = Path(package.__path__[0])
+        flags += [f"-I{root / 'include'}", f"-L{root / 'lib'}"]
+        # Where torch_npu keeps its copy of CANN's headers.
+        flags += [f"-I{folder}" for folder in root.glob("include/third_party/*/inc")]
+    flags += [f"-l{library}" for library in libraries]
+    versions = ", ".join(f"{package.__name__} {package.__version__}" for package in packages)
+    source = SOURCES / f"{name}.cpp"
+    inputs: list[object] = [
+        versions,
+        torch.version.git_version,
+        os.uname().machine,
+        flags,
+        _native.C_HEADER,
+    ]
+    inputs += [file.read_bytes() for file in (source, SOURCES / "common.h")]
+    built = _cache() / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}.so"
+    if not built.exists():
+        _compile(source, flags, versions, built)
+    try:
+        return _native.Shim(_native.__file__, built)
+    except _native.Error as error:
+        raise _native.Error(
+            f"cannot load npumem's allocator for {versions}: {error}; delete that file to build it again"
+        ) from error
 
 
 def _cache() -> Path:

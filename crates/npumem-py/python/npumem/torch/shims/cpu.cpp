@@ -41,8 +41,8 @@ extern "C" C10_EXPORT const char* npumem_torch_check() {
   });
 }
 
-extern "C" C10_EXPORT const char* npumem_torch_install(const char* advice, const char* /*recording*/,
-                                                       const char* /*guide*/) {
+extern "C" C10_EXPORT const char* npumem_torch_install(const char* advice, const char* /*guide*/,
+                                                       uint64_t /*sharing*/) {
   return npumem::for_python([&] {
     TORCH_CHECK(npumem_open(NPUMEM_HOST) == NPUMEM_OK, npumem_last_error());
     // Never destroyed: tensors are freed until the process ends.

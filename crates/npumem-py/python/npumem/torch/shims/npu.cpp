@@ -6,7 +6,6 @@
 #include <pthread.h>
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 #include <torch_npu/csrc/core/npu/sys_ctrl/npu_sys_ctrl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -61,9 +60,9 @@ struct State {
   // The limits that were set. A pool tells its own only once it is open, and then it is fixed.
   std::map<DeviceIndex, uint64_t> limits;
   std::string advice;
-  std::optional<std::string> recording;
-  std::optional<std::string> guide;
-  std::optional<DeviceIndex> first_card;
+  std::string guide;
+  // A bit for each card that has no guide of its own.
+  uint64_t sharing = 0;
   // How many of the cards in use have no guide of their own.
   int cards_on_named_guide = 0;
 };
@@ -225,24 +224,17 @@ void count(std::unique_lock<std::mutex>& held, void* address, const Block& block
   }
 }
 
-std::string suffix_of(DeviceIndex device) { return ".npu" + std::to_string(device); }
-
-// The first card that is used records to the file that was named, and each further one beside it.
 void prepare(DeviceIndex device) {
   static std::array<std::once_flag, C10_COMPILE_TIME_MAX_NPUS> prepared;
   std::call_once(prepared.at(device), [&] {
     check(npumem_set_flush(device, drain_task_queue, nullptr));
-    const bool lacks_guide = state.guide && access((*state.guide + suffix_of(device)).c_str(), F_OK) != 0;
+    const bool lacks_guide = state.sharing >> device & 1;
     std::unique_lock held(state.lock);
-    if (!state.first_card) state.first_card = device;
     const bool shares_guide = lacks_guide && ++state.cards_on_named_guide > 1;
     state.stats.try_emplace(device);
     held.unlock();
-    if (state.recording && device != state.first_card) {
-      check(npumem_set_recording(device, (*state.recording + suffix_of(device)).c_str()));
-    }
     if (shares_guide) {
-      TORCH_WARN("npumem: there is no ", *state.guide, suffix_of(device), ", so npu:", int{device},
+      TORCH_WARN("npumem: there is no ", state.guide, ".npu", int{device}, ", so npu:", int{device},
                  " shares another card's guide, which helps only if both do the same work");
     }
   });
@@ -253,8 +245,7 @@ void prepare(DeviceIndex device) {
     std::lock_guard held(state.lock);
     ++state.stats[device].num_ooms;
   }
-  const bool has_suffix = state.recording && device != state.first_card;
-  npumem::fail("NPU", state.advice + (has_suffix ? suffix_of(device) : ""), " on npu:" + std::to_string(device));
+  npumem::fail("NPU", state.advice, " on npu:" + std::to_string(device));
 }
 
 void release(void* address) {
@@ -520,11 +511,11 @@ extern "C" C10_EXPORT const char* npumem_torch_check() {
   });
 }
 
-extern "C" C10_EXPORT const char* npumem_torch_install(const char* advice, const char* recording, const char* guide) {
+extern "C" C10_EXPORT const char* npumem_torch_install(const char* advice, const char* guide, uint64_t sharing) {
   return npumem::for_python([&] {
     state.advice = advice;
-    if (recording) state.recording = recording;
-    if (guide) state.guide = guide;
+    state.guide = guide;
+    state.sharing = sharing;
     // A forked worker frees the tensors that it inherits.
     const auto unlock = [] { state.lock.unlock(); };
     pthread_atfork([] { state.lock.lock(); }, unlock, unlock);
