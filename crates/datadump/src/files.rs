@@ -9,10 +9,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use md5::{Digest, Md5};
 use user_files::{Draft, to_cell};
 
+use crate::names::MAPPING_FILE;
 use crate::{DumpError, Result};
-
-/// Lists the files whose names were too long, as `<file>,<name>`.
-pub(crate) const MAPPING_FILE: &str = "mapping.csv";
 
 /// The longest file name of the common file systems, in bytes.
 const NAME_LIMIT: usize = 255;

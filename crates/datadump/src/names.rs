@@ -4,6 +4,19 @@ use std::fmt;
 
 use crate::{DataType, Format, Io, Slot};
 
+pub(crate) const STATISTICS_FILE: &str = "statistic.csv";
+/// Lists the files whose names were too long, as `<file>,<name>`.
+pub(crate) const MAPPING_FILE: &str = "mapping.csv";
+
+/// msprobe's file of one step on one rank.
+pub(crate) const DUMP_FILE: &str = "dump.json";
+pub(crate) const STACK_FILE: &str = "stack.json";
+pub(crate) const PARENT_FILE: &str = "construct.json";
+/// What lies beside it. None of these is read as a dump of its own.
+pub(crate) const COMPANIONS: [&str; 3] = [STACK_FILE, PARENT_FILE, "dump_tensor_data"];
+/// Where msprobe notes the calls that it could not dump.
+pub(crate) const ERROR_FILE: &str = "dump_error_info.log";
+
 /// A shorter number at the end of a name is not taken for a time.
 const LEAST_TIME_DIGITS: usize = 10;
 

@@ -8,8 +8,6 @@ use crate::names::DumpedLaunch;
 use crate::tensor::join_dims;
 use crate::{Io, Slot, Statistics, TensorDesc};
 
-pub(crate) const STATISTICS_FILE: &str = "statistic.csv";
-
 /// MindSpore takes the SHA-1 of longer tensors in slices of this many elements.
 const SHA1_SLICE: usize = 20480;
 

@@ -1,5 +1,8 @@
 //! What can be wrong with a text.
 
+pub(crate) use user_files::quoted;
+use user_files::table::RowError;
+
 type Source = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a text could not be read.
@@ -144,20 +147,8 @@ impl Error {
     }
 }
 
-/// Quotes text from a file, cut short and without control characters.
-pub(crate) fn quoted(text: &str) -> String {
-    const SHOWN: usize = 60;
-    let shown: String = text
-        .chars()
-        .take(SHOWN)
-        .map(|c| if c.is_control() { '\u{fffd}' } else { c })
-        .collect();
-    format!(
-        "`{shown}{}`",
-        if text.chars().nth(SHOWN).is_some() {
-            "..."
-        } else {
-            ""
-        }
-    )
+impl From<RowError> for Error {
+    fn from(error: RowError) -> Self {
+        Self::at(error.place, error.problem)
+    }
 }

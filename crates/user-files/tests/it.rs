@@ -1,8 +1,9 @@
-//! The crate through its public interface. The readers of tables test `table` on their own formats.
+//! The crate through its public interface.
 
 use std::fs;
 use std::io::{ErrorKind, Write};
 
+use user_files::table::{RowError, Table};
 use user_files::{Draft, Encoding, Text, read_config};
 
 const GBK: &[u8] = b"id\n\xd5\xc5\xc1\xbf\n";
@@ -128,4 +129,50 @@ fn undecodable_bytes_get_their_line_and_advice_that_can_help() {
     }
     assert!(advice(b"a\xff", "gbk").contains("not GBK; check that --encoding"));
     assert!(advice(b"\xef\xbb\xbfa\xff", "gbk").contains("not UTF-8; its byte order mark wins"));
+}
+
+/// Each row as `NUMBER:CELLS`.
+fn rows(text: &str) -> Result<Vec<String>, RowError> {
+    let table = Table::candidates(text, 9).find(|table| table.titles().eq(["a", "b"]));
+    let mut rows = Vec::new();
+    table.unwrap().for_each_row(
+        |row| row.is_full(0),
+        |row| {
+            row.require_all_cells()?;
+            rows.push(format!(
+                "{}:{}",
+                row.number(),
+                Vec::from_iter(row.cells()).join(" ")
+            ));
+            Ok::<_, RowError>(())
+        },
+    )?;
+    Ok(rows)
+}
+
+#[test]
+fn rows_have_their_lines_whatever_ends_and_parts_them() {
+    let text = "A title, no more\n\n#a,b\n1, 2\n\n,\na,b\n\"3\n\", \"4\"\n5,6";
+    for end in ["\n", "\r\n", "\r"] {
+        for delimiter in [",", ";", "\t", "|"] {
+            let text = text.replace('\n', end).replace(',', delimiter);
+            assert_eq!(
+                rows(&text).unwrap(),
+                ["4:1 2", "8:3 4", "10:5 6"],
+                "{text:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_row_that_does_not_fit_is_named() {
+    for (row, expected) in [
+        ("1", "row 2: it has 1 cells under 2 columns"),
+        ("1,2,3", "row 2, column 3: `3` is beyond"),
+        ("1,\"2\n3,4", "row 2, column 2: its quote runs on"),
+    ] {
+        let error = rows(&format!("a,b\n{row}")).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
 }

@@ -5,16 +5,15 @@ mod parse;
 mod selector;
 mod steps;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use device_abstraction::OverflowMode;
 pub use note::Note;
 pub(crate) use selector::{Selector, whole_name_regex};
 pub(crate) use steps::Steps;
-use user_files::{ConfigError, Encoding, read_config};
 
+use crate::Io;
 use crate::table::Category;
-use crate::{DumpError, Io, Result};
 
 /// Who writes the files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -53,39 +52,6 @@ pub struct DumpConfig {
 }
 
 impl DumpConfig {
-    /// Reads a configuration of any MindSpore release from 1.1 on.
-    ///
-    /// # Errors
-    /// [`DumpError::Config`] names a key that is missing or wrong. One that has no effect is a [note](Self::notes).
-    pub fn from_json(json: &str) -> Result<Self> {
-        parse::parse(json).map_err(|problem| DumpError::Config {
-            path: None,
-            problem,
-        })
-    }
-
-    /// Reads a configuration from a file of at most 16 MiB.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_file_with_encoding(path, Encoding::default())
-    }
-
-    /// [`from_file`](Self::from_file), for a file that is neither UTF-8 nor marked by a byte order mark.
-    pub fn from_file_with_encoding(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
-        let path = path.as_ref();
-        match read_config(path, encoding) {
-            Ok(json) => parse::parse(&json),
-            Err(ConfigError::Io(error)) => return Err(DumpError::reading(path)(error)),
-            Err(error @ ConfigError::Undecodable(_)) => {
-                Err(format!("{error}, or name its encoding with --encoding"))
-            }
-            Err(error) => Err(error.to_string()),
-        }
-        .map_err(|problem| DumpError::Config {
-            path: Some(path.into()),
-            problem,
-        })
-    }
-
     /// Replaces the folder that the file names.
     #[must_use]
     pub fn with_path(self, path: impl Into<PathBuf>) -> Self {

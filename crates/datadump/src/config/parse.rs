@@ -1,14 +1,15 @@
 //! From JSON to a [`DumpConfig`]. Errors name the key and say what it may be.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use device_abstraction::OverflowMode;
 use serde_json::{Map, Value};
+use user_files::{ConfigError, Encoding, read_config};
 
 use super::{DumpConfig, Note, Route, Selector, Steps};
-use crate::Io;
 use crate::names::file_safe;
 use crate::table::{CATEGORIES, Category};
+use crate::{DumpError, Io};
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -95,7 +96,7 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
-pub(super) fn parse(json: &str) -> Result<DumpConfig> {
+fn parse(json: &str) -> Result<DumpConfig> {
     let keys = serde_json::from_str(json.trim_start_matches('\u{FEFF}')).map_err(|error| {
         format!("it is not a JSON object: {error}; write plain JSON, without comments")
     })?;
@@ -146,6 +147,42 @@ pub(super) fn parse(json: &str) -> Result<DumpConfig> {
 }
 
 impl DumpConfig {
+    /// Reads a configuration of any MindSpore release from 1.1 on.
+    ///
+    /// # Errors
+    /// [`DumpError::Config`] names a key that is missing or wrong. One that has no effect is a [note](Self::notes).
+    pub fn from_json(json: &str) -> crate::Result<Self> {
+        parse(json).map_err(|problem| DumpError::Config {
+            path: None,
+            problem,
+        })
+    }
+
+    /// Reads a configuration from a file of at most 16 MiB.
+    pub fn from_file(path: impl AsRef<Path>) -> crate::Result<Self> {
+        Self::from_file_with_encoding(path, Encoding::default())
+    }
+
+    /// [`from_file`](Self::from_file), for a file that is neither UTF-8 nor marked by a byte order mark.
+    pub fn from_file_with_encoding(
+        path: impl AsRef<Path>,
+        encoding: Encoding,
+    ) -> crate::Result<Self> {
+        let path = path.as_ref();
+        match read_config(path, encoding) {
+            Ok(json) => parse(&json),
+            Err(ConfigError::Io(error)) => return Err(DumpError::reading(path)(error)),
+            Err(error @ ConfigError::Undecodable(_)) => {
+                Err(format!("{error}, or name its encoding with --encoding"))
+            }
+            Err(error) => Err(error.to_string()),
+        }
+        .map_err(|problem| DumpError::Config {
+            path: Some(path.into()),
+            problem,
+        })
+    }
+
     fn note(&mut self, key: &str, effect: &str) {
         self.notes.push((None, Note::setting(key, effect)));
     }

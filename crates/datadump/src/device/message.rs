@@ -1,9 +1,9 @@
 //! The load and unload messages.
 
-use device_abstraction::{DumpControl, TaskId};
+use device_abstraction::{DeviceBuffer, DumpControl, TaskId};
 use hashbrown::HashMap;
 
-use super::{RuntimeInfo, StepCounters};
+use super::StepCounters;
 use crate::proto::mapping::{Content, Input, Op, OpMappingInfo, Output, Shape, Task};
 use crate::read::{OVERFLOW_NAME, OVERFLOW_TYPE};
 use crate::selection::Selected;
@@ -12,6 +12,21 @@ use crate::{DataType, DumpError, Io, Result, Selection, TensorDesc};
 pub(super) const LOAD: u32 = 1;
 pub(super) const UNLOAD: u32 = 0;
 const SLOT_BYTES: u64 = 8;
+
+/// What the runtime knows of a kernel once it has been added to a model.
+#[derive(Clone, Debug)]
+pub struct RuntimeInfo {
+    pub(super) task: TaskId,
+    pub(super) args: DeviceBuffer,
+}
+
+impl RuntimeInfo {
+    /// `args` is the kernel's table of 8-byte addresses: inputs, then outputs. The device reads it at each
+    /// dump, so a tensor may move as long as its slot follows.
+    pub fn new(task: TaskId, args: DeviceBuffer) -> Self {
+        Self { task, args }
+    }
+}
 
 pub(super) fn load(
     selection: &Selection,

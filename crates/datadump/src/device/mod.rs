@@ -9,9 +9,10 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 pub use counters::StepCounters;
-use device_abstraction::{Context, DebugTarget, DeviceBuffer, DeviceError, DumpControl, TaskId};
+use device_abstraction::{Context, DebugTarget, DeviceBuffer, DeviceError, DumpControl};
 use hashbrown::HashMap;
 use kernel_graph::KernelId;
+pub use message::RuntimeInfo;
 use prost::Message;
 #[cfg(feature = "mock")]
 pub use simulated::SimulatedDump;
@@ -32,21 +33,6 @@ pub fn unique_name(name: &str, id: u64) -> String {
 pub fn strip_unique_id(unique_name: &str) -> Option<&str> {
     let (name, id) = unique_name.rsplit_once('_')?;
     (!id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit())).then_some(name)
-}
-
-/// What the runtime knows of a kernel once it has been added to a model.
-#[derive(Clone, Debug)]
-pub struct RuntimeInfo {
-    task: TaskId,
-    args: DeviceBuffer,
-}
-
-impl RuntimeInfo {
-    /// `args` is the kernel's table of 8-byte addresses: inputs, then outputs. The device reads it at each
-    /// dump, so a tensor may move as long as its slot follows.
-    pub fn new(task: TaskId, args: DeviceBuffer) -> Self {
-        Self { task, args }
-    }
 }
 
 /// Tells an Ascend device which tasks of one graph to dump. It moves no tensor data itself.

@@ -1,5 +1,6 @@
 //! The host route: tensors are copied out in stream order, and written by threads.
 
+mod report;
 mod writer;
 
 use std::ops::Range;
@@ -9,33 +10,16 @@ use std::thread::JoinHandle;
 use crossbeam::channel::{Sender, bounded};
 use device_abstraction::{DeviceBuffer, Stream};
 use kernel_graph::KernelId;
+pub use report::DumpReport;
 use writer::{Job, Shared, Staged, StepFolder};
 
 use crate::files::timestamp;
 use crate::names::DumpedLaunch;
 use crate::selection::Described;
-use crate::{DataType, DumpError, Io, Note, Result, Selection, TensorDesc};
+use crate::{DataType, DumpError, Io, Result, Selection, TensorDesc};
 
 /// More writers than this only compete for the disk.
 const MOST_WRITERS: usize = 4;
-
-/// What has been dumped so far.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DumpReport {
-    /// The `.npy` files written.
-    pub tensors: u64,
-    /// Their bytes.
-    pub bytes: u64,
-    /// The lines of statistics written.
-    pub rows: u64,
-    /// The tensors that the byte budget had no room for. Their statistics are still written.
-    pub over_budget: u64,
-    /// In overflow mode, the launches whose output held a NaN, an infinity or a saturated value.
-    pub overflows: u64,
-    /// Settings without effect, and selectors that matched nothing.
-    pub notes: Vec<Note>,
-}
 
 /// Dumps tensors from any device as `.npy` files and `statistic.csv`, in MindSpore's folders.
 ///

@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use super::DumpReport;
 use crate::analysis::BadValues;
 use crate::files::{timestamp, write_parts, write_whole};
-use crate::names::DumpedLaunch;
+use crate::names::{DumpedLaunch, STATISTICS_FILE};
 use crate::npy::Encoder;
-use crate::table::{Row, STATISTICS_FILE, host_header};
+use crate::table::{Row, host_header};
 use crate::{DumpConfig, DumpError, HostOrder, Io, Layout, Result, Slot, Statistics, TensorDesc};
 
 /// What the launching thread and the writers have in common.

@@ -4,9 +4,10 @@ use std::io::Read;
 
 use prost::Message;
 
+use super::source::{MOST_FILE_BYTES, Source};
 use super::{
-    Data, DumpFile, DumpedLaunch, FileKind, KernelDump, MOST_FILE_BYTES, OVERFLOW_NAME,
-    OVERFLOW_TYPE, OverflowRecord, Source, StoredTensor,
+    Data, DumpFile, DumpedLaunch, FileKind, KernelDump, OVERFLOW_NAME, OVERFLOW_TYPE,
+    OverflowRecord, StoredTensor,
 };
 use crate::proto::header::{DumpData, Shape};
 use crate::{DataType, DumpError, Format, Io, Result, Slot, TensorDesc};

@@ -5,7 +5,8 @@ use std::io::{Cursor, Read, Seek, SeekFrom, Take};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Figures, Source};
+use super::Figures;
+use super::source::Source;
 use crate::files::write_whole;
 use crate::npy::Encoder;
 use crate::{DumpError, HostOrder, Layout, LayoutError, Result, Slot, Statistics, TensorDesc};

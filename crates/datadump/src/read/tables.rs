@@ -1,59 +1,17 @@
 //! Reading `statistic.csv` of any MindSpore release and of msprobe, and the device's table for one task.
 
-use csv::StringRecord;
-use user_files::{from_cell, table};
+use user_files::from_cell;
+use user_files::table::{Row, RowError, Table};
 
-use super::{Cut, Data, DumpFile, DumpedLaunch, FileKind, KernelDump, Source, StoredTensor};
+use super::file::Cut;
+use super::source::Source;
+use super::{Data, DumpFile, DumpedLaunch, Figures, FileKind, KernelDump, StoredTensor};
 use crate::table::Category;
 use crate::tensor::Shape;
-use crate::{DataType, Format, Io, Result, Slot, Statistics, TensorDesc};
-
-/// What a table says of a tensor. A figure is `None` where it has no column, or no value.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Figures {
-    /// The greatest value.
-    pub max: Option<f64>,
-    /// The least value.
-    pub min: Option<f64>,
-    /// The mean.
-    pub mean: Option<f64>,
-    /// The root of the sum of squares.
-    pub l2_norm: Option<f64>,
-    /// The count of NaNs.
-    pub nan: Option<u64>,
-    /// The count of −infinity.
-    pub negative_infinity: Option<u64>,
-    /// The count of +infinity.
-    pub positive_infinity: Option<u64>,
-    /// The MD5 or SHA-1 of its bytes, in hexadecimal.
-    pub hash: Option<String>,
-    /// Whether the device flagged NaN or an overflow while the kernel ran. msprobe's `nan_check` records only this.
-    pub flagged: Option<bool>,
-    /// The figures were not rounded to six digits.
-    pub(crate) has_all_digits: bool,
-}
-
-impl From<&Statistics> for Figures {
-    fn from(statistics: &Statistics) -> Self {
-        let of_values = |figure| (statistics.count > 0).then_some(figure);
-        Self {
-            max: of_values(statistics.max()),
-            min: of_values(statistics.min()),
-            mean: of_values(statistics.mean()),
-            l2_norm: Some(statistics.l2_norm()),
-            nan: Some(statistics.nan),
-            negative_infinity: Some(statistics.negative_infinity),
-            positive_infinity: Some(statistics.positive_infinity),
-            hash: None,
-            flagged: None,
-            has_all_digits: true,
-        }
-    }
-}
+use crate::{DataType, Format, Io, Result, Slot, TensorDesc};
 
 /// A table is held in memory whole.
-const MOST_LINES: u64 = 10_000_000;
+const MOST_LINES: usize = 10_000_000;
 /// A line with two of these is a header.
 const TELLTALE_COLUMNS: [&str; 6] = [
     "Op Name",
@@ -74,37 +32,46 @@ fn is_column(heading: &str, column: &str) -> bool {
     letters(heading).eq(letters(column))
 }
 
-fn is_header<'a>(cells: impl IntoIterator<Item = &'a str>) -> bool {
-    let is_telltale = |cell: &&str| {
+/// The first header. A spreadsheet may have changed the delimiter, and put lines above it.
+fn find_table(text: &str) -> Option<Table<'_>> {
+    let is_telltale = |title: &&str| {
         TELLTALE_COLUMNS
             .iter()
-            .any(|column| is_column(cell, column))
+            .any(|column| is_column(title, column))
     };
-    cells.into_iter().filter(is_telltale).count() >= 2
+    Table::candidates(text, usize::MAX)
+        .find(|table| table.titles().filter(is_telltale).count() >= 2)
 }
 
-/// The delimiter, if a file that starts with this text is a table. A spreadsheet may have changed it, and
-/// put lines above the header.
-pub(super) fn delimiter(start: &str) -> Option<u8> {
-    let text = start.split('\0').next()?;
-    let header = table::header_candidates(text, usize::MAX).find(|line| is_header(&line.cells))?;
-    Some(header.delimiter)
+/// Whether a file that starts with this text is a table.
+pub(super) fn is_table(start: &str) -> bool {
+    start.split('\0').next().and_then(find_table).is_some()
+}
+
+/// What is wrong with a row.
+struct Problem(String);
+
+impl From<RowError> for Problem {
+    fn from(error: RowError) -> Self {
+        Self(error.to_string())
+    }
 }
 
 /// One line, whose cells are found by the names of their columns.
 struct Line<'a> {
-    header: &'a StringRecord,
-    cells: &'a StringRecord,
-    /// Spreadsheets that separate cells with `;` write `0,5`.
-    decimal_comma: bool,
+    titles: &'a [&'a str],
+    row: Row<'a>,
 }
 
 impl Line<'_> {
     fn cell(&self, column: &str) -> Option<&str> {
         // The exact heading is the usual one, and far quicker to find.
-        let exact = self.header.iter().position(|heading| heading == column);
-        self.cells
-            .get(exact.or_else(|| self.header.iter().position(|name| is_column(name, column)))?)
+        let exact = self.titles.iter().position(|title| *title == column);
+        self.row.cell(exact.or_else(|| {
+            self.titles
+                .iter()
+                .position(|title| is_column(title, column))
+        })?)
     }
 
     fn text(&self, column: &str) -> Option<&str> {
@@ -120,11 +87,7 @@ impl Line<'_> {
         let Some(cell) = self.text(column) else {
             return Ok(None);
         };
-        let number = if self.decimal_comma {
-            parse(&cell.replace(',', "."))
-        } else {
-            parse(cell)
-        };
+        let number = parse(&self.row.with_point(cell));
         number.map(Some).ok_or_else(|| {
             format!(
                 "{column} is {cell:?}; write a plain number, or use the file as the dump wrote it"
@@ -184,29 +147,7 @@ impl Line<'_> {
         })
     }
 
-    fn columns(&self) -> usize {
-        self.header.iter().filter(|name| !name.is_empty()).count()
-    }
-
-    /// Whether it may end before its last cell does.
-    fn is_short(&self) -> bool {
-        self.cells.len() <= self.columns()
-    }
-
     fn tensor(&self, source: &Source<'_>) -> Result<StoredTensor, String> {
-        if self.cells.len() < self.columns() {
-            return Err("it has fewer cells than the header; the file is truncated".into());
-        }
-        if self
-            .cells
-            .iter()
-            .skip(self.header.len())
-            .any(|cell| !cell.is_empty())
-        {
-            return Err(
-                "it has more cells than the header; a shape may have lost its quotes".into(),
-            );
-        }
         let io = self
             .text("IO")
             .or(self.text("Input/Output"))
@@ -290,19 +231,10 @@ impl Line<'_> {
 }
 
 /// Adjacent lines of one launch become one kernel.
-pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<DumpFile> {
-    let mut reader = table::reader(text, delimiter);
-    let damaged = |error: csv::Error| source.unreadable(error.to_string());
-    let mut header = StringRecord::new();
-    while !is_header(&header) {
-        if !reader.read_record(&mut header).map_err(damaged)? {
-            return Err(
-                source.unreadable("a quote above its header is never closed; remove that line")
-            );
-        }
-    }
-    header.trim();
-    let has_column = |column| header.iter().any(|name| is_column(name, column));
+pub(super) fn read(source: &Source<'_>, text: &str) -> Result<DumpFile> {
+    let table = find_table(text).ok_or_else(|| source.unreadable("it has no header"))?;
+    let titles = &Vec::from_iter(table.titles());
+    let has_column = |column| titles.iter().any(|title| is_column(title, column));
     let whole_file = (has_column("Input/Output") && !has_column("Op Name")).then(|| {
         let stem = source.name.strip_suffix(".csv").unwrap_or(source.name);
         DumpedLaunch::parse(stem).unwrap_or_else(|| DumpedLaunch {
@@ -312,45 +244,26 @@ pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<Dum
     });
 
     let mut kernels = Vec::<KernelDump>::new();
-    let mut cells = StringRecord::new();
     let mut doubtful_line = None;
     let mut cut = None;
-    while reader.read_record(&mut cells).map_err(damaged)? {
-        let number = cells.position().map_or(0, csv::Position::line);
-        cells.trim();
-        // A run that appends to an older table repeats the header.
-        if cells.iter().all(str::is_empty) || cells == header {
-            continue;
-        }
-        let line = Line {
-            header: &header,
-            cells: &cells,
-            decimal_comma: delimiter == b';',
-        };
+    let is_row = |row: Row<'_>| row.is_full(0) && row.cells().any(|it| Io::from_name(it).is_some());
+    let read = table.for_each_row(is_row, |row| {
+        let number = row.number();
+        let line = Line { titles, row };
         let previous_time = kernels.last().map_or(0, |last| last.launch.time);
-        let at_line = |problem: String| source.unreadable(format!("line {number}: {problem}"));
+        let at_line = |problem: String| Problem(format!("row {number}: {problem}"));
         if number > MOST_LINES {
             return Err(at_line(
                 "the table is longer than the limit of 10 million lines; split it".into(),
             ));
         }
-        let is_row = |line: &StringRecord| {
-            let has_io = line.iter().any(|cell| Io::from_name(cell.trim()).is_some());
-            has_io && line.len() >= header.iter().filter(|name| !name.is_empty()).count()
-        };
-        if table::runaway_quote(&cells, delimiter, is_row).is_some() {
-            return Err(at_line(
-                "a quote runs on over the lines below; close or remove it".into(),
-            ));
-        }
-        let is_unfinished =
-            reader.position().byte() == text.len() as u64 && !text.ends_with(['\n', '\r']);
-        let tensor = match line.tensor(source) {
-            Err(_) if is_unfinished && !kernels.is_empty() && line.is_short() => {
+        let whole = row.require_all_cells().map_err(Problem::from);
+        let tensor = match whole.and_then(|()| line.tensor(source).map_err(at_line)) {
+            Err(_) if row.may_be_cut() && !kernels.is_empty() => {
                 cut = Some(Cut::Entries);
-                break;
+                return Ok(());
             }
-            tensor => tensor.map_err(at_line)?,
+            tensor => tensor?,
         };
         if line.may_have_lost_nan() && !tensor.is_always_finite() {
             doubtful_line.get_or_insert(number);
@@ -375,12 +288,14 @@ pub(super) fn read(source: &Source<'_>, text: &str, delimiter: u8) -> Result<Dum
                 ..KernelDump::default()
             }),
         }
-    }
+        Ok(())
+    });
+    read.map_err(|Problem(problem)| source.unreadable(problem))?;
     let mut file = DumpFile::new(FileKind::Statistics, kernels);
     file.cut = cut;
     file.warnings.extend(doubtful_line.map(|number| {
         format!(
-            "line {number} has empty figures; if a data frame saved this table, they may have been NaN, \
+            "row {number} has empty figures; if a data frame saved this table, they may have been NaN, \
              so use the file as the dump wrote it"
         )
     }));

@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hashbrown::{HashMap, HashSet};
-use user_files::{Encoding, Text, from_cell, table};
+use hashbrown::HashSet;
 
-use super::{DumpFile, DumpedLaunch, msprobe, read_text_bytes};
-use crate::files::MAPPING_FILE;
-use crate::table::STATISTICS_FILE;
+use super::DumpFile;
+use super::mapping::{original_name, read_mapping};
+use crate::names::{COMPANIONS, DUMP_FILE, DumpedLaunch, MAPPING_FILE, STATISTICS_FILE};
 use crate::{DumpError, Result};
 
 /// What MindSpore keeps beside the tensors.
@@ -150,9 +149,9 @@ fn is_folder(entry: &fs::DirEntry) -> bool {
 
 /// The entries of a folder, without hidden ones, the mapping file and the companions of msprobe's file.
 fn entries(path: &Path) -> Result<impl Iterator<Item = Result<fs::DirEntry>>> {
-    let is_msprobe = path.join(msprobe::DUMP_FILE).is_file();
+    let is_msprobe = path.join(DUMP_FILE).is_file();
     let is_listed = move |name: OsString| {
-        let is_companion = is_msprobe && msprobe::COMPANIONS.iter().any(|other| name == *other);
+        let is_companion = is_msprobe && COMPANIONS.iter().any(|other| name == *other);
         !name.as_encoded_bytes().starts_with(b".") && name != MAPPING_FILE && !is_companion
     };
     let entries = fs::read_dir(path).map_err(DumpError::reading(path))?;
@@ -229,29 +228,4 @@ impl Folder {
         };
         Ok(names.iter().map(listed).collect())
     }
-}
-
-/// The folder's long names by their short ones. Without the file, or a sound line of it, the short name serves.
-pub(super) fn read_mapping(folder: &Path) -> HashMap<String, String> {
-    let bytes = read_text_bytes(&folder.join(MAPPING_FILE)).unwrap_or_default();
-    let text = Text::decode(&bytes, Encoding::default());
-    table::reader(text.as_str(), b',')
-        .into_records()
-        .map_while(Result::ok)
-        .filter(|line| line.len() > 1 && !line.as_slice().contains(char::REPLACEMENT_CHARACTER))
-        .map(|line| {
-            (
-                line[0].to_owned(),
-                from_cell(&line.iter().skip(1).collect::<Vec<_>>().join(",")).to_owned(),
-            )
-        })
-        .collect()
-}
-
-pub(super) fn original_name<'a>(mapping: &'a HashMap<String, String>, name: &'a str) -> &'a str {
-    let stem = name.split('.').next().unwrap_or(name);
-    mapping
-        .get(name)
-        .or_else(|| mapping.get(stem))
-        .map_or(name, String::as_str)
 }

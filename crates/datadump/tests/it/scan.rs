@@ -258,7 +258,7 @@ fn a_table_that_cannot_tell_is_not_called_clean() {
         scan(&path, &Options::default())
             .unwrap_err()
             .to_string()
-            .contains("line 3: Max Value is \"big\"")
+            .contains("row 3: Max Value is \"big\"")
     );
 }
 

@@ -53,15 +53,15 @@ fn a_line_without_a_time_keeps_its_place() {
 #[test]
 fn what_would_be_a_guess_names_the_line_and_the_column() {
     for (from, to, expected) in [
-        ("24000", "24.000", "line 3: Data Size is \"24.000\""),
-        ("0.5", "\"1,234\"", "line 3: Max Value is \"1,234\""),
-        ("0.5", "#NAME?", "line 3: Max Value"),
+        ("24000", "24.000", "row 3: Data Size is \"24.000\""),
+        ("0.5", "\"1,234\"", "row 3: Max Value is \"1,234\""),
+        ("0.5", "#NAME?", "row 3: Max Value"),
         (
             "0.5,2",
             ",",
-            "line 3: Max Value is empty, which may mean NaN",
+            "row 3: Max Value is empty, which may mean NaN",
         ),
-        ("Op Name", "Kernel", "line 3: it has no Op Name"),
+        ("Op Name", "Kernel", "row 3: it has no Op Name"),
     ] {
         let error = open(&format!("title\n{HEADER}\n{ROW}").replace(from, to))
             .unwrap_err()
@@ -82,7 +82,7 @@ fn no_line_is_lost_to_a_stray_quote() {
             open(&text)
                 .unwrap_err()
                 .to_string()
-                .contains("line 2: a quote runs on"),
+                .contains("its quote runs on"),
             "{text}"
         );
     }

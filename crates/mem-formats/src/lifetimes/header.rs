@@ -1,6 +1,6 @@
 //! Finds the header line, its delimiter and its columns.
 
-use user_files::table::{self, Candidate};
+use user_files::table::Table;
 
 use crate::Error;
 use crate::error::quoted;
@@ -38,40 +38,24 @@ const NAMES: [(&str, Column); 13] = [
 const REQUIRED: usize = 4;
 
 #[derive(Debug)]
-pub(super) struct Header {
-    pub(super) delimiter: u8,
-    /// The header's row, from 1, and where the next one starts in the text.
-    pub(super) row: usize,
-    pub(super) body_start: usize,
-    pub(super) width: usize,
+pub(super) struct Header<'a> {
+    pub(super) table: Table<'a>,
     /// Each known column's position and the name that it goes by.
     pub(super) columns: [Option<(usize, &'static str)>; 8],
     /// The names of the other columns.
     pub(super) ignored: Vec<String>,
 }
 
-/// Strips spaces, and the quotes that a space after the delimiter hides from the CSV reader.
-pub(super) fn clean(cell: &str) -> &str {
-    let trimmed =
-        cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
-    let unquoted = trimmed
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'));
-    unquoted
-        .filter(|_| trimmed.len() < cell.len())
-        .unwrap_or(trimmed)
-}
-
-impl Header {
-    pub(super) fn find(text: &str) -> Result<Self, Error> {
+impl<'a> Header<'a> {
+    pub(super) fn find(text: &'a str) -> Result<Self, Error> {
         let mut closest: Option<Header> = None;
-        for candidate in table::header_candidates(text, MAX_TITLE_LINES) {
-            let (header, repeated) = Self::from_line(&candidate);
+        for candidate in Table::candidates(text, MAX_TITLE_LINES) {
+            let (header, repeated) = Self::from_table(candidate);
             match (header.required_found(), repeated) {
                 (REQUIRED, None) => return Ok(header),
                 (REQUIRED, Some([first, second])) => {
                     return Err(Error::at(
-                        format!("row {}", header.row),
+                        format!("row {}", header.table.line()),
                         format!("columns `{first}` and `{second}` mean the same; remove one"),
                     ));
                 }
@@ -88,7 +72,7 @@ impl Header {
                     .map(|at| NAMES[at].0)
                     .collect();
                 Error::at(
-                    format!("row {}", header.row),
+                    format!("row {}", header.table.line()),
                     format!(
                         "the header has no column `{}`; it needs id, lower, upper and size",
                         missing.join("` or `")
@@ -105,26 +89,35 @@ impl Header {
         })
     }
 
-    fn from_line(line: &Candidate) -> (Self, Option<[&'static str; 2]>) {
-        let mut header = Self {
-            delimiter: line.delimiter,
-            row: line.line,
-            body_start: line.end,
-            width: line.cells.len(),
-            columns: [None; 8],
-            ignored: Vec::new(),
-        };
+    fn from_table(table: Table<'a>) -> (Self, Option<[&'static str; 2]>) {
+        let mut columns = [None; 8];
+        let mut ignored = Vec::new();
         let mut repeated = None;
-        for (position, cell) in line.cells.iter().enumerate() {
-            let plain = clean(cell).to_lowercase().replace([' ', '-'], "_");
+        for (position, title) in table.titles().enumerate() {
+            let plain = title.to_lowercase().replace([' ', '-'], "_");
             if let Some(&(name, column)) = NAMES.iter().find(|(name, _)| *name == plain) {
-                let earlier = header.columns[column as usize].replace((position, name));
+                let earlier = columns[column as usize].replace((position, name));
                 repeated = repeated.or(earlier.map(|(_, earlier)| [earlier, name]));
             } else if !plain.is_empty() {
-                header.ignored.push(clean(cell).into());
+                ignored.push(title.into());
             }
         }
-        (header, repeated)
+        (
+            Self {
+                table,
+                columns,
+                ignored,
+            },
+            repeated,
+        )
+    }
+
+    pub(super) fn fault(&self, row: usize, column: Column, problem: impl Into<String>) -> Error {
+        let (position, name) = self.columns[column as usize].unwrap_or((0, "?"));
+        Error::at(
+            format!("row {row}, column {} (`{name}`)", position + 1),
+            problem,
+        )
     }
 
     fn required_found(&self) -> usize {

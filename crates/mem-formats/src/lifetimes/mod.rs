@@ -10,7 +10,7 @@ use std::io::{self, BufWriter, Write};
 
 use hashbrown::DefaultHashBuilder;
 use mem_reuse::{Buffer, Gap};
-use user_files::to_cell;
+use user_files::{table, to_cell};
 
 use crate::Error;
 use crate::error::quoted;
@@ -38,47 +38,33 @@ impl Lifetimes {
             Cow::Borrowed(text)
         };
         let header = Header::find(&text)?;
-        let body = &text[header.body_start..];
-        let mut reader = user_files::table::reader(body, header.delimiter);
-        let mut cells = csv::StringRecord::new();
         let mut this = Self {
             buffers: Vec::new(),
             rows: Vec::new(),
             ignored_columns: header.ignored.clone(),
         };
         let mut sum = 0u64;
-        while reader
-            .read_record(&mut cells)
-            .map_err(|error| Error::in_file(error.to_string()).caused_by(error))?
-        {
-            // The reader's position is before the empty lines that it skips.
-            let (byte, line) = cells
-                .position()
-                .map_or((0, 0), |at| (at.byte() as usize, at.line() as usize));
-            let skipped = body.as_bytes()[byte..]
-                .iter()
-                .take_while(|&&byte| byte == b'\n')
-                .count();
-            let row = Row {
-                header: &header,
-                cells: &cells,
-                number: header.row + line + skipped,
-            };
-            row.refuse_swallowed_rows()?;
-            if row.holds_nothing() || row.is_total(&this.buffers, sum)? {
-                continue;
-            }
-            let buffer = row.to_buffer()?;
-            let too_much = || {
-                row.fault(
-                    Column::Size,
-                    "here the sizes add up past 2^64; check them and their unit",
-                )
-            };
-            sum = sum.checked_add(buffer.size()).ok_or_else(too_much)?;
-            this.buffers.push(buffer);
-            this.rows.push(row.number);
-        }
+        let header = &header;
+        let is_row = |cells: table::Row<'_>| Row { header, cells }.looks_like_a_buffer();
+        header
+            .table
+            .for_each_row(is_row, |cells| -> Result<(), Error> {
+                let row = Row { header, cells };
+                if row.is_comment() || row.is_total(&this.buffers, sum)? {
+                    return Ok(());
+                }
+                let buffer = row.to_buffer()?;
+                let too_much = || {
+                    row.fault(
+                        Column::Size,
+                        "here the sizes add up past 2^64; check them and their unit",
+                    )
+                };
+                sum = sum.checked_add(buffer.size()).ok_or_else(too_much)?;
+                this.buffers.push(buffer);
+                this.rows.push(cells.number());
+                Ok(())
+            })?;
         match this.repeated_id() {
             Some((first, second)) => {
                 let problem = format!(
@@ -86,12 +72,7 @@ impl Lifetimes {
                     quoted(this.buffers[first].name()),
                     this.rows[first]
                 );
-                Err(Row {
-                    header: &header,
-                    cells: &cells,
-                    number: this.rows[second],
-                }
-                .fault(Column::Id, problem))
+                Err(header.fault(this.rows[second], Column::Id, problem))
             }
             None => Ok(this),
         }

@@ -1,61 +1,34 @@
 //! One row of a lifetime CSV as a buffer.
 
-use csv::StringRecord;
 use mem_reuse::{Buffer, Gap};
 use user_files::{from_cell, table};
 
-use super::header::{Column, Header, clean};
+use super::header::{Column, Header};
 use super::number;
 use crate::Error;
 use crate::error::quoted;
 
 pub(super) struct Row<'a> {
-    pub(super) header: &'a Header,
-    pub(super) cells: &'a StringRecord,
-    pub(super) number: usize,
+    pub(super) header: &'a Header<'a>,
+    pub(super) cells: table::Row<'a>,
 }
 
 impl Row<'_> {
     pub(super) fn fault(&self, column: Column, problem: impl Into<String>) -> Error {
-        let (position, name) = self.header.columns[column as usize].unwrap_or((0, "?"));
-        Error::at(
-            format!("row {}, column {} (`{name}`)", self.number, position + 1),
-            problem,
-        )
+        self.header.fault(self.cells.number(), column, problem)
     }
 
-    /// Whether it is blank, or a comment.
-    pub(super) fn holds_nothing(&self) -> bool {
-        let first = self.cells.get(0).map_or("", clean);
-        (first.is_empty() || first.starts_with('#'))
-            && self.cells.iter().skip(1).all(|cell| clean(cell).is_empty())
-    }
-
-    /// A quote that is not closed makes one cell of the rows below it.
-    pub(super) fn refuse_swallowed_rows(&self) -> Result<(), Error> {
-        if !self.cells.as_slice().contains('\n') {
-            return Ok(());
-        }
-        // An id is written out again among other columns, so it must not look like a row of any table.
-        let id = self.cell(Column::Id);
-        let doubtful_id = self.header.columns[Column::Id as usize]
-            .filter(|_| id.contains('\n') && id.split(',').count() >= 4)
-            .map(|(at, _)| at);
-        let is_row = |cells: &StringRecord| Row { cells, ..*self }.looks_like_a_buffer();
-        match table::runaway_quote(self.cells, self.header.delimiter, is_row).or(doubtful_id) {
-            Some(at) => Err(Error::at(
-                format!("row {}, column {}", self.number, at + 1),
-                "its quote runs on over the rows below; close or remove it",
-            )),
-            None => Ok(()),
-        }
+    pub(super) fn is_comment(&self) -> bool {
+        let mut cells = self.cells.cells();
+        cells.next().is_some_and(|first| first.starts_with('#')) && cells.all(str::is_empty)
     }
 
     /// One of its three numbers may be wrong: a quote must not hide a faulty row either.
-    fn looks_like_a_buffer(&self) -> bool {
+    pub(super) fn looks_like_a_buffer(&self) -> bool {
         let columns = [Column::Lower, Column::Upper, Column::Size];
         let has_cell = |column: Column| {
-            self.header.columns[column as usize].is_some_and(|(at, _)| at < self.cells.len())
+            self.header.columns[column as usize]
+                .is_some_and(|(at, _)| self.cells.cell(at).is_some())
         };
         let numbers = columns
             .into_iter()
@@ -96,17 +69,18 @@ impl Row<'_> {
     }
 
     fn number_in(&self, column: Column) -> Option<i128> {
-        number::parse(self.cell(column), self.header.delimiter).ok()
+        number::parse(self.cell(column), self.header.table.delimiter()).ok()
     }
 
     fn cell(&self, column: Column) -> &str {
         self.header.columns[column as usize]
-            .and_then(|(position, _)| self.cells.get(position))
-            .map_or("", clean)
+            .and_then(|(position, _)| self.cells.cell(position))
+            .unwrap_or_default()
     }
 
     fn whole(&self, column: Column, text: &str) -> Result<i128, Error> {
-        number::parse(text, self.header.delimiter).map_err(|problem| self.fault(column, problem))
+        number::parse(text, self.header.table.delimiter())
+            .map_err(|problem| self.fault(column, problem))
     }
 
     fn bytes(&self, column: Column, text: &str) -> Result<u64, Error> {
@@ -141,26 +115,16 @@ impl Row<'_> {
     }
 
     pub(super) fn to_buffer(&self) -> Result<Buffer, Error> {
-        if let Some((at, extra)) = self
-            .cells
-            .iter()
-            .enumerate()
-            .skip(self.header.width)
-            .find(|(_, cell)| !clean(cell).is_empty())
-        {
-            let problem = format!(
-                "{} is beyond the header's {} columns; quote any cell that holds the delimiter",
-                quoted(extra),
-                self.header.width
-            );
-            return Err(Error::at(
-                format!("row {}, column {}", self.number, at + 1),
-                problem,
-            ));
-        }
         let id = self
             .optional(Column::Id)
             .ok_or_else(|| self.fault(Column::Id, "the cell is empty; give the buffer an id"))?;
+        // An id is written out again among other columns, so it must not look like a row of any table.
+        if id.contains('\n')
+            && id.split(',').count() >= 4
+            && let Some((at, _)) = self.header.columns[Column::Id as usize]
+        {
+            return Err(self.cells.runs_on(at).into());
+        }
         let lower = self.time(Column::Lower, self.cell(Column::Lower), false)?;
         let upper = self.time(Column::Upper, self.cell(Column::Upper), true)?;
         if upper < lower {

@@ -3,15 +3,9 @@
 //! A loss scaler lets the gradients overflow now and then, and skips those steps. So a fault in the backward pass
 //! does not end the search, and an overflow there counts only if the next step shows that it reached the weights.
 
-use super::{Scan, narrow_down};
+use super::{GradientOverflow, Scan, narrow_down};
 use crate::analysis::judge::{Kernel, Suspect, lasting};
-use crate::analysis::{BadValue, BadValues, Caveat, Finding, Provenance};
-
-/// A step in which lasting bad values began as an infinity in the backward pass.
-pub(super) struct GradientOverflow {
-    step: Option<u64>,
-    nan: Option<Finding>,
-}
+use crate::analysis::{BadValue, BadValues, Caveat, Provenance};
 
 impl Scan<'_> {
     /// `suspects` are those for any kind of value. `is_later` if the first bad tensor was in an earlier step.

@@ -150,9 +150,15 @@ struct Scan<'a> {
     has_read_values: bool,
     has_seen_nan: bool,
     /// Set if the last step's gradients overflowed.
-    overflow: Option<later::GradientOverflow>,
+    overflow: Option<GradientOverflow>,
     is_done_with_nan: bool,
     report: ScanReport,
+}
+
+/// A step in which lasting bad values began as an infinity in the backward pass.
+struct GradientOverflow {
+    step: Option<u64>,
+    nan: Option<Finding>,
 }
 
 /// Keeps the suspects that no other is known to precede, and says whether they are one kernel.

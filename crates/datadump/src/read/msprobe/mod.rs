@@ -3,25 +3,21 @@
 //! The order of its keys is the order of execution. It holds bare `NaN` and `Infinity`, which `jiter` reads and
 //! strict JSON parsers do not.
 
+mod json;
 mod sites;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonValue, Peek};
+use jiter::{Jiter, JiterError, JsonValue, Peek};
 
 pub(crate) use sites::Sites;
 pub use sites::{Frame, Site};
 
-use super::{
-    Cut, Data, DumpFile, DumpedLaunch, Figures, FileKind, KernelDump, Source, StoredTensor,
-};
+use super::file::Cut;
+use super::source::Source;
+use super::{Data, DumpFile, DumpedLaunch, Figures, FileKind, KernelDump, StoredTensor};
+use crate::names::DUMP_FILE;
 use crate::tensor::Shape;
 use crate::{DataType, DumpError, Io, Result, Slot, TensorDesc};
-
-pub(super) const DUMP_FILE: &str = "dump.json";
-/// Where msprobe notes the calls that it could not dump.
-pub(super) const ERROR_FILE: &str = "dump_error_info.log";
-/// What lies beside it. None of these is read as a dump of its own.
-pub(super) const COMPANIONS: [&str; 3] =
-    [sites::STACK_FILE, sites::PARENT_FILE, "dump_tensor_data"];
+use json::{for_each_member, is_early_end, malformed};
 
 /// The task `nan_check` records, for each entry, the device's overflow register in place of figures.
 const FLAG: &str = "is_nan";
@@ -89,40 +85,6 @@ pub(super) fn read(source: &Source<'_>, text: &str) -> Result<DumpFile> {
         true => Err(error),
         false => Err(source.as_foreign(error)),
     }
-}
-
-fn is_early_end(error: &JiterError) -> bool {
-    use JsonErrorType::*;
-    matches!(
-        error.error_type,
-        JiterErrorType::JsonError(
-            EofWhileParsingList
-                | EofWhileParsingObject
-                | EofWhileParsingString
-                | EofWhileParsingValue
-        )
-    )
-}
-
-fn malformed(path: &std::path::Path, bytes: &[u8], error: JiterError) -> DumpError {
-    DumpError::Malformed {
-        path: path.into(),
-        line: jiter::LinePosition::find(bytes, error.index).line,
-        source: error.to_string().into(),
-    }
-}
-
-/// Calls `member` for each key of the object that comes next. It must consume the value.
-fn for_each_member<'j>(
-    json: &mut Jiter<'j>,
-    mut member: impl FnMut(String, &mut Jiter<'j>) -> Result<(), JiterError>,
-) -> Result<(), JiterError> {
-    let mut next = json.next_object()?.map(str::to_owned);
-    while let Some(key) = next {
-        member(key, json)?;
-        next = json.next_key()?.map(str::to_owned);
-    }
-    Ok(())
 }
 
 /// Parses one entry at a time, so those before an error are kept. Returns whether there was a `data` object.

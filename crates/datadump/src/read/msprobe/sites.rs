@@ -9,12 +9,10 @@ use jiter::{Jiter, JsonValue};
 use serde::Serialize;
 use user_files::{Encoding, Text};
 
-use super::{for_each_member, malformed};
-use crate::read::read_text_bytes;
+use super::json::{for_each_member, malformed};
+use crate::names::{PARENT_FILE, STACK_FILE};
+use crate::read::source::read_text_bytes;
 use crate::{DumpError, Result};
-
-pub(super) const STACK_FILE: &str = "stack.json";
-pub(super) const PARENT_FILE: &str = "construct.json";
 
 /// Packages whose frames only pass a call on.
 const FRAMEWORKS: [&str; 4] = ["torch", "torch_npu", "mindspore", "msprobe"];

@@ -1,6 +1,5 @@
 //! `operator_memory.csv` and `memory_record.csv`.
 
-use csv::StringRecord;
 use user_files::table;
 
 use super::{AscendProfile, Row, WORKSPACE};
@@ -15,17 +14,13 @@ const GE_PREFIX: &str = "cann::";
 /// A header, with each column's name in lower case and apart from its unit.
 struct Table<'a> {
     columns: Vec<(String, String)>,
-    titles: StringRecord,
-    delimiter: u8,
-    header_line: usize,
-    body: &'a str,
+    rows: table::Table<'a>,
 }
 
 /// A row of a [`Table`].
 struct Cells<'a> {
     table: &'a Table<'a>,
-    record: &'a StringRecord,
-    line: usize,
+    row: table::Row<'a>,
 }
 
 impl<'a> Table<'a> {
@@ -39,12 +34,9 @@ impl<'a> Table<'a> {
                 unit.trim().trim_end_matches(')').to_owned(),
             )
         };
-        let mut tables = table::header_candidates(text, HEADER_LINES).map(|candidate| Self {
-            columns: candidate.cells.iter().map(split).collect(),
-            titles: candidate.cells,
-            delimiter: candidate.delimiter,
-            header_line: candidate.line,
-            body: &text[candidate.end..],
+        let mut tables = table::Table::candidates(text, HEADER_LINES).map(|rows| Self {
+            columns: rows.titles().map(split).collect(),
+            rows,
         });
         tables.find(|table| needed.iter().all(|name| table.column(name).is_some()))
     }
@@ -57,50 +49,13 @@ impl<'a> Table<'a> {
         &self,
         mut visit: impl FnMut(&Cells<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut reader = table::reader(self.body, self.delimiter);
-        let mut record = StringRecord::new();
-        let mut line = self.header_line;
-        while reader
-            .read_record(&mut record)
-            .map_err(|error| Error::in_file(error.to_string()).caused_by(error))?
-        {
-            line += 1;
-            let is_header = record.iter().eq(&self.titles);
-            if is_header || record.iter().all(|cell| cell.trim().is_empty()) {
-                continue;
-            }
-            let is_row = |cells: &StringRecord| cells.len() + 1 >= self.columns.len();
-            if table::runaway_quote(&record, self.delimiter, is_row).is_some() {
-                return Err(Error::at(
-                    format!("row {line}"),
-                    "a quote is never closed, and hides the rows below it; remove it",
-                ));
-            }
-            let filled = self
-                .columns
-                .iter()
-                .rposition(|(name, _)| !name.is_empty())
-                .map_or(0, |last| last + 1);
-            let has_extra = record
-                .iter()
-                .skip(self.columns.len())
-                .any(|cell| !cell.trim().is_empty());
-            if record.len() < filled || has_extra {
-                return Err(Error::at(
-                    format!("row {line}"),
-                    format!(
-                        "it has {} cells under {filled} columns, so it is cut short or edited; use the file as the profiler wrote it",
-                        record.len()
-                    ),
-                ));
-            }
-            visit(&Cells {
-                table: self,
-                record: &record,
-                line,
-            })?;
-        }
-        Ok(())
+        self.rows.for_each_row(
+            |row| row.is_full(1),
+            |row| {
+                row.require_all_cells()?;
+                visit(&Cells { table: self, row })
+            },
+        )
     }
 }
 
@@ -108,7 +63,7 @@ impl Cells<'_> {
     /// `None` if the column is missing or the cell is empty.
     fn cell(&self, name: &str) -> Option<(usize, &str)> {
         let column = self.table.column(name)?;
-        let text = self.record.get(column)?.trim();
+        let text = self.row.cell(column)?;
         (!matches!(text, "" | "N/A" | "NULL" | "nan")).then_some((column, text))
     }
 
@@ -119,22 +74,16 @@ impl Cells<'_> {
     fn fault(&self, column: usize, problem: &str) -> Error {
         let place = format!(
             "row {}, column {}",
-            self.line,
-            quoted(&self.table.titles[column])
+            self.row.number(),
+            quoted(self.table.rows.titles().nth(column).unwrap_or_default())
         );
         Error::at(
             place,
-            format!("{} {problem}", quoted(self.record[column].trim())),
+            format!(
+                "{} {problem}",
+                quoted(self.row.cell(column).unwrap_or_default())
+            ),
         )
-    }
-
-    /// A spreadsheet that parts cells by semicolons writes decimal commas.
-    fn with_point(&self, number: &str) -> String {
-        if self.table.delimiter == b';' {
-            number.replacen(',', ".", 1)
-        } else {
-            number.to_owned()
-        }
     }
 
     fn bytes(&self, name: &str) -> Result<Option<u64>, Error> {
@@ -148,7 +97,7 @@ impl Cells<'_> {
             "gb" => 1 << 30,
             _ => return Err(self.fault(column, "has no unit; restore (KB) or (MB) in the header")),
         };
-        match self.with_point(text).parse::<f64>() {
+        match self.row.with_point(text).parse::<f64>() {
             Ok(number) if number.is_finite() => {
                 Ok(Some((number.abs() * unit as f64).round() as u64))
             }
@@ -164,7 +113,7 @@ impl Cells<'_> {
         let Some((column, text)) = self.cell(name) else {
             return Ok(None);
         };
-        let text = self.with_point(text);
+        let text = self.row.with_point(text);
         let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
         if let (Ok(whole), true) = (
             whole.parse::<i64>(),
@@ -205,7 +154,7 @@ impl Cells<'_> {
         };
         let no_size = || {
             Error::at(
-                format!("row {}", self.line),
+                format!("row {}", self.row.number()),
                 "it has no size; use the file as the profiler wrote it",
             )
         };
