@@ -54,7 +54,7 @@ pub enum DeviceError {
     /// The mock caught a bug in its caller.
     #[error("the mock device found a bug: {0}")]
     #[cfg(feature = "mock")]
-    Misuse(Box<crate::mock::Finding>),
+    Misuse(Box<crate::finding::Finding>),
     /// A kernel on the mock returned an error or panicked.
     #[error("kernel {name} failed: {message}")]
     KernelFailed {

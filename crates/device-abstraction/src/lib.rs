@@ -31,6 +31,8 @@ pub mod ascend;
 pub mod conformance;
 pub mod doctor;
 mod error;
+#[cfg(feature = "mock")]
+mod finding;
 pub mod host;
 #[cfg(feature = "mock")]
 pub mod mock;

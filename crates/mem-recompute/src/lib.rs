@@ -38,12 +38,14 @@ mod answer;
 mod bound;
 mod costs;
 mod curve;
+mod demands;
 mod fitting;
 mod flow;
 mod limits;
 mod loads;
 mod model;
 mod moves;
+mod random;
 mod seed;
 mod timeline;
 mod verify;
@@ -53,18 +55,8 @@ pub use answer::{Floor, FloorCause, Recomputation, RecomputeError};
 pub use costs::Costs;
 pub use curve::{CurvePoint, curve};
 pub use fitting::{floor, recompute};
+pub use random::Random;
 pub use verify::{ScheduleViolation, verify_schedule};
 
 // So that a user of this crate alone can name the types in its API.
 pub use {kernel_graph, mem_reuse};
-
-/// What may become of a kernel that draws random numbers. Their first runs always keep their order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Random {
-    /// It runs once.
-    #[default]
-    Once,
-    /// It may run again, as the runtime gives a repeat the random state of the first run.
-    Replayed,
-}

@@ -3,10 +3,11 @@
 //! Kernels that only make views are left out, and [`Views`] puts them back. Nodes are numbered in the graph's order.
 
 use hashbrown::HashMap;
-use kernel_graph::{Graph, Kernel, KernelId, Lifelong, Role, Tensor, TensorId};
+use kernel_graph::{Graph, Kernel, KernelId, Tensor, TensorId};
 use mem_reuse::{Placement, Rules, Streams};
 use smallvec::SmallVec;
 
+use crate::demands::{Demands, demands};
 use crate::views::Views;
 use crate::{Costs, Random};
 
@@ -91,16 +92,6 @@ pub(crate) struct Model<'a> {
     pub(crate) least_fixed: i64,
     node_of: Vec<Option<NodeId>>,
     value_of: Vec<Option<ValueId>>,
-}
-
-/// What the tensors in one root demand of it.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Demands {
-    pub(crate) is_modified: bool,
-    is_single: bool,
-    is_kept: bool,
-    from_start: bool,
-    may_lie_in_another: bool,
 }
 
 impl<'a> Model<'a> {
@@ -394,39 +385,6 @@ fn unit(graph: &Graph, plain: &Placement) -> u64 {
     let padded = sizes.filter_map(|bytes| plain.rules().profile().padded(bytes));
     let total = padded.fold(0, u64::saturating_add);
     ((total >> SIZE_BITS) + 1).next_power_of_two()
-}
-
-fn demands(graph: &Graph, rules: Rules) -> Vec<Demands> {
-    let mut all = vec![Demands::default(); graph.tensors().len()];
-    let root = |tensor: TensorId| graph.root(tensor).0.index();
-    for (id, tensor) in graph.tensors() {
-        let demands = &mut all[root(id)];
-        let lifelong = tensor.lifelong();
-        demands.is_single |= lifelong.is_some();
-        demands.from_start |= tensor.role() == Role::Input
-            || matches!(lifelong, Some(Lifelong::FromStart | Lifelong::Always));
-        demands.is_kept |= matches!(lifelong, Some(Lifelong::ToEnd | Lifelong::Always))
-            || match tensor.role() {
-                Role::Output => true,
-                Role::Summary => rules.keep_summaries(),
-                Role::Input => !rules.donate_inputs(),
-                _ => false,
-            };
-        demands.may_lie_in_another |= (rules.slice_views() && tensor.may_view().is_some())
-            || (rules.concat_parts() && tensor.may_lie_in().is_some());
-    }
-    for (id, kernel) in graph.kernels() {
-        for modified in graph.modified_by(id) {
-            all[modified.index()].is_modified = true;
-        }
-        for &input in kernel.inputs().iter().filter(|_| kernel.is_collective()) {
-            all[root(input)].is_single = true;
-        }
-    }
-    for &tensor in graph.contiguous().flatten() {
-        all[root(tensor)].is_single = true;
-    }
-    all
 }
 
 fn may_repeat(graph: &Graph, id: KernelId, random: Random, demands: &[Demands]) -> bool {

@@ -3,7 +3,7 @@
 use kernel_graph::{Graph, KernelId, Role, TensorId};
 
 use crate::costs::only_makes_views;
-use crate::model::Demands;
+use crate::demands::Demands;
 
 #[derive(Debug)]
 pub(crate) struct Views {

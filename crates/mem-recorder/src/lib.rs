@@ -26,6 +26,7 @@
 mod answer;
 mod error;
 mod export;
+mod forms;
 mod json;
 mod launch;
 mod record;

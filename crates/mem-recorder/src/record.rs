@@ -4,7 +4,7 @@ use std::fmt;
 
 use device_abstraction::DeviceAddress;
 
-use crate::{Region, Result, json, text};
+use crate::Region;
 
 /// What a region is to its kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,27 +93,6 @@ pub struct Who<'a> {
 }
 
 impl Record {
-    /// Reads either form, told apart by content.
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = String::from_utf8_lossy(bytes);
-        let text = text.trim_start_matches('\u{feff}');
-        if text::has_lists(text) || !text.trim_start().starts_with('{') {
-            text::parse(text)
-        } else {
-            json::parse(text)
-        }
-    }
-
-    /// MindSpore's text form, which has no steps or streams.
-    pub fn to_text(&self) -> String {
-        text::Text(self).to_string()
-    }
-
-    /// The JSON form, version 1, with one launch on each line.
-    pub fn to_json(&self) -> String {
-        json::write(self)
-    }
-
     /// Which kernels touched `address`, and whose buffer ends just before it.
     pub fn who(&self, address: DeviceAddress) -> Who<'_> {
         let below =

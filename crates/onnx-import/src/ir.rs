@@ -6,8 +6,12 @@ use kernel_graph::DType;
 use smallvec::SmallVec;
 
 use crate::fact::Fact;
-use crate::ops::Op;
-use crate::read::decode::Stored;
+
+/// A stored tensor, or why it has no size.
+pub(crate) type Stored = Result<Fact, String>;
+
+/// An operator's rule, by its family and its entry there. [`Node::op`] looks it up.
+pub(crate) type OpId = (u8, u8);
 
 /// A value's position in [`Program::values`], which holds those of the bodies too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -124,7 +128,7 @@ pub(crate) struct Node {
     pub(crate) module: Box<str>,
     pub(crate) opset: i64,
     /// `None` for an operator without a rule.
-    pub(crate) op: Option<&'static Op>,
+    pub(crate) op_id: Option<OpId>,
     /// `None` where an optional operand is left out.
     pub(crate) inputs: SmallVec<[Option<ValueId>; 3]>,
     pub(crate) outputs: SmallVec<[Option<ValueId>; 2]>,

@@ -29,17 +29,18 @@
 
 #![forbid(unsafe_code)]
 
+mod conversion;
 mod error;
 mod groups;
 mod replica;
 mod store;
 mod transfer;
 
+pub use conversion::{Conversion, ConversionResult};
 pub use error::{Error, Result};
 pub use groups::{Group, Run};
 pub use replica::Replica;
 pub use store::CopyStore;
-pub use transfer::{Conversion, ConversionResult};
 
 // So that a user of this crate alone can name the types in its API.
 pub use device_abstraction;

@@ -8,13 +8,13 @@ use std::sync::{Arc, OnceLock};
 use device_abstraction::{DeviceBuffer, DeviceError, Event, Stream};
 use parking_lot::{Mutex, RwLock};
 
-use crate::transfer::Staging;
+use crate::transfer::{End, Staging};
 use crate::{Error, Result};
 
 /// The low bit of a replica's state. The rest counts the writes to its group.
 const STALE: u64 = 1;
 
-pub(crate) enum Memory {
+enum Memory {
     Host(RwLock<Vec<u8>>),
     Device {
         buffer: DeviceBuffer,
@@ -155,8 +155,20 @@ impl Replica {
         self.0.id
     }
 
-    pub(crate) fn memory(&self) -> &Memory {
-        &self.0.memory
+    /// This replica as used on `stream`, or else on its own.
+    pub(crate) fn end<'a>(&'a self, stream: Option<&'a Stream>) -> End<'a> {
+        match &self.0.memory {
+            Memory::Host(bytes) => End::Host(bytes),
+            Memory::Device {
+                buffer,
+                stream: own,
+                event,
+            } => End::Device {
+                buffer,
+                stream: stream.unwrap_or(own),
+                event,
+            },
+        }
     }
 
     pub(crate) fn set_stale(&self, stale: bool) {

@@ -6,8 +6,9 @@ use std::{fmt, slice};
 use crossbeam::sync::{ShardedLock, ShardedLockReadGuard};
 use device_abstraction::Stream;
 
+use crate::conversion::Converter;
 use crate::groups::{Groups, Link, bypass};
-use crate::transfer::{Converter, End, Staging, room_for};
+use crate::transfer::{End, Staging, room_for};
 use crate::{Conversion, ConversionResult, Error, Group, Replica, Result, Run};
 
 /// Which replicas are copies of one another. Clones share it, on any thread.

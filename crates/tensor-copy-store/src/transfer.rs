@@ -3,30 +3,8 @@
 use device_abstraction::{Context, DeviceBuffer, DeviceError, Event, PinnedBuffer, Result, Stream};
 use parking_lot::{Mutex, RwLock};
 
-use crate::Replica;
-use crate::replica::Memory;
-
 /// The most pinned memory that one end of a copy uses.
 const PIECE_BYTES: u64 = 8 << 20;
-
-/// What a converter returns.
-pub type ConversionResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
-
-/// A change of layout for a converter to make, on the host.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Conversion<'a> {
-    /// The replica that is current.
-    pub from: &'a Replica,
-    /// The replica to refresh.
-    pub to: &'a Replica,
-    /// The bytes of `from`.
-    pub source: &'a [u8],
-    /// Zeroed room for the bytes of `to`.
-    pub target: &'a mut [u8],
-}
-
-pub(crate) type Converter = dyn Fn(Conversion<'_>) -> ConversionResult + Send + Sync;
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
@@ -37,24 +15,6 @@ pub(crate) enum End<'a> {
         stream: &'a Stream,
         event: &'a Event,
     },
-}
-
-impl Replica {
-    /// This replica as used on `stream`, or else on its own.
-    pub(crate) fn end<'a>(&'a self, stream: Option<&'a Stream>) -> End<'a> {
-        match self.memory() {
-            Memory::Host(bytes) => End::Host(bytes),
-            Memory::Device {
-                buffer,
-                stream: own,
-                event,
-            } => End::Device {
-                buffer,
-                stream: stream.unwrap_or(own),
-                event,
-            },
-        }
-    }
 }
 
 /// Pinned buffers that are not in use, kept because allocating them is slow.

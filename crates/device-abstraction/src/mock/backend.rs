@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 
 use super::calls::INTERNAL_ERROR;
 use super::reentry::{Inside, refuse_inside_kernel};
-use super::schedule::{PinnedRange, Work, guarded};
+use super::schedule::guarded;
 use super::shadow::{HOST, Mode};
 use super::state::{HostBlock, State, TaskOwner};
+use super::timeline::{PinnedRange, Work};
 use super::{Call, FindingKind, KernelMemory, MockBuilder};
 use crate::raw::{
     Device, Dump, RawEvent, RawModel, RawPage, RawStream, RawTarget, Transfer, VirtualMemory,

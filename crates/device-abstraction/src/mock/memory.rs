@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::finding::{Finding, FindingKind, Findings};
+use super::findings::Findings;
 use super::shadow::{Actor, Mode, Shadow};
 use super::storage::Storage;
 use super::{Call, MockBuilder};
+use super::{Finding, FindingKind};
 use crate::raw::{MIN_ALIGNMENT, RawPage};
 use crate::{DeviceError, MemoryInfo, Result};
 

@@ -22,8 +22,9 @@
 //! ```
 
 mod backend;
+mod builder;
 mod calls;
-mod finding;
+mod findings;
 mod hook;
 mod intervals;
 mod kernel;
@@ -33,97 +34,22 @@ mod schedule;
 mod shadow;
 mod state;
 mod storage;
+mod timeline;
 
 use std::sync::Arc;
 
+pub use crate::finding::{Finding, FindingKind};
+pub use builder::MockBuilder;
 pub use calls::{Call, Fault};
-pub use finding::{Finding, FindingKind};
 pub use hook::{Hook, HookResult};
 pub use kernel::{Kernel, KernelInfo, KernelMemory, KernelResult};
 
 use crate::raw::RawModel;
-use crate::{Context, DeviceError, ModelHandle, Result, Stream, TaskId, ascend};
+use crate::{Context, DeviceError, ModelHandle, Result, Stream, TaskId};
 use backend::Backend;
-use schedule::Work;
-
-/// The settings of a [`MockDevice`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct MockBuilder {
-    capacity: u64,
-    index: u32,
-    seed: u64,
-    backed: bool,
-    poison: u8,
-    page_size: Option<u64>,
-    max_reservation: Option<u64>,
-    detect_races: bool,
-}
+use timeline::Work;
 
 impl MockBuilder {
-    /// The device's memory in bytes. The default is 64 GiB; only bytes that are written cost host memory.
-    pub fn capacity(self, capacity: u64) -> Self {
-        Self { capacity, ..self }
-    }
-
-    /// The index in its [`DeviceInfo`](crate::DeviceInfo). Different indices give different addresses.
-    pub fn index(self, index: u32) -> Self {
-        Self { index, ..self }
-    }
-
-    /// Chooses the interleaving of streams. The same seed and calls give the same order.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// With `false`, writes are checked but not stored, and reads give the poison byte.
-    pub fn backed(self, backed: bool) -> Self {
-        Self { backed, ..self }
-    }
-
-    /// The value of bytes that were never written; 0 by default. `0xFF` reads as NaN in every float type.
-    pub fn poison(self, poison: u8) -> Self {
-        Self { poison, ..self }
-    }
-
-    /// Whether pages can be mapped. By default they can, in units of 2 MiB.
-    pub fn virtual_memory(self, enabled: bool) -> Self {
-        Self {
-            page_size: enabled.then_some(self.page_size.unwrap_or(2 << 20)),
-            ..self
-        }
-    }
-
-    /// Enables virtual memory with pages of this size, rounded up to a multiple of 512.
-    pub fn page_size(self, bytes: u64) -> Self {
-        Self {
-            page_size: Some(bytes.clamp(1, 1 << 40).next_multiple_of(512)),
-            ..self
-        }
-    }
-
-    /// The most addresses that one reservation may have. By default it is 128 GiB, as on Ascend, or twice the
-    /// capacity if that is more.
-    pub fn max_reservation(self, bytes: u64) -> Self {
-        Self {
-            max_reservation: Some(bytes),
-            ..self
-        }
-    }
-
-    fn reservation_limit(&self) -> u64 {
-        let default = self.capacity.saturating_mul(2).max(ascend::MAX_RESERVATION);
-        self.max_reservation.unwrap_or(default)
-    }
-
-    /// Whether unordered accesses are reported. By default they are.
-    pub fn detect_races(self, detect_races: bool) -> Self {
-        Self {
-            detect_races,
-            ..self
-        }
-    }
-
     /// Makes the device.
     pub fn build(self) -> MockDevice {
         let backend = Arc::new(Backend::new(self));

@@ -1,15 +1,13 @@
 //! Deferred stream work, run in an order that the seed chooses among the legal ones.
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use smallvec::SmallVec;
 
-use super::kernel::Body;
-use super::shadow::{Actor, Clock, HOST, Label, Mode, Stamp};
+use super::shadow::{Actor, HOST, Mode, Stamp};
 use super::state::State;
-use super::{FindingKind, KernelInfo, KernelMemory, KernelResult};
-use crate::raw::RawStream;
+use super::timeline::{Mark, PinnedRange, Work};
+use super::{FindingKind, KernelMemory, KernelResult};
 use crate::{DeviceError, Result};
 
 /// Like a real queue, a stream that is this far behind makes progress before it takes more.
@@ -19,56 +17,6 @@ const CALLS_PER_STEP: u8 = 8;
 const MOST_STEPS_PER_POLL: u8 = 3;
 /// How many tasks in a row one stream may run, on average.
 const BURSTS: [u32; 4] = [1, 4, 16, 64];
-
-/// A range of a pinned block, which is looked up when the copy runs in case it has been freed.
-#[derive(Clone, Copy)]
-pub(super) struct PinnedRange {
-    pub(super) base: usize,
-    pub(super) id: usize,
-    pub(super) offset: usize,
-    pub(super) len: usize,
-}
-
-pub(super) enum Work {
-    Wait { timeline: usize, tick: u64 },
-    Fill { at: u64, len: u64, value: u8 },
-    Copy { from: u64, to: u64, len: u64 },
-    Upload { from: PinnedRange, to: u64 },
-    Download { from: u64, to: PinnedRange },
-    Kernel(KernelInfo, Body),
-}
-
-impl Work {
-    fn label(&self) -> Label {
-        Label::Operation(match self {
-            Self::Wait { .. } => "a wait",
-            Self::Fill { .. } => "a fill",
-            Self::Copy { .. } => "a copy",
-            Self::Upload { .. } => "an upload",
-            Self::Download { .. } => "a download",
-            Self::Kernel(info, _) => return Label::Kernel(info.name.clone()),
-        })
-    }
-}
-
-/// A point in a stream, with all that is ordered before it.
-#[derive(Clone)]
-pub(super) struct Mark {
-    timeline: usize,
-    clock: Clock,
-}
-
-/// The work of one stream, or of the host, in its order.
-#[derive(Default)]
-pub(super) struct Timeline {
-    pub(super) handle: Option<RawStream>,
-    pub(super) stalled: bool,
-    pub(super) next_task: u32,
-    /// What is ordered before the next task queued here.
-    pub(super) clock: Clock,
-    finished: u64,
-    queue: VecDeque<(Actor, Work)>,
-}
 
 impl State {
     pub(super) fn mark(&mut self, timeline: usize) -> Mark {

@@ -60,7 +60,7 @@ pub struct DeviceBuffer {
 }
 
 impl DeviceBuffer {
-    pub(super) fn alloc(context: &Context, len: u64) -> Result<Self> {
+    fn alloc(context: &Context, len: u64) -> Result<Self> {
         if len == 0 {
             return invalid("cannot allocate 0 bytes of device memory");
         }
@@ -240,6 +240,29 @@ impl DeviceBuffer {
         }
         // SAFETY: the caller vouches for the ranges, and a copy without a stream is over on return.
         unsafe { self.context().device().copy(transfer, bytes, None) }
+    }
+}
+
+impl Context {
+    /// Allocates device memory, not cleared and aligned to [`MIN_ALIGNMENT`](crate::raw::MIN_ALIGNMENT).
+    pub fn alloc(&self, bytes: u64) -> Result<DeviceBuffer> {
+        DeviceBuffer::alloc(self, bytes)
+    }
+
+    /// Wraps device memory that the framework allocated. It is never freed here: `owner` is dropped instead,
+    /// after the last clone and slice and the work queued on them. Pass `()` for memory that outlives those.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `address` are memory of this device, and stay so until `owner` is dropped.
+    /// On the host device they are initialised, and nothing else accesses them during a call on the result.
+    pub unsafe fn adopt_buffer(
+        &self,
+        address: DeviceAddress,
+        len: u64,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<DeviceBuffer> {
+        DeviceBuffer::adopt(self, address, len, owner)
     }
 }
 

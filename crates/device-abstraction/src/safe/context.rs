@@ -3,10 +3,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::stream::StreamInner;
-use super::{AddressSpace, DeviceBuffer, DumpControl, Event, PinnedBuffer, Stream};
-use crate::raw::{Device, RawStream};
-use crate::{DeviceAddress, DeviceError, DeviceInfo, MemoryInfo, Result};
+use super::queue::SharedQueue;
+use crate::raw::Device;
+use crate::{DeviceError, DeviceInfo, MemoryInfo, Result};
 
 /// An open device. Clones share it, and everything made from it keeps it open.
 #[derive(Clone)]
@@ -15,7 +14,7 @@ pub struct Context(Arc<Inner>);
 struct Inner {
     device: Arc<dyn Device>,
     info: DeviceInfo,
-    streams: Mutex<Vec<Weak<StreamInner>>>,
+    streams: Mutex<Vec<Weak<SharedQueue>>>,
     drop_error: Mutex<Option<DeviceError>>,
 }
 
@@ -67,52 +66,6 @@ impl Context {
         self.device().bind_thread()
     }
 
-    /// Allocates device memory, not cleared and aligned to [`MIN_ALIGNMENT`](crate::raw::MIN_ALIGNMENT).
-    pub fn alloc(&self, bytes: u64) -> Result<DeviceBuffer> {
-        DeviceBuffer::alloc(self, bytes)
-    }
-
-    /// Allocates zeroed host memory that streams can copy to and from.
-    pub fn alloc_pinned(&self, bytes: usize) -> Result<PinnedBuffer> {
-        PinnedBuffer::alloc(self, bytes)
-    }
-
-    /// Creates a stream.
-    pub fn create_stream(&self) -> Result<Stream> {
-        Ok(self.track(Stream::new(self, self.device().create_stream()?, true)))
-    }
-
-    /// Wraps a stream that the framework made. It is synchronised on drop, but not destroyed.
-    ///
-    /// # Safety
-    ///
-    /// `raw` is a stream of this device and context, and stays so until the result, its clones and every
-    /// pinned buffer used with it are dropped.
-    pub unsafe fn adopt_stream(&self, raw: RawStream) -> Stream {
-        self.track(Stream::new(self, raw, false))
-    }
-
-    /// Wraps device memory that the framework allocated. It is never freed here: `owner` is dropped instead,
-    /// after the last clone and slice and the work queued on them. Pass `()` for memory that outlives those.
-    ///
-    /// # Safety
-    ///
-    /// The `len` bytes at `address` are memory of this device, and stay so until `owner` is dropped.
-    /// On the host device they are initialised, and nothing else accesses them during a call on the result.
-    pub unsafe fn adopt_buffer(
-        &self,
-        address: DeviceAddress,
-        len: u64,
-        owner: impl Send + Sync + 'static,
-    ) -> Result<DeviceBuffer> {
-        DeviceBuffer::adopt(self, address, len, owner)
-    }
-
-    /// Creates an event, which counts as finished until it is first recorded.
-    pub fn create_event(&self) -> Result<Event> {
-        Event::new(self)
-    }
-
     /// Waits for all streams, then releases what only their work kept alive.
     pub fn synchronize(&self) -> Result<()> {
         self.device().check_caller()?;
@@ -146,16 +99,6 @@ impl Context {
             .map_or(0, |memory| memory.max_reservation())
     }
 
-    /// Reserves addresses for `pages` pages of `page_size` bytes, a multiple of [`Self::page_size`].
-    pub fn reserve(&self, pages: u64, page_size: u64) -> Result<AddressSpace> {
-        AddressSpace::reserve(self, pages, page_size)
-    }
-
-    /// The dump and overflow-debug calls, or [`DeviceError::Unsupported`].
-    pub fn dump_control(&self) -> Result<DumpControl> {
-        DumpControl::new(self)
-    }
-
     /// The first failure, since the last call, to release something in a destructor. All are logged.
     pub fn take_drop_error(&self) -> Option<DeviceError> {
         self.0.drop_error.lock().take()
@@ -181,11 +124,13 @@ impl Context {
         self.0.drop_error.lock().clone()
     }
 
-    fn track(&self, stream: Stream) -> Stream {
+    /// The queue of a new stream.
+    pub(super) fn new_queue(&self) -> Arc<SharedQueue> {
+        let queue = Arc::default();
         let mut streams = self.0.streams.lock();
         streams.retain(|stream| stream.strong_count() > 0);
-        streams.push(Arc::downgrade(&stream.0));
-        stream
+        streams.push(Arc::downgrade(&queue));
+        queue
     }
 
     /// Keeps a destructor's failure for the caller, and says whether the call succeeded.

@@ -83,7 +83,7 @@ impl DumpControl {
     /// The size of the buffer that receives overflow records.
     pub const OVERFLOW_BUFFER_BYTES: u64 = 2048;
 
-    pub(super) fn new(context: &Context) -> Result<Self> {
+    fn new(context: &Context) -> Result<Self> {
         calls(context)?;
         Ok(Self(Arc::new(Inner {
             context: context.clone(),
@@ -183,5 +183,12 @@ impl Drop for Inner {
                 self.context.note_drop(stream.keep_alive(&buffer));
             }
         }
+    }
+}
+
+impl Context {
+    /// The dump and overflow-debug calls, or [`DeviceError::Unsupported`](crate::DeviceError::Unsupported).
+    pub fn dump_control(&self) -> Result<DumpControl> {
+        DumpControl::new(self)
     }
 }

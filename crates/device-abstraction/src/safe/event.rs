@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Context;
-use super::stream::StreamInner;
+use super::queue::SharedQueue;
 use crate::Result;
 use crate::raw::RawEvent;
 
@@ -34,11 +34,11 @@ impl Drop for OwnedEvent {
 pub struct Event {
     pub(super) handle: Arc<OwnedEvent>,
     /// The stream and the position at which it was last recorded.
-    pub(super) position: Mutex<Option<(Weak<StreamInner>, u64)>>,
+    pub(super) position: Mutex<Option<(Weak<SharedQueue>, u64)>>,
 }
 
 impl Event {
-    pub(super) fn new(context: &Context) -> Result<Self> {
+    fn new(context: &Context) -> Result<Self> {
         Ok(Self {
             handle: Arc::new(OwnedEvent::new(context)?),
             position: Mutex::new(None),
@@ -76,7 +76,7 @@ impl Event {
         };
         let done = is_done()?;
         // If it has been recorded again meanwhile, the answer may be about the new position.
-        let is_same = |(now, at): &(Weak<StreamInner>, u64)| now.ptr_eq(&stream) && *at == position;
+        let is_same = |(now, at): &(Weak<SharedQueue>, u64)| now.ptr_eq(&stream) && *at == position;
         let is_current = self.position.lock().as_ref().is_some_and(is_same);
         if done
             && is_current
@@ -85,6 +85,13 @@ impl Event {
             stream.retire(position);
         }
         Ok(done)
+    }
+}
+
+impl Context {
+    /// Creates an event, which counts as finished until it is first recorded.
+    pub fn create_event(&self) -> Result<Event> {
+        Event::new(self)
     }
 }
 

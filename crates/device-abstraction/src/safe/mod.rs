@@ -5,6 +5,7 @@ mod context;
 mod dump;
 mod event;
 mod pinned;
+mod queue;
 mod space;
 mod stream;
 
@@ -16,6 +17,3 @@ pub use event::Event;
 pub use pinned::PinnedBuffer;
 pub use space::AddressSpace;
 pub use stream::Stream;
-
-/// Anything that queued work keeps alive.
-type Hold = std::sync::Arc<dyn Send + Sync>;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Context, Event, Hold, Stream};
+use super::queue::Hold;
+use super::{Context, DeviceBuffer, Event, Stream};
 use crate::Result;
 use crate::error::{check_range, invalid};
+use crate::raw::{Device, Transfer};
 
 struct HostAllocation {
     context: Context,
@@ -49,7 +51,7 @@ pub struct PinnedBuffer {
 }
 
 impl PinnedBuffer {
-    pub(super) fn alloc(context: &Context, len: usize) -> Result<Self> {
+    fn alloc(context: &Context, len: usize) -> Result<Self> {
         if len == 0 || isize::try_from(len).is_err() {
             return invalid(format!("cannot allocate {len} bytes of pinned host memory"));
         }
@@ -102,7 +104,7 @@ impl PinnedBuffer {
     }
 
     /// Lets `queue` put a copy of `len` bytes at `offset` on `stream`, and remembers to wait for it.
-    pub(super) fn lend(
+    fn lend(
         &mut self,
         stream: &Stream,
         offset: usize,
@@ -143,6 +145,53 @@ impl PinnedBuffer {
         stream.record(&used.event)?;
         used.progress = Progress::BeforeEvent;
         Ok(())
+    }
+}
+
+impl Stream {
+    /// Queues a copy into `to` of as many bytes of `from`, starting at `offset`.
+    pub fn upload(&self, from: &mut PinnedBuffer, offset: usize, to: &DeviceBuffer) -> Result<()> {
+        self.copy_host(to, from, offset, |host| Transfer::Upload {
+            from: host,
+            to: to.address,
+        })
+    }
+
+    /// Queues a copy of all of `from` into `to`, starting at `offset`.
+    pub fn download(
+        &self,
+        from: &DeviceBuffer,
+        to: &mut PinnedBuffer,
+        offset: usize,
+    ) -> Result<()> {
+        self.copy_host(from, to, offset, |host| Transfer::Download {
+            from: from.address,
+            to: host,
+        })
+    }
+
+    fn copy_host(
+        &self,
+        buffer: &DeviceBuffer,
+        pinned: &mut PinnedBuffer,
+        offset: usize,
+        transfer: impl FnOnce(*mut u8) -> Transfer,
+    ) -> Result<()> {
+        let device_hold = self.hold(buffer)?;
+        pinned.lend(self, offset, buffer.len, |host, host_hold| {
+            // SAFETY: `lend` checked the host range and keeps the host off it; both ends are held.
+            let copy = |device: &dyn Device| unsafe {
+                device.copy(transfer(host), buffer.len, Some(self.raw()))
+            };
+            self.0.submit([device_hold, host_hold], copy)
+        })
+    }
+}
+
+impl Context {
+    /// Allocates zeroed host memory that streams can copy to and from.
+    pub fn alloc_pinned(&self, bytes: usize) -> Result<PinnedBuffer> {
+        PinnedBuffer::alloc(self, bytes)
     }
 }
 

@@ -48,7 +48,7 @@ fn overlaps(mapped: &Runs, pages: &Range<u64>) -> bool {
 }
 
 impl AddressSpace {
-    pub(super) fn reserve(context: &Context, pages: u64, page_size: u64) -> Result<Self> {
+    fn reserve(context: &Context, pages: u64, page_size: u64) -> Result<Self> {
         let memory = virtual_memory(context)?;
         let granularity = memory.granularity();
         if !page_size.is_multiple_of(granularity) {
@@ -191,6 +191,13 @@ impl Drop for Inner {
                 .and_then(|memory| unsafe { memory.unreserve(self.base) });
             self.context.note_drop(result);
         }
+    }
+}
+
+impl Context {
+    /// Reserves addresses for `pages` pages of `page_size` bytes, a multiple of [`Self::page_size`].
+    pub fn reserve(&self, pages: u64, page_size: u64) -> Result<AddressSpace> {
+        AddressSpace::reserve(self, pages, page_size)
     }
 }
 

@@ -1,19 +1,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::event::OwnedEvent;
-use super::{Context, DeviceBuffer, Event, Hold, PinnedBuffer};
+use super::queue::{Hold, SharedQueue};
+use super::{Context, DeviceBuffer, Event};
 use crate::Result;
 use crate::raw::{Device, RawStream, Transfer};
 
 /// A stream that nobody waits for checks its own progress each time it holds this many more things.
 const HOLDS_PER_CHECK: usize = 256;
-/// Letting go of up to this many things allocates nothing.
-const HOLDS_ON_STACK: usize = 32;
 
 /// A queue of device work that runs in order. Clones share it; dropping the last one waits for it.
 #[derive(Clone)]
@@ -23,19 +20,9 @@ pub(super) struct StreamInner {
     context: Context,
     raw: RawStream,
     owned: bool,
-    /// Never held while waiting for the device, or while a hold is dropped: that can run a user's destructor.
-    queue: Mutex<Queue>,
+    queue: Arc<SharedQueue>,
     /// Only ever tried, so nobody waits for it.
     fence: Mutex<Fence>,
-}
-
-#[derive(Default)]
-struct Queue {
-    /// How many calls have been queued through this layer.
-    position: u64,
-    /// What queued work uses, by identity, with the position of its last use.
-    holds: HashMap<usize, (u64, Hold)>,
-    holds_at_last_check: usize,
 }
 
 /// The event by which a stream checks its own progress.
@@ -45,41 +32,9 @@ struct Fence {
     recorded_at: Option<u64>,
 }
 
-impl Queue {
-    /// Notes a call that uses `holds`, and returns its position.
-    fn push(&mut self, holds: impl IntoIterator<Item = Hold>) -> u64 {
-        self.position += 1;
-        for hold in holds {
-            self.holds
-                .insert(Arc::as_ptr(&hold).addr(), (self.position, hold));
-        }
-        self.position
-    }
-
-    /// Removes the holds that were last used at or before `position`.
-    fn take_finished(&mut self, position: u64) -> SmallVec<[Hold; HOLDS_ON_STACK]> {
-        let finished = self
-            .holds
-            .extract_if(|_, (last_use, _)| *last_use <= position);
-        let finished = finished.map(|(_, (_, hold))| hold).collect();
-        self.holds_at_last_check = self.holds_at_last_check.min(self.holds.len());
-        finished
-    }
-}
-
 impl StreamInner {
-    pub(super) fn position(&self) -> u64 {
-        self.queue.lock().position
-    }
-
-    /// Lets go of what was last used at or before `position`, which is known to be finished.
-    pub(super) fn retire(&self, position: u64) {
-        let finished = self.queue.lock().take_finished(position);
-        drop(finished);
-    }
-
     /// Makes the call, and keeps `holds` alive until its work is done.
-    fn submit<const N: usize>(
+    pub(super) fn submit<const N: usize>(
         &self,
         holds: [Hold; N],
         call: impl FnOnce(&dyn Device) -> Result<()>,
@@ -118,7 +73,7 @@ impl StreamInner {
         let finished = fence.recorded_at.replace(position);
         drop(fence);
         if let Some(position) = finished {
-            self.retire(position);
+            self.queue.retire(position);
         }
         Ok(())
     }
@@ -132,7 +87,7 @@ impl Drop for StreamInner {
             .context
             .wait_in_drop(|| unsafe { device.synchronize_stream(self.raw) });
         if !is_idle {
-            std::mem::forget(std::mem::take(self.queue.get_mut()));
+            std::mem::forget(std::mem::take(&mut *self.queue.lock()));
             std::mem::forget(std::mem::take(self.fence.get_mut()));
         } else if self.owned {
             // SAFETY: the stream is ours, is idle, and has no other user.
@@ -143,12 +98,12 @@ impl Drop for StreamInner {
 }
 
 impl Stream {
-    pub(super) fn new(context: &Context, raw: RawStream, owned: bool) -> Self {
+    fn new(context: &Context, raw: RawStream, owned: bool) -> Self {
         Self(Arc::new(StreamInner {
             context: context.clone(),
             raw,
             owned,
-            queue: Mutex::default(),
+            queue: context.new_queue(),
             fence: Mutex::default(),
         }))
     }
@@ -161,44 +116,6 @@ impl Stream {
     /// The driver's handle, for launching kernels. It is valid while this stream or a clone lives.
     pub fn raw(&self) -> RawStream {
         self.0.raw
-    }
-
-    /// Queues a copy into `to` of as many bytes of `from`, starting at `offset`.
-    pub fn upload(&self, from: &mut PinnedBuffer, offset: usize, to: &DeviceBuffer) -> Result<()> {
-        self.copy_host(to, from, offset, |host| Transfer::Upload {
-            from: host,
-            to: to.address,
-        })
-    }
-
-    /// Queues a copy of all of `from` into `to`, starting at `offset`.
-    pub fn download(
-        &self,
-        from: &DeviceBuffer,
-        to: &mut PinnedBuffer,
-        offset: usize,
-    ) -> Result<()> {
-        self.copy_host(from, to, offset, |host| Transfer::Download {
-            from: from.address,
-            to: host,
-        })
-    }
-
-    fn copy_host(
-        &self,
-        buffer: &DeviceBuffer,
-        pinned: &mut PinnedBuffer,
-        offset: usize,
-        transfer: impl FnOnce(*mut u8) -> Transfer,
-    ) -> Result<()> {
-        let device_hold = self.hold(buffer)?;
-        pinned.lend(self, offset, buffer.len, |host, host_hold| {
-            // SAFETY: `lend` checked the host range and keeps the host off it; both ends are held.
-            let copy = |device: &dyn Device| unsafe {
-                device.copy(transfer(host), buffer.len, Some(self.raw()))
-            };
-            self.0.submit([device_hold, host_hold], copy)
-        })
     }
 
     /// Queues a copy between two buffers of this device that have the same length.
@@ -249,7 +166,7 @@ impl Stream {
                 .record_event(event.handle.raw, self.raw())
         }?;
         let position = queue.push([event.handle.clone() as Hold]);
-        *recorded = Some((Arc::downgrade(&self.0), position));
+        *recorded = Some((Arc::downgrade(&self.0.queue), position));
         Ok(())
     }
 
@@ -269,14 +186,14 @@ impl Stream {
     /// Waits for the work queued so far, then releases what only that work kept alive.
     pub fn synchronize(&self) -> Result<()> {
         self.context().device().check_caller()?;
-        let position = self.0.position();
+        let position = self.0.queue.position();
         // SAFETY: `self` keeps the stream alive.
         unsafe { self.context().device().synchronize_stream(self.raw()) }?;
-        self.0.retire(position);
+        self.0.queue.retire(position);
         Ok(())
     }
 
-    fn hold(&self, buffer: &DeviceBuffer) -> Result<Hold> {
+    pub(super) fn hold(&self, buffer: &DeviceBuffer) -> Result<Hold> {
         self.context().check_owns(buffer.context(), "buffer")?;
         Ok(buffer.backing.clone())
     }
@@ -290,6 +207,23 @@ impl PartialEq for Stream {
 }
 
 impl Eq for Stream {}
+
+impl Context {
+    /// Creates a stream.
+    pub fn create_stream(&self) -> Result<Stream> {
+        Ok(Stream::new(self, self.device().create_stream()?, true))
+    }
+
+    /// Wraps a stream that the framework made. It is synchronised on drop, but not destroyed.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a stream of this device and context, and stays so until the result, its clones and every
+    /// pinned buffer used with it are dropped.
+    pub unsafe fn adopt_stream(&self, raw: RawStream) -> Stream {
+        Stream::new(self, raw, false)
+    }
+}
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,11 +1,12 @@
 //! A finished plan and what it tells about itself.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kernel_graph::{Graph, KernelId, TensorId};
 
-use super::{Placement, Reuse, reuse};
+use super::Placement;
 use crate::{Buffer, Fit, Load};
 
 /// What a buffer was made for.
@@ -167,15 +168,10 @@ impl Plan {
         Load::max_of(&self.buffers.iter().map(plain).collect::<Vec<_>>())
     }
 
-    /// For each buffer, whose bytes it takes over and why it may. Its list is empty if all its bytes are new.
-    pub fn reuse(&self, graph: &Graph) -> Vec<Vec<Reuse>> {
-        reuse::explain(graph, self)
-    }
-
     /// Sums for tensors and workspaces.
     pub fn totals(&self, graph: &Graph) -> Totals {
         let mut totals = Totals::default();
-        for (buffer, inherited) in self.buffers.iter().zip(reuse::inheritances(&self.buffers)) {
+        for (buffer, inherited) in self.buffers.iter().zip(inheritances(&self.buffers)) {
             let bytes = buffer.bytes.end - buffer.bytes.start;
             if matches!(buffer.owner, Occupant::Tensor(_)) {
                 totals.tensor_bytes += bytes;
@@ -202,4 +198,28 @@ impl Plan {
         );
         totals
     }
+}
+
+/// For each buffer, the last holder of each stretch of its bytes that had one.
+pub(super) fn inheritances(buffers: &[PlannedBuffer]) -> Vec<Vec<(usize, Range<u64>)>> {
+    let mut by_birth: Vec<usize> = (0..buffers.len()).collect();
+    by_birth.sort_by_key(|&index| (buffers[index].steps.start, !buffers[index].users.is_empty()));
+    let mut holders: BTreeMap<u64, (u64, usize)> = BTreeMap::new();
+    let mut inherited = vec![Vec::new(); buffers.len()];
+    for index in by_birth {
+        let Range { start, end } = buffers[index].bytes;
+        while let Some((&from, &(to, holder))) = holders
+            .range(..end)
+            .next_back()
+            .filter(|(_, (to, _))| *to > start)
+        {
+            holders.remove(&from);
+            holders.extend((from < start).then_some((from, (start, holder))));
+            holders.extend((end < to).then_some((end, (to, holder))));
+            inherited[index].push((holder, from.max(start)..to.min(end)));
+        }
+        inherited[index].reverse();
+        holders.insert(start, (end, index));
+    }
+    inherited
 }

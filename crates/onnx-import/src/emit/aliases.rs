@@ -3,7 +3,6 @@
 use hashbrown::{HashMap, HashSet};
 use kernel_graph::Role;
 
-use super::schedule::Schedule;
 use crate::Options;
 use crate::fact::{Extent, Fact, Int, Kind};
 use crate::infer::Facts;
@@ -28,7 +27,7 @@ fn is_exact(facts: &Facts, node: &Node) -> bool {
 pub(crate) fn view(facts: &Facts, node: &Node) -> Option<(ValueId, ValueId)> {
     let result = node.output(0)?;
     let base = node.input(0)?;
-    let keeps_bytes = || match node.op?.view {
+    let keeps_bytes = || match node.op()?.view {
         View::Never => None,
         View::Always => Some(true),
         View::If(condition) => Some(is_exact(facts, node) && condition(&facts.context(node))),
@@ -50,8 +49,8 @@ fn byte_offset(piece: &Fact, whole: &Fact, start: Int) -> Option<u64> {
 }
 
 /// The aliases of a block's kernel results. `roles` has every value that the kernels touch.
-pub(crate) fn find(
-    schedule: &Schedule<'_>,
+pub(crate) fn find<'n>(
+    nodes: impl Iterator<Item = &'n Node>,
     facts: &Facts,
     roles: &HashMap<ValueId, Role>,
     options: &Options,
@@ -64,7 +63,7 @@ pub(crate) fn find(
         sources: HashMap::new(),
         returned: HashSet::new(),
     };
-    for node in schedule.steps.iter().map(|step| step.node) {
+    for node in nodes {
         if options.views && search.view(node) {
             continue;
         }
@@ -127,7 +126,7 @@ impl Search<'_> {
     }
 
     fn in_place(&mut self, node: &Node) {
-        let Some(op) = node.op else { return };
+        let Some(op) = node.op() else { return };
         let Some(result) = node.output(0) else {
             return;
         };
@@ -159,7 +158,7 @@ impl Search<'_> {
 
     /// A cache that keeps its shape was allocated at its greatest length, and is filled where it lies.
     fn caches(&mut self, node: &Node) {
-        for &(past, present) in node.op.map_or(&[][..], |op| op.caches) {
+        for &(past, present) in node.op().map_or(&[][..], |op| op.caches) {
             if let (Some(past), Some(present)) = (node.input(past), node.output(present))
                 && self.facts[past].extent == Extent::Exact
                 && self.facts[past].same_layout(&self.facts[present])
@@ -196,7 +195,9 @@ impl Search<'_> {
     }
 
     fn slices(&mut self, node: &Node) {
-        let starts = node.op.and_then(|op| op.slices?(&self.facts.context(node)));
+        let starts = node
+            .op()
+            .and_then(|op| op.slices?(&self.facts.context(node)));
         let Some(starts) = starts else { return };
         let Some(whole) = node.input(0) else {
             return;
@@ -213,7 +214,9 @@ impl Search<'_> {
     }
 
     fn parts(&mut self, node: &Node) {
-        let starts = node.op.and_then(|op| op.parts?(&self.facts.context(node)));
+        let starts = node
+            .op()
+            .and_then(|op| op.parts?(&self.facts.context(node)));
         let Some(starts) = starts else { return };
         let Some(whole) = node.output(0).filter(|&whole| self.is_planned(whole)) else {
             return;

@@ -28,7 +28,7 @@ impl FusedAttention {
 pub(crate) fn fused_attention(running: &[&Node], facts: &Facts) -> Vec<FusedAttention> {
     let of_node = |node: &&Node| {
         let scores = node
-            .op?
+            .op()?
             .scores
             .filter(|_| node.output(SCORES_OUTPUT).is_none())?;
         let count = product(&scores(&facts.context(node)).ok()?);
@@ -47,7 +47,7 @@ pub(crate) fn fused_attention(running: &[&Node], facts: &Facts) -> Vec<FusedAtte
 pub(crate) fn warnings(running: &[&Node], facts: &Facts) -> Vec<String> {
     let mut warnings = Vec::new();
     for node in running {
-        if let Some(remark) = node.op.and_then(|op| op.remark?(&facts.context(node))) {
+        if let Some(remark) = node.op().and_then(|op| op.remark?(&facts.context(node))) {
             warnings.push(format!("node {}: {remark}", node.label()));
         }
         for branch in node.bodies.iter().filter(|body| facts.is_idle(body)) {

@@ -83,7 +83,7 @@ impl Search<'_> {
         let is_exact = node
             .results()
             .all(|result| self.facts[result].extent == Extent::Exact);
-        let is_determined = match node.op.map(|op| op.reads) {
+        let is_determined = match node.op().map(|op| op.reads) {
             Some(Reads::Values) => node.operands().all(|operand| self.found.contains(operand)),
             Some(Reads::Shapes) => true,
             Some(Reads::Randomness) | None => false,

@@ -45,7 +45,7 @@ fn cache_operands(node: &Node, facts: &Facts) -> Positions {
             &[]
         };
     }
-    node.op.map_or(&[], |op| op.caches)
+    node.op().map_or(&[], |op| op.caches)
 }
 
 fn has_cache_name(name: &str) -> bool {

@@ -58,7 +58,8 @@ impl Analysis<'_> {
         let outputs: HashSet<ValueId> = block.outputs.iter().copied().collect();
         let values = self.roles(schedule, &outputs, is_needed, output_role);
         let roles: HashMap<ValueId, Role> = values.iter().copied().collect();
-        let aliases = aliases::find(schedule, self.facts, &roles, self.options);
+        let nodes = schedule.steps.iter().map(|step| step.node);
+        let aliases = aliases::find(nodes, self.facts, &roles, self.options);
 
         let mut graph = GraphBuilder::new();
         let mut ids = HashMap::with_capacity(values.len());
@@ -117,7 +118,7 @@ impl Analysis<'_> {
     /// on draws nothing.
     fn may_be_random(self, node: &Node) -> bool {
         let draws = node
-            .op
+            .op()
             .map_or(node.bodies.is_empty(), |op| op.reads == Reads::Randomness);
         draws && aliases::view(self.facts, node).is_none()
     }

@@ -1,5 +1,7 @@
 //! What is known of a value: its type, its shape and, if it is small, its elements.
 
+pub(crate) mod dtype;
+mod int;
 pub(crate) mod ramp;
 
 use std::fmt;
@@ -10,11 +12,9 @@ use kernel_graph::DType;
 use smallvec::SmallVec;
 
 use crate::limits::{MAX_COUNT, MAX_ELEMENTS, MAX_RANK};
+pub(crate) use int::Int;
 use ramp::Ramp;
 
-/// A dimension or an attribute. Both enter as 64-bit numbers, so a rule may add them and multiply two of
-/// them without overflow; [`Fact::check`] then refuses a result that is out of range.
-pub(crate) type Int = i128;
 pub(crate) type Shape = SmallVec<[Int; 4]>;
 
 /// Narrower float types hold quantised data, which keeps its width under another float type.

@@ -1,6 +1,6 @@
 //! The values of a Range of any length, so that positions can be held against the table that they index.
 
-use super::Int;
+use super::int::Int;
 
 /// A tensor holds each of these values and no other; in this order, if it has `length` elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

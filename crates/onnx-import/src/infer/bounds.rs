@@ -2,18 +2,14 @@
 
 use super::Inference;
 use super::cases::{self, Variants};
-use super::control::Outcome;
+use super::{BodyRule, Outcome};
 use crate::Error;
 use crate::fact::{Extent, Fact};
 use crate::ir::{Node, ValueId};
 use crate::ops::Fault;
 
 impl Inference<'_> {
-    pub(super) fn with_bodies(
-        &mut self,
-        node: &Node,
-        rule: fn(&mut Inference<'_>, &Node) -> Outcome,
-    ) -> Outcome {
+    pub(super) fn with_bodies(&mut self, node: &Node, rule: BodyRule) -> Outcome {
         let is_loop = !node.is("If");
         node.operands()
             .filter(|_| is_loop)
@@ -68,7 +64,7 @@ impl Inference<'_> {
             return Ok((0..node.outputs.len()).map(of_output).collect());
         }
         let reaching = self.cases.reaching(node);
-        let Some(op) = node.op.filter(|_| !reaching.is_empty()) else {
+        let Some(op) = node.op().filter(|_| !reaching.is_empty()) else {
             return Ok(Vec::new());
         };
         self.spend(reaching.len())?;

@@ -1,7 +1,8 @@
 //! If: which branches can run, and what then holds of its results.
 
 use super::Inference;
-use super::control::{Outcome, body};
+use super::Outcome;
+use super::bodies::body;
 use crate::Error;
 use crate::fact::{Extent, Fact, Kind};
 use crate::ir::{Block, Node};

@@ -1,14 +1,13 @@
 //! The operators with bodies. If and Loop have modules of their own.
 
+use super::bodies::body;
 use super::loops;
-use super::{Inference, Stop};
+use super::{BodyRule, Inference, Outcome};
 use crate::fact::{Extent, Fact, Int};
-use crate::ir::{Block, Node};
+use crate::ir::Node;
 use crate::ops::{Fault, axis_in, ensure};
 
-pub(crate) type Outcome = Result<Vec<Fact>, Stop>;
-
-pub(crate) fn rule(node: &Node) -> Option<fn(&mut Inference<'_>, &Node) -> Outcome> {
+pub(super) fn rule(node: &Node) -> Option<BodyRule> {
     match &*node.op_type {
         _ if !node.domain.is_empty() => None,
         "If" => Some(|inference, node| inference.branch(node)),
@@ -17,19 +16,6 @@ pub(crate) fn rule(node: &Node) -> Option<fn(&mut Inference<'_>, &Node) -> Outco
         "SequenceMap" => Some(sequence_map),
         _ => None,
     }
-}
-
-pub(crate) fn body<'a>(node: &'a Node, name: &str) -> Result<&'a Block, Fault> {
-    let body = node.bodies.iter().find(|body| *body.name == *name);
-    let body = body.ok_or_else(|| Fault::Clash(format!("the graph `{name}` is missing")))?;
-    // A Loop's body also returns its condition.
-    let expected = node.outputs.len() + usize::from(node.is("Loop"));
-    ensure!(
-        body.outputs.len() >= expected,
-        "the graph `{name}` has {} outputs of {expected}",
-        body.outputs.len()
-    );
-    Ok(body)
 }
 
 fn scan(inference: &mut Inference<'_>, node: &Node) -> Outcome {

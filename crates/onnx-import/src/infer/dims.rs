@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::values;
 use crate::fact::{Fact, Int, Number};
 use crate::ir::{Block, Declared, Dim, Program, ValueId};
 use crate::options::expr::Expr;
+use crate::options::values;
 use crate::{Error, Options};
 
 /// A 0 counts as one, as some exporters write it for an open dimension.

@@ -4,7 +4,8 @@
 use kernel_graph::DType;
 
 use super::Inference;
-use super::control::{Outcome, body};
+use super::Outcome;
+use super::bodies::body;
 use crate::Error;
 use crate::fact::{Extent, Fact, Int, Number};
 use crate::ir::{Block, Node};

@@ -30,7 +30,7 @@ impl Inference<'_> {
             match node.operands().find(is_unknown) {
                 Some(operand) => id = operand,
                 None if self.is_too_large(id) => return Some(self.source(id)),
-                None if node.op?.reads == Reads::Randomness => {
+                None if node.op()?.reads == Reads::Randomness => {
                     return Some(format!("the random node {}", node.label()));
                 }
                 None => {

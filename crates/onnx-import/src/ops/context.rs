@@ -2,9 +2,9 @@
 
 use kernel_graph::DType;
 
+use crate::fact::dtype::dtype;
 use crate::fact::{Fact, Int, Kind, Number, Shape};
 use crate::ir::{Attribute, Node};
-use crate::read::decode;
 
 /// Why a rule gave no shapes.
 #[derive(Debug)]
@@ -260,7 +260,7 @@ impl<'a> Context<'a> {
 
     pub(crate) fn dtype(&self, name: &str) -> Result<DType, Fault> {
         let code = self.int(name).ok_or_else(|| missing(name))?;
-        decode::dtype(code).map_err(|reason| Fault::Unknown(reason.to_owned()))
+        dtype(code).map_err(|reason| Fault::Unknown(reason.to_owned()))
     }
 }
 

@@ -68,7 +68,7 @@ fn no_rule_panics_or_miscounts_elements() {
             domain: "".into(),
             module: "".into(),
             opset: random.i64(9..30),
-            op: None,
+            op_id: None,
             inputs: (0..facts.len() as u32)
                 .map(|id| (random.u8(..12) > 0).then_some(ValueId(id)))
                 .collect(),

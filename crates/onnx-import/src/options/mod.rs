@@ -1,13 +1,13 @@
 //! What the caller decides about one import.
 
 pub(crate) mod expr;
+pub(crate) mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernel_graph::DType;
 
 use crate::Error;
-use crate::infer::values;
 use expr::Expr;
 
 /// Which computations that do not depend on the inputs' values are done ahead of time.

@@ -2,10 +2,9 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::decode::Stored;
 use super::external::{self, Location};
 use super::{decode, modules, proto, sort};
-use crate::ir::{Block, Node, Program, Value, ValueId};
+use crate::ir::{Block, Node, Program, Stored, Value, ValueId};
 use crate::limits::{MAX_NESTING, MAX_NODES, NEWEST_OPSET};
 use crate::{Error, ops};
 
@@ -366,7 +365,7 @@ impl<'a> Lowering<'a> {
             domain: domain.into(),
             module: "".into(),
             opset: NEWEST_OPSET,
-            op: ops::find(domain, op_type),
+            op_id: ops::find(domain, op_type),
             inputs: Default::default(),
             outputs: Default::default(),
             attributes: Default::default(),

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use crate::{DeviceAddress, DeviceError};
-
-const MOST_FINDINGS: usize = 1000;
+use crate::DeviceAddress;
 
 /// A kind of bug.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +35,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(kind: FindingKind, address: Option<u64>, message: String) -> Self {
+    pub(crate) fn new(kind: FindingKind, address: Option<u64>, message: String) -> Self {
         Self {
             kind,
             address: address.map(DeviceAddress::new),
@@ -57,33 +55,5 @@ impl fmt::Display for Finding {
             FindingKind::InvalidCall => "invalid call",
         };
         write!(f, "{kind}: {}", self.message)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Findings(Vec<Finding>);
-
-impl Findings {
-    /// Keeps the finding, and returns it as an error for calls that cannot go on.
-    pub(super) fn report(
-        &mut self,
-        kind: FindingKind,
-        address: Option<u64>,
-        message: String,
-    ) -> DeviceError {
-        let finding = Finding::new(kind, address, message);
-        if self.0.len() < MOST_FINDINGS {
-            tracing::debug!(%finding, "the mock device found a bug");
-            self.0.push(finding.clone());
-        }
-        DeviceError::Misuse(Box::new(finding))
-    }
-
-    pub(super) fn invalid_call(&mut self, message: String) -> DeviceError {
-        self.report(FindingKind::InvalidCall, None, message)
-    }
-
-    pub(super) fn list(&self) -> Vec<Finding> {
-        self.0.clone()
     }
 }
