@@ -18,23 +18,20 @@ pub type Result<T, E = DumpError> = std::result::Result<T, E>;
 /// Why a dump could not be set up, written or read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "the messages document the fields")]
 pub enum DumpError {
     /// The configuration is not valid.
     #[error("{}{problem}", path.as_ref().map_or(String::new(), |path| format!("{}: ", path.display())))]
     #[non_exhaustive]
     Config {
-        /// The file, if it came from one.
         path: Option<PathBuf>,
-        /// The key and what is wrong with it.
         problem: String,
     },
     /// A file or folder cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
     #[non_exhaustive]
     Read {
-        /// The file or folder.
         path: PathBuf,
-        /// The system's reason.
         #[source]
         cause: io::Error,
     },
@@ -42,9 +39,7 @@ pub enum DumpError {
     #[error("cannot write {}: {cause}; make room, or choose another folder", path.display())]
     #[non_exhaustive]
     Write {
-        /// The file or folder.
         path: PathBuf,
-        /// The system's reason.
         #[source]
         cause: io::Error,
     },
@@ -56,11 +51,8 @@ pub enum DumpError {
     )]
     #[non_exhaustive]
     Truncated {
-        /// The file.
         path: PathBuf,
-        /// The length that it should have.
         expected: u64,
-        /// The length that it has.
         actual: u64,
     },
     /// A file is no part of a dump, by its name and by its content. This holds what reading it as one gave.
@@ -69,12 +61,7 @@ pub enum DumpError {
     /// A file of a dump is damaged, or in a form that is not read.
     #[error("{}: {problem}", path.display())]
     #[non_exhaustive]
-    Unreadable {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        problem: String,
-    },
+    Unreadable { path: PathBuf, problem: String },
     /// A table or msprobe's `dump.json` ends early, as a crash leaves it.
     #[error(
         "{} is cut off after {entries} whole entries, so what ran later is not known; \
@@ -82,21 +69,13 @@ pub enum DumpError {
         path.display()
     )]
     #[non_exhaustive]
-    CutOff {
-        /// The file.
-        path: PathBuf,
-        /// The entries before the cut.
-        entries: usize,
-    },
+    CutOff { path: PathBuf, entries: usize },
     /// A JSON file has a syntax error.
     #[error("{}: line {line}: {source}; use the file as msprobe wrote it", path.display())]
     #[non_exhaustive]
     Malformed {
-        /// The file.
         path: PathBuf,
-        /// The line, from 1.
         line: usize,
-        /// The parser's reason.
         source: Cause,
     },
     /// A table or a JSON file is over the limit.
@@ -105,19 +84,12 @@ pub enum DumpError {
         path.display(), limit >> 30
     )]
     #[non_exhaustive]
-    TooLarge {
-        /// The file.
-        path: PathBuf,
-        /// The limit in bytes.
-        limit: u64,
-    },
+    TooLarge { path: PathBuf, limit: u64 },
     /// Text could not be read, and some of its bytes were not in the encoding.
     #[error("{source} ({undecodable})")]
     #[non_exhaustive]
     Encoding {
-        /// The first line that did not decode.
         undecodable: Undecodable,
-        /// What went wrong with the text.
         source: Cause,
     },
     /// Names that did not decode have become the same, so their tensors cannot be paired with another run's.
@@ -126,19 +98,11 @@ pub enum DumpError {
         path.display()
     )]
     #[non_exhaustive]
-    AmbiguousName {
-        /// The file.
-        path: PathBuf,
-        /// What is left of the names.
-        name: String,
-    },
+    AmbiguousName { path: PathBuf, name: String },
     /// A folder was given where one file is needed.
     #[error("{} is a folder; name one file, or use `npumem dump scan`", path.display())]
     #[non_exhaustive]
-    NotOneFile {
-        /// The folder.
-        path: PathBuf,
-    },
+    NotOneFile { path: PathBuf },
     /// Nothing in a dump could be read.
     #[error(
         "{}: it holds no dumped tensors; name the folder that the dump wrote to{}",
@@ -147,11 +111,8 @@ pub enum DumpError {
     )]
     #[non_exhaustive]
     NoTensors {
-        /// The dump.
         path: PathBuf,
-        /// How many files were skipped.
         skipped: usize,
-        /// Why the first of them was.
         source: Option<Cause>,
     },
     /// A dump has no figure that could show a bad value.
@@ -161,10 +122,7 @@ pub enum DumpError {
         path.display()
     )]
     #[non_exhaustive]
-    NoFigures {
-        /// The dump.
-        path: PathBuf,
-    },
+    NoFigures { path: PathBuf },
     /// A dump to convert has figures and no values.
     #[error(
         "{}: it holds statistics only, so there is nothing to convert; dump with saved_data \"tensor\", \
@@ -172,10 +130,7 @@ pub enum DumpError {
         path.display()
     )]
     #[non_exhaustive]
-    NoValues {
-        /// The dump.
-        path: PathBuf,
-    },
+    NoValues { path: PathBuf },
     /// Two runs have no tensor to compare.
     #[error(
         "{} and {} have no tensor in common: one has {}, the other {}; dump the same kernels and steps",
@@ -183,9 +138,7 @@ pub enum DumpError {
     )]
     #[non_exhaustive]
     NothingInCommon {
-        /// The runs.
         paths: [PathBuf; 2],
-        /// A tensor of each.
         examples: [String; 2],
     },
     /// A folder holds an earlier dump, which is never replaced or added to.
@@ -194,10 +147,7 @@ pub enum DumpError {
         path.display()
     )]
     #[non_exhaustive]
-    EarlierDump {
-        /// A file or a step's folder of it.
-        path: PathBuf,
-    },
+    EarlierDump { path: PathBuf },
     /// The device was to dump a step, and left no file of it.
     #[error(
         "the device dumped nothing into {}; launch each selected kernel as its task and with RT_KERNEL_DUMPFLAG, \
@@ -205,32 +155,21 @@ pub enum DumpError {
         path.display()
     )]
     #[non_exhaustive]
-    NothingDumped {
-        /// The step's folder.
-        path: PathBuf,
-    },
+    NothingDumped { path: PathBuf },
     /// A thread that writes files has panicked, which is a bug in this crate.
     #[error("a dump writer panicked; the dump is incomplete")]
     WriterPanicked,
     /// The system refused to start the threads.
     #[error("cannot start the threads: {source}; ask for fewer")]
     #[non_exhaustive]
-    Threads {
-        /// The system's reason.
-        source: Cause,
-    },
+    Threads { source: Cause },
     /// A pattern of kernels to ignore is empty.
     #[error("an empty pattern would ignore every kernel; give part of a name")]
     EmptyPattern,
     /// A `name-regex(…)` pattern does not parse.
     #[error("{pattern:?} is not a regular expression: {source}")]
     #[non_exhaustive]
-    BadPattern {
-        /// The pattern.
-        pattern: String,
-        /// The parser's reason.
-        source: Cause,
-    },
+    BadPattern { pattern: String, source: Cause },
     /// A tensor is not of the graph that the selection was made for.
     #[error("{0:?} belongs to another graph; make the selection from that one")]
     ForeignTensor(TensorId),
@@ -240,61 +179,37 @@ pub enum DumpError {
     )]
     #[non_exhaustive]
     ShapeTooLarge {
-        /// The shape in the description.
         shape: Vec<u64>,
-        /// What that takes.
         needed: u64,
-        /// What the graph gives the tensor.
         bytes: u64,
     },
     /// A launch came with fewer buffers than its kernel has operands.
     #[error("kernel {kernel}: no buffer was given for {slot}; give one for each operand")]
     #[non_exhaustive]
-    MissingBuffer {
-        /// The kernel.
-        kernel: String,
-        /// The operand.
-        slot: Slot,
-    },
+    MissingBuffer { kernel: String, slot: Slot },
     /// The dump's folder cannot be named to the device.
     #[error("the device needs a UTF-8 path, not {}; choose another folder", path.display())]
     #[non_exhaustive]
-    PathNotUtf8 {
-        /// The folder.
-        path: PathBuf,
-    },
+    PathNotUtf8 { path: PathBuf },
     /// A task's name lacks its id.
     #[error("{name:?} does not end in an id; see `unique_name`")]
     #[non_exhaustive]
-    NameWithoutId {
-        /// The name.
-        name: String,
-    },
+    NameWithoutId { name: String },
     /// A selected kernel has no task on the device.
     #[error("kernel {kernel} is selected and has no task; give it to `set_runtime_info`")]
     #[non_exhaustive]
-    MissingTask {
-        /// The kernel.
-        kernel: String,
-    },
+    MissingTask { kernel: String },
     /// A kernel was given twice.
     #[error("kernel {kernel} has two tasks; give each kernel once")]
     #[non_exhaustive]
-    DuplicateTask {
-        /// The kernel.
-        kernel: String,
-    },
+    DuplicateTask { kernel: String },
     /// A task's argument table is too short, or on another device.
     #[error("kernel {kernel} needs {slots} address slots on the dumped device, and has {bytes} bytes{}", if *is_elsewhere { " on another" } else { "" })]
     #[non_exhaustive]
     ArgumentTable {
-        /// The kernel.
         kernel: String,
-        /// One for each input and output.
         slots: u64,
-        /// The table's length.
         bytes: u64,
-        /// Whether the table is on another device.
         is_elsewhere: bool,
     },
     /// A step counter's buffer is too short.
@@ -302,10 +217,7 @@ pub enum DumpError {
         "the device reads a step counter as 8 bytes, and this buffer has {bytes}; give a longer one"
     )]
     #[non_exhaustive]
-    ShortCounter {
-        /// The buffer's length.
-        bytes: u64,
-    },
+    ShortCounter { bytes: u64 },
     /// A tensor cannot be put in host layout.
     #[error(transparent)]
     Layout(#[from] LayoutError),

@@ -193,7 +193,7 @@ fn sliced_sha1(bytes: &[u8], width: usize) -> String {
 }
 
 /// A number as C's `%g` prints it, which is how the tables of a dump have them.
-pub fn six_digits(value: f64) -> String {
+pub(crate) fn six_digits(value: f64) -> String {
     let scientific = format!("{value:.5e}");
     let Some((mantissa, Ok(exponent))) = scientific
         .split_once('e')

@@ -5,10 +5,9 @@ use std::io::{self, Write};
 use kernel_graph::{
     DType, Graph, GraphBuilder, Kernel, KernelSpec, Lifelong, Role, Tensor, TensorId, TensorSpec,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::error::quoted;
-use crate::json::{self, VERSION, WholeNumber, is_default, lookup, or_default};
+use crate::json::{self, VERSION, WholeNumber, lookup, record};
 use crate::{Error, somas};
 
 const ROLES: [(&str, Role); 8] = [
@@ -27,150 +26,53 @@ const LIFELONG: [(&str, Lifelong); 3] = [
     ("always", Lifelong::Always),
 ];
 
-/// The file has a version; a body has a name.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a graph")]
-struct GraphRecord {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<WholeNumber>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
-    tensors: Vec<TensorRecord>,
-    kernels: Vec<KernelRecord>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    contiguous: Vec<Vec<String>>,
+record! {
+    /// The file has a version; a body has a name.
+    GraphRecord is "a graph" {
+        version: Option<WholeNumber> = default,
+        name: Option<String> = default,
+        tensors: Vec<TensorRecord>,
+        kernels: Vec<KernelRecord>,
+        contiguous: Vec<Vec<String>> = default,
+    }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a tensor")]
-struct TensorRecord {
-    name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dtype: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    shape: Option<Vec<WholeNumber>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<WholeNumber>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    role: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    lifelong: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    view_of: Option<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    view_offset: WholeNumber,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    overwrites: Option<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    may_overwrite: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    may_view: Option<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    may_view_offset: WholeNumber,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    may_lie_in: Option<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    may_lie_in_offset: WholeNumber,
+record! {
+    TensorRecord is "a tensor" {
+        name: String,
+        dtype: Option<String> = default,
+        shape: Option<Vec<WholeNumber>> = default,
+        bytes: Option<WholeNumber> = default,
+        role: Option<String> = default,
+        lifelong: Option<String> = default,
+        view_of: Option<String> = default,
+        view_offset: WholeNumber = default,
+        overwrites: Option<String> = default,
+        may_overwrite: Vec<String> = default,
+        may_view: Option<String> = default,
+        may_view_offset: WholeNumber = default,
+        may_lie_in: Option<String> = default,
+        may_lie_in_offset: WholeNumber = default,
+    }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a kernel")]
-struct KernelRecord {
-    name: String,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    op: String,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    module: String,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    stream: WholeNumber,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    after: Vec<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    collective: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    seconds: Option<f64>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    random: bool,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    once: bool,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    inputs: Vec<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    outputs: Vec<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    updates: Vec<String>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    workspaces: Vec<WholeNumber>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    bodies: Vec<GraphRecord>,
+record! {
+    KernelRecord is "a kernel" {
+        name: String,
+        op: String = default,
+        module: String = default,
+        stream: WholeNumber = default,
+        after: Vec<String> = default,
+        collective: bool = default,
+        seconds: Option<f64> = default,
+        random: bool = default,
+        once: bool = default,
+        inputs: Vec<String> = default,
+        outputs: Vec<String> = default,
+        updates: Vec<String> = default,
+        workspaces: Vec<WholeNumber> = default,
+        bodies: Vec<GraphRecord> = default,
+    }
 }
 
 /// Reads graph JSON.

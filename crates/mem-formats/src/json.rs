@@ -116,6 +116,26 @@ impl<'de> Deserialize<'de> for WholeNumber {
     }
 }
 
+/// An object of a file, in which an unknown key is an error. A field marked `= default` may be absent or `null`, and
+/// is written only if it has another value.
+macro_rules! record {
+    ($(#[$doc:meta])* $name:ident is $expecting:literal {
+        $($(#[$attribute:meta])* $field:ident: $kind:ty $(= $default:ident)?,)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(deny_unknown_fields, expecting = $expecting)]
+        struct $name {
+            $(
+                $(#[$attribute])*
+                $(#[serde($default, deserialize_with = "json::or_default", skip_serializing_if = "json::is_default")])?
+                $field: $kind,
+            )*
+        }
+    };
+}
+pub(crate) use record;
+
 /// Reads `null` as the default, as scripts often write it for "nothing".
 pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,

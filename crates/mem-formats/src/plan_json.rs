@@ -4,95 +4,68 @@ use std::io::{self, Write};
 
 use kernel_graph::{Graph, Kernel, KernelId};
 use mem_reuse::{BodyArea, Placement, Profile, Rules, Streams};
-use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::quoted;
-use crate::json::{self, VERSION, WholeNumber, is_default, lookup, or_default};
+use crate::json::{self, VERSION, WholeNumber, lookup, record};
 
 const WRONG_GRAPH: &str = "check that the plan was made for this graph, with the same dimensions";
 
-/// The file has a version and options; a body has neither.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a plan")]
-struct PlanRecord {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<WholeNumber>,
-    peak_bytes: WholeNumber,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    options: Option<OptionsRecord>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    order: Option<Vec<String>>,
-    /// In place of `order`. Readers that do not know this key refuse it, as they must.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    schedule: Option<Vec<String>>,
-    tensors: Vec<TensorRecord>,
-    #[serde(default, deserialize_with = "or_default")]
-    workspaces: Vec<WorkspaceRecord>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    bodies: Vec<AreaRecord>,
+record! {
+    /// The file has a version and options; a body has neither.
+    PlanRecord is "a plan" {
+        version: Option<WholeNumber> = default,
+        peak_bytes: WholeNumber,
+        options: Option<OptionsRecord> = default,
+        order: Option<Vec<String>> = default,
+        /// In place of `order`. Readers that do not know this key refuse it, as they must.
+        schedule: Option<Vec<String>> = default,
+        tensors: Vec<TensorRecord>,
+        #[serde(default, deserialize_with = "json::or_default")]
+        workspaces: Vec<WorkspaceRecord>,
+        bodies: Vec<AreaRecord> = default,
+    }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a plan's options")]
-struct OptionsRecord {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    profile: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    streams: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    donate_inputs: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    keep_summaries: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reuse: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reorder: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    in_place: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    concat_parts: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    slice_views: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    replay_random: Option<bool>,
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    import: Vec<String>,
+record! {
+    OptionsRecord is "a plan's options" {
+        profile: Option<String> = default,
+        streams: Option<String> = default,
+        donate_inputs: Option<bool> = default,
+        keep_summaries: Option<bool> = default,
+        reuse: Option<bool> = default,
+        reorder: Option<bool> = default,
+        in_place: Option<bool> = default,
+        concat_parts: Option<bool> = default,
+        slice_views: Option<bool> = default,
+        replay_random: Option<bool> = default,
+        import: Vec<String> = default,
+    }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a tensor's place")]
-struct TensorRecord {
-    name: String,
-    offset: WholeNumber,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<WholeNumber>,
+record! {
+    TensorRecord is "a tensor's place" {
+        name: String,
+        offset: WholeNumber,
+        bytes: Option<WholeNumber> = default,
+    }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a workspace's place")]
-struct WorkspaceRecord {
-    kernel: String,
-    index: WholeNumber,
-    offset: WholeNumber,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<WholeNumber>,
+record! {
+    WorkspaceRecord is "a workspace's place" {
+        kernel: String,
+        index: WholeNumber,
+        offset: WholeNumber,
+        bytes: Option<WholeNumber> = default,
+    }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "the place of a kernel's bodies")]
-struct AreaRecord {
-    kernel: String,
-    offset: WholeNumber,
-    plans: Vec<PlanRecord>,
+record! {
+    AreaRecord is "the place of a kernel's bodies" {
+        kernel: String,
+        offset: WholeNumber,
+        plans: Vec<PlanRecord>,
+    }
 }
 
 /// A plan as it is in a file: by name, and not yet tied to a graph.

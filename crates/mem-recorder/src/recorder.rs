@@ -46,7 +46,7 @@ impl Recorder {
     }
 
     /// Its settings.
-    pub fn settings(&self) -> &Settings {
+    pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
     }
 

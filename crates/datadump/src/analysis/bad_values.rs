@@ -38,7 +38,7 @@ impl BadValue {
     }
 
     /// How many of this kind were counted.
-    pub fn count_in(self, statistics: &Statistics) -> u64 {
+    pub(crate) fn count_in(self, statistics: &Statistics) -> u64 {
         match self {
             Self::Nan => statistics.nan,
             Self::PositiveInfinity => statistics.positive_infinity,
@@ -88,7 +88,7 @@ impl BadValues {
     }
 
     /// The kinds among the values that were counted.
-    pub fn counted(statistics: &Statistics) -> Self {
+    pub(crate) fn counted(statistics: &Statistics) -> Self {
         Self::from_kinds(
             BadValue::ALL
                 .into_iter()

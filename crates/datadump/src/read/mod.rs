@@ -26,4 +26,4 @@ pub(crate) use stored::{CHUNK_BYTES, Data};
 pub(crate) use tree::{Folder, Tree};
 
 pub use crate::names::DumpedLaunch;
-pub use crate::table::six_digits;
+pub(crate) use crate::table::six_digits;

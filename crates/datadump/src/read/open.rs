@@ -24,7 +24,7 @@ impl DumpFile {
     }
 
     /// [`open`](Self::open), for text that is neither UTF-8 nor marked by a byte order mark.
-    pub fn open_with_encoding(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
+    pub(crate) fn open_with_encoding(path: impl AsRef<Path>, encoding: Encoding) -> Result<Self> {
         let path = path.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mapping = read_mapping(path.parent().unwrap_or(Path::new("")));

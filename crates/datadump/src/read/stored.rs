@@ -129,7 +129,7 @@ impl StoredTensor {
 
     /// Whether it is an input that shares its address with an output. The device dumps a task after it has
     /// run, so the values are then not those that the kernel read.
-    pub fn is_overwritten(&self) -> bool {
+    pub(crate) fn is_overwritten(&self) -> bool {
         self.overwritten
     }
 

@@ -81,7 +81,7 @@ impl DataType {
     }
 
     /// The type of a graph's tensor, if dumps have a number for it.
-    pub fn from_dtype(dtype: DType) -> Option<Self> {
+    pub(crate) fn from_dtype(dtype: DType) -> Option<Self> {
         Self::from_name(dtype.name())
     }
 

@@ -172,7 +172,7 @@ impl Layout {
     }
 
     /// The dimensions on the host.
-    pub fn host_shape(&self) -> &[u64] {
+    pub(crate) fn host_shape(&self) -> &[u64] {
         &self.host_shape
     }
 

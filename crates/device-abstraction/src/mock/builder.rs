@@ -13,7 +13,6 @@ pub struct MockBuilder {
     pub(super) poison: u8,
     pub(super) page_size: Option<u64>,
     pub(super) max_reservation: Option<u64>,
-    pub(super) detect_races: bool,
 }
 
 impl MockBuilder {
@@ -70,13 +69,5 @@ impl MockBuilder {
     pub(super) fn reservation_limit(&self) -> u64 {
         let default = self.capacity.saturating_mul(2).max(ascend::MAX_RESERVATION);
         self.max_reservation.unwrap_or(default)
-    }
-
-    /// Whether unordered accesses are reported. By default they are.
-    pub fn detect_races(self, detect_races: bool) -> Self {
-        Self {
-            detect_races,
-            ..self
-        }
     }
 }

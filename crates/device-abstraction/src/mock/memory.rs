@@ -352,11 +352,9 @@ impl Memory {
             let Some(block) = self.blocks.get_mut(&span.block) else {
                 continue;
             };
-            if self.settings.detect_races {
-                let conflict = block.shadow.access(actor, mode, span.inside.clone());
-                race = race.or(conflict
-                    .map(|(at, other, mode)| (span.address + at - span.inside.start, other, mode)));
-            }
+            let conflict = block.shadow.access(actor, mode, span.inside.clone());
+            race = race.or(conflict
+                .map(|(at, other, mode)| (span.address + at - span.inside.start, other, mode)));
             visit(
                 &mut block.bytes,
                 span.inside,

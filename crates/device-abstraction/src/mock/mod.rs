@@ -83,7 +83,6 @@ impl MockDevice {
             poison: 0,
             page_size: Some(2 << 20),
             max_reservation: None,
-            detect_races: true,
         }
     }
 
