@@ -14,7 +14,7 @@ use npumem::device::{Context, Stream};
 use npumem::guide::{Recorder, Recording};
 use parking_lot::Mutex;
 
-use crate::device::Device;
+use crate::device::{Device, recorded};
 use crate::error::{AllocatorError, Result};
 use crate::gate::{self, Pass, SLOTS};
 use crate::journal::{self, Journal, Occasion};
@@ -48,6 +48,7 @@ impl Allocator {
     /// `suffix` is added to the name of its recording.
     pub(crate) fn new(device: Device, settings: &Settings, suffix: &str) -> Result<Self> {
         let context = match device {
+            Device::Mock => return Err(AllocatorError::Mock),
             Device::Host => Host::new().open()?,
             Device::Ascend(index) => Cann::load()?.open(index)?,
         };
@@ -66,7 +67,7 @@ impl Allocator {
         }
         let mut journal = None;
         if let Some(path) = &settings.recording {
-            let recorder = Recorder::on_device(device.recorded(), extra_bytes);
+            let recorder = Recorder::on_device(recorded(device), extra_bytes);
             builder = recorder.attach(builder);
             let guide = guide_file.map(|file| &*file.named);
             journal = Some(Journal::new(recorder, path, suffix, guide, settings.rank)?.into());
@@ -342,7 +343,7 @@ impl Allocator {
     #[inline]
     unsafe fn stream(&self, pass: &Pass, raw: RawStream) -> &'static Stream {
         let raw = match self.device {
-            Device::Host => RawStream(pass.slot),
+            Device::Host | Device::Mock => RawStream(pass.slot),
             Device::Ascend(_) => raw,
         };
         let last = &mut self.shelves[pass.slot].lock().last_stream;

@@ -54,16 +54,21 @@ pub enum AllocatorError {
     /// The number names no device.
     #[error("there is no device {0}; give -1 for the host, or the index of an Ascend card")]
     NoSuchDevice(i64),
+    /// The mock's addresses are no memory that a C program could use.
+    #[error("the mock has no allocator; use the host or an Ascend card")]
+    Mock,
     /// A setting came too late.
-    #[error("the allocator of {0} is already open; change its settings before its first use")]
+    #[error(
+        "the allocator of device {0} is already open; change its settings before its first use"
+    )]
     AlreadyOpen(Device),
     /// The device may no longer be called.
     #[error(
-        "{0} cannot be used after it is detached, at exit, or in a forked child; start child processes by spawning"
+        "device {0} cannot be used after it is detached, at exit, or in a forked child; start child processes by spawning"
     )]
     Detached(Device),
     /// Nothing is being recorded.
-    #[error("the allocator of {0} is not recording; set a recording before its first use")]
+    #[error("the allocator of device {0} is not recording; set a recording before its first use")]
     NotRecording(Device),
     /// A pointer that a C function needs is null, or a path is not UTF-8.
     #[error("the argument `{0}` is null or not valid")]

@@ -7,7 +7,7 @@ use npumem::analysis::Input;
 use npumem::guide::Guide;
 use npumem::trace::Omission;
 
-use crate::device::Device;
+use crate::device::{Device, suffix_of};
 use crate::error::{AllocatorError, Result};
 use crate::journal::{names, process};
 
@@ -147,7 +147,7 @@ impl GuideFiles {
                 _ => self.ignore(own),
             }
         }
-        let of_device = names::with_suffix(&self.named, &device.suffix());
+        let of_device = names::with_suffix(&self.named, &suffix_of(device));
         let ranked = rank.map(|rank| names::of_rank(&of_device, rank));
         for own in ranked
             .into_iter()

@@ -7,7 +7,7 @@ use std::sync::{Once, OnceLock};
 use parking_lot::Mutex;
 
 use crate::allocator::Allocator;
-use crate::device::Device;
+use crate::device::{Device, suffix_of};
 use crate::error::{AllocatorError, Result};
 use crate::gate;
 use crate::guide::{GuideFiles, GuideReport};
@@ -20,21 +20,20 @@ static ALLOCATORS: [OnceLock<Box<Allocator>>; SLOTS] = [const { OnceLock::new() 
 /// By slot. The lock is held while an allocator opens.
 static SETTINGS: Mutex<BTreeMap<usize, Settings>> = Mutex::new(BTreeMap::new());
 
-impl Device {
-    #[inline]
-    fn slot(self) -> Result<usize> {
-        match self {
-            Self::Host => Ok(0),
-            Self::Ascend(index) if (index as usize) < SLOTS - 1 => Ok(1 + index as usize),
-            Self::Ascend(index) => Err(AllocatorError::NoSuchDevice(index.into())),
-        }
+#[inline]
+fn slot_of(device: Device) -> Result<usize> {
+    match device {
+        Device::Host => Ok(0),
+        Device::Ascend(index) if (index as usize) < SLOTS - 1 => Ok(1 + index as usize),
+        Device::Ascend(index) => Err(AllocatorError::NoSuchDevice(index.into())),
+        Device::Mock => Err(AllocatorError::Mock),
     }
 }
 
 impl Allocator {
     /// Changes the settings of a device whose allocator is not yet open. `change` must not call this crate.
     pub fn configure(device: Device, change: impl FnOnce(Settings) -> Settings) -> Result<()> {
-        let slot = device.slot()?;
+        let slot = slot_of(device)?;
         watch_the_process();
         let _pass = gate::enter();
         let mut all = SETTINGS.lock();
@@ -59,7 +58,7 @@ impl Allocator {
     }
 
     pub(crate) fn settings(device: Device) -> Result<Settings> {
-        let slot = device.slot()?;
+        let slot = slot_of(device)?;
         let _pass = gate::enter();
         Ok(SETTINGS.lock().get(&slot).cloned().unwrap_or_default())
     }
@@ -76,7 +75,7 @@ impl Allocator {
     /// The device's allocator, if it is open.
     #[inline]
     pub fn get(device: Device) -> Result<Option<&'static Self>> {
-        Ok(ALLOCATORS[device.slot()?].get().map(Box::as_ref))
+        Ok(ALLOCATORS[slot_of(device)?].get().map(Box::as_ref))
     }
 
     /// Every allocator that is open, the host's first.
@@ -87,7 +86,7 @@ impl Allocator {
 
 #[cold]
 fn open_first(device: Device) -> Result<&'static Allocator> {
-    let slot = device.slot()?;
+    let slot = slot_of(device)?;
     watch_the_process();
     let _pass = gate::enter();
     let mut all = SETTINGS.lock();
@@ -97,7 +96,7 @@ fn open_first(device: Device) -> Result<&'static Allocator> {
     let settings = all.entry(slot).or_default();
     let is_shared = Allocator::all().any(|other| other.records_to(settings.recording.as_deref()));
     let suffix = if is_shared {
-        device.suffix()
+        suffix_of(device)
     } else {
         String::new()
     };

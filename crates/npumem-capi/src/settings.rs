@@ -27,8 +27,7 @@ pub struct Settings {
 
 impl Settings {
     pub(crate) fn padding_on(&self, device: Device) -> u64 {
-        let usual = device.recorded().kind().padding_bytes();
-        self.extra_bytes.unwrap_or(usual)
+        self.extra_bytes.unwrap_or(device.padding_bytes())
     }
 
     /// The most that the pool may hold. The default is 15/16 of the device, less 10 MiB.
