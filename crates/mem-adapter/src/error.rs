@@ -64,10 +64,16 @@ pub enum Error {
     /// The arena only counts bytes.
     #[error("a dry run has no memory to read or write")]
     DryRun,
-    /// An arena's limit is too small for one block, or it is released while a pool lives in it.
-    /// Programs match on this name for both, so neither has a variant of its own.
-    #[error("{0}")]
-    Invalid(String),
+    /// An arena's limit is too small for one block.
+    #[error("a limit of {bytes} bytes holds no block; the least is 1024")]
+    #[non_exhaustive]
+    LimitTooSmall {
+        /// The limit.
+        bytes: u64,
+    },
+    /// The arena cannot be released yet.
+    #[error("a pool still lives in the arena; drop it before the release")]
+    HasPools,
     /// A device call failed.
     #[error(transparent)]
     Device(Box<DeviceError>),

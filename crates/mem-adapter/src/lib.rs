@@ -35,7 +35,7 @@ mod range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use arena::{Arena, ArenaBlock, ArenaBlockInfo, ArenaBuilder, ArenaDetails, ArenaStats};
-pub use error::{Cause, Error, Error as AdapterError, OutOfMemory, Result, TagTotal};
+pub use error::{Cause, Error, OutOfMemory, Result, TagTotal};
 pub use pool::{
     Activity, Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment,
 };

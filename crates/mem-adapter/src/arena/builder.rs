@@ -105,9 +105,7 @@ impl ArenaBuilder {
             },
             Sizing::Exact(bytes) => (footprint(bytes), footprint(bytes).saturating_add(ALIGNMENT)),
             Sizing::Limit(bytes) if bytes < 2 * ALIGNMENT => {
-                return Err(Error::Invalid(format!(
-                    "a limit of {bytes} bytes holds no block; the least is 1024"
-                )));
+                return Err(Error::LimitTooSmall { bytes });
             }
             Sizing::Limit(bytes) => (crate::align_down(bytes), crate::align_down(bytes)),
         };

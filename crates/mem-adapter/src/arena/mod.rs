@@ -72,9 +72,7 @@ impl Shared {
 
     fn releasable_state(&mut self) -> Result<&mut State> {
         if self.pools > 0 {
-            return Err(Error::Invalid(
-                "a pool still lives in the arena; drop it before the release".into(),
-            ));
+            return Err(Error::HasPools);
         }
         self.state()
     }

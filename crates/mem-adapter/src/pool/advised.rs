@@ -2,54 +2,22 @@
 //! make blocks overlap or break the order of streams.
 
 use std::num::NonZeroU64;
-use std::ops::Range;
 
 use device_abstraction::Stream;
 use parking_lot::MutexGuard;
 
-use super::cache::{Class, Patience, StreamCache};
-use super::hooks::{Advisor, MakeAdvisor, Place, Spot};
+use super::advice::{MakeAdvisor, Place, Spot};
+use super::cache::{Patience, StreamCache};
+use super::class::Class;
+use super::guidance::Guidance;
+use super::inner::Inner;
 use super::locked::LockedPool;
+use super::request::Request;
 use super::table::Slot;
-use super::{Inner, Request};
-use crate::{ALIGNMENT, Allocation, Result};
+use crate::{Allocation, Result};
 
 /// A region is set aside only if the holes that it cannot cover are at most this part of it.
 const REGION_PER_WASTE: u64 = 256;
-
-/// What a cache keeps for its advisor.
-pub(super) struct Guidance {
-    pub(super) advisor: Box<dyn Advisor>,
-    /// Its offsets in the common heap. It is no block: whatever is not in use is an ordinary hole.
-    region: Option<Range<u64>>,
-    /// By spot, the [`Allocation::index`] of the block that was last put there.
-    occupants: Vec<u32>,
-}
-
-/// How many requests were advised, and how many of them went where the plan says.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
-    pub(super) requests: u64,
-    pub(super) followed: u64,
-}
-
-impl Guidance {
-    fn new(advisor: Box<dyn Advisor>) -> Self {
-        Self {
-            occupants: vec![0; advisor.spot_count() as usize],
-            region: None,
-            advisor,
-        }
-    }
-
-    #[inline(always)]
-    fn range_of(&self, spot: Spot, size: u64) -> Option<Range<u64>> {
-        let region = self.region.as_ref()?;
-        let start = region.start.checked_add(spot.offset)?;
-        let end = start.checked_add(size)?;
-        (end <= region.end && start.is_multiple_of(ALIGNMENT)).then_some(start..end)
-    }
-}
 
 impl StreamCache {
     #[inline(always)]

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use device_abstraction::{AddressSpace, Context, DeviceBuffer, Stream};
 use parking_lot::Mutex;
 
+use super::advice::Advisor;
+use super::calls::Pool;
 use super::fence::Fences;
-use super::hooks::{Activity, Advisor, Hooks};
-use super::locked::Central;
+use super::hooks::{Activity, Hooks};
+use super::inner::{Central, Inner, Layout};
+use super::meter::Meter;
 use super::pages::PageSource;
 use super::runs::{Paging, Runs};
 use super::source::{ArenaSource, Source};
 use super::table::CacheTable;
-use super::{Inner, Layout, Meter, Pool};
 use crate::arena::{Lease, default_share, too_full_for_default};
 use crate::{ALIGNMENT, Arena, Error, Result, align_down};
 
@@ -43,6 +45,13 @@ impl Default for PoolBuilder {
             meter: None,
             hooks: Hooks::default(),
         }
+    }
+}
+
+impl Pool {
+    /// The default settings, to change.
+    pub fn builder() -> PoolBuilder {
+        PoolBuilder::default()
     }
 }
 

@@ -6,20 +6,14 @@ use std::sync::Arc;
 
 use device_abstraction::Stream;
 
-use super::advised::{Guidance, Tally};
+use super::class::Class;
 use super::fence::Fence;
+use super::guidance::{Guidance, Tally};
 use super::pending::{PendingFrees, Ticket};
 use crate::{Allocation, RangeAllocator};
 
 /// A block of at most this part of a hole takes little from it.
 const SMALL_PART_OF_HOLE: u64 = 16;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) enum Class {
-    #[default]
-    Common,
-    Persistent,
-}
 
 /// What is known of a block beyond its range.
 #[derive(Default)]

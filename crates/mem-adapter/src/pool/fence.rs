@@ -5,7 +5,7 @@ use std::sync::Arc;
 use device_abstraction::{Event, Result, Stream};
 use parking_lot::Mutex;
 
-use super::hooks::Flush;
+pub(super) type Flush = dyn Fn(&Stream) + Send + Sync;
 
 /// The most fences that a pool keeps. A thread that is polling a stream may hold one more.
 const MOST_FENCES: usize = 256;

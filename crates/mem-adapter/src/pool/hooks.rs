@@ -1,14 +1,14 @@
-//! How other crates watch a pool, and advise it where to put blocks.
+//! What other crates attach to a pool.
 
 use std::fmt;
-use std::num::NonZeroU64;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use device_abstraction::Stream;
 use device_abstraction::raw::RawStream;
 
-use super::Block;
+use super::advice::MakeAdvisor;
+use super::block::Block;
+use super::fence::Flush;
 
 /// Something that a pool has just done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,60 +37,7 @@ pub enum Activity {
     Trimmed,
 }
 
-/// Where an [`Advisor`] would put a block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Place {
-    /// Where the pool would without advice.
-    Anywhere,
-    /// With the persistent blocks, to keep it out of the plan's way.
-    Aside,
-    /// With the persistent blocks, because the plan says so.
-    Persistent,
-    /// In the stream's region.
-    At(Spot),
-}
-
-/// A planned place in a stream's region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Spot {
-    pub(super) offset: u64,
-    pub(super) number: u32,
-    pub(super) neighbour: u32,
-}
-
-impl Spot {
-    /// The spot with this `number`, at `offset`. The pool looks for it from the block that it last put in the spot
-    /// numbered `neighbour`, so that should be live and near. It affects only the speed.
-    pub fn new(offset: u64, number: u32, neighbour: u32) -> Self {
-        Self {
-            offset,
-            number,
-            neighbour,
-        }
-    }
-}
-
-/// Advises a pool on the requests of one stream.
-///
-/// Advice is never trusted: a block gets its spot only if that is a hole of the same stream. The methods run
-/// under the pool's locks, so they must be quick and must not call the pool.
-pub trait Advisor: Send {
-    /// The size of the region. The pool sets it aside at the first [`Place::At`], if that wastes little.
-    fn region_bytes(&self) -> u64;
-    /// How many spots there are.
-    fn spot_count(&self) -> u32;
-    /// Where to put a block that occupies `size` bytes, and a label for it.
-    fn advise(&mut self, size: u64, has_region: bool) -> (Place, NonZeroU64);
-    /// The block could not have its spot. Returns where else to put it.
-    fn missed(&mut self, size: u64, has_region: bool, label: NonZeroU64) -> Place;
-    /// The block was freed, or could not be allocated at all.
-    fn freed(&mut self, label: NonZeroU64);
-}
-
-pub(super) type MakeAdvisor = dyn Fn(u64) -> Option<Box<dyn Advisor>> + Send + Sync;
 pub(super) type Observer = dyn Fn(Activity) + Send + Sync;
-pub(super) type Flush = dyn Fn(&Stream) + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(super) struct Hooks {

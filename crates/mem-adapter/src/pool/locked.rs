@@ -4,24 +4,14 @@ use device_abstraction::Stream;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
-use super::advised::Tally;
-use super::cache::{Class, StreamCache};
-use super::source::{Need, Source};
+use super::cache::StreamCache;
+use super::class::Class;
+use super::inner::{Central, Inner};
+use super::request::Request;
+use super::source::Need;
 use super::table::{MOST_STREAMS, Slot};
-use super::{Inner, Request};
 use crate::error::Room;
 use crate::{Allocation, Error, Result};
-
-/// What the streams share. Its lock is taken before any cache's.
-pub(super) struct Central {
-    pub(super) source: Box<dyn Source>,
-    /// The slots that hold caches, oldest first, which is the order of locking.
-    pub(super) slots: Vec<Slot>,
-    pub(super) peak_live: u64,
-    pub(super) peak_reserved: u64,
-    /// That of the caches that are gone.
-    pub(super) tally: Tally,
-}
 
 pub(super) struct LockedPool<'a> {
     pub(super) pool: &'a Inner,

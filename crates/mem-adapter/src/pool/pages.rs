@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use device_abstraction::MemoryInfo;
 
-use super::cache::Class;
+use super::class::Class;
 use super::runs::{Cost, Runs};
 use super::source::{Need, Source};
 use crate::error::Room;

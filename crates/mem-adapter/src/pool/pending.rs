@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use device_abstraction::Stream;
 
-use super::cache::Class;
+use super::class::Class;
 use super::fence::Fence;
 use crate::Allocation;
 

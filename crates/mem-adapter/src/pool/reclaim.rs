@@ -9,10 +9,12 @@ use device_abstraction::Stream;
 use parking_lot::MutexGuard;
 
 use super::cache::{Patience, StreamCache};
+use super::hooks::Activity;
+use super::inner::Inner;
 use super::locked::{Attempt, LockedPool};
 use super::pending::{Ticket, Watch};
+use super::request::Request;
 use super::table::{MOST_STREAMS, Slot};
-use super::{Activity, Inner, Request};
 use crate::{Allocation, Result};
 
 /// How often a request waits for all streams before it fails, if other threads keep freeing blocks meanwhile.

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use device_abstraction::raw::RawStream;
 use device_abstraction::{DeviceAddress, MemoryInfo, Stream};
 
-use super::Layout;
-use super::cache::{Class, Note, StreamCache};
+use super::cache::{Note, StreamCache};
+use super::class::Class;
+use super::inner::Layout;
 use super::locked::LockedPool;
 use crate::error::largest_owners;
 use crate::{Cause, OutOfMemory};
@@ -86,41 +87,6 @@ pub struct Segment {
     pub persistent: bool,
     /// The blocks and holes that tile it, lowest first.
     pub blocks: Vec<BlockInfo>,
-}
-
-/// The live bytes of several pools together. Their joint peak is not the sum of their peaks.
-#[derive(Clone, Debug, Default)]
-pub struct Meter(Arc<Counters>);
-
-#[derive(Debug, Default)]
-struct Counters {
-    live: AtomicU64,
-    peak: AtomicU64,
-}
-
-impl Meter {
-    /// The bytes that the pools' live blocks asked for.
-    pub fn live_bytes(&self) -> u64 {
-        self.0.live.load(Ordering::Relaxed)
-    }
-
-    /// The most that this has been.
-    pub fn peak_live_bytes(&self) -> u64 {
-        self.0.peak.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn add(&self, bytes: u64) {
-        let live = self
-            .0
-            .live
-            .fetch_add(bytes, Ordering::Relaxed)
-            .wrapping_add(bytes);
-        self.0.peak.fetch_max(live, Ordering::Relaxed);
-    }
-
-    pub(super) fn subtract(&self, bytes: u64) {
-        self.0.live.fetch_sub(bytes, Ordering::Relaxed);
-    }
 }
 
 /// Every block and hole of a cache; the blocks have a note.

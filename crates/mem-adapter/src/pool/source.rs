@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use device_abstraction::MemoryInfo;
 
-use super::cache::Class;
+use super::class::Class;
 use crate::arena::Lease;
 use crate::error::Room;
 use crate::gaps::Gaps;

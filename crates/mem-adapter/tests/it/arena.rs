@@ -46,7 +46,7 @@ fn a_limit_lets_a_busy_card_be_shared() {
     for too_much in [30 * GIB, 100 * GIB, u64::MAX] {
         assert!(matches!(build(too_much), Err(Error::DeviceTooFull { .. })));
     }
-    assert!(matches!(build(0), Err(Error::Invalid(_))));
+    assert!(matches!(build(0), Err(Error::LimitTooSmall { .. })));
     let arena = build(8 * GIB).unwrap();
     assert_eq!(
         (mock.allocated_bytes(), arena.stats().size),
@@ -117,7 +117,7 @@ fn release_returns_the_memory_and_initialising_starts_afresh() {
     let block = arena.alloc_static(100, "w").unwrap();
     stream.fill(&arena.buffer(block).unwrap(), 1).unwrap();
     let pool = Pool::builder().build_in(&arena).unwrap();
-    assert!(matches!(arena.release(), Err(Error::Invalid(_))));
+    assert!(matches!(arena.release(), Err(Error::HasPools)));
     drop(pool);
     arena.release().unwrap();
     assert_eq!((mock.allocated_bytes(), mock.check()), (0, Ok(())));

@@ -1,0 +1,8 @@
+//! The two ends of a pool.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) enum Class {
+    #[default]
+    Common,
+    Persistent,
+}
