@@ -35,7 +35,7 @@ const SCHEMAS: &[Schema] = &[
     },
 ];
 
-const C_FUNCTIONS: &str = "crates/npumem-capi/src/ffi.rs";
+const C_FUNCTIONS: &str = "crates/npumem-capi/src/lib.rs";
 const C_HEADER: &str = "crates/npumem-capi/include/npumem.h";
 
 /// Writes every generated file or, with `check`, fails if one differs from its source.

@@ -1,4 +1,4 @@
-/* Made from crates/npumem-capi/src/ffi.rs by `cargo xtask codegen`. Do not edit.
+/* Made from crates/npumem-capi/src/lib.rs by `cargo xtask codegen`. Do not edit.
  * Any thread may call any function. An `int` result is one of the statuses below. */
 
 #ifndef NPUMEM_H
@@ -46,6 +46,24 @@
  * The library has a bug.
  */
 #define NPUMEM_BUG 6
+
+/**
+ * A live block.
+ */
+typedef struct NpumemBlock {
+  /**
+   * The bytes that it occupies.
+   */
+  uint64_t bytes;
+  /**
+   * The stream that it was allocated for.
+   */
+  void *stream;
+  /**
+   * Its device.
+   */
+  int device;
+} NpumemBlock;
 
 /**
  * An allocator's numbers at one moment. Later releases add fields only at the end.
@@ -105,9 +123,217 @@ typedef struct NpumemStats {
   uint64_t followed_requests;
 } NpumemStats;
 
+/**
+ * One of PyTorch's statistics.
+ */
+typedef struct NpumemCount {
+  /**
+   * Its value.
+   */
+  uint64_t current;
+  /**
+   * The most that it has been.
+   */
+  uint64_t peak;
+  /**
+   * The sum of its rises.
+   */
+  uint64_t allocated;
+  /**
+   * The sum of its falls.
+   */
+  uint64_t freed;
+} NpumemCount;
+
+/**
+ * PyTorch's statistics. Each three are for all blocks, those of up to 1 MiB, and the larger ones.
+ * Later releases add fields only at the end.
+ */
+typedef struct NpumemCounts {
+  /**
+   * The live blocks.
+   */
+  struct NpumemCount allocation[3];
+  /**
+   * The bytes that they occupy.
+   */
+  struct NpumemCount allocated_bytes[3];
+  /**
+   * The bytes that the active blocks asked for, without their extra bytes.
+   */
+  struct NpumemCount requested_bytes[3];
+  /**
+   * The blocks that are live, or wait for another stream.
+   */
+  struct NpumemCount active[3];
+  /**
+   * The bytes that they occupy.
+   */
+  struct NpumemCount active_bytes[3];
+  /**
+   * The bytes that the pool holds.
+   */
+  struct NpumemCount reserved_bytes;
+  /**
+   * How many requests were refused for lack of memory.
+   */
+  uint64_t refusals;
+} NpumemCounts;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * Opens the device's allocator, which fixes its settings. The first allocation does so too.
+ */
+int npumem_open(int device);
+
+/**
+ * Allocates for work on `stream`, at a multiple of 512 bytes. This is the prototype that torch_npu and MindSpore call.
+ * Returns null for size 0, and on failure. The host ignores `stream`.
+ *
+ * # Safety
+ *
+ * On a card, `stream` is an `aclrtStream` of its default context, and stays so until the allocator is detached.
+ */
+void *npumem_alloc(size_t size,
+                   int device,
+                   void *stream);
+
+/**
+ * `npumem_release`, with the prototype that torch_npu and MindSpore call. `size` and `stream` are ignored.
+ */
+void npumem_free(void *block,
+                 size_t size,
+                 int device,
+                 void *stream);
+
+/**
+ * Frees a block of any device, without waiting: its work need only be queued. Null is ignored.
+ * Any other address that is not the start of a live block gives `NPUMEM_NOT_MINE`.
+ */
+int npumem_release(void *block);
+
+/**
+ * `npumem_release` for a caller that may not wait for `flush`, such as a destructor. It calls neither that nor the
+ * device: a block that other streams use is freed by the device's next request, trim or `npumem_settle`.
+ */
+int npumem_retire(void *block);
+
+/**
+ * Frees the blocks that `npumem_retire` had to leave.
+ */
+int npumem_settle(int device);
+
+/**
+ * Describes a live block of any device.
+ *
+ * # Safety
+ *
+ * `description` is null, or can be written.
+ */
+int npumem_describe(void *block, struct NpumemBlock *description);
+
+/**
+ * Declares that `stream` uses the block too. Once it is freed, it is not reused until that stream has finished
+ * what was queued before the free. Null and the block's own stream are ignored.
+ *
+ * # Safety
+ *
+ * As for `npumem_alloc`.
+ */
+int npumem_record_stream(void *block,
+                         void *stream);
+
+/**
+ * Undoes `npumem_record_stream`. The block's own stream must already be ordered after that use.
+ *
+ * # Safety
+ *
+ * As for `npumem_alloc`.
+ */
+int npumem_erase_stream(void *block, void *stream);
+
+/**
+ * Waits for work on freed blocks, and gives unused memory back to the driver or the system.
+ */
+int npumem_trim(int device);
+
+/**
+ * From now on, calls neither the device nor `flush`: frees are accepted and ignored, and requests fail.
+ * Call it before `aclFinalize`. A card is detached by itself at exit and in a forked child.
+ */
+int npumem_detach(int device);
+
+/**
+ * Fills in `stats`, whose `sizeof` is `size`. All is zero before the allocator is opened.
+ *
+ * # Safety
+ *
+ * `stats` is null, or `size` bytes can be written there.
+ */
+int npumem_stats(int device, struct NpumemStats *stats, size_t size);
+
+/**
+ * The same for PyTorch's statistics. All is zero without `npumem_set_counting`.
+ *
+ * # Safety
+ *
+ * `counts` is null, or `size` bytes can be written there.
+ */
+int npumem_counts(int device, struct NpumemCounts *counts, size_t size);
+
+/**
+ * Starts the sums and the refusals of `npumem_counts` afresh.
+ */
+int npumem_reset_sums(int device);
+
+/**
+ * The limit that the device's pool has, or would get on a device of this size; 0 on failure. It opens nothing.
+ */
+uint64_t npumem_limit(int device,
+                      uint64_t device_bytes);
+
+/**
+ * Calls `visit` with each freed block that other streams may still be using, lowest first. No lock is held then.
+ *
+ * # Safety
+ *
+ * `visit` may be called with `data` until this returns. It does not throw.
+ */
+int npumem_visit_pending(int device,
+                         void (*visit)(void *block, void *data),
+                         void *data);
+
+/**
+ * The limit of a pool that maps pages and is given none, on a device of this size.
+ */
+uint64_t npumem_default_limit(uint64_t device_bytes);
+
+/**
+ * Lowers the peaks to what is live and reserved now.
+ */
+int npumem_reset_peaks(int device);
+
+/**
+ * Saves what has been recorded so far. Recording goes on.
+ *
+ * # Safety
+ *
+ * `path` is a C string, or null for the path that was set.
+ */
+int npumem_save_recording(int device, const char *path);
+
+/**
+ * The status of this thread's last call that failed, or `NPUMEM_OK` if none has.
+ */
+int npumem_last_status(void);
+
+/**
+ * The text of that failure, in UTF-8. It is never null, and is valid until this thread's next failure.
+ */
+const char *npumem_last_error(void);
 
 /**
  * Sets the most that the device's pool may hold. The default is 15/16 of the device, less 10 MiB.
@@ -125,6 +351,11 @@ int npumem_set_extra_bytes(int device,
  * With 0, the pool takes its whole limit at once and maps no pages.
  */
 int npumem_set_virtual_memory(int device, int is_used);
+
+/**
+ * With 1, the allocator keeps PyTorch's statistics, for `npumem_counts`.
+ */
+int npumem_set_counting(int device, int is_counting);
 
 /**
  * Records the requests in the file at `path`, which is brought up to date four times a second, when a request is
@@ -166,117 +397,6 @@ int npumem_set_flush(int device,
  */
 int npumem_copy_settings(int device,
                          int source);
-
-/**
- * Opens the device's allocator, which fixes its settings. The first allocation does so too.
- */
-int npumem_open(int device);
-
-/**
- * Allocates for work on `stream`, at a multiple of 512 bytes. This is the prototype that torch_npu and MindSpore call.
- * Returns null for size 0, and on failure. The host ignores `stream`.
- *
- * # Safety
- *
- * On a card, `stream` is an `aclrtStream` of its default context, and stays so until the allocator is detached.
- */
-void *npumem_alloc(size_t size,
-                   int device,
-                   void *stream);
-
-/**
- * `npumem_release`, with the prototype that torch_npu and MindSpore call. `size` and `stream` are ignored.
- */
-void npumem_free(void *block,
-                 size_t size,
-                 int device,
-                 void *stream);
-
-/**
- * Frees a block of any device, without waiting: its work need only be queued. Null is ignored.
- * Any other address that is not the start of a live block gives `NPUMEM_NOT_MINE`.
- */
-int npumem_release(void *block);
-
-/**
- * Declares that `stream` uses the block too. Once it is freed, it is not reused until that stream has finished
- * what was queued before the free. Null and the block's own stream are ignored.
- *
- * # Safety
- *
- * As for `npumem_alloc`.
- */
-int npumem_record_stream(void *block,
-                         void *stream);
-
-/**
- * Undoes `npumem_record_stream`. The block's own stream must already be ordered after that use.
- *
- * # Safety
- *
- * As for `npumem_alloc`.
- */
-int npumem_erase_stream(void *block, void *stream);
-
-/**
- * Waits for work on freed blocks, and gives unused memory back to the driver or the system.
- */
-int npumem_trim(int device);
-
-/**
- * Fills in `stats`, whose `sizeof` is `size`. All is zero before the allocator is opened.
- *
- * # Safety
- *
- * `stats` is null, or `size` bytes can be written there.
- */
-int npumem_stats(int device, struct NpumemStats *stats, size_t size);
-
-/**
- * Calls `visit` with each freed block that other streams may still be using, lowest first. No lock is held then.
- *
- * # Safety
- *
- * `visit` may be called with `data` until this returns. It does not throw.
- */
-int npumem_visit_pending(int device,
-                         void (*visit)(void *block, void *data),
-                         void *data);
-
-/**
- * The limit of a pool that maps pages and is given none, on a device of this size.
- */
-uint64_t npumem_default_limit(uint64_t device_bytes);
-
-/**
- * Lowers the peaks to what is live and reserved now.
- */
-int npumem_reset_peaks(int device);
-
-/**
- * Saves what has been recorded so far. Recording goes on.
- *
- * # Safety
- *
- * `path` is a C string, or null for the path that was set.
- */
-int npumem_save_recording(int device, const char *path);
-
-/**
- * From now on, calls neither the device nor `flush`: frees are accepted and ignored, and requests fail.
- * Call it before `aclFinalize`. A card is detached by itself at exit and in a forked child.
- */
-int npumem_detach(int device);
-
-/**
- * The status of this thread's last call that failed, or `NPUMEM_OK` if none has.
- */
-int npumem_last_status(void);
-
-/**
- * The text of that failure, in UTF-8. It is never null, and is valid until this thread's next failure.
- */
-const char *npumem_last_error(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -5,8 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use hashbrown::HashMap;
-use npumem::adapter::{self, Block, Pool, PoolStats};
+use npumem::adapter::{self, Activity, Block, Pool, align_up};
 use npumem::device::ascend::Cann;
 use npumem::device::host::Host;
 use npumem::device::raw::RawStream;
@@ -14,19 +13,14 @@ use npumem::device::{Context, Stream};
 use npumem::guide::{Recorder, Recording};
 use parking_lot::Mutex;
 
-use crate::device::{Device, recorded};
+use crate::counts::Counts;
+use crate::device::{self, Device};
 use crate::error::{AllocatorError, Result};
-use crate::gate::{self, Pass, SLOTS};
+use crate::gate::{self, Pass};
 use crate::journal::{self, Journal, Occasion};
+use crate::numbers::{NpumemCounts, NpumemStats};
 use crate::settings::Settings;
-
-/// The blocks that the threads of one slot allocated. Most are freed by the same thread, so few locks are shared.
-#[derive(Default)]
-#[repr(align(128))]
-struct Shelf {
-    blocks: HashMap<usize, Block>,
-    last_stream: Option<&'static Stream>,
-}
+use crate::shelves::Shelves;
 
 /// One device's pool. It is never destroyed, and any thread may call it.
 pub struct Allocator {
@@ -37,20 +31,19 @@ pub struct Allocator {
     journal: Option<Arc<Journal>>,
     is_detached: AtomicBool,
     refusals: AtomicU64,
-    /// Each is adopted once and never dropped, as that would wait for it.
-    streams: Mutex<HashMap<RawStream, &'static Stream>>,
-    shelves: [Mutex<Shelf>; SLOTS],
-    /// A bit for each shelf that has ever had a block.
-    used_shelves: AtomicU64,
+    shelves: Shelves,
+    counts: Option<Arc<Counts>>,
+    /// Blocks that were retired while other streams used them.
+    unsettled: Mutex<Vec<Block>>,
+    has_unsettled: AtomicBool,
 }
 
 impl Allocator {
     /// `suffix` is added to the name of its recording.
     pub(crate) fn new(device: Device, settings: &Settings, suffix: &str) -> Result<Self> {
         let context = match device {
-            Device::Mock => return Err(AllocatorError::Mock),
-            Device::Host => Host::new().open()?,
             Device::Ascend(index) => Cann::load()?.open(index)?,
+            _ => Host::new().open()?,
         };
         let extra_bytes = settings.padding_on(device);
         let mut builder = Pool::builder().virtual_memory(!settings.avoids_virtual_memory);
@@ -67,10 +60,18 @@ impl Allocator {
         }
         let mut journal = None;
         if let Some(path) = &settings.recording {
-            let recorder = Recorder::on_device(recorded(device), extra_bytes);
+            let recorder = Recorder::on_device(device::recorded(device), extra_bytes);
             builder = recorder.attach(builder);
             let guide = guide_file.map(|file| &*file.named);
             journal = Some(Journal::new(recorder, path, suffix, guide, settings.rank)?.into());
+        }
+        let counts = (settings.is_counting).then(|| Arc::new(Counts::new(extra_bytes)));
+        if let Some(counts) = counts.clone() {
+            builder = builder.observer(move |activity| {
+                if let Activity::Reclaimed { bytes, .. } = activity {
+                    counts.reclaim(bytes);
+                }
+            });
         }
         Ok(Self {
             device,
@@ -80,9 +81,10 @@ impl Allocator {
             journal,
             is_detached: AtomicBool::new(false),
             refusals: AtomicU64::new(0),
-            streams: Mutex::default(),
-            shelves: std::array::from_fn(|_| Mutex::default()),
-            used_shelves: AtomicU64::new(0),
+            shelves: Shelves::new(),
+            counts,
+            unsettled: Mutex::default(),
+            has_unsettled: AtomicBool::new(false),
         })
     }
 
@@ -104,6 +106,7 @@ impl Allocator {
         }
         let pass = gate::enter();
         self.check_attached()?;
+        self.settle_inside(&pass)?;
         // SAFETY: the caller vouches for the stream.
         let stream = unsafe { self.stream(&pass, stream) };
         if let Some(journal) = &self.journal {
@@ -113,13 +116,10 @@ impl Allocator {
             .pool
             .alloc(stream, bytes.saturating_add(self.extra_bytes));
         let block = served.map_err(|error| self.explain(error))?;
-        let address = block.address().get() as usize;
-        if self.used_shelves.load(Ordering::Relaxed) & 1 << pass.slot == 0 {
-            self.used_shelves
-                .fetch_or(1 << pass.slot, Ordering::Relaxed);
+        if let Some(counts) = &self.counts {
+            counts.allocate(block.size());
         }
-        self.shelves[pass.slot].lock().blocks.insert(address, block);
-        Ok(address)
+        Ok(self.shelves.put(&pass, block))
     }
 
     /// Frees the block at `address`, without waiting. Address 0 is ignored.
@@ -128,15 +128,32 @@ impl Allocator {
     /// [`AllocatorError::NotMine`], and nothing changes. After a failure of the device, the block is never reused.
     #[inline]
     pub fn free(&self, address: usize) -> Result<()> {
-        if address == 0 {
-            return Ok(());
-        }
+        self.let_go(address, |block| Ok(self.pool.free(block)?))
+    }
+
+    /// As [`free`](Self::free), but calls neither the device nor the framework. A block that other streams use is
+    /// freed by the next request, [`trim`](Self::trim) or [`settle`](Self::settle).
+    #[inline]
+    pub fn retire(&self, address: usize) -> Result<()> {
+        self.let_go(address, |block| {
+            let mut unsettled = self.unsettled.lock();
+            unsettled.push(block);
+            self.has_unsettled.store(true, Ordering::Relaxed);
+            Ok(())
+        })
+    }
+
+    /// Frees the blocks that [`retire`](Self::retire) had to leave.
+    pub fn settle(&self) -> Result<()> {
+        self.settle_inside(&gate::enter())
+    }
+
+    /// The bytes that the block at `address` occupies, and its stream.
+    pub(crate) fn describe(&self, address: usize) -> Result<(u64, RawStream)> {
         let pass = gate::enter();
-        let block = self.search(&pass, address, |shelf| shelf.blocks.remove(&address))?;
-        if self.is_attached() {
-            self.pool.free(block)?;
-        }
-        Ok(())
+        let block = self.shelves.get(&pass, address)?;
+        let bytes = align_up(block.size()).unwrap_or(u64::MAX);
+        Ok((bytes, self.pool.stream_of(block)?))
     }
 
     /// Declares that `stream` uses the block too, as [`Pool::record_use`] does. Address 0 is ignored.
@@ -161,26 +178,42 @@ impl Allocator {
 
     /// Waits for work on freed blocks, gives unused memory back, and returns how many bytes that was.
     pub fn trim(&self) -> Result<u64> {
-        let _pass = gate::enter();
+        let pass = gate::enter();
         self.check_attached()?;
-        Ok(self.pool.trim()?)
+        self.settle_inside(&pass)?;
+        let bytes = self.pool.trim()?;
+        self.counts.iter().for_each(|counts| counts.trim(bytes));
+        Ok(bytes)
     }
 
     /// The pool's numbers.
-    pub fn stats(&self) -> PoolStats {
+    pub fn stats(&self) -> NpumemStats {
         let _pass = gate::enter();
-        self.pool.stats()
+        NpumemStats::new(&self.pool.stats(), self.refusals())
+    }
+
+    pub(crate) fn counts(&self) -> NpumemCounts {
+        let _pass = gate::enter();
+        let read = |counts: &Arc<Counts>| counts.read(&self.pool.stats(), self.refusals());
+        self.counts.as_ref().map(read).unwrap_or_default()
+    }
+
+    pub(crate) fn reset_sums(&self) {
+        let _pass = gate::enter();
+        if let Some(counts) = &self.counts {
+            counts.reset_sums(&self.pool.stats(), self.refusals());
+        }
     }
 
     /// The addresses of the freed blocks that other streams may still be using, lowest first.
-    pub fn pending_frees(&self) -> Vec<usize> {
+    pub(crate) fn pending_frees(&self) -> Vec<usize> {
         let _pass = gate::enter();
         let addresses = self.pool.pending_frees().into_iter();
         addresses.map(|address| address.get() as usize).collect()
     }
 
     /// How many requests were refused for lack of memory.
-    pub fn refusals(&self) -> u64 {
+    fn refusals(&self) -> u64 {
         self.refusals.load(Ordering::Relaxed)
     }
 
@@ -188,6 +221,7 @@ impl Allocator {
     pub fn reset_peaks(&self) {
         let _pass = gate::enter();
         self.pool.reset_peaks();
+        self.counts.iter().for_each(|counts| counts.reset_peaks());
     }
 
     /// What has been recorded so far.
@@ -264,6 +298,38 @@ impl Allocator {
         journal.ok_or(AllocatorError::NotRecording(self.device))
     }
 
+    /// Frees a block at once if no other stream uses it, and else hands it to `free_shared`.
+    #[inline]
+    fn let_go(&self, address: usize, free_shared: impl FnOnce(Block) -> Result<()>) -> Result<()> {
+        if address == 0 {
+            return Ok(());
+        }
+        let pass = gate::enter();
+        let block = self.shelves.take(&pass, address)?;
+        let is_shared = self.is_attached() && !self.pool.free_if_unshared(block)?;
+        if let Some(counts) = &self.counts {
+            counts.free(block.size(), is_shared);
+        }
+        if is_shared {
+            free_shared(block)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// No lock is held during a free, as it may wait for the framework's queue.
+    #[inline]
+    fn settle_inside(&self, _: &Pass) -> Result<()> {
+        while self.has_unsettled.load(Ordering::Relaxed) && self.is_attached() {
+            let mut unsettled = self.unsettled.lock();
+            let block = unsettled.pop();
+            (self.has_unsettled).store(!unsettled.is_empty(), Ordering::Relaxed);
+            drop(unsettled);
+            block.map_or(Ok(()), |block| self.pool.free(block))?;
+        }
+        Ok(())
+    }
+
     /// Counts a refusal, and saves it.
     #[cold]
     fn explain(&self, error: adapter::Error) -> AllocatorError {
@@ -295,26 +361,6 @@ impl Allocator {
         }
     }
 
-    /// Looks on the thread's own shelf first.
-    #[inline]
-    fn search(
-        &self,
-        pass: &Pass,
-        address: usize,
-        look: impl Fn(&mut Shelf) -> Option<Block>,
-    ) -> Result<Block> {
-        let mut slot = pass.slot;
-        let mut unseen = self.used_shelves.load(Ordering::Relaxed);
-        while let Some(shelf) = self.shelves.get(slot) {
-            if let Some(block) = look(&mut shelf.lock()) {
-                return Ok(block);
-            }
-            unseen &= !(1 << slot);
-            slot = unseen.trailing_zeros() as usize;
-        }
-        Err(AllocatorError::NotMine(address))
-    }
-
     /// # Safety
     ///
     /// As for [`alloc`](Self::alloc).
@@ -328,7 +374,7 @@ impl Allocator {
             return Ok(());
         }
         let pass = gate::enter();
-        let block = self.search(&pass, address, |shelf| shelf.blocks.get(&address).copied())?;
+        let block = self.shelves.get(&pass, address)?;
         // The host has no work in flight.
         if self.device != Device::Host && self.is_attached() {
             // SAFETY: the caller vouches for the stream.
@@ -343,16 +389,12 @@ impl Allocator {
     #[inline]
     unsafe fn stream(&self, pass: &Pass, raw: RawStream) -> &'static Stream {
         let raw = match self.device {
-            Device::Host | Device::Mock => RawStream(pass.slot),
             Device::Ascend(_) => raw,
+            _ => RawStream(pass.slot),
         };
-        let last = &mut self.shelves[pass.slot].lock().last_stream;
-        if let Some(stream) = last.filter(|stream| stream.raw() == raw) {
-            return stream;
-        }
         // SAFETY: the host accepts any handle, and the caller vouches for a card's.
-        let adopt = || &*Box::leak(Box::new(unsafe { self.context.adopt_stream(raw) }));
-        last.insert(self.streams.lock().entry(raw).or_insert_with(adopt))
+        let adopt = || unsafe { self.context.adopt_stream(raw) };
+        self.shelves.stream(pass, raw, adopt)
     }
 }
 

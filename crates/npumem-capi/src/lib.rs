@@ -22,15 +22,17 @@
 #![allow(unsafe_code)]
 
 mod allocator;
+mod counts;
 mod device;
 mod error;
 pub mod ffi;
 mod gate;
 mod guide;
 mod journal;
+mod numbers;
 mod registry;
-mod report;
 mod settings;
+mod shelves;
 
 pub use allocator::Allocator;
 pub use device::Device;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use npumem::adapter::Pool;
 use npumem::device::raw::RawStream;
 use npumem::guide::Guide;
 
@@ -22,12 +23,26 @@ pub struct Settings {
     /// Where that came from, if from a file.
     pub(crate) guide_file: Option<FileGuide>,
     pub(crate) rank: Option<u32>,
+    pub(crate) is_counting: bool,
     pub(crate) flush: Option<Arc<dyn Fn(RawStream) + Send + Sync>>,
 }
 
 impl Settings {
     pub(crate) fn padding_on(&self, device: Device) -> u64 {
         self.extra_bytes.unwrap_or(device.padding_bytes())
+    }
+
+    /// The limit that a pool which maps pages would get.
+    pub(crate) fn limit_on(&self, device_bytes: u64) -> u64 {
+        const PAGE_BYTES: u64 = 2 << 20;
+        let asked = self.limit.unwrap_or(Pool::default_limit(device_bytes));
+        asked.min(device_bytes) / PAGE_BYTES * PAGE_BYTES
+    }
+
+    /// Keeps PyTorch's statistics too, which all threads share.
+    pub fn counting(mut self, is_counting: bool) -> Self {
+        self.is_counting = is_counting;
+        self
     }
 
     /// The most that the pool may hold. The default is 15/16 of the device, less 10 MiB.

@@ -3,11 +3,10 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::PathBuf;
 
 use libloading::Library;
-use npumem_capi::ffi::NpumemStats;
 use npumem_capi::{Allocator, AllocatorError, Device};
 use pyo3::prelude::*;
 
@@ -86,7 +85,8 @@ impl Pools {
 
     /// The fields of `NpumemStats`, for the first of them.
     fn stats(&self, py: Python<'_>) -> PyResult<BTreeMap<String, u64>> {
-        let stats = py.detach(|| NpumemStats::of(self.0[0])).map_err(raise)?;
+        let allocator = Allocator::get(self.0[0]).map_err(raise)?;
+        let stats = py.detach(|| allocator.map(Allocator::stats).unwrap_or_default());
         let fields = serde_json::to_value(stats).and_then(serde_json::from_value);
         fields.map_err(|error| Error::new_err(error.to_string()))
     }
@@ -201,17 +201,5 @@ impl Shim {
     /// Hands the cards' pools the frees that had to wait.
     fn settle(&self, py: Python<'_>) -> PyResult<()> {
         self.call(py, "settle")
-    }
-
-    fn set_limit(&self, card: c_int, bytes: u64) -> PyResult<()> {
-        // SAFETY: the cards' shim gives it that type.
-        let set = unsafe { self.function::<extern "C" fn(c_int, u64) -> Reason>("set_limit") }?;
-        outcome(set(card, bytes))
-    }
-
-    fn reset_peaks(&self, py: Python<'_>, card: c_int) -> PyResult<()> {
-        // SAFETY: the cards' shim gives it that type.
-        let reset = unsafe { self.function::<extern "C" fn(c_int) -> Reason>("reset_peaks") }?;
-        py.detach(|| outcome(reset(card)))
     }
 }

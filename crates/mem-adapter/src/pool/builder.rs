@@ -102,9 +102,15 @@ impl PoolBuilder {
         self
     }
 
-    /// Tells `observer` what the pool does, on the caller's thread and with no lock held.
+    /// Tells `observer` what the pool does, on the caller's thread and with no lock held. Earlier observers stay.
     pub fn observer(mut self, observer: impl Fn(Activity) + Send + Sync + 'static) -> Self {
-        self.hooks.observer = Some(Arc::new(observer));
+        self.hooks.observer = Some(match self.hooks.observer.take() {
+            None => Arc::new(observer),
+            Some(earlier) => Arc::new(move |activity| {
+                earlier(activity);
+                observer(activity);
+            }),
+        });
         self
     }
 

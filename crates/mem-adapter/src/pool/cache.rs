@@ -252,14 +252,21 @@ impl StreamCache {
         Some(std::mem::take(&mut note.users))
     }
 
-    /// As [`PendingFrees::finish`]. A block becomes a hole once all its users have finished with it.
-    pub(super) fn finish_frees(&mut self, user: &Stream, ticket: Ticket) -> Option<Stream> {
+    /// As [`PendingFrees::finish`]. A block becomes a hole once all its users have finished with it, and
+    /// `reclaimed` gets the bytes that it asked for.
+    pub(super) fn finish_frees(
+        &mut self,
+        user: &Stream,
+        ticket: Ticket,
+        mut reclaimed: impl FnMut(u64),
+    ) -> Option<Stream> {
         self.pending_frees
             .finish(user, ticket, |class, allocation| {
                 let heap = &mut self.heaps[class as usize];
                 let note = heap.note(allocation);
                 note.waits -= 1;
                 if note.waits == 0 {
+                    reclaimed(note.requested);
                     self.pending -= heap.ranges.free(allocation).unwrap_or(0);
                 }
             })

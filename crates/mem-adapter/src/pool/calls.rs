@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use device_abstraction::raw::RawStream;
 use device_abstraction::{DeviceAddress, DeviceBuffer, Stream};
 
 use super::block::Block;
@@ -137,17 +138,31 @@ impl Pool {
     /// Frees a block, without waiting. After an error it is as it was.
     #[inline]
     pub fn free(&self, block: Block) -> Result<()> {
+        if !self.free_if_unshared(block)? {
+            self.0.defer_free(&block)?;
+            self.0.count_free(block);
+        }
+        Ok(())
+    }
+
+    /// Frees a block unless other streams use it, and says whether it did. It never calls the device.
+    #[inline]
+    pub fn free_if_unshared(&self, block: Block) -> Result<bool> {
         let freed = self.0.cache_of(&block)?.free(block.class, block.allocation);
         match freed {
-            Freed::NotLive => return Err(Error::Stale(block.address)),
-            Freed::Done => {}
-            Freed::UsedElsewhere => self.0.defer_free(&block)?,
+            Freed::NotLive => Err(Error::Stale(block.address)),
+            Freed::UsedElsewhere => Ok(false),
+            Freed::Done => {
+                self.0.count_free(block);
+                Ok(true)
+            }
         }
-        if let Some(meter) = &self.0.meter {
-            meter.subtract(block.size);
-        }
-        self.0.hooks.tell(|| Activity::Freed { block });
-        Ok(())
+    }
+
+    /// The stream that a live block was allocated for.
+    pub fn stream_of(&self, block: Block) -> Result<RawStream> {
+        let stream = self.0.cache_of(&block)?.stream.as_ref().map(Stream::raw);
+        stream.ok_or(Error::Stale(block.address))
     }
 
     /// Declares that `stream` uses the block too. Once the block is freed, it is not reused until that stream

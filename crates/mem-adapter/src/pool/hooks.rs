@@ -21,6 +21,9 @@ pub enum Activity {
     /// It freed a block.
     #[non_exhaustive]
     Freed { block: Block },
+    /// Other streams have finished with a freed block of this many bytes.
+    #[non_exhaustive]
+    Reclaimed { bytes: u64 },
     /// It was told that a stream uses a block.
     #[non_exhaustive]
     Used { block: Block, stream: RawStream },

@@ -9,7 +9,7 @@ use super::block::Block;
 use super::cache::StreamCache;
 use super::fence::Fences;
 use super::guidance::Tally;
-use super::hooks::Hooks;
+use super::hooks::{Activity, Hooks};
 use super::meter::Meter;
 use super::request::Request;
 use super::source::Source;
@@ -106,6 +106,14 @@ impl Inner {
             address: self.address(allocation.offset(), size),
             size: request.bytes,
         }
+    }
+
+    #[inline]
+    pub(super) fn count_free(&self, block: Block) {
+        if let Some(meter) = &self.meter {
+            meter.subtract(block.size);
+        }
+        self.hooks.tell(|| Activity::Freed { block });
     }
 
     /// A free that gets no fence now shares a later one, or waits for the whole stream.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 
 use device_abstraction::Stream;
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
 
 use super::cache::{Patience, StreamCache};
 use super::hooks::Activity;
@@ -178,8 +179,14 @@ impl Inner {
             };
             drop(watch.fences);
             if let Some(ticket) = finished {
-                let emptied = self.caches[slot].lock().finish_frees(&watch.user, ticket);
+                let mut reclaimed = SmallVec::<[u64; 8]>::new();
+                let emptied = self.caches[slot]
+                    .lock()
+                    .finish_frees(&watch.user, ticket, |bytes| reclaimed.push(bytes));
                 drop(emptied);
+                for bytes in reclaimed {
+                    self.hooks.tell(|| Activity::Reclaimed { bytes });
+                }
                 progressed = true;
             }
             self.fence_frees(slot, &watch.user)?;

@@ -3,6 +3,7 @@
 mod file;
 pub(crate) mod names;
 pub(crate) mod process;
+mod thread;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -72,6 +73,21 @@ pub(crate) fn check(path: &Path) -> Result<PathBuf> {
     check().map_err(unwritable(path))
 }
 
+impl thread::Work for Journal {
+    fn run(&self) {
+        let mut was_saved = true;
+        loop {
+            std::thread::sleep(INTERVAL);
+            let _pass = gate::enter();
+            let saved = self.save(Occasion::Timer);
+            if let (Err(error), true) = (&saved, was_saved) {
+                tracing::warn!("{}", error.with_causes());
+            }
+            was_saved = saved.is_ok();
+        }
+    }
+}
+
 impl Journal {
     pub(crate) fn new(
         recorder: Recorder,
@@ -101,28 +117,10 @@ impl Journal {
     /// Call it at each request. A process that makes none has no thread, and replaces no file.
     #[inline]
     pub(crate) fn wake(self: &Arc<Self>) {
-        if !self.is_awake.load(Relaxed) && !self.is_awake.swap(true, Relaxed) {
-            self.clone().start_thread();
-        }
-    }
-
-    #[cold]
-    fn start_thread(self: Arc<Self>) {
-        let thread = std::thread::Builder::new().name("npumem-record".into());
-        let started = thread.spawn(move || {
-            block_signals();
-            let mut was_saved = true;
-            loop {
-                std::thread::sleep(INTERVAL);
-                let _pass = gate::enter();
-                let saved = self.save(Occasion::Timer);
-                if let (Err(error), true) = (&saved, was_saved) {
-                    tracing::warn!("{}", error.with_causes());
-                }
-                was_saved = saved.is_ok();
-            }
-        });
-        if let Err(error) = started {
+        if !self.is_awake.load(Relaxed)
+            && !self.is_awake.swap(true, Relaxed)
+            && let Err(error) = thread::start(self.clone())
+        {
             tracing::warn!("the recording is saved only on a refusal and at exit: {error}");
         }
     }
@@ -178,16 +176,5 @@ impl Journal {
         let mut state = self.state.lock();
         state.process = process::current(rank);
         state.is_quiet = is_quiet;
-    }
-}
-
-/// The program's signals are for its own threads.
-fn block_signals() {
-    // SAFETY: the set is filled before it is read, and the old mask is not asked for.
-    #[cfg(unix)]
-    unsafe {
-        let mut all = std::mem::MaybeUninit::uninit();
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
     }
 }

@@ -113,6 +113,31 @@ static void *worker(void *argument) {
     return NULL;
 }
 
+static NpumemCounts counts(void) {
+    NpumemCounts counts;
+    OK(npumem_counts(DEVICE, &counts, sizeof counts));
+    return counts;
+}
+
+/* After the threads, so the counts have lost none of their calls. */
+static void retiring(void) {
+    CHECK(counts().allocation[0].allocated >= STREAMS * 100 && counts().active_bytes[0].current == 0);
+    OK(npumem_reset_sums(DEVICE));
+    void *block = take(1000, 0);
+    NpumemBlock described;
+    OK(npumem_describe(block, &described));
+    CHECK(described.bytes == 1536 && described.stream == queues[0].stream && described.device == DEVICE);
+    OK(npumem_record_stream(block, queues[1].stream));
+    int before = flushes;
+    OK(npumem_retire(block));
+    CHECK(flushes == before && npumem_retire(block) == NPUMEM_NOT_MINE);
+    CHECK(counts().allocation[0].freed == 1 && counts().requested_bytes[1].current == 1000);
+    OK(npumem_settle(DEVICE));
+    CHECK(flushes > before && stats_of(DEVICE).pending_bytes == 1536);
+    OK(npumem_trim(DEVICE));
+    CHECK(counts().active[0].current == 0 && counts().reserved_bytes.freed == 2 * MIB);
+}
+
 static void *blocks[3];
 
 static void child(void) {
@@ -145,10 +170,12 @@ int main(void) {
     CHECK(npumem_open(5) == NPUMEM_DEVICE_ERROR && strstr(npumem_last_error(), "no Ascend device 5"));
     OK(npumem_set_limit(DEVICE, 16 * MIB));
     OK(npumem_set_flush(DEVICE, flush, queues));
+    OK(npumem_set_counting(DEVICE, 1));
     streams();
     on_threads(STREAMS, worker);
     OK(npumem_trim(DEVICE));
     CHECK(stats_of(DEVICE).reserved_bytes == 0);
+    retiring();
 
     OK(npumem_set_extra_bytes(0, 0));
     OK(npumem_set_virtual_memory(0, 0));

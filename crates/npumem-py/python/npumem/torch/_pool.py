@@ -78,10 +78,6 @@ def install(
         cards = _cards() if kind == "npu" else []
         pools = Pools(cards)
         notes, sharing = pools.configure(recording, guiding, limit_bytes, _rank())
-        if limit_bytes is not None:
-            for card in cards:
-                # The shim needs it too, to give the memory fraction before the pool opens.
-                shim.set_limit(card, limit_bytes)
         shim.install("" if recording else NO_RECORDING, repr(str(guiding))[1:-1], sharing)
         if kind == "cpu":
             _route_storages(shim.allocator())
@@ -100,10 +96,7 @@ def stats(device: Device | None = None) -> Stats:
 
 def reset_peaks(device: Device | None = None) -> None:
     """Lowers the peaks in `stats` to what is live and reserved now. On a card, torch_npu's peaks fall too."""
-    if cards := _named_cards(device):
-        _installed["npu"].reset_peaks(*cards)
-    else:
-        Pools(cards).reset_peaks()
+    Pools(_named_cards(device)).reset_peaks()
 
 
 def empty_cache() -> None:

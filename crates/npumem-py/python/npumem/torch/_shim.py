@@ -42,7 +42,7 @@ def load(name: str, packages: Sequence[ModuleType], libraries: Sequence[str]) ->
         flags,
         _native.C_HEADER,
     ]
-    inputs += [file.read_bytes() for file in (source, SOURCES / "common.h")]
+    inputs += [file.read_bytes() for file in (source, *sorted(SOURCES.glob("*.h")))]
     built = _cache() / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}.so"
     if not built.exists():
         _compile(source, flags, versions, built)

@@ -6,11 +6,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use npumem::adapter;
 
-use crate::ffi::{
+use super::status::{
     NPUMEM_BAD_CALL, NPUMEM_BUG, NPUMEM_DEVICE_ERROR, NPUMEM_FILE_ERROR, NPUMEM_NOT_MINE,
     NPUMEM_OK, NPUMEM_OUT_OF_MEMORY,
 };
-use crate::{AllocatorError, Result};
+use crate::error::{AllocatorError, Result};
 
 thread_local!(static LAST: RefCell<Option<(c_int, CString)>> = const { RefCell::new(None) });
 
@@ -47,7 +47,7 @@ fn keep_error(error: &AllocatorError) -> c_int {
 
 /// Runs the body of a C function.
 #[inline]
-pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
+pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
     let reported = || body().map_or_else(|error| keep_error(&error), |()| NPUMEM_OK);
     catch_unwind(AssertUnwindSafe(reported)).unwrap_or_else(|panic| {
         let message = (panic.downcast_ref::<String>().map(String::as_str))
@@ -61,12 +61,24 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
 }
 
 /// The status and text of the thread's last failure.
-pub(crate) fn last() -> (c_int, *const c_char) {
+fn last() -> (c_int, *const c_char) {
     let kept = LAST.try_with(|last| {
         let last = last.borrow();
         last.as_ref().map(|(status, text)| (*status, text.as_ptr()))
     });
     kept.ok().flatten().unwrap_or((NPUMEM_OK, c"".as_ptr()))
+}
+
+/// The status of this thread's last call that failed, or `NPUMEM_OK` if none has.
+#[unsafe(no_mangle)]
+pub extern "C" fn npumem_last_status() -> c_int {
+    last().0
+}
+
+/// The text of that failure, in UTF-8. It is never null, and is valid until this thread's next failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn npumem_last_error() -> *const c_char {
+    last().1
 }
 
 #[cfg(test)]
