@@ -122,6 +122,18 @@ fn a_c_program_uses_the_host() {
 }
 
 #[test]
+fn a_long_run_leaves_a_short_file_with_its_peak_and_its_failure_that_still_guides() {
+    let program = Program::build("host", &[]);
+    program.run(&["long"]);
+    assert!(program.path("run").metadata().unwrap().len() <= 8 << 20);
+    let recording = Recording::open(program.path("run")).unwrap();
+    assert!(recording.dropped().is_some());
+    assert_eq!(recording.peak().1, 250 << 20);
+    assert_eq!(recording.fatal_refusal().unwrap().bytes, 100 << 20);
+    program.run(&["follow"]);
+}
+
+#[test]
 fn a_c_program_uses_the_stand_in() {
     Program::build("ascend", &[]).run(&[]);
 }

@@ -164,7 +164,7 @@ impl RecordingBuilder {
     }
 
     /// Says what the allocator could have held at the last refusal.
-    pub fn set_room(&mut self, limit_bytes: u64, available_bytes: u64) {
+    pub(crate) fn set_room(&mut self, limit_bytes: u64, available_bytes: u64) {
         if let Some(refusal) = self.recording.refusals.last_mut() {
             refusal.room = Some(Room {
                 limit_bytes,

@@ -21,7 +21,7 @@ pub(super) struct HeldFile {
     claimed: Option<File>,
     /// The blocks of the guide that has the name, until this run replaces it.
     guide_blocks: Option<u64>,
-    /// `None` at first, and after a write has failed.
+    /// `None` while an older file has the name, and after a write has failed.
     written: Option<Written>,
 }
 
@@ -44,17 +44,28 @@ impl HeldFile {
         is_guide: bool,
         recorder: &Recorder,
     ) -> io::Result<Self> {
-        let bytes = recorder.read(|log| log.to_bytes(Some(process)));
-        let (path, claimed) = names::claim(named, process, is_child, &bytes)?;
+        let (bytes, position) = recorder.read(|log| (log.to_bytes(Some(process)), log.position()));
+        let (path, file) = names::claim(named, process, is_child, &bytes)?;
         let is_older = names::writer_of(&path) != Some(process);
+        let (claimed, written) = if is_older {
+            (Some(file), None)
+        } else {
+            let written = Written {
+                file,
+                position,
+                length: bytes.len() as u64,
+                has_end: false,
+            };
+            (None, Some(written))
+        };
         // A snapshot or a profile is never outgrown.
         let blocks = || Recording::open(&path).map_or(u64::MAX, |it| it.allocations().len() as u64);
         Ok(Self {
             guide_blocks: (is_guide && is_older).then(blocks),
             path,
             process,
-            claimed: Some(claimed),
-            written: None,
+            claimed,
+            written,
         })
     }
 

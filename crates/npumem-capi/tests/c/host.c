@@ -132,6 +132,17 @@ static void fail(void) {
     _exit(0);
 }
 
+/* More requests than a recording keeps, with the peak in the middle. Then it fails, and runs no exit handler. */
+static void long_run(void) {
+    OK(npumem_set_recording(HOST, "run"));
+    train(200000);
+    OK(npumem_release(take(250 * MIB)));
+    train(200000);
+    take(200 * MIB);
+    CHECK(!npumem_alloc(100 * MIB, HOST, NULL) && strstr(npumem_last_error(), "npumem replay"));
+    _exit(0);
+}
+
 int main(int count, char **arguments) {
     CHECK(count == 2);
     alarm(PATIENCE_SECONDS);
@@ -143,6 +154,7 @@ int main(int count, char **arguments) {
     else if (!strcmp(arguments[1], "record")) record();
     else if (!strcmp(arguments[1], "follow")) follow();
     else if (!strcmp(arguments[1], "fail")) fail();
+    else if (!strcmp(arguments[1], "long")) long_run();
     else return 2;
     return 0;
 }

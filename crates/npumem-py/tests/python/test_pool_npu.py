@@ -343,6 +343,35 @@ def test_a_recording_guides_another_card(tmp_path):
     assert guided.peak_reserved_bytes == 42 * MIB <= plain.peak_reserved_bytes
 
 
+def test_torch_npus_own_snapshot_guides_the_pool_as_replay_previews(tmp_path):
+    def train(steps):
+        for _ in range(steps):
+            first = empty(20 * MIB - 32)
+            second = empty(10 * MIB - 32)
+            del first
+            third = empty(30 * MIB - 32)
+            del second, third
+
+    @on_card
+    def record_natively():
+        torch.npu.memory._record_memory_history()
+        train(3)
+        (tmp_path / "snapshot").write_bytes(pickle.dumps(torch.npu.memory._snapshot()))
+
+    @on_card
+    def follow():
+        install("npu", guide=tmp_path / "snapshot", record=tmp_path / "run")
+        train(8)
+        return stats().followed_requests, stats().peak_reserved_bytes
+
+    record_natively()
+    assert follow() == (24, 40 * MIB)
+    # One more padding would take another page.
+    preview = npumem.replay(tmp_path / "run", guide=tmp_path / "snapshot")
+    assert (preview.guide.followed_requests, preview.peak_reserved_bytes) == (24, 40 * MIB)
+    assert preview.recorded_device == "npu:0"
+
+
 def test_each_card_has_its_own_pool_and_recording(tmp_path):
     @on_card
     def run():
@@ -387,6 +416,10 @@ def test_each_card_follows_its_own_recording_or_warns(tmp_path):
     run([0, 1], record=tmp_path / "run")
     for order in ([0, 1], [1, 0]):
         assert run(order, guide=tmp_path / "run") == ([12, 12], [])
+    stale = (tmp_path / "run.npu1").read_bytes()
+    run([0, 1], record=tmp_path / "run")
+    (tmp_path / "run.npu1").write_bytes(stale)
+    assert run([0, 1], guide=tmp_path / "run")[0][1] < 12
     (tmp_path / "run.npu1").unlink()
     followed, (warning,) = run([0, 1], guide=tmp_path / "run")
     assert followed[0] == 12 and "run.npu1" in warning

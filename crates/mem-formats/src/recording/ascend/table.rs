@@ -180,14 +180,12 @@ const SAMPLE_COLUMNS: [&str; 3] = ["component", "timestamp", "total reserved"];
 
 impl AscendProfile {
     /// Whether `text` has the header of `operator_memory.csv`.
-    #[doc(hidden)]
-    pub fn is_allocation_table(text: &str) -> bool {
+    pub(crate) fn is_allocation_table(text: &str) -> bool {
         Table::find(text, &ALLOCATION_COLUMNS).is_some()
     }
 
     /// Whether `text` has the header of `memory_record.csv` or `npu_module_mem.csv`.
-    #[doc(hidden)]
-    pub fn is_sample_table(text: &str) -> bool {
+    pub(crate) fn is_sample_table(text: &str) -> bool {
         Table::find(text, &SAMPLE_COLUMNS).is_some()
     }
 
