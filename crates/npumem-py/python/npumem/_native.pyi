@@ -2,8 +2,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import final
 
-from typing_extensions import Self
-
 VERSION: str
 C_HEADER: str
 
@@ -23,7 +21,7 @@ class Reply:
 
 @final
 class Pools:
-    def __new__(cls, cards: Sequence[int]) -> Self: ...
+    def __new__(cls, cards: Sequence[int]) -> Pools: ...
     def configure(
         self, record: Path | None, guide: Path | None, limit: int | None, rank: int | None
     ) -> tuple[list[str], list[int]]: ...
@@ -35,7 +33,7 @@ class Pools:
 
 @final
 class Shim:
-    def __new__(cls, native: str, shim: Path) -> Self: ...
+    def __new__(cls, native: str, shim: Path) -> Shim: ...
     def check(self) -> None: ...
     def install(self, advice: str, guide: str, sharing: Sequence[int]) -> None: ...
     def allocator(self) -> int: ...
