@@ -43,15 +43,19 @@ impl Segment {
 
     fn remove(&mut self, address: u128) -> (u128, State) {
         let (size, state) = self.blocks.remove(&address).expect("a block starts here");
+        self.unlist(address, size, state);
+        (size, state)
+    }
+
+    fn unlist(&mut self, address: u128, size: u128, state: State) {
         match state {
             State::Live => {}
             State::Free => _ = self.free.remove(&(size, address)),
             State::Unmapped => _ = self.unmapped.remove(&address),
         }
-        (size, state)
     }
 
-    /// Adds a block. Unless it is live, it merges with neighbours in the same state.
+    /// Adds a block, in place of a live one that starts there. Unless it is live, it merges with neighbours in the same state.
     fn insert(&mut self, mut address: u128, mut size: u128, state: State) {
         if size == 0 {
             return;
@@ -61,9 +65,19 @@ impl Segment {
                 size += self.remove(address + size).0;
             }
             if let Some(before) = self.start_before(address, state) {
-                size += self.remove(before).0;
+                self.blocks.remove(&address);
+                self.unlist(before, address - before, state);
+                size += address - before;
                 address = before;
             }
+        }
+        self.put(address, size, state);
+    }
+
+    /// Adds a block that has no neighbour to merge with, in place of any that starts there.
+    fn put(&mut self, address: u128, size: u128, state: State) {
+        if size == 0 {
+            return;
         }
         self.blocks.insert(address, (size, state));
         match state {
@@ -82,16 +96,18 @@ impl Segment {
 
     /// Cuts a live block from the free one at `hole`, and returns its address.
     fn take(&mut self, hole: u128, size: u128) -> u128 {
-        let end = hole + self.remove(hole).0;
+        let (whole, _) = self.blocks[&hole];
+        self.unlist(hole, whole, State::Free);
+        let end = hole + whole;
         let aligned = hole.next_multiple_of(self.block_alignment);
         let start = if size >= ALIGNED_FROM && aligned + size <= end {
             aligned
         } else {
             hole
         };
-        self.insert(start, size, State::Live);
-        self.insert(hole, start - hole, State::Free);
-        self.insert(start + size, end - start - size, State::Free);
+        self.put(start, size, State::Live);
+        self.put(hole, start - hole, State::Free);
+        self.put(start + size, end - start - size, State::Free);
         start
     }
 
@@ -115,7 +131,10 @@ impl Segment {
             |&(size, address): &(u128, u128)| size + self.size_if(address + size, State::Unmapped);
         let mut fitting = self.free.range((size, 0)..).peekable();
         let mut best = fitting.next()?;
-        while let Some(next) = fitting.next_if(|next| reach(next) < reach(best)) {
+        // A block reaches at least its own size, so only one that can grow is ever passed over.
+        while reach(best) > best.0
+            && let Some(next) = fitting.next_if(|next| reach(next) < reach(best))
+        {
             best = next;
         }
         Some(best.1)
@@ -213,7 +232,7 @@ impl Allocator for ExpandableSegments {
 
     fn free(&mut self, address: u128, class: SizeClass) {
         let segment = &mut self.0[class as usize];
-        let (size, _) = segment.remove(address);
+        let (size, _) = segment.blocks[&address];
         segment.insert(address, size, State::Free);
     }
 }
