@@ -27,6 +27,13 @@ pub enum DumpError {
         path: Option<PathBuf>,
         problem: String,
     },
+    /// The configuration does not decode.
+    #[error("{}: {source}, or name its encoding", path.display())]
+    #[non_exhaustive]
+    ConfigEncoding {
+        path: PathBuf,
+        source: user_files::ConfigError,
+    },
     /// A file or folder cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
     #[non_exhaustive]
@@ -89,12 +96,13 @@ pub enum DumpError {
     #[error("{source} ({undecodable})")]
     #[non_exhaustive]
     Encoding {
+        #[source]
         undecodable: Undecodable,
         source: Cause,
     },
     /// Names that did not decode have become the same, so their tensors cannot be paired with another run's.
     #[error(
-        "{}: several kernels are called `{name}`, as their names did not decode; name the file's encoding with --encoding",
+        "{}: several kernels are called `{name}`, as their names did not decode; name the file's encoding",
         path.display()
     )]
     #[non_exhaustive]

@@ -95,7 +95,7 @@ impl Checkup {
         let mut checkup = Self::default();
         if let Err(error) = checkup.check_cards(only) {
             checkup.problems.push(format!(
-                "{error}\nWithout an NPU, plan, fit and replay still work, and so do --device mock and --device host."
+                "{error}\nWithout an NPU, plan, fit and replay still work, and so do the devices `mock` and `host`."
             ));
         }
         checkup.ok = checkup.problems.is_empty();

@@ -63,6 +63,15 @@ dtypes! {
     Complex128 "complex128" 128 false,
 }
 
+impl std::str::FromStr for DType {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let names = || Vec::from_iter(Self::ALL.iter().map(|dtype| dtype.name())).join(", ");
+        Self::from_name(name).ok_or_else(|| format!("use one of {}", names()))
+    }
+}
+
 impl DType {
     /// The type with this [`name`](Self::name).
     pub fn from_name(name: &str) -> Option<DType> {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::model::Scores;
+use crate::note::{Note, Setting};
 use crate::units::{count, size};
 
 /// How many nodes are named in the text.
@@ -38,6 +39,14 @@ impl Attention {
             fused_attention: nodes.collect(),
             attention_score_bytes: scores.bytes(),
         }
+    }
+
+    /// The doubt about a plan that leaves no room for the scores.
+    pub(crate) fn gap(consequence: &str) -> Note {
+        let text = format!(
+            "That holds only with flash attention. With a kernel that holds the attention scores, {consequence}. If yours holds none, say so."
+        );
+        Note::with(text, [Setting::on("flash_attention")])
     }
 
     /// `None` if the model has no fused attention.

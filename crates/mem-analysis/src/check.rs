@@ -1,36 +1,45 @@
 //! Is this plan safe?
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 use mem_formats::Encoding;
-use mem_recompute::Random;
 use mem_reuse::Buffer;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::answer::{Answer, to_json};
 use crate::error::{AnalysisError, Result};
-use crate::input::{Content, LoadedBuffers, legacy_name};
+use crate::input::{Content, Input, LoadedBuffers, input_name, legacy_name};
+use crate::note::{Note, Setting, Spelling};
+use crate::options::{ModelOptions, ReadingOptions, RuleOptions, describe_rules};
+use crate::question::{Asker, Question};
 use crate::units::{count, size};
-use crate::{Answer, ImportSettings, Input, RuleChanges, describe_rules, input_name};
+use crate::verdict::Conclusion;
 
-/// What [`check`] takes beside its input.
-#[derive(Clone, Debug, Default)]
+/// Verifies anyone's plan. A plan JSON is checked under the options that it records, and these change them.
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct CheckOptions {
-    /// The plan, unless the input holds offsets itself.
+    /// A lifetime CSV, SOMAS dump, graph JSON, ONNX model or recording.
+    pub input: PathBuf,
+    /// Its plan, unless the input holds offsets itself.
     pub plan: Option<PathBuf>,
-    /// The device to read from a recording.
-    pub trace_device: Option<String>,
-    /// Changes to the rules that the plan records.
-    pub rules: RuleChanges,
-    /// Changes to the settings that the plan records.
-    pub import: ImportSettings,
-    /// Whether a schedule may repeat random kernels, even if the plan does not say so.
-    pub random: Random,
+    /// How to read the input.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub reading: ReadingOptions,
+    /// Changes to the rules.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub rules: RuleOptions,
+    /// How to read a model.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub model: ModelOptions,
 }
 
-/// The answer of [`check`].
+/// The answer to [`CheckOptions`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct CheckAnswer {
@@ -43,45 +52,50 @@ pub struct CheckAnswer {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub violation: Option<String>,
     #[serde(skip)]
-    checked: String,
+    conclusion: Conclusion,
 }
 
 impl CheckAnswer {
-    fn new(checked: String, peak: Result<u64, String>) -> Self {
+    fn new(checked: &str, peak: Result<u64, String>) -> Self {
+        let mut conclusion = Conclusion::default();
+        match &peak {
+            Ok(peak) => conclusion.find(true, format!("Valid: {checked}, peak {}.", size(*peak))),
+            Err(violation) => conclusion.find(false, format!("Invalid: {violation}")),
+        }
         Self {
             valid: peak.is_ok(),
             peak_bytes: peak.as_ref().ok().copied(),
             violation: peak.err(),
-            checked,
+            conclusion,
         }
     }
 }
 
 impl Answer for CheckAnswer {
-    fn is_yes(&self) -> bool {
-        self.valid
+    fn conclusion(&self) -> &Conclusion {
+        &self.conclusion
+    }
+
+    fn figures_text(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn json(&self, spelling: Spelling) -> String {
+        to_json(self, &self.conclusion, spelling)
     }
 }
 
-impl fmt::Display for CheckAnswer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.violation {
-            Some(violation) => write!(f, "Invalid: {violation}"),
-            None => write!(
-                f,
-                "Valid: {}, peak {}.",
-                self.checked,
-                size(self.peak_bytes.unwrap_or(0))
-            ),
-        }
+impl Question for CheckOptions {
+    type Answer = CheckAnswer;
+
+    fn ask(&self, asker: &Asker) -> Result<CheckAnswer> {
+        self.rules.validate()?;
+        self.model.validate()?;
+        check(self.reading.text.open(&self.input, asker)?, self)
     }
 }
 
-/// Verifies anyone's plan.
-///
-/// # Errors
-/// If there is no plan, or it cannot be read. An unsafe plan is an answer, not an error.
-pub fn check(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
+fn check(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
     match input.content {
         Content::Plan(_) => {
             Err(input.wrong("give its graph first, as in `npumem check GRAPH PLAN`"))
@@ -97,14 +111,11 @@ fn check_graph(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
         .as_deref()
         .map_or_else(|| input.name(), input_name);
     let loaded = match &options.plan {
-        Some(path) => input.into_planned_graph(&options.import, path, options.random)?,
-        None => input.into_graph(&options.import)?,
+        Some(path) => input.into_planned_graph(&options.model, path, options.rules.random())?,
+        None => input.into_graph(&options.model)?,
     };
     if let Some(violation) = &loaded.schedule_violation {
-        return Ok(CheckAnswer::new(
-            String::new(),
-            Err(format!("{holder}: {violation}")),
-        ));
+        return Ok(CheckAnswer::new("", Err(format!("{holder}: {violation}"))));
     }
     let mut placement = loaded.placement.ok_or_else(|| {
         AnalysisError::option(
@@ -133,18 +144,20 @@ fn check_graph(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
         Ok(()) => Ok(placement.peak_bytes()),
         Err(violation) => Err(format!("{holder}: {violation}")),
     };
-    Ok(CheckAnswer::new(checked, peak))
+    Ok(CheckAnswer::new(&checked, peak))
 }
 
 fn check_buffers(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
-    input.refuse_import_settings(&options.import)?;
+    input.refuse_import_settings(&options.model)?;
     if options.rules.need_kernels() {
-        let problem =
-            "it has no kernels, so of the rules only --profile applies; remove the others";
+        let problem = Note::with(
+            "it has no kernels, so remove every rule but that of sizes",
+            [Setting::any("profile")],
+        );
         return Err(AnalysisError::option(&input.name(), problem));
     }
-    let mut problem = input.into_buffers(options.trace_device.as_deref())?;
-    problem.apply(options.rules.profile)?;
+    let mut problem = input.into_buffers(options.reading.trace_device.as_deref())?;
+    problem.apply(options.rules.profile())?;
     let offsets = match &options.plan {
         None => Ok(offsets_in(&problem)?),
         Some(path) => offsets_by_name(&problem, path)?,
@@ -154,7 +167,7 @@ fn check_buffers(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
             .map_err(|violation| format!("{}: {violation}", problem.place(violation.buffers())))
     });
     Ok(CheckAnswer::new(
-        format!("{} buffers", count(problem.buffers().len())),
+        &format!("{} buffers", count(problem.buffers().len())),
         peak,
     ))
 }
@@ -189,7 +202,7 @@ fn offsets_in(plan: &LoadedBuffers) -> Result<Vec<u64>> {
     let offset = |(index, buffer): (usize, &Buffer)| {
         buffer.fixed_offset().ok_or_else(|| {
             let problem = format!(
-                "buffer `{}` has no `offset`; make a plan with `npumem plan --output`",
+                "buffer `{}` has no `offset`; have `npumem plan` write a plan",
                 buffer.name()
             );
             AnalysisError::content(plan.place(&[index]), problem)

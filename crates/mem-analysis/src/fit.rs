@@ -1,28 +1,58 @@
 //! What is the largest value of a dimension that fits?
 
-use std::fmt;
+use std::cell::Cell;
+use std::path::PathBuf;
 
-use mem_recompute::Random;
 use mem_reuse::Rules;
-use serde::Serialize;
+use onnx_import::Model;
+use serde::{Deserialize, Serialize};
 
+use crate::answer::{Answer, to_json};
+use crate::attention::Attention;
 use crate::error::{AnalysisError, InFile, Result};
-use crate::input::{Content, warn_of};
-use crate::model::{self, Largest, Limit, Question};
+use crate::input::{Content, Input, warn_of};
+use crate::model::{self, Largest, Limit, Trials};
+use crate::note::{Note, Setting, Spelling};
+use crate::options::{
+    Capacity, CapacityOptions, ModelOptions, PlanningOptions, TextOptions, describe_rules,
+};
+use crate::question::{Asker, Question};
 use crate::recompute;
 use crate::units::{count, size};
-use crate::{Answer, Attention, ImportSettings, Input, RuleChanges, describe_rules};
+use crate::verdict::{Conclusion, Verdict};
 
-/// What [`fit`] takes beside its question.
-#[derive(Clone, Debug, Default)]
+/// About how many values a search plans.
+const USUAL_TRIALS: f64 = 40.0;
+/// Two values at which a size that grows with the dimension differs. Most models take them.
+const PROBES: [u64; 2] = [64, 128];
+
+/// Finds the largest value of a model's dimension that fits.
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct FitOptions {
-    /// Changes to the default rules.
-    pub rules: RuleChanges,
-    /// How to read the model. Other dimensions may be expressions of the one that varies.
-    pub import: ImportSettings,
-    /// Run kernels again so as to fit, and what that means for random ones.
-    pub recompute: Option<Random>,
+    /// An ONNX model.
+    #[arg(value_name = "MODEL")]
+    pub input: PathBuf,
+    /// The dimension to make as large as possible. Other dimensions may be expressions of it.
+    #[arg(long, value_name = "DIM")]
+    pub max: String,
+    /// The memory to fit.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub memory: CapacityOptions,
+    /// How to read the input.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub text: TextOptions,
+    /// Changes to the rules.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub planning: PlanningOptions,
+    /// How to read the model.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub model: ModelOptions,
 }
 
 /// What stops a larger value.
@@ -38,7 +68,7 @@ pub enum LimitedBy {
     Nothing,
 }
 
-/// The answer of [`fit`].
+/// The answer to [`FitOptions`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct FitAnswer {
@@ -46,8 +76,11 @@ pub struct FitAnswer {
     pub dim: String,
     /// Its largest value that fits; 0 if none does.
     pub max: u64,
-    /// The capacity.
-    pub capacity_bytes: u64,
+    /// Whether that value fits; `None` if that is unknown.
+    pub fits: Option<bool>,
+    /// The memory that it had.
+    #[serde(flatten)]
+    pub capacity: Capacity,
     /// What that value needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_bytes: Option<u64>,
@@ -78,45 +111,64 @@ pub struct FitAnswer {
     pub bounded_tensors: usize,
     /// The importer's warnings.
     pub warnings: Vec<String>,
-    /// The answer in words.
-    pub verdict_text: String,
-    /// What it could not see.
-    pub caveats: Vec<String>,
+    #[serde(skip)]
+    conclusion: Conclusion,
     #[serde(skip)]
     heading: String,
 }
 
-/// Finds the largest value of `dim` whose plan and weights fit `capacity`. `on_trial` hears of each value planned.
-///
-/// # Errors
-/// If the input is no ONNX model, or takes no value of `dim`.
-pub fn fit(
-    input: Input,
-    dim: &str,
-    capacity: u64,
-    options: &FitOptions,
-    on_trial: impl Fn(u64),
-) -> Result<FitAnswer> {
+impl Question for FitOptions {
+    type Answer = FitAnswer;
+
+    fn ask(&self, asker: &Asker) -> Result<FitAnswer> {
+        self.planning.validate(&self.memory)?;
+        self.model.validate()?;
+        if self.max.is_empty() {
+            return Err(AnalysisError::usage(
+                "name the dimension to make large",
+                [Setting::any("max")],
+            ));
+        }
+        let input = self.text.open(&self.input, asker)?;
+        let capacity = self.memory.require(input.subject(None))?;
+        let answer = fit(input, capacity, self, asker);
+        asker.go_on().and(answer)
+    }
+}
+
+fn fit(input: Input, capacity: Capacity, options: &FitOptions, asker: &Asker) -> Result<FitAnswer> {
     let file = input.name();
-    if options.import.binds(dim) {
-        let problem =
-            format!("`{dim}` is both bound by --dim and asked for by --max; remove its --dim");
-        return Err(AnalysisError::option(&file, problem));
+    let dim = options.max.as_str();
+    if options.model.binds(dim) {
+        let problem = format!("`{dim}` is both bound and asked for; remove its binding");
+        return Err(AnalysisError::option(
+            &file,
+            Note::with(problem, ["dim", "max"].map(Setting::any)),
+        ));
     }
     let Content::Model(model) = &input.content else {
-        return Err(input.wrong(
-            "it has no dimensions to vary, so give an ONNX model, or use `npumem plan --capacity`",
-        ));
+        return Err(input
+            .wrong("it has no dimensions to vary, so give an ONNX model, or use `npumem plan`"));
     };
-    let mut question = Question {
+    refuse_fixed_shapes(model, options, &file)?;
+    let trials = Cell::new(0.0);
+    let on_trial = |value| {
+        trials.set(trials.get() + 1.0);
+        (asker.on_progress)(
+            trials.get() / USUAL_TRIALS,
+            &format!("trying {dim}={value}"),
+        );
+        asker.go_on().map_err(|_| model::Error::Interrupted)
+    };
+    let mut question = Trials {
         model,
-        options: &options.import.options().in_file(&file)?,
-        choose_folds: options.import.chosen_fold().is_none(),
-        rules: options.rules.over(Rules::new()),
+        options: &options.model.options().in_file(&file)?,
+        choose_folds: options.model.chosen_fold().is_none(),
+        rules: options.planning.over(Rules::new()),
         dim,
-        capacity,
+        capacity: capacity.usable_bytes,
         counts_scores: false,
-        recompute: options.recompute,
+        recompute: options.planning.recompute(),
     };
     let found = question
         .answer(&on_trial)
@@ -124,7 +176,7 @@ pub fn fit(
     let recomputed = found.best.map(|(value, _)| question.recomputed(value));
     let recomputed = recomputed.transpose().in_file(&file)?.flatten();
     let mut max_with_scores = None;
-    if found.best.is_some() && found.scores.bytes() > 0 {
+    if found.best.is_some() && found.scores.bytes() > 0 && !options.model.flash_attention {
         question.counts_scores = true;
         let best = question.answer(&on_trial).in_file(&file)?.best;
         max_with_scores = Some(best.map_or(0, |(value, _)| value));
@@ -148,11 +200,18 @@ pub fn fit(
     };
     let needed_bytes = next_total.filter(|_| found.best.is_none());
     let attention = Attention::new(&found.scores);
-    let mut verdict_text = verdict(&found, dim, max_with_scores);
-    let mut caveats = caveats(&found, &attention, dim, &options.import);
+    let mut conclusion = conclude(&found, dim, max_with_scores);
+    conclusion.caveats.extend(
+        attention
+            .caveat()
+            .filter(|_| !options.model.flash_attention)
+            .map(Note::from),
+    );
     if let Some(recomputed) = &recomputed {
-        verdict_text += &format!("\n{}", recompute::describe_repeats(recomputed));
-        caveats.push(recompute::time_caveat(
+        conclusion
+            .reasons
+            .push(recompute::describe_repeats(recomputed).into());
+        conclusion.caveat(recompute::time_caveat(
             recomputed.costs().estimated_kernels(),
         ));
     }
@@ -160,28 +219,59 @@ pub fn fit(
         extra_percent: recomputed.map(|found| found.extra_percent()),
         dim: dim.into(),
         max: found.best.map_or(0, |(value, _)| value),
-        capacity_bytes: capacity,
+        fits: conclusion.verdict().and_then(Verdict::as_bool),
+        capacity,
         total_bytes: found.best.map(|(_, total)| total),
         limited_by,
         next,
         next_least_bytes,
         needed_bytes,
-        short_bytes: needed_bytes.map(|needed| needed.saturating_sub(capacity)),
+        short_bytes: needed_bytes.map(|needed| needed.saturating_sub(capacity.usable_bytes)),
         max_with_attention_scores: max_with_scores,
-        verdict_text,
-        caveats,
+        conclusion,
         attention,
         bounded_tensors: found.bounded_tensors,
         warnings: found.warnings,
         heading: format!(
             "{file}: capacity {}\nRules: {}",
-            size(capacity),
+            capacity.describe(),
             describe_rules(question.rules)
         ),
     })
 }
 
-fn verdict(found: &Largest, dim: &str, max_with_scores: Option<u64>) -> String {
+/// A shape of plain numbers stays as it is while the dimension grows, which would make the answer too large.
+fn refuse_fixed_shapes(model: &Model, options: &FitOptions, file: &str) -> Result<()> {
+    let dim = &options.max;
+    for tensor in options.model.fixed_shapes() {
+        let without = options
+            .model
+            .without_shape(tensor)
+            .options()
+            .in_file(file)?;
+        let [first, second] =
+            PROBES.map(
+                |value| match model.import(&without.clone().dim(dim, value)) {
+                    Err(onnx_import::Error::NeedsShape {
+                        tensor: needed,
+                        worst_case,
+                        ..
+                    }) if needed == tensor => worst_case,
+                    _ => None,
+                },
+            );
+        if first.is_none() || first != second {
+            let problem = format!(
+                "the shape of `{tensor}` is plain numbers, so it would not grow with {dim}; write an expression, or one with 0*{dim} if it truly stays"
+            );
+            let example = Setting::binds("shape", tensor, format!("DTYPE[100*{dim},..]"));
+            return Err(AnalysisError::option(file, Note::with(problem, [example])));
+        }
+    }
+    Ok(())
+}
+
+fn conclude(found: &Largest, dim: &str, max_with_scores: Option<u64>) -> Conclusion {
     let mut lines = vec![match found.best {
         Some((value, total)) => format!(
             "The largest {dim} that fits is {value}, which needs {}.",
@@ -214,6 +304,8 @@ fn verdict(found: &Largest, dim: &str, max_with_scores: Option<u64>) -> String {
         ),
         Limit::None => format!("The search ends there: memory does not limit {dim}."),
     });
+    let mut conclusion = Conclusion::default();
+    conclusion.find(found.best.is_some(), lines.join("\n"));
     if let (Some(max), Some((best, _))) = (max_with_scores, found.best)
         && max < best
     {
@@ -221,70 +313,46 @@ fn verdict(found: &Largest, dim: &str, max_with_scores: Option<u64>) -> String {
             0 => format!("no {dim} fits"),
             _ => format!("the largest {dim} that fits is {max}"),
         };
-        lines.push(format!("That holds only with flash attention. With a kernel that holds the attention scores, {instead}."));
+        conclusion.gaps.push(Attention::gap(&instead));
     }
-    lines.join("\n")
-}
-
-fn caveats(
-    found: &Largest,
-    attention: &Attention,
-    dim: &str,
-    settings: &ImportSettings,
-) -> Vec<String> {
-    let mut caveats = Vec::from_iter(attention.caveat());
     if found.bounded_tensors > 0 {
-        caveats.push(format!(
+        conclusion.caveat(format!(
             "Planned at an upper bound, as the size depends on data: {} tensors. \
              \"Does not fit\" holds for those bounds only: with smaller data, a larger {dim} may fit.",
             count(found.bounded_tensors)
         ));
     }
-    let fixed = settings.fixed_shapes();
-    if let Some(first) = fixed.first() {
-        caveats.push(format!(
-            "A --shape of plain numbers does not grow with {dim}: {}. \
-             If it should, write an expression, such as --shape '{first}=DTYPE[100*{dim},..]'.",
-            fixed.join(", ")
-        ));
-    }
-    caveats.push("Not counted: scratch inside kernels, and training state.".into());
-    caveats
+    conclusion.caveat("Not counted: scratch inside kernels, and training state.");
+    conclusion
 }
 
-/// The importer knows the dimension of `--max` only as one more `--dim`.
+/// The importer knows the dimension that varies only as one more binding.
 fn blame_max(error: model::Error, dim: &str, file: &str) -> AnalysisError {
     match &error {
         model::Error::Import(onnx_import::Error::UnknownDim { name, known, .. }) if name == dim => {
             let problem = match &known[..] {
-                [] => format!(
-                    "--max {dim}: the model's shapes are all fixed; use `npumem plan --capacity`"
-                ),
+                [] => "the model's shapes are all fixed; use `npumem plan`".into(),
                 _ => format!(
-                    "--max {dim}: the model has no such dimension; it has {}",
+                    "the model has no such dimension; it has {}",
                     known.join(", ")
                 ),
             };
-            AnalysisError::option(file, problem)
+            AnalysisError::option(file, Note::with(problem, [Setting::is("max", dim)]))
         }
         _ => AnalysisError::content(file, error),
     }
 }
 
 impl Answer for FitAnswer {
-    fn is_yes(&self) -> bool {
-        self.total_bytes.is_some()
+    fn conclusion(&self) -> &Conclusion {
+        &self.conclusion
     }
-}
 
-impl fmt::Display for FitAnswer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}\n\n{}\n{}",
-            self.heading,
-            self.verdict_text,
-            self.caveats.join("\n")
-        )
+    fn figures_text(&self) -> Vec<String> {
+        vec![self.heading.clone()]
+    }
+
+    fn json(&self, spelling: Spelling) -> String {
+        to_json(self, &self.conclusion, spelling)
     }
 }

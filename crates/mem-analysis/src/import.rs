@@ -1,17 +1,40 @@
 //! The kernel graph of a model or a SOMAS dump.
 
-use std::fmt;
-use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use kernel_graph::Graph;
 use mem_formats::Undecodable;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::answer::{Answer, to_json};
 use crate::error::Result;
+use crate::note::{Note, Setting, Spelling};
+use crate::options::{ModelOptions, TextOptions};
+use crate::output::{check_writable, write_file};
+use crate::question::{Asker, Question};
 use crate::units::count;
-use crate::{Answer, ImportSettings, Input};
+use crate::verdict::Conclusion;
 
-/// The answer of [`import`].
+/// Writes the kernel graph of an ONNX model or a SOMAS dump.
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ImportOptions {
+    /// An ONNX model or a SOMAS dump.
+    pub input: PathBuf,
+    /// Where to write the graph JSON; `-` is standard output.
+    #[arg(long, short, value_name = "GRAPH.json")]
+    pub output: PathBuf,
+    /// How to read the input.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub text: TextOptions,
+    /// How to read a model.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub model: ModelOptions,
+}
+
+/// The answer to [`ImportOptions`].
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct ImportAnswer {
@@ -21,70 +44,62 @@ pub struct ImportAnswer {
     pub tensors: usize,
     /// How many of their sizes are only upper bounds.
     pub bounded_tensors: usize,
-    /// What to know when planning it.
-    pub caveats: Vec<String>,
     #[serde(skip)]
-    graph: Graph,
-    #[serde(skip)]
-    undecodable: Option<Undecodable>,
+    conclusion: Conclusion,
 }
 
-/// Reads the graph.
-///
-/// # Errors
-/// If the input has no kernels, or the model cannot be imported with these settings.
-pub fn import(input: Input, settings: &ImportSettings) -> Result<ImportAnswer> {
-    let caveat = input.caveat();
-    let undecodable = input.undecodable;
-    let loaded = input.into_graph(settings)?;
-    if loaded.bounded_tensors > 0 {
-        let tensors = count(loaded.bounded_tensors);
-        tracing::warn!(
-            "the sizes of {tensors} tensors are upper bounds, which the graph does not record"
-        );
-    }
-    let padded = "Its sizes are padded already, so plan it with --profile aligned.";
-    let padding_caveat = loaded.placement.is_some().then(|| padded.into());
-    let kernels = loaded.graph.kernels().len();
-    let tensors = loaded.graph.tensors().len();
-    Ok(ImportAnswer {
-        kernels,
-        tensors,
-        bounded_tensors: loaded.bounded_tensors,
-        caveats: padding_caveat.into_iter().chain(caveat).collect(),
-        graph: loaded.graph,
-        undecodable,
-    })
-}
+impl Question for ImportOptions {
+    type Answer = ImportAnswer;
 
-impl ImportAnswer {
-    /// Writes graph JSON.
-    ///
-    /// # Errors
-    /// If `out` fails.
-    pub fn write_graph(&self, out: impl Write) -> io::Result<()> {
-        Undecodable::guard(self.undecodable, out, |out| {
-            mem_formats::write_graph(out, &self.graph)
+    fn ask(&self, asker: &Asker) -> Result<ImportAnswer> {
+        self.model.validate()?;
+        check_writable(&self.outputs(), &[&self.input])?;
+        let input = self.text.open(&self.input, asker)?;
+        let mut conclusion = Conclusion::default();
+        conclusion.caveats.extend(input.caveat());
+        let undecodable = input.undecodable;
+        let loaded = input.into_graph(&self.model)?;
+        if loaded.bounded_tensors > 0 {
+            let tensors = count(loaded.bounded_tensors);
+            tracing::warn!(
+                "the sizes of {tensors} tensors are upper bounds, which the graph does not record"
+            );
+        }
+        if loaded.placement.is_some() {
+            let text = "Its sizes are padded already, so plan it with no more padding.";
+            conclusion.caveat(Note::with(text, [Setting::is("profile", "aligned")]));
+        }
+        write_file(&self.output, asker, |out| {
+            Undecodable::guard(undecodable, out, |out| {
+                mem_formats::write_graph(out, &loaded.graph)
+            })
+        })?;
+        Ok(ImportAnswer {
+            kernels: loaded.graph.kernels().len(),
+            tensors: loaded.graph.tensors().len(),
+            bounded_tensors: loaded.bounded_tensors,
+            conclusion,
         })
+    }
+
+    fn outputs(&self) -> Vec<&Path> {
+        vec![&self.output]
     }
 }
 
 impl Answer for ImportAnswer {
-    fn is_yes(&self) -> bool {
-        true
+    fn conclusion(&self) -> &Conclusion {
+        &self.conclusion
     }
-}
 
-impl fmt::Display for ImportAnswer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "The graph has {} kernels and {} tensors.",
-            count(self.kernels),
-            count(self.tensors)
-        )?;
-        self.caveats
-            .iter()
-            .try_for_each(|caveat| write!(f, "\n{caveat}"))
+    fn figures_text(&self) -> Vec<String> {
+        let (kernels, tensors) = (count(self.kernels), count(self.tensors));
+        vec![format!(
+            "The graph has {kernels} kernels and {tensors} tensors."
+        )]
+    }
+
+    fn json(&self, spelling: Spelling) -> String {
+        to_json(self, &self.conclusion, spelling)
     }
 }

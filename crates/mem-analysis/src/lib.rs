@@ -1,70 +1,84 @@
-//! Opens any input, and answers `plan`, `check`, `import`, `fit`, `replay` and `run`.
+//! Every question that npumem answers, and every verdict.
 //!
-//! Each answer is a typed value. It serialises to the command line's JSON, and displays as its text.
+//! Each [`Question`] is a struct of options, whose fields are both the command's flags and Python's keywords. Its
+//! [`Answer`] is a typed value with a [`Conclusion`]: yes, no or unknown, with caveats and advice as data.
 //!
 //! ```
-//! use mem_analysis::{Answer, Input, PlanOptions, plan};
+//! use mem_analysis::{Answer, Asker, CapacityOptions, Input, PlanOptions, Verdict};
 //!
 //! let csv = b"id,lower,upper,size\na,0,2,4096\nb,1,3,1024\n";
 //! let mut options = PlanOptions::default();
-//! options.capacity = Some(5000);
-//! let answer = plan(Input::from_bytes("two.csv", csv, Default::default())?, &options)?;
-//! assert!(!answer.is_yes());
+//! options.memory = CapacityOptions::exactly(5000);
+//! let answer = options.answer(Input::from_bytes("two.csv", csv, Default::default())?, &Asker::default())?;
+//! assert_eq!(answer.verdict(), Verdict::No);
 //! assert_eq!(answer.capacity.unwrap().short_bytes, 120);
 //! # Ok::<(), mem_analysis::AnalysisError>(())
 //! ```
 //!
-//! **Invariant:** an answer holds its verdict and its caveats, so every front end says the same.
+//! **Invariant:** an answer holds its verdict and its caveats, so every front end says the same. No text here
+//! spells a flag: a [`Note`] names its options, and the front end writes them.
 
 #![forbid(unsafe_code)]
 
+mod answer;
 mod attention;
+mod card;
+mod cards;
 mod check;
+mod dump;
 mod error;
+pub mod estimate;
 mod fit;
+mod hints;
 mod import;
 mod input;
-pub mod model;
+mod model;
+mod note;
+mod options;
+mod output;
 mod plan;
+mod question;
 mod recompute;
 mod recorded;
-pub mod replay;
-mod rules;
-pub mod run;
-#[doc(hidden)]
-pub mod units;
+mod replay;
+mod run;
+mod units;
+mod verdict;
 
+pub use answer::Answer;
 pub use attention::{Attention, AttentionNode};
-pub use check::{CheckAnswer, CheckOptions, check};
+pub use card::{Card, Speeds};
+pub use cards::{CardRow, CardsAnswer, CardsOptions};
+pub use check::{CheckAnswer, CheckOptions};
+pub use dump::{
+    DiffOptions, DumpAnswer, DumpReadingOptions, Layout, ScanOptions, Unusual, remedy_for,
+};
 pub use error::AnalysisError;
-pub use fit::{FitAnswer, FitOptions, LimitedBy, fit};
-pub use import::{ImportAnswer, import};
-pub use input::{Fold, ImportSettings, Input};
+pub use fit::{FitAnswer, FitOptions, LimitedBy};
+pub use import::{ImportAnswer, ImportOptions};
+pub use input::{Input, OtherDevice, read_text};
+pub use note::{Note, Setting, SettingValue, Spelling};
+pub use options::{
+    Capacity, CapacityOptions, CardSize, Fold, ModelOptions, PlanningOptions, ReadingOptions,
+    RuleOptions, Seconds, Size, SizeRules, TextOptions,
+};
+pub use output::write_file;
 pub use plan::{
     CapacityFigures, Explanation, GraphFigures, LifetimeFigures, LiveBuffer, MaxLoad, ModelFigures,
-    PlanAnswer, PlanOptions, ReusedBytes, SavingStep, Totals, Verdict, plan,
+    PlanAnswer, PlanFit, PlanOptions, ReusedBytes, SavingStep, Totals,
 };
+pub use question::{Asker, Question, StandardOutput};
 pub use recompute::{BudgetPoint, RecomputeFigures, RepeatedGroup};
-pub use recorded::{
-    Cause, GrowingOwner, Growth, OtherDevice, Owner, Recorded, RecordedFailure, Share,
+pub use recorded::{Cause, GrowingOwner, Growth, Holder, Recorded, RecordedFailure, Share};
+pub use replay::{
+    AllocatorFigures, GuideFigures, PoolFailure, Remedy, ReplayAnswer, ReplayOptions,
 };
-pub use replay::answer::answer as replay;
-pub use rules::RuleChanges;
-#[doc(hidden)]
-pub use {
-    input::{PlacedGraph, input_name, read_text},
-    recompute::describe_repeats,
-    rules::describe_rules,
+pub use run::{
+    ArenaFigures, Checking, Completed, DumpFigures, DumpRoute, HostDumpFigures, LostValue,
+    RunAnswer, RunOptions,
 };
+pub use units::{printable, rough_size};
+pub use verdict::{Conclusion, Verdict};
 
 // So that a user of this crate alone can name the types in its API.
-pub use {
-    kernel_graph, mem_formats, mem_recompute, mem_report, mem_reuse, mem_sim, mem_trace,
-    onnx_import,
-};
-
-/// What every answer can do.
-pub trait Answer: serde::Serialize + std::fmt::Display {
-    /// `false` for a clear no: it does not fit, or a check failed.
-    fn is_yes(&self) -> bool;
-}
+pub use {datadump, kernel_graph, mem_formats, mem_report, mem_reuse, mem_trace};

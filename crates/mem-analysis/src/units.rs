@@ -1,7 +1,7 @@
 //! Sizes and counts, as answers show them.
 
 use bytesize::ByteSize;
-pub use user_files::count;
+pub(crate) use user_files::count;
 
 /// `1.00 MiB`.
 pub fn rough_size(bytes: u64) -> String {
@@ -9,7 +9,7 @@ pub fn rough_size(bytes: u64) -> String {
 }
 
 /// `1.00 MiB (1,048,576 bytes)`.
-pub fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     if bytes < 1024 {
         format!("{bytes} bytes")
     } else {
@@ -18,7 +18,7 @@ pub fn size(bytes: u64) -> String {
 }
 
 /// `part` as a percentage of `whole`, with enough digits that a small share does not read as none.
-pub fn percent(part: u64, whole: u64) -> String {
+pub(crate) fn percent(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
         0.0 => "0%".into(),
         ..0.001 => "under 0.001%".into(),
@@ -31,6 +31,14 @@ pub fn percent(part: u64, whole: u64) -> String {
 pub fn printable(text: &str) -> String {
     let is_control = |c: char| c.is_control() && c != '\n' && c != '\t';
     text.replace(is_control, "\u{fffd}")
+}
+
+/// Labels, and their values in a column `width` from the left.
+pub(crate) fn rows(rows: impl IntoIterator<Item = (&'static str, String)>, width: usize) -> String {
+    let lines = rows
+        .into_iter()
+        .map(|(label, value)| format!("{label:<width$}{value}"));
+    Vec::from_iter(lines).join("\n")
 }
 
 /// A line of a list of owners: size, share of `whole`, and name.

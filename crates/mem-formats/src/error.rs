@@ -95,14 +95,20 @@ pub enum Error {
     #[error(transparent)]
     Recording(#[from] mem_trace::TraceError),
     /// Some bytes did not decode, and what was left could not be read.
-    #[error("{source}. That may be because {undecodable}")]
+    #[error("{problem}. That may be because {undecodable}")]
     #[non_exhaustive]
     Undecodable {
         /// Where, and the remedy.
+        #[source]
         undecodable: user_files::Undecodable,
         /// What the reader made of the damaged text.
-        source: Source,
+        problem: Source,
     },
+    /// The bytes are no text in their encoding.
+    #[error(
+        "it is not text, or is damaged; check that it is the right file. UTF-16 without a byte order mark needs its encoding named"
+    )]
+    NotText,
     /// SQLite could not read a database.
     #[error(
         "cannot read the database: {source}. If it is whole, profile again with export_type=Text"

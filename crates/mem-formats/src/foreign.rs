@@ -106,7 +106,7 @@ pub fn refuse_foreign_text(text: &str) -> Result<(), Error> {
     } else if has_key("common_dump_settings") {
         Err(other_kind(
             "a dump configuration",
-            "give it to `npumem run --dump-config`",
+            "give it to `npumem run` as its dump configuration",
         ))
     } else if crate::AscendProfile::is_sample_table(text) {
         Err(other_kind(

@@ -29,7 +29,7 @@ where
         (Err(error), None) => Err(error),
         (Err(error), Some(undecodable)) => Err(Error::Undecodable {
             undecodable,
-            source: error.into(),
+            problem: error.into(),
         }
         .into()),
     }
@@ -47,10 +47,7 @@ fn refuse_other_files(text: &str) -> Result<(), Error> {
         ));
     }
     if text.contains('\0') {
-        return Err(Error::in_file(
-            "it is not text, or is damaged; check that it is the right file. UTF-16 without a byte order mark \
-             needs --encoding utf-16le or utf-16be",
-        ));
+        return Err(Error::NotText);
     }
     Ok(())
 }

@@ -129,7 +129,7 @@ fn list(f: &mut fmt::Formatter<'_>, shown: &[BufferUse], total: usize) -> fmt::R
     }
     if total > shown.len() {
         let older = count(total - shown.len());
-        writeln!(f, "  and {older} older; raise --limit to see them")?;
+        writeln!(f, "  and {older} older; raise the limit to see them")?;
     }
     Ok(())
 }

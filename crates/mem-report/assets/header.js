@@ -7,7 +7,7 @@ function append(parent, tag, text = "", className = "") {
 function showVerdict(goToInstant) {
   if (report.verdict) {
     Object.assign(element("verdict"), { textContent: report.verdict.text, hidden: false });
-    element("verdict").classList.toggle("fits", report.verdict.fits);
+    element("verdict").classList.toggle("fits", report.verdict.fits === true);
   }
   for (const [time, text] of report.failures) {
     const banner = append(element("failures"), "p", text, "banner");

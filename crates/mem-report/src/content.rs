@@ -27,7 +27,7 @@ struct Blocks {
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Verdict {
-    pub(crate) fits: bool,
+    pub(crate) fits: Option<bool>,
     pub(crate) text: String,
 }
 
@@ -234,7 +234,7 @@ fn why_above_the_curve(graph: &Graph, plan: &Plan) -> Option<String> {
     (may_overlap && plan.peak_bytes() > plan.max_load().bytes()).then(|| {
         "The plan stands above its curve because kernels on different streams can run at the same time. The curve shows \
          one order of the kernels, while the plan must be safe in every order that the streams allow. With one stream \
-         (--single-stream), it can come down to the curve."
+         it can come down to the curve."
             .into()
     })
 }

@@ -53,10 +53,10 @@ impl Report {
         self
     }
 
-    /// Puts the verdict first.
-    pub fn verdict(mut self, fits: bool, text: impl Into<String>) -> Self {
+    /// Puts the verdict first. `None` is unknown.
+    pub fn verdict(mut self, fits: impl Into<Option<bool>>, text: impl Into<String>) -> Self {
         self.content.verdict = Some(Verdict {
-            fits,
+            fits: fits.into(),
             text: text.into(),
         });
         self

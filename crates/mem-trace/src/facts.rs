@@ -44,7 +44,8 @@ impl DeviceKind {
         }
     }
 
-    fn name(self) -> &'static str {
+    /// As PyTorch calls it, or `device`.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Unknown => "device",
             Self::Npu => "npu",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) const NO_STACK: &str = "no stack recorded";
 /// Deeper stacks keep their innermost frames.
@@ -20,7 +20,7 @@ const FRAMEWORK_PARTS: [&str; 6] = [
 ];
 
 /// What a block is to a training step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the names are the field's own")]
 pub enum Category {

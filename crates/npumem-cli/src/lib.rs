@@ -1,60 +1,40 @@
-//! The `npumem` command line: arguments and printing, one module for each command.
+//! The `npumem` command line: flags in, text out. The questions and their options are `mem-analysis`'s.
 //!
-//! This library serves the `npumem` binary and the Python package, and may change in any release.
+//! This library is the `main` of the `npumem` binary and of the Python package's command.
 
 #![forbid(unsafe_code)]
 
 mod commands;
-mod embedded;
-mod input;
-mod output;
-mod progress;
-mod rules;
-mod units;
+mod terminal;
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 
 use clap::Parser;
+use npumem::analysis::{AnalysisError, Verdict};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
 
-use commands::{Answer, Command};
-pub use embedded::{CommandError, Reply, reply};
-use output::Printer;
-pub use units::parse_size;
-
-/// Plans, checks and runs the device memory of ML models.
-#[derive(Debug, Parser)]
-#[command(
-    name = "npumem",
-    version,
-    after_help = "\
-Inputs are recognised by content, gzip included; `-` is standard input.
-Exit status: 0 success; 1 a clear no (does not fit, check failed, bad values); 2 bad usage or input."
-)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    /// Print one JSON object on standard output, and nothing else there.
-    #[arg(long, global = true, display_order = 900)]
-    json: bool,
-    /// Log each phase to standard error; repeat for more. RUST_LOG overrides it.
-    #[arg(short, long, global = true, action = clap::ArgAction::Count, display_order = 901)]
-    verbose: u8,
-}
+use commands::{Cli, Command};
+use terminal::Terminal;
 
 /// Runs the command line, and returns its exit status. `arguments` start with the program's name.
 pub fn main(arguments: Vec<OsString>) -> u8 {
     let cli = Cli::parse_from(with_command(arguments));
     start_logging(cli.verbose);
-    match cli.command.run(&Printer::new(cli.json)) {
-        Ok(Answer::Yes) => 0,
-        Ok(Answer::No) => 1,
-        Ok(Answer::Unknown) => 3,
+    match cli.command.run(&Terminal::new(cli.json)) {
+        Ok(Verdict::Yes) => 0,
+        Ok(Verdict::No) => 1,
+        Ok(Verdict::Unknown) => 3,
+        Err(AnalysisError::Interrupted) => terminal::INTERRUPTED,
         Err(error) => {
             // With standard error closed there is nobody left to tell.
-            writeln!(std::io::stderr(), "error: {}", output::describe(&error)).ok();
+            writeln!(
+                std::io::stderr(),
+                "error: {}",
+                error.spelled(terminal::as_flag)
+            )
+            .ok();
             2
         }
     }

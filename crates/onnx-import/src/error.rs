@@ -37,28 +37,28 @@ pub enum Error {
     #[non_exhaustive]
     Limit { what: &'static str, limit: usize },
     /// Symbolic dimensions of the inputs have no value. All are listed.
-    #[error("the model has dimensions without a value: {}; add{}", .dims.join(", "), dim_flags(.dims))]
+    #[error("the model has dimensions without a value: {}; give each its value", .dims.join(", "))]
     #[non_exhaustive]
     UnboundDims { dims: Vec<String> },
     /// A binding names no dimension of the model, and no other binding uses it.
-    #[error("--dim {name}: the model has no such dimension; {}", known_dims(.known))]
+    #[error("the model has no dimension `{name}`; {}", known_dims(.known))]
     #[non_exhaustive]
     UnknownDim { name: String, known: Vec<String> },
     /// A binding cannot be parsed or evaluated.
     #[error(
-        "--dim {binding}: {problem}; write --dim NAME=VALUE, such as seq=128 or total=past+seq"
+        "the dimension `{binding}`: {problem}; write NAME=VALUE, such as seq=128 or total=past+seq"
     )]
     #[non_exhaustive]
     BadDim { binding: String, problem: String },
     /// A shape given for a tensor cannot be parsed or used.
     #[error(
-        "--shape {tensor}: {problem}; write --shape TENSOR=DTYPE[D0,D1,..], such as boxes=int64[100,3]"
+        "the shape of `{tensor}`: {problem}; write TENSOR=DTYPE[D0,D1,..], such as boxes=int64[100,3]"
     )]
     #[non_exhaustive]
     BadShape { tensor: String, problem: String },
     /// A value given for an input cannot be parsed or used.
     #[error(
-        "--value {input}: {problem}; write --value INPUT=VALUE, such as use_cache=true or size=[480,640]"
+        "the value of `{input}`: {problem}; write INPUT=VALUE, such as use_cache=true or size=[480,640]"
     )]
     #[non_exhaustive]
     BadValue { input: String, problem: String },
@@ -69,15 +69,13 @@ pub enum Error {
     #[non_exhaustive]
     UnknownFold { name: String },
     /// The type that should replace the float types is not one itself.
-    #[error(
-        "--dtype {dtype}: not a floating-point type; use one such as float16, bfloat16 or float32"
-    )]
+    #[error("{dtype} is not a floating-point type; use one such as float16, bfloat16 or float32")]
     #[non_exhaustive]
     NotFloat { dtype: DType },
     /// A tensor's shape does not follow from the file, so the caller has to give it.
     #[error(
-        "cannot tell the shape of `{tensor}`, {}: {reason}; give its shape or an upper bound with {}",
-        origin(.node), shape_flag(.tensor, .worst_case)
+        "cannot tell the shape of `{tensor}`, {}: {reason}; give its shape or an upper bound{}",
+        origin(.node), worst(.worst_case)
     )]
     #[non_exhaustive]
     NeedsShape {
@@ -87,10 +85,12 @@ pub enum Error {
         reason: String,
         /// The largest that it can be, such as `int64[2,600]`, where that is known.
         worst_case: Option<String>,
+        /// A small input on whose value it may depend.
+        deciding_input: Option<String>,
     },
     /// A tensor turns out larger than the bound that was given for it, or of another type or rank.
     #[error(
-        "`{tensor}` is {actual}, which does not fit the {bound} given for it; correct or drop that --shape"
+        "`{tensor}` is {actual}, which does not fit the {bound} given for it; correct or drop that shape"
     )]
     #[non_exhaustive]
     BoundExceeded {
@@ -100,7 +100,7 @@ pub enum Error {
     },
     /// The shapes that reach a node contradict each other, or its attributes.
     #[error(
-        "shapes clash at node {node}: {problem} (its inputs: {inputs}); check the --dim and --shape values"
+        "shapes clash at node {node}: {problem} (its inputs: {inputs}); check the dimensions and shapes that were given"
     )]
     #[non_exhaustive]
     Clash {
@@ -128,20 +128,9 @@ impl Error {
     }
 }
 
-fn dim_flags(dims: &[String]) -> String {
-    let flag = |dim: &String| {
-        let plain = dim
-            .chars()
-            .all(|c| c.is_alphanumeric() || "_.:-/".contains(c));
-        let quote = if plain { "" } else { "'" };
-        format!(" --dim {quote}{dim}=VALUE{quote}")
-    };
-    dims.iter().map(flag).collect()
-}
-
 fn known_dims(known: &[String]) -> String {
     match known {
-        [] => "its shapes are all fixed, so drop the flag".to_owned(),
+        [] => "its shapes are all fixed, so bind none".to_owned(),
         _ => format!("it has {}", known.join(", ")),
     }
 }
@@ -153,12 +142,7 @@ fn origin(node: &Option<String>) -> String {
         })
 }
 
-fn shape_flag(tensor: &str, worst_case: &Option<String>) -> String {
-    let flag = format!("--shape '{tensor}=DTYPE[D0,D1,..]'");
-    match worst_case {
-        Some(worst) => format!(
-            "{flag} (the worst case is --shape '{tensor}={worst}'), or add --worst-case to take every known worst case"
-        ),
-        None => flag,
-    }
+fn worst(worst_case: &Option<String>) -> String {
+    let advice = |shape| format!(", or take every known worst case, here {shape}");
+    worst_case.as_ref().map(advice).unwrap_or_default()
 }

@@ -153,7 +153,7 @@ impl Model {
                 None => "it is in a body that never runs, so the shape is not used".to_owned(),
             };
             if warned.insert(name.clone()) {
-                tracing::warn!("--shape {name}: {problem}");
+                tracing::warn!("the shape of `{name}`: {problem}");
             }
         }
     }

@@ -67,21 +67,27 @@ impl Undecodable {
         let mut bytes = Vec::new();
         write(&mut bytes)?;
         if !bytes.is_ascii() {
-            let problem = format!("it would have damaged names, as in the input {damage}");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                DamagedNames(damage),
+            ));
         }
         out.write_all(&bytes)
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it would have damaged names, as in the input {0}")]
+struct DamagedNames(#[source] Undecodable);
+
 impl fmt::Display for Undecodable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let remedy = if self.has_byte_order_mark {
-            "its byte order mark wins over --encoding, so save the whole file again in one encoding"
+            "its byte order mark wins over any encoding that is named, so save the whole file again in one encoding"
         } else if self.encoding == Encoding::default() {
-            "name the file's encoding with --encoding, such as --encoding gbk"
+            "name the file's encoding"
         } else {
-            "check that --encoding names the file's encoding"
+            "check that this is the file's encoding"
         };
         write!(
             f,

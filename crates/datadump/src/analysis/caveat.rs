@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::DumpError;
+use crate::read::DumpFile;
 
 /// Something that was not read, checked or matched, and so could overturn an answer that found nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -90,6 +91,8 @@ pub enum CaveatKind {
     Incomplete,
     /// A file was read, with a doubt.
     File,
+    /// Some of a file's text did not decode.
+    Encoding,
     /// msprobe's stacks or modules could not be read.
     NoSites,
     /// A pattern to ignore matched no kernel.
@@ -148,8 +151,14 @@ impl Caveat {
         Self::new(CaveatKind::Incomplete, error.to_string())
     }
 
-    pub(super) fn about_file(path: &Path, warning: &str) -> Self {
-        Self::new(CaveatKind::File, format!("{}: {warning}", path.display()))
+    pub(super) fn about_file(path: &Path, file: &DumpFile) -> Vec<Self> {
+        let about = |kind, doubt: &dyn fmt::Display| {
+            Self::new(kind, format!("{}: {doubt}", path.display()))
+        };
+        let doubts = file.warnings.iter().map(|it| about(CaveatKind::File, it));
+        doubts
+            .chain(file.undecodable.map(|it| about(CaveatKind::Encoding, &it)))
+            .collect()
     }
 
     pub(super) fn no_sites(error: &DumpError) -> Self {
@@ -158,7 +167,7 @@ impl Caveat {
     }
 
     pub(super) fn unmatched_pattern(pattern: &str) -> Self {
-        let message = format!("--ignore {pattern:?} matched no kernel");
+        let message = format!("the pattern {pattern:?} matched no kernel, so it ignores nothing");
         Self::new(CaveatKind::UnmatchedIgnore, message)
     }
 }

@@ -61,7 +61,9 @@ impl<'a> Pass<'a> {
         items: &[Item],
         work: impl Fn(&Item) -> Out + Sync + Send,
     ) -> All {
-        self.pool.install(|| items.par_iter().map(work).collect())
+        let is_wanted = |_: &&Item| !(self.options.is_cancelled)();
+        self.pool
+            .install(|| items.par_iter().filter(is_wanted).map(work).collect())
     }
 
     pub(super) fn advance(&self, bytes: u64) {
@@ -142,9 +144,8 @@ impl<'a> Pass<'a> {
             match file {
                 Ok(file) => {
                     cut_off.extend(file.cut(path));
-                    let warnings = file.warnings.iter();
-                    self.caveats
-                        .extend(warnings.map(|warning| Caveat::about_file(path, warning)));
+
+                    self.caveats.extend(Caveat::about_file(path, &file));
                     take(name, file);
                 }
                 Err(error) => self.skipped.push(error),

@@ -22,6 +22,7 @@ pub struct Options {
     pub(super) relative_tolerance: f64,
     pub(super) absolute_tolerance: f64,
     pub(super) progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+    pub(super) is_cancelled: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +44,7 @@ impl Default for Options {
             relative_tolerance: 1e-5,
             absolute_tolerance: 1e-8,
             progress: Arc::new(|_, _| {}),
+            is_cancelled: Arc::new(|| false),
         }
     }
 }
@@ -107,6 +109,14 @@ impl Options {
     pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self {
             progress: Arc::new(progress),
+            ..self
+        }
+    }
+
+    /// Once `is_cancelled` says so, no more is read, and the report is of no use.
+    pub fn cancel_on(self, is_cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self {
+            is_cancelled: Arc::new(is_cancelled),
             ..self
         }
     }

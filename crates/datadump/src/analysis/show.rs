@@ -42,8 +42,8 @@ pub fn show(path: impl AsRef<Path>, options: &Options) -> Result<ShowReport> {
         return Err(DumpError::NotOneFile { path: path.into() });
     }
     let file = DumpFile::open_with_encoding(path, options.encoding)?;
-    let warnings = file.warnings.iter();
-    let mut caveats: Vec<_> = warnings.map(|it| Caveat::about_file(path, it)).collect();
+
+    let mut caveats = Caveat::about_file(path, &file);
     caveats.extend(file.cut(path).as_ref().map(Caveat::cut_off));
     let mut problems = Vec::new();
     let sites = (file.kind == FileKind::Msprobe)

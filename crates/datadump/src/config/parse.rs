@@ -172,8 +172,9 @@ impl DumpConfig {
         match read_config(path, encoding) {
             Ok(json) => parse(&json),
             Err(ConfigError::Io(error)) => return Err(DumpError::reading(path)(error)),
-            Err(error @ ConfigError::Undecodable(_)) => {
-                Err(format!("{error}, or name its encoding with --encoding"))
+            Err(source @ ConfigError::Undecodable(_)) => {
+                let path = path.into();
+                return Err(DumpError::ConfigEncoding { path, source });
             }
             Err(error) => Err(error.to_string()),
         }

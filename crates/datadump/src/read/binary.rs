@@ -136,7 +136,7 @@ fn read_header(
 ) -> Result<(DumpData, u64)> {
     let foreign = || {
         source.foreign("it is not an Ascend dump file, a .npy file, a table of statistics or msprobe's dump.json. \
-             UTF-16 text without a byte order mark needs --encoding utf-16le or utf-16be")
+             UTF-16 text without a byte order mark needs its encoding named, utf-16le or utf-16be")
     };
     // The format has no magic number, so only the name tells a short dump from any other file.
     let short = |needed| {

@@ -43,8 +43,10 @@ pub struct DumpFile {
     pub kernels: Vec<KernelDump>,
     /// Set if it ends early. The kernels are then those before the cut.
     pub(super) cut: Option<Cut>,
-    /// What its reader should be told, such as that some bytes did not decode.
+    /// What its reader should be told.
     pub warnings: Vec<String>,
+    /// Where its text first did not decode.
+    pub undecodable: Option<crate::Undecodable>,
 }
 
 /// How a file ends early.
@@ -63,6 +65,7 @@ impl DumpFile {
             kernels,
             cut: None,
             warnings: Vec::new(),
+            undecodable: None,
         }
     }
 

@@ -93,7 +93,7 @@ impl DumpFile {
                 source: error.into(),
             },
         })?;
-        file.warnings.push(undecodable.to_string());
+        file.undecodable = Some(undecodable);
         Ok(file)
     }
 }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use mem_formats::Lifetimes;
 use mem_reuse::{Buffer, Profile};
-use mem_trace::{DeviceKind, Recording, Refusal};
+use mem_trace::{DeviceKind, Recording, RecordingKind, Refusal};
+use serde::Serialize;
 
 use super::{Content, Input};
 use crate::error::{AnalysisError, InFile, Result};
-use crate::recorded::OtherDevice;
+use crate::note::{Note, Setting};
 
 #[derive(Debug, Default)]
 pub(crate) struct LoadedBuffers {
@@ -18,6 +19,38 @@ pub(crate) struct LoadedBuffers {
     pub(crate) other_devices: Vec<OtherDevice>,
     /// What replaces the file's own buffers: padded ones, or a recording's allocations and then its refusals.
     derived: Option<Vec<Buffer>>,
+}
+
+/// A device that an answer is not about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct OtherDevice {
+    /// Its name.
+    pub device: String,
+    /// The most that was live on it.
+    pub peak_live_bytes: u64,
+    /// Whether it ran out of memory.
+    pub ran_out_of_memory: bool,
+}
+
+impl OtherDevice {
+    fn of(recording: &Recording) -> Self {
+        Self {
+            device: recording.device().into(),
+            peak_live_bytes: recording.peak().1,
+            ran_out_of_memory: recording.fatal_refusal().is_some(),
+        }
+    }
+}
+
+pub(crate) fn kind_name(recording: &Recording) -> &'static str {
+    match recording.kind() {
+        RecordingKind::Snapshot => "a memory snapshot",
+        RecordingKind::AscendProfile => "an Ascend profile",
+        RecordingKind::ChromeTrace => "a profiler trace",
+        RecordingKind::DryRun => "a dry run",
+        _ => "a pool's recording",
+    }
 }
 
 impl Input {
@@ -41,9 +74,10 @@ impl Input {
     pub(crate) fn into_buffers(self, device: Option<&str>) -> Result<LoadedBuffers> {
         let file = self.name();
         match self.content {
-            Content::Lifetimes(_) if device.is_some() => {
-                Err(self.wrong("it has no devices, so remove --trace-device"))
-            }
+            Content::Lifetimes(_) if device.is_some() => Err(self.wrong(Note::with(
+                "it has no devices to choose from",
+                [Setting::any("trace_device")],
+            ))),
             Content::Lifetimes(lifetimes) => Ok(LoadedBuffers {
                 file,
                 lifetimes: Some(lifetimes),
@@ -68,13 +102,13 @@ impl Input {
 }
 
 /// Without a name: an accelerator before the CPU, then one that ran out of memory, then the fullest.
-fn choose(devices: &[Recording], name: Option<&str>) -> Result<usize, String> {
+pub(super) fn choose(devices: &[Recording], name: Option<&str>) -> Result<usize, String> {
     let Some(name) = name.map(str::to_lowercase) else {
         let rank = |&index: &usize| {
             let device = &devices[index];
             (
                 device.device_kind() != DeviceKind::Cpu,
-                !device.refusals().is_empty(),
+                device.fatal_refusal().is_some(),
                 device.peak().1,
             )
         };
@@ -140,13 +174,14 @@ impl LoadedBuffers {
             .map_or(&[], Lifetimes::ignored_columns)
     }
 
-    /// Adds each request that the job was refused, alive for its instant.
+    /// Adds each request that the job died of, alive for its instant.
     pub(crate) fn add_refusals(&mut self) {
         let (Some(recording), Some(buffers)) = (&self.recording, &mut self.derived) else {
             return;
         };
         buffers.truncate(recording.allocations().len());
-        for (number, Refusal { time, bytes, .. }) in recording.refusals().iter().enumerate() {
+        let refusals = recording.refusals().iter().enumerate();
+        for (number, Refusal { time, bytes, .. }) in refusals.filter(|(_, it)| !it.was_survived) {
             buffers.push(Buffer::new(
                 format!("refused request #r{number}"),
                 *time..time + 1,
@@ -155,19 +190,12 @@ impl LoadedBuffers {
         }
     }
 
-    /// The stream and the origin of each buffer of a recording. There may be more of these than buffers.
-    pub(crate) fn sources(&self) -> impl Iterator<Item = (u32, usize)> {
+    /// The origin of each buffer of a recording. There may be more of these than buffers.
+    pub(crate) fn origins(&self) -> impl Iterator<Item = usize> {
         self.recording.iter().flat_map(|recording| {
-            let blocks = recording
-                .allocations()
-                .iter()
-                .map(|block| (block.stream, block.origin));
-            blocks.chain(
-                recording
-                    .refusals()
-                    .iter()
-                    .map(|refusal| (refusal.stream, refusal.origin)),
-            )
+            let fatal = recording.refusals().iter().filter(|it| !it.was_survived);
+            let blocks = recording.allocations().iter();
+            blocks.map(|it| it.origin).chain(fatal.map(|it| it.origin))
         })
     }
 

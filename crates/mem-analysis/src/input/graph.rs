@@ -7,26 +7,27 @@ use mem_formats::{Encoding, PlanFile};
 use mem_recompute::{Random, ScheduleViolation, verify_schedule};
 use mem_reuse::{Placement, Rules};
 
-use super::{Content, ImportSettings, Input, input_name};
+use super::{Content, Input, input_name};
 use crate::error::{AnalysisError, InFile, Result};
+use crate::note::{Note, Setting};
+use crate::options::ModelOptions;
 use crate::units::printable;
 
 const WARNINGS_SHOWN: usize = 10;
 
 /// A graph, with the rules that suit its source and the offsets that came with it.
 #[derive(Debug)]
-#[non_exhaustive]
-pub struct PlacedGraph {
+pub(crate) struct PlacedGraph {
     /// The graph. If the plan has a schedule, unrolled by that.
-    pub graph: Graph,
+    pub(crate) graph: Graph,
     /// The rules that apply unless they are changed.
-    pub default_rules: Rules,
+    pub(crate) default_rules: Rules,
     /// The plan that was given, or else MindSpore's own offsets from a SOMAS dump. Not verified.
-    pub placement: Option<Placement>,
+    pub(crate) placement: Option<Placement>,
     /// How many of its sizes are only upper bounds.
-    pub bounded_tensors: usize,
+    pub(crate) bounded_tensors: usize,
     /// What is wrong with the plan's schedule. If that cannot even be followed, there is no placement.
-    pub schedule_violation: Option<ScheduleViolation>,
+    pub(crate) schedule_violation: Option<ScheduleViolation>,
 }
 
 /// Logs the importer's warnings.
@@ -36,7 +37,7 @@ pub(crate) fn warn_of(file: &str, warnings: &[String]) {
     }
     if warnings.len() > WARNINGS_SHOWN {
         tracing::warn!(
-            "and {} more; `npumem plan --json` lists all",
+            "and {} more, which a plan's JSON lists",
             warnings.len() - WARNINGS_SHOWN
         );
     }
@@ -47,26 +48,25 @@ fn read_plan(path: &Path) -> Result<PlanFile> {
     let input = Input::open(path, Encoding::default())?;
     match input.content {
         Content::Plan(plan) => Ok(plan),
-        _ => Err(input.wrong("give the plan JSON that `npumem plan --output` wrote")),
+        _ => Err(input.wrong(Note::with(
+            "give the plan JSON that `npumem plan` wrote",
+            [Setting::any("output")],
+        ))),
     }
 }
 
 impl Input {
-    pub(crate) fn refuse_import_settings(&self, settings: &ImportSettings) -> Result<()> {
-        match settings.to_flags().first() {
-            Some(flag) if !matches!(self.content, Content::Model(_)) => {
-                Err(self.wrong(format!("{flag} is for ONNX models, so remove it")))
+    pub(crate) fn refuse_import_settings(&self, settings: &ModelOptions) -> Result<()> {
+        match settings.first_given() {
+            Some(setting) if !matches!(self.content, Content::Model(_)) => {
+                Err(self.wrong(Note::with("remove the option for ONNX models", [setting])))
             }
             _ => Ok(()),
         }
     }
 
     /// The graph of a model, a SOMAS dump or graph JSON.
-    ///
-    /// # Errors
-    /// If the input has no kernels, or the model cannot be imported with these settings.
-    #[doc(hidden)]
-    pub fn into_graph(self, settings: &ImportSettings) -> Result<PlacedGraph> {
+    pub(crate) fn into_graph(self, settings: &ModelOptions) -> Result<PlacedGraph> {
         self.refuse_import_settings(settings)?;
         let file = self.name();
         let mut bounded_tensors = 0;
@@ -103,22 +103,10 @@ impl Input {
 
     /// The graph with the plan at `path`. A model is imported as that plan records, unless `settings` differ.
     /// A SOMAS dump can be its own plan.
-    ///
-    /// # Errors
-    /// As [`into_graph`](Self::into_graph), or if the plan is for another graph.
-    #[doc(hidden)]
-    pub fn into_graph_with_plan(
-        self,
-        settings: &ImportSettings,
-        path: &Path,
-    ) -> Result<PlacedGraph> {
-        self.into_planned_graph(settings, path, Random::Once)
-    }
-
     /// Random kernels are replayed if `random` or the plan says so.
     pub(crate) fn into_planned_graph(
         self,
-        settings: &ImportSettings,
+        settings: &ModelOptions,
         path: &Path,
         random: Random,
     ) -> Result<PlacedGraph> {
@@ -128,7 +116,7 @@ impl Input {
         let plan = read_plan(path)?;
         let plan_name = input_name(path);
         let mut loaded = if matches!(self.content, Content::Model(_)) {
-            let recorded = ImportSettings::from_flags(plan.import_flags()).ok_or_else(|| {
+            let recorded = ModelOptions::from_flags(plan.import_flags()).ok_or_else(|| {
                 AnalysisError::content(
                     &plan_name,
                     "the plan's `options.import` holds unknown flags; remove that key",

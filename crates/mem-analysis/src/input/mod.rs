@@ -3,7 +3,6 @@
 mod buffers;
 mod graph;
 mod profile;
-mod settings;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -12,15 +11,18 @@ use std::time::Instant;
 
 use kernel_graph::Graph;
 use mem_formats::{self as formats, Encoding, Format, Lifetimes, PlanFile, SomasDump, Undecodable};
-use mem_trace::Recording;
+use mem_trace::{DeviceKind, Recording};
 use onnx_import::Model;
 
-pub(crate) use buffers::{LoadedBuffers, legacy_name};
-pub use graph::PlacedGraph;
+pub use buffers::OtherDevice;
+pub(crate) use buffers::{LoadedBuffers, kind_name, legacy_name};
 pub(crate) use graph::warn_of;
-pub use settings::{Fold, ImportSettings};
 
 use crate::error::{AnalysisError, InFile, Result};
+use crate::hints;
+use crate::note::Note;
+use crate::options::{Subject, TextOptions};
+use crate::question::Asker;
 
 /// Enough of a file to tell what it is.
 const START_BYTES: usize = 1 << 16;
@@ -50,15 +52,15 @@ pub(crate) enum Content {
 }
 
 /// What messages call the input at `path`.
-pub fn input_name(path: &Path) -> String {
-    if is_stdin(path) {
+pub(crate) fn input_name(path: &Path) -> String {
+    if is_standard_stream(path) {
         "standard input".into()
     } else {
         path.display().to_string()
     }
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub(crate) fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -66,6 +68,14 @@ fn unreadable(path: &Path) -> impl Fn(io::Error) -> AnalysisError {
     |source| AnalysisError::Unreadable {
         file: input_name(path),
         source,
+    }
+}
+
+impl TextOptions {
+    pub(crate) fn open(&self, path: &Path, asker: &Asker) -> Result<Input> {
+        let input = Input::open(path, self.encoding())?;
+        input.caveat().inspect(|note| asker.warn(note));
+        asker.go_on().map(|()| input)
     }
 }
 
@@ -78,7 +88,7 @@ impl Input {
         let _span = tracing::debug_span!("read").entered();
         let path = path.as_ref();
         let opened = Instant::now();
-        let (content, undecodable) = if path.is_dir() && !is_stdin(path) {
+        let (content, undecodable) = if path.is_dir() && !is_standard_stream(path) {
             read(&profile::find_in(path)?, encoding)
         } else {
             profile::point_to_neighbour(path)?;
@@ -108,13 +118,44 @@ impl Input {
         })
     }
 
+    pub(crate) fn of_recording(name: &str, recording: Recording) -> Self {
+        Self::of(name, Content::Recordings(vec![recording]))
+    }
+
+    /// A graph that is in memory already. `name` is for messages.
+    pub fn of_graph(name: &str, graph: Graph) -> Self {
+        Self::of(name, Content::Graph(graph))
+    }
+
+    fn of(name: &str, content: Content) -> Self {
+        Self {
+            path: name.into(),
+            content,
+            undecodable: None,
+            opened: Instant::now(),
+        }
+    }
+
+    /// What it is a job on, if it is one.
+    pub(crate) fn subject(&self, device: Option<&str>) -> Subject {
+        match &self.content {
+            Content::Model(_) => Subject::Job(DeviceKind::Npu),
+            Content::Recordings(devices) => {
+                let chosen =
+                    buffers::choose(devices, device).map(|index| devices[index].device_kind());
+                Subject::Job(chosen.unwrap_or_default())
+            }
+            _ => Subject::Packing,
+        }
+    }
+
     /// What it is, such as "an ONNX model".
-    pub fn kind(&self) -> &'static str {
+    fn kind(&self) -> &'static str {
         match &self.content {
             Content::Lifetimes(_) => "a lifetime CSV",
-            Content::Recordings(devices) => devices
-                .first()
-                .map_or("a recording", crate::recorded::kind_name),
+            Content::Recordings(devices) => {
+                devices.first().map_or("a recording", buffers::kind_name)
+            }
             Content::Graph(_) => "a graph",
             Content::Somas(_) => "a SOMAS dump",
             Content::Model(_) => "an ONNX model",
@@ -123,7 +164,7 @@ impl Input {
     }
 
     /// What messages call it.
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         input_name(&self.path)
     }
 
@@ -133,9 +174,8 @@ impl Input {
     }
 
     /// What every answer about it must say.
-    pub(crate) fn caveat(&self) -> Option<String> {
-        self.undecodable
-            .map(|undecodable| format!("Some names are damaged, as {undecodable}."))
+    pub(crate) fn caveat(&self) -> Option<Note> {
+        Some(damage(&input_name(&self.path), self.undecodable?))
     }
 
     pub(crate) fn has_lifetimes(&self) -> bool {
@@ -146,13 +186,15 @@ impl Input {
         matches!(&self.content, Content::Recordings(devices) if devices.len() > 1)
     }
 
-    pub(crate) fn wrong(&self, remedy: impl Into<String>) -> AnalysisError {
-        AnalysisError::WrongInput {
-            file: self.name(),
-            kind: self.kind(),
-            remedy: remedy.into(),
-        }
+    pub(crate) fn wrong(&self, remedy: impl Into<Note>) -> AnalysisError {
+        wrong_kind(&self.name(), self.kind(), remedy)
     }
+}
+
+fn wrong_kind(file: &str, kind: &str, remedy: impl Into<Note>) -> AnalysisError {
+    let mut problem = remedy.into();
+    problem.text = format!("it is {kind}; {}", problem.text);
+    AnalysisError::option(file, problem)
 }
 
 /// Reads an input that can only be text, and hands it to `parse`.
@@ -162,43 +204,34 @@ impl Input {
 pub fn read_text<T, E>(
     path: &Path,
     encoding: Encoding,
+    asker: &Asker,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T>
 where
     E: From<formats::Error> + Into<Box<dyn std::error::Error + Send + Sync>>,
 {
     let name = input_name(path);
-    let bytes = if is_stdin(path) {
+    let bytes = if is_standard_stream(path) {
         formats::decompress(io::stdin().lock())
     } else {
         let file = File::open(path).map_err(unreadable(path))?;
         let length = file.metadata().map_err(unreadable(path))?.len();
         formats::check_size(length).and_then(|()| formats::decompress(BufReader::new(file)))
     };
-    let (parsed, _) = parse_text(&bytes.in_file(&name)?, &name, encoding, parse)?;
+    let (parsed, undecodable) =
+        formats::parse_text(&bytes.in_file(&name)?, encoding, parse).in_file(&name)?;
+    undecodable.inspect(|&it| asker.warn(&damage(&name, it)));
     Ok(parsed)
 }
 
-/// Warns of bytes that do not decode.
-fn parse_text<T, E>(
-    bytes: &[u8],
-    name: &str,
-    encoding: Encoding,
-    parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<Decoded<T>>
-where
-    E: From<formats::Error> + Into<Box<dyn std::error::Error + Send + Sync>>,
-{
-    let (parsed, undecodable) = formats::parse_text(bytes, encoding, parse).in_file(name)?;
-    if let Some(undecodable) = undecodable {
-        tracing::warn!("{name}: names are damaged, as {undecodable}");
-    }
-    Ok((parsed, undecodable))
+fn damage(file: &str, undecodable: Undecodable) -> Note {
+    let text = format!("Some names in {file} are damaged, as {undecodable}.");
+    Note::with(text, hints::settings_for(&undecodable))
 }
 
 fn read(path: &Path, encoding: Encoding) -> Result<Decoded<Content>> {
     let name = input_name(path);
-    if is_stdin(path) {
+    if is_standard_stream(path) {
         let bytes = formats::decompress(io::stdin().lock()).in_file(&name)?;
         return parse(&bytes, &name, None, encoding);
     }
@@ -254,12 +287,12 @@ fn parse(
         return Ok((content, None));
     }
     let mut is_text = false;
-    let parsed = parse_text(bytes, name, encoding, |text| {
+    let parsed = formats::parse_text(bytes, encoding, |text| {
         is_text = true;
         parse_any_text(text, path, encoding)
             .or_else(|error| formats::refuse_foreign_text(text).and(Err(error)))
     });
-    match parsed {
+    match parsed.in_file(name) {
         Err(AnalysisError::Content { source, .. }) if !is_text => {
             let place = format!(
                 "{name}: it is no ONNX model, lifetime CSV, graph, SOMAS dump or recording"

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use mem_formats::{self as formats, AscendProfile, Encoding};
 use mem_trace::Recording;
 
-use super::{Content, input_name, read_text, unreadable};
-use crate::error::{AnalysisError, Result};
+use super::{Content, input_name, read_text, unreadable, wrong_kind};
+use crate::error::Result;
 
 const ALLOCATIONS: [&str; 2] = ["operator_memory.csv", "operator_memory.csv.gz"];
 const SAMPLES: [&str; 2] = ["memory_record.csv", "memory_record.csv.gz"];
@@ -70,7 +70,7 @@ pub(super) fn find_in(top: &Path) -> Result<PathBuf> {
             .filter_map(|folder| list(&folder).ok().map(|entries| (folder, entries)))
             .collect();
     }
-    let remedy = match &found[..] {
+    let remedy: String = match &found[..] {
         [only] => return Ok(only.clone()),
         [] => "it has no operator_memory.csv or ascend_pytorch_profiler_RANK.db, so name a file, or profile with profile_memory=True".into(),
         several => {
@@ -78,11 +78,7 @@ pub(super) fn find_in(top: &Path) -> Result<PathBuf> {
             format!("it has {} profiles, so name one, such as {}", several.len(), names.join(", "))
         }
     };
-    Err(AnalysisError::WrongInput {
-        file: input_name(top),
-        kind: "a folder",
-        remedy,
-    })
+    Err(wrong_kind(&input_name(top), "a folder", remedy))
 }
 
 /// The timeline can be gigabytes, and holds no allocations.
@@ -96,14 +92,14 @@ pub(super) fn point_to_neighbour(path: &Path) -> Result<()> {
         .first()
         .and_then(|file| file.file_name())
     {
-        Some(neighbour) => Err(AnalysisError::WrongInput {
-            file: input_name(path),
-            kind: "the timeline of an Ascend profile",
-            remedy: format!(
+        Some(neighbour) => Err(wrong_kind(
+            &input_name(path),
+            "the timeline of an Ascend profile",
+            format!(
                 "it holds no allocations, so give {}, or its folder",
                 path.with_file_name(neighbour).display()
             ),
-        }),
+        )),
         None => Ok(()),
     }
 }
@@ -117,7 +113,9 @@ pub(super) fn parse_table(
     let mut profile = AscendProfile::parse(text)?;
     if let Some(samples) = path.and_then(|path| existing(path.parent()?, SAMPLES)) {
         let mut sampled = profile.clone();
-        match read_text(&samples, encoding, |text| sampled.add_samples(text)) {
+        match read_text(&samples, encoding, &Default::default(), |text| {
+            sampled.add_samples(text)
+        }) {
             Ok(()) => profile = sampled,
             Err(error) => {
                 tracing::warn!("the memory outside the framework's pool is left out: {error}")
@@ -136,7 +134,7 @@ pub(super) fn read_database(path: &Path, name: &str) -> Result<Content> {
     let recordings = AscendProfile::from_database(path).and_then(AscendProfile::into_recordings);
     recordings
         .map(Content::Recordings)
-        .map_err(|error| AnalysisError::content(name, error))
+        .map_err(|error| crate::AnalysisError::content(name, error))
 }
 
 /// SQLite reads files.
@@ -155,10 +153,6 @@ pub(super) fn read_database(_: &Path, name: &str) -> Result<Content> {
 
 #[cfg(not(feature = "sqlite"))]
 pub(super) fn read_database_bytes(_: &[u8], name: &str) -> Result<Content> {
-    let remedy = "build with the feature `sqlite`, or give operator_memory.csv".into();
-    Err(AnalysisError::WrongInput {
-        file: name.into(),
-        kind: "an SQLite database",
-        remedy,
-    })
+    let remedy = "build with the feature `sqlite`, or give operator_memory.csv";
+    Err(wrong_kind(name, "an SQLite database", remedy))
 }

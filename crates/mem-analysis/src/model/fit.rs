@@ -17,10 +17,8 @@ const RECOMPUTE_EFFORT: f64 = 0.2;
 
 /// Why the next value does not do.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Limit {
+pub(crate) enum Limit {
     /// It needs too much.
-    #[non_exhaustive]
     Memory {
         /// The value.
         value: u64,
@@ -32,7 +30,6 @@ pub enum Limit {
         proved: bool,
     },
     /// The model cannot take it, as when it has too few position embeddings.
-    #[non_exhaustive]
     Model {
         /// The value.
         value: u64,
@@ -43,53 +40,24 @@ pub enum Limit {
     None,
 }
 
-/// The answer of [`largest_fitting`].
+/// Where the values that fit end.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Largest {
+pub(crate) struct Largest {
     /// The largest value that fits, and the total of its plan.
-    pub best: Option<(u64, u64)>,
+    pub(crate) best: Option<(u64, u64)>,
     /// What stops a larger one.
-    pub limit: Limit,
+    pub(crate) limit: Limit,
     /// The most tensors that were sized by an upper bound, in any value's plan. If there are any, "does not
     /// fit" holds for those bounds only.
-    pub bounded_tensors: usize,
+    pub(crate) bounded_tensors: usize,
     /// The fused attention nodes at the best value, or else at the first that is too large.
     pub(crate) scores: Scores,
     /// The importer's warnings at that value.
-    pub warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
-/// The largest value of `dim` that the model takes and that fits. The need must grow with the dimension, and
-/// the values that the model takes must be at most 4096 apart.
-///
-/// With `choose_folds`, each value gets the folding that suits it. `on_trial` hears of each value planned.
-///
-/// # Errors
-/// If the model takes no value of `dim`, or cannot be imported for another reason.
-pub fn largest_fitting(
-    model: &Model,
-    options: &Options,
-    choose_folds: bool,
-    rules: Rules,
-    dim: &str,
-    capacity: u64,
-    on_trial: impl Fn(u64),
-) -> Result<Largest, Error> {
-    let question = Question {
-        model,
-        options,
-        choose_folds,
-        rules,
-        dim,
-        capacity,
-        counts_scores: false,
-        recompute: None,
-    };
-    question.answer(&on_trial)
-}
-
-pub(crate) struct Question<'a> {
+/// The need must grow with the dimension, and the values that the model takes must be at most 4096 apart.
+pub(crate) struct Trials<'a> {
     pub(crate) model: &'a Model,
     pub(crate) options: &'a Options,
     pub(crate) choose_folds: bool,
@@ -101,14 +69,17 @@ pub(crate) struct Question<'a> {
     pub(crate) recompute: Option<Random>,
 }
 
-impl Question<'_> {
-    pub(crate) fn answer(&self, on_trial: &dyn Fn(u64)) -> Result<Largest, Error> {
+impl Trials<'_> {
+    pub(crate) fn answer(
+        &self,
+        on_trial: &dyn Fn(u64) -> Result<(), Error>,
+    ) -> Result<Largest, Error> {
         self.refuse_unrelated_clash()?;
         let mut bounded_tensors = 0;
         let mut totals = BTreeMap::new();
         let judge = |value| {
             let planned = self.import(value).and_then(|imported| {
-                on_trial(value);
+                on_trial(value)?;
                 bounded_tensors = bounded_tensors.max(imported.bounded().len());
                 self.fitting_total(value, &imported)
             });

@@ -5,31 +5,25 @@ mod savings;
 mod scores;
 mod value_search;
 
-pub(crate) use fit::Question;
-pub use fit::{Largest, Limit, largest_fitting};
+pub(crate) use fit::{Largest, Limit, Trials};
 use kernel_graph::Graph;
 use mem_reuse::{self as reuse, Plan, PlanError, Rules, Search};
 use onnx_import::{self as onnx, Folding, Imported, Model, Options};
-pub use savings::{Saving, savings};
+pub(crate) use savings::{Saving, savings};
 pub(crate) use scores::Scores;
 
 /// Why a model could not be imported or planned.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The import failed.
-    #[error(transparent)]
-    Import(onnx::Error),
-    /// The plan failed.
-    #[error(transparent)]
-    Plan(PlanError),
-    /// The search for a schedule with repeats failed.
-    #[error(transparent)]
-    Recompute(mem_recompute::RecomputeError),
+pub(crate) enum Error {
+    #[error("{0}")]
+    Import(#[source] onnx::Error),
+    #[error("{0}")]
+    Plan(#[source] PlanError),
+    #[error("{0}")]
+    Recompute(#[source] mem_recompute::RecomputeError),
+    #[error("interrupted")]
+    Interrupted,
 }
-
-/// [`Error`], under the name that the other crates' errors follow.
-pub type ModelError = Error;
 
 /// A plan without any search, for its bound and its weights.
 fn sketch(graph: &Graph, rules: Rules) -> Result<Plan, Error> {
@@ -37,10 +31,7 @@ fn sketch(graph: &Graph, rules: Rules) -> Result<Plan, Error> {
 }
 
 /// Imports with the folding under which weights and activations together need least.
-///
-/// # Errors
-/// If the model cannot be imported or planned.
-pub fn smallest_import(
+pub(crate) fn smallest_import(
     model: &Model,
     options: &Options,
     rules: Rules,

@@ -8,19 +8,18 @@ use super::{Error, sketch};
 
 /// The need with one more saving than the step before.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Saving {
+pub(crate) struct Saving {
     /// What this step adds.
-    pub name: &'static str,
+    pub(crate) name: &'static str,
     /// The lower bound of the planned region, which does not depend on a search's luck.
-    pub peak_bytes: u64,
+    pub(crate) peak_bytes: u64,
     /// That and the weights.
-    pub total_bytes: u64,
+    pub(crate) total_bytes: u64,
 }
 
 impl Saving {
     /// The step that `plan` stands for.
-    pub fn new(name: &'static str, plan: &Plan) -> Self {
+    pub(crate) fn new(name: &'static str, plan: &Plan) -> Self {
         Self {
             name,
             peak_bytes: plan.lower_bound_bytes(),
@@ -31,10 +30,7 @@ impl Saving {
 
 /// Starts from the graph as written and adds each saving that is on: `views`, the `folded` graph, and those
 /// that `rules` allow.
-///
-/// # Errors
-/// If the model cannot be imported or planned.
-pub fn savings(
+pub(crate) fn savings(
     model: &Model,
     options: &Options,
     views: bool,

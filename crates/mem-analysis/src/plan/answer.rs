@@ -7,14 +7,18 @@ use mem_formats::{PlanFile, Undecodable};
 use mem_reuse::{Fit, Load, Packing, Plan};
 use serde::Serialize;
 
-use super::{CapacityFigures, GraphFigures, Job, LifetimeFigures, ModelFigures};
+use super::job::Job;
+use super::{CapacityFigures, GraphFigures, LifetimeFigures, ModelFigures};
 use crate::input::LoadedBuffers;
-use crate::{Answer, RecomputeFigures, Recorded};
+use crate::note::Note;
+use crate::recompute::RecomputeFigures;
+use crate::recorded::Recorded;
+use crate::verdict::Conclusion;
 
 /// How many of the buffers alive at the peak are listed.
 const LISTED: usize = 8;
 
-/// The answer of [`plan`](crate::plan).
+/// The answer to [`PlanOptions`](crate::PlanOptions).
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct PlanAnswer {
@@ -53,10 +57,10 @@ pub struct PlanAnswer {
     #[serde(flatten)]
     pub recompute: Option<RecomputeFigures>,
     /// For a graph that does not fit without recomputation: whether that may help.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub recompute_hint: Option<String>,
-    /// What the answer could not see, or takes as given.
-    pub caveats: Vec<String>,
+    #[serde(skip)]
+    pub(super) recompute_hint: Option<Note>,
+    #[serde(skip)]
+    pub(super) conclusion: Conclusion,
     #[serde(skip)]
     pub(super) undecodable: Option<Undecodable>,
     /// What the lower bound takes as given, such as "for the orders tried".
@@ -186,7 +190,7 @@ impl PlanAnswer {
             model: None,
             recompute: None,
             recompute_hint: None,
-            caveats: Vec::new(),
+            conclusion: Conclusion::default(),
             undecodable: None,
             proviso: None,
             contents,
@@ -195,6 +199,13 @@ impl PlanAnswer {
             title: job.title.clone(),
             planned,
         }
+    }
+
+    /// Whether the plan itself fits, whatever is unknown of its job.
+    pub fn is_within_capacity(&self) -> bool {
+        self.capacity
+            .as_ref()
+            .is_none_or(|it| it.verdict == super::PlanFit::Fits)
     }
 
     pub(super) fn weight_bytes(&self) -> u64 {
@@ -244,11 +255,5 @@ impl Planned {
             Self::Buffers { packing, .. } => packing.fit(capacity),
             Self::Graph { plan, .. } => plan.fit(capacity),
         }
-    }
-}
-
-impl Answer for PlanAnswer {
-    fn is_yes(&self) -> bool {
-        self.capacity.as_ref().is_none_or(|capacity| capacity.fits)
     }
 }

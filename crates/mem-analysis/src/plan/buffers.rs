@@ -4,10 +4,13 @@ use mem_reuse::{Buffer, PackError};
 use serde::Serialize;
 
 use super::answer::Planned;
-use super::{Job, MaxLoad, PlanAnswer};
+use super::job::Job;
+use super::{MaxLoad, PlanAnswer};
 use crate::error::{AnalysisError, Result};
+use crate::input::Input;
+use crate::note::{Note, Setting};
+use crate::recorded::Recorded;
 use crate::units::count;
-use crate::{Input, Recorded};
 
 /// What only plain lifetimes have.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,18 +26,26 @@ pub struct LifetimeFigures {
 
 pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
     let options = job.options;
-    input.refuse_import_settings(&options.import)?;
-    if options.rules.need_kernels() || !options.explain.is_empty() {
-        return Err(input.wrong("it has no kernels, so of the rules only --profile and --no-reuse apply, and --explain does not"));
+    input.refuse_import_settings(&options.model)?;
+    if options.planning.rules.need_kernels()
+        || options.planning.reorder
+        || !options.explain.is_empty()
+    {
+        let problem =
+            "it has no kernels, so nothing can be explained, and only two of the rules apply";
+        return Err(input.wrong(Note::with(
+            problem,
+            ["profile", "no_reuse"].map(Setting::any),
+        )));
     }
-    let mut loaded = input.into_buffers(options.trace_device.as_deref())?;
-    if options.capacity.is_some() {
+    let mut loaded = input.into_buffers(options.reading.trace_device.as_deref())?;
+    if job.capacity.is_some() {
         loaded.add_refusals();
     }
-    loaded.apply(options.rules.profile)?;
+    loaded.apply(options.planning.rules.profile())?;
     let buffers = loaded.buffers();
     let apart: Option<Vec<Buffer>> = options
-        .rules
+        .planning
         .no_reuse
         .then(|| buffers.iter().map(alive_throughout).collect());
     let packing = mem_reuse::pack(apart.as_deref().unwrap_or(buffers), &job.search())
@@ -47,7 +58,7 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
             format!("(alive {}..{})", time.start, time.end),
         )
     });
-    let recorded = Recorded::of(&loaded, options.capacity);
+    let recorded = Recorded::of(&loaded, None, job.capacity.as_ref());
     let figures = LifetimeFigures {
         peak_live_bytes: recorded
             .as_ref()
@@ -68,11 +79,14 @@ pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
         contents,
     );
     answer.proviso = (figures.fixed_offsets > 0).then(|| "around the fixed offsets".into());
-    answer.caveats = figures.caveats();
+    answer
+        .conclusion
+        .caveats
+        .extend(figures.caveats().into_iter().map(Note::from));
     if let Some(recorded) = &recorded {
-        answer.caveats.extend(recorded.caveats.iter().cloned());
+        recorded.qualify(&mut answer.conclusion, job.capacity.is_some());
         if recorded.streams > 1 {
-            answer.caveats.push(format!(
+            answer.conclusion.caveat(format!(
                 "The plan is safe only if the {} streams keep the recorded order.",
                 recorded.streams
             ));

@@ -190,7 +190,11 @@ impl fmt::Display for Explanation {
         match self.reuses.len() {
             0 if self.has_buffer => write!(f, "\n  new: no earlier buffer held these bytes"),
             0..=SHOWN => Ok(()),
-            all => write!(f, "\n  and {} more; --json lists all", count(all - SHOWN)),
+            all => write!(
+                f,
+                "\n  and {} more, which the JSON lists",
+                count(all - SHOWN)
+            ),
         }
     }
 }

@@ -7,10 +7,14 @@ use mem_reuse::{Occupant, Placement, Plan, Rules, Streams};
 use serde::Serialize;
 
 use super::answer::Planned;
-use super::{Explanation, Job, MaxLoad, PlanAnswer, explain};
+use super::job::Job;
+use super::{Explanation, MaxLoad, PlanAnswer, explain};
 use crate::error::{InFile, Result};
+use crate::input::Input;
+use crate::note::Note;
+use crate::options::describe_rules;
+use crate::recompute::RecomputeFigures;
 use crate::units::{count, percent, rough_size, size};
-use crate::{Input, RecomputeFigures, describe_rules, recompute};
 
 /// What only a graph has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -50,8 +54,8 @@ pub struct Totals {
 }
 
 pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
-    let loaded = input.into_graph(&job.options.import)?;
-    let rules = job.options.rules.over(loaded.default_rules);
+    let loaded = input.into_graph(&job.options.model)?;
+    let rules = job.options.planning.over(loaded.default_rules);
     let planned = GraphPlan::new(job, &loaded.graph, rules)?;
     Ok(planned.into_answer(job, loaded.graph, Vec::new(), loaded.placement.as_ref()))
 }
@@ -65,14 +69,6 @@ pub(super) struct GraphPlan {
     recompute: Option<RecomputeFigures>,
 }
 
-/// What recomputation could do for a plan that does not fit.
-pub(super) fn recompute_hint(job: &Job<'_>, planned: &Planned) -> Option<String> {
-    let Planned::Graph { graph, plan, .. } = planned else {
-        return None;
-    };
-    recompute::hint(graph, plan, job.options.capacity?, &job.later_search())
-}
-
 impl GraphPlan {
     pub(super) fn new(job: &Job<'_>, graph: &Graph, rules: Rules) -> Result<Self> {
         let asked = job
@@ -81,7 +77,7 @@ impl GraphPlan {
             .iter()
             .map(|tensor| explain::find(graph, tensor, &job.file));
         let asked = asked.collect::<Result<Vec<_>>>()?;
-        let Some(random) = job.options.recompute else {
+        let Some(random) = job.options.planning.recompute() else {
             let plan = mem_reuse::plan(graph, rules, &job.search()).in_file(&job.file)?;
             return Ok(Self {
                 explain: explain::all(graph, &plan, &asked),
@@ -163,7 +159,10 @@ impl GraphPlan {
         answer.proviso = proviso;
         if let Some(figures) = &recompute {
             answer.proviso = Some("for this schedule".into());
-            answer.caveats.extend(figures.caveats());
+            answer
+                .conclusion
+                .caveats
+                .extend(figures.caveats().into_iter().map(Note::from));
         }
         answer.recompute = recompute;
         answer.graph = Some(figures);

@@ -7,13 +7,16 @@ use mem_reuse::{Fit, Rules};
 use onnx_import::{Imported, Model};
 use serde::Serialize;
 
+use super::PlanAnswer;
 use super::graph::GraphPlan;
-use super::{Job, PlanAnswer};
+use super::job::Job;
+use crate::attention::Attention;
 use crate::error::{InFile, Result};
 use crate::input::warn_of;
 use crate::model::{Saving, Scores, savings, smallest_import};
+use crate::note::Note;
+use crate::options::Fold;
 use crate::units::{count, rough_size};
-use crate::{Attention, Fold};
 
 /// What only a model has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -76,10 +79,10 @@ enum Class {
 type ByClass = [u64; 4];
 
 pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<PlanAnswer> {
-    let mut settings = job.options.import.clone();
+    let mut settings = job.options.model.clone();
     let options = settings.options().in_file(&job.file)?;
-    let rules = job.options.rules.over(Rules::new());
-    let chooses_fold = job.options.capacity.is_some() && settings.chosen_fold().is_none();
+    let rules = job.options.planning.over(Rules::new());
+    let chooses_fold = job.capacity.is_some() && settings.chosen_fold().is_none();
     let imported = if chooses_fold {
         let (folding, imported) = smallest_import(model, &options, rules).in_file(&job.file)?;
         settings.fold = Some(Fold::of(folding));
@@ -100,17 +103,20 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<PlanAnswer> {
     }
     let figures = ModelFigures::new(&imported, &planned, fold, &steps);
     let fits = job
-        .options
         .capacity
-        .is_none_or(|capacity| planned.plan.fit(capacity) == Fit::Fits);
-    let caveats = caveats(&imported, &figures.attention, fits);
+        .is_none_or(|capacity| planned.plan.fit(capacity.usable_bytes) == Fit::Fits);
+    let caveats = caveats(
+        &imported,
+        Some(&figures.attention).filter(|_| !settings.flash_attention),
+        fits,
+    );
     let dims: Vec<String> = imported
         .dims()
         .map(|(name, value)| format!("{name}={value}"))
         .collect();
 
     let mut answer = planned.into_answer(job, imported.into_graph(), settings.to_flags(), None);
-    for (label, bindings) in [("Dims", &dims), ("Values", &settings.values)] {
+    for (label, bindings) in [("Dims", &dims), ("Values", &settings.value)] {
         if !bindings.is_empty() {
             answer.settings.push((label, bindings.join(", ")));
         }
@@ -128,14 +134,17 @@ pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<PlanAnswer> {
             .map_or(String::new(), |others| format!(", {others}"));
         answer.proviso = Some(format!("for the upper bounds{others}"));
     }
-    answer.caveats.extend(caveats);
+    answer
+        .conclusion
+        .caveats
+        .extend(caveats.into_iter().map(Note::from));
     answer.model = Some(figures);
     Ok(answer)
 }
 
-fn caveats(imported: &Imported, attention: &Attention, fits: bool) -> Vec<String> {
+fn caveats(imported: &Imported, attention: Option<&Attention>, fits: bool) -> Vec<String> {
     let mut caveats = vec!["Not counted, as an ONNX file does not hold them: scratch inside kernels, and training state.".to_owned()];
-    caveats.extend(attention.caveat());
+    caveats.extend(attention.and_then(Attention::caveat));
     if let Some(&first) = imported.bounded().first() {
         caveats.push(format!(
             "Planned at an upper bound, as the size depends on data: {} tensors, such as `{}`.",

@@ -6,8 +6,7 @@ use super::PlanAnswer;
 use super::answer::Planned;
 
 impl PlanAnswer {
-    /// The page, with the same verdict and caveats.
-    pub fn report(&self) -> Report {
+    pub(super) fn draw(&self) -> Report {
         let mut report = match &self.planned {
             Planned::Buffers { loaded, packing } => {
                 let report = Report::of_buffers(&self.title, loaded.buffers(), packing.offsets())
@@ -21,8 +20,8 @@ impl PlanAnswer {
         };
         if let Some(capacity) = &self.capacity {
             report = report
-                .capacity(capacity.capacity_bytes)
-                .verdict(capacity.fits, &capacity.verdict_text);
+                .capacity(capacity.capacity.usable_bytes)
+                .setting("Capacity", capacity.capacity.describe());
         }
         for (label, value) in &self.settings {
             report = report.setting(*label, value);
@@ -31,10 +30,6 @@ impl PlanAnswer {
             report = figures.add_to(report);
         }
         let warnings = self.model.iter().flat_map(|model| &model.warnings);
-        self.caveats
-            .iter()
-            .chain(&self.recompute_hint)
-            .chain(warnings)
-            .fold(report, Report::note)
+        warnings.fold(report, Report::note)
     }
 }

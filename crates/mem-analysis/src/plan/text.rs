@@ -1,9 +1,13 @@
 //! A plan's answer as text.
 
-use std::fmt;
+use mem_report::Report;
+use serde::Serialize;
 
 use super::{MaxLoad, PlanAnswer};
-use crate::units::{count, percent, rough_size, share_line, size};
+use crate::answer::{Answer, to_json};
+use crate::note::Spelling;
+use crate::units::{self, count, percent, rough_size, share_line, size};
+use crate::verdict::{Conclusion, Verdict};
 
 impl PlanAnswer {
     fn figures(&self) -> String {
@@ -34,7 +38,7 @@ impl PlanAnswer {
         rows.extend(
             self.capacity
                 .as_ref()
-                .map(|capacity| ("Capacity", size(capacity.capacity_bytes))),
+                .map(|capacity| ("Capacity", capacity.capacity.describe())),
         );
         let stopped = if self.interrupted {
             ", interrupted: this is the best plan so far"
@@ -42,15 +46,41 @@ impl PlanAnswer {
             ""
         };
         rows.push(("Time", format!("{:.2} s{stopped}", self.seconds)));
-        let lines = rows
-            .iter()
-            .map(|(label, value)| format!("{label:<15}{value}"));
-        lines.collect::<Vec<_>>().join("\n")
+        units::rows(rows, 15)
     }
 }
 
-impl fmt::Display for PlanAnswer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Answer for PlanAnswer {
+    fn conclusion(&self) -> &Conclusion {
+        &self.conclusion
+    }
+
+    fn json(&self, spelling: Spelling) -> String {
+        #[derive(Serialize)]
+        struct Keys<'a> {
+            #[serde(flatten)]
+            answer: &'a PlanAnswer,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            fits: Option<Option<bool>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            recompute_hint: Option<String>,
+        }
+        let keys = Keys {
+            answer: self,
+            fits: self.conclusion.verdict().map(Verdict::as_bool),
+            recompute_hint: self
+                .recompute_hint
+                .as_ref()
+                .map(|hint| hint.spelled(spelling)),
+        };
+        to_json(&keys, &self.conclusion, spelling)
+    }
+
+    fn picture(&self) -> Option<Report> {
+        Some(self.draw())
+    }
+
+    fn figures_text(&self) -> Vec<String> {
         let mut heading = format!("{}: {}", self.file, self.contents);
         heading.extend(
             self.settings
@@ -82,14 +112,7 @@ impl fmt::Display for PlanAnswer {
                 .iter()
                 .flat_map(|figures| figures.paragraphs()),
         );
-        paragraphs.extend((!self.caveats.is_empty()).then(|| self.caveats.join("\n")));
-        paragraphs.extend(
-            self.capacity
-                .as_ref()
-                .map(|capacity| capacity.verdict_text.clone()),
-        );
-        paragraphs.extend(self.recompute_hint.clone());
-        f.write_str(&paragraphs.join("\n\n"))
+        paragraphs
     }
 }
 

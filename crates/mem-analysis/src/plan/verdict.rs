@@ -4,13 +4,20 @@ use mem_reuse::Fit;
 use serde::Serialize;
 
 use super::PlanAnswer;
+use super::answer::Planned;
+use super::job::Job;
+use crate::attention::Attention;
+use crate::note::{Note, Setting};
+use crate::options::Capacity;
+use crate::recompute;
 use crate::units::size;
+use crate::verdict::{Conclusion, Finding};
 
-/// Whether a plan fits.
+/// Whether the plan itself fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Verdict {
+pub enum PlanFit {
     /// It does.
     Fits,
     /// No plan can.
@@ -20,90 +27,113 @@ pub enum Verdict {
 }
 
 /// A plan against a capacity.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct CapacityFigures {
-    /// The capacity.
-    pub capacity_bytes: u64,
-    /// Whether the plan and the weights fit.
-    pub fits: bool,
-    /// What they need.
+    /// The memory that it had.
+    #[serde(flatten)]
+    pub capacity: Capacity,
+    /// What the plan and the weights need.
     pub needed_bytes: u64,
     /// How much that is too much.
     pub short_bytes: u64,
     /// With fused attention: whether its scores fit too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fits_with_attention_scores: Option<bool>,
-    /// The verdict.
-    pub verdict: Verdict,
-    /// The verdict in words, with its margin.
-    pub verdict_text: String,
+    /// Whether the plan itself fits.
+    pub verdict: PlanFit,
 }
 
-impl CapacityFigures {
-    pub(super) fn new(answer: &PlanAnswer, capacity: u64) -> Self {
-        let needed = answer.peak_bytes + answer.weight_bytes();
-        let scores = answer
-            .model
-            .as_ref()
-            .map_or(0, |model| model.attention.attention_score_bytes);
-        let recompute = answer.recompute.as_ref();
-        let fit = recompute.map_or_else(|| answer.planned.fit(capacity), |figures| figures.fit);
-        let (verdict, verdict_text) = match (fit, recompute) {
-            (Fit::Fits, _) => {
-                let mut text = fitting(answer, capacity, capacity - needed, scores);
-                text.extend(recompute.map(|figures| format!(" {}", figures.price())));
-                (Verdict::Fits, text)
-            }
-            (Fit::DoesNotFit, Some(figures)) => {
-                (Verdict::DoesNotFit, figures.below_floor(capacity))
-            }
-            (Fit::NotFound, Some(figures)) => {
-                (Verdict::NotFound, figures.not_found(needed - capacity))
-            }
-            (Fit::DoesNotFit, None) => (Verdict::DoesNotFit, not_fitting(answer, capacity)),
-            (Fit::NotFound, None) => {
-                let over = size(needed - capacity);
-                let text = format!(
-                    "No plan found in the time: the best is {over} over. One may exist, as the bound fits; allow more with --time-limit."
-                );
-                (Verdict::NotFound, text)
-            }
-        };
-        Self {
-            capacity_bytes: capacity,
-            fits: verdict == Verdict::Fits,
-            needed_bytes: needed,
-            short_bytes: needed.saturating_sub(capacity),
-            fits_with_attention_scores: (scores > 0)
-                .then(|| needed.saturating_add(scores) <= capacity),
-            verdict,
-            verdict_text,
-        }
+pub(super) fn conclude(answer: &mut PlanAnswer, job: &Job<'_>) {
+    let mut conclusion = std::mem::take(&mut answer.conclusion);
+    let capacity = match &answer.recorded {
+        Some(recorded) => job.capacity.map(|capacity| recorded.room_in(capacity)),
+        None => job.capacity,
+    };
+    if let Some(capacity) = capacity {
+        answer.capacity = Some(judge(answer, job, capacity, &mut conclusion));
+    } else if let Some(recorded) = &answer.recorded {
+        recorded.judge_death(None, &mut conclusion);
     }
+    if let (Some(capacity), Planned::Graph { graph, plan, .. }) = (capacity, &answer.planned)
+        && !answer.is_within_capacity()
+    {
+        match &answer.recompute {
+            Some(figures) => conclusion.advice.extend(figures.advice()),
+            None => {
+                answer.recompute_hint =
+                    recompute::hint(graph, plan, capacity.usable_bytes, &job.later_search())
+            }
+        }
+        conclusion.advice.extend(answer.recompute_hint.clone());
+    }
+    answer.conclusion = conclusion;
 }
 
-fn fitting(answer: &PlanAnswer, capacity: u64, spare: u64, scores: u64) -> String {
-    match &answer.recorded {
-        Some(recorded) => {
-            let mut text = format!(
-                "Fits as a static plan, with {} to spare. `npumem replay` answers for PyTorch's allocator.",
-                size(spare)
-            );
-            text.extend(
-                recorded
-                    .qualifications(capacity, spare)
-                    .iter()
-                    .map(|sentence| format!(" {sentence}")),
-            );
-            text
+fn judge(
+    answer: &PlanAnswer,
+    job: &Job<'_>,
+    capacity: Capacity,
+    conclusion: &mut Conclusion,
+) -> CapacityFigures {
+    let usable = capacity.usable_bytes;
+    let needed = answer.peak_bytes + answer.weight_bytes();
+    let scores = answer
+        .model
+        .as_ref()
+        .map_or(0, |model| model.attention.attention_score_bytes);
+    let recompute = answer.recompute.as_ref();
+    let fit = recompute.map_or_else(|| answer.planned.fit(usable), |figures| figures.fit);
+    let verdict = match fit {
+        Fit::Fits => {
+            let spare = usable - needed;
+            if scores > spare && !job.options.model.flash_attention {
+                conclusion.gaps.push(Attention::gap(&format!(
+                    "it needs {} more, and does not fit",
+                    size(scores)
+                )));
+            }
+            let spare = size(spare);
+            match &answer.recorded {
+                Some(recorded) if recorded.judge_death(Some(&capacity), conclusion) => {}
+                Some(recorded) if recorded.judge_other_devices(job.options.reading.trace_device.is_some(), usable, conclusion) => {}
+                Some(_) => conclusion.find_fit(&format!(" as a static plan, with {spare} to spare. `npumem replay` answers for the job's own allocator.")),
+                None => conclusion.find_fit(&format!(", with {spare} to spare.")),
+            }
+            conclusion
+                .reasons
+                .extend(recompute.map(|figures| figures.price().into()));
+            PlanFit::Fits
         }
-        None if scores > spare => format!(
-            "Fits only with flash attention, with {} to spare. A kernel that holds the attention scores needs {} more, and then it does not fit.",
-            size(spare),
-            size(scores)
-        ),
-        None => format!("Fits, with {} to spare.", size(spare)),
+        Fit::DoesNotFit => {
+            let reason =
+                recompute.map_or_else(|| not_fitting(answer, usable), |it| it.below_floor(usable));
+            conclusion.find(Finding::Fails, reason);
+            PlanFit::DoesNotFit
+        }
+        Fit::NotFound => {
+            let (what, least) = if recompute.is_some() {
+                ("schedule", "floor")
+            } else {
+                ("plan", "bound")
+            };
+            let over = size(needed.saturating_sub(usable));
+            let text = format!(
+                "No {what} found: the best is {over} over. One may exist, as the {least} fits; allow a longer search."
+            );
+            conclusion.find(
+                Finding::Open,
+                Note::with(text, ["time_limit", "effort"].map(Setting::any)),
+            );
+            PlanFit::NotFound
+        }
+    };
+    CapacityFigures {
+        capacity,
+        needed_bytes: needed,
+        short_bytes: needed.saturating_sub(usable),
+        fits_with_attention_scores: (scores > 0).then(|| needed.saturating_add(scores) <= usable),
+        verdict,
     }
 }
 

@@ -10,8 +10,7 @@ use mem_recompute::{CurvePoint, FloorCause, Random, Recomputation};
 use mem_reuse::{Fit, Streams};
 use serde::Serialize;
 
-pub use text::describe_repeats;
-pub(crate) use text::{hint, time_caveat};
+pub(crate) use text::{describe_repeats, hint, time_caveat};
 
 /// What only a plan with recomputation has. Times are in percent of running each kernel once.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -147,7 +146,7 @@ fn groups(
 }
 
 /// `layers.12.mlp` becomes `layers.*.mlp`.
-fn without_numbers(module: &str) -> String {
+pub(crate) fn without_numbers(module: &str) -> String {
     const SEPARATORS: [char; 2] = ['.', '/'];
     let parts = module.split_inclusive(SEPARATORS).map(|part| {
         let name = part.trim_end_matches(SEPARATORS);

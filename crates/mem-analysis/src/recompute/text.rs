@@ -5,6 +5,7 @@ use mem_recompute::{FloorCause, Random, Recomputation, floor};
 use mem_reuse::{Fit, Plan, Search};
 
 use super::{RecomputeFigures, RepeatedGroup};
+use crate::note::{Note, Setting};
 use crate::units::{count, rough_size, size};
 
 /// How many operators and modules the text lists.
@@ -33,7 +34,7 @@ pub(super) fn label(group: &RepeatedGroup) -> &str {
 }
 
 /// A sentence on what a schedule's repeats cost.
-pub fn describe_repeats(found: &Recomputation) -> String {
+pub(crate) fn describe_repeats(found: &Recomputation) -> String {
     let about = if found.costs().estimated_kernels() > 0 {
         "an estimated "
     } else {
@@ -76,25 +77,26 @@ pub(super) fn reason(graph: &Graph, cause: FloorCause) -> String {
 }
 
 /// Whether recomputation may help a plain plan that does not fit.
-pub(crate) fn hint(graph: &Graph, plan: &Plan, capacity: u64, search: &Search) -> Option<String> {
+pub(crate) fn hint(graph: &Graph, plan: &Plan, capacity: u64, search: &Search) -> Option<Note> {
     let weights = plan.weight_bytes();
     if weights > capacity || !plan.placement().rules().reuse() {
         return None;
     }
     let mut lowest = floor(graph, plan, Random::Once, search);
-    let mut flags = "--recompute";
+    let mut settings = vec![Setting::on("recompute")];
     if lowest.bytes + weights > capacity && graph.kernels().any(|(_, kernel)| kernel.is_random()) {
         lowest = floor(graph, plan, Random::Replayed, search);
-        flags = "--recompute --replay-random";
+        settings.push(Setting::on("replay_random"));
     }
     let least = rough_size(lowest.bytes + weights);
     Some(if lowest.bytes + weights <= capacity {
-        format!(
-            "{flags} may help: it runs kernels again to keep fewer tensors, and its floor is {least}."
-        )
+        let text = format!(
+            "Recomputation may help: it runs kernels again to keep fewer tensors, and its floor is {least}."
+        );
+        Note::with(text, settings)
     } else {
         let reason = reason(graph, lowest.cause);
-        format!("Recomputation cannot help: its floor is {least}, set by {reason}.")
+        format!("Recomputation cannot help: its floor is {least}, set by {reason}.").into()
     })
 }
 
@@ -108,11 +110,7 @@ impl RecomputeFigures {
         let cause = if self.weight_bytes > capacity {
             "The weights alone are too large.".into()
         } else {
-            format!(
-                "That floor is set by {}.{}",
-                self.floor_reason,
-                self.replay_advice()
-            )
+            format!("That floor is set by {}.", self.floor_reason)
         };
         format!(
             "Does not fit (proved), even with recomputation: it needs at least {}, which is {} too much. {cause}",
@@ -121,27 +119,22 @@ impl RecomputeFigures {
         )
     }
 
-    pub(crate) fn not_found(&self, short_bytes: u64) -> String {
-        let streams = if self.runs_side_by_side {
-            " Kernels that may run side by side hold memory longer; --single-stream may help."
-        } else {
-            ""
-        };
-        format!(
-            "No schedule found: the best is {} over. One may exist, as the floor fits; allow more with --effort or --time-limit.{}{streams}",
-            size(short_bytes),
-            self.replay_advice()
-        )
-    }
-
-    fn replay_advice(&self) -> &'static str {
+    /// What may make it fit, if it does not.
+    pub(crate) fn advice(&self) -> Vec<Note> {
+        let mut advice = Vec::new();
         let is_in_reach =
-            self.fit != Fit::DoesNotFit || matches!(self.floor_cause, FloorCause::Unrepeatable(_));
+            self.fit == Fit::NotFound || matches!(self.floor_cause, FloorCause::Unrepeatable(_));
         if self.has_random_kernels && !self.replay_random && is_in_reach {
-            " Random kernels ran once; --replay-random may help."
-        } else {
-            ""
+            advice.push(Note::with(
+                "Random kernels ran once; replaying them may help.",
+                [Setting::on("replay_random")],
+            ));
         }
+        if self.runs_side_by_side && self.fit == Fit::NotFound {
+            let text = "Kernels that may run side by side hold memory longer; one stream may help.";
+            advice.push(Note::with(text, [Setting::on("single_stream")]));
+        }
+        advice
     }
 
     pub(crate) fn caveats(&self) -> Vec<String> {
@@ -163,6 +156,11 @@ impl RecomputeFigures {
 
     /// Its rows of the text's table.
     pub(crate) fn rows(&self) -> Vec<(&'static str, String)> {
+        let weights = if self.weight_bytes > 0 {
+            " with the weights"
+        } else {
+            ""
+        };
         let mut rows = vec![
             (
                 "Plain peak",
@@ -173,7 +171,11 @@ impl RecomputeFigures {
             ),
             (
                 "Floor",
-                format!("{}: {}", size(self.floor_bytes), self.floor_reason),
+                format!(
+                    "{}{weights}: {}",
+                    size(self.floor_bytes + self.weight_bytes),
+                    self.floor_reason
+                ),
             ),
         ];
         if let Some((extra, bound)) = self.extra_percent.zip(self.extra_percent_bound) {

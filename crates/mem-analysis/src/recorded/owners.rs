@@ -15,7 +15,7 @@ const MAX_OWNERS: usize = 200;
 /// The live blocks that one line or operator made. A detail is `None` unless they all share it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Owner {
+pub struct Holder {
     /// The line if it is known, or else the operator, or else why neither is.
     pub name: Arc<str>,
     /// Their sizes.
@@ -45,20 +45,20 @@ pub struct Share {
 }
 
 /// The owners' bytes add up to all that is live at `time`.
-pub(super) fn by_name(recording: &Recording, time: i64) -> Vec<Owner> {
+pub(super) fn by_name(recording: &Recording, time: i64) -> Vec<Holder> {
     let mut live: Vec<_> = recording.live_at(time).collect();
     live.sort_by_key(|block| Reverse(block.bytes));
-    let mut owners: BTreeMap<&str, Owner> = BTreeMap::new();
+    let mut owners: BTreeMap<&str, Holder> = BTreeMap::new();
     for block in live {
         let origin = &recording.origins()[block.origin];
-        let owner = owners.entry(&origin.name).or_insert_with(|| Owner {
+        let owner = owners.entry(&origin.name).or_insert_with(|| Holder {
             name: origin.name.clone(),
             line: origin.line.clone(),
             called_from: origin.called_from.clone(),
             module: origin.module.clone(),
             operator: origin.operator.clone(),
             stack: origin.stack.clone(),
-            ..Owner::default()
+            ..Holder::default()
         });
         owner.bytes += block.bytes;
         owner.blocks +=
@@ -73,15 +73,15 @@ pub(super) fn by_name(recording: &Recording, time: i64) -> Vec<Owner> {
             }
         }
     }
-    let mut owners: Vec<Owner> = owners.into_values().collect();
+    let mut owners: Vec<Holder> = owners.into_values().collect();
     owners.sort_by_key(|owner| Reverse(owner.bytes));
     if owners.len() > MAX_OWNERS {
         let rest = owners.split_off(MAX_OWNERS - 1);
-        owners.push(Owner {
+        owners.push(Holder {
             name: format!("{} smaller owners", count(rest.len())).into(),
             bytes: rest.iter().map(|owner| owner.bytes).sum(),
             blocks: rest.iter().map(|owner| owner.blocks).sum(),
-            ..Owner::default()
+            ..Holder::default()
         });
     }
     owners

@@ -1,6 +1,6 @@
 //! What a recording shows, as text.
 
-use super::{Owner, Recorded, RecordedFailure, Share};
+use super::{Holder, Recorded, RecordedFailure, Share};
 use crate::units::{count, rough_size, share_line, size};
 
 const OWNERS_SHOWN: usize = 8;
@@ -165,13 +165,22 @@ fn failure_text(failure: &RecordedFailure) -> String {
             rough_size(reserved.saturating_sub(failure.live_bytes)) + &pieces.unwrap_or_default(),
         );
     }
+    if failure.private_unused_bytes > 0 {
+        row(
+            "Private",
+            format!(
+                "{} of that, in the pools of captured graphs",
+                rough_size(failure.private_unused_bytes)
+            ),
+        );
+    }
     if let Some(free) = failure.device_free_bytes {
         row("Device free", size(free));
     }
     format!("{text}\n{}", failure.cause_text)
 }
 
-fn owner_list(title: &str, owners: &[Owner]) -> String {
+fn owner_list(title: &str, owners: &[Holder]) -> String {
     let all: u64 = owners.iter().map(|owner| owner.bytes).sum();
     let mut lines = vec![format!("{title}: {}", rough_size(all))];
     let (shown, rest) = owners.split_at(owners.len().min(OWNERS_SHOWN));

@@ -4,9 +4,9 @@ use mem_guide::Guide;
 use mem_sim::PoolRun;
 use serde::Serialize;
 
-use super::AllocatorFigures;
-use crate::Input;
+use super::answer::AllocatorFigures;
 use crate::error::{InFile, Result};
+use crate::input::Input;
 use crate::units::{count, percent};
 
 /// How well a guide served.

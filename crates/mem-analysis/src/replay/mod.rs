@@ -1,11 +1,189 @@
-//! What each allocator needs for a recording.
+//! Why did a recorded job need its memory, and what would each allocator need?
 
-pub(crate) mod answer;
+mod advice;
+mod answer;
 mod guided;
+mod options;
 mod page;
 mod remedies;
 mod text;
+mod verdict;
 
-pub use answer::{AllocatorFigures, PoolFailure, ReplayAnswer, ReplayOptions};
+pub use answer::{AllocatorFigures, PoolFailure, ReplayAnswer};
 pub use guided::GuideFigures;
+pub use options::ReplayOptions;
 pub use remedies::Remedy;
+pub(crate) use remedies::expandable_setting;
+
+use std::path::Path;
+
+use mem_adapter::Pool;
+use mem_reuse::Search;
+use mem_sim::{Refusals, Setup, TorchPolicy, replay_pool};
+use mem_trace::DeviceKind;
+
+use crate::error::{InFile, Result};
+use crate::input::{Input, LoadedBuffers};
+use crate::output::{check_writable, write_file, write_page};
+use crate::question::{Asker, Question};
+use crate::recorded::Recorded;
+use crate::verdict::Conclusion;
+
+/// Beyond this, the static plan is a first one, with no search.
+const MAX_SEARCHED_BUFFERS: usize = 50_000;
+
+impl Question for ReplayOptions {
+    type Answer = ReplayAnswer;
+
+    fn ask(&self, asker: &Asker) -> Result<ReplayAnswer> {
+        let inputs = Vec::from_iter(self.guide.iter().chain([&self.trace]).map(|path| &**path));
+        check_writable(&self.outputs(), &inputs)?;
+        let answer = self.answer(self.reading.text.open(&self.trace, asker)?, asker)?;
+        write_page(self.report.as_deref(), &answer, asker)?;
+        if let Some(path) = &self.snapshot {
+            write_file(path, asker, |out| answer.write_snapshot(out))?;
+        }
+        Ok(answer)
+    }
+
+    fn outputs(&self) -> Vec<&Path> {
+        self.report
+            .iter()
+            .chain(&self.snapshot)
+            .map(|path| &**path)
+            .collect()
+    }
+}
+
+impl ReplayOptions {
+    /// Replays an input that is open already, and writes no file.
+    ///
+    /// # Errors
+    /// If it is no recording and no lifetime CSV, or more than 4 TiB are live at once. Running out of capacity
+    /// is an answer.
+    pub fn answer(&self, input: Input, asker: &Asker) -> Result<ReplayAnswer> {
+        let device = self.reading.trace_device.as_deref();
+        let capacity = self.memory.resolve(input.subject(device))?;
+        let mut conclusion = Conclusion::default();
+        conclusion.caveats.extend(input.caveat());
+        let (title, undecodable) = (input.title(), input.undecodable);
+        let mut loaded = input.into_buffers(device)?;
+        let recorded = Recorded::of(
+            &loaded,
+            self.recorded_on.map(|card| card.0),
+            capacity.as_ref(),
+        );
+        let capacity = capacity.map(|it| {
+            recorded
+                .as_ref()
+                .map_or(it, |recorded| recorded.room_in(it))
+        });
+        if capacity.is_some() {
+            loaded.add_refusals();
+        }
+        let recording = loaded.to_recording()?;
+        let file = &loaded.file;
+        // On a card that is named, the job has that card's allocator.
+        let kind = self
+            .memory
+            .card
+            .map_or(recording.device_kind(), |card| card.kind);
+        let mut setup = Setup::new()
+            .capacity(capacity.map(|it| it.usable_bytes))
+            .virtual_memory(!self.no_virtual_memory)
+            .refusals(capacity.map_or(Refusals::Skip, |_| Refusals::Fatal));
+        if kind != recording.device_kind() {
+            setup = setup.padding(kind.padding_bytes());
+        }
+
+        let mut replay = replay_pool(&recording, &setup, None).in_file(file)?;
+        let mut guide = None;
+        let mut plan = None;
+        if let Some(path) = &self.guide {
+            let earlier = self.reading.text.open(path, asker)?;
+            let plan = plan.insert(guided::plan(
+                earlier,
+                device,
+                setup.padding_for(&recording),
+            )?);
+            let guided = replay_pool(&recording, &setup, Some(plan)).in_file(file)?;
+            guide = Some(GuideFigures::new(plan, &guided, &replay));
+            replay = guided;
+        }
+        asker.go_on()?;
+        let within_default = |device_bytes| {
+            replay.fits_within(
+                Pool::default_limit(device_bytes),
+                &recording,
+                &setup,
+                plan.as_ref(),
+            )
+        };
+        let fits_default_limit = capacity
+            .map(|it| within_default(it.device_bytes()))
+            .transpose()
+            .in_file(file)?;
+        let model = |of_kind, is_expandable| {
+            let applies = kind == of_kind || !matches!(kind, DeviceKind::Npu | DeviceKind::Cuda);
+            let policy = TorchPolicy::on(of_kind, is_expandable);
+            (applies && asker.go_on().is_ok()).then(|| policy.model(&recording, &setup).into())
+        };
+        for (time, _) in &mut replay.reserved {
+            *time = recording.file_time(*time);
+        }
+        let mut answer = ReplayAnswer {
+            fits: Some(true),
+            peak_reserved_bytes: replay.usage.peak_reserved_bytes,
+            driver_calls: replay.usage.driver_calls,
+            pool_fits: replay.usage.fits(),
+            guide,
+            device: "mock",
+            virtual_memory: !self.no_virtual_memory,
+            capacity,
+            fits_default_limit,
+            peak_live_bytes: recorded
+                .as_ref()
+                .map_or(replay.needed_bytes, |it| it.peak_live_bytes),
+            pytorch_model: model(DeviceKind::Cuda, false),
+            pytorch_expandable_model: model(DeviceKind::Cuda, true),
+            torch_npu_model: model(DeviceKind::Npu, false),
+            torch_npu_expandable_model: model(DeviceKind::Npu, true),
+            static_plan_bytes: recorded
+                .as_ref()
+                .map(|_| static_plan_bytes(&loaded, asker))
+                .transpose()?,
+            failure: (replay.usage.failure)
+                .map(|it| PoolFailure::new(it, &replay, &loaded, &recording)),
+            remedies: Vec::new(),
+            kind,
+            allocator: recording.allocator().clone(),
+            conclusion: Conclusion::default(),
+            recorded,
+            undecodable,
+            title,
+            loaded,
+            replay,
+        };
+        asker.go_on()?;
+        answer.remedies = remedies::try_each(&answer, &setup)?;
+        verdict::conclude(&answer, device.is_some(), &mut conclusion);
+        advice::add(&answer, &mut conclusion);
+        answer.fits = conclusion
+            .verdict()
+            .map_or(Some(true), |verdict| verdict.as_bool());
+        answer.conclusion = conclusion;
+        Ok(answer)
+    }
+}
+
+fn static_plan_bytes(loaded: &LoadedBuffers, asker: &Asker) -> Result<u64> {
+    let effort = if loaded.buffers().len() <= MAX_SEARCHED_BUFFERS {
+        1.0
+    } else {
+        0.0
+    };
+    let search = Search::new().effort(effort).cancel_on(asker.cancel.clone());
+    Ok(mem_reuse::pack(loaded.buffers(), &search)
+        .in_file(&loaded.file)?
+        .peak_bytes())
+}

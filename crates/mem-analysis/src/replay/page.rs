@@ -3,13 +3,13 @@
 use mem_report::Report;
 use mem_reuse::Buffer;
 
-use super::ReplayAnswer;
+use super::answer::ReplayAnswer;
 use super::text::HEADINGS;
 use crate::units::rough_size;
 
 impl ReplayAnswer {
-    /// The page of the pool's run, with the same verdict and caveats.
-    pub fn report(&self) -> Report {
+    /// The picture of the pool's run.
+    pub(super) fn draw(&self) -> Report {
         let end = self
             .failure
             .as_ref()
@@ -32,12 +32,12 @@ impl ReplayAnswer {
         let mut report = Report::of_replay(&self.title, &buffers, &offsets)
             .fact("Peak live", rough_size(self.peak_live_bytes))
             .fact(
-                if self.pool.fits {
+                if self.pool_fits {
                     "Peak reserved by the pool"
                 } else {
                     "Reserved when the pool failed"
                 },
-                rough_size(self.pool.peak_reserved_bytes),
+                rough_size(self.peak_reserved_bytes),
             )
             .reserved("reserved by the pool", &self.replay.reserved)
             .table("What each allocator needs", HEADINGS, self.comparison())
@@ -65,18 +65,17 @@ impl ReplayAnswer {
             );
             report = report.failure(failure.time, text);
         }
-        if let Some((capacity, verdict)) = self.capacity_bytes.zip(self.verdict_text.as_ref()) {
-            report = report.capacity(capacity).verdict(self.pool.fits, verdict);
+        if let Some(capacity) = self.capacity {
+            report = report
+                .capacity(capacity.usable_bytes)
+                .setting("Capacity", capacity.describe());
         }
         if let Some(guide) = self.guide {
             report = report.setting("Guide", guide.summary());
         }
-        if let Some(advice) = &self.advice {
-            report = report.setting("What would help", advice);
-        }
         if self.virtual_memory {
             report = report.note("Addresses are virtual, so a hole need not hold memory, and a block may lie above the capacity. The reserved curve is what counts against it.");
         }
-        self.caveats.iter().fold(report, Report::note)
+        report
     }
 }

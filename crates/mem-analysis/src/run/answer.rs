@@ -1,9 +1,5 @@
 //! What a run saw.
 
-use std::fmt;
-
-use crate::units::{count, size};
-use crate::{Answer, describe_repeats, describe_rules};
 use device_abstraction::Context;
 use device_abstraction::DeviceAddress;
 use kernel_graph::Graph;
@@ -12,7 +8,13 @@ use mem_recompute::Recomputation;
 use mem_reuse::Placement;
 use serde::{Serialize, Serializer};
 
-use super::DumpFigures;
+use super::dumping::DumpFigures;
+use crate::answer::{Answer, to_json};
+use crate::note::{Note, Setting, Spelling};
+use crate::options::{Capacity, describe_rules};
+use crate::recompute::describe_repeats;
+use crate::units::{count, size};
+use crate::verdict::Conclusion;
 use mem_sim::selfcheck::{Corruption, Coverage, Needs, Outcome};
 
 /// The answer of [`run`](super::run).
@@ -47,6 +49,8 @@ pub struct RunAnswer {
     pub fault: Option<String>,
     #[serde(skip)]
     setup: Vec<(&'static str, String)>,
+    #[serde(skip)]
+    conclusion: Conclusion,
 }
 
 /// A run that reached its end, or its first lost value.
@@ -165,13 +169,19 @@ impl Completed {
         }
     }
 
-    pub(super) fn fault(&self) -> Option<String> {
+    pub(super) fn fault(&self) -> Option<Note> {
         let race = |finding| {
-            format!(
-                "no value was lost in this interleaving, but {finding}. Another --seed may show what it destroys"
+            Note::with(
+                format!(
+                    "no value was lost in this interleaving, but {finding}. Another seed may show what it destroys"
+                ),
+                [Setting::any("seed")],
             )
         };
-        let lost = self.corruption.as_ref().map(|lost| lost.text.clone());
+        let lost = self
+            .corruption
+            .as_ref()
+            .map(|lost| lost.text.clone().into());
         lost.or(self.finding.as_ref().map(race))
     }
 
@@ -211,7 +221,7 @@ impl RunAnswer {
         context: &Context,
         graph: &Graph,
         placement: &Placement,
-        capacity: Option<u64>,
+        capacity: Option<Capacity>,
     ) -> Self {
         let device = context.info();
         let needs = Needs::of(graph, placement);
@@ -222,7 +232,7 @@ impl RunAnswer {
             ("Planned", size(needs.region_bytes)),
             ("Weights", size(needs.weight_bytes)),
         ];
-        setup.extend(capacity.map(|capacity| ("Capacity", size(capacity))));
+        setup.extend(capacity.map(|capacity| ("Capacity", capacity.describe())));
         Self {
             device: format!("{}:{}", device.name, device.index),
             simulated: device.simulated,
@@ -236,26 +246,36 @@ impl RunAnswer {
             clean: true,
             fault: None,
             setup,
+            conclusion: Conclusion::default(),
         }
     }
 
-    pub(super) fn failed(self, fault: String) -> Self {
-        Self {
-            clean: false,
-            fault: Some(fault),
-            ..self
-        }
+    pub(super) fn failed(mut self, fault: impl Into<Note>) -> Self {
+        let Note { text, settings } = fault.into();
+        self.conclusion
+            .find(false, Note::with(format!("Failed: {text}."), settings));
+        self.clean = false;
+        self.fault = Some(text);
+        self
+    }
+
+    pub(super) fn passed(mut self) -> Self {
+        self.conclusion
+            .find(true, "Clean: every check found the value that it expected.");
+        self
     }
 }
 
 impl Answer for RunAnswer {
-    fn is_yes(&self) -> bool {
-        self.clean
+    fn conclusion(&self) -> &Conclusion {
+        &self.conclusion
     }
-}
 
-impl fmt::Display for RunAnswer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn json(&self, spelling: Spelling) -> String {
+        to_json(self, &self.conclusion, spelling)
+    }
+
+    fn figures_text(&self) -> Vec<String> {
         let mut rows = self.setup.clone();
         // A plan that was not run has its violation as the fault.
         rows.extend(
@@ -265,15 +285,12 @@ impl fmt::Display for RunAnswer {
                 .map(|violation| ("Verifier", violation)),
         );
         rows.extend(self.completed.iter().flat_map(Completed::rows));
-        for (label, value) in rows {
-            writeln!(f, "{:<10}{value}", format!("{label}:"))?;
-        }
-        if let Some(completed) = &self.completed {
-            writeln!(f, "\n{}", completed.arena_text)?;
-        }
-        match &self.fault {
-            None => write!(f, "\nClean: every check found the value that it expected."),
-            Some(fault) => write!(f, "\nFailed: {fault}."),
-        }
+        let line = |(label, value)| format!("{:<10}{value}", format!("{label}:"));
+        let table = Vec::from_iter(rows.into_iter().map(line)).join("\n");
+        let arena = self
+            .completed
+            .iter()
+            .map(|completed| completed.arena_text.clone());
+        [table].into_iter().chain(arena).collect()
     }
 }

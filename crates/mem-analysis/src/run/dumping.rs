@@ -1,32 +1,21 @@
 //! Dumps the tensors of a self-checking run.
 
 use std::env;
-use std::path::PathBuf;
 
 use crate::units::{count, size};
 use datadump::{DumpConfig, DumpReport, Route, Selection, SimulatedDump};
 use device_abstraction::DebugTarget;
 use device_abstraction::mock::{Kernel, MockDevice};
 use mem_executor::{Executor, ExecutorError, Launch, LaunchResult};
-use mem_formats::Encoding;
 use serde::Serialize;
 
-use super::RunError;
+use super::options::{DumpRoute, RunOptions};
+use crate::error::{AnalysisError, InFile};
+use crate::note::Setting;
+use crate::options::Size;
 
 /// The text has this many notes. The JSON has them all.
 const MOST_NOTES: usize = 20;
-
-/// What to dump.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct DumpOptions {
-    /// A MindSpore dump configuration. Without it, the one in `MINDSPORE_DUMP_CONFIG`, if that is set.
-    pub config: Option<PathBuf>,
-    /// Who writes the dump. Without it, as the configuration says; on a real device, the host.
-    pub route: Option<Route>,
-    /// The most that the host route may write.
-    pub budget: Option<u64>,
-}
 
 /// What was dumped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -70,28 +59,42 @@ pub(super) struct Dumping {
 
 impl Dumping {
     pub(super) fn new(
-        options: &DumpOptions,
+        options: &RunOptions,
         mock: Option<&MockDevice>,
-        encoding: Encoding,
-    ) -> Result<Option<Self>, RunError> {
+    ) -> Result<Option<Self>, AnalysisError> {
+        let encoding = options.text.encoding();
+        let route = options.dump_route.map(|route| match route {
+            DumpRoute::Host => Route::Host,
+            DumpRoute::Device => Route::Device,
+        });
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let mut config = match (&options.config, variable("MINDSPORE_DUMP_CONFIG")) {
-            (Some(path), _) => DumpConfig::from_file_with_encoding(path, encoding)?,
+        let mut config = match (&options.dump_config, variable("MINDSPORE_DUMP_CONFIG")) {
+            (Some(path), _) => DumpConfig::from_file_with_encoding(path, encoding)
+                .map_err(AnalysisError::failed)?,
             (None, Some(path)) => DumpConfig::from_file_with_encoding(path, encoding)
-                .map_err(RunError::DumpConfigVariable)?,
-            (None, None) if options.route.is_none() && options.budget.is_none() => return Ok(None),
-            (None, None) => return Err(RunError::NoDump),
+                .in_file("MINDSPORE_DUMP_CONFIG")?,
+            (None, None) if route.is_none() && options.dump_budget.is_none() => return Ok(None),
+            (None, None) => {
+                return Err(AnalysisError::usage(
+                    "a route or a budget needs a dump",
+                    [Setting::any("dump_config")],
+                ));
+            }
         };
-        config = config.with_rank(user_files::rank(user_files::variable)?);
-        if let Some(bytes) = options.budget {
+        config = config
+            .with_rank(user_files::rank(user_files::variable).map_err(AnalysisError::failed)?);
+        if let Some(Size(bytes)) = options.dump_budget {
             config = config.with_byte_budget(bytes);
         }
-        if mock.is_none() && options.route == Some(Route::Device) {
-            return Err(RunError::DeviceRouteWithoutMock);
+        if mock.is_none() && route == Some(Route::Device) {
+            return Err(AnalysisError::usage(
+                "self-checking kernels are copies, which a card does not dump",
+                [Setting::is("dump_route", "host")],
+            ));
         }
         let is_rerouted =
-            mock.is_none() && options.route.is_none() && config.route() == Some(Route::Device);
-        if let Some(route) = options.route.or(is_rerouted.then_some(Route::Host)) {
+            mock.is_none() && route.is_none() && config.route() == Some(Route::Device);
+        if let Some(route) = route.or(is_rerouted.then_some(Route::Host)) {
             config = config.with_route(route);
         }
         Ok(Some(Self {
@@ -141,7 +144,7 @@ impl Dumping {
         }
         if over_budget > 0 {
             notes.push(format!(
-                "--dump-budget had no room for {} tensors",
+                "the dump's budget had no room for {} tensors",
                 count(over_budget)
             ));
         }
@@ -187,7 +190,7 @@ impl DumpFigures {
             rows.push((
                 "Note",
                 format!(
-                    "{} more; --json lists them all",
+                    "{} more, which the JSON lists",
                     self.notes.len() - MOST_NOTES
                 ),
             ));

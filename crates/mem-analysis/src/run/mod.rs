@@ -2,12 +2,11 @@
 
 mod answer;
 mod dumping;
-mod error;
+mod options;
 
-use std::path::PathBuf;
+use std::cell::Cell;
 use std::sync::Arc;
 
-use crate::{ImportSettings, Input, RuleChanges, input_name};
 use device_abstraction::ascend::Cann;
 use device_abstraction::host::Host;
 use device_abstraction::mock::MockDevice;
@@ -15,14 +14,19 @@ use device_abstraction::{Context, DeviceName};
 use kernel_graph::Graph;
 use mem_adapter::{ALIGNMENT, Arena};
 use mem_executor::Executor;
-use mem_formats::Encoding;
+use mem_executor::ExecutorError;
 use mem_recompute::{Random, Recomputation, RecomputeError, ScheduleViolation, recompute};
 use mem_recorder::{Mode, Recorder, Settings};
 use mem_reuse::{self as reuse, Fit, Placement, Rules, Search};
 
 pub use answer::{ArenaFigures, Completed, LostValue, RunAnswer};
-pub use dumping::{DumpFigures, DumpOptions, HostDumpFigures};
-pub use error::RunError;
+pub use dumping::{DumpFigures, HostDumpFigures};
+pub use options::{Checking, DumpRoute, RunOptions};
+
+use crate::error::{AnalysisError, InFile, Result};
+use crate::input::{Input, input_name};
+use crate::note::{Note, Setting};
+use crate::question::{Asker, Question};
 
 use dumping::Dumping;
 use mem_sim::selfcheck::{Coverage, Needs, SelfCheck};
@@ -32,73 +36,26 @@ const MOST_PATTERN_BYTES: u64 = 2 << 30;
 /// Only what is written costs host memory, so the mock can hold any graph that a card could.
 const MOCK_BYTES: u64 = 1 << 40;
 
-/// What [`run`] takes beside its input.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RunOptions {
-    /// Where to run.
-    pub device: DeviceName,
-    /// How many steps.
-    pub steps: u64,
-    /// The memory that may be used, weights included.
-    pub capacity: Option<u64>,
-    /// With a capacity and no plan: run kernels again so as to fit, and what that means for random ones.
-    pub recompute: Option<Random>,
-    /// The plan to run, in place of a new one. A SOMAS dump can be its own plan.
-    pub plan: Option<PathBuf>,
-    /// Run that plan even if the verifier refuses it.
-    pub no_verify: bool,
-    /// Without it: full, or sampled on the mock beyond 2 GiB.
-    pub coverage: Option<Coverage>,
-    /// Chooses how the mock interleaves streams.
-    pub seed: Option<u64>,
-    /// The most device streams to use.
-    pub max_streams: usize,
-    /// The folder for the record of launches. Without it, `MS_RDR_*` decide.
-    pub record: Option<PathBuf>,
-    /// Tensors to dump.
-    pub dump: DumpOptions,
-    /// That of the dump configuration.
-    pub encoding: Encoding,
-    /// Changes to the rules.
-    pub rules: RuleChanges,
-    /// How to read a model.
-    pub import: ImportSettings,
-}
+impl Question for RunOptions {
+    type Answer = RunAnswer;
 
-impl RunOptions {
-    /// Three steps on `device`, on at most eight streams.
-    pub fn new(device: DeviceName) -> Self {
-        Self {
-            device,
-            steps: 3,
-            capacity: None,
-            recompute: None,
-            plan: None,
-            no_verify: false,
-            coverage: None,
-            seed: None,
-            max_streams: 8,
-            record: None,
-            dump: DumpOptions::default(),
-            encoding: Encoding::default(),
-            rules: RuleChanges::default(),
-            import: ImportSettings::default(),
-        }
+    fn ask(&self, asker: &Asker) -> Result<RunAnswer> {
+        self.validate()?;
+        let launched = Cell::new(0.0);
+        let on_launch = |launches: u64| {
+            launched.set(launched.get() + 1.0);
+            (asker.on_progress)(launched.get() / launches as f64, "");
+        };
+        run(self.text.open(&self.input, asker)?, self, on_launch)
     }
 }
 
-/// Runs `input`. `on_launch` hears how many launches there will be in all, once for each.
-///
-/// # Errors
-/// If the input cannot be planned or the device fails. A lost value, or too little memory, is an answer.
-pub fn run(
-    input: Input,
-    options: &RunOptions,
-    on_launch: impl Fn(u64),
-) -> Result<RunAnswer, RunError> {
-    let (context, mock) = open(options)?;
-    let dumping = Dumping::new(&options.dump, mock.as_ref(), options.encoding)?;
+/// `on_launch` hears how many launches there will be in all, once for each.
+fn run(input: Input, options: &RunOptions, on_launch: impl Fn(u64)) -> Result<RunAnswer> {
+    let capacity = options.memory.resolve(input.subject(None))?;
+    let usable = capacity.map(|capacity| capacity.usable_bytes);
+    let (context, mock) = open(options, usable)?;
+    let dumping = Dumping::new(options, mock.as_ref())?;
     let file = options
         .plan
         .as_deref()
@@ -108,8 +65,8 @@ pub fn run(
         placement,
         schedule_violation,
         recomputed,
-    } = load(input, options)?;
-    let mut answer = RunAnswer::new(&context, &graph, &placement, options.capacity);
+    } = load(input, options, usable)?;
+    let mut answer = RunAnswer::new(&context, &graph, &placement, capacity);
     if let Some(found) = &recomputed {
         if found.fit() != Fit::Fits {
             answer.fits = Some(false);
@@ -117,7 +74,10 @@ pub fn run(
                 Fit::DoesNotFit => "it does not fit, even with recomputation",
                 _ => "no schedule was found that fits",
             };
-            return Ok(answer.failed(format!("{verdict}; `npumem plan --recompute` says more")));
+            return Ok(answer.failed(Note::with(
+                format!("{verdict}; `npumem plan` says more"),
+                [Setting::on("recompute")],
+            )));
         }
         answer.add_recomputation(found);
     }
@@ -133,8 +93,9 @@ pub fn run(
     {
         answer.violation = Some(violation.clone());
         if !options.no_verify {
-            return Ok(answer.failed(format!(
-                "the plan is unsafe: {violation}. --no-verify runs it anyway"
+            return Ok(answer.failed(Note::with(
+                format!("the plan is unsafe: {violation}. It can be run anyway"),
+                [Setting::on("no_verify")],
             )));
         }
     }
@@ -146,6 +107,7 @@ pub fn run(
     });
     let session = Session {
         options,
+        usable,
         context,
         mock,
         dumping,
@@ -153,23 +115,18 @@ pub fn run(
     };
     let mut completed = match session.execute(graph, &placement, on_launch) {
         Ok(completed) => completed,
-        Err(source) if error::is_lack_of_memory(&source) => {
+        Err(source) if is_lack_of_memory(&source) => {
             answer.fits = Some(false);
             return Ok(answer.failed(format!("it does not fit: {source}")));
         }
-        Err(source) => {
-            return Err(RunError::Execution {
-                file,
-                source: source.into(),
-            });
-        }
+        Err(source) => return Err(AnalysisError::content(file, source)),
     };
     completed.finding = session
         .mock
         .and_then(|mock| mock.check().err())
         .map(|finding| finding.to_string());
     let fault = completed.fault();
-    let exported = match session.recorder.finish()? {
+    let exported = match session.recorder.finish().map_err(AnalysisError::failed)? {
         None if fault.is_some() => session.recorder.report_failure(),
         exported => exported,
     };
@@ -178,29 +135,51 @@ pub fn run(
     answer.completed = Some(completed);
     Ok(match fault {
         Some(fault) => answer.failed(fault),
-        None => answer,
+        None => answer.passed(),
     })
 }
 
-fn open(options: &RunOptions) -> Result<(Context, Option<MockDevice>), RunError> {
-    let context = match options.device {
+fn is_lack_of_memory(error: &ExecutorError) -> bool {
+    match error {
+        ExecutorError::DoesNotFit { .. } => true,
+        ExecutorError::Memory(error) => {
+            error.out_of_memory().is_some()
+                || matches!(error, mem_adapter::Error::DeviceTooFull { .. })
+        }
+        ExecutorError::Device(error) => error.is_out_of_memory(),
+        ExecutorError::Launch { cause, .. } => cause.downcast_ref().is_some_and(is_lack_of_memory),
+        _ => false,
+    }
+}
+
+fn open(options: &RunOptions, usable: Option<u64>) -> Result<(Context, Option<MockDevice>)> {
+    let device = (options.device)
+        .ok_or_else(|| AnalysisError::usage("name a device", [Setting::any("device")]))?;
+    let context = match device {
         DeviceName::Mock => {
-            let capacity = options
-                .capacity
-                .unwrap_or(0)
-                .saturating_mul(2)
-                .max(MOCK_BYTES);
+            let capacity = usable.unwrap_or(0).saturating_mul(2).max(MOCK_BYTES);
             let mock = MockDevice::builder()
                 .capacity(capacity)
                 .seed(options.seed.unwrap_or(0))
                 .build();
             return Ok((mock.context().clone(), Some(mock)));
         }
-        _ if options.seed.is_some() => return Err(RunError::SeedWithoutMock),
+        _ if options.seed.is_some() => {
+            return Err(AnalysisError::usage(
+                "only the mock's interleaving can be chosen; remove the seed",
+                [Setting::any("seed")],
+            ));
+        }
         DeviceName::Host => Host::new().open(),
         DeviceName::Ascend(index) => Cann::load().and_then(|cann| cann.open(index)),
     };
-    Ok((context.map_err(RunError::NoDevice)?, None))
+    let unopened = |error| {
+        let problem = format!(
+            "cannot open the device: {error}. `npumem doctor` looks into it, and the mock needs none"
+        );
+        AnalysisError::BadValue(Note::with(problem, [Setting::is("device", "mock")]))
+    };
+    Ok((context.map_err(unopened)?, None))
 }
 
 struct Loaded {
@@ -210,40 +189,31 @@ struct Loaded {
     recomputed: Option<Recomputation>,
 }
 
-fn load(input: Input, options: &RunOptions) -> Result<Loaded, RunError> {
+fn load(input: Input, options: &RunOptions, usable: Option<u64>) -> Result<Loaded> {
     let file = input.name();
     let loaded = match &options.plan {
-        Some(path) => input.into_graph_with_plan(&options.import, path)?,
-        None => input.into_graph(&options.import)?,
+        Some(path) => input.into_planned_graph(&options.model, path, Random::Once)?,
+        None => input.into_graph(&options.model)?,
     };
     let mut graph = loaded.graph;
     let mut recomputed = None;
-    let rules = options.rules.over(loaded.default_rules);
-    let search = options
-        .capacity
-        .map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
+    let rules = options.planning.over(loaded.default_rules);
+    let search = usable.map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
     let given = loaded.placement.filter(|_| options.plan.is_some());
     let placement = if let Some(mut given) = given {
-        given.set_rules(options.rules.over(given.rules()));
+        given.set_rules(options.planning.over(given.rules()));
         given
     } else if let Some(source) = loaded.schedule_violation {
         let file = options.plan.as_deref().map_or(file, input_name);
-        return Err(RunError::Schedule { file, source });
-    } else if let Some(random) = options.recompute {
+        return Err(AnalysisError::content(file, source));
+    } else if let Some(random) = options.planning.recompute() {
         let found = recompute_beside_pool(&graph, rules, random, search);
-        let found = found.map_err(|source| RunError::Recompute {
-            file,
-            source: source.into(),
-        })?;
+        let found = found.in_file(&file)?;
         graph = found.graph().clone();
         recomputed.insert(found).plan().placement().clone()
     } else {
         let plan = reuse::plan(&graph, rules, &search);
-        plan.map_err(|source| RunError::Plan {
-            file,
-            source: source.into(),
-        })?
-        .into_placement()
+        plan.in_file(&file)?.into_placement()
     };
     Ok(Loaded {
         graph: graph.into(),
@@ -275,6 +245,7 @@ fn recompute_beside_pool(
 /// An open device, and what watches the run.
 struct Session<'a> {
     options: &'a RunOptions,
+    usable: Option<u64>,
     context: Context,
     mock: Option<MockDevice>,
     dumping: Option<Dumping>,
@@ -287,7 +258,7 @@ impl Session<'_> {
         graph: Arc<Graph>,
         placement: &Placement,
         on_launch: impl Fn(u64),
-    ) -> Result<Completed, mem_executor::ExecutorError> {
+    ) -> Result<Completed, ExecutorError> {
         let options = self.options;
         let needs = Needs::of(&graph, placement);
         let is_large = needs.region_bytes.saturating_add(needs.dynamic_bytes) > MOST_PATTERN_BYTES;
@@ -296,25 +267,30 @@ impl Session<'_> {
         } else {
             Coverage::Full
         };
-        let coverage = options.coverage.unwrap_or(usual);
-        let allowed = options
-            .capacity
+        let coverage = options.coverage.map_or(usual, |checking| match checking {
+            Checking::Full => Coverage::Full,
+            Checking::Sampled => Coverage::Sampled,
+        });
+        let allowed = self
+            .usable
             .map_or(u64::MAX, |capacity| capacity - capacity % ALIGNMENT);
         let arena = Arena::builder()
             .size(needs.arena_bytes().min(allowed))
             .build(&self.context)?;
-        let launches = options.steps.saturating_mul(graph.kernels().len() as u64);
+        let launches = options
+            .step_count()
+            .saturating_mul(graph.kernels().len() as u64);
         // The plan is the planner's, which verifies its own, or has been through the verifier already.
         let builder = Executor::builder()
             .verify(false)
-            .max_streams(options.max_streams)
+            .max_streams(options.streams())
             .recorder(&self.recorder);
         let mut executor = builder.build(&arena, graph, placement)?;
         if let Some(dumping) = &self.dumping {
             dumping.start(&mut executor)?;
         }
         let outcome = SelfCheck::new(&mut executor, placement.rules(), coverage)?.run_with(
-            options.steps,
+            options.step_count(),
             |launch| {
                 on_launch(launches);
                 self.dumping

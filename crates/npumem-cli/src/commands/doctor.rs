@@ -1,13 +1,12 @@
 //! `npumem doctor`.
 
-use anyhow::Result;
+use npumem::analysis::{AnalysisError, Verdict};
 use npumem::device::DeviceName;
 use npumem::device::doctor::Checkup;
 use npumem::device::host::Host;
 use npumem::device::mock::MockDevice;
 
-use super::Answer;
-use crate::output::Printer;
+use crate::terminal::Terminal;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -23,13 +22,13 @@ pub(crate) struct Args {
     device: Option<DeviceName>,
 }
 
-pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
+pub(super) fn run(args: &Args, terminal: &Terminal) -> Result<Verdict, AnalysisError> {
     let checkup = match args.device {
         Some(DeviceName::Mock) => Checkup::of(MockDevice::builder().build().context()),
-        Some(DeviceName::Host) => Checkup::of(&Host::new().open()?),
+        Some(DeviceName::Host) => Checkup::of(&Host::new().open().map_err(AnalysisError::failed)?),
         Some(DeviceName::Ascend(index)) => Checkup::of_ascend(Some(index)),
         None => Checkup::of_ascend(None),
     };
-    printer.print_as(&checkup.to_string(), &checkup)?;
+    terminal.print(&checkup)?;
     Ok(checkup.ok.into())
 }

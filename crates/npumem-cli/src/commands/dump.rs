@@ -1,26 +1,17 @@
 //! `npumem dump`: reading the dumps of Ascend devices, of MindSpore, of msprobe and of `npumem run`.
 
-mod convert;
-mod diff;
-mod scan;
-mod show;
+use std::path::PathBuf;
 
-use std::num::NonZeroUsize;
+use npumem::analysis::{
+    AnalysisError, DiffOptions, DumpReadingOptions, ScanOptions, TextOptions, Verdict, remedy_for,
+};
+use npumem::dump::analysis::{Options, convert, show};
 
-use anyhow::Result;
-use indicatif::ProgressBar;
-use npumem::dump::HostOrder;
-use npumem::dump::analysis::{Gap, Options};
-
-use super::Answer;
-use crate::input::TextArgs;
-use crate::output::Printer;
-use crate::progress;
+use crate::terminal::Terminal;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 No CANN is needed. In a folder, a file that cannot be read is named and skipped; given alone, it exits 2.
-scan and diff exit 3 if they found nothing, but part of the dump could not be read, checked or matched.
 
 Examples:
   npumem dump scan /data/dump
@@ -33,74 +24,74 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Print a file's header, tensors and statistics, or its overflow record in words.
-    Show(show::Args),
+    #[command(after_help = "\
+Examples:
+  npumem dump show Add.Default_Add-op1.3.7.1700000000000000
+  npumem dump show rank_0/Net/0/7/statistic.csv --json")]
+    Show {
+        /// A device's dump file, a .npy file, a table of statistics, or msprobe's dump.json.
+        file: PathBuf,
+        #[command(flatten)]
+        text: TextOptions,
+    },
     /// Write one .npy file for each tensor, in host layout.
-    Convert(convert::Args),
+    #[command(after_help = "\
+bfloat16 and 8-bit floats are widened to float32.
+
+Examples:
+  npumem dump convert rank_0/Net/0/7 --output arrays
+  npumem dump convert /data/dump --output arrays --layout nhwc")]
+    Convert {
+        /// A dump file, or a folder at any level of a dump.
+        input: PathBuf,
+        /// The folder to write to. The dump's own folders are repeated in it.
+        #[arg(short, long, value_name = "DIR")]
+        output: PathBuf,
+        #[command(flatten)]
+        reading: DumpReadingOptions,
+    },
     /// Find the first kernel that makes NaN, infinity or saturated float16 values.
-    Scan(scan::Args),
+    #[command(after_help = "\
+It reads tensors, statistic.csv, or msprobe's dump.json. The exit status is 1 if it finds a bad value or an overflow
+record, and else 3 if it could not check everything.
+
+Examples:
+  npumem dump scan /data/dump
+  npumem dump scan /data/dump --ignore MaskedFill --allow saturated")]
+    Scan(ScanOptions),
     /// Find the first tensor that differs between two runs.
-    Diff(diff::Args),
+    #[command(after_help = "\
+The exit status is 1 if the runs differ, and else 3 if it could not compare everything.
+
+Examples:
+  npumem dump diff bad_run good_run
+  npumem dump diff float16_run float32_run --rtol 1e-2 --atol 1e-3 --ignore Dropout")]
+    Diff(DiffOptions),
 }
 
-pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    match &args.command {
-        Command::Show(args) => show::run(args, printer),
-        Command::Convert(args) => convert::run(args, printer),
-        Command::Scan(args) => scan::run(args, printer),
-        Command::Diff(args) => diff::run(args, printer),
-    }
-}
-
-fn answer(found: bool, gaps: &[Gap]) -> Answer {
-    match (found, gaps) {
-        (true, _) => Answer::No,
-        (false, []) => Answer::Yes,
-        (false, _) => Answer::Unknown,
-    }
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Order {
-    Nchw,
-    Nhwc,
-    Hwcn,
-}
-
-/// The flags of the commands that read folders.
-#[derive(Debug, clap::Args)]
-struct Reading {
-    /// The order of the dimensions of images and filters in the model. Dump files do not record it.
-    #[arg(long, value_enum, ignore_case = true, default_value = "nchw")]
-    layout: Order,
-    /// Threads to use [default: all cores].
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
-    #[command(flatten)]
-    text: TextArgs,
-}
-
-impl Reading {
-    /// The bar is erased when it and the options are dropped.
-    fn options(&self, ignored: &[String]) -> Result<Options> {
-        let order = match self.layout {
-            Order::Nchw => HostOrder::Nchw,
-            Order::Nhwc => HostOrder::Nhwc,
-            Order::Hwcn => HostOrder::Hwcn,
-        };
-        let bar: ProgressBar = progress::bar(0);
-        let mut options = Options::default()
-            .host_order(order)
-            .encoding(self.text.encoding)
-            .progress(move |done, total| {
-                bar.set_length(total);
-                bar.set_position(done);
-            });
-        if let Some(threads) = self.threads {
-            options = options.threads(threads.get());
+pub(super) fn run(args: &Args, terminal: &Terminal) -> Result<Verdict, AnalysisError> {
+    let caveats = match &args.command {
+        Command::Scan(options) => return terminal.ask(options),
+        Command::Diff(options) => return terminal.ask(options),
+        Command::Show { file, text } => {
+            let options = Options::new().encoding(text.encoding());
+            let report = show(file, &options).map_err(AnalysisError::failed)?;
+            terminal.print(&report)?;
+            report.caveats
         }
-        for pattern in ignored {
-            options = options.ignore(pattern)?;
+        Command::Convert {
+            input,
+            output,
+            reading,
+        } => {
+            let options = reading.for_datadump(&terminal.asker);
+            let report = convert(input, output, &options).map_err(AnalysisError::failed)?;
+            terminal.print(&report)?;
+            report.caveats
         }
-        Ok(options)
+    };
+    if let Some(note) = remedy_for(&caveats).filter(|_| !terminal.json) {
+        terminal.print_line(&note.spelled(terminal.asker.spelling))?;
     }
+    Ok(Verdict::Yes)
 }

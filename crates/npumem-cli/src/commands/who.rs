@@ -2,14 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use npumem::analysis::read_text;
+use npumem::analysis::{AnalysisError, TextOptions, Verdict, read_text};
 use npumem::device::DeviceAddress;
 use npumem::recorder::Record;
 
-use super::Answer;
-use crate::input;
-use crate::output::Printer;
+use crate::terminal::Terminal;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -28,7 +25,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
     #[command(flatten)]
-    text: input::TextArgs,
+    text: TextOptions,
 }
 
 fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
@@ -45,11 +42,16 @@ fn parse_address(text: &str) -> Result<DeviceAddress, &'static str> {
         .map_err(|_| "write an address below 2^64, with 0x before a hexadecimal one")
 }
 
-pub(super) fn run(args: &Args, printer: &Printer) -> Result<Answer> {
-    let answer = read_text(&args.record, args.text.encoding, |text| -> Result<_> {
-        let record = Record::parse(text.as_bytes())?;
-        Ok(record.who_answer(args.address, args.limit as usize)?)
-    })?;
-    printer.print_as(&answer.to_string(), &answer)?;
+pub(super) fn run(args: &Args, terminal: &Terminal) -> Result<Verdict, AnalysisError> {
+    let answer = read_text(
+        &args.record,
+        args.text.encoding(),
+        &terminal.asker,
+        |text| -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
+            let record = Record::parse(text.as_bytes())?;
+            Ok(record.who_answer(args.address, args.limit as usize)?)
+        },
+    )?;
+    terminal.print(&answer)?;
     Ok((answer.touching_count > 0).into())
 }

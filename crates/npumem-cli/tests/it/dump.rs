@@ -266,7 +266,7 @@ fn the_json_of_each_command_is_frozen() {
         "verdict": "bad_value", "order_known": true, "first_nan": null, "first_lasting_nan": null, "candidates": [first], "mask": null,
         "fate": {"kind": "lasted", "kernel": null},
         "clean": false, "first": first, "overflows": [], "kernels": 1, "tensors": 2,
-        "unchecked": 0, "passed_over": 0, "gaps": [], "skipped_steps": [], "later": [],
+        "unchecked": 0, "passed_over": 0, "gaps": [], "unsettled": [], "skipped_steps": [], "later": [],
     });
     assert_eq!(json_of(folder, "dump scan a", 1), report(scanned));
 
@@ -278,7 +278,7 @@ fn the_json_of_each_command_is_frozen() {
     let first = with(place, first);
     let compared = json!({
         "same": false, "first": first, "divergences": [first], "compared": 2, "differing": 1,
-        "only_in_a": 0, "only_in_b": 0, "gaps": [], "verdict": "different", "order_known": true,
+        "only_in_a": 0, "only_in_b": 0, "gaps": [], "unsettled": [], "verdict": "different", "order_known": true,
     });
     assert_eq!(json_of(folder, "dump diff a b", 1), report(compared));
     assert_eq!(

@@ -91,7 +91,7 @@ fn a_reordering_that_had_no_time_proves_nothing() {
     let user = User::with_copy(&crate::user::workload("resnet50_train.ir.gz"), "somas");
     let plan = "plan somas --single-stream --reorder --capacity 545616384";
     assert_eq!(
-        user.json(1, &format!("{plan} --time-limit 0"))["verdict"],
+        user.json(3, &format!("{plan} --time-limit 0"))["verdict"],
         "not_found"
     );
     assert_eq!(user.json(0, plan)["verdict"], "fits");

@@ -136,7 +136,7 @@ fn bad_input_and_usage_exit_2_and_leave_files_alone() {
         "cannot write nowhere/plan.csv",
     );
     user.says(2, "plan in.csv --reorder", "has no kernels");
-    user.says(2, "plan in.csv --dim n=1", "--dim=n=1 is for ONNX models");
+    user.says(2, "plan in.csv --dim n=1", "for ONNX models (--dim)");
     user.says(2, "plan in.csv --capacity lots", "512MiB");
     assert_eq!(user.read("old.csv"), "kept");
     assert_eq!(std::fs::read_dir(user.path("")).unwrap().count(), 3);

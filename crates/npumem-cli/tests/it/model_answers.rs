@@ -31,12 +31,15 @@ fn fit_steps_over_values_that_the_model_does_not_take() {
         ("fit_multiple_of_128", 1920, 2048),
     ] {
         let user = with_model(name);
-        let fit = user.json(0, "fit model --capacity 1MiB --max n");
+        let fit = user.json(0, "fit model --capacity 1MiB --reserve 0 --max n");
         assert_eq!(
             [&fit["max"], &fit["next"], &fit["limited_by"]],
             [&json!(max), &json!(next), &json!("capacity")]
         );
-        let plan = user.json(1, &format!("plan model --capacity 1MiB --dim n={next}"));
+        let plan = user.json(
+            1,
+            &format!("plan model --capacity 1MiB --reserve 0 --dim n={next}"),
+        );
         let least =
             plan["lower_bound_bytes"].as_u64().unwrap() + plan["weight_bytes"].as_u64().unwrap();
         assert_eq!(fit["next_least_bytes"], least);
@@ -132,23 +135,24 @@ fn the_verdict_says_when_attention_scores_would_overturn_it() {
     let plan = "plan model --dim past=4096 --dim total=17 --donate-inputs --profile exact";
     let scores = 4 * 4096 * 4;
     let total = user.json(0, plan)["total_bytes"].as_u64().unwrap();
-    let tight = format!("{plan} --capacity {}", total + scores - 1);
-    user.says(0, &tight, "Fits only with flash attention");
-    user.says(0, &tight, "`GroupQueryAttention_3`");
-    let result = user.json(0, &tight);
+    let tight = format!("{plan} --reserve 0 --capacity {}", total + scores - 1);
+    user.says(3, &tight, "only with flash attention");
+    user.says(0, &format!("{tight} --flash-attention"), "Fits, with");
+    user.says(3, &tight, "`GroupQueryAttention_3`");
+    let result = user.json(3, &tight);
     assert_eq!(result["attention_score_bytes"], scores);
     assert_eq!(result["fits_with_attention_scores"], false);
     user.says(
         0,
-        &format!("{plan} --capacity {}", total + scores),
+        &format!("{plan} --reserve 0 --capacity {}", total + scores),
         "Fits, with",
     );
 
     let fit = format!(
-        "fit model --max past --dim total=17 --donate-inputs --profile exact --capacity {}",
+        "fit model --max past --dim total=17 --donate-inputs --profile exact --reserve 0 --capacity {}",
         total + scores
     );
-    assert_eq!(user.json(0, &fit)["max_with_attention_scores"], 4096);
+    assert_eq!(user.json(3, &fit)["max_with_attention_scores"], 4096);
 }
 
 #[test]

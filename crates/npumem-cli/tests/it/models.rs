@@ -84,12 +84,12 @@ fn fit_finds_the_last_value_that_plan_says_fits() {
     user.says(
         2,
         &format!("fit {LLAMA} --max seq --capacity 1GiB"),
-        "remove its --dim",
+        "remove its binding (--dim, --max)",
     );
     user.says(
         2,
         &format!("fit {LLAMA} --max psat --capacity 1GiB"),
-        "--max psat: the model has no such",
+        "no such dimension; it has batch, seq, total, past (--max psat)",
     );
 }
 
@@ -128,7 +128,7 @@ fn answers_that_rest_on_bounds_say_so() {
         "Does not fit (proved for the upper bounds",
     );
 
-    let fit = "fit model --max n --capacity 1200 --profile exact";
+    let fit = "fit model --max n --capacity 1200 --reserve 0 --profile exact";
     let result = user.json(0, &format!("{fit} --worst-case"));
     assert_eq!(
         (&result["bounded_tensors"], &result["max"]),
@@ -136,14 +136,15 @@ fn answers_that_rest_on_bounds_say_so() {
     );
     user.says(0, &format!("{fit} --worst-case"), "for those bounds only");
     user.says(
-        0,
+        2,
         &format!("{fit} --shape y=int64[1,50]"),
-        "does not grow with n",
+        "would not grow with n",
     );
-    assert!(
-        !user
-            .text(0, &format!("{fit} --shape y=int64[1,n/2]"))
-            .contains("does not grow")
+    user.text(0, &format!("{fit} --shape y=int64[1,n/2]"));
+    user.says(
+        0,
+        &format!("{fit} --shape y=int64[1,50+0*n]"),
+        "for those bounds only",
     );
 }
 

@@ -49,13 +49,15 @@ fn a_refused_request_is_on_top_of_what_was_live() {
     );
     assert_eq!(answer["recorded_out_of_memory"]["cause"], "live_data");
     assert_eq!(
-        user.json(0, "plan trace")["recorded_out_of_memory"]["cause"],
+        user.json(1, "plan trace")["recorded_out_of_memory"]["cause"],
         "undetermined"
     );
     assert_eq!(
-        user.json(0, "plan trace --capacity 66GiB")["recorded_out_of_memory"]["cause"],
+        user.json(1, "plan trace --capacity 66GiB")["recorded_out_of_memory"]["cause"],
         "fragmentation"
     );
+    let larger = user.json(3, "replay trace --capacity 256GiB");
+    assert_eq!(larger["recorded_out_of_memory"]["cause"], "undetermined");
 
     let real = with_recording("cpu_out_of_memory.json.gz");
     let answer = real.json(1, "replay trace --capacity 1TiB");
@@ -66,13 +68,13 @@ fn a_refused_request_is_on_top_of_what_was_live() {
 
 #[test]
 fn a_verdict_says_which_allocator_it_speaks_of() {
-    let verdict =
-        with_recording("torch_fails.csv").json(0, "replay trace --capacity 16MiB")["verdict_text"]
-            .to_string();
+    let answer = with_recording("torch_fails.csv").json(0, "replay trace --capacity 16MiB");
     assert!(
-        verdict.contains("Fits with npumem's pool")
-            && verdict.contains("does not fit with: PyTorch's default policy")
+        answer["verdict_text"]
+            .to_string()
+            .contains("Fits with npumem's pool")
     );
+    assert_eq!(answer["pytorch_model"]["fits"], false);
 }
 
 #[test]
@@ -171,10 +173,11 @@ fn a_profiles_folder_is_searched_and_its_other_files_point_to_the_table() {
         "Component,Timestamp(us),Total Allocated(MB),Total Reserved(MB),Device Type\nAPP,1.0,,1000.0,NPU:4\n",
     );
     assert_eq!(user.json(0, "replay run")["outside_bytes"], 780 * MIB);
-    user.says(
-        0,
-        "replay run --capacity 512MiB",
-        "If that must fit the capacity too, it does not fit.",
+    // What lay outside the allocator lies on the card too.
+    user.says(1, "replay run --capacity 512MiB", "Does not fit");
+    assert_eq!(
+        user.json(0, "replay run --capacity 1GiB")["reserve_bytes"],
+        780 * MIB
     );
     for other in ["trace_view.json", "memory_record.csv"] {
         user.says(

@@ -42,7 +42,7 @@ const PLAN: &str = "plan step.json --profile aligned --capacity 8KiB";
 #[test]
 fn a_schedule_is_planned_checked_and_run() {
     let user = User::with(&[("step.json", &step(false))]);
-    user.says(1, PLAN, "--recompute may help");
+    user.says(1, PLAN, "(--recompute)");
     let answer = user.json(
         0,
         &format!("{PLAN} --recompute --output plan.json --report page.html"),
@@ -112,7 +112,7 @@ fn below_the_floor_it_says_what_sets_it() {
         "the operands of kernel `b",
     );
     user.says(
-        1,
+        3,
         "plan step.json --profile aligned --capacity 4KiB --recompute --effort 0",
         "No schedule found",
     );
@@ -127,7 +127,7 @@ fn below_the_floor_it_says_what_sets_it() {
 #[test]
 fn random_kernels_run_again_only_if_they_are_replayed() {
     let user = User::with(&[("step.json", &step(true))]);
-    user.says(1, PLAN, "--recompute --replay-random may help");
+    user.says(1, PLAN, "(--recompute, --replay-random)");
     user.says(1, &format!("{PLAN} --recompute"), "cannot be made again");
     user.text(
         0,

@@ -240,10 +240,16 @@ fn the_page_carries_the_commands_verdict_and_caveats() {
         .as_u64()
         .unwrap();
     for (status, command) in [
-        (0, format!("plan model --dim batch=2 --capacity {needed}")),
+        (
+            0,
+            format!("plan model --dim batch=2 --reserve 0 --capacity {needed}"),
+        ),
         (
             1,
-            format!("plan model --dim batch=2 --capacity {}", needed - 1),
+            format!(
+                "plan model --dim batch=2 --reserve 0 --capacity {}",
+                needed - 1
+            ),
         ),
         (0, "replay trace.csv --capacity 40MiB".into()),
         (1, "replay trace.csv --capacity 38MiB".into()),
@@ -288,11 +294,11 @@ fn recorded_cause(device_mib: u64, limit_mib: u64, last_mib: u64) -> String {
     pool.alloc(&stream, last_mib << 20).unwrap_err();
     let user = User::with(&[]);
     recorder.recording().save(user.path("run")).unwrap();
-    let cause = |flags| {
-        user.json(0, &format!("replay run{flags}"))["recorded_out_of_memory"]["cause"].clone()
+    let cause = |status, flags| {
+        user.json(status, &format!("replay run{flags}"))["recorded_out_of_memory"]["cause"].clone()
     };
-    assert_eq!(cause(""), cause(" --capacity 64GiB"));
-    cause("").as_str().unwrap().into()
+    assert_eq!(cause(1, ""), cause(3, " --capacity 64GiB"));
+    cause(1, "").as_str().unwrap().into()
 }
 
 #[test]
@@ -318,7 +324,7 @@ fn the_pools_recording_knows_why_it_refused() {
         .save(user.path("run"))
         .unwrap();
     assert_eq!(
-        user.json(0, "replay run")["recorded_out_of_memory"]["cause"],
+        user.json(1, "replay run")["recorded_out_of_memory"]["cause"],
         "other_process"
     );
 }
@@ -341,13 +347,11 @@ fn the_verdict_on_the_default_limit_is_what_a_pool_with_no_limit_does() {
 
         let user = User::with(&[]);
         recorder.recording().save(user.path("run")).unwrap();
-        let answer = user.json(0, "replay run --capacity 1GiB");
+        let answer = user.json((!fits).into(), "replay run --capacity 1GiB");
         assert_eq!(answer["fits_default_limit"], fits);
         let says = |key: &str, words| answer[key].as_str().unwrap().contains(words);
-        if fits {
-            assert!(says("verdict_text", "950.00 MiB, is enough"));
-        } else {
-            assert!(says("verdict_text", "950.00 MiB, is too little"));
+        if !fits {
+            assert!(says("verdict_text", "Does not fit"));
             assert_eq!(answer["recorded_out_of_memory"]["cause"], "limit");
             assert!(says("advice", "Raise the limit"));
         }

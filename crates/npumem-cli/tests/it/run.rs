@@ -171,7 +171,10 @@ fn bad_usage_exits_2_with_the_remedy() {
     for (arguments, expected) in [
         ("run graph.json", "--device"),
         ("run graph.json --device gpu", "write mock, host, ascend"),
-        ("run graph.json --device ascend --seed 1", "remove --seed"),
+        (
+            "run graph.json --device ascend --seed 1",
+            "remove the seed (--seed)",
+        ),
         ("run graph.json --device mock --no-verify", "--plan"),
         (
             "run graph.json --device mock --plan graph.json",
@@ -289,7 +292,7 @@ fn a_dump_that_cannot_be_made_exits_2() {
     user.says(
         2,
         "run graph.json --device mock --dump-route host",
-        "add --dump-config",
+        "needs a dump (--dump-config)",
     );
 }
 

@@ -81,7 +81,7 @@ fn with_failure(requested: u64, device_free: u64) -> User {
 #[test]
 fn fragmentation_is_shown_first_with_its_pieces_its_owners_and_its_remedy() {
     let user = with_failure(200 * MIB, 10 * MIB);
-    let answer = user.json(0, "replay snapshot");
+    let answer = user.json(1, "replay snapshot");
     let failure = &answer["recorded_out_of_memory"];
     assert_eq!(failure["cause"], "fragmentation");
     assert_eq!(
@@ -106,7 +106,7 @@ fn fragmentation_is_shown_first_with_its_pieces_its_owners_and_its_remedy() {
             .iter()
             .all(|remedy| remedy["gets_past"] == true)
     );
-    let text = user.text(0, "replay snapshot");
+    let text = user.text(1, "replay snapshot");
     assert!(
         text.lines()
             .nth(2)
@@ -119,13 +119,15 @@ fn fragmentation_is_shown_first_with_its_pieces_its_owners_and_its_remedy() {
 #[test]
 fn each_cause_is_told_from_the_others() {
     for (requested, device_free, flags, status, cause) in [
-        (400, 10, "", 0, "live_data"),
+        (400, 10, "", 1, "live_data"),
         (400, 10, "--capacity 420MiB", 1, "live_data"),
-        (400, 10, "--capacity 8GiB", 0, "other_process"),
+        // The card that is asked about does not change why the job failed on its own.
+        (400, 10, "--capacity 8GiB", 3, "live_data"),
+        (400, 10, "--recorded-on 8GiB", 1, "other_process"),
         // The driver's part of a full card is no other process.
-        (335, 10, "--capacity 432MiB", 0, "live_data"),
-        (335, 10, "--capacity 500MiB", 0, "other_process"),
-        (400, 4000, "", 0, "limit"),
+        (335, 10, "--recorded-on 432MiB", 1, "live_data"),
+        (335, 10, "--recorded-on 500MiB", 1, "other_process"),
+        (400, 4000, "", 1, "limit"),
     ] {
         let answer = with_failure(requested * MIB, device_free * MIB)
             .json(status, &format!("replay snapshot {flags}"));
@@ -135,14 +137,14 @@ fn each_cause_is_told_from_the_others() {
 
 #[test]
 fn the_words_on_a_failure_agree_with_its_figures() {
-    let too_little = "It does not fit the 410.00 MiB that the job could have";
-    with_failure(350 * MIB, 10 * MIB).says(0, "replay snapshot --capacity 1GiB", too_little);
+    let too_little = "more than the 410.00 MiB that the job could have";
+    with_failure(350 * MIB, 10 * MIB).says(3, "replay snapshot --capacity 1GiB", too_little);
     let withheld = "would not give its piece of 80.00 MiB";
-    with_failure(50 * MIB, 0).says(0, "replay snapshot", withheld);
-    with_failure(400 * MIB, 410 * MIB).says(0, "replay snapshot", "Cause: rounding");
-    with_failure(318 * MIB, 0).says(0, "replay snapshot", "At best 2.00 MiB is left");
+    with_failure(50 * MIB, 0).says(1, "replay snapshot", withheld);
+    with_failure(400 * MIB, 410 * MIB).says(1, "replay snapshot", "Cause: rounding");
+    with_failure(318 * MIB, 0).says(1, "replay snapshot", "At best 2.00 MiB is left");
     for (requested, needs_limit) in [(200, false), (300, true)] {
-        let text = with_failure(requested * MIB, 0).text(0, "replay snapshot");
+        let text = with_failure(requested * MIB, 0).text(1, "replay snapshot");
         assert_eq!(text.contains("as its `limit`"), needs_limit, "{text}");
     }
 
@@ -153,7 +155,7 @@ fn the_words_on_a_failure_agree_with_its_figures() {
         entry("free_requested", 4096, 8 * MIB, 1),
         failure,
     ];
-    with_snapshot(Vec::new(), entries).says(0, "replay snapshot", "Synchronise the streams");
+    with_snapshot(Vec::new(), entries).says(1, "replay snapshot", "Synchronise the streams");
 }
 
 #[test]
@@ -162,7 +164,7 @@ fn what_grew_and_was_freed_before_the_failure_is_not_blamed() {
     let mut entries = Vec::from_iter(blocks().map(|address| entry("alloc", address, MIB, 9)));
     let advice = |entries: &[Value]| {
         let entries = [entries, &[entry("oom", 0, 1 << 50, 2)]].concat();
-        with_snapshot(Vec::new(), entries).json(0, "replay snapshot")["advice"].to_string()
+        with_snapshot(Vec::new(), entries).json(1, "replay snapshot")["advice"].to_string()
     };
     assert!(advice(&entries).contains("model.py:9"));
     entries.extend(blocks().map(|address| entry("free_completed", address, MIB, 9)));
@@ -180,7 +182,7 @@ fn a_list_that_is_built_once_and_half_freed_is_no_leak() {
         }
         entries.extend((1..=freed).map(|half| entry("free_completed", half << 31, 100 * MIB, 9)));
         entries.extend(fails.then(|| entry("oom", 0, 1 << 50, 2)));
-        with_snapshot(Vec::new(), entries).json(0, "replay snapshot")
+        with_snapshot(Vec::new(), entries).json(fails.into(), "replay snapshot")
     };
     for fails in [false, true] {
         assert_eq!(answer(false, 4, fails)["growth"], Value::Null);
@@ -205,7 +207,7 @@ fn only_a_snapshot_claims_to_know_the_very_line() {
     let user = with_failure(MIB, 0);
     user.write("trace", json!({ "traceEvents": events }).to_string());
     user.says(0, "replay trace", caveat);
-    assert!(!user.text(0, "replay snapshot").contains(caveat));
+    assert!(!user.text(1, "replay snapshot").contains(caveat));
 }
 
 #[test]
@@ -224,11 +226,11 @@ fn blocks_that_replace_those_from_before_the_recording_are_no_leak() {
 fn the_refused_request_counts_against_the_capacity() {
     let user = with_failure(200 * MIB, 0);
     assert_eq!(
-        user.json(0, "plan snapshot --capacity 280MiB")["needed_bytes"],
+        user.json(1, "plan snapshot --capacity 280MiB --reserve 0")["needed_bytes"],
         280 * MIB
     );
     assert_eq!(
-        user.json(1, "plan snapshot --capacity 279MiB")["short_bytes"],
+        user.json(1, "plan snapshot --capacity 279MiB --reserve 0")["short_bytes"],
         MIB
     );
     user.says(1, "replay snapshot --capacity 279MiB", "refused request");
@@ -277,7 +279,7 @@ fn our_own_snapshot_reads_back() {
         "id,lower,upper,size\n=a,0,2,1000\nb,1,9,5000\nhuge,3,4,99999999\n",
     )]);
     user.text(1, "replay trace.csv --capacity 8MiB --snapshot ours");
-    let answer = user.json(0, "plan ours --output plan.csv");
+    let answer = user.json(1, "plan ours --output plan.csv");
     assert_eq!(answer["peak_bytes"], 6000);
     assert_eq!(answer["recorded_out_of_memory"]["requested_by"], "huge");
     assert_eq!(answer["recorded_out_of_memory"]["cause"], "live_data");

@@ -39,7 +39,7 @@ The nearest end is 976 bytes before it:
     assert!(
         who(RECORD, &["0x1410", "--limit", "1"])
             .1
-            .contains("and 1 older; raise --limit")
+            .contains("and 1 older; raise the limit")
     );
 }
 

@@ -378,7 +378,7 @@ impl Fact {
     }
 }
 
-/// As `--shape` reads it: `int64[2,3]`.
+/// As a given shape is written: `int64[2,3]`.
 impl fmt::Display for Fact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dims: Vec<String> = self.shape.iter().map(Int::to_string).collect();

@@ -356,6 +356,7 @@ impl Inference<'_> {
             node: node.map(Node::label),
             reason: reason.to_owned(),
             worst_case,
+            deciding_input: node.and_then(|node| self.deciding_input(node)),
         }
     }
 

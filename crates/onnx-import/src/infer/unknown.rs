@@ -2,7 +2,7 @@
 
 use super::Inference;
 use crate::fact::Int;
-use crate::ir::ValueId;
+use crate::ir::{Node, ValueId};
 use crate::limits::MAX_ELEMENTS;
 use crate::ops::Reads;
 
@@ -44,6 +44,25 @@ impl Inference<'_> {
         None
     }
 
+    /// The small input from which one of this node's small operands comes.
+    pub(super) fn deciding_input(&self, node: &Node) -> Option<String> {
+        let main = &self.program.main;
+        let unknown_operand = |node: &Node| {
+            let is_open = |&id: &ValueId| {
+                self.facts.get(id).is_some_and(|fact| fact.data.is_none()) && !self.is_too_large(id)
+            };
+            node.operands().filter(is_open).last()
+        };
+        let trail = std::iter::successors(unknown_operand(node), |&id| {
+            unknown_operand(main.producer(id)?)
+        });
+        let source = trail
+            .take(MAX_TRAIL)
+            .last()
+            .filter(|id| main.inputs.contains(id))?;
+        Some(self.program[source].name.to_string())
+    }
+
     fn is_too_large(&self, id: ValueId) -> bool {
         self.facts[id].count() > MAX_ELEMENTS as Int
     }
@@ -56,7 +75,7 @@ impl Inference<'_> {
         ) {
             (true, true) => format!("the data in the input `{name}`"),
             (true, false) => {
-                format!("the data in the input `{name}` (--value '{name}=VALUE' would fix it)")
+                format!("the data in the input `{name}`, whose value can be given")
             }
             (false, true) => format!("`{name}`, a tensor of more than {MAX_ELEMENTS} elements"),
             (false, false) => format!(

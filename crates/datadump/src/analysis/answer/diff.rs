@@ -5,9 +5,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{
-    EndingKeys, GapKeys, Real, counted, gap_keys, is_good, write_ending, write_gaps, write_site,
-};
+use super::{EndingKeys, GapKeys, Real, counted, gap_keys, write_ending, write_site};
 use crate::analysis::compare::told_apart;
 use crate::analysis::{DiffReport, Difference, Divergence, Errors, Place};
 use crate::read::six_digits;
@@ -35,7 +33,7 @@ fn write_first(f: &mut fmt::Formatter<'_>, first: &Divergence) -> fmt::Result {
 impl fmt::Display for DiffReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.divergences[..] {
-            [] => write_gaps(f, &self.gaps)?,
+            [] => {}
             [first, later @ ..] if self.order_known => {
                 write_first(f, first)?;
                 for next in later.iter().take(LATER_SHOWN) {
@@ -84,8 +82,6 @@ impl Serialize for DiffReport {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Keys<'a> {
-            verdict: &'a str,
-            same: Option<bool>,
             gaps: Vec<GapKeys<'a>>,
             order_known: bool,
             first: Option<&'a Divergence>,
@@ -97,14 +93,7 @@ impl Serialize for DiffReport {
             #[serde(flatten)]
             ending: EndingKeys<'a>,
         }
-        let same = is_good(self.found(), &self.gaps);
         let keys = Keys {
-            verdict: match same {
-                Some(true) => "same",
-                Some(false) => "different",
-                None => "unknown",
-            },
-            same,
             gaps: gap_keys(&self.gaps),
             order_known: self.order_known,
             first: self.first(),

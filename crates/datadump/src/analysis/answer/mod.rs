@@ -30,7 +30,7 @@ fn write_list(
         writeln!(f, "{label}: {item}")?;
     }
     if more > 0 {
-        writeln!(f, "{label}: {more} more; --json lists them all")?;
+        writeln!(f, "{label}: {more} more, which the JSON lists")?;
     }
     Ok(())
 }
@@ -42,17 +42,6 @@ fn write_ending(
 ) -> fmt::Result {
     write_list(f, "note", caveats.iter())?;
     write_list(f, "skipped", skipped.iter())
-}
-
-/// Says why the answer is unknown, and what would settle it.
-fn write_gaps(f: &mut fmt::Formatter<'_>, gaps: &[Gap]) -> fmt::Result {
-    gaps.iter()
-        .try_for_each(|gap| writeln!(f, "unknown: {gap}; {}", gap.remedy()))
-}
-
-/// The value of `clean` or `same`.
-fn is_good(found: bool, gaps: &[Gap]) -> Option<bool> {
-    (found || gaps.is_empty()).then_some(!found)
 }
 
 #[derive(Serialize)]

@@ -4,18 +4,12 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{
-    EndingKeys, GapKeys, Real, counted, gap_keys, is_good, write_ending, write_gaps, write_list,
-    write_site,
-};
+use super::{EndingKeys, GapKeys, Real, counted, gap_keys, write_ending, write_list, write_site};
 use crate::analysis::{BadValue, Fate, Finding, Mask, Overflow, Place, Provenance, ScanReport};
 use crate::read::{OverflowRecord, six_digits};
 
 impl fmt::Display for ScanReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.found() {
-            write_gaps(f, &self.gaps)?;
-        }
         match &self.finding {
             Some(first) if self.order_known => write_first(f, self, first)?,
             Some(_) => {
@@ -72,11 +66,6 @@ fn write_first(f: &mut fmt::Formatter<'_>, report: &ScanReport, first: &Finding)
         }
         None => {}
     }
-    let pattern = exact_pattern(&first.place.launch.name);
-    writeln!(
-        f,
-        "  if it is deliberate, such as a mask, pass --ignore {pattern}"
-    )?;
     write_list(f, "also", report.candidates.iter().skip(1).map(in_one_line))?;
     if !report.skipped_steps.is_empty() {
         let steps = Vec::from_iter(report.skipped_steps.iter().map(u64::to_string));
@@ -150,17 +139,6 @@ fn contents(finding: &Finding) -> String {
     )
 }
 
-/// A pattern for this kernel and no other, quoted for a shell.
-fn exact_pattern(name: &str) -> String {
-    let escaped = |letter: char| match letter {
-        '\'' => r"\x27".into(),
-        _ if r"\.+*?()|[]{}^$".contains(letter) => format!("\\{letter}"),
-        _ => letter.to_string(),
-    };
-    let regex: String = name.chars().map(escaped).collect();
-    format!("'name-regex({regex})'")
-}
-
 impl fmt::Display for Provenance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -192,8 +170,6 @@ impl Serialize for ScanReport {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Keys<'a> {
-            verdict: &'a str,
-            clean: Option<bool>,
             gaps: Vec<GapKeys<'a>>,
             order_known: bool,
             first: Option<&'a Finding>,
@@ -212,15 +188,7 @@ impl Serialize for ScanReport {
             #[serde(flatten)]
             ending: EndingKeys<'a>,
         }
-        let clean = is_good(self.found(), &self.gaps);
         let keys = Keys {
-            verdict: match clean {
-                Some(true) => "clean",
-                Some(false) if self.finding.is_some() => "bad_value",
-                Some(false) => "overflow",
-                None => "unknown",
-            },
-            clean,
             gaps: gap_keys(&self.gaps),
             skipped_steps: &self.skipped_steps,
             later: &self.later,

@@ -1,13 +1,16 @@
 //! How to read an ONNX model. A plan records these as flags.
 
-use std::str::FromStr;
-
+use clap::ValueEnum;
 use kernel_graph::DType;
 use onnx_import::{Folding, Options};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-/// What to compute ahead of time into weights: [`Folding`](onnx_import::Folding), as answers and plans name it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+use super::values::{chosen, parsed, repeated};
+use crate::error::AnalysisError;
+use crate::note::Setting;
+
+/// What to compute ahead of time into weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Fold {
@@ -20,8 +23,7 @@ pub enum Fold {
 }
 
 impl Fold {
-    /// Its value of `--fold`.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Off => "off",
             Self::All => "all",
@@ -46,36 +48,47 @@ impl Fold {
     }
 }
 
-impl FromStr for Fold {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let mut all = [Self::Off, Self::All, Self::Smallest].into_iter();
-        all.find(|fold| fold.name() == name)
-            .ok_or("use off, all or smallest")
-    }
-}
-
 /// How to read an ONNX model.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args, Deserialize)]
+#[command(next_help_heading = "ONNX")]
+#[serde(default)]
 #[non_exhaustive]
-pub struct ImportSettings {
-    /// Each as `NAME=VALUE`, where the value may be an expression.
-    pub dims: Vec<String>,
-    /// Each as `TENSOR=DTYPE[D0,D1,..]`.
-    pub shapes: Vec<String>,
-    /// The values of small inputs, each as `NAME=VALUE`.
-    pub values: Vec<String>,
-    /// A tensor whose size the data decides is bounded by its worst case.
+pub struct ModelOptions {
+    /// Bind a dimension, to a number or an expression such as total=past+seq. Repeatable.
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[serde(deserialize_with = "repeated")]
+    pub dim: Vec<String>,
+    /// Give the shape, or an upper bound, of a tensor that the model leaves open. Repeatable.
+    #[arg(long, value_name = "TENSOR=DTYPE[D0,D1,..]")]
+    #[serde(deserialize_with = "repeated")]
+    pub shape: Vec<String>,
+    /// Give the value of a small input, such as the one that picks a branch. Repeatable.
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[serde(deserialize_with = "repeated")]
+    pub value: Vec<String>,
+    /// Bound each tensor whose size the data decides by its worst case, where that is known.
+    #[arg(long)]
     pub worst_case: bool,
-    /// The type of all float tensors.
+    /// Answer for float tensors of this type, such as float16.
+    #[arg(long)]
+    #[serde(deserialize_with = "parsed")]
     pub dtype: Option<DType>,
     /// The graph as written: no views, no in-place operators, no folding.
+    #[arg(long)]
     pub literal: bool,
     /// Reshape and its kin copy.
+    #[arg(long)]
     pub no_views: bool,
-    /// Without it, all is folded; with a capacity, whatever makes the total smallest.
+    /// What to compute ahead of time into weights. By default all; with a capacity, whichever is smallest.
+    #[arg(long)]
+    #[serde(deserialize_with = "chosen")]
     pub fold: Option<Fold>,
+    /// Compute nothing ahead of time.
+    #[arg(long)]
+    pub no_fold: bool,
+    /// The runtime's fused attention is a flash kernel, which holds no scores.
+    #[arg(long)]
+    pub flash_attention: bool,
 }
 
 /// The dimension or tensor that a `NAME=VALUE` is about.
@@ -93,19 +106,48 @@ fn overriding(given: &[String], mut recorded: Vec<String>) -> Vec<String> {
     recorded
 }
 
-impl ImportSettings {
+impl ModelOptions {
+    pub(crate) fn validate(&self) -> Result<(), AnalysisError> {
+        AnalysisError::exclusive([("fold", self.fold.is_some()), ("literal", self.literal)])?;
+        AnalysisError::exclusive([("fold", self.fold.is_some()), ("no_fold", self.no_fold)])
+    }
+
+    /// One of them that is set, for an input that is no model.
+    pub(crate) fn first_given(&self) -> Option<Setting> {
+        let given = [
+            ("dim", !self.dim.is_empty()),
+            ("shape", !self.shape.is_empty()),
+            ("value", !self.value.is_empty()),
+            ("dtype", self.dtype.is_some()),
+            ("fold", self.fold.is_some()),
+            ("no_fold", self.no_fold),
+            ("worst_case", self.worst_case),
+            ("literal", self.literal),
+            ("no_views", self.no_views),
+            ("flash_attention", self.flash_attention),
+        ];
+        given
+            .iter()
+            .find(|(_, is_given)| *is_given)
+            .map(|(name, _)| Setting::any(name))
+    }
+
     /// The flags that give these settings, for a plan to record.
-    pub fn to_flags(&self) -> Vec<String> {
+    pub(crate) fn to_flags(&self) -> Vec<String> {
         let mut flags = Vec::new();
         for (flag, bindings) in [
-            ("dim", &self.dims),
-            ("shape", &self.shapes),
-            ("value", &self.values),
+            ("dim", &self.dim),
+            ("shape", &self.shape),
+            ("value", &self.value),
         ] {
             flags.extend(bindings.iter().map(|binding| format!("--{flag}={binding}")));
         }
         flags.extend(self.dtype.map(|dtype| format!("--dtype={dtype}")));
-        flags.extend(self.fold.map(|fold| format!("--fold={}", fold.name())));
+        flags.extend(
+            self.fold
+                .or(self.no_fold.then_some(Fold::Off))
+                .map(|fold| format!("--fold={}", fold.name())),
+        );
         for (flag, is_on) in [
             ("--worst-case", self.worst_case),
             ("--literal", self.literal),
@@ -117,7 +159,7 @@ impl ImportSettings {
     }
 
     /// Reads the flags that a plan records. `None` if one is unknown or lacks its value.
-    pub fn from_flags(flags: &[String]) -> Option<Self> {
+    pub(crate) fn from_flags(flags: &[String]) -> Option<Self> {
         let mut settings = Self::default();
         let mut flags = flags.iter().map(String::as_str);
         while let Some(flag) = flags.next() {
@@ -126,11 +168,11 @@ impl ImportSettings {
                 .map_or((flag, None), |(name, value)| (name, Some(value)));
             let mut value = || attached.or_else(|| flags.next());
             match (name, attached) {
-                ("--dim", _) => settings.dims.push(value()?.into()),
-                ("--shape", _) => settings.shapes.push(value()?.into()),
-                ("--value", _) => settings.values.push(value()?.into()),
+                ("--dim", _) => settings.dim.push(value()?.into()),
+                ("--shape", _) => settings.shape.push(value()?.into()),
+                ("--value", _) => settings.value.push(value()?.into()),
                 ("--dtype", _) => settings.dtype = Some(DType::from_name(value()?)?),
-                ("--fold", _) => settings.fold = Some(value()?.parse().ok()?),
+                ("--fold", _) => settings.fold = Some(Fold::from_str(value()?, false).ok()?),
                 ("--no-fold", None) => settings.fold = Some(Fold::Off),
                 ("--worst-case", None) => settings.worst_case = true,
                 ("--literal", None) => settings.literal = true,
@@ -144,24 +186,26 @@ impl ImportSettings {
     /// These settings, completed by those that a plan records.
     pub(crate) fn or(&self, recorded: Self) -> Self {
         Self {
-            dims: overriding(&self.dims, recorded.dims),
-            shapes: overriding(&self.shapes, recorded.shapes),
-            values: overriding(&self.values, recorded.values),
+            dim: overriding(&self.dim, recorded.dim),
+            shape: overriding(&self.shape, recorded.shape),
+            value: overriding(&self.value, recorded.value),
             worst_case: self.worst_case || recorded.worst_case,
             dtype: self.dtype.or(recorded.dtype),
             literal: self.literal || recorded.literal,
             no_views: self.no_views || recorded.no_views,
             fold: self.chosen_fold().or(recorded.fold),
+            ..self.clone()
         }
     }
 
     /// The folding that was asked for, if any.
     pub(crate) fn chosen_fold(&self) -> Option<Fold> {
-        self.fold.or(self.literal.then_some(Fold::Off))
+        self.fold
+            .or((self.literal || self.no_fold).then_some(Fold::Off))
     }
 
     pub(crate) fn binds(&self, dim: &str) -> bool {
-        self.dims.iter().any(|binding| subject(binding) == dim)
+        self.dim.iter().any(|binding| subject(binding) == dim)
     }
 
     /// The tensors whose shape names no dimension.
@@ -170,11 +214,17 @@ impl ImportSettings {
             let dims = shape.rsplit_once('[').map_or("", |(_, dims)| dims);
             !dims.contains(char::is_alphabetic)
         };
-        self.shapes
+        self.shape
             .iter()
             .filter(is_fixed)
             .map(|shape| subject(shape))
             .collect()
+    }
+
+    pub(crate) fn without_shape(&self, tensor: &str) -> Self {
+        let mut options = self.clone();
+        options.shape.retain(|shape| subject(shape) != tensor);
+        options
     }
 
     pub(crate) fn options(&self) -> Result<Options, onnx_import::Error> {
@@ -183,13 +233,13 @@ impl ImportSettings {
         } else {
             Options::new().views(!self.no_views)
         };
-        for binding in &self.dims {
+        for binding in &self.dim {
             options = options.parse_dim(binding)?;
         }
-        for shape in &self.shapes {
+        for shape in &self.shape {
             options = options.parse_shape(shape)?;
         }
-        for value in &self.values {
+        for value in &self.value {
             options = options.parse_value(value)?;
         }
         if let Some(dtype) = self.dtype {

@@ -1,0 +1,256 @@
+//! What a dry run is asked, and what it hands over. The dry run itself is in the Python package.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use mem_trace::Category;
+use serde::{Deserialize, Serialize};
+
+/// Runs the user's code once, with no card and no data.
+pub type DryRunner = Arc<dyn Fn(&Trial) -> Result<Observed, DryRunFailure> + Send + Sync>;
+
+/// Why a dry run gave nothing.
+#[derive(Debug)]
+pub struct DryRunFailure {
+    /// Whether the code itself failed, as it may for a size that its model does not take.
+    pub is_in_code: bool,
+    /// What was raised.
+    pub error: Box<dyn Error + Send + Sync>,
+}
+
+/// The settings of one dry run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Trial {
+    /// `npu`, `cuda` or `cpu`.
+    pub device: &'static str,
+    /// What the code is told that its card is called.
+    pub card_name: &'static str,
+    /// The size that it is told.
+    pub card_bytes: u64,
+    /// The value that is being tried, in a search for the largest.
+    pub value: Option<u64>,
+    /// When the run is stopped.
+    pub seconds: f64,
+}
+
+/// What a job is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// All before the first pass.
+    Loading,
+    /// The forward and backward passes of training.
+    Passes,
+    /// The optimiser's step.
+    Optimizer,
+    /// Passes without gradients.
+    Evaluation,
+    /// Writing a checkpoint.
+    Saving,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Mark {
+    Step,
+    Phase(Phase),
+    Backward,
+    BackwardDone,
+    EmptyCache,
+}
+
+/// Times count allocations, frees and marks.
+pub(super) type Time = u64;
+
+type BlockRow = (
+    u64,
+    Time,
+    Option<Time>,
+    Option<Time>,
+    u64,
+    Category,
+    String,
+    String,
+    usize,
+);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "BlockRow")]
+pub(super) struct Block {
+    pub(super) bytes: u64,
+    pub(super) born: Time,
+    pub(super) freed: Option<Time>,
+    /// When the code put it on the card by name.
+    pub(super) named: Option<Time>,
+    pub(super) stream: u64,
+    pub(super) category: Category,
+    pub(super) module: String,
+    pub(super) operator: String,
+    pub(super) stack: usize,
+}
+
+impl From<BlockRow> for Block {
+    fn from(
+        (bytes, born, freed, named, stream, category, module, operator, stack): BlockRow,
+    ) -> Self {
+        Self {
+            bytes,
+            born,
+            freed,
+            named,
+            stream,
+            category,
+            module,
+            operator,
+            stack,
+        }
+    }
+}
+
+impl Block {
+    pub(super) fn is_live(&self, time: Time) -> bool {
+        self.born <= time && self.freed.is_none_or(|freed| time < freed)
+    }
+}
+
+/// A kernel's arithmetic, the bytes that it moves, and the random numbers that it draws.
+pub(super) type Cost = (f64, f64, f64);
+type KernelRow = (
+    Time,
+    String,
+    String,
+    Cost,
+    Vec<usize>,
+    Vec<usize>,
+    Vec<usize>,
+    u64,
+    bool,
+);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "KernelRow")]
+pub(super) struct Kernel {
+    pub(super) time: Time,
+    pub(super) operator: String,
+    pub(super) module: String,
+    pub(super) cost: Cost,
+    pub(super) reads: Vec<usize>,
+    pub(super) makes: Vec<usize>,
+    pub(super) modifies: Vec<usize>,
+    pub(super) scratch_bytes: u64,
+    pub(super) is_once: bool,
+}
+
+impl From<KernelRow> for Kernel {
+    fn from(
+        (time, operator, module, cost, reads, makes, modifies, scratch_bytes, is_once): KernelRow,
+    ) -> Self {
+        Self {
+            time,
+            operator,
+            module,
+            cost,
+            reads,
+            makes,
+            modifies,
+            scratch_bytes,
+            is_once,
+        }
+    }
+}
+
+type GrowthRow = (Time, u64, usize, u64, Option<u64>);
+
+/// What the iterations of a loop that were not run would have kept.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(from = "GrowthRow")]
+pub(super) struct Growth {
+    pub(super) time: Time,
+    pub(super) bytes_each: u64,
+    /// One of the blocks that are kept.
+    pub(super) block: usize,
+    pub(super) done: u64,
+    /// `None` if the loop has no end. Otherwise a block stands for them.
+    pub(super) skipped: Option<u64>,
+}
+
+impl From<GrowthRow> for Growth {
+    fn from((time, bytes_each, block, done, skipped): GrowthRow) -> Self {
+        Self {
+            time,
+            bytes_each,
+            block,
+            done,
+            skipped,
+        }
+    }
+}
+
+/// How the job is set up, as far as the dry run saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Recipe {
+    /// The version of PyTorch.
+    pub torch: String,
+    /// That of transformers, if it was used.
+    pub transformers: Option<String>,
+    /// Whether the allocator is set to expandable segments.
+    pub expandable_segments: bool,
+    /// The share of the card to which the job limits itself.
+    pub fraction: Option<f64>,
+    /// How many groups of ranks exchange tensors.
+    pub communicators: u64,
+    /// How many ranks hold the whole model.
+    pub replicas: Option<u64>,
+    /// Whether it has an RNN, a GRU or an LSTM.
+    pub is_recurrent: bool,
+}
+
+/// What a dry run saw.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Observed {
+    /// A file, a line and a function.
+    pub(super) frames: Vec<(String, u64, String)>,
+    /// Indices into `frames`, innermost first.
+    pub(super) stacks: Vec<Vec<usize>>,
+    pub(super) blocks: Vec<Block>,
+    pub(super) kernels: Vec<Kernel>,
+    pub(super) marks: Vec<(Time, Mark)>,
+    pub(super) growth: Vec<Growth>,
+    pub(super) assumptions: Vec<String>,
+    /// What could overturn a yes.
+    pub(super) gaps: Vec<String>,
+    /// What counts as larger than it may be.
+    pub(super) overcounts: Vec<String>,
+    /// The peak if all of that is as small as it can be.
+    #[serde(default)]
+    pub(super) least_bytes: u64,
+    /// It is a `make_step`'s: the build comes before the first step, and the last step is the steady one.
+    pub(super) is_step: bool,
+    pub(super) recipe: Recipe,
+}
+
+impl Observed {
+    pub(super) fn times_of(&self, wanted: Mark) -> impl DoubleEndedIterator<Item = Time> {
+        let marks = self.marks.iter().filter(move |(_, mark)| *mark == wanted);
+        marks.map(|&(time, _)| time)
+    }
+
+    /// From when its blocks count as the job's need.
+    pub(super) fn start(&self) -> Time {
+        self.times_of(Mark::Step)
+            .next()
+            .filter(|_| self.is_step)
+            .unwrap_or(0)
+    }
+
+    /// From when the job is steady.
+    pub(super) fn steady(&self) -> Time {
+        self.times_of(Mark::Step)
+            .next_back()
+            .filter(|_| self.is_step)
+            .unwrap_or(0)
+    }
+}

@@ -1,0 +1,41 @@
+//! What `replay` takes.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::options::values::parsed;
+use crate::options::{CapacityOptions, CardSize, ReadingOptions};
+
+/// Says why a recorded job needed its memory, and what other allocators would need.
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ReplayOptions {
+    /// A memory snapshot, a torch.profiler trace, an Ascend profile or its folder, or a lifetime CSV.
+    pub trace: PathBuf,
+    /// The memory to fit. By default it has no limit.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub memory: CapacityOptions,
+    /// The card that ran the job, or its size, for the cause of a failure whose file does not say.
+    #[arg(long, value_name = "CARD")]
+    #[serde(deserialize_with = "parsed")]
+    pub recorded_on: Option<CardSize>,
+    /// A device that cannot map pages.
+    #[arg(long)]
+    pub no_virtual_memory: bool,
+    /// Guide the pool by a plan of this earlier recording, in any format that TRACE may have.
+    #[arg(long, value_name = "RECORDING")]
+    pub guide: Option<PathBuf>,
+    /// Write the picture, as one offline page.
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Write a snapshot for PyTorch's memory viewer.
+    #[arg(long, value_name = "FILE.pickle")]
+    pub snapshot: Option<PathBuf>,
+    /// How to read the input.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub reading: ReadingOptions,
+}
