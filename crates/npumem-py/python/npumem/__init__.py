@@ -8,10 +8,10 @@ import typing as _typing
 
 from . import _native
 from ._answer import Answer
-from ._commands import check, diff, fit, plan, replay, scan
+from ._commands import cards, check, diff, fit, plan, replay, scan
 from ._native import Error
 
-__all__ = ["Answer", "Error", "check", "diff", "fit", "plan", "replay", "scan"]
+__all__ = ["Answer", "Error", "cards", "check", "diff", "fit", "plan", "replay", "scan"]
 __version__ = _native.VERSION
 
 if _typing.TYPE_CHECKING:

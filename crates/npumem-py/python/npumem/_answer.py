@@ -3,9 +3,8 @@
 import html
 import json
 import os
-from collections.abc import Callable, Iterator, KeysView
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, KeysView
+from dataclasses import dataclass
 from typing import Any
 
 from . import _native
@@ -23,22 +22,29 @@ class Fields(dict[str, Any]):
             raise AttributeError(f"no key `{key}`; there are: {', '.join(self)}") from None
 
 
+@dataclass(frozen=True)
+class _Copy:
+    """A reply that can be pickled."""
+
+    is_yes: bool
+    json: str
+    text: str
+    drawn: str | None
+
+    def page(self) -> str | None:
+        return self.drawn
+
+
 class Answer:
-    """Prints as the command does, and shows its page in a notebook.
+    """Prints as the command does, and shows its page in a notebook. It is true only for a yes."""
 
-    It is true where the command exits with 0, and false where it exits with 1.
-    """
-
-    def __init__(self, is_yes: bool, json_text: str, text: str, page: Callable[[], str | None]) -> None:
-        self._is_yes = is_yes
-        self._json = json_text
-        self._text = text
-        self._page = page
-        self._fields: Fields = json.loads(json_text, object_hook=Fields)
+    def __init__(self, reply: _native.Reply | _Copy) -> None:
+        self._reply = reply
+        self._fields: Fields = json.loads(reply.json, object_hook=Fields)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy cannot draw the page later, so it takes it along."""
-        return Answer, (self._is_yes, self._json, self._text, partial(_drawn, self._page()))
+        reply = self._reply
+        return Answer, (_Copy(reply.is_yes, reply.json, reply.text, reply.page()),)
 
     def __getattr__(self, key: str) -> Any:
         if key.startswith("_"):
@@ -62,43 +68,26 @@ class Answer:
         return [*super().__dir__(), *self._fields]
 
     def __bool__(self) -> bool:
-        return self._is_yes
+        return self._reply.is_yes
 
     def __repr__(self) -> str:
-        return self._text
+        return self._reply.text
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        plain: dict[str, Any] = json.loads(self._json)
+        plain: dict[str, Any] = json.loads(self._reply.json)
         return plain
 
     def save_page(self, path: str | os.PathLike[str]) -> None:
         """Writes what `--report` would."""
-        page = self._page()
+        page = self._reply.page()
         if page is None:
-            raise _native.Error("only the answers of `plan` and `replay` have a page")
-        Path(path).write_text(page, encoding="utf-8")
+            raise _native.Error("only the answers of `plan`, `replay` and `estimate` have a page")
+        _native.write_text(path, page)
 
     def _repr_html_(self) -> str | None:
-        page = self._page()
+        page = self._reply.page()
         if page is None:
             return None
         style = f"width:100%;height:{FRAME_PIXELS}px;border:0"
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
-
-
-def _drawn(page: str | None) -> str | None:
-    return page
-
-
-def without_folder(answer: Answer, folder: str) -> Answer:
-    """For an answer about temporary files, whose paths mean nothing to its reader."""
-    prefix = os.path.join(folder, "")
-    lines = [line for line in answer._text.split("\n") if not (line.startswith("Wrote") and prefix in line)]
-
-    def page() -> str | None:
-        drawn = answer._page()
-        return drawn and drawn.replace(prefix, "")
-
-    text = "\n".join(lines).replace(prefix, "")
-    return Answer(bool(answer), answer._json.replace(prefix, ""), text, page)

@@ -24,7 +24,9 @@ def test_an_answer_is_the_commands():
     answer = npumem.plan(MODEL, dim={"batch": 2}, capacity="1KiB", no_in_place=True, reorder=False)
     ran = command("plan", MODEL, "--dim", "batch=2", "--capacity", "1KiB", "--no-in-place", "--json")
     assert ran.returncode == 1 and not answer
-    assert {**answer.to_dict(), "seconds": 0} == {**json.loads(ran.stdout), "seconds": 0}
+    # Advice spells options as each front end does.
+    apart = {"seconds": 0, "advice": 0}
+    assert answer.to_dict() | apart == json.loads(ran.stdout) | apart
     assert answer.max_load.largest[0].bytes > 0 and answer.dims.batch == 2
     assert answer.verdict_text in str(answer)
     assert "Does not fit" in answer._repr_html_() and "<script" not in answer._repr_html_()
@@ -56,9 +58,9 @@ def test_dumps_are_scanned_and_compared(tmp_path):
 def test_errors_are_exceptions_and_warnings_are_warnings(tmp_path):
     with pytest.raises(FileNotFoundError, match="missing.csv"):
         npumem.plan(tmp_path / "missing.csv")
-    with pytest.raises(TypeError, match="'capcity'(?s:.*)'capacity'$"):
+    with pytest.raises(TypeError, match="`capcity`.*capacity"):
         npumem.plan(MODEL, capcity=1)
-    with pytest.raises(npumem.Error, match=r"(?s)batch.*In Python, --dim A=B is dim=\{"):
+    with pytest.raises(npumem.Error, match=r'dim=\{"batch": "VALUE"\}'):
         npumem.plan(MODEL)
     (tmp_path / "gbk.csv").write_bytes("id,lower,upper,size\n权重,0,1,8\n".encode("gbk"))
     with pytest.warns(UserWarning, match="encoding"):
@@ -66,10 +68,10 @@ def test_errors_are_exceptions_and_warnings_are_warnings(tmp_path):
 
 
 def test_a_bad_value_is_an_error_and_a_bad_keyword_is_refused_even_if_off():
-    with pytest.raises(npumem.Error, match="'lots' for 'capacity'"):
+    with pytest.raises(npumem.Error, match="`lots` is no capacity"):
         npumem.plan(MODEL, capacity="lots")
     for off in (False, None, []):
-        with pytest.raises(TypeError, match="'bogus'"):
+        with pytest.raises(TypeError, match="`bogus`"):
             npumem.plan(MODEL, dim={"batch": 2}, bogus=off)
     assert npumem.plan(MODEL, dim={"batch": 2}, capacity=None, recompute=False, explain=[])
 

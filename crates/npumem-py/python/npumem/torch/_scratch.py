@@ -1,9 +1,9 @@
 """What a CPU kernel allocates while it runs, beside its results.
 
-That depends on the processor and its libraries, so each distinct kernel is run once, on zeros, and watched.
+That depends on the processor and its libraries, so the kernel is run, on zeros, and watched.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,67 +12,59 @@ from typing import Any
 import torch
 
 from . import _private
-from ._costs import tensors_in
-
-
-@dataclass(frozen=True)
-class _Layout:
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-
-    def zeros(self) -> torch.Tensor:
-        elements = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides) if size)
-        return torch.zeros(elements, dtype=self.dtype).as_strided(self.shape, self.strides)
+from ._operands import map_tensors, span_bytes
 
 
 @dataclass(frozen=True)
 class Measurement:
-    scratch_bytes: int = 0
-    result_bytes: tuple[int, ...] = ()
+    scratch_bytes: int
+    # With their layouts, on "meta".
+    results: tuple[Any, ...]
 
 
-class Scratch:
-    def __init__(self) -> None:
-        self._known: dict[str, Measurement] = {}
+def measure(op: Any, args: Any, kwargs: Any, threads: int) -> Measurement | None:
+    """Only the operands' layouts are used. None if zeros are no valid input, as for a Cholesky factorisation."""
 
-    def bytes(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
-        return self.measure(op, args, kwargs).scratch_bytes
-
-    def measure(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Measurement:
-        """Nothing on a card, and for operators that are not PyTorch's own, which may do more than compute."""
-        if op.namespace != "aten" or any(
-            tensor.device.type != "cpu" for tensor in tensors_in([args, kwargs])
-        ):
-            return Measurement()
-        layouts = _private.tree_map_only(
-            torch.Tensor,
-            lambda tensor: _Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype),
-            (args, dict(kwargs)),
+    def zeros(tensor: torch.Tensor) -> Any:
+        elements = _private.empty(
+            span_bytes(tensor) // tensor.element_size(), dtype=tensor.dtype, device="cpu"
         )
-        settings = (torch.get_num_threads(), torch.is_grad_enabled())
-        key = f"{op}{layouts}{settings}"
-        if key not in self._known:
-            # A new thread is free of the compiler's tracing, and of a profiler that the user may have on.
-            with ThreadPoolExecutor(1) as thread:
-                self._known[key] = thread.submit(_measure, op, layouts, *settings).result()
-        return self._known[key]
+        return elements.zero_().as_strided(tensor.shape, tensor.stride())
+
+    def prepare() -> Callable[[], Any]:
+        real_args, real_kwargs = map_tensors(zeros, (args, kwargs))
+        return lambda: op(
+            *real_args, **{**real_kwargs, **({"device": "cpu"} if kwargs.get("device") else {})}
+        )
+
+    try:
+        return watch(prepare, threads)
+    except (RuntimeError, IndexError):
+        return None
 
 
-def _measure(op: Any, layouts: Any, threads: int, is_grad_enabled: bool) -> Measurement:
-    torch.set_num_threads(threads)
-    args, kwargs = _private.tree_map_only(_Layout, _Layout.zeros, layouts)
-    with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(is_grad_enabled):
-        _private.start_watching_memory()
-        try:
-            result = op(*args, **kwargs)
-        except (RuntimeError, IndexError):
-            # Zeros are no valid input for some, such as a Cholesky factorisation.
-            result = None
-        finally:
-            changes = _private.stop_watching_memory()
-    if result is None:
-        return Measurement()
-    totals = list(accumulate(changes, initial=0))
-    sizes = tuple(tensor.untyped_storage().nbytes() for tensor in tensors_in(result))
-    return Measurement(max(totals) - totals[-1], sizes)
+def watch(prepare: Callable[[], Callable[[], Any]], threads: int) -> Measurement:
+    """Watches the function that `prepare` gives."""
+    is_grad_enabled = torch.is_grad_enabled()
+
+    def layout(tensor: torch.Tensor) -> Any:
+        return _private.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+    def run() -> Measurement:
+        torch.set_num_threads(threads)
+        work = prepare()
+        state = torch.get_rng_state()
+        with torch.set_grad_enabled(is_grad_enabled):
+            _private.start_watching_memory()
+            try:
+                result = work()
+            finally:
+                changes = _private.stop_watching_memory()
+                torch.set_rng_state(state)
+        totals = list(accumulate(changes, initial=0))
+        results = map_tensors(layout, result if type(result) is tuple else (result,))
+        return Measurement(max(totals) - totals[-1], results)
+
+    # A new thread is free of modes, of a profiler that the user may have on, and of a fork's lost workers.
+    with _private.disable_modes(), ThreadPoolExecutor(1) as thread:
+        return thread.submit(run).result()

@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule
 
 from ... import _commands
-from ..._answer import Answer, without_folder
+from ..._answer import Answer
 from ..._native import Error, rough_size
 from .. import _private, _transformers
 from . import recurrent
@@ -122,7 +122,7 @@ class Backend:
             graph = Path(folder) / "step"
             output = Path(folder) / "plan"
             graph.write_text(json.dumps(joint.to_json()))
-            self.plans.append(without_folder(self._plan(graph, output), folder))
+            self.plans.append(self._plan(graph, output))
             plan = json.loads(output.read_text())
         part.peak_bytes = self.plans[-1].needed_bytes
         return split(joint, plan["schedule"])

@@ -1,7 +1,6 @@
 """Reads a budget, which is a size or a share."""
 
-from ..._native import Error
-from .._estimate import size_of
+from ..._native import Error, parse_size
 
 # A smaller number was surely not meant as bytes.
 FEWEST_BYTES = 1000
@@ -15,7 +14,7 @@ def share_and_bytes(budget: float | str) -> tuple[float | None, int]:
         number = float(str(budget).strip()[:-1]) / 100 if is_percent else float(budget)
     except (TypeError, ValueError):
         if isinstance(budget, str) and not is_percent:
-            return None, size_of(budget)
+            return None, parse_size(budget)
         raise Error(f"{budget!r} is no budget; {REMEDY}") from None
     if not number > 0:
         raise Error(f"a budget of {budget!r} holds nothing; {REMEDY}")
@@ -23,4 +22,4 @@ def share_and_bytes(budget: float | str) -> tuple[float | None, int]:
         return number, 0
     if is_percent or number < FEWEST_BYTES:
         raise Error(f"a budget of {budget!r} is too large for a share, and too small for bytes; {REMEDY}")
-    return None, size_of(number)
+    return None, int(number)

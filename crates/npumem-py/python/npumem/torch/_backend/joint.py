@@ -8,9 +8,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ..._native import Error
-from .. import _costs, _private
-from .._costs import tensors_in
-from .._scratch import Scratch
+from .. import _costs, _private, _scratch
+from .._operands import map_tensors, tensors_in
 
 aten = torch.ops.aten
 # The kernel between the passes. It takes the forward results, and gives their gradients.
@@ -70,7 +69,7 @@ def _refuse_unknown_size(node: Node) -> None:
 class JointGraph:
     def __init__(self, module: GraphModule, forward_output_count: int) -> None:
         self.module = module
-        self._scratch = Scratch()
+        self._scratch: dict[str, int] = {}
         graph = module.graph
         inputs = graph.find_nodes(op="placeholder")
         self.tangents = [node for node in inputs if "tangents" in node.name]
@@ -165,9 +164,18 @@ class JointGraph:
         if _is_operator(node):
             args, kwargs = _values(node)
             kernel["seconds"] = _costs.seconds(node.target, args, kwargs, node.meta.get("val"), speeds)
-            scratch = 0 if _has_effect(node) else self._scratch.bytes(node.target, args, kwargs)
+            scratch = self._scratch_bytes(node, args, kwargs) if speeds is _costs.CPU else 0
             kernel["workspaces"] = [scratch] if scratch else []
         return kernel
+
+    def _scratch_bytes(self, node: Node, args: Any, kwargs: Any) -> int:
+        """Nothing for operators that are not PyTorch's own, which may do more than compute."""
+        target: Any = node.target
+        key = f"{target}{map_tensors(lambda it: (it.shape, it.stride(), it.dtype), (args, kwargs))}"
+        if key not in self._scratch and target.namespace == "aten" and not _has_effect(node):
+            measured = _scratch.measure(target, args, kwargs, torch.get_num_threads())
+            self._scratch[key] = measured.scratch_bytes if measured else 0
+        return self._scratch.get(key, 0)
 
     def to_json(self) -> dict[str, Any]:
         is_on_cpu = all(

@@ -1,24 +1,24 @@
 """DistributedDataParallel's reducer needs real tensors. This stands in for it, and holds its buckets."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from ..._native import Error
 from .. import _private
-from .._costs import bytes_of
-from .owners import Mark
+from .._operands import bytes_of
+from .ledger import Ledger
+from .owners import Owners
 
 BUCKETS = "(DistributedDataParallel's buckets)"
 DEFAULT_BUCKET_MIB = 25
 NOTE = "DistributedDataParallel holds the gradients' size in buckets. What a communication hook allocates is not counted."
 
 
-def stand_in(stack: ExitStack, mark: Mark, notes: set[str]) -> None:
+def stand_in(ledger: Ledger, owners: Owners) -> None:
     def initialise(
         self: Any,
         module: torch.nn.Module,
@@ -34,22 +34,23 @@ def stand_in(stack: ExitStack, mark: Mark, notes: set[str]) -> None:
             raise Error("DistributedDataParallel's `mixed_precision` cannot be estimated; use torch.autocast")
         torch.nn.Module.__init__(self)
         self.module = module
-        self.device = torch.device("cpu")
+        self.device = next(module.parameters()).device
         self.device_ids = device_ids
         self.process_group = process_group or torch.distributed.group.WORLD
         self.require_backward_grad_sync = True
         self.is_reducing = True
         self.buckets = []
-        notes.add(NOTE)
+        ledger.assume(NOTE)
+        ledger.recipe["replicas"] = self.process_group.size()
+        torch.distributed.broadcast(torch.empty(0, device=self.device), group=self.process_group, group_src=0)
         for weights in _groups(module, (bucket_cap_mb or DEFAULT_BUCKET_MIB) * (1 << 20)):
             sizes = [weight.numel() for weight in weights]
-            bucket = torch.empty(sum(sizes), dtype=weights[0].dtype)
-            mark(bucket, "gradients", BUCKETS)
+            bucket = weights[0].new_empty(sum(sizes))
+            owners.mark(bucket, "gradients", BUCKETS)
             self.buckets.append(bucket)
             if gradient_as_bucket_view:
                 for weight, place in zip(weights, torch.split(bucket, sizes)):
-                    on_gradient: Any = weight.register_post_accumulate_grad_hook
-                    stack.enter_context(on_gradient(_move_gradient_to(place.view_as(weight), self)))
+                    weight.register_post_accumulate_grad_hook(_move_gradient_to(place.view_as(weight), self))  # type: ignore[no-untyped-call]
 
     def before_forward(self: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         # The forward pass decides, wherever `no_sync` ends.
@@ -68,7 +69,8 @@ def stand_in(stack: ExitStack, mark: Mark, notes: set[str]) -> None:
         "join": lambda *_, **__: nullcontext(),
         "register_comm_hook": lambda *_, **__: None,
     }
-    stack.enter_context(mock.patch.multiple(DistributedDataParallel, **methods))
+    for name, method in methods.items():
+        setattr(DistributedDataParallel, name, method)
 
 
 def _groups(module: torch.nn.Module, bucket_bytes: float) -> Iterator[list[torch.Tensor]]:

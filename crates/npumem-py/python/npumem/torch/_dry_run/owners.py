@@ -1,103 +1,236 @@
-"""Which module is running, and whose parameters, gradients and optimiser state the blocks are."""
+"""Which phase and which module are running, and whose parameters, gradients and optimiser state the blocks are."""
 
 import bisect
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
+import wrapt
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
+from ..._apart import network
 from .. import _private
-from .._costs import tensors_in
-from .step import NO_MODULE, Category
+from .._operands import tensors_in
+from .ledger import NO_MODULE, Category, Ledger
+from .memory import Memories, Place, is_meta
 
-# It returns the bytes that the tensor has on this rank.
-Mark = Callable[[torch.Tensor, Category, str], int]
+# Beside its history, L-BFGS holds so many vectors as long as all the parameters.
+SEARCH_VECTORS = 8
+FULL_HISTORY = "L-BFGS counts with its whole history, which it fills only if the loss keeps falling."
 
 
 class Owners:
-    def __init__(self, mark: Mark) -> None:
-        self._mark = mark
-        self._names: dict[torch.nn.Module, str] = {}
-        self._module_of: dict[torch.Tensor, str] = {}
-        self._gradient_bytes: dict[torch.Tensor, int] = {}
+    def __init__(self, ledger: Ledger, memories: Memories, moves_weights: bool) -> None:
+        self._ledger = ledger
+        self._memories = memories
+        self._moves_weights = moves_weights
+        self.names: WeakKeyDictionary[torch.nn.Module, str] = WeakKeyDictionary()
         self._running: list[str] = []
         # Autograd numbers its nodes as the forward pass makes them. This says which module made those from each on.
         self._node_numbers = [0]
         self._node_modules = [NO_MODULE]
-        self._hooks = ExitStack()
+        self._backward_depth = 0
+        self._optimizer_depth = 0
+        self._has_open_graph = False
         self.is_optimizing = False
+        self.is_fetching = False
+        self.is_working = False
+        self.awaits_pass = True
+        self.has_weights_on_card = False
+        self.has_weights_on_host = False
+        # How many backward passes, outermost forward passes and optimiser steps there have been.
+        self.passes = 0
+        self.calls: list[int] = []
+        self.steps = 0
+        self.idle_optimizers: WeakSet[Optimizer] = WeakSet()
+        self.on_call: Callable[[torch.nn.Module], None] = lambda _: None
+        self.on_step: Callable[[Optimizer], None] = lambda _: None
 
-    def start(self, stack: ExitStack) -> None:
-        stack.enter_context(self._hooks)
-        stack.enter_context(register_module_forward_pre_hook(self._enter))
-        stack.enter_context(register_module_forward_hook(self._leave, always_call=True))
-        stack.enter_context(register_optimizer_step_pre_hook(self._before_optimizer))
-        stack.enter_context(register_optimizer_step_post_hook(self._after_optimizer))
+    def start(self) -> None:
+        register_module_forward_pre_hook(self._enter)
+        register_module_forward_hook(self._leave, always_call=True)
+        register_optimizer_step_pre_hook(self._before_optimizer)
+        register_optimizer_step_post_hook(self._after_optimizer)
+        wrapt.wrap_function_wrapper(torch.autograd, _private.RUN_BACKWARD, self._backward)
+        wrapt.wrap_function_wrapper(Optimizer, "__init__", self._made)
+
+    def is_in_backward(self) -> bool:
+        return self._backward_depth > 0
+
+    def has_open_graph(self) -> bool:
+        return self._has_open_graph
 
     def module(self) -> str:
-        node = _private.current_autograd_node()
-        if self._running or node is None:
-            return self._running[-1] if self._running else NO_MODULE
+        if self._running:
+            return self._running[-1]
+        if not self._backward_depth or (node := _private.current_autograd_node()) is None:
+            return NO_MODULE
         return self._node_modules[bisect.bisect_right(self._node_numbers, _private.node_number(node)) - 1]
 
     def category(self) -> Category:
         """That of a new block, until it turns out to be a parameter, a gradient or state."""
-        is_backward = _private.current_autograd_node() is not None and not self._running
-        return "temporaries" if is_backward or self.is_optimizing else "activations"
+        return (
+            "temporaries"
+            if self.is_optimizing or (self._backward_depth and not self._running)
+            else "activations"
+        )
 
-    def gradient_bytes(self) -> int:
-        return sum(self._gradient_bytes.values())
+    def begin_pass(self, is_training: bool) -> None:
+        if self._ledger.phase == "loading":
+            network.close()
+        self.awaits_pass = not is_training
+        self._has_open_graph |= is_training
+        self._ledger.enter("passes" if is_training or self._has_open_graph else "evaluation")
 
-    def has_recurrent_layers(self) -> bool:
-        return any(isinstance(module, torch.nn.RNNBase) for module in self._names)
+    def _update(self) -> None:
+        self.is_working = bool(self._running or self._backward_depth or self.is_optimizing)
 
     def _enter(self, module: torch.nn.Module, _inputs: Any) -> None:
-        if module not in self._names:
+        if module not in self.names:
             # A module that is nobody's child is named after its caller.
             root = ".".join([*self._running[-1:], type(module).__name__])
             for name, part in module.named_modules(prefix=root):
-                self._names.setdefault(part, name)
-                self._mark_parameters(part)
-        self._running.append(self._names[module])
+                self.names.setdefault(part, name)
+                self._mark_weights(part)
+        if not self.is_working and not self.is_fetching and next(module.parameters(), None) is not None:
+            self.calls.append(id(module))
+            self.on_call(module)
+            is_trained = torch.is_grad_enabled() and any(
+                weight.requires_grad for weight in module.parameters()
+            )
+            self.begin_pass(is_trained)
+        self._running.append(self.names[module])
         self._note_node_number()
 
     def _leave(self, module: torch.nn.Module, _inputs: Any, _output: Any) -> None:
         # Again, as casting and sharding replace parameters, also while the module runs.
-        self._mark_parameters(module)
+        self._mark_weights(module, has_run=True)
         self._running.pop()
         self._note_node_number()
 
     def _note_node_number(self) -> None:
+        self._update()
         self._node_numbers.append(_private.next_node_number())
         self._node_modules.append(self._running[-1] if self._running else NO_MODULE)
 
-    def _mark_parameters(self, module: torch.nn.Module) -> None:
-        for tensor in [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
-            if tensor not in self._module_of and tensor.requires_grad and tensor.is_leaf:
-                on_gradient: Any = tensor.register_post_accumulate_grad_hook
-                self._hooks.enter_context(on_gradient(self._mark_gradient))
-            self._mark(tensor, "parameters", self._module_of.setdefault(tensor, self._names[module]))
+    def mark(self, tensor: torch.Tensor, category: Category, module: str | None) -> None:
+        if hasattr(tensor, "__tensor_flatten__"):
+            for part in tensors_in([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]):
+                self.mark(part, category, module)
+        elif (memory := self._memories.of(tensor)) and memory.block:
+            memory.block.category = category
+            memory.block.module = module or memory.block.module
 
-    def _mark_gradient(self, parameter: torch.Tensor) -> None:
-        if parameter.grad is not None:
-            self._gradient_bytes[parameter] = self._mark(
-                parameter.grad, "gradients", self._module_of.get(parameter, NO_MODULE)
-            )
+    def _mark_weights(self, module: torch.nn.Module, has_run: bool = False) -> None:
+        name = self.names[module]
+        for weight in module._parameters.values():
+            if weight is None or torch.nn.parameter.is_lazy(weight):
+                continue
+            weight = _private.local_part(weight)
+            memory = self._memories.of(weight)
+            if self._moves_weights and not is_meta(weight) and not (memory and memory.place is Place.HOST):
+                self._move_to_card(weight)
+                memory = self._memories.of(weight)
+            if weight.is_floating_point():
+                memory = memory or self._memories.adopt(weight)
+                memory.forget()
+            if has_run:
+                self.has_weights_on_card |= is_meta(weight)
+                self.has_weights_on_host |= not is_meta(weight)
+            self.mark(weight, "parameters", name)
+        for buffer in module._buffers.values():
+            if buffer is not None:
+                self.mark(buffer, "parameters", name)
 
-    def _before_optimizer(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
-        self.is_optimizing = True
-        for module in self._names:
-            self._mark_parameters(module)
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                self._mark(parameter, "parameters", self._module_of.get(parameter, NO_MODULE))
-                self._mark_gradient(parameter)
+    def _move_to_card(self, weight: torch.Tensor) -> None:
+        """It was made before the dry run, and names no device."""
+        self._memories.ensure(weight)
+        gradient = weight.grad
+        weight.data = weight.data.cuda()
+        weight.grad = None if gradient is None else torch.empty_like(weight)
 
-    def _after_optimizer(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
-        self.is_optimizing = False
-        for parameter, state in optimizer.state.items():
-            for tensor in tensors_in(state):
-                self._mark(tensor, "optimizer_state", self._module_of.get(parameter, NO_MODULE))
+    def _mark_gradients(self) -> None:
+        for module, name in list(self.names.items()):
+            for weight in module._parameters.values():
+                if weight is not None and weight.is_leaf and weight.grad is not None:
+                    self.mark(weight.grad, "gradients", name)
+
+    def _backward(self, run: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        if not self._backward_depth:
+            self.begin_pass(is_training=True)
+            self._ledger.mark("backward")
+        self._backward_depth += 1
+        self._update()
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._backward_depth -= 1
+            self._update()
+            if not self._backward_depth:
+                self.passes += 1
+                self._has_open_graph = False
+                self._mark_gradients()
+                self._ledger.mark("backward_done")
+
+    def _made(self, initialise: Any, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        initialise(*args, **kwargs)
+        self.idle_optimizers.add(optimizer)
+
+    def _set_optimizing(self, is_optimizing: bool) -> None:
+        self.is_optimizing = is_optimizing
+        self.awaits_pass = not is_optimizing
+        self._update()
+        if is_optimizing:
+            self._ledger.enter("optimizer")
+
+    def _before_optimizer(self, optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        self._optimizer_depth += 1
+        self._set_optimizing(True)
+
+        def outside(closure: Any) -> Any:
+            """The passes that a closure runs are no part of the optimiser."""
+
+            def run() -> Any:
+                self._set_optimizing(False)
+                try:
+                    return closure()
+                finally:
+                    self._set_optimizing(True)
+
+            return run if callable(closure) else closure
+
+        return (args[0], *map(outside, args[1:])), {key: outside(value) for key, value in kwargs.items()}
+
+    def _after_optimizer(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        if isinstance(optimizer, torch.optim.LBFGS):
+            self._fill_history(optimizer)
+        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+            self.mark(weight, "parameters", None)
+            memory = self._memories.of(_private.local_part(weight))
+            module = memory.block.module if memory and memory.block else None
+            if weight.is_leaf and weight.grad is not None:
+                self.idle_optimizers.discard(optimizer)
+                self.mark(weight.grad, "gradients", module)
+            for tensor in tensors_in(optimizer.state.get(weight)):
+                self.mark(tensor, "optimizer_state", module)
+        self._optimizer_depth -= 1
+        if not self._optimizer_depth:
+            self._set_optimizing(False)
+            self._has_open_graph = False
+            self.steps += 1
+            self.on_step(optimizer)
+
+    def _fill_history(self, optimizer: Any) -> None:
+        """How much of it is used depends on values."""
+        group = optimizer.param_groups[0]
+        state = optimizer.state[group["params"][0]]
+        length = sum(weight.numel() for weight in group["params"])
+        vectors = self._ledger.up_to(2 * group["history_size"] + SEARCH_VECTORS, FULL_HISTORY)
+        if "unused" not in state:
+            state["unused"] = [group["params"][0].new_empty(length) for _ in range(vectors)]

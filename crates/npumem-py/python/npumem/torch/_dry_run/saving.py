@@ -1,69 +1,153 @@
-"""A dry run's tensors have no data, so saving them would put a useless file in place of a real checkpoint."""
+"""A checkpoint of a dry run holds layouts and no values, so it is quick to write, and loads again."""
 
-import importlib
-import importlib.util
-import inspect
-import io
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import ExitStack
-from types import FunctionType, ModuleType
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
-from torch.nn.modules.module import register_module_module_registration_hook
+import wrapt
 
-NOTE = "`{}` was skipped, so it wrote no file and its memory is not counted."
+from .. import _private
+from .._operands import bytes_of
+from .ledger import Ledger
+from .memory import is_meta
+from .patching import replace_everywhere
+from .values import Values
 
-
-def skip(stack: ExitStack, notes: set[str]) -> None:
-    patches = stack.enter_context(ExitStack())
-    _skip_function(patches, torch, "save", notes)
-    if importlib.util.find_spec("safetensors") and importlib.util.find_spec("numpy"):
-        for name in ("save_file", "save_model"):
-            _skip_function(patches, importlib.import_module("safetensors.torch"), name, notes)
-    if torch.distributed.is_available():
-        checkpoint = importlib.import_module("torch.distributed.checkpoint")
-        finished: Future[None] = Future()
-        finished.set_result(None)
-        _skip_function(patches, checkpoint, "save", notes)
-        _skip_function(patches, checkpoint, "async_save", notes, result=finished)
-
-    def skip_save_pretrained(model: torch.nn.Module, _name: str, _child: object) -> None:
-        """Libraries load their classes late, so each is met when a model of it is built."""
-        if getattr(type(model), "save_pretrained", note) is not note:
-            patches.enter_context(mock.patch.object(type(model), "save_pretrained", note))
-
-    def note(*_args: Any, **_kwargs: Any) -> None:
-        notes.add(NOTE.format("save_pretrained"))
-
-    patches.enter_context(register_module_module_registration_hook(skip_save_pretrained))
+SAFETENSORS_TYPES = {
+    torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int64: "I64",
+    torch.int32: "I32", torch.int16: "I16", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
+    torch.float8_e4m3fn: "F8_E4M3", torch.float8_e5m2: "F8_E5M2",
+}  # fmt: skip
 
 
-def _skip_function(
-    stack: ExitStack, owner: ModuleType, name: str, notes: set[str], result: object = None
-) -> None:
-    """Swaps the function's code, as any module may have imported it under any name."""
-    function = inspect.unwrap(getattr(owner, name))
-    original = _copy_of(function)
+class Saving:
+    def __init__(self, ledger: Ledger, values: Values) -> None:
+        self._ledger = ledger
+        self._values = values
 
-    def stand_in(*args: Any, **kwargs: Any) -> object:
-        if any(isinstance(value, io.BytesIO) for value in [*args[1:], *kwargs.values()]):
-            return original(*args, **kwargs)
-        notes.add(NOTE.format(f"{owner.__name__}.{name}"))
-        return result
+    def start(self) -> None:
+        reduce = torch.Tensor.__reduce_ex__
 
-    for attribute, value in [("__code__", _forward.__code__), ("__kwdefaults__", {"_to": stand_in})]:
-        stack.callback(setattr, function, attribute, getattr(function, attribute))
-        setattr(function, attribute, value)
+        def reduced(tensor: torch.Tensor, protocol: Any) -> Any:
+            is_known = self._values.knows(tensor)
+            if tensor.is_meta or hasattr(tensor, "__tensor_flatten__") or (is_known and not is_meta(tensor)):
+                return reduce(tensor, protocol)
+            with _private.disable_modes():
+                values = self._values.real(tensor).detach().clone() if is_known else None
+            return _rebuild, (
+                tuple(tensor.shape),
+                tensor.dtype,
+                str(tensor.device),
+                tensor.requires_grad,
+                values,
+            )
+
+        torch.Tensor.__reduce_ex__ = reduced  # type: ignore[method-assign, assignment]
+        torch.serialization.add_safe_globals([_rebuild])
+        wrapt.wrap_function_wrapper(torch, "save", self.as_a_phase)
+        wrapt.wrap_function_wrapper(torch, "load", _load)
+        wrapt.register_post_import_hook(self._hollow_safetensors, "safetensors.torch")
+        wrapt.register_post_import_hook(self._skip_distributed, "torch.distributed.checkpoint")
+
+    @contextmanager
+    def phase(self) -> Iterator[None]:
+        before = self._ledger.phase
+        self._ledger.enter("saving" if before != "loading" else before)
+        try:
+            yield
+        finally:
+            self._ledger.enter(before)
+
+    def as_a_phase(self, save: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        with self.phase():
+            return save(*args, **kwargs)
+
+    def _hollow_safetensors(self, module: Any) -> None:
+        def save(_save: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+            with self.phase():
+                _write_hollow(*args, **kwargs)
+
+        def load(real: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+            device = args[1] if len(args) > 1 else kwargs.get("device", "cpu")
+            return {
+                name: tensor.to(device) for name, tensor in real(*args[:1] or [kwargs["filename"]]).items()
+            }
+
+        replace_everywhere(module, "save_file", save)
+        replace_everywhere(module, "load_file", load)
+
+    def _skip_distributed(self, module: Any) -> None:
+        """Each rank writes its own parts, one at a time."""
+
+        def skip(_real: Any, _instance: Any, _args: Any, _kwargs: Any) -> Any:
+            with self.phase():
+                finished: Any = torch.futures.Future()
+                finished.set_result(None)
+                finished.result = finished.value
+                return finished
+
+        for name in ("save", "async_save", "load"):
+            replace_everywhere(module, name, skip)
 
 
-def _forward(*args: Any, _to: Callable[..., object], **kwargs: Any) -> object:
-    return _to(*args, **kwargs)
+# The `map_location` of each `torch.load` that is running.
+_locations: list[Any] = []
 
 
-def _copy_of(function: FunctionType) -> FunctionType:
-    copy = FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+def _rebuild(shape: Any, dtype: torch.dtype, device: str, requires_grad: bool, values: Any) -> torch.Tensor:
+    location = _locations[-1] if _locations else None
+    place = device if location is None else location if isinstance(location, str | torch.device) else "cpu"
+    tensor = torch.empty(shape, dtype=dtype, device=place) if values is None else values.to(place)
+    return tensor.requires_grad_(requires_grad)
+
+
+def _load(load: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    """A real checkpoint is mapped and not read. Its tensors then move as they would have."""
+    file, location = (
+        args[0] if args else kwargs.pop("f"),
+        args[1] if len(args) > 1 else kwargs.pop("map_location", None),
+    )
+    if isinstance(file, str | os.PathLike) and zipfile.is_zipfile(file):
+        kwargs["mmap"] = True
+    cards: dict[int, Any] = {}
+
+    def on_host(storage: Any, saved_on: str) -> Any:
+        place = (
+            saved_on if location is None else location if isinstance(location, str | torch.device) else "cpu"
+        )
+        cards[storage._cdata] = place
+        return storage
+
+    def moved(rebuild: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        with _private.disable_modes():
+            tensor = rebuild(*args, **kwargs)
+        return tensor.to(cards.get(tensor.untyped_storage()._cdata, "cpu"))
+
+    _locations.append(location)
+    try:
+        with _private.around_rebuilding(moved):
+            return load(file, on_host, *args[2:], **kwargs)
+    finally:
+        _locations.pop()
+
+
+def _write_hollow(tensors: dict[str, torch.Tensor], filename: Any, metadata: Any = None) -> None:
+    """The file has a hole in place of its values, which takes no room and reads as zeros."""
+    header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    end = 0
+    for name, tensor in sorted(tensors.items(), key=lambda entry: -entry[1].element_size()):
+        start, end = end, end + bytes_of(tensor)
+        header[name] = {
+            "dtype": SAFETENSORS_TYPES[tensor.dtype],
+            "shape": list(tensor.shape),
+            "data_offsets": [start, end],
+        }
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with open(filename, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(file.tell() + end)

@@ -1,0 +1,49 @@
+"""What is asked of one dry run, and what it reports. Neither needs PyTorch."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Device = Literal["npu", "cuda", "cpu"]
+# A file and a line.
+Site = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Trial:
+    device: Device
+    # What the code is told of its card.
+    card_name: str
+    card_bytes: int
+    # What is being tried, in a search for the largest.
+    value: int | None
+    # When it is stopped.
+    seconds: float
+    # The code is `make_step`'s, where a tensor that names no device is on the card.
+    is_step: bool = True
+    # Even "cpu" names the card, for a step that would otherwise leave it empty.
+    is_all_on_card: bool = False
+    # The branches on made-up values that go the other way.
+    flipped: frozenset[Site] = frozenset()
+    # Made-up integers are large, to show whether they decide a size.
+    has_large_numbers: bool = False
+    # A size that depends on data is the least that it can be, and not the most.
+    has_least_sizes: bool = False
+    # No loop is cut short.
+    is_long_way: bool = False
+
+
+@dataclass
+class Report:
+    # As `mem_analysis::Observed` reads it.
+    observed: dict[str, Any]
+    peak_bytes: int
+    # What it needs even if all that may count too much counts nothing.
+    least_bytes: int
+    # The branches on made-up values of which only one side was seen, in order.
+    branches: list[Site] = field(default_factory=list)
+    # Where a made-up number that has no bound was read.
+    numbers: list[Site] = field(default_factory=list)
+    has_weights_on_card: bool = True
+    has_skipped: bool = False
+    # What ended the run early.
+    failure: Any = None

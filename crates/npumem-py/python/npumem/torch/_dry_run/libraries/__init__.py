@@ -1,0 +1,17 @@
+"""What other libraries need in order to run on a dry run's card. Each is patched when the code imports it."""
+
+from typing import TYPE_CHECKING
+
+from . import loaders, meshes, torch_npu, transformers
+
+if TYPE_CHECKING:
+    from .. import DryRun
+
+
+def start(dry_run: "DryRun") -> None:
+    for library in (loaders, meshes, torch_npu, transformers):
+        library.start(dry_run)
+
+
+def describe(dry_run: "DryRun") -> None:
+    transformers.describe(dry_run)

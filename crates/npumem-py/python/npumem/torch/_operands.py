@@ -1,0 +1,35 @@
+"""The tensors among a kernel's arguments or results."""
+
+from typing import Any
+
+import torch
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return (
+        [tensor for item in value for tensor in tensors_in(item)] if isinstance(value, list | tuple) else []
+    )
+
+
+def map_tensors(function: Any, value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if isinstance(value, list) or type(value) is tuple:
+        return (tuple if type(value) is tuple else list)(map_tensors(function, item) for item in value)
+    return value
+
+
+def bytes_of(value: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(value))
+
+
+def span_bytes(tensor: torch.Tensor) -> int:
+    """From its first element to its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0
