@@ -39,7 +39,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
     shell::run(
         &mut shell.cargo("build --quiet --release --package npumem-cli --package benches --bins"),
     )?;
-    let binaries = shell.target_folder()?.join("release");
+    let binaries = shell.target().join("release");
     let figures = |name: &str| {
         shell::run(
             shell

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::dist_python;
 use crate::shell::{self, Shell};
-use crate::{dist_python, layers};
 
 const MODEL: &str = "benches/workloads/loop_if_legacy.onnx";
 const EXAMPLES_ALSO_USE: &str = "fastrand = \"2\"\ntempfile = \"3\"\n";
@@ -37,9 +37,13 @@ pub(crate) fn run(shell: &Shell<'_>, python_only: bool) -> Result<()> {
     }
     let url = format!("file://{}", outside.clone.display());
     outside.install("from-git", &["--locked", "--git", &url, "npumem-cli"])?;
-    let version = outside.unpack_archives()?;
+    let version = shell.workspace.packages[0].version.to_string();
+    let published: Vec<&str> = shell.published().map(|it| it.name.as_str()).collect();
+    outside.unpack_archives(&published, &version)?;
     outside.install("from-archives", &["--path", "archives/npumem-cli"])?;
-    layers::libraries().try_for_each(|name| outside.depend_on(name, &version))?;
+    for name in published.iter().filter(|name| **name != "npumem-cli") {
+        outside.depend_on(name, &version)?;
+    }
     println!("Both installs work, and so does a new project on each library.");
     Ok(())
 }
@@ -76,20 +80,16 @@ impl Outside<'_> {
         Ok(())
     }
 
-    /// Unpacks what `cargo package` makes, and lets it stand in for the registry. Returns the version.
-    fn unpack_archives(&self) -> Result<String> {
+    /// Unpacks what `cargo package` makes, and lets it stand in for the registry.
+    fn unpack_archives(&self, published: &[&str], version: &str) -> Result<()> {
         let mut package = self.cargo("package --quiet --locked --no-verify");
         shell::run(
             package
                 .current_dir(&self.clone)
-                .args(layers::published().flat_map(|name| ["--package", name])),
+                .args(published.iter().flat_map(|name| ["--package", name])),
         )?;
-        let metadata = self.shell.metadata()?;
-        let version = metadata["packages"][0]["version"]
-            .as_str()
-            .context("cargo names no version")?;
         let mut patches = String::from("[patch.crates-io]\n");
-        for name in layers::published() {
+        for name in published {
             let unpacked = self.folder.join("archives").join(name);
             fs::create_dir_all(&unpacked)?;
             let archive = self
@@ -109,18 +109,15 @@ impl Outside<'_> {
         }
         fs::create_dir(self.folder.join(".cargo"))?;
         fs::write(self.folder.join(".cargo/config.toml"), patches)?;
-        Ok(version.into())
+        Ok(())
     }
 
     /// A new project that depends on `name` alone of our crates, and whose program is that crate's example.
     fn depend_on(&self, name: &str, version: &str) -> Result<()> {
         let project = self.folder.join(format!("uses-{name}"));
         let examples = self.folder.join("archives").join(name).join("examples");
-        let example = examples
-            .read_dir()?
-            .next()
-            .with_context(|| format!("{name} has no example"))??
-            .path();
+        let example =
+            shell::first_file(&examples).with_context(|| format!("{name} has no example"))?;
         let main = if example.is_dir() {
             example.join("main.rs")
         } else {

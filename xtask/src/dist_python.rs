@@ -1,11 +1,11 @@
 //! Installs the Python package outside the checkout: from a git URL, from an sdist, and from a wheel.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::shell::{self, Shell};
+use crate::shell::{self, Shell, first_file};
 
 const PACKAGE: &str = "crates/npumem-py";
 const USE: &str = "import npumem, sys; from importlib.resources import files
@@ -20,8 +20,7 @@ pub(crate) fn run(shell: &Shell<'_>, folder: &Path, clone: &Path, model: &str) -
         let mut tool = shell.command(venv.join("bin").join(name), arguments);
         tool.current_dir(folder)
             .env("CARGO_TARGET_DIR", folder.join("target"))
-            .env("CARGO_PROFILE_DEV_DEBUG", "0")
-            .env("CARGO_INCREMENTAL", "0")
+            .envs(shell::BUILD_ONCE)
             .env("MATURIN_PEP517_ARGS", "--profile dev");
         tool
     };
@@ -33,9 +32,9 @@ pub(crate) fn run(shell: &Shell<'_>, folder: &Path, clone: &Path, model: &str) -
     // Installing an sdist is building this wheel and installing that.
     shell::run(
         tool("pip", "wheel --quiet --no-cache-dir --wheel-dir wheel")
-            .arg(only_file(&folder.join("sdist"))?),
+            .arg(first_file(&folder.join("sdist"))?),
     )?;
-    let wheel = only_file(&folder.join("wheel"))?;
+    let wheel = first_file(&folder.join("wheel"))?;
     ensure!(
         wheel.to_string_lossy().contains("abi3"),
         "{} is not for the stable ABI",
@@ -50,11 +49,4 @@ pub(crate) fn run(shell: &Shell<'_>, folder: &Path, clone: &Path, model: &str) -
     }
     println!("The Python package installs from an sdist's wheel and from git, and works.");
     Ok(())
-}
-
-fn only_file(folder: &Path) -> Result<PathBuf> {
-    let first = folder.read_dir()?.next();
-    Ok(first
-        .with_context(|| format!("{} is empty", folder.display()))??
-        .path())
 }

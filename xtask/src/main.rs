@@ -7,10 +7,10 @@ mod dist;
 mod dist_python;
 mod fuzz;
 mod layers;
-mod needs;
-mod semver;
+mod python;
 mod shell;
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use clap::Parser;
@@ -20,7 +20,7 @@ use clap::Parser;
 enum Task {
     /// Runs every check. Those on real data run when NPUMEM_CORPUS names it.
     Ci {
-        /// Also run the checks that need Python (NPUMEM_PYTHON, or python3) and Chromium.
+        /// Also run the checks that need Python, Chromium and valgrind. Python's packages are installed under target/, unless NPUMEM_PYTHON has them.
         #[arg(long)]
         full: bool,
     },
@@ -50,10 +50,16 @@ enum Task {
         #[arg(long, default_value_t = 300)]
         seconds: u64,
     },
-    /// Fails if a program written against a release could break. Uses cargo-semver-checks too, if it is installed.
-    Semver {
-        /// The release's tag or commit.
-        revision: String,
+    /// Builds the Python package, and runs its tests and the manual's blocks.
+    Pytest {
+        /// Parts of the test files' paths. [default: all]
+        files: Vec<String>,
+        /// The version of PyTorch, which must have a file .ci/torch-VERSION.txt.
+        #[arg(long, default_value = python::TORCH_IN_CI[0])]
+        torch: String,
+        /// Passed on to pytest.
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
     },
 }
 
@@ -68,6 +74,10 @@ fn main() -> anyhow::Result<()> {
         Task::Codegen { check } => codegen::run(root, check),
         Task::DistCheck { python_only } => dist::run(&shell, python_only),
         Task::Fuzz { targets, seconds } => fuzz::run(&shell, &targets, seconds),
-        Task::Semver { revision } => semver::run(&shell, &revision),
+        Task::Pytest {
+            files,
+            torch,
+            arguments,
+        } => python::Environment::set_up(&shell, &torch)?.pytest(&files, &arguments),
     }
 }

@@ -7,10 +7,15 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use cargo_metadata::{Metadata, MetadataCommand, Package};
+
+/// A task builds everything once, so incremental state and debug information only cost time.
+pub(crate) const BUILD_ONCE: [(&str, &str); 2] =
+    [("CARGO_INCREMENTAL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "0")];
 
 pub(crate) struct Shell<'a> {
     pub(crate) root: &'a Path,
+    pub(crate) workspace: Metadata,
     /// Absolute, since tests run in their crate's folder.
     pub(crate) corpus: Option<PathBuf>,
     pub(crate) python: OsString,
@@ -37,6 +42,7 @@ impl<'a> Shell<'a> {
         };
         Ok(Self {
             root,
+            workspace: MetadataCommand::new().current_dir(root).no_deps().exec()?,
             corpus,
             python,
         })
@@ -63,10 +69,7 @@ impl<'a> Shell<'a> {
     pub(crate) fn cargo(&self, arguments: &str) -> Command {
         let program = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
         let mut cargo = self.command(program, arguments);
-        // A task builds everything once, so incremental state and debug information only cost time.
-        cargo
-            .env("CARGO_INCREMENTAL", "0")
-            .env("CARGO_PROFILE_DEV_DEBUG", "0");
+        cargo.envs(BUILD_ONCE);
         cargo
     }
 
@@ -74,18 +77,31 @@ impl<'a> Shell<'a> {
         self.command(&self.python, arguments)
     }
 
-    pub(crate) fn metadata(&self) -> Result<Value> {
-        Ok(serde_json::from_str(&output(
-            &mut self.cargo("metadata --format-version 1 --no-deps"),
-        )?)?)
+    pub(crate) fn target(&self) -> &Path {
+        self.workspace.target_directory.as_std_path()
     }
 
-    pub(crate) fn target_folder(&self) -> Result<PathBuf> {
-        Ok(self.metadata()?["target_directory"]
-            .as_str()
-            .context("cargo names no target folder")?
-            .into())
+    pub(crate) fn published(&self) -> impl Iterator<Item = &Package> {
+        self.workspace
+            .packages
+            .iter()
+            .filter(|it| it.publish.is_none())
     }
+
+    /// The paths that match a glob, in order. They and `pattern` start at the root.
+    pub(crate) fn files(&self, pattern: &str) -> Result<Vec<String>> {
+        let root = glob::Pattern::escape(&self.root.to_string_lossy());
+        glob::glob(&format!("{root}/{pattern}"))?
+            .map(|path| Ok(path?.strip_prefix(self.root)?.display().to_string()))
+            .collect()
+    }
+}
+
+pub(crate) fn first_file(folder: &Path) -> Result<PathBuf> {
+    let first = folder.read_dir()?.next();
+    Ok(first
+        .with_context(|| format!("{} is empty", folder.display()))??
+        .path())
 }
 
 fn describe(command: &Command) -> String {

@@ -1,24 +1,7 @@
-//! The manual's Rust code, as doctests. Its commands are run by the tests of `npumem-cli`.
+//! The manual's Rust blocks, as doctests. `tests/` runs its commands and its Python.
+//!
+//! A doctest runs in this crate's folder, so a link there leads to `benches/workloads`.
 
 #![cfg(doctest)]
 
-#[doc = include_str!("../../../README.md")]
-mod readme {}
-
-#[doc = include_str!("../../../docs/guide.md")]
-mod guide {}
-
-#[doc = include_str!("../../../docs/runtime.md")]
-mod runtime {}
-
-#[doc = include_str!("../../../docs/guided-pool.md")]
-mod guided_pool {}
-
-#[doc = include_str!("../../../docs/recompute.md")]
-mod recompute {}
-
-#[doc = include_str!("../../../docs/onnx.md")]
-mod onnx {}
-
-#[doc = include_str!("../../../docs/dump.md")]
-mod dump {}
+include!(concat!(env!("OUT_DIR"), "/pages.rs"));

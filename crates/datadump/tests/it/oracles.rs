@@ -85,7 +85,7 @@ fn numpy_reads_the_host_routes_files_needs_python() {
 
 #[test]
 #[ignore = "needs NPUMEM_PYTHON and NPUMEM_MINDSPORE_WHEEL"]
-fn huaweis_descriptors_encode_our_messages_to_the_same_bytes_needs_python_needs_wheel() {
+fn huaweis_descriptors_encode_our_messages_to_the_same_bytes_needs_python() {
     let (python, wheel) = huawei();
     let rig = Rig::new(&NAMES, 4);
     let tap = Tap::default();
@@ -102,7 +102,7 @@ fn huaweis_descriptors_encode_our_messages_to_the_same_bytes_needs_python_needs_
 
 #[test]
 #[ignore = "needs NPUMEM_PYTHON and NPUMEM_MINDSPORE_WHEEL"]
-fn huaweis_reader_returns_our_tensors_needs_python_needs_wheel() {
+fn huaweis_reader_returns_our_tensors_needs_python() {
     let (python, wheel) = huawei();
     let formats = [
         Format::NC1HWC0,
@@ -136,7 +136,7 @@ fn huaweis_reader_returns_our_tensors_needs_python_needs_wheel() {
 
 #[test]
 #[ignore = "needs NPUMEM_PYTHON and NPUMEM_MINDSPORE_WHEEL"]
-fn huaweis_reader_reads_the_simulated_devices_files_needs_python_needs_wheel() {
+fn huaweis_reader_reads_the_simulated_devices_files_needs_python() {
     let (python, wheel) = huawei();
     let mut rig = Rig::new(&NAMES, 2);
     rig.fault = Some((0, 1));

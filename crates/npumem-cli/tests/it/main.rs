@@ -7,7 +7,6 @@ mod files;
 mod graphs;
 mod keys;
 mod lifetimes;
-mod manual;
 mod model_answers;
 mod models;
 mod profiles;

@@ -1,9 +1,7 @@
-//! The manual's commands work as printed, and its links lead somewhere.
+//! The manual's links lead somewhere.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-
-use crate::user::{User, workload};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
@@ -18,33 +16,6 @@ fn pages() -> Vec<(PathBuf, String)> {
     pages
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()
-}
-
-#[test]
-fn the_commands_of_the_readme_and_of_the_command_line_page_succeed() {
-    let mut ran = 0;
-    for (_, text) in pages()
-        .iter()
-        .filter(|(path, _)| path.ends_with("README.md") || path.ends_with("cli.md"))
-    {
-        let user = User::with(&[]);
-        fs::create_dir_all(user.path("benches/workloads")).unwrap();
-        for file in workload("").read_dir().unwrap().map(Result::unwrap) {
-            fs::copy(
-                file.path(),
-                user.path("benches/workloads").join(file.file_name()),
-            )
-            .unwrap();
-        }
-        for command in text.lines().filter_map(|line| line.strip_prefix("$ ")) {
-            let arguments = command
-                .strip_prefix("npumem ")
-                .or(command.strip_prefix("cargo run -- "));
-            assert_ne!(user.text(0, arguments.expect(command)), "", "{command}");
-            ran += 1;
-        }
-    }
-    assert!(ran >= 10, "only {ran} commands were found");
 }
 
 #[test]
