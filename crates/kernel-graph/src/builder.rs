@@ -190,6 +190,8 @@ impl Names<'_> {
                 .map(|aliases| self.aliases(*aliases, name))
                 .transpose()?
                 .flatten(),
+            result_of: spec.result_of,
+            loaded_from: spec.loaded_from,
             producer: None,
             ready_after: None,
             readers: SmallVec::new(),
@@ -250,6 +252,7 @@ impl Names<'_> {
             random,
             once,
             repeat_of: spec.repeat_of,
+            moves: spec.moves,
         };
         match kernel.seconds() {
             Some(seconds) if !(0.0..=MAX_SECONDS).contains(&seconds) => Err(GraphError::Seconds {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Graph, KernelId, KernelRef, TensorId, TensorRef};
+use crate::{Graph, KernelId, KernelRef, Move, TensorId, TensorRef};
 
 /// A subgraph that runs inside one kernel, such as a branch of an If or the body of a Loop.
 ///
@@ -49,6 +49,7 @@ pub struct KernelSpec {
     pub(crate) random: bool,
     pub(crate) once: bool,
     pub(crate) repeat_of: Option<KernelId>,
+    pub(crate) moves: Option<(Move, TensorId)>,
 }
 
 impl KernelSpec {
@@ -165,6 +166,7 @@ pub struct Kernel {
     pub(crate) random: bool,
     pub(crate) once: bool,
     pub(crate) repeat_of: Option<KernelId>,
+    pub(crate) moves: Option<(Move, TensorId)>,
 }
 
 impl Kernel {
@@ -241,6 +243,18 @@ impl Kernel {
     /// In a graph from [`Graph::unroll`], the first run of the kernel that this one repeats.
     pub fn repeat_of(&self) -> Option<KernelId> {
         self.repeat_of
+    }
+
+    /// In a graph from [`Graph::unroll`], the move that this kernel stands for, and whose copy on the host it
+    /// concerns. It moves the whole [root](Graph::root) of its one operand. The runtime does that, so no framework
+    /// launches it.
+    pub fn moves(&self) -> Option<(Move, TensorId)> {
+        self.moves
+    }
+
+    /// Whether it is a store or a load. Those keep their own streams even if all other kernels share one.
+    pub fn is_copy(&self) -> bool {
+        matches!(self.moves, Some((Move::Store | Move::Load, _)))
     }
 
     /// The subgraphs that run inside it.

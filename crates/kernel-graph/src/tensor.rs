@@ -25,6 +25,8 @@ pub enum Role {
     Dynamic,
     /// Only used to compute weights ahead of time. It takes no memory, and no kernel may use it.
     Folded,
+    /// A weight that [a schedule](crate::Schedule::on_host) keeps on the host. Kernels use what is loaded from it.
+    Host,
 }
 
 impl Role {
@@ -80,6 +82,8 @@ pub struct TensorSpec {
     pub(crate) role: Role,
     pub(crate) lifelong: Option<Lifelong>,
     pub(crate) aliases: Option<Box<Aliases<TensorRef>>>,
+    pub(crate) result_of: Option<TensorId>,
+    pub(crate) loaded_from: Option<TensorId>,
 }
 
 impl TensorSpec {
@@ -107,6 +111,8 @@ impl TensorSpec {
             role: Role::default(),
             lifelong: None,
             aliases: None,
+            result_of: None,
+            loaded_from: None,
         }
     }
 
@@ -177,6 +183,8 @@ pub struct Tensor {
     pub(crate) role: Role,
     pub(crate) lifelong: Option<Lifelong>,
     pub(crate) aliases: Option<Box<Aliases<TensorId>>>,
+    pub(crate) result_of: Option<TensorId>,
+    pub(crate) loaded_from: Option<TensorId>,
     pub(crate) producer: Option<KernelId>,
     pub(crate) ready_after: Option<KernelId>,
     pub(crate) readers: SmallVec<[KernelId; 4]>,
@@ -211,6 +219,16 @@ impl Tensor {
     /// How its lifetime is stretched.
     pub fn lifelong(&self) -> Option<Lifelong> {
         self.lifelong
+    }
+
+    /// In a graph from [`unroll`](crate::Graph::unroll), the tensor of which this is a further result.
+    pub fn result_of(&self) -> Option<TensorId> {
+        self.result_of
+    }
+
+    /// In such a graph, the result whose value this one has by way of the host.
+    pub fn loaded_from(&self) -> Option<TensorId> {
+        self.loaded_from
     }
 
     /// The kernel that has it as an output.

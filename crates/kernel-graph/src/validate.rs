@@ -61,6 +61,10 @@ fn check_role(tensor: &Tensor) -> Result<(), GraphError> {
                 "is folded away, yet it is used; give it the role `weight`",
             )
         }
+        Role::Host if produced || aliased || !tensor.readers.is_empty() => inconsistent(
+            tensor,
+            "is on the host, yet a kernel uses it; only a weight can start there",
+        ),
         Role::Input if produced || aliased => inconsistent(
             tensor,
             "is a graph input, so it cannot be produced or alias another; remove its role",
@@ -69,7 +73,7 @@ fn check_role(tensor: &Tensor) -> Result<(), GraphError> {
             tensor,
             "is a weight, yet a kernel produces it; let a new tensor `overwrites` it instead",
         ),
-        Role::Input | Role::Weight | Role::Folded => Ok(()),
+        Role::Input | Role::Weight | Role::Folded | Role::Host => Ok(()),
         Role::External if !aliased => Ok(()),
         _ if produced || tensor.view_of().is_some() => Ok(()),
         _ => Err(GraphError::NoProducer {

@@ -28,6 +28,7 @@ mod lifetimes;
 mod plan_json;
 mod recording;
 mod somas;
+mod step_json;
 mod text;
 
 pub use detect::Format;

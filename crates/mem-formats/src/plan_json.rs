@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use kernel_graph::{Graph, Kernel, KernelId};
+use kernel_graph::{Graph, Kernel, KernelId, Role, Schedule};
 use mem_reuse::{BodyArea, Placement, Profile, Rules, Streams};
 
 use crate::Error;
 use crate::error::quoted;
 use crate::json::{self, VERSION, WholeNumber, lookup, record};
+use crate::step_json::StepRecord;
 
 const WRONG_GRAPH: &str = "check that the plan was made for this graph, with the same dimensions";
 
@@ -19,7 +20,8 @@ record! {
         options: Option<OptionsRecord> = default,
         order: Option<Vec<String>> = default,
         /// In place of `order`. Readers that do not know this key refuse it, as they must.
-        schedule: Option<Vec<String>> = default,
+        schedule: Option<Vec<StepRecord>> = default,
+        on_host: Vec<String> = default,
         tensors: Vec<TensorRecord>,
         #[serde(default, deserialize_with = "json::or_default")]
         workspaces: Vec<WorkspaceRecord>,
@@ -39,6 +41,7 @@ record! {
         concat_parts: Option<bool> = default,
         slice_views: Option<bool> = default,
         replay_random: Option<bool> = default,
+        link: Option<WholeNumber> = default,
         import: Vec<String> = default,
     }
 }
@@ -87,6 +90,7 @@ impl PlanFile {
             concat_parts: Some(rules.concat_parts()),
             slice_views: Some(rules.slice_views()),
             replay_random: None,
+            link: None,
             import: Vec::new(),
         };
         Self(PlanRecord {
@@ -98,33 +102,64 @@ impl PlanFile {
 
     /// Describes a placement of a graph from [`Graph::unroll`], with its schedule.
     pub fn scheduled(unrolled: &Graph, placement: &Placement, replay_random: bool) -> Self {
-        let first_run = |&id: &KernelId| &unrolled[unrolled[id].repeat_of().unwrap_or(id)];
-        let runs = placement.order().iter().map(first_run);
+        let steps = placement
+            .order()
+            .iter()
+            .map(|&id| StepRecord::of(unrolled, id));
+        let on_host = unrolled.tensors().filter(|(_, t)| t.role() == Role::Host);
         let Self(mut record) = Self::new(unrolled, placement);
         record.order = None;
-        record.schedule = Some(runs.map(|kernel| kernel.name().to_owned()).collect());
+        record.schedule = Some(steps.collect());
+        record.on_host = on_host.map(|(_, tensor)| tensor.name().into()).collect();
         if let Some(options) = &mut record.options {
             options.replay_random = Some(replay_random);
         }
         Self(record)
     }
 
-    /// The kernels of `graph` to run, with repeats, if the plan recomputes. Its offsets are then those of the
-    /// graph that [`Graph::unroll`] makes of this, which is the one to give [`to_placement`](Self::to_placement).
+    /// The steps of `graph`, if the plan has a schedule. Its offsets are then those of the graph that
+    /// [`Graph::unroll`] makes of this, which is the one to give [`to_placement`](Self::to_placement).
     ///
     /// # Errors
-    /// If it names a kernel that the graph lacks.
-    pub fn schedule(&self, graph: &Graph) -> Result<Option<Vec<KernelId>>, Error> {
-        let kernel = |(at, name): (usize, &String)| {
-            graph.kernel_named(name).ok_or_else(|| {
-                let problem = format!("there is no kernel {}; {WRONG_GRAPH}", quoted(name));
-                Error::at(format!("schedule[{at}]"), problem)
-            })
+    /// If it names a kernel or a tensor that the graph lacks.
+    pub fn schedule(&self, graph: &Graph) -> Result<Option<Schedule>, Error> {
+        let Some(steps) = &self.0.schedule else {
+            return Ok(None);
         };
-        let names = self.0.schedule.as_ref();
-        names
-            .map(|names| names.iter().enumerate().map(kernel).collect())
-            .transpose()
+        let lacks = |list: &str, at: usize, kind: &str, name: &str| {
+            let problem = format!("there is no {kind} {}; {WRONG_GRAPH}", quoted(name));
+            Error::at(format!("{list}[{at}]"), problem)
+        };
+        let step = |(at, step): (usize, &StepRecord)| {
+            let kind = step.kind.map_or("kernel", |_| "tensor");
+            (step.to_step(graph)).ok_or_else(|| lacks("schedule", at, kind, &step.name))
+        };
+        let weight = |(at, name): (usize, &String)| {
+            (graph.tensor_named(name)).ok_or_else(|| lacks("on_host", at, "tensor", name))
+        };
+        let on_host = self.0.on_host.iter().enumerate().map(weight);
+        Ok(Some(Schedule {
+            steps: steps
+                .iter()
+                .enumerate()
+                .map(step)
+                .collect::<Result<_, _>>()?,
+            on_host: on_host.collect::<Result<_, _>>()?,
+        }))
+    }
+
+    /// Records the bytes a second of the link to the host that its schedule was made for.
+    #[must_use]
+    pub fn with_link(mut self, bytes_per_second: Option<u64>) -> Self {
+        if let Some(options) = &mut self.0.options {
+            options.link = bytes_per_second.map(WholeNumber);
+        }
+        self
+    }
+
+    /// The speed recorded by [`with_link`](Self::with_link).
+    pub fn link(&self) -> Option<u64> {
+        Some(self.0.options.as_ref()?.link?.0).filter(|&speed| speed > 0)
     }
 
     /// Whether its schedule counts on the runtime to replay the state of a random kernel that runs again.
@@ -259,6 +294,7 @@ impl PlanRecord {
                     .collect(),
             ),
             schedule: None,
+            on_host: Vec::new(),
             tensors: tensors.collect(),
             workspaces: workspaces.collect(),
             bodies: graph.kernels().filter_map(area).collect(),
@@ -296,14 +332,18 @@ impl PlanRecord {
                     "the plan has a `schedule` too; keep one",
                 ));
             }
-            let first_run = |&id: &KernelId| graph[graph[id].repeat_of().unwrap_or(id)].name();
-            if !graph.order().iter().map(first_run).eq(schedule) {
+            let steps = graph.order().iter().map(|&id| StepRecord::of(graph, id));
+            if steps.len() != schedule.len() || steps.zip(schedule).any(|(a, b)| !a.is_like(b)) {
                 return Err(Error::at(
                     "schedule",
                     "the graph is not unrolled by it; only a whole plan may have a schedule, and \
                      its reader must follow that",
                 ));
             }
+        }
+        if self.schedule.is_none() && !self.on_host.is_empty() {
+            let problem = "without a `schedule` nothing loads these weights; remove the key";
+            return Err(Error::at("on_host", problem));
         }
         if let Some(order) = &self.order {
             placement.set_order(

@@ -32,11 +32,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Random::Once,
         &Search::new().capacity(6 * MIB),
     )?;
-    let names: Vec<&str> = found
-        .schedule()
-        .iter()
-        .map(|&id| graph[id].name())
-        .collect();
+    let runs = found.schedule().runs();
+    let names: Vec<&str> = runs.map(|id| graph[id].name()).collect();
     println!(
         "{:?} for {:.1}% more time: {}",
         found.fit(),

@@ -6,8 +6,9 @@
 
 use fastrand::Rng;
 
+use crate::found::{Found, Goal};
 use crate::limits::Limits;
-use crate::model::{Model, NodeId};
+use crate::model::{Model, NodeId, mean};
 use crate::moves::Mover;
 use crate::timeline::{Run, SPACING, Timeline};
 
@@ -23,53 +24,10 @@ const NODES_PER_BATCH_MOVE: usize = 64;
 const PRICE_RANGE: f64 = 1e4;
 const FIRST_PRICE: f64 = 0.05;
 
-/// A legal sequence of nodes.
-#[derive(Clone, Debug)]
-pub(crate) struct Found {
-    pub(crate) sequence: Vec<NodeId>,
-    pub(crate) peak: i64,
-    pub(crate) extra_ticks: i64,
-}
-
-impl Found {
-    pub(crate) fn of(timeline: &Timeline<'_>) -> Self {
-        Self {
-            sequence: timeline.sequence(),
-            peak: timeline.peak(),
-            extra_ticks: timeline.extra_ticks(),
-        }
-    }
-
-    /// Lower is better: first fit, or come near, and then be quick.
-    pub(crate) fn rank(&self, budget: i64) -> (i64, i64) {
-        (self.peak.max(budget), self.extra_ticks)
-    }
-}
-
-/// What a search aims at.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Goal {
-    pub(crate) budget: i64,
-    /// A schedule that fits for this much, rounding aside, ends the search.
-    pub(crate) least_ticks: i64,
-}
-
-impl Goal {
-    pub(crate) fn is_met_by(&self, found: &Found) -> bool {
-        // Each repeat counts a tick more than it costs, and a bound is rounded down.
-        let rounding = if self.least_ticks > 0 {
-            found.sequence.len() as i64
-        } else {
-            0
-        };
-        found.peak <= self.budget && found.extra_ticks <= self.least_ticks + rounding
-    }
-}
-
 /// One cooling.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cooling<'a> {
-    pub(crate) start: &'a [NodeId],
+    pub(crate) start: &'a Found,
     /// The first temperature, in mean costs of a node.
     pub(crate) heat: f64,
     /// A time limit takes the place of this.
@@ -95,14 +53,9 @@ pub(crate) fn anneal(
     limits: Limits<'_>,
 ) -> Found {
     let nodes = model.nodes.len();
-    let mean = |sum: i64, count: usize| (sum as f64 / count.max(1) as f64).max(1.0);
-    let repeatable = (0..nodes).filter(|&node| model.may_repeat(node));
-    let ticks = repeatable.clone().map(|node| model.nodes[node].ticks);
-    let mean_ticks = mean(ticks.sum(), repeatable.count());
-    let mean_size = mean(
-        model.values.iter().map(|v| v.size).sum(),
-        model.values.len(),
-    );
+    let mean_ticks = model.mean_ticks();
+    let results = model.values.iter().filter(|value| !value.is_weight);
+    let mean_size = mean(results.map(|value| value.size));
     let natural_price = mean_ticks / mean_size;
     let batch = MIN_BATCH_MOVES.max(nodes / NODES_PER_BATCH_MOVE);
     let price_step = MIN_PRICE_TRAVEL * batch as f64 / cooling.moves.max(1) as f64;
@@ -117,7 +70,7 @@ pub(crate) fn anneal(
     };
     let batches = MIN_ROUND_MOVES.max(nodes * ROUND_MOVES_PER_NODE) / batch;
 
-    let mut current = annealer.pruned(model, cooling.start);
+    let mut current = annealer.pruned(model, &cooling.start.sequence);
     let mut best = current.clone();
     let mut moves = 0;
     let mut is_over = false;
@@ -254,6 +207,6 @@ impl Annealer {
 }
 
 /// About `-log2` of a uniform number, without the logarithm, which differs between machines.
-fn exponential(rng: &mut Rng) -> f64 {
+pub(crate) fn exponential(rng: &mut Rng) -> f64 {
     f64::from(rng.u32(..).leading_zeros()) + rng.f64()
 }

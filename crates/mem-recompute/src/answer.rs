@@ -1,10 +1,10 @@
 //! What a search returns.
 
-use kernel_graph::{Graph, GraphError, KernelId};
+use kernel_graph::{Graph, GraphError, KernelId, Schedule};
 use mem_reuse::{Fit, Plan, PlanError};
 
 use crate::costs::{only_makes_views, repeats};
-use crate::{Costs, ScheduleViolation};
+use crate::{Costs, Figures, Floor, ScheduleViolation};
 
 /// Why there is no answer. Not fitting is no error: see [`Recomputation::fit`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +16,9 @@ pub enum RecomputeError {
     /// The rules forbid reuse.
     #[error("recomputation saves nothing while no bytes are reused; allow reuse")]
     NoReuse,
+    /// The link has no speed, or no sensible latency.
+    #[error("the link to the host needs a speed above 0 and a latency from 0 to 1 second")]
+    NoLink,
     /// The graph cannot be planned at all.
     #[error(transparent)]
     Plan(#[from] PlanError),
@@ -27,32 +30,11 @@ pub enum RecomputeError {
     Unrolling(#[from] GraphError),
 }
 
-/// What keeps every schedule from being smaller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FloorCause {
-    /// The outputs are all alive at the end.
-    Outputs,
-    /// This kernel's operands and workspaces are alive together.
-    Operands(KernelId),
-    /// While this kernel runs, so are results that are needed later and cannot be made again.
-    Unrepeatable(KernelId),
-}
-
-/// A size of the planned region that no schedule can go below. It includes the inputs, and no weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Floor {
-    /// The size.
-    pub bytes: u64,
-    /// What sets it.
-    pub cause: FloorCause,
-}
-
 /// A verified schedule with verified addresses, and how good they are.
 #[derive(Clone, Debug)]
 pub struct Recomputation {
-    pub(crate) schedule: Vec<KernelId>,
+    pub(crate) schedule: Schedule,
+    pub(crate) figures: Figures,
     pub(crate) unrolled: Graph,
     pub(crate) plan: Plan,
     pub(crate) fit: Fit,
@@ -69,8 +51,8 @@ impl Recomputation {
         self.fit
     }
 
-    /// The given graph's kernels in the order to run them, with repeats. A reader sees the newest result.
-    pub fn schedule(&self) -> &[KernelId] {
+    /// The given graph's kernels in the order to run them, with repeats and moves.
+    pub fn schedule(&self) -> &Schedule {
         &self.schedule
     }
 
@@ -105,9 +87,14 @@ impl Recomputation {
         &self.costs
     }
 
-    /// The time of the repeats, in percent of the time of running each kernel once.
+    /// The time of the repeats and the waits, in percent of the time of running each kernel once.
     pub fn extra_percent(&self) -> f64 {
-        self.costs.extra_percent(&self.schedule)
+        self.figures.extra_percent
+    }
+
+    /// The waits, and what moves.
+    pub fn figures(&self) -> Figures {
+        self.figures
     }
 
     /// No legal schedule within the capacity takes less extra time. `None` if there is no such schedule.

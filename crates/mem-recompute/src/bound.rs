@@ -8,14 +8,16 @@ use std::cmp::Reverse;
 
 use crate::flow::{Network, SINK, SOURCE, UNLIMITED};
 use crate::limits::Limits;
-use crate::model::{Model, NodeId, Repeat, ValueId};
+use crate::model::{Freedom, Model, NodeId, Value, ValueId};
 use crate::timeline::Timeline;
 
+/// The moments that are tried for a bound, before the search and after it.
+pub(crate) const MOMENTS: usize = 3;
 /// The search for the best price usually ends within a dozen cuts.
 const MAX_CUTS: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Side {
+pub(crate) enum Side {
     /// It has run.
     Past,
     /// It may have run or not.
@@ -31,10 +33,25 @@ pub(crate) struct Cut {
     ticks: i64,
 }
 
+/// A bound on the ticks of the repeats, for every budget.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Line {
+    budget: f64,
+    ticks: f64,
+    ticks_per_unit: f64,
+}
+
+impl Line {
+    pub(crate) fn at(&self, budget: f64) -> f64 {
+        self.ticks - (budget - self.budget) * self.ticks_per_unit
+    }
+}
+
 /// What one moment says about a budget.
 #[derive(Debug)]
 pub(crate) struct Verdict {
     pub(crate) least_ticks: i64,
+    pub(crate) lines: Vec<Line>,
     /// The cuts on either side of the budget at the best price.
     pub(crate) over: Cut,
     pub(crate) within: Cut,
@@ -45,8 +62,8 @@ pub(crate) struct Moment<'a> {
     model: &'a Model<'a>,
     pub(crate) node: NodeId,
     sides: Vec<Side>,
-    /// The node's operands, which are alive whatever is chosen.
-    is_operand: Vec<bool>,
+    /// The values that no choice concerns: the node's operands, and those that are left out.
+    is_settled: Vec<bool>,
     /// The values that a future node reads, or that are kept.
     is_needed: Vec<bool>,
 }
@@ -62,7 +79,11 @@ pub(crate) fn operand_load(model: &Model<'_>, node: NodeId) -> i64 {
 /// Up to `count` nodes at which a sequence is fullest, the fullest first.
 pub(crate) fn crowded_nodes(model: &Model<'_>, sequence: &[NodeId], count: usize) -> Vec<NodeId> {
     let mut has_run = vec![false; model.nodes.len()];
-    let mut loads: Vec<(NodeId, i64)> = Timeline::new(model, sequence).run_loads().collect();
+    let timeline = Timeline::new(model, sequence);
+    let mut loads: Vec<_> = timeline
+        .run_loads()
+        .map(|(run, load)| (run.node, load))
+        .collect();
     loads.retain(|&(node, _)| !std::mem::replace(&mut has_run[node], true));
     loads.sort_by_key(|&(node, load)| Reverse((load, node)));
     loads.iter().take(count).map(|&(node, _)| node).collect()
@@ -85,13 +106,13 @@ impl<'a> Moment<'a> {
                     .for_each(|p| sides[p] = Side::Past);
             }
         }
-        let mut is_operand = vec![false; model.values.len()];
+        let mut is_settled = vec![false; model.values.len()];
         for &value in model.nodes[node]
             .inputs
             .iter()
             .chain(&model.nodes[node].outputs)
         {
-            is_operand[value] = true;
+            is_settled[value] = true;
         }
         let mut is_needed: Vec<bool> = model.values.iter().map(|value| value.is_kept).collect();
         for (later, _) in model
@@ -109,13 +130,35 @@ impl<'a> Moment<'a> {
             model,
             node,
             sides,
-            is_operand,
+            is_settled,
             is_needed,
         }
     }
 
-    pub(crate) fn has_run(&self, node: NodeId) -> bool {
-        self.sides[node] == Side::Past
+    /// Counts these values only where they are operands.
+    pub(crate) fn without(mut self, is_left_out: impl Fn(&Value) -> bool) -> Self {
+        for (is_settled, value) in self.is_settled.iter_mut().zip(&self.model.values) {
+            *is_settled |= is_left_out(value);
+        }
+        self
+    }
+
+    pub(crate) fn side(&self, node: NodeId) -> Side {
+        self.sides[node]
+    }
+
+    /// What is alive if nothing runs later than it has to.
+    pub(crate) fn plain_load(&self) -> i64 {
+        self.plain_cut().load
+    }
+
+    fn plain_cut(&self) -> Cut {
+        self.weigh(
+            self.sides
+                .iter()
+                .map(|&side| side == Side::Future)
+                .collect(),
+        )
     }
 
     /// No schedule has less alive at this moment.
@@ -124,13 +167,14 @@ impl<'a> Moment<'a> {
     }
 
     pub(crate) fn judge(&self, budget: i64, limits: &Limits<'_>) -> Verdict {
-        let nodes = 0..self.model.nodes.len();
-        let mut over = self.weigh(nodes.map(|node| self.sides[node] == Side::Future).collect());
+        let mut over = self.plain_cut();
         let mut least_ticks = 0;
+        let mut lines = Vec::new();
         if over.load <= budget {
             let within = over.clone();
             return Verdict {
                 least_ticks,
+                lines,
                 over,
                 within,
             };
@@ -147,6 +191,11 @@ impl<'a> Moment<'a> {
             let (flow, cut) = self.cut(per_tick, per_unit, limits);
             let bound = (flow as i128 - per_unit as i128 * room) / per_tick as i128;
             least_ticks = least_ticks.max(bound as i64);
+            lines.push(Line {
+                budget: budget as f64,
+                ticks: bound as f64 - 1.0,
+                ticks_per_unit: per_unit as f64 / per_tick as f64,
+            });
             let worth = |cut: &Cut| per_tick * cut.ticks as u128 + per_unit * cut.load as u128;
             match cut.filter(|cut| worth(cut) < worth(&over)) {
                 Some(cut) if cut.load > budget => over = cut,
@@ -156,6 +205,7 @@ impl<'a> Moment<'a> {
         }
         Verdict {
             least_ticks,
+            lines,
             over,
             within,
         }
@@ -164,7 +214,7 @@ impl<'a> Moment<'a> {
     /// Whether a choice decides if the value is alive.
     fn is_in_question(&self, value: ValueId) -> bool {
         let producer = self.model.values[value].producer;
-        !self.is_operand[value] && producer.is_none_or(|node| self.sides[node] != Side::Future)
+        !self.is_settled[value] && producer.is_none_or(|node| self.sides[node] != Side::Future)
     }
 
     pub(crate) fn weigh(&self, runs_later: Vec<bool>) -> Cut {
@@ -180,7 +230,11 @@ impl<'a> Moment<'a> {
             node.inputs
                 .iter()
                 .for_each(|&value| is_needed[value] = true);
-            ticks += if self.has_run(at) { node.ticks } else { 0 };
+            ticks += if self.side(at) == Side::Past {
+                node.ticks
+            } else {
+                0
+            };
         }
         let alive = (0..model.values.len())
             .filter(|&value| is_needed[value] && self.is_in_question(value))
@@ -214,7 +268,7 @@ impl<'a> Moment<'a> {
             let cost = match self.sides[at] {
                 Side::Future => continue,
                 Side::Open => 0,
-                Side::Past if node.repeat == Repeat::Illegal => UNLIMITED,
+                Side::Past if node.repeat == Freedom::Illegal => UNLIMITED,
                 Side::Past => per_tick * node.ticks as u128,
             };
             network.add(node_vertex(at), SINK, cost);

@@ -1,6 +1,6 @@
 //! How long each kernel runs: as given, or else estimated.
 
-use kernel_graph::{Graph, Kernel, KernelId, TensorId};
+use kernel_graph::{Graph, Kernel, KernelId, Schedule, TensorId};
 
 /// The card that estimates assume. Only the ratio of the two matters to a choice.
 const FLOPS_PER_SECOND: f64 = 300e12;
@@ -51,7 +51,7 @@ impl Costs {
     }
 
     /// The time of a schedule's repeats, in percent of the step.
-    pub fn extra_percent(&self, schedule: &[KernelId]) -> f64 {
+    pub fn extra_percent(&self, schedule: &Schedule) -> f64 {
         let repeats = repeats(schedule, self.seconds.len());
         self.percent(repeats.fold(0.0, |sum, id| sum + self.seconds(id)))
     }
@@ -67,9 +67,9 @@ impl Costs {
 }
 
 /// The runs of a schedule that are not a kernel's first.
-pub(crate) fn repeats(schedule: &[KernelId], kernels: usize) -> impl Iterator<Item = KernelId> {
+pub(crate) fn repeats(schedule: &Schedule, kernels: usize) -> impl Iterator<Item = KernelId> {
     let mut has_run = vec![false; kernels];
-    let runs = schedule.iter().copied();
+    let runs = schedule.runs();
     runs.filter(move |id| std::mem::replace(&mut has_run[id.index()], true))
 }
 

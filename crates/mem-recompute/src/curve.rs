@@ -3,18 +3,23 @@
 use kernel_graph::Graph;
 use mem_reuse::{Rules, Search};
 
-use crate::anneal::{Cooling, Found, Goal, anneal};
-use crate::bound::{Moment, crowded_nodes};
-use crate::fitting::{MOMENTS, first_plan, floor_of, moves_for};
+use crate::anneal::{Cooling, anneal};
+use crate::bound::{MOMENTS, Moment, crowded_nodes};
+use crate::explore::{Explorer, moves_for};
+use crate::fitting::first_plan;
+use crate::floor::floor_of;
+use crate::found::{Found, Goal};
 use crate::limits::Limits;
-use crate::model::{Model, STEP_TICKS};
+use crate::model::{Model, percent};
 use crate::timeline::Timeline;
-use crate::{Costs, Random, RecomputeError, seed};
+use crate::{Costs, Means, RecomputeError, offload, seed};
 
 /// The budgets that are tried, in percent of the way from the floor to the plain peak.
 const LEVELS: [i64; 8] = [85, 70, 55, 40, 28, 18, 10, 3];
 /// Each gets this share of the moves of a full search.
 const EFFORT: f64 = 0.025;
+/// The same with a link, as a share of what following a change of the budget takes.
+const LINK_EFFORT: f64 = 0.2;
 /// A search ends this near to its bound, which is as near as a picture shows.
 const NEGLIGIBLE_GAP: f64 = 0.01;
 const HEAT: f64 = 0.03;
@@ -25,9 +30,9 @@ const BOUND_TIME: f64 = 0.5;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct CurvePoint {
-    /// The most bytes alive at once if kernels run one by one, without the weights.
-    pub live_bytes: u64,
-    /// The time of its repeats, in percent of the step.
+    /// The most bytes alive at once if kernels run one by one, with the weights that are on the device.
+    pub total_bytes: u64,
+    /// The time of its repeats and waits, in percent of the step.
     pub extra_percent: f64,
     /// No schedule with so few bytes takes less.
     pub extra_percent_bound: f64,
@@ -42,7 +47,7 @@ pub struct CurvePoint {
 pub fn curve(
     graph: &Graph,
     rules: Rules,
-    random: Random,
+    means: impl Into<Means>,
     search: &Search,
 ) -> Result<Vec<CurvePoint>, RecomputeError> {
     let limits = Limits::new(search);
@@ -50,52 +55,75 @@ pub fn curve(
         return Ok(Vec::new());
     }
     let costs = Costs::of(graph);
+    let means = means.into();
     let model = Model::new(
         graph,
         &costs,
-        random,
-        first_plan(graph, rules, search)?.placement(),
+        &means,
+        &first_plan(graph, rules, &means, search)?,
     );
     let plain = Found::of(&Timeline::new(&model, &model.given_order()));
     let floor = model.units(floor_of(&model, &limits).bytes);
-    let fullest = crowded_nodes(&model, &plain.sequence, MOMENTS);
-    let moments = fullest.into_iter().map(|node| Moment::new(&model, node));
-    let halfway = floor.midpoint(plain.peak);
-    let Some(moment) = moments.max_by_key(|moment| moment.judge(halfway, &limits).least_ticks)
-    else {
-        return Ok(Vec::new());
-    };
     let point = |found: &Found, least_ticks: i64| CurvePoint {
-        live_bytes: model.bytes(found.peak),
-        extra_percent: costs.extra_percent(&model.schedule(&found.sequence)),
-        extra_percent_bound: 100.0 * least_ticks as f64 / STEP_TICKS,
+        total_bytes: model.bytes(found.peak) + model.bytes_outside,
+        extra_percent: percent(found.extra_ticks),
+        extra_percent_bound: percent(least_ticks),
     };
-    let mut points = limits.map(LEVELS.to_vec(), |level, limits| {
-        let budget = floor + (plain.peak - floor) * level / 100;
-        let verdict = moment.judge(budget, &limits.share(BOUND_TIME));
-        let least_ticks = verdict.least_ticks;
-        let cooling = Cooling {
-            start: &seed::from_cuts(&model, &moment, &verdict, budget),
-            heat: HEAT,
-            moves: moves_for(&model, search.effort_factor() * EFFORT),
-            seed: level as u64,
+    let budgets = LEVELS.map(|level| (level, floor + (plain.peak - floor) * level / 100));
+    let mut points: Vec<CurvePoint> = if model.link.is_some() {
+        let points = limits.map(budgets.to_vec(), |(_, budget), limits| {
+            let bound = offload::Bound::new(&model, &plain.sequence, budget, 1, limits)?;
+            let explorer = Explorer {
+                model: &model,
+                limits,
+                effort: search.effort_factor() * LINK_EFFORT,
+                budget,
+                least_ticks: bound.least_ticks,
+            };
+            let found = explorer.refit(&bound.rough_start(budget, &limits)?, budget, 0);
+            Some(CurvePoint {
+                total_bytes: model.bytes(budget) + model.bytes_outside,
+                ..point(&found, bound.least_ticks)
+            })
+        });
+        points.into_iter().flatten().collect()
+    } else {
+        let fullest = crowded_nodes(&model, &plain.sequence, MOMENTS);
+        let moments = fullest.into_iter().map(|node| Moment::new(&model, node));
+        let halfway = floor.midpoint(plain.peak);
+        let Some(moment) = moments.max_by_key(|moment| moment.judge(halfway, &limits).least_ticks)
+        else {
+            return Ok(Vec::new());
         };
-        let goal = Goal {
-            budget,
-            least_ticks: (least_ticks as f64 * (1.0 + NEGLIGIBLE_GAP)) as i64,
-        };
-        let found = anneal(&model, goal, cooling, limits.share(1.0));
-        if found.peak <= budget {
-            point(&found, least_ticks)
-        } else {
-            point(&found, moment.judge(found.peak, &limits).least_ticks)
-        }
-    });
+        limits.map(budgets.to_vec(), |(level, budget), limits| {
+            let verdict = moment.judge(budget, &limits.share(BOUND_TIME));
+            let least_ticks = verdict.least_ticks;
+            let cooling = Cooling {
+                start: &Found::of_sequence(
+                    &model,
+                    &seed::from_cuts(&model, &moment, &verdict, budget),
+                ),
+                heat: HEAT,
+                moves: moves_for(&model, search.effort_factor() * EFFORT),
+                seed: level as u64,
+            };
+            let goal = Goal {
+                budget,
+                least_ticks: (least_ticks as f64 * (1.0 + NEGLIGIBLE_GAP)) as i64,
+            };
+            let found = anneal(&model, goal, cooling, limits.share(1.0));
+            if found.peak <= budget {
+                point(&found, least_ticks)
+            } else {
+                point(&found, moment.judge(found.peak, &limits).least_ticks)
+            }
+        })
+    };
     points.push(point(&plain, 0));
     points.sort_by(|a, b| {
         let by_time = a.extra_percent.total_cmp(&b.extra_percent);
-        by_time.then(a.live_bytes.cmp(&b.live_bytes))
+        by_time.then(a.total_bytes.cmp(&b.total_bytes))
     });
-    points.dedup_by(|next, kept| next.live_bytes >= kept.live_bytes);
+    points.dedup_by(|next, kept| next.total_bytes >= kept.total_bytes);
     Ok(points)
 }

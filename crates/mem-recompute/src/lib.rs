@@ -1,8 +1,9 @@
-//! Chooses the kernels to run again, so that a graph fits a budget for the least extra time.
+//! Chooses what to run again and what to move to the host, so that a graph fits a budget for the least extra time.
 //!
-//! [`recompute`] returns a schedule, which is a list of kernels with repeats, and verified addresses for it.
-//! [`verify_schedule`] checks anyone's schedule and shares no code with the search. [`floor`] and [`curve`] say
-//! what other budgets would cost. Without a time limit, equal input gives an identical answer.
+//! [`recompute`] returns a schedule, which is a list of kernels with repeats and moves, and verified addresses for it.
+//! [`schedule`] is quicker, and leaves the addresses to a framework's allocator. [`Means`] says what they may do.
+//! [`verify_schedule`] and [`measure_schedule`] judge anyone's schedule, and share no code with the search. [`floor`]
+//! and [`curve`] say what other budgets would cost. Without a time limit, equal input gives an identical answer.
 //!
 //! ```
 //! use kernel_graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
@@ -25,7 +26,7 @@
 //! let found = recompute(&graph, rules, Random::Once, &Search::new().capacity(200))?;
 //! assert_eq!(found.fit(), Fit::Fits);
 //! assert_eq!(found.extra_percent(), 10.0);
-//! assert_eq!(graph[found.schedule()[4]].name(), "make_a");
+//! assert_eq!(found.repeats().map(|id| graph[id].name()).collect::<Vec<_>>(), ["make_a"]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -39,24 +40,31 @@ mod bound;
 mod costs;
 mod curve;
 mod demands;
+mod explore;
 mod fitting;
+mod floor;
 mod flow;
+mod found;
 mod limits;
 mod loads;
+mod means;
 mod model;
 mod moves;
-mod random;
+mod offload;
 mod seed;
 mod timeline;
+mod unplaced;
 mod verify;
 mod views;
 
-pub use answer::{Floor, FloorCause, Recomputation, RecomputeError};
+pub use answer::{Recomputation, RecomputeError};
 pub use costs::Costs;
 pub use curve::{CurvePoint, curve};
-pub use fitting::{floor, recompute};
-pub use random::Random;
-pub use verify::{ScheduleViolation, verify_schedule};
+pub use fitting::recompute;
+pub use floor::{Floor, FloorCause, floor};
+pub use means::{Link, Means, Random};
+pub use unplaced::{Unplaced, schedule};
+pub use verify::{Figures, ScheduleViolation, measure_schedule, verify_schedule};
 
 // So that a user of this crate alone can name the types in its API.
 pub use {kernel_graph, mem_reuse};

@@ -74,6 +74,10 @@ impl Loads {
         self.stretches[1].highest
     }
 
+    pub(crate) fn change(&self) -> i64 {
+        self.stretches[1].change
+    }
+
     /// By how much the buckets' peaks exceed `limit`, summed.
     pub(crate) fn excess(&self, limit: i64) -> i64 {
         self.excess_in(1, self.leaves as i64, limit)

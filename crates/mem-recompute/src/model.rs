@@ -3,31 +3,40 @@
 //! Kernels that only make views are left out, and [`Views`] puts them back. Nodes are numbered in the graph's order.
 
 use hashbrown::HashMap;
-use kernel_graph::{Graph, Kernel, KernelId, Tensor, TensorId};
-use mem_reuse::{Placement, Rules, Streams};
+use kernel_graph::{Graph, Kernel, KernelId, Role, Tensor, TensorId};
+use mem_reuse::{Placement, Plan, Rules, Streams};
 use smallvec::SmallVec;
 
 use crate::demands::{Demands, demands};
 use crate::views::Views;
-use crate::{Costs, Random};
+use crate::{Costs, Link, Means, Random};
 
 /// A whole step takes this many ticks.
 pub(crate) const STEP_TICKS: f64 = (1u64 << 40) as f64;
+/// Keeps the ticks of a second finite.
+const SHORTEST_STEP_SECONDS: f64 = 1e-200;
 /// Sizes are counted in units so large that their sum has at most this many bits.
 const SIZE_BITS: u32 = 42;
 
 pub(crate) type NodeId = usize;
 pub(crate) type ValueId = usize;
 
-/// A root tensor in the planned region, with all that aliases it.
+/// A root tensor in the planned region, or a weight that may move, with all that aliases it.
 #[derive(Debug)]
 pub(crate) struct Value {
+    pub(crate) tensor: TensorId,
     pub(crate) size: i64,
     /// What it takes for certain: nothing, if it may lie in another value.
     pub(crate) least_size: i64,
     /// `None` if it is alive from the start.
     pub(crate) producer: Option<NodeId>,
     pub(crate) is_kept: bool,
+    pub(crate) is_weight: bool,
+    /// The nodes that modify it.
+    pub(crate) writers: Vec<NodeId>,
+    /// Whether it may go to the host, and how long a copy takes.
+    pub(crate) moving: Freedom,
+    pub(crate) copy_ticks: f64,
 }
 
 /// An order between two nodes that no value shows.
@@ -53,10 +62,11 @@ impl Edge {
     }
 }
 
+/// Whether a node may run again, or a value may move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Repeat {
+pub(crate) enum Freedom {
     Allowed,
-    /// Legal, so bounds allow for it, but it would leave a stale view that the search cannot follow.
+    /// Legal, so bounds allow for it, but it concerns a view that the search cannot follow.
     NotSearched,
     Illegal,
 }
@@ -74,7 +84,7 @@ pub(crate) struct Node {
     pub(crate) takes_over: Option<ValueId>,
     /// The most that writing in place could save.
     pub(crate) most_taken_over: i64,
-    pub(crate) repeat: Repeat,
+    pub(crate) repeat: Freedom,
     pub(crate) earlier: Vec<Edge>,
     pub(crate) later: Vec<Edge>,
 }
@@ -85,6 +95,12 @@ pub(crate) struct Model<'a> {
     pub(crate) nodes: Vec<Node>,
     pub(crate) values: Vec<Value>,
     pub(crate) views: Views,
+    pub(crate) link: Option<Link>,
+    /// The values that the search may move.
+    pub(crate) movable: Vec<ValueId>,
+    pub(crate) ticks_per_second: f64,
+    /// The weights that no load counts: all of them without a link, and else those of bodies.
+    pub(crate) bytes_outside: u64,
     /// The bytes in a unit of size. Sizes are rounded down, so that bounds hold.
     pub(crate) unit: u64,
     /// What is alive throughout, and how much of that is certain.
@@ -95,15 +111,22 @@ pub(crate) struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    /// `plain` is a placement of `graph`, which proves that its sizes add up.
-    pub(crate) fn new(graph: &'a Graph, costs: &Costs, random: Random, plain: &Placement) -> Self {
-        let demands = demands(graph, plain.rules());
+    /// `plain` is a plan of `graph`, which proves that its sizes add up.
+    pub(crate) fn new(graph: &'a Graph, costs: &Costs, means: &Means, plain: &Plan) -> Self {
+        let bytes_outside = plain.weight_bytes();
+        let plain = plain.placement();
+        let demands = demands(graph, plain.rules(), means);
+        let step_seconds = Some(costs.step_seconds()).filter(|seconds| seconds.is_normal());
         let mut model = Self {
             graph,
             nodes: Vec::new(),
             values: Vec::new(),
             views: Views::new(graph, &demands),
-            unit: unit(graph, plain),
+            link: means.link,
+            movable: Vec::new(),
+            ticks_per_second: STEP_TICKS / step_seconds.unwrap_or(1.0).max(SHORTEST_STEP_SECONDS),
+            bytes_outside,
+            unit: unit(graph, plain, means.link.map_or(0, |_| bytes_outside)),
             fixed: 0,
             least_fixed: 0,
             node_of: vec![None; graph.kernels().len()],
@@ -118,10 +141,10 @@ impl<'a> Model<'a> {
         let step_seconds = costs.step_seconds().max(f64::MIN_POSITIVE);
         for id in kernels {
             let ticks = (costs.seconds(id) / step_seconds * STEP_TICKS) as i64;
-            let repeat = if may_repeat(graph, id, random, &demands) {
-                Repeat::Allowed
+            let repeat = if may_repeat(graph, id, means.random, &demands) {
+                Freedom::Allowed
             } else {
-                Repeat::Illegal
+                Freedom::Illegal
             };
             let node = model.node(id, ticks, repeat, plain);
             model.nodes.push(node);
@@ -133,11 +156,17 @@ impl<'a> Model<'a> {
         model.add_waits();
         model.add_sequences();
         model.add_hazards(&demands);
-        if runs_side_by_side(graph, plain.rules()) {
+        if means.keeps_order || runs_side_by_side(graph, plain.rules()) {
+            let tie = if means.keeps_order {
+                Tie::FirstRuns
+            } else {
+                Tie::Preferred
+            };
             for node in 1..model.nodes.len() {
-                model.add_edge(node - 1, node, Tie::Preferred);
+                model.add_edge(node - 1, node, tie);
             }
         }
+        model.list_movable();
         model
     }
 
@@ -151,7 +180,25 @@ impl<'a> Model<'a> {
     }
 
     pub(crate) fn may_repeat(&self, node: NodeId) -> bool {
-        self.nodes[node].repeat == Repeat::Allowed
+        self.nodes[node].repeat == Freedom::Allowed
+    }
+
+    /// The mean cost of a repeat.
+    pub(crate) fn mean_ticks(&self) -> f64 {
+        let repeatable = self
+            .nodes
+            .iter()
+            .filter(|node| node.repeat == Freedom::Allowed);
+        mean(repeatable.map(|node| node.ticks))
+    }
+
+    /// What the values take beyond the bytes that a copy of them has.
+    pub(crate) fn padding_bytes(&self) -> u64 {
+        let padding = |value: &Value| {
+            self.bytes(value.size)
+                .saturating_sub(self.graph[value.tensor].bytes())
+        };
+        self.values.iter().map(padding).sum()
     }
 
     pub(crate) fn given_order(&self) -> Vec<NodeId> {
@@ -162,12 +209,6 @@ impl<'a> Model<'a> {
     pub(crate) fn sequence(&self, schedule: &[KernelId]) -> Vec<NodeId> {
         let nodes = schedule.iter().map(|id| self.node_of[id.index()]);
         nodes.flatten().collect()
-    }
-
-    /// The kernels of a sequence of nodes, with the views that they need.
-    pub(crate) fn schedule(&self, sequence: &[NodeId]) -> Vec<KernelId> {
-        let kernels = sequence.iter().map(|&node| self.nodes[node].kernel);
-        self.views.interleave(self.graph, kernels)
     }
 
     /// The nodes that have run before this one first does.
@@ -197,27 +238,57 @@ impl<'a> Model<'a> {
                 is_used[graph.root(tensor).0.index()] = true;
             }
         }
-        for (id, tensor) in graph.tensors().filter(|(_, tensor)| is_stored(tensor)) {
+        for (id, tensor) in graph.tensors() {
+            let is_weight = tensor.role() == Role::Weight && tensor.base().is_none();
+            if is_weight && self.link.is_some() {
+                self.bytes_outside -= rules.profile().padded(tensor.bytes()).unwrap_or(0);
+            } else if !is_stored(tensor) {
+                continue;
+            }
             let demands = demands[id.index()];
+            let link = self
+                .link
+                .filter(|_| !demands.is_never_moved && !demands.is_single);
             let size = self.padded(rules, tensor.bytes());
             let least_size = if demands.may_lie_in_another { 0 } else { size };
-            if demands.from_start && demands.is_kept {
+            if (demands.from_start && demands.is_kept) || (is_weight && link.is_none()) {
                 self.fixed += size;
                 self.least_fixed += least_size;
-            } else if is_used[id.index()] {
+            } else if is_used[id.index()] || is_weight {
                 let producer = tensor.producer().filter(|_| !demands.from_start);
                 self.value_of[id.index()] = Some(self.values.len());
                 self.values.push(Value {
+                    tensor: id,
                     size,
                     least_size,
                     producer: producer.and_then(|kernel| self.node_of[kernel.index()]),
-                    is_kept: demands.is_kept,
+                    is_kept: demands.is_kept || is_weight,
+                    is_weight,
+                    writers: Vec::new(),
+                    moving: link.map_or(Freedom::Illegal, |_| Freedom::Allowed),
+                    copy_ticks: link.map_or(0.0, |link| {
+                        link.seconds(tensor.bytes()) * self.ticks_per_second
+                    }),
                 });
             }
         }
     }
 
-    fn node(&self, id: KernelId, ticks: i64, repeat: Repeat, plain: &Placement) -> Node {
+    fn list_movable(&mut self) {
+        for root in self.views.roots_needed_at_odd_times(self.graph) {
+            if let Some(value) = self.value(root)
+                && self.values[value].moving == Freedom::Allowed
+            {
+                self.values[value].moving = Freedom::NotSearched;
+            }
+        }
+        let is_worth_it = |value: &Value| value.moving == Freedom::Allowed && value.size > 0;
+        self.movable = (0..self.values.len())
+            .filter(|&value| is_worth_it(&self.values[value]))
+            .collect();
+    }
+
+    fn node(&self, id: KernelId, ticks: i64, repeat: Freedom, plain: &Placement) -> Node {
         let kernel = &self.graph[id];
         let operands = kernel.inputs().iter().chain(kernel.outputs());
         let mut touched: Vec<ValueId> = operands.filter_map(|&t| self.value(t)).collect();
@@ -254,7 +325,7 @@ impl<'a> Model<'a> {
                 }
                 for pinned in producer.into_iter().chain([node]) {
                     if self.may_repeat(pinned) {
-                        self.nodes[pinned].repeat = Repeat::NotSearched;
+                        self.nodes[pinned].repeat = Freedom::NotSearched;
                     }
                 }
             }
@@ -350,6 +421,9 @@ impl<'a> Model<'a> {
                 }
             }
             for root in graph.modified_by(id) {
+                if let Some(value) = self.value(root) {
+                    self.values[value].writers.push(node);
+                }
                 let (writer, readers) = accesses.entry(root).or_default();
                 *writer = Some(node);
                 for reader in readers.drain(..) {
@@ -358,6 +432,16 @@ impl<'a> Model<'a> {
             }
         }
     }
+}
+
+/// At least 1.
+pub(crate) fn mean(numbers: impl Iterator<Item = i64> + Clone) -> f64 {
+    (numbers.clone().sum::<i64>() as f64 / numbers.count().max(1) as f64).max(1.0)
+}
+
+/// Of the step.
+pub(crate) fn percent(ticks: i64) -> f64 {
+    100.0 * ticks as f64 / STEP_TICKS
 }
 
 /// If so, a place in the launch order says little about what is alive, and the search keeps the given order.
@@ -375,7 +459,7 @@ fn is_stored(tensor: &Tensor) -> bool {
     tensor.base().is_none() && tensor.role().is_planned()
 }
 
-fn unit(graph: &Graph, plain: &Placement) -> u64 {
+fn unit(graph: &Graph, plain: &Placement, weight_bytes: u64) -> u64 {
     let tensors = graph.tensors().filter(|(_, tensor)| is_stored(tensor));
     let scratch = graph.kernels().flat_map(|(id, kernel)| {
         let area = plain.body_area(id).map(|area| area.bytes());
@@ -383,7 +467,7 @@ fn unit(graph: &Graph, plain: &Placement) -> u64 {
     });
     let sizes = tensors.map(|(_, tensor)| tensor.bytes()).chain(scratch);
     let padded = sizes.filter_map(|bytes| plain.rules().profile().padded(bytes));
-    let total = padded.fold(0, u64::saturating_add);
+    let total = padded.fold(weight_bytes, u64::saturating_add);
     ((total >> SIZE_BITS) + 1).next_power_of_two()
 }
 
@@ -392,7 +476,10 @@ fn may_repeat(graph: &Graph, id: KernelId, random: Random, demands: &[Demands]) 
     let can_be_remade = |&output: &TensorId| {
         let demands = demands[output.index()];
         graph[output].view_of().is_some()
-            || (is_stored(&graph[output]) && !demands.is_single && !demands.is_modified)
+            || (is_stored(&graph[output])
+                && !demands.is_single
+                && !demands.is_modified
+                && !demands.is_never_remade)
     };
     (random == Random::Replayed || !kernel.is_random())
         && !kernel.runs_once()

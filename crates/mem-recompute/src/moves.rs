@@ -110,7 +110,7 @@ impl Mover {
         (length > 0).then(|| self.rng.u32(..length as u32) as usize)
     }
 
-    fn choose<T: Copy>(&mut self, items: &[T]) -> Option<T> {
+    pub(crate) fn choose<T: Copy>(&mut self, items: &[T]) -> Option<T> {
         Some(items[self.index(items.len())?])
     }
 

@@ -93,13 +93,18 @@ impl<'a> Timeline<'a> {
     }
 
     /// The load during each run.
-    pub(crate) fn run_loads(&self) -> impl Iterator<Item = (NodeId, i64)> {
+    pub(crate) fn run_loads(&self) -> impl Iterator<Item = (Run, i64)> {
         let slots = self.buckets.iter().flatten();
         slots.scan(self.initial, |load, slot| {
             let during = *load + slot.gains;
             *load = during - slot.loses;
-            Some((slot.node, during))
+            Some((slot.run(), during))
         })
+    }
+
+    /// The load after the last run. It needs [`settle`](Self::settle) after an edit.
+    pub(crate) fn final_load(&self) -> i64 {
+        self.initial + self.loads.change()
     }
 
     /// A key after every run.
@@ -168,7 +173,7 @@ impl<'a> Timeline<'a> {
     pub(crate) fn last_use(&self, value: ValueId, key: Key) -> Option<Key> {
         let facts = &self.model.values[value];
         let Some(producer) = facts.producer else {
-            return self.reads[value].last().copied();
+            return self.reads[value].last().copied().filter(|_| !facts.is_kept);
         };
         let births = &self.runs[producer];
         let earlier = births.partition_point(|&birth| birth < key);

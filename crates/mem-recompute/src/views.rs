@@ -1,6 +1,6 @@
 //! Kernels that only make views. The search ignores them, and they run just before a reader needs them.
 
-use kernel_graph::{Graph, KernelId, Role, TensorId};
+use kernel_graph::{Graph, KernelId, Role, Step, TensorId};
 
 use crate::costs::only_makes_views;
 use crate::demands::Demands;
@@ -47,12 +47,27 @@ impl Views {
         self.root[kernel.index()].is_some()
     }
 
-    /// Adds the views to a schedule of the other kernels, so that each reader sees the newest result.
-    pub(crate) fn interleave(
-        &self,
-        graph: &Graph,
-        kernels: impl Iterator<Item = KernelId>,
-    ) -> Vec<KernelId> {
+    /// The roots that such a kernel may need at a time when nothing else uses them.
+    pub(crate) fn roots_needed_at_odd_times(&self, graph: &Graph) -> Vec<TensorId> {
+        let mut roots = Vec::new();
+        for (id, kernel) in graph.kernels() {
+            let Some(root) = self.root[id.index()] else {
+                continue;
+            };
+            let operands = kernel.inputs().iter().chain(kernel.outputs());
+            let operands = operands.map(|&operand| graph.root(operand).0);
+            let follows_producer = kernel.after().is_empty() && graph[root].producer().is_some();
+            if operands.clone().any(|other| other != root)
+                || self.is_eager[id.index()] && !follows_producer
+            {
+                roots.extend(operands);
+            }
+        }
+        roots
+    }
+
+    /// Adds the views to a schedule of the other steps, so that each reader sees the newest result.
+    pub(crate) fn interleave(&self, graph: &Graph, steps: impl Iterator<Item = Step>) -> Vec<Step> {
         let mut writer = Interleaving {
             graph,
             views: self,
@@ -67,7 +82,11 @@ impl Views {
             .copied()
             .collect();
         writer.run_ready();
-        for id in kernels {
+        for step in steps {
+            let Step::Run(id) = step else {
+                writer.schedule.push(step);
+                continue;
+            };
             for &input in graph[id].inputs() {
                 writer.refresh(input);
             }
@@ -112,7 +131,7 @@ fn root_of(graph: &Graph, id: KernelId, demands: &[Demands]) -> Option<TensorId>
 struct Interleaving<'a> {
     graph: &'a Graph,
     views: &'a Views,
-    schedule: Vec<KernelId>,
+    schedule: Vec<Step>,
     last_run: Vec<Option<usize>>,
     /// For an eager kernel, how many of those that it waits for have not run.
     waiting: Vec<usize>,
@@ -122,7 +141,7 @@ struct Interleaving<'a> {
 impl Interleaving<'_> {
     fn run(&mut self, id: KernelId) {
         let previous = self.last_run[id.index()].replace(self.schedule.len());
-        self.schedule.push(id);
+        self.schedule.push(Step::Run(id));
         if previous.is_none() {
             for &woken in &self.views.wakes[id.index()] {
                 self.waiting[woken.index()] -= 1;

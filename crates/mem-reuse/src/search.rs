@@ -52,7 +52,8 @@ pub enum Fit {
 }
 
 impl Fit {
-    pub(crate) fn of(peak: u64, lower_bound: u64, capacity: u64) -> Self {
+    /// What a size that was reached and a size that is proved necessary say about a capacity.
+    pub fn of(peak: u64, lower_bound: u64, capacity: u64) -> Self {
         if peak <= capacity {
             Fit::Fits
         } else if lower_bound > capacity {

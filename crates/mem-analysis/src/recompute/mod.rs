@@ -164,7 +164,7 @@ pub(crate) fn without_numbers(module: &str) -> String {
 fn budgets(found: &Recomputation, curve: &[CurvePoint]) -> Vec<BudgetPoint> {
     let weights = found.plan().weight_bytes();
     let point = |point: &CurvePoint| BudgetPoint {
-        total_bytes: point.live_bytes + weights,
+        total_bytes: point.total_bytes,
         extra_percent: point.extra_percent,
         extra_percent_bound: point.extra_percent_bound,
         is_planned: false,

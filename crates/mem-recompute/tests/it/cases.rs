@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use kernel_graph::{DType, Graph, GraphBuilder, KernelId, KernelSpec, Role, TensorSpec};
+use kernel_graph::{DType, Graph, GraphBuilder, KernelSpec, Role, Schedule, TensorSpec};
 use mem_recompute::{
     Costs, FloorCause, Random, Recomputation, RecomputeError, curve, recompute, verify_schedule,
 };
@@ -13,12 +13,12 @@ use mem_reuse::{Cancel, Fit, Profile, Rules, Search};
 
 const LAYERS: usize = 12;
 
-fn exact() -> Rules {
+pub(crate) fn exact() -> Rules {
     Rules::new().with_profile(Profile::Exact)
 }
 
 /// Forward kernels `f`, a `boundary`, and backward kernels `b` that read views of the activations.
-fn chain(forward: impl Fn(KernelSpec) -> KernelSpec) -> Graph {
+pub(crate) fn chain(forward: impl Fn(KernelSpec) -> KernelSpec) -> Graph {
     let mut graph = GraphBuilder::new();
     let mut saved = vec![graph.tensor(TensorSpec::sized("x", 100).role(Role::Input))];
     for at in 0..LAYERS {
@@ -51,7 +51,7 @@ fn within(graph: &Graph, bytes: u64, random: Random) -> Recomputation {
     recompute(graph, exact(), random, &search).unwrap()
 }
 
-fn ids(graph: &Graph, names: &str) -> Vec<KernelId> {
+fn ids(graph: &Graph, names: &str) -> Schedule {
     let id = |name| graph.kernel_named(name).unwrap();
     names.split(' ').map(id).collect()
 }
@@ -69,11 +69,7 @@ fn no_run_of_a_backward_kernel_crosses_the_boundary() {
     let graph = chain(|kernel| kernel);
     let found = within(&graph, 700, Random::Once);
     assert_eq!(found.fit(), Fit::Fits);
-    let names: Vec<_> = found
-        .schedule()
-        .iter()
-        .map(|&id| graph[id].name())
-        .collect();
+    let names: Vec<_> = found.schedule().runs().map(|id| graph[id].name()).collect();
     let parts: Vec<_> = names.split(|&name| name == "boundary").collect();
     assert_eq!(parts.len(), 2);
     assert_eq!(parts[0].len(), LAYERS);
@@ -86,7 +82,7 @@ fn no_run_of_a_backward_kernel_crosses_the_boundary() {
 fn a_kernel_marked_once_never_runs_again() {
     let schedule = within(&chain(|kernel| kernel), 700, Random::Once)
         .schedule()
-        .to_vec();
+        .clone();
     let marked_body = || {
         let mut body = GraphBuilder::new();
         body.kernel(KernelSpec::new("count").once(true));
@@ -170,11 +166,14 @@ fn the_curve_falls_from_the_plain_peak_and_stays_above_its_bound() {
         &Search::new(),
     )
     .unwrap();
-    assert_eq!((points[0].live_bytes, points[0].extra_percent), (1400, 0.0));
+    assert_eq!(
+        (points[0].total_bytes, points[0].extra_percent),
+        (1400, 0.0)
+    );
     assert!(points.len() >= 6, "{points:?}");
     assert!(
         points
-            .is_sorted_by(|a, b| a.live_bytes > b.live_bytes && a.extra_percent < b.extra_percent)
+            .is_sorted_by(|a, b| a.total_bytes > b.total_bytes && a.extra_percent < b.extra_percent)
     );
     assert!(
         points

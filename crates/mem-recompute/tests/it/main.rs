@@ -3,4 +3,5 @@
 mod brute_force;
 mod cases;
 mod generate;
+mod offload;
 mod symbolic;

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use hashbrown::HashMap;
-use kernel_graph::{Graph, KernelId, Role, TensorId};
-use mem_recompute::{Random, recompute};
+use kernel_graph::{Graph, KernelId, Move, Role, Step, TensorId};
+use mem_recompute::{Link, Means, Random, recompute};
 use mem_reuse::{Fit, Placement, Profile, Rules, Search, Streams, plan};
 
 use crate::generate;
@@ -36,7 +36,7 @@ impl<'a> Machine<'a> {
             memory,
         };
         for (id, tensor) in graph.tensors() {
-            if matches!(tensor.role(), Role::Input | Role::Weight) {
+            if matches!(tensor.role(), Role::Input | Role::Weight | Role::Host) {
                 machine.write(id, (0..).map(|byte| hash((tensor.name(), byte))));
             }
         }
@@ -59,6 +59,26 @@ impl<'a> Machine<'a> {
 
     fn write(&mut self, tensor: TensorId, values: impl IntoIterator<Item = u64>) {
         self.memory.extend(self.bytes(tensor).zip(values));
+    }
+
+    /// Where the host keeps a tensor's copy.
+    fn host_bytes(&self, tensor: TensorId) -> Range<u64> {
+        let start = (tensor.index() as u64 + 1) << 32;
+        start..start + self.graph[tensor].bytes()
+    }
+
+    fn shift(&mut self, id: KernelId) {
+        match self.graph[id].moves() {
+            Some((Move::Store, copy)) => {
+                let values = self.read(self.graph.root(self.graph[id].inputs()[0]).0);
+                self.memory.extend(self.host_bytes(copy).zip(values));
+            }
+            Some((Move::Load, copy)) => {
+                let values: Vec<_> = self.host_bytes(copy).map(|at| self.memory[&at]).collect();
+                self.write(self.graph[id].outputs()[0], values);
+            }
+            _ => {}
+        }
     }
 
     /// Returns what the kernel read. `original` knows which outputs are copies.
@@ -96,9 +116,11 @@ fn interleaving(graph: &Graph, streams: Streams, rng: &mut Rng) -> Vec<KernelId>
     let mut order = Vec::new();
     while !left.is_empty() {
         let holds_up = |earlier: KernelId, later: KernelId| {
+            let copies = graph[earlier].is_copy() || graph[later].is_copy();
             graph[later].waits().contains(&earlier)
-                || streams == Streams::Single
-                || (streams == Streams::AsGiven && graph[earlier].stream() == graph[later].stream())
+                || (streams == Streams::Single && !copies)
+                || (streams != Streams::AnyOrder
+                    && graph[earlier].stream() == graph[later].stream())
         };
         let ready =
             (0..left.len()).filter(|&at| left[..at].iter().all(|&k| !holds_up(k, left[at])));
@@ -110,7 +132,22 @@ fn interleaving(graph: &Graph, streams: Streams, rng: &mut Rng) -> Vec<KernelId>
 
 #[test]
 fn every_run_reads_what_it_would_without_recomputation() {
-    let mut with_repeats = 0;
+    let [with_repeats, ..] = run_random_plans(|_| None);
+    assert!(with_repeats > 100, "only {with_repeats} repeat anything");
+}
+
+#[test]
+fn every_run_reads_what_it_would_without_offloading() {
+    let counts = run_random_plans(|rng| {
+        let host_bytes = (rng.u32(..4) == 0).then(|| rng.u64(..60));
+        Some(Link::new(rng.u64(2..40)).with_host_bytes(host_bytes))
+    });
+    assert!(counts.iter().all(|&count| count > 40), "{counts:?}");
+}
+
+/// Returns how many plans had repeats, stores, and weights on the host.
+fn run_random_plans(link: fn(&mut Rng) -> Option<Link>) -> [usize; 3] {
+    let mut counts = [0; 3];
     for seed in 0..700 {
         let mut rng = Rng::with_seed(seed);
         let graph = generate::graph(seed, rng.usize(6..36), true);
@@ -131,38 +168,51 @@ fn every_run_reads_what_it_would_without_recomputation() {
         } else {
             Random::Replayed
         };
+        let mut means = Means::from(random);
+        means.link = link(&mut rng);
         let search = Search::new().capacity(capacity).effort(0.004);
-        let found = recompute(&graph, rules, random, &search);
+        let found = recompute(&graph, rules, means.clone(), &search);
         let found = found.unwrap_or_else(|error| panic!("seed {seed}: {error:?}"));
-        let needed = found.plan().peak_bytes() + plain.weight_bytes();
+        let needed = found.plan().peak_bytes() + found.plan().weight_bytes();
         assert_eq!(found.fit() == Fit::Fits, needed <= capacity, "seed {seed}");
-        assert!(
-            found.floor().bytes <= found.plan().peak_bytes(),
-            "seed {seed}"
-        );
+        assert!(found.floor().total_bytes <= needed, "seed {seed}");
         if found.fit() == Fit::Fits {
             let bound = found.extra_percent_bound().unwrap();
             assert!(bound <= found.extra_percent(), "seed {seed}");
         }
-        if found.schedule() == graph.order() {
+        if let Some(link) = means.link {
+            let limit = link.host_bytes.unwrap_or(u64::MAX);
+            assert!(found.figures().host_bytes <= limit, "seed {seed}");
+            let alone = recompute(&graph, rules, random, &search).unwrap();
+            if alone.fit() == Fit::Fits {
+                assert_eq!(found.fit(), Fit::Fits, "seed {seed}");
+                assert!(
+                    found.extra_percent() <= alone.extra_percent(),
+                    "seed {seed}"
+                );
+            }
+        }
+        if *found.graph() == graph {
             continue;
         }
-        with_repeats += usize::from(found.repeats().next().is_some());
+        counts[0] += usize::from(found.repeats().next().is_some());
+        counts[1] += usize::from(found.figures().stored_bytes > 0);
+        counts[2] += usize::from(!found.schedule().on_host.is_empty());
 
         let mut reference = Machine::new(&graph, None);
         let order = graph.order().iter();
         let expected: HashMap<_, _> = order.map(|&id| (id, reference.run(id, &graph))).collect();
         let mut machine = Machine::new(found.graph(), Some(found.plan().placement()));
         for run in interleaving(found.graph(), rules.streams(), &mut rng) {
-            let kernel = found.schedule()[run.index()];
-            assert_eq!(machine.run(run, &graph), expected[&kernel], "seed {seed}");
+            match found.schedule().steps[run.index()] {
+                Step::Run(id) => assert_eq!(machine.run(run, &graph), expected[&id], "seed {seed}"),
+                Step::Move(..) => machine.shift(run),
+            }
         }
-        for (id, _) in graph.tensors().filter(|(_, t)| t.role() == Role::Output) {
+        let lasts = |role| matches!(role, Role::Output | Role::Weight);
+        for (id, _) in graph.tensors().filter(|(_, t)| lasts(t.role())) {
             assert_eq!(machine.read(id), reference.read(id), "seed {seed}");
         }
     }
-    assert!(
-        with_repeats > 100,
-        "only {with_repeats} schedules repeat anything"
-    );
+    counts
 }

@@ -36,7 +36,12 @@ pub(super) fn to_instance(
         });
         instance.push(Item::new(size, profile.alignment()), pieces);
     }
-    instance.clocks = clocks.map(Into::into);
+    // Events may order every reuse, as those around copies to the host do. Plain intervals pack better.
+    let is_partial = instance
+        .pieces
+        .iter()
+        .any(|piece| piece.release > piece.death);
+    instance.clocks = clocks.filter(|_| is_partial).map(Into::into);
     for (item, group) in groups.iter().enumerate() {
         let pieces = instance.pieces_of(item);
         for (at, piece) in pieces.iter().enumerate() {

@@ -36,8 +36,8 @@ impl Precedence {
         let mut last_on_stream = HashMap::new();
         Self::from_edges(order, |id| {
             let stream = match streams {
-                Streams::AsGiven => Some(graph[id].stream()),
-                Streams::Single => Some(0),
+                Streams::Single if !graph[id].is_copy() => Some(0),
+                Streams::Single | Streams::AsGiven => Some(graph[id].stream()),
                 Streams::AnyOrder => None,
             };
             let previous = stream.and_then(|stream| last_on_stream.insert(stream, id));

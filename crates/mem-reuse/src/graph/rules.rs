@@ -68,7 +68,7 @@ pub enum Streams {
     /// Kernels of one stream run in the plan's order.
     #[default]
     AsGiven,
-    /// All kernels run on one stream, in the plan's order.
+    /// All kernels run on one stream, in the plan's order. Copies to and from the host keep theirs.
     Single,
     /// Nothing: the plan is safe under every order that data and events allow.
     AnyOrder,

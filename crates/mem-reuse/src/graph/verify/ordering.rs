@@ -78,8 +78,8 @@ impl<'a> Ordering<'a> {
                 return Err(too_early(id, wait, "which it waits for"));
             }
             let stream = match mode {
-                Streams::AsGiven => graph[id].stream(),
-                Streams::Single => 0,
+                Streams::Single if !graph[id].is_copy() => 0,
+                Streams::Single | Streams::AsGiven => graph[id].stream(),
                 Streams::AnyOrder => position,
             };
             let tail = tails.get(&stream).copied();

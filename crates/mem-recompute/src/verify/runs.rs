@@ -1,65 +1,13 @@
-//! Checks a schedule from the graph alone. It shares no code with the search.
+//! Checks the order of a schedule's runs, and its repeats.
 
-use kernel_graph::{Graph, Kernel, KernelId, TensorId};
+use kernel_graph::{Graph, Kernel, KernelId, Schedule, Step, TensorId};
 
+use super::ScheduleViolation;
 use crate::Random;
 
-/// Why a schedule may give other results than the graph. Steps count from 0.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the messages document the fields")]
-pub enum ScheduleViolation {
-    /// A kernel is left out.
-    #[error("the schedule never runs `{kernel}`; list every kernel at least once")]
-    #[non_exhaustive]
-    Missing { kernel: String },
-    /// A kernel runs before one that must come first.
-    #[error("step {step} of the schedule runs `{kernel}` before `{first}`, which must come first")]
-    #[non_exhaustive]
-    TooEarly {
-        step: usize,
-        kernel: String,
-        first: String,
-    },
-    /// A random kernel runs again.
-    #[error(
-        "step {step} of the schedule runs the random kernel `{kernel}` again; run it once, or replay its state"
-    )]
-    #[non_exhaustive]
-    RandomRepeated { step: usize, kernel: String },
-    /// A kernel runs again that must run once.
-    #[error("step {step} of the schedule runs `{kernel}` again, but {reason}; run it once")]
-    #[non_exhaustive]
-    Repeated {
-        step: usize,
-        kernel: String,
-        reason: &'static str,
-    },
-    /// A kernel is on the wrong side of a write in place.
-    #[error(
-        "at step {step} of the schedule `{kernel}` finds other bytes in `{tensor}` than in the graph's order; \
-         keep it on the same side of each kernel that writes there"
-    )]
-    #[non_exhaustive]
-    Overwritten {
-        step: usize,
-        kernel: String,
-        tensor: String,
-    },
-}
-
-/// Checks that every run of `schedule` computes what its kernel does in the graph's own order.
-///
-/// Addresses are a separate matter: give [`Graph::unroll`]'s graph to [`mem_reuse::verify_graph`].
-///
-/// # Errors
-/// The first fault found, naming the step and the kernel.
-///
-/// # Panics
-/// If an id is of another graph.
-pub fn verify_schedule(
+pub(super) fn check(
     graph: &Graph,
-    schedule: &[KernelId],
+    schedule: &Schedule,
     random: Random,
 ) -> Result<(), ScheduleViolation> {
     let name = |id: KernelId| graph[id].name().to_owned();
@@ -73,7 +21,8 @@ pub fn verify_schedule(
 
     let mut writers = Writers::new(graph);
     let mut has_run = vec![false; graph.kernels().len()];
-    for (step, &id) in schedule.iter().enumerate() {
+    for (step, &what) in schedule.steps.iter().enumerate() {
+        let Step::Run(id) = what else { continue };
         let in_sequence = previous.iter().filter_map(|previous| previous[id.index()]);
         let mut awaited = graph[id].waits().iter().copied().chain(in_sequence);
         if let Some(first) = awaited.find(|first| !has_run[first.index()]) {
