@@ -1,12 +1,14 @@
 //! Workloads and timing shared by the benchmarks.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader};
+use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use criterion::{Criterion, SamplingMode, Throughput};
+use npumem::formats::{Lifetimes, decompress};
+use npumem::trace::{Event, Recording};
 
 /// Criterion, set to spend under a second on a benchmark unless its arguments say otherwise.
 pub fn quick_criterion() -> Criterion {
@@ -107,10 +109,11 @@ pub fn traces() -> io::Result<Vec<Trace>> {
         Some(corpus) => PathBuf::from(corpus).join("models/traces"),
         None => Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads"),
     };
-    let at =
-        |path: &Path, error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+    let at = |path: &Path, error: Box<dyn Error>| {
+        io::Error::other(format!("{}: {error}", path.display()))
+    };
     let mut traces = Vec::new();
-    for entry in fs::read_dir(&folder).map_err(|error| at(&folder, error))? {
+    for entry in fs::read_dir(&folder).map_err(|error| at(&folder, error.into()))? {
         let entry = entry?;
         if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".csv.gz") {
             traces.push(read_trace(name, &entry.path()).map_err(|error| at(&entry.path(), error))?);
@@ -120,36 +123,23 @@ pub fn traces() -> io::Result<Vec<Trace>> {
     Ok(traces)
 }
 
-fn read_trace(name: &str, path: &Path) -> io::Result<Trace> {
-    let mut events = Vec::new();
-    let lines = BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path)?)).lines();
-    for (index, line) in lines.enumerate().skip(1) {
-        let cells: Result<Vec<u64>, _> = line?.split(',').skip(1).map(str::parse).collect();
-        match cells.as_deref() {
-            Ok(&[lower, upper, bytes]) if lower < upper => {
-                events.extend([(lower, Some(bytes), index), (upper, None, index)])
-            }
-            _ => {
-                return Err(io::Error::other(format!(
-                    "line {} is not id,lower,upper,size",
-                    index + 1
-                )));
-            }
-        }
-    }
-    // At one instant frees come first, then allocations in the order of the file.
-    events.sort_by_key(|&(time, bytes, index)| (time, bytes.is_some(), index));
+fn read_trace(name: &str, path: &Path) -> Result<Trace, Box<dyn Error>> {
+    let lifetimes = Lifetimes::parse(str::from_utf8(&decompress(fs::File::open(path)?)?)?)?;
+    let buffers = lifetimes.buffers().iter();
+    let recording = Recording::from_lifetimes(buffers.map(|it| ("", it.lifetime(), it.size())))?;
 
     // Slots are reused, so that the table of handles stays as small as a framework's would.
     let mut slot_of = BTreeMap::new();
     let mut vacant = Vec::new();
     let mut operations = Vec::new();
-    for (_, bytes, index) in events {
-        if let Some(bytes) = bytes {
+    for event in recording.events() {
+        if let Event::Allocate { block, bytes, .. } = event {
             let slot = vacant.pop().unwrap_or(slot_of.len() as u32);
-            slot_of.insert(index, slot);
+            slot_of.insert(block, slot);
             operations.push(Operation::Alloc { slot, bytes });
-        } else if let Some(slot) = slot_of.remove(&index) {
+        } else if let Event::Free { block } = event
+            && let Some(slot) = slot_of.remove(&block)
+        {
             vacant.push(slot);
             operations.push(Operation::Free { slot });
         }

@@ -22,21 +22,18 @@ pub type Result<T, E = DumpError> = std::result::Result<T, E>;
 pub enum DumpError {
     /// The configuration is not valid.
     #[error("{}{problem}", path.as_ref().map_or(String::new(), |path| format!("{}: ", path.display())))]
-    #[non_exhaustive]
     Config {
         path: Option<PathBuf>,
         problem: String,
     },
     /// The configuration does not decode.
     #[error("{}: {source}, or name its encoding", path.display())]
-    #[non_exhaustive]
     ConfigEncoding {
         path: PathBuf,
         source: user_files::ConfigError,
     },
     /// A file or folder cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
-    #[non_exhaustive]
     Read {
         path: PathBuf,
         #[source]
@@ -44,7 +41,6 @@ pub enum DumpError {
     },
     /// A file or folder cannot be written, for example because the disk is full.
     #[error("cannot write {}: {cause}; make room, or choose another folder", path.display())]
-    #[non_exhaustive]
     Write {
         path: PathBuf,
         #[source]
@@ -56,7 +52,6 @@ pub enum DumpError {
          wait for the dump to finish, or copy the file again",
         path.display()
     )]
-    #[non_exhaustive]
     Truncated {
         path: PathBuf,
         expected: u64,
@@ -67,7 +62,6 @@ pub enum DumpError {
     Foreign(Box<DumpError>),
     /// A file of a dump is damaged, or in a form that is not read.
     #[error("{}: {problem}", path.display())]
-    #[non_exhaustive]
     Unreadable { path: PathBuf, problem: String },
     /// A table or msprobe's `dump.json` ends early, as a crash leaves it.
     #[error(
@@ -75,11 +69,9 @@ pub enum DumpError {
          copy it again, or dump that step again",
         path.display()
     )]
-    #[non_exhaustive]
     CutOff { path: PathBuf, entries: usize },
     /// A JSON file has a syntax error.
     #[error("{}: line {line}: {source}; use the file as msprobe wrote it", path.display())]
-    #[non_exhaustive]
     Malformed {
         path: PathBuf,
         line: usize,
@@ -90,11 +82,9 @@ pub enum DumpError {
         "{} is over the limit of {} GiB for a table or a JSON file; dump fewer kernels in a step",
         path.display(), limit >> 30
     )]
-    #[non_exhaustive]
     TooLarge { path: PathBuf, limit: u64 },
     /// Text could not be read, and some of its bytes were not in the encoding.
     #[error("{source} ({undecodable})")]
-    #[non_exhaustive]
     Encoding {
         #[source]
         undecodable: Undecodable,
@@ -105,11 +95,9 @@ pub enum DumpError {
         "{}: several kernels are called `{name}`, as their names did not decode; name the file's encoding",
         path.display()
     )]
-    #[non_exhaustive]
     AmbiguousName { path: PathBuf, name: String },
     /// A folder was given where one file is needed.
     #[error("{} is a folder; name one file, or use `npumem dump scan`", path.display())]
-    #[non_exhaustive]
     NotOneFile { path: PathBuf },
     /// Nothing in a dump could be read.
     #[error(
@@ -117,7 +105,6 @@ pub enum DumpError {
         path.display(),
         source.as_ref().map_or(String::new(), |first| format!(" ({skipped} skipped; the first: {first})"))
     )]
-    #[non_exhaustive]
     NoTensors {
         path: PathBuf,
         skipped: usize,
@@ -129,7 +116,6 @@ pub enum DumpError {
          (for msprobe, set summary_mode to \"statistics\"), or dump tensors",
         path.display()
     )]
-    #[non_exhaustive]
     NoFigures { path: PathBuf },
     /// A dump to convert has figures and no values.
     #[error(
@@ -137,14 +123,12 @@ pub enum DumpError {
          or open msprobe's .pt files with torch.load",
         path.display()
     )]
-    #[non_exhaustive]
     NoValues { path: PathBuf },
     /// Two runs have no tensor to compare.
     #[error(
         "{} and {} have no tensor in common: one has {}, the other {}; dump the same kernels and steps",
         paths[0].display(), paths[1].display(), examples[0], examples[1]
     )]
-    #[non_exhaustive]
     NothingInCommon {
         paths: [PathBuf; 2],
         examples: [String; 2],
@@ -154,7 +138,6 @@ pub enum DumpError {
         "{} is from an earlier dump, and this one would replace it or be mixed with it; move that away, or choose another folder",
         path.display()
     )]
-    #[non_exhaustive]
     EarlierDump { path: PathBuf },
     /// The device was to dump a step, and left no file of it.
     #[error(
@@ -162,21 +145,18 @@ pub enum DumpError {
          and start CANN's receiver first",
         path.display()
     )]
-    #[non_exhaustive]
     NothingDumped { path: PathBuf },
     /// A thread that writes files has panicked, which is a bug in this crate.
     #[error("a dump writer panicked; the dump is incomplete")]
     WriterPanicked,
     /// The system refused to start the threads.
     #[error("cannot start the threads: {source}; ask for fewer")]
-    #[non_exhaustive]
     Threads { source: Cause },
     /// A pattern of kernels to ignore is empty.
     #[error("an empty pattern would ignore every kernel; give part of a name")]
     EmptyPattern,
     /// A `name-regex(…)` pattern does not parse.
     #[error("{pattern:?} is not a regular expression: {source}")]
-    #[non_exhaustive]
     BadPattern { pattern: String, source: Cause },
     /// A tensor is not of the graph that the selection was made for.
     #[error("{0:?} belongs to another graph; make the selection from that one")]
@@ -185,7 +165,6 @@ pub enum DumpError {
     #[error(
         "the shape {shape:?} needs {needed} bytes, and the tensor has {bytes}; correct the description"
     )]
-    #[non_exhaustive]
     ShapeTooLarge {
         shape: Vec<u64>,
         needed: u64,
@@ -193,27 +172,21 @@ pub enum DumpError {
     },
     /// A launch came with fewer buffers than its kernel has operands.
     #[error("kernel {kernel}: no buffer was given for {slot}; give one for each operand")]
-    #[non_exhaustive]
     MissingBuffer { kernel: String, slot: Slot },
     /// The dump's folder cannot be named to the device.
     #[error("the device needs a UTF-8 path, not {}; choose another folder", path.display())]
-    #[non_exhaustive]
     PathNotUtf8 { path: PathBuf },
     /// A task's name lacks its id.
     #[error("{name:?} does not end in an id; see `unique_name`")]
-    #[non_exhaustive]
     NameWithoutId { name: String },
     /// A selected kernel has no task on the device.
     #[error("kernel {kernel} is selected and has no task; give it to `set_runtime_info`")]
-    #[non_exhaustive]
     MissingTask { kernel: String },
     /// A kernel was given twice.
     #[error("kernel {kernel} has two tasks; give each kernel once")]
-    #[non_exhaustive]
     DuplicateTask { kernel: String },
     /// A task's argument table is too short, or on another device.
     #[error("kernel {kernel} needs {slots} address slots on the dumped device, and has {bytes} bytes{}", if *is_elsewhere { " on another" } else { "" })]
-    #[non_exhaustive]
     ArgumentTable {
         kernel: String,
         slots: u64,
@@ -224,7 +197,6 @@ pub enum DumpError {
     #[error(
         "the device reads a step counter as 8 bytes, and this buffer has {bytes}; give a longer one"
     )]
-    #[non_exhaustive]
     ShortCounter { bytes: u64 },
     /// A tensor cannot be put in host layout.
     #[error(transparent)]

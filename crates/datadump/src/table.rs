@@ -6,7 +6,7 @@ use user_files::to_cell;
 
 use crate::names::DumpedLaunch;
 use crate::tensor::join_dims;
-use crate::{Io, Slot, Statistics, TensorDesc};
+use crate::{Slot, Statistics, TensorDesc};
 
 /// MindSpore takes the SHA-1 of longer tensors in slices of this many elements.
 const SHA1_SLICE: usize = 20480;
@@ -116,6 +116,7 @@ pub(crate) fn host_header(categories: &[Category]) -> String {
     )
 }
 
+#[cfg(feature = "mock")]
 pub(crate) const DEVICE_HEADER: &str = "Input/Output,Index,Data Size,Data Type,Format,Shape,Max Value,\
     Min Value,Avg Value,Count,Nan Count,Negative Inf Count,Positive Inf Count\n";
 
@@ -141,11 +142,12 @@ impl Row<'_> {
         )
     }
 
+    #[cfg(feature = "mock")]
     pub(crate) fn device_line(&self) -> String {
         use Category::*;
         format!(
             "{},{},{},{},{},{},{}\n",
-            if self.slot.io == Io::Input {
+            if self.slot.io == crate::Io::Input {
                 "Input"
             } else {
                 "Output"

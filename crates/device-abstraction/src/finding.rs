@@ -1,30 +1,35 @@
 //! The bugs that the mock reports.
 
-use std::fmt;
-
 use crate::DeviceAddress;
 
 /// A kind of bug.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum FindingKind {
     /// Memory was used after its release, or released before its use was known to be over.
+    #[display("use after free")]
     UseAfterFree,
     /// Memory was freed twice.
+    #[display("double free")]
     DoubleFree,
     /// An access went outside its allocation, or to an unmapped page.
+    #[display("out of bounds")]
     OutOfBounds,
     /// Nothing orders two accesses to the same bytes, and one of them is a write.
+    #[display("race")]
     Race,
     /// Something was never released.
+    #[display("leak")]
     Leak,
     /// A call broke a rule of the driver, for example by passing an unknown handle.
+    #[display("invalid call")]
     InvalidCall,
 }
 
 /// A bug that the mock found.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
+#[display("{kind}: {message}")]
 pub struct Finding {
     /// What kind it is.
     pub kind: FindingKind,
@@ -41,19 +46,5 @@ impl Finding {
             address: address.map(DeviceAddress::new),
             message,
         }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            FindingKind::UseAfterFree => "use after free",
-            FindingKind::DoubleFree => "double free",
-            FindingKind::OutOfBounds => "out of bounds",
-            FindingKind::Race => "race",
-            FindingKind::Leak => "leak",
-            FindingKind::InvalidCall => "invalid call",
-        };
-        write!(f, "{kind}: {}", self.message)
     }
 }

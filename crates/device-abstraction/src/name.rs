@@ -1,19 +1,21 @@
 //! How a user names a device.
 
-use std::fmt;
 use std::str::FromStr;
 
 /// Ascend's kernels may touch this many bytes past a tensor, so its allocators add them to each request.
 pub const ASCEND_PADDING_BYTES: u64 = 32;
 
 /// A device that can be opened. It is written `mock`, `host` or `ascend:N`, and `ascend` alone is the first card.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub enum DeviceName {
     /// The simulation, which also looks for races.
+    #[display("mock")]
     Mock,
     /// The machine's own memory.
+    #[display("host")]
     Host,
     /// The Ascend card with this index.
+    #[display("ascend:{_0}")]
     Ascend(u32),
 }
 
@@ -23,16 +25,6 @@ impl DeviceName {
         match self {
             Self::Mock | Self::Host => 0,
             Self::Ascend(_) => ASCEND_PADDING_BYTES,
-        }
-    }
-}
-
-impl fmt::Display for DeviceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mock => f.write_str("mock"),
-            Self::Host => f.write_str("host"),
-            Self::Ascend(index) => write!(f, "ascend:{index}"),
         }
     }
 }

@@ -1,9 +1,20 @@
 //! Plain data shared by every layer.
 
-use std::fmt;
-
 /// An address in device memory. Only on the [host device](crate::host) is it a pointer too.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    derive_more::Display,
+    derive_more::Debug,
+)]
+#[display("{_0:#x}")]
+#[debug("{self}")]
 pub struct DeviceAddress(u64);
 
 impl DeviceAddress {
@@ -29,21 +40,10 @@ impl DeviceAddress {
     }
 }
 
-impl fmt::Display for DeviceAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
-    }
-}
-
-impl fmt::Debug for DeviceAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 /// What a device is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
+#[display("{name}:{index}{}", if *simulated { " (simulated)" } else { "" })]
 pub struct DeviceInfo {
     /// The chip's name, such as `Ascend910B3`, or `host` or `mock`.
     pub name: String,
@@ -70,18 +70,6 @@ impl DeviceInfo {
             index,
             simulated: true,
         }
-    }
-}
-
-impl fmt::Display for DeviceInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}:{}{}",
-            self.name,
-            self.index,
-            if self.simulated { " (simulated)" } else { "" }
-        )
     }
 }
 

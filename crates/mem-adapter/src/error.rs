@@ -40,7 +40,6 @@ pub enum Error {
     Released,
     /// The device cannot map pages of the size that was set.
     #[error("cannot map pages of {asked} bytes; choose a multiple of {smallest}")]
-    #[non_exhaustive]
     PageSize {
         /// The size that was set.
         asked: u64,
@@ -51,7 +50,6 @@ pub enum Error {
     #[error(
         "a pool serves at most {most} streams at once, and each of them has blocks that are live or still in use; free those, or reuse a stream"
     )]
-    #[non_exhaustive]
     TooManyStreams {
         /// How many it serves.
         most: usize,
@@ -66,7 +64,6 @@ pub enum Error {
     DryRun,
     /// An arena's limit is too small for one block.
     #[error("a limit of {bytes} bytes holds no block; the least is 1024")]
-    #[non_exhaustive]
     LimitTooSmall {
         /// The limit.
         bytes: u64,

@@ -14,7 +14,6 @@ pub enum Error {
     Io(#[from] std::io::Error),
     /// Something is wrong at one place.
     #[error("{place}: {problem}")]
-    #[non_exhaustive]
     At {
         /// A row and column, a line, or a path of keys.
         place: String,
@@ -25,7 +24,6 @@ pub enum Error {
     },
     /// Something is wrong with the whole.
     #[error("{problem}")]
-    #[non_exhaustive]
     Whole {
         /// What is wrong, and the remedy.
         problem: String,
@@ -37,7 +35,6 @@ pub enum Error {
         "it is {kind}, which holds {holds} but neither a graph nor allocations. Export the model to ONNX and plan \
          that, or record a memory snapshot or a profile of the job"
     )]
-    #[non_exhaustive]
     NoGraph {
         /// What the file is.
         kind: &'static str,
@@ -46,7 +43,6 @@ pub enum Error {
     },
     /// The file is of a known kind, and another file or another command is needed.
     #[error("it is {kind}; {instead}")]
-    #[non_exhaustive]
     OtherKind {
         /// What the file is.
         kind: &'static str,
@@ -55,7 +51,6 @@ pub enum Error {
     },
     /// A snapshot or an Ascend profile was made without recording memory.
     #[error("this {kind} holds no allocations; {how_to_record}")]
-    #[non_exhaustive]
     NoAllocations {
         /// What the file is.
         kind: &'static str,
@@ -64,7 +59,6 @@ pub enum Error {
     },
     /// A table of Ascend's profiler is not as that wrote it.
     #[error("it lacks the columns {columns}; give the profiler's {file} unchanged")]
-    #[non_exhaustive]
     MissingColumns {
         /// Those that are needed.
         columns: &'static str,
@@ -73,7 +67,6 @@ pub enum Error {
     },
     /// A snapshot has more devices than any machine.
     #[error("it has more than the limit of {limit} devices; dump each process alone")]
-    #[non_exhaustive]
     TooManyDevices {
         /// The most that are read.
         limit: usize,
@@ -82,7 +75,6 @@ pub enum Error {
     #[error(
         "{device} has {live_bytes} bytes live in only {reserved_bytes} reserved ones, so the file is damaged or edited; record it again"
     )]
-    #[non_exhaustive]
     LiveAboveReserved {
         /// The device.
         device: String,
@@ -96,7 +88,6 @@ pub enum Error {
     Recording(#[from] mem_trace::TraceError),
     /// Some bytes did not decode, and what was left could not be read.
     #[error("{problem}. That may be because {undecodable}")]
-    #[non_exhaustive]
     Undecodable {
         /// Where, and the remedy.
         #[source]
@@ -113,7 +104,6 @@ pub enum Error {
     #[error(
         "cannot read the database: {source}. If it is whole, profile again with export_type=Text"
     )]
-    #[non_exhaustive]
     Database {
         /// SQLite's error.
         source: Source,

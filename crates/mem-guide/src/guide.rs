@@ -1,6 +1,5 @@
 //! The plans of all streams, and handing them to a pool.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -23,7 +22,8 @@ fn usual_search(requests: usize) -> Search {
 }
 
 /// A plan of a recording, for any number of pools. Clones share it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Guide({} bytes, {:?} requests a step)", self.planned_bytes(), self.step_requests())]
 pub struct Guide {
     /// One for each recorded stream.
     scripts: Arc<[Script]>,
@@ -120,14 +120,5 @@ impl Guide {
     pub fn step_requests(&self) -> Option<usize> {
         let steps = self.scripts.iter().filter_map(|script| script.step);
         steps.reduce(|sum, step| sum + step)
-    }
-}
-
-impl fmt::Debug for Guide {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guide")
-            .field("planned_bytes", &self.planned_bytes())
-            .field("step_requests", &self.step_requests())
-            .finish_non_exhaustive()
     }
 }

@@ -13,17 +13,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A record could not be written.
     #[error("cannot write {}: {cause}; choose a folder that is writable and has room (by default, MS_RDR_PATH)", path.display())]
-    #[non_exhaustive]
     Write { path: PathBuf, cause: io::Error },
     /// A configuration file could not be used.
     #[error("cannot use the configuration {}: {problem}", path.display())]
-    #[non_exhaustive]
     Config { path: PathBuf, problem: String },
     /// The input is not a record in the text form.
     #[error(
         "line {line}: expected {expected}, but found {found}; give a whole `mem_address_list` file"
     )]
-    #[non_exhaustive]
     Text {
         line: usize,
         expected: String,
@@ -31,11 +28,9 @@ pub enum Error {
     },
     /// The input is not a record in JSON.
     #[error("{problem}; give a whole `mem_address_list` file")]
-    #[non_exhaustive]
     Json { problem: String },
     /// The record is of a version that this crate does not know.
     #[error("the record has version {found}, but only version 1 can be read; use a newer npumem")]
-    #[non_exhaustive]
     Version { found: u64 },
     /// A question was asked of an empty record.
     #[error("it holds no launches; export the record after the fault")]

@@ -17,22 +17,18 @@ pub enum TraceError {
     #[error(
         "this recording has version {found}, but this npumem reads up to version {known}; upgrade npumem"
     )]
-    #[non_exhaustive]
     Version { found: u8, known: u8 },
     /// The bytes after the header make no sense.
     #[error("the recording is damaged at byte {offset}: {problem}; record it again")]
-    #[non_exhaustive]
     Damaged {
         offset: usize,
         problem: &'static str,
     },
     /// The events contradict each other.
     #[error("event {index} {problem}")]
-    #[non_exhaustive]
     Inconsistent { index: usize, problem: &'static str },
     /// It is past the limit of a recording's length.
     #[error("the recording is longer than {most_bytes} bytes; record fewer steps")]
-    #[non_exhaustive]
     TooLong { most_bytes: usize },
     /// Its sizes are absurd.
     #[error("its sizes add up past 2^61, so it is damaged or in the wrong unit")]
@@ -42,7 +38,6 @@ pub enum TraceError {
     Io(#[from] io::Error),
     /// Something is wrong with a file.
     #[error("{}", path.display())]
-    #[non_exhaustive]
     File {
         path: PathBuf,
         source: Box<TraceError>,

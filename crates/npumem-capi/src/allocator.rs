@@ -1,6 +1,5 @@
 //! One device's pool, with blocks known by their addresses and streams by their handles.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -23,6 +22,8 @@ use crate::settings::Settings;
 use crate::shelves::Shelves;
 
 /// One device's pool. It is never destroyed, and any thread may call it.
+#[derive(derive_more::Debug)]
+#[debug("Allocator({device})")]
 pub struct Allocator {
     device: Device,
     context: Context,
@@ -395,11 +396,5 @@ impl Allocator {
         // SAFETY: the host accepts any handle, and the caller vouches for a card's.
         let adopt = || unsafe { self.context.adopt_stream(raw) };
         self.shelves.stream(pass, raw, adopt)
-    }
-}
-
-impl fmt::Debug for Allocator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Allocator({})", self.device)
     }
 }

@@ -31,18 +31,15 @@ pub enum AllocatorError {
     UnreadableGuide(#[from] Box<analysis::AnalysisError>),
     /// A guide's file cannot be planned.
     #[error("{}", path.display())]
-    #[non_exhaustive]
     UselessGuide {
         path: PathBuf,
         source: guide::GuideError,
     },
     /// The recording could not be saved where it is to go.
     #[error("cannot record to {}; name a file in a folder that you can write to", path.display())]
-    #[non_exhaustive]
     Unwritable { path: PathBuf, source: io::Error },
     /// The pool, which was recording, has no room.
     #[error("{diagnosis}\n{}", describe(recording))]
-    #[non_exhaustive]
     RecordedRefusal {
         diagnosis: Box<adapter::OutOfMemory>,
         /// The file that holds the refusal, or why none does.

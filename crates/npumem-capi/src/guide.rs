@@ -1,6 +1,5 @@
 //! Finds each device's guide among the files of an earlier job, and plans it.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use npumem::analysis::Input;
@@ -25,35 +24,18 @@ pub struct GuideReport {
 }
 
 /// Something amiss with a guide's file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum GuideWarning {
     /// It stops early, and guides as far as it goes.
+    #[display("{} is cut short, as its job was killed or the file was damaged; it guides well only if it holds three steps", _0.display())]
     CutShort(PathBuf),
     /// Much of what its job kept was allocated before it began.
+    #[display("{} begins after its job had allocated much of its memory, so the pool may find no way into its plan; record from the start of the program", _0.display())]
     StartsLate(PathBuf),
     /// It has a rank's or a card's name, but an earlier job left it, so it is not used.
+    #[display("{} is from an earlier job than the guide that was named, so it is not used; delete it", _0.display())]
     Stale(PathBuf),
-}
-
-impl fmt::Display for GuideWarning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (path, problem) = match self {
-            Self::CutShort(path) => (
-                path,
-                "is cut short, as its job was killed or the file was damaged; it guides well only if it holds three steps",
-            ),
-            Self::StartsLate(path) => (
-                path,
-                "begins after its job had allocated much of its memory, so the pool may find no way into its plan; record from the start of the program",
-            ),
-            Self::Stale(path) => (
-                path,
-                "is from an earlier job than the guide that was named, so it is not used; delete it",
-            ),
-        };
-        write!(f, "{} {problem}", path.display())
-    }
 }
 
 /// A guide, and how it was made.

@@ -1,6 +1,5 @@
 //! What can be chosen before an allocator opens.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,10 +11,16 @@ use crate::device::Device;
 use crate::guide::FileGuide;
 
 /// The settings of one device's allocator.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug, derive_setters::Setters)]
 #[must_use]
+#[setters(generate = false)]
 pub struct Settings {
+    /// The most that the pool may hold. The default is 15/16 of the device, less 10 MiB.
+    #[setters(generate, strip_option)]
     pub(crate) limit: Option<u64>,
+    /// Adds this to every request, before rounding. The default is 0 on the host, and on Ascend the 32 bytes
+    /// that its kernels may touch past a tensor. Statistics and recordings include them.
+    #[setters(generate, strip_option)]
     pub(crate) extra_bytes: Option<u64>,
     pub(crate) avoids_virtual_memory: bool,
     pub(crate) recording: Option<PathBuf>,
@@ -24,6 +29,7 @@ pub struct Settings {
     pub(crate) guide_file: Option<FileGuide>,
     pub(crate) rank: Option<u32>,
     pub(crate) is_counting: bool,
+    #[debug(skip)]
     pub(crate) flush: Option<Arc<dyn Fn(RawStream) + Send + Sync>>,
 }
 
@@ -42,19 +48,6 @@ impl Settings {
     /// Keeps PyTorch's statistics too, which all threads share.
     pub fn counting(mut self, is_counting: bool) -> Self {
         self.is_counting = is_counting;
-        self
-    }
-
-    /// The most that the pool may hold. The default is 15/16 of the device, less 10 MiB.
-    pub fn limit(mut self, bytes: u64) -> Self {
-        self.limit = Some(bytes);
-        self
-    }
-
-    /// Adds this to every request, before rounding. The default is 0 on the host, and on Ascend the 32 bytes
-    /// that its kernels may touch past a tensor. Statistics and recordings include them.
-    pub fn extra_bytes(mut self, bytes: u64) -> Self {
-        self.extra_bytes = Some(bytes);
         self
     }
 
@@ -99,16 +92,5 @@ impl Settings {
     pub fn flush_launches(mut self, flush: impl Fn(RawStream) + Send + Sync + 'static) -> Self {
         self.flush = Some(Arc::new(flush));
         self
-    }
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings")
-            .field("limit", &self.limit)
-            .field("extra_bytes", &self.extra_bytes)
-            .field("recording", &self.recording)
-            .field("guide", &self.guide)
-            .finish_non_exhaustive()
     }
 }

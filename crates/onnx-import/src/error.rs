@@ -20,64 +20,52 @@ pub enum Error {
     #[error(
         "not an ONNX model: {problem}; give the binary .onnx file, whole, as the exporter wrote it"
     )]
-    #[non_exhaustive]
     NotOnnx { problem: String },
     /// The file ends inside a field.
     #[error(
         "the ONNX model is truncated: it has {length} bytes and needs at least {needed}; copy or export it again"
     )]
-    #[non_exhaustive]
     Truncated { length: u64, needed: u64 },
     /// The graph breaks a rule of the format.
     #[error("invalid ONNX model: {problem}; export it again, or run onnx.checker on it")]
-    #[non_exhaustive]
     Invalid { problem: String },
     /// The model is beyond a fixed limit of the importer.
     #[error("the model has more than {limit} {what}, which is the limit; simplify it")]
-    #[non_exhaustive]
     Limit { what: &'static str, limit: usize },
     /// Symbolic dimensions of the inputs have no value. All are listed.
     #[error("the model has dimensions without a value: {}; give each its value", .dims.join(", "))]
-    #[non_exhaustive]
     UnboundDims { dims: Vec<String> },
     /// A binding names no dimension of the model, and no other binding uses it.
     #[error("the model has no dimension `{name}`; {}", known_dims(.known))]
-    #[non_exhaustive]
     UnknownDim { name: String, known: Vec<String> },
     /// A binding cannot be parsed or evaluated.
     #[error(
         "the dimension `{binding}`: {problem}; write NAME=VALUE, such as seq=128 or total=past+seq"
     )]
-    #[non_exhaustive]
     BadDim { binding: String, problem: String },
     /// A shape given for a tensor cannot be parsed or used.
     #[error(
         "the shape of `{tensor}`: {problem}; write TENSOR=DTYPE[D0,D1,..], such as boxes=int64[100,3]"
     )]
-    #[non_exhaustive]
     BadShape { tensor: String, problem: String },
     /// A value given for an input cannot be parsed or used.
     #[error(
         "the value of `{input}`: {problem}; write INPUT=VALUE, such as use_cache=true or size=[480,640]"
     )]
-    #[non_exhaustive]
     BadValue { input: String, problem: String },
     /// A name given to [`Options::unfold`](crate::Options::unfold) is not that of a fold.
     #[error(
         "cannot unfold `{name}`: the model has no such fold; use a name that `Imported::folds` lists"
     )]
-    #[non_exhaustive]
     UnknownFold { name: String },
     /// The type that should replace the float types is not one itself.
     #[error("{dtype} is not a floating-point type; use one such as float16, bfloat16 or float32")]
-    #[non_exhaustive]
     NotFloat { dtype: DType },
     /// A tensor's shape does not follow from the file, so the caller has to give it.
     #[error(
         "cannot tell the shape of `{tensor}`, {}: {reason}; give its shape or an upper bound{}",
         origin(.node), worst(.worst_case)
     )]
-    #[non_exhaustive]
     NeedsShape {
         tensor: String,
         /// The producer; `None` for an input or an initializer.
@@ -92,7 +80,6 @@ pub enum Error {
     #[error(
         "`{tensor}` is {actual}, which does not fit the {bound} given for it; correct or drop that shape"
     )]
-    #[non_exhaustive]
     BoundExceeded {
         tensor: String,
         actual: String,
@@ -102,7 +89,6 @@ pub enum Error {
     #[error(
         "shapes clash at node {node}: {problem} (its inputs: {inputs}); check the dimensions and shapes that were given"
     )]
-    #[non_exhaustive]
     Clash {
         node: String,
         problem: String,

@@ -1,7 +1,6 @@
 //! The entry points: read once, import as often as needed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::io::{Cursor, Read, Seek};
 use std::sync::{Mutex, PoisonError};
 
@@ -17,6 +16,8 @@ use crate::ir::{Node, Program, ValueId};
 use crate::{Error, Options, infer, read};
 
 /// The structure of an ONNX model, without its weights.
+#[derive(derive_more::Debug)]
+#[debug("Model({} nodes, dims {dims:?})", program.main.nodes.len())]
 pub struct Model {
     program: Program,
     dims: Vec<String>,
@@ -156,16 +157,6 @@ impl Model {
                 tracing::warn!("the shape of `{name}`: {problem}");
             }
         }
-    }
-}
-
-impl fmt::Debug for Model {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nodes = self.program.main.nodes.len();
-        f.debug_struct("Model")
-            .field("nodes", &nodes)
-            .field("dims", &self.dims)
-            .finish_non_exhaustive()
     }
 }
 

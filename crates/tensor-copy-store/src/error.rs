@@ -17,32 +17,26 @@ pub enum Error {
         "`{}` has {} bytes and `{}` has {}, so they cannot be copies; slice the longer one, or name their layouts",
         first.name(), first.len(), second.name(), second.len()
     )]
-    #[non_exhaustive]
     SizeMismatch { first: Replica, second: Replica },
     /// Two replicas differ in layout, and the store cannot convert. Nothing changed.
     #[error(
         "`{}` has layout `{}` and `{}` has `{}`; make the store with `CopyStore::with_converter`",
         first.name(), first.layout(), second.name(), second.layout()
     )]
-    #[non_exhaustive]
     NoConverter { first: Replica, second: Replica },
     /// A replica's layout was named too late, or twice. Nothing changed.
     #[error("`{}` cannot change its layout to `{wanted}`; name a layout once, before linking", replica.name())]
-    #[non_exhaustive]
     LayoutSettled { replica: Replica, wanted: String },
     /// Data for a replica is not of its size.
     #[error("cannot write {given} bytes to `{}`, which has {}", replica.name(), replica.len())]
-    #[non_exhaustive]
     WrongLength { replica: Replica, given: u64 },
     /// The replica that held the newest value left the group before a refresh.
     #[error(
         "`{}` is stale and no copy of it is current; write it and call `mark_modified`", replica.name()
     )]
-    #[non_exhaustive]
     NoCurrentCopy { replica: Replica },
     /// Some copies failed. The others were made, and another refresh tries only these.
     #[error("cannot refresh {} from `{}`: {cause}", list(stale), from.name())]
-    #[non_exhaustive]
     Refresh {
         from: Replica,
         stale: Vec<Replica>,

@@ -1,6 +1,5 @@
 //! One copy of a tensor.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -36,7 +35,8 @@ struct Inner {
 }
 
 /// One copy of a tensor. Clones are the same replica; no other is equal to it, whatever its address.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Replica({}, {} bytes{})", self.name(), self.len(), if self.is_stale() { ", stale" } else { "" })]
 pub struct Replica(Arc<Inner>);
 
 impl Replica {
@@ -213,17 +213,5 @@ impl Eq for Replica {}
 impl Hash for Replica {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.id().hash(state);
-    }
-}
-
-impl fmt::Debug for Replica {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Replica({}, {} bytes{})",
-            self.name(),
-            self.len(),
-            if self.is_stale() { ", stale" } else { "" }
-        )
     }
 }

@@ -1,7 +1,7 @@
 //! The store.
 
+use std::slice;
 use std::sync::{Arc, PoisonError};
-use std::{fmt, slice};
 
 use crossbeam::sync::{ShardedLock, ShardedLockReadGuard};
 use device_abstraction::Stream;
@@ -15,7 +15,8 @@ use crate::{Conversion, ConversionResult, Error, Group, Replica, Result, Run};
 ///
 /// It keeps its members alive until they are removed or cleared. Readers do not wait for each other, and
 /// nobody waits for a refresh, except another refresh of the same replica.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("CopyStore({} replicas)", self.len())]
 pub struct CopyStore(Arc<Inner>);
 
 #[derive(Default)]
@@ -287,11 +288,5 @@ impl CopyStore {
             target: &mut target,
         })?;
         Ok(staging.write(writing, 0, &target)?)
-    }
-}
-
-impl fmt::Debug for CopyStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CopyStore({} replicas)", self.len())
     }
 }

@@ -18,6 +18,6 @@ mod words;
 pub use cell::{from_cell, to_cell};
 pub use config::{ConfigError, read_config};
 pub use draft::Draft;
-pub use rank::{BadRank, rank, variable};
+pub use rank::{BadRank, launched, rank, variable};
 pub use text::{Encoding, Text, Undecodable, UnknownEncoding};
 pub use words::{count, quoted};

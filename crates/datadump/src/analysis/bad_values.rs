@@ -7,16 +7,20 @@ use crate::tensor::{FLOAT16_MAX, Scalar};
 use crate::{DataType, HostOrder, Result, Statistics};
 
 /// A kind of value that a healthy run does not have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum BadValue {
     /// Not a number.
+    #[display("NaN")]
     Nan,
     /// +infinity.
+    #[display("+inf")]
     PositiveInfinity,
     /// −infinity.
+    #[display("-inf")]
     NegativeInfinity,
     /// ±65504 in float16.
+    #[display("saturated")]
     Saturated,
 }
 
@@ -45,17 +49,6 @@ impl BadValue {
             Self::NegativeInfinity => statistics.negative_infinity,
             Self::Saturated => statistics.saturated,
         }
-    }
-}
-
-impl fmt::Display for BadValue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Nan => "NaN",
-            Self::PositiveInfinity => "+inf",
-            Self::NegativeInfinity => "-inf",
-            Self::Saturated => "saturated",
-        })
     }
 }
 

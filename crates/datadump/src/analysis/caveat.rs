@@ -9,26 +9,30 @@ use crate::DumpError;
 use crate::read::DumpFile;
 
 /// Something that was not read, checked or matched, and so could overturn an answer that found nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, derive_more::Display)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Gap {
     /// Files of the dump are truncated, damaged, or in a form that is not read.
+    #[display("{} could not be read whole", counted(*files, "file"))]
     Unread {
         /// How many.
         files: u64,
     },
     /// Tensors that can hold a bad value have neither values nor enough figures.
+    #[display("{} could not be checked", counted(*tensors, "tensor"))]
     Unchecked {
         /// How many.
         tensors: u64,
     },
     /// Only one of two runs has these tensors.
+    #[display("{} had no match in the other run", counted(*tensors, "tensor"))]
     Unmatched {
         /// How many, in both runs together.
         tensors: u64,
     },
     /// Both runs have these tensors, with no figure in common.
+    #[display("{} had no figure to compare", counted(*tensors, "tensor"))]
     Uncompared {
         /// How many pairs.
         tensors: u64,
@@ -60,18 +64,6 @@ impl Gap {
     }
 }
 
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (count, noun, problem) = match *self {
-            Self::Unread { files } => (files, "file", "could not be read whole"),
-            Self::Unchecked { tensors } => (tensors, "tensor", "could not be checked"),
-            Self::Unmatched { tensors } => (tensors, "tensor", "had no match in the other run"),
-            Self::Uncompared { tensors } => (tensors, "tensor", "had no figure to compare"),
-        };
-        write!(f, "{} {problem}", counted(count, noun))
-    }
-}
-
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -100,8 +92,9 @@ pub enum CaveatKind {
 }
 
 /// Something that an answer could not see.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, derive_more::Display)]
 #[non_exhaustive]
+#[display("{message}")]
 pub struct Caveat {
     /// Its subject.
     pub kind: CaveatKind,
@@ -169,11 +162,5 @@ impl Caveat {
     pub(super) fn unmatched_pattern(pattern: &str) -> Self {
         let message = format!("the pattern {pattern:?} matched no kernel, so it ignores nothing");
         Self::new(CaveatKind::UnmatchedIgnore, message)
-    }
-}
-
-impl fmt::Display for Caveat {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
     }
 }

@@ -7,17 +7,25 @@ use crate::read::{DumpedLaunch, OverflowRecord};
 use crate::{Statistics, TensorDesc};
 
 /// How a bad value came to be in a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Provenance {
     /// The kernel made it: its inputs are clean, or hold only deliberate values.
+    #[display("this kernel made it: its inputs have no such value")]
     Kernel,
     /// It is first seen in an output, and the dump lacks some or all of that kernel's inputs.
+    #[display(
+        "this kernel made it, unless it came in an input that the dump lacks or the kernel wrote over"
+    )]
     KernelOrItsInputs,
     /// It is first seen in an input. It came in a graph input or a weight, or from a kernel that was not dumped.
+    #[display(
+        "it arrives in a graph input or a weight, or from a kernel or step that was not dumped"
+    )]
     GraphInput,
     /// It is in an input, and for want of an order another candidate may have made it.
+    #[display("this kernel received it")]
     Input,
 }
 

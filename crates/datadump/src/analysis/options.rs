@@ -1,6 +1,5 @@
 //! What the caller may choose.
 
-use std::fmt;
 use std::sync::Arc;
 
 use regex_lite::Regex;
@@ -11,7 +10,7 @@ use crate::names::{DumpedLaunch, file_safe};
 use crate::{DumpError, Encoding, HostOrder, Result};
 
 /// The settings of [`scan`](super::scan), [`diff`](super::diff) and [`convert`](super::convert).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[must_use]
 pub struct Options {
     pub(super) order: HostOrder,
@@ -21,7 +20,9 @@ pub struct Options {
     pub(super) allowed: BadValues,
     pub(super) relative_tolerance: f64,
     pub(super) absolute_tolerance: f64,
+    #[debug(skip)]
     pub(super) progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+    #[debug(skip)]
     pub(super) is_cancelled: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
@@ -143,13 +144,4 @@ fn has_part(text: &str, part: &str) -> bool {
         |at: usize| text[..at].ends_with(is_digit) && text[at..].starts_with(is_digit);
     text.match_indices(part)
         .any(|(at, _)| !cuts_a_number(at) && !cuts_a_number(at + part.len()))
-}
-
-impl fmt::Debug for Options {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Options")
-            .field("order", &self.order)
-            .field("ignored", &self.ignored)
-            .finish_non_exhaustive()
-    }
 }

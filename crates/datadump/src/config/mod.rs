@@ -27,9 +27,13 @@ pub enum Route {
 }
 
 /// What to dump, when and where: the contents of the file that `MINDSPORE_DUMP_CONFIG` names.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_setters::Setters)]
+#[must_use]
+#[setters(generate = false, prefix = "with_")]
 pub struct DumpConfig {
     pub(crate) route: Option<Route>,
+    /// Replaces the folder that the file names.
+    #[setters(generate, into)]
     pub(crate) path: PathBuf,
     pub(crate) net_name: String,
     pub(crate) steps: Steps,
@@ -44,49 +48,24 @@ pub struct DumpConfig {
     pub(crate) tensors: bool,
     pub(crate) statistics: Option<Vec<Category>>,
     pub(crate) to_host_layout: bool,
+    /// Sets this process's rank in a collective job, for the folder `rank_<r>`. The default is 0.
+    #[setters(generate)]
     pub(crate) rank: u32,
+    /// Sets the graph's id, which names its folder and its model on the device. The default is 0.
+    #[setters(generate)]
     pub(crate) graph_id: u32,
+    /// Limits the `.npy` bytes of the host route. A tensor that does not fit is skipped and counted.
+    #[setters(generate, strip_option)]
     pub(crate) byte_budget: Option<u64>,
     /// Each with the one route that it is about, if any.
     notes: Vec<(Option<Route>, Note)>,
 }
 
 impl DumpConfig {
-    /// Replaces the folder that the file names.
-    #[must_use]
-    pub fn with_path(self, path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            ..self
-        }
-    }
-
     /// Replaces the route that the file asks for. A file that switches dumping off stays off.
-    #[must_use]
     pub fn with_route(self, route: Route) -> Self {
         Self {
             route: self.route.map(|_| route),
-            ..self
-        }
-    }
-
-    /// Sets this process's rank in a collective job, for the folder `rank_<r>`. The default is 0.
-    #[must_use]
-    pub fn with_rank(self, rank: u32) -> Self {
-        Self { rank, ..self }
-    }
-
-    /// Sets the graph's id, which names its folder and its model on the device. The default is 0.
-    #[must_use]
-    pub fn with_graph_id(self, graph_id: u32) -> Self {
-        Self { graph_id, ..self }
-    }
-
-    /// Limits the `.npy` bytes of the host route. A tensor that does not fit is skipped and counted.
-    #[must_use]
-    pub fn with_byte_budget(self, bytes: u64) -> Self {
-        Self {
-            byte_budget: Some(bytes),
             ..self
         }
     }

@@ -1,12 +1,11 @@
 //! Reasons why a dump holds less than its configuration asks for.
 
-use std::fmt;
-
 /// Something that the user should be told, though it stops nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Note {
     /// A setting is not supported, is overridden by another, or is not known.
+    #[display("{key}: {effect}")]
     Setting {
         /// Its key.
         key: String,
@@ -14,10 +13,15 @@ pub enum Note {
         effect: String,
     },
     /// An entry of `kernels` matches no kernel of the graph.
+    #[display("kernels: {_0:?} matches no kernel")]
     UnmatchedKernel(String),
     /// An item of `iteration` names only steps that did not run.
+    #[display("iteration: {_0:?} matches no step that ran")]
     UnmatchedSteps(String),
     /// `support_device` does not list this device, so nothing is dumped.
+    #[display(
+        "support_device: {listed:?} does not list this device ({device}), so nothing is dumped"
+    )]
     UnlistedDevice {
         /// This device's index.
         device: u32,
@@ -25,6 +29,7 @@ pub enum Note {
         listed: Vec<u32>,
     },
     /// A selected kernel cannot be dumped, or not all of it.
+    #[display("kernel {name}: {effect}")]
     Kernel {
         /// Its name.
         name: String,
@@ -38,23 +43,6 @@ impl Note {
         Self::Setting {
             key: key.into(),
             effect: effect.into(),
-        }
-    }
-}
-
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Setting { key, effect } => write!(f, "{key}: {effect}"),
-            Self::UnmatchedKernel(entry) => write!(f, "kernels: {entry:?} matches no kernel"),
-            Self::UnmatchedSteps(item) => write!(f, "iteration: {item:?} matches no step that ran"),
-            Self::UnlistedDevice { device, listed } => {
-                write!(
-                    f,
-                    "support_device: {listed:?} does not list this device ({device}), so nothing is dumped"
-                )
-            }
-            Self::Kernel { name, effect } => write!(f, "kernel {name}: {effect}"),
         }
     }
 }

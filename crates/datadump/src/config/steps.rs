@@ -31,6 +31,7 @@ impl Steps {
     }
 
     /// Reads `dump_step` as the device does.
+    #[cfg(feature = "mock")]
     pub(crate) fn parse_on_device(text: &str) -> Result<Self, String> {
         let ranges = if text.is_empty() {
             Self::all()

@@ -5,7 +5,6 @@ mod message;
 #[cfg(feature = "mock")]
 mod simulated;
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 pub use counters::StepCounters;
@@ -44,6 +43,8 @@ pub fn strip_unique_id(unique_name: &str) -> Option<&str> {
 /// The calls go in this order: [`register_overflow`](Self::register_overflow), add the kernels to the model,
 /// [`set_runtime_info`](Self::set_runtime_info), [`load`](Self::load), run. Dropping the dumper unloads and
 /// unregisters, so drop it before destroying the model. If that fails, the memory that the device reads is leaked.
+#[derive(derive_more::Debug)]
+#[debug("DataDumper(loaded: {})", loaded.is_some())]
 pub struct DataDumper {
     selection: Selection,
     control: DumpControl,
@@ -280,14 +281,5 @@ impl Drop for DataDumper {
         if !context.wait_in_drop(|| self.stop_watching()) {
             std::mem::forget(self.overflow.take());
         }
-    }
-}
-
-impl fmt::Debug for DataDumper {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DataDumper")
-            .field("loaded", &self.loaded.is_some())
-            .field("overflow_registered", &self.overflow.is_some())
-            .finish_non_exhaustive()
     }
 }

@@ -19,7 +19,9 @@ pub use figures::Figures;
 pub use file::{DumpFile, FileKind, KernelDump};
 pub(crate) use msprobe::Sites;
 pub use msprobe::{Frame, Site};
-pub(crate) use overflow::{OVERFLOW_NAME, OVERFLOW_TYPE, old_overflow_record};
+#[cfg(feature = "mock")]
+pub(crate) use overflow::old_overflow_record;
+pub(crate) use overflow::{OVERFLOW_NAME, OVERFLOW_TYPE};
 pub use overflow::{OverflowRecord, OverflowUnit};
 pub use stored::StoredTensor;
 pub(crate) use stored::{CHUNK_BYTES, Data};

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
+#[cfg(feature = "mock")]
 use device_abstraction::{DumpControl, OverflowMode, TaskId};
 
 pub(crate) const OVERFLOW_NAME: &str = "Node_OpDebug";
 pub(crate) const OVERFLOW_TYPE: &str = "Opdebug";
 
 const NEW_MAGIC: [u8; 4] = [0x5A; 4];
-const OLD_BYTES: usize = DumpControl::OVERFLOW_BUFFER_BYTES as usize;
 
 /// The blocks of the old layout: the unit, where its ids are, and where its status is.
 const OLD_BLOCKS: [(OverflowUnit, usize, usize); 3] = [
@@ -38,34 +38,27 @@ const ATOMIC_CAUSES: [&str; 5] = [
 ];
 
 /// The part of the chip that overflowed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum OverflowUnit {
     /// An AI Core, or its cube part.
+    #[display("AI Core")]
     AiCore,
     /// A vector core.
+    #[display("vector core")]
     VectorCore,
     /// An AI CPU.
+    #[display("AI CPU")]
     AiCpu,
     /// The copy engine.
+    #[display("SDMA")]
     Sdma,
     /// An atomic add in the L2 cache.
+    #[display("L2 atomic add")]
     L2AtomicAdd,
     /// An atomic add in the memory controller.
+    #[display("DHA atomic add")]
     DhaAtomicAdd,
-}
-
-impl fmt::Display for OverflowUnit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::AiCore => "AI Core",
-            Self::VectorCore => "vector core",
-            Self::AiCpu => "AI CPU",
-            Self::Sdma => "SDMA",
-            Self::L2AtomicAdd => "L2 atomic add",
-            Self::DhaAtomicAdd => "DHA atomic add",
-        })
-    }
 }
 
 /// One unit's report of an overflow.
@@ -233,8 +226,9 @@ impl fmt::Display for OverflowRecord {
 }
 
 /// A record in the old layout, for the simulated device.
+#[cfg(feature = "mock")]
 pub(crate) fn old_overflow_record(kind: OverflowMode, model: u32, task: TaskId) -> Vec<u8> {
-    let mut record = vec![0; OLD_BYTES];
+    let mut record = vec![0; DumpControl::OVERFLOW_BUFFER_BYTES as usize];
     let mut put = |offset: usize, value: u64| {
         record[offset..offset + 8].copy_from_slice(&value.to_le_bytes())
     };

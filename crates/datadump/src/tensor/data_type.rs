@@ -7,7 +7,8 @@ use kernel_graph::DType;
 use super::Scalar;
 
 /// An element type, by the number that dumps give it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("{self}")]
 pub struct DataType(i32);
 
 struct Known {
@@ -102,6 +103,7 @@ impl DataType {
     }
 
     /// The name in the device's statistics files.
+    #[cfg(feature = "mock")]
     pub(crate) fn device_name(self) -> String {
         match self {
             Self::FLOAT32 => "DT_FLOAT".into(),
@@ -166,11 +168,5 @@ impl fmt::Display for DataType {
             None if *self == Self::STRING => f.pad("string"),
             None => f.pad(&format!("type{}", self.0)),
         }
-    }
-}
-
-impl fmt::Debug for DataType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 
 /// A device layout, by the number that dumps give it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("{self}")]
 pub struct Format(u8);
 
 /// Indexed by number.
@@ -100,11 +101,5 @@ impl fmt::Display for Format {
             Some(name) => f.pad(name),
             None => f.pad(&format!("format{}", self.0)),
         }
-    }
-}
-
-impl fmt::Debug for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

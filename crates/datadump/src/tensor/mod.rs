@@ -8,8 +8,6 @@ mod scalar;
 mod statistics;
 mod transpose;
 
-use std::fmt;
-
 pub use data_type::DataType;
 pub use format::Format;
 pub use layout::{HostOrder, Layout, LayoutError};
@@ -60,18 +58,13 @@ impl Io {
 }
 
 /// One operand of a kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{} {index}", io.name())]
 pub struct Slot {
     /// The side.
     pub io: Io,
     /// The position on that side.
     pub index: u32,
-}
-
-impl fmt::Display for Slot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.io.name(), self.index)
-    }
 }
 
 /// How a tensor lies in device memory.

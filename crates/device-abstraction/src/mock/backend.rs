@@ -1,6 +1,5 @@
 //! The mock as a [`Device`].
 
-use std::fmt;
 use std::ptr::NonNull;
 
 use parking_lot::Mutex;
@@ -22,6 +21,8 @@ const DUMP_FAILED: i32 = 507_019;
 const REGISTER_FAILED: i32 = 507_029;
 const UNREGISTER_FAILED: i32 = 507_030;
 
+#[derive(derive_more::Debug)]
+#[debug("{settings:?}")]
 pub(super) struct Backend {
     settings: MockBuilder,
     state: Mutex<State>,
@@ -455,11 +456,5 @@ impl Dump for Backend {
             let task = state.last_tasks.get(&TaskOwner::new(model)).copied();
             task.ok_or_else(|| Call::LastTask.failure(INTERNAL_ERROR, "there has been no task yet"))
         })
-    }
-}
-
-impl fmt::Debug for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.settings.fmt(f)
     }
 }

@@ -3,44 +3,33 @@
 use crate::ascend;
 
 /// The settings of a [`MockDevice`](super::MockDevice).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_setters::Setters)]
 #[must_use]
+#[setters(generate = false)]
 pub struct MockBuilder {
+    /// The device's memory in bytes. The default is 64 GiB; only bytes that are written cost host memory.
+    #[setters(generate)]
     pub(super) capacity: u64,
+    /// The index in its [`DeviceInfo`](crate::DeviceInfo). Different indices give different addresses.
+    #[setters(generate)]
     pub(super) index: u32,
+    /// Chooses the interleaving of streams. The same seed and calls give the same order.
+    #[setters(generate)]
     pub(super) seed: u64,
+    /// With `false`, writes are checked but not stored, and reads give the poison byte.
+    #[setters(generate)]
     pub(super) backed: bool,
+    /// The value of bytes that were never written; 0 by default. `0xFF` reads as NaN in every float type.
+    #[setters(generate)]
     pub(super) poison: u8,
     pub(super) page_size: Option<u64>,
+    /// The most addresses that one reservation may have. By default it is 128 GiB, as on Ascend, or twice the
+    /// capacity if that is more.
+    #[setters(generate, strip_option)]
     pub(super) max_reservation: Option<u64>,
 }
 
 impl MockBuilder {
-    /// The device's memory in bytes. The default is 64 GiB; only bytes that are written cost host memory.
-    pub fn capacity(self, capacity: u64) -> Self {
-        Self { capacity, ..self }
-    }
-
-    /// The index in its [`DeviceInfo`](crate::DeviceInfo). Different indices give different addresses.
-    pub fn index(self, index: u32) -> Self {
-        Self { index, ..self }
-    }
-
-    /// Chooses the interleaving of streams. The same seed and calls give the same order.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// With `false`, writes are checked but not stored, and reads give the poison byte.
-    pub fn backed(self, backed: bool) -> Self {
-        Self { backed, ..self }
-    }
-
-    /// The value of bytes that were never written; 0 by default. `0xFF` reads as NaN in every float type.
-    pub fn poison(self, poison: u8) -> Self {
-        Self { poison, ..self }
-    }
-
     /// Whether pages can be mapped. By default they can, in units of 2 MiB.
     pub fn virtual_memory(self, enabled: bool) -> Self {
         Self {
@@ -53,15 +42,6 @@ impl MockBuilder {
     pub fn page_size(self, bytes: u64) -> Self {
         Self {
             page_size: Some(bytes.clamp(1, 1 << 40).next_multiple_of(512)),
-            ..self
-        }
-    }
-
-    /// The most addresses that one reservation may have. By default it is 128 GiB, as on Ascend, or twice the
-    /// capacity if that is more.
-    pub fn max_reservation(self, bytes: u64) -> Self {
-        Self {
-            max_reservation: Some(bytes),
             ..self
         }
     }

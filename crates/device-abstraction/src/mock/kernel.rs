@@ -1,6 +1,5 @@
 //! Closures as kernels, and their view of device memory.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::memory::Memory;
@@ -71,6 +70,8 @@ pub struct KernelInfo {
 /// Device memory as a kernel sees it. Every access is checked.
 ///
 /// A bad address is an error and a finding. A race is only a finding, and the access goes ahead.
+#[derive(derive_more::Debug)]
+#[debug("KernelMemory({})", actor.stamp)]
 pub struct KernelMemory<'a> {
     pub(super) memory: &'a mut Memory,
     pub(super) actor: &'a Actor,
@@ -145,11 +146,5 @@ impl KernelMemory<'_> {
         } else {
             OverflowMode::Both
         });
-    }
-}
-
-impl fmt::Debug for KernelMemory<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "KernelMemory({})", self.actor.stamp)
     }
 }

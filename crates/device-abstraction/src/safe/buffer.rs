@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use super::Context;
@@ -52,7 +51,8 @@ impl<Owner: Send + Sync> Backing for Adopted<Owner> {
 ///
 /// The methods here act at once and are **not ordered with any stream**: synchronise first, or queue the
 /// copy on the stream.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("DeviceBuffer({address}, {len} bytes)")]
 pub struct DeviceBuffer {
     pub(super) backing: Arc<dyn Backing>,
     pub(super) address: DeviceAddress,
@@ -263,11 +263,5 @@ impl Context {
         owner: impl Send + Sync + 'static,
     ) -> Result<DeviceBuffer> {
         DeviceBuffer::adopt(self, address, len, owner)
-    }
-}
-
-impl fmt::Debug for DeviceBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "DeviceBuffer({}, {} bytes)", self.address, self.len)
     }
 }

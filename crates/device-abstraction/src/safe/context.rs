@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -8,7 +7,8 @@ use crate::raw::Device;
 use crate::{DeviceError, DeviceInfo, MemoryInfo, Result};
 
 /// An open device. Clones share it, and everything made from it keeps it open.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Context({})", self.info())]
 pub struct Context(Arc<Inner>);
 
 struct Inner {
@@ -157,9 +157,3 @@ impl PartialEq for Context {
 }
 
 impl Eq for Context {}
-
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Context({})", self.info())
-    }
-}

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -31,6 +30,8 @@ impl Drop for OwnedEvent {
 }
 
 /// A point in a stream that the host or another stream can wait for. It may be recorded again and again.
+#[derive(derive_more::Debug)]
+#[debug("Event({:#x})", handle.raw.0)]
 pub struct Event {
     pub(super) handle: Arc<OwnedEvent>,
     /// The stream and the position at which it was last recorded.
@@ -92,11 +93,5 @@ impl Context {
     /// Creates an event, which counts as finished until it is first recorded.
     pub fn create_event(&self) -> Result<Event> {
         Event::new(self)
-    }
-}
-
-impl fmt::Debug for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Event({:#x})", self.handle.raw.0)
     }
 }

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -44,6 +43,8 @@ struct Use {
 }
 
 /// Host memory for copies on a stream. Reaching its bytes waits for those copies, and for no later work.
+#[derive(derive_more::Debug)]
+#[debug("PinnedBuffer({len} bytes)")]
 pub struct PinnedBuffer {
     memory: Arc<HostAllocation>,
     len: usize,
@@ -192,11 +193,5 @@ impl Context {
     /// Allocates zeroed host memory that streams can copy to and from.
     pub fn alloc_pinned(&self, bytes: usize) -> Result<PinnedBuffer> {
         PinnedBuffer::alloc(self, bytes)
-    }
-}
-
-impl fmt::Debug for PinnedBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PinnedBuffer({} bytes)", self.len)
     }
 }

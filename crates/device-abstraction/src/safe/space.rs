@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,6 +14,8 @@ use crate::{DeviceAddress, DeviceError, Result};
 ///
 /// Touching an unmapped page is a device fault. Unmapping does not wait: the caller must know that no
 /// queued work uses the page.
+#[derive(derive_more::Debug)]
+#[debug("AddressSpace({}, {} pages of {} bytes)", _0.base, _0.pages, _0.page_size)]
 pub struct AddressSpace(Arc<Inner>);
 
 /// Pages that share one physical allocation.
@@ -198,15 +199,5 @@ impl Context {
     /// Reserves addresses for `pages` pages of `page_size` bytes, a multiple of [`Self::page_size`].
     pub fn reserve(&self, pages: u64, page_size: u64) -> Result<AddressSpace> {
         AddressSpace::reserve(self, pages, page_size)
-    }
-}
-
-impl fmt::Debug for AddressSpace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "AddressSpace({}, {} pages of {} bytes)",
-            self.0.base, self.0.pages, self.0.page_size
-        )
     }
 }

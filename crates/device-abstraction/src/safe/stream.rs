@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -13,7 +12,8 @@ use crate::raw::{Device, RawStream, Transfer};
 const HOLDS_PER_CHECK: usize = 256;
 
 /// A queue of device work that runs in order. Clones share it; dropping the last one waits for it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Stream({:#x})", self.raw().0)]
 pub struct Stream(pub(super) Arc<StreamInner>);
 
 pub(super) struct StreamInner {
@@ -222,11 +222,5 @@ impl Context {
     /// pinned buffer used with it are dropped.
     pub unsafe fn adopt_stream(&self, raw: RawStream) -> Stream {
         Stream::new(self, raw, false)
-    }
-}
-
-impl fmt::Debug for Stream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Stream({:#x})", self.raw().0)
     }
 }

@@ -25,11 +25,17 @@ enum Sizing {
 ///
 /// By default it takes 15/16 of the free memory, rounded down to 2 MiB, less 10 MiB. The rest is for
 /// collectives and the runtime.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, derive_setters::Setters)]
 #[must_use]
+#[setters(generate = false)]
 pub struct ArenaBuilder {
     sizing: Sizing,
+    /// In recycle mode [`Arena::reset_dynamic`] drops the high-water mark too, so static blocks can have the room.
+    #[setters(generate)]
     pub(super) recycle: bool,
+    /// A dry run takes no memory and refuses no block, so [`ArenaStats::needed_bytes`](crate::ArenaStats) can
+    /// exceed the device. Its addresses are not real.
+    #[setters(generate)]
     pub(super) dry_run: bool,
 }
 
@@ -77,17 +83,6 @@ impl ArenaBuilder {
             sizing: Sizing::Exact(bytes),
             ..self
         }
-    }
-
-    /// In recycle mode [`Arena::reset_dynamic`] drops the high-water mark too, so static blocks can have the room.
-    pub fn recycle(self, recycle: bool) -> Self {
-        Self { recycle, ..self }
-    }
-
-    /// A dry run takes no memory and refuses no block, so [`ArenaStats::needed_bytes`](crate::ArenaStats) can
-    /// exceed the device. Its addresses are not real.
-    pub fn dry_run(self, dry_run: bool) -> Self {
-        Self { dry_run, ..self }
     }
 
     /// Takes the memory, in one driver allocation.

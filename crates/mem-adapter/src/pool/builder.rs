@@ -26,11 +26,21 @@ const EXTRA_PAGES: u64 = 64;
 const LONGEST_RUN_BYTES: u64 = 40 << 20;
 
 /// The settings of a [`Pool`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_setters::Setters)]
 #[must_use]
+#[setters(generate = false)]
 pub struct PoolBuilder {
+    /// The most that the pool may hold, holes and pending frees included; rounded down to whole pages or
+    /// blocks. By default it is the share of the device that an [`Arena`] takes.
+    #[setters(generate, strip_option)]
     limit: Option<u64>,
+    /// With `false`, [`build`](Self::build) maps no pages even on a device that can.
+    #[setters(generate)]
     virtual_memory: bool,
+    /// Maps memory in pages of exactly this size, a multiple of [`Context::page_size`]. By default the pool maps
+    /// runs of up to 40 MiB while it has room to spare, and the device's smallest pages near its limit.
+    /// Smaller pages fit a tight limit better, and larger ones need fewer driver calls.
+    #[setters(generate, strip_option)]
     page_size: Option<u64>,
     meter: Option<Meter>,
     hooks: Hooks,
@@ -56,33 +66,6 @@ impl Pool {
 }
 
 impl PoolBuilder {
-    /// The most that the pool may hold, holes and pending frees included; rounded down to whole pages or
-    /// blocks. By default it is the share of the device that an [`Arena`] takes.
-    pub fn limit(self, bytes: u64) -> Self {
-        Self {
-            limit: Some(bytes),
-            ..self
-        }
-    }
-
-    /// With `false`, [`build`](Self::build) maps no pages even on a device that can.
-    pub fn virtual_memory(self, virtual_memory: bool) -> Self {
-        Self {
-            virtual_memory,
-            ..self
-        }
-    }
-
-    /// Maps memory in pages of exactly this size, a multiple of [`Context::page_size`]. By default the pool maps
-    /// runs of up to 40 MiB while it has room to spare, and the device's smallest pages near its limit.
-    /// Smaller pages fit a tight limit better, and larger ones need fewer driver calls.
-    pub fn page_size(self, bytes: u64) -> Self {
-        Self {
-            page_size: Some(bytes),
-            ..self
-        }
-    }
-
     /// Also counts the pool's live bytes in `meter`. That costs a shared atomic update for each call.
     pub fn meter(self, meter: &Meter) -> Self {
         Self {

@@ -1,6 +1,5 @@
 //! A pool's public calls.
 
-use std::fmt;
 use std::sync::Arc;
 
 use device_abstraction::raw::RawStream;
@@ -24,7 +23,8 @@ use crate::{Error, Result, footprint};
 /// Before it fails, the pool takes back the holes of all streams and waits for pending frees. It keeps a
 /// stream alive while it holds memory for it, and serves at most 1024 with live blocks at once. Dropping it
 /// waits for them, and frees every block; if that wait fails, the memory is leaked.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Pool({}, limit {})", _0.context.info(), _0.limit)]
 pub struct Pool(pub(super) Arc<Inner>);
 
 impl Pool {
@@ -271,14 +271,5 @@ impl Drop for Inner {
             self.context.report_drop_error(*error);
         }
         self.central.get_mut().source.close();
-    }
-}
-
-impl fmt::Debug for Pool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pool")
-            .field("device", self.0.context.info())
-            .field("limit", &self.0.limit)
-            .finish_non_exhaustive()
     }
 }

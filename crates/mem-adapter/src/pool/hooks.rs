@@ -1,6 +1,5 @@
 //! What other crates attach to a pool.
 
-use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
@@ -42,7 +41,8 @@ pub enum Activity {
 
 pub(super) type Observer = dyn Fn(Activity) + Send + Sync;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Hooks")]
 pub(super) struct Hooks {
     pub(super) make_advisor: Option<Arc<MakeAdvisor>>,
     pub(super) observer: Option<Arc<Observer>>,
@@ -55,12 +55,6 @@ impl Hooks {
         if let Some(observer) = &self.observer {
             observer(activity());
         }
-    }
-}
-
-impl fmt::Debug for Hooks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Hooks").finish_non_exhaustive()
     }
 }
 

@@ -4,7 +4,6 @@ mod exact;
 mod holes;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 
 use holes::{Holes, Links};
@@ -65,6 +64,8 @@ impl Allocation {
 /// assert_eq!(ranges.alloc(600).unwrap().offset(), 600);
 /// assert_eq!((ranges.free(first), ranges.free(first)), (Some(600), None));
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("RangeAllocator(end {})", nodes[END as usize].offset)]
 pub struct RangeAllocator {
     nodes: Vec<Node>,
     /// The first unused node; the rest follow through `next`.
@@ -359,13 +360,5 @@ impl RangeAllocator {
         node.offset = offset;
         node.size += size;
         node.prev = prev;
-    }
-}
-
-impl fmt::Debug for RangeAllocator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RangeAllocator")
-            .field("end", &self.nodes[END as usize].offset)
-            .finish_non_exhaustive()
     }
 }

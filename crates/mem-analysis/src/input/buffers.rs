@@ -160,10 +160,18 @@ impl LoadedBuffers {
 
     /// Its allocations are its buffers, in the same order.
     pub(crate) fn to_recording(&self) -> Result<Cow<'_, Recording>> {
+        self.to_recording_with(Buffer::name)
+    }
+
+    /// `owner` names the owner of a CSV's buffer.
+    pub(crate) fn to_recording_with(
+        &self,
+        owner: fn(&Buffer) -> &str,
+    ) -> Result<Cow<'_, Recording>> {
         if let Some(recording) = &self.recording {
             return Ok(Cow::Borrowed(recording));
         }
-        let lifetimes = (self.buffers().iter()).map(|it| (it.name(), it.lifetime(), it.size()));
+        let lifetimes = (self.buffers().iter()).map(|it| (owner(it), it.lifetime(), it.size()));
         let recording = Recording::from_lifetimes(lifetimes);
         recording.map(Cow::Owned).in_file(&self.file)
     }

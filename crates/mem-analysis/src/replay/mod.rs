@@ -81,7 +81,11 @@ impl ReplayOptions {
         if capacity.is_some() {
             loaded.add_refusals();
         }
-        let recording = loaded.to_recording()?;
+        // Only the diagnosis of a failure names owners.
+        let recording = match capacity {
+            Some(_) => loaded.to_recording()?,
+            None => loaded.to_recording_with(|_| "")?,
+        };
         let file = &loaded.file;
         // On a card that is named, the job has that card's allocator.
         let kind = self

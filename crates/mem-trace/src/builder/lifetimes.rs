@@ -11,6 +11,7 @@ use crate::recording::Recording;
 impl Recording {
     /// One block for each name, lifetime and size, in this order and on one stream. At one instant, frees come
     /// first. A block that is never live has no bytes. [`file_time`](Self::file_time) gives the times back.
+    /// A name costs more memory than its block, and may be empty.
     ///
     /// # Errors
     /// If the sizes add up past 2^61.
@@ -26,7 +27,10 @@ impl Recording {
         let mut builder = RecordingBuilder::new(RecordingKind::Lifetimes, Device::default());
         let mut actions = Vec::new();
         for (name, life, bytes) in lifetimes {
-            let origin = builder.add_origin(Origin::named(name));
+            let origin = match name {
+                "" => RecordingBuilder::UNKNOWN,
+                name => builder.add_origin(Origin::named(name)),
+            };
             let block = builder.push(if life.is_empty() { 0 } else { bytes }, 0, 0, origin);
             actions.push((life.start, Action::Allocate, block));
             actions.push(if life.is_empty() {

@@ -4,24 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use npumem::trace::Process;
 use parking_lot::Mutex;
+use user_files::launched;
 
-/// The variables in which launchers give a rank and the count of ranks: torchrun, Ascend's, Open MPI and Slurm.
-const LAUNCHERS: [(&str, &str); 4] = [
-    ("RANK", "WORLD_SIZE"),
-    ("RANK_ID", "RANK_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-];
 /// The system gives a process's start in ticks of this length.
 const TICK: Duration = Duration::from_millis(10);
-
-/// The rank that a launcher gives, and the count of ranks.
-fn launched() -> Option<(u32, Option<u32>)> {
-    let number = |name| std::env::var(name).ok()?.trim().parse::<u32>().ok();
-    let launchers = LAUNCHERS.iter();
-    let mut given = launchers.filter_map(|(rank, ranks)| Some((number(rank)?, number(ranks))));
-    given.find(|&(_, ranks)| ranks != Some(1))
-}
 
 /// `fallback` counts if no launcher gives one.
 pub(crate) fn rank(fallback: Option<u32>) -> Option<u32> {

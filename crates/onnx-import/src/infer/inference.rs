@@ -24,21 +24,10 @@ pub(super) fn covering(first: &Fact, second: &Fact) -> Fact {
 }
 
 /// Why a node has no shapes: its own fault, or an error inside one of its bodies.
+#[derive(derive_more::From)]
 pub(crate) enum Stop {
     Fault(Fault),
     Error(Error),
-}
-
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
-        Stop::Fault(fault)
-    }
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Stop::Error(error)
-    }
 }
 
 pub(super) type Outcome = Result<Vec<Fact>, Stop>;

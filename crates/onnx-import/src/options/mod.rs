@@ -25,18 +25,34 @@ pub enum Folding {
 }
 
 /// Bindings and switches for [`Model::import`](crate::Model::import). By default every saving is on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_setters::Setters)]
 #[must_use]
+#[setters(generate = false)]
 pub struct Options {
     pub(crate) dims: BTreeMap<String, Expr>,
     pub(crate) shapes: BTreeMap<String, (DType, Vec<Expr>)>,
     pub(crate) values: BTreeMap<String, String>,
+    /// Whether a tensor whose size the data decides is bounded by its worst case, where that is known and no
+    /// [`shape`](Self::shape) is given for it. Off by default.
+    #[setters(generate)]
     pub(crate) worst_case: bool,
+    /// Gives this type to every float tensor of 16 bits or more, weights included.
+    #[setters(generate, strip_option)]
     pub(crate) float_dtype: Option<DType>,
+    /// Whether operators that leave the bytes as they are (Reshape, Squeeze and so on) make views.
+    #[setters(generate)]
     pub(crate) views: bool,
+    /// Whether elementwise operators, Softmax and the like may write over an input.
+    #[setters(generate)]
     pub(crate) in_place: bool,
+    /// Whether producers may write straight into a Concat's output, where their part is contiguous.
+    #[setters(generate)]
     pub(crate) concat_parts: bool,
+    /// Whether the contiguous results of Split and Slice may be views.
+    #[setters(generate)]
     pub(crate) slice_views: bool,
+    /// Sets what is computed ahead of time and counted as weights.
+    #[setters(generate)]
     pub(crate) folding: Folding,
     pub(crate) unfolded: BTreeSet<String>,
 }
@@ -172,49 +188,6 @@ impl Options {
             }
             _ => Ok(self),
         }
-    }
-
-    /// Whether a tensor whose size the data decides is bounded by its worst case, where that is known and no
-    /// [`shape`](Self::shape) is given for it. Off by default.
-    pub fn worst_case(mut self, on: bool) -> Self {
-        self.worst_case = on;
-        self
-    }
-
-    /// Gives this type to every float tensor of 16 bits or more, weights included.
-    pub fn float_dtype(mut self, dtype: DType) -> Self {
-        self.float_dtype = Some(dtype);
-        self
-    }
-
-    /// Whether operators that leave the bytes as they are (Reshape, Squeeze and so on) make views.
-    pub fn views(mut self, on: bool) -> Self {
-        self.views = on;
-        self
-    }
-
-    /// Whether elementwise operators, Softmax and the like may write over an input.
-    pub fn in_place(mut self, on: bool) -> Self {
-        self.in_place = on;
-        self
-    }
-
-    /// Whether producers may write straight into a Concat's output, where their part is contiguous.
-    pub fn concat_parts(mut self, on: bool) -> Self {
-        self.concat_parts = on;
-        self
-    }
-
-    /// Whether the contiguous results of Split and Slice may be views.
-    pub fn slice_views(mut self, on: bool) -> Self {
-        self.slice_views = on;
-        self
-    }
-
-    /// Sets what is computed ahead of time and counted as weights.
-    pub fn folding(mut self, folding: Folding) -> Self {
-        self.folding = folding;
-        self
     }
 
     /// Leaves the [`Fold`](crate::Fold) with this name undone, to compare totals with and without it.

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-
 use super::{EndingKeys, counted, write_ending, write_list};
 use crate::analysis::ConvertReport;
 
@@ -21,20 +19,9 @@ impl fmt::Display for ConvertReport {
     }
 }
 
-impl Serialize for ConvertReport {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            written: u64,
-            unconverted: Vec<String>,
-            #[serde(flatten)]
-            ending: EndingKeys<'a>,
-        }
-        let keys = Keys {
-            written: self.written,
-            unconverted: unconverted(self).collect(),
-            ending: EndingKeys::new(&self.caveats, &self.skipped, &[]),
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|report: ConvertReport| {
+    written: report.written,
+    unconverted: Vec::from_iter(unconverted(report)),
+    #[serde(flatten)]
+    ending: EndingKeys::new(&report.caveats, &report.skipped, &[]),
+});

@@ -1,13 +1,10 @@
 //! The answer of `diff`.
 
-use std::borrow::Cow;
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-
-use super::{EndingKeys, GapKeys, Real, counted, gap_keys, write_ending, write_site};
+use super::{EndingKeys, Real, counted, gap_keys, write_ending, write_site};
 use crate::analysis::compare::told_apart;
-use crate::analysis::{DiffReport, Difference, Divergence, Errors, Place};
+use crate::analysis::{DiffReport, Difference, Divergence, Errors};
 use crate::read::six_digits;
 
 /// How many divergences the text lists after the first.
@@ -78,83 +75,38 @@ impl fmt::Display for DiffReport {
     }
 }
 
-impl Serialize for DiffReport {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            gaps: Vec<GapKeys<'a>>,
-            order_known: bool,
-            first: Option<&'a Divergence>,
-            divergences: &'a [Divergence],
-            compared: u64,
-            differing: u64,
-            only_in_a: u64,
-            only_in_b: u64,
-            #[serde(flatten)]
-            ending: EndingKeys<'a>,
-        }
-        let keys = Keys {
-            gaps: gap_keys(&self.gaps),
-            order_known: self.order_known,
-            first: self.first(),
-            divergences: &self.divergences,
-            compared: self.compared,
-            differing: self.differing,
-            only_in_a: self.unmatched[0],
-            only_in_b: self.unmatched[1],
-            ending: EndingKeys::new(&self.caveats, &self.skipped, &self.unmatched_patterns),
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|report: DiffReport| {
+    gaps: gap_keys(&report.gaps),
+    order_known: report.order_known,
+    first: report.first(),
+    divergences: &report.divergences,
+    compared: report.compared,
+    differing: report.differing,
+    only_in_a: report.unmatched[0],
+    only_in_b: report.unmatched[1],
+    #[serde(flatten)]
+    ending: EndingKeys::new(&report.caveats, &report.skipped, &report.unmatched_patterns),
+});
 
-impl Serialize for Divergence {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            #[serde(flatten)]
-            place: &'a Place,
-            other_file: Cow<'a, str>,
-            difference: String,
-            #[serde(flatten)]
-            errors: Option<&'a Errors>,
-        }
-        let keys = Keys {
-            place: &self.place,
-            other_file: self.other_path.to_string_lossy(),
-            difference: self.difference.to_string(),
-            errors: match &self.difference {
-                Difference::Values(errors) => Some(errors),
-                _ => None,
-            },
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|divergence: Divergence| {
+    #[serde(flatten)]
+    place: &divergence.place,
+    other_file: divergence.other_path.to_string_lossy(),
+    difference: divergence.difference.to_string(),
+    #[serde(flatten)]
+    errors: match &divergence.difference {
+        Difference::Values(errors) => Some(errors),
+        _ => None,
+    },
+});
 
-impl Serialize for Errors {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            max_absolute_error: Real,
-            max_relative_error: Real,
-            cosine_similarity: Real,
-            count: u64,
-            differing: u64,
-            not_finite: u64,
-            index: &'a [u64],
-            values: [Real; 2],
-        }
-        let keys = Keys {
-            max_absolute_error: Real(self.max_absolute),
-            max_relative_error: Real(self.max_relative),
-            cosine_similarity: Real(self.cosine),
-            count: self.count,
-            differing: self.differing,
-            not_finite: self.not_finite,
-            index: &self.first_index,
-            values: [Real(self.first_values.0), Real(self.first_values.1)],
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|errors: Errors| {
+    max_absolute_error: Real(errors.max_absolute),
+    max_relative_error: Real(errors.max_relative),
+    cosine_similarity: Real(errors.cosine),
+    count: errors.count,
+    differing: errors.differing,
+    not_finite: errors.not_finite,
+    index: &errors.first_index,
+    values: [Real(errors.first_values.0), Real(errors.first_values.1)],
+});

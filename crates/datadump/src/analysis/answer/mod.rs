@@ -1,5 +1,22 @@
 //! How the reports read as text and as JSON. Users' scripts rely on the keys: add to them, and change none.
 
+/// Serialises a type as these keys, in this order. A key may have `#[serde(flatten)]`.
+macro_rules! json_keys {
+    (|$it:ident: $type:ty| { $($(#[$attribute:meta])* $key:ident: $value:expr,)* }) => {
+        #[allow(non_camel_case_types, reason = "each key names its own type")]
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                #[derive(serde::Serialize)]
+                struct Keys<$($key),*> {
+                    $($(#[$attribute])* $key: $key,)*
+                }
+                let $it = self;
+                Keys { $($key: $value,)* }.serialize(serializer)
+            }
+        }
+    };
+}
+
 mod convert;
 mod diff;
 mod scan;
@@ -145,30 +162,15 @@ impl Serialize for Place {
     }
 }
 
-impl Serialize for OverflowRecord {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            unit: String,
-            model: u64,
-            stream: u64,
-            task: u64,
-            status: &'a [u64],
-            causes: &'a [&'a str],
-            details: BTreeMap<&'a str, u64>,
-        }
-        let keys = Keys {
-            unit: self.unit.to_string(),
-            model: self.model,
-            stream: self.stream,
-            task: self.task,
-            status: &self.status,
-            causes: &self.causes,
-            details: self.details.iter().copied().collect(),
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|record: OverflowRecord| {
+    unit: record.unit.to_string(),
+    model: record.model,
+    stream: record.stream,
+    task: record.task,
+    status: &record.status,
+    causes: &record.causes,
+    details: BTreeMap::from_iter(record.details.iter().copied()),
+});
 
 /// The keys that `scan`, `diff` and `convert` share.
 #[derive(Serialize)]

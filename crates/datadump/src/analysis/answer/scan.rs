@@ -2,11 +2,9 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-
-use super::{EndingKeys, GapKeys, Real, counted, gap_keys, write_ending, write_list, write_site};
-use crate::analysis::{BadValue, Fate, Finding, Mask, Overflow, Place, Provenance, ScanReport};
-use crate::read::{OverflowRecord, six_digits};
+use super::{EndingKeys, Real, counted, gap_keys, write_ending, write_list, write_site};
+use crate::analysis::{BadValue, Fate, Finding, Mask, Overflow, ScanReport};
+use crate::read::six_digits;
 
 impl fmt::Display for ScanReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -139,21 +137,6 @@ fn contents(finding: &Finding) -> String {
     )
 }
 
-impl fmt::Display for Provenance {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Kernel => "this kernel made it: its inputs have no such value",
-            Self::KernelOrItsInputs => {
-                "this kernel made it, unless it came in an input that the dump lacks or the kernel wrote over"
-            }
-            Self::GraphInput => {
-                "it arrives in a graph input or a weight, or from a kernel or step that was not dumped"
-            }
-            Self::Input => "this kernel received it",
-        })
-    }
-}
-
 impl fmt::Display for Overflow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(kernel) = &self.kernel {
@@ -166,123 +149,58 @@ impl fmt::Display for Overflow {
     }
 }
 
-impl Serialize for ScanReport {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            gaps: Vec<GapKeys<'a>>,
-            order_known: bool,
-            first: Option<&'a Finding>,
-            first_nan: Option<&'a Finding>,
-            first_lasting_nan: Option<&'a Finding>,
-            skipped_steps: &'a [u64],
-            later: &'a [Finding],
-            fate: Option<&'a Fate>,
-            candidates: &'a [Finding],
-            mask: Option<&'a Mask>,
-            overflows: &'a [Overflow],
-            kernels: u64,
-            tensors: u64,
-            unchecked: u64,
-            passed_over: u64,
-            #[serde(flatten)]
-            ending: EndingKeys<'a>,
-        }
-        let keys = Keys {
-            gaps: gap_keys(&self.gaps),
-            skipped_steps: &self.skipped_steps,
-            later: &self.later,
-            order_known: self.order_known,
-            first: self.first(),
-            first_nan: self.first_nan.as_ref(),
-            first_lasting_nan: self.first_lasting_nan.as_ref(),
-            fate: self.fate.as_ref(),
-            candidates: &self.candidates,
-            mask: self.mask.as_ref(),
-            overflows: &self.overflows,
-            kernels: self.kernels,
-            tensors: self.tensors,
-            unchecked: self.unchecked,
-            passed_over: self.passed_over,
-            ending: EndingKeys::new(&self.caveats, &self.skipped, &self.unmatched_patterns),
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|report: ScanReport| {
+    gaps: gap_keys(&report.gaps),
+    order_known: report.order_known,
+    first: report.first(),
+    first_nan: report.first_nan.as_ref(),
+    first_lasting_nan: report.first_lasting_nan.as_ref(),
+    skipped_steps: &report.skipped_steps,
+    later: &report.later,
+    fate: report.fate.as_ref(),
+    candidates: &report.candidates,
+    mask: report.mask.as_ref(),
+    overflows: &report.overflows,
+    kernels: report.kernels,
+    tensors: report.tensors,
+    unchecked: report.unchecked,
+    passed_over: report.passed_over,
+    #[serde(flatten)]
+    ending: EndingKeys::new(&report.caveats, &report.skipped, &report.unmatched_patterns),
+});
 
-impl Serialize for Finding {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            #[serde(flatten)]
-            place: &'a Place,
-            origin: Provenance,
-            dtype: String,
-            kinds: Vec<String>,
-            count: Option<u64>,
-            index: Option<&'a [u64]>,
-            value: Option<Real>,
-        }
-        let count = |all| self.kinds.iter().map(|kind| kind.count_in(all)).sum();
-        let keys = Keys {
-            place: &self.place,
-            origin: self.origin,
-            dtype: self.desc.data_type().to_string(),
-            kinds: self.kinds.iter().map(|kind| kind.to_string()).collect(),
-            count: self.statistics.as_ref().map(count),
-            index: self.element.as_ref().map(|(index, _)| &index[..]),
-            value: self.element.as_ref().map(|&(_, value)| Real(value)),
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|finding: Finding| {
+    #[serde(flatten)]
+    place: &finding.place,
+    origin: finding.origin,
+    dtype: finding.desc.data_type().to_string(),
+    kinds: Vec::from_iter(finding.kinds.iter().map(|kind| kind.to_string())),
+    count: finding.statistics.as_ref().map(|all| finding.kinds.iter().map(|kind| kind.count_in(all)).sum::<u64>()),
+    index: finding.element.as_ref().map(|(index, _)| &index[..]),
+    value: finding.element.as_ref().map(|&(_, value)| Real(value)),
+});
 
-impl Serialize for Fate {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            kind: &'a str,
-            kernel: Option<&'a String>,
-        }
-        let (kind, kernel) = match self {
-            Self::Lasted => ("lasted", None),
-            Self::DiedOut(launch) => ("died_out", Some(&launch.name)),
-            Self::LastSeen(launch) => ("last_seen", Some(&launch.name)),
-        };
-        Keys { kind, kernel }.serialize(serializer)
-    }
-}
+json_keys!(|fate: Fate| {
+    kind: match fate {
+        Fate::Lasted => "lasted",
+        Fate::DiedOut(_) => "died_out",
+        Fate::LastSeen(_) => "last_seen",
+    },
+    kernel: match fate {
+        Fate::Lasted => None,
+        Fate::DiedOut(launch) | Fate::LastSeen(launch) => Some(&launch.name),
+    },
+});
 
-impl Serialize for Mask {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            #[serde(flatten)]
-            place: &'a Place,
-            died_out_in: Option<&'a String>,
-        }
-        let keys = Keys {
-            place: &self.place,
-            died_out_in: self.died_out_in.as_ref().map(|launch| &launch.name),
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|mask: Mask| {
+    #[serde(flatten)]
+    place: &mask.place,
+    died_out_in: mask.died_out_in.as_ref().map(|launch| &launch.name),
+});
 
-impl Serialize for Overflow {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            #[serde(flatten)]
-            record: &'a OverflowRecord,
-            step: Option<u64>,
-            kernel: Option<&'a String>,
-        }
-        let keys = Keys {
-            record: &self.record,
-            step: self.step,
-            kernel: self.kernel.as_ref().map(|launch| &launch.name),
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|overflow: Overflow| {
+    #[serde(flatten)]
+    record: &overflow.record,
+    step: overflow.step,
+    kernel: overflow.kernel.as_ref().map(|launch| &launch.name),
+});

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::{LaunchKeys, Real, write_ending, write_site};
 use crate::Statistics;
-use crate::analysis::{BadValues, Caveat, ShowReport, ShownKernel};
-use crate::read::{Figures, FileKind, OverflowRecord, StoredTensor, six_digits};
+use crate::analysis::{BadValues, ShowReport, ShownKernel};
+use crate::read::{Figures, FileKind, StoredTensor, six_digits};
 
 /// The end of the year 9999 in microseconds, where the formatter of dates stops.
 const END_OF_DATES: u64 = 253_402_300_800_000_000;
@@ -24,22 +24,13 @@ fn names(kind: FileKind) -> (&'static str, &'static str) {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, derive_more::Display)]
 #[serde(untagged)]
 enum Figure {
+    #[display("{}", six_digits(_0.0))]
     Real(Real),
     Count(u64),
     Hash(String),
-}
-
-impl fmt::Display for Figure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Real(real) => f.write_str(&six_digits(real.0)),
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Hash(hash) => f.write_str(hash),
-        }
-    }
 }
 
 fn named_figures(
@@ -160,22 +151,11 @@ fn write_tensor(
     Ok(())
 }
 
-impl Serialize for ShowReport {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            kind: &'a str,
-            kernels: &'a [ShownKernel],
-            caveats: &'a [Caveat],
-        }
-        let keys = Keys {
-            kind: names(self.kind).0,
-            kernels: &self.kernels,
-            caveats: &self.caveats,
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|report: ShowReport| {
+    kind: names(report.kind).0,
+    kernels: &report.kernels,
+    caveats: &report.caveats,
+});
 
 #[derive(Serialize)]
 struct TensorKeys<'a> {
@@ -210,26 +190,12 @@ impl<'a> TensorKeys<'a> {
     }
 }
 
-impl Serialize for ShownKernel {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            #[serde(flatten)]
-            launch: LaunchKeys<'a>,
-            attributes: BTreeMap<&'a String, &'a String>,
-            tensors: Vec<TensorKeys<'a>>,
-            overflows: &'a [OverflowRecord],
-        }
-        let attributes = self.dump.attributes.iter();
-        let tensors = self.dump.tensors.iter().zip(&self.statistics);
-        let keys = Keys {
-            launch: LaunchKeys::new(&self.dump.launch, &self.site),
-            attributes: attributes.map(|(name, value)| (name, value)).collect(),
-            tensors: tensors
-                .map(|(it, counted)| TensorKeys::new(it, counted.as_ref()))
-                .collect(),
-            overflows: &self.dump.overflows,
-        };
-        keys.serialize(serializer)
-    }
-}
+json_keys!(|kernel: ShownKernel| {
+    #[serde(flatten)]
+    launch: LaunchKeys::new(&kernel.dump.launch, &kernel.site),
+    attributes: BTreeMap::from_iter(kernel.dump.attributes.iter().map(|(name, value)| (name, value))),
+    tensors: (kernel.dump.tensors.iter().zip(&kernel.statistics))
+        .map(|(it, counted)| TensorKeys::new(it, counted.as_ref()))
+        .collect::<Vec<_>>(),
+    overflows: &kernel.dump.overflows,
+});

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{AscendProfile, Device, Row};
+use super::profile::{AscendProfile, Device};
+use super::row::Row;
 use crate::Error;
 
 const ALLOCATIONS: &str = "SELECT deviceId, coalesce(value, ''), size, allocationTime, releaseTime, activeReleaseTime,

@@ -2,7 +2,8 @@
 
 use user_files::table;
 
-use super::{AscendProfile, Row, WORKSPACE};
+use super::profile::{AscendProfile, WORKSPACE};
+use super::row::Row;
 use crate::Error;
 use crate::error::quoted;
 

@@ -3,7 +3,7 @@
 
 use hashbrown::HashMap;
 
-use super::{ROUNDING_BYTES, Row};
+use super::row::{ROUNDING_BYTES, Row};
 
 /// Removes the rows of workspaces, and returns them. `samples` has that allocator's live bytes by time.
 pub(super) fn take_from(rows: &mut Vec<Row>, samples: &HashMap<i128, u64>) -> Vec<Row> {
