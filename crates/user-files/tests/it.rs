@@ -123,11 +123,11 @@ fn undecodable_bytes_get_their_line_and_advice_that_can_help() {
     for lines in [&b"a\nb\n\xff"[..], b"a\r\nb\r\n\xff", b"a\rb\r\xff"] {
         let said = advice(lines, "utf-8");
         assert!(
-            said.starts_with("line 3 ") && said.ends_with("--encoding gbk"),
+            said.starts_with("line 3 ") && said.ends_with("name the file's encoding"),
             "{said}"
         );
     }
-    assert!(advice(b"a\xff", "gbk").contains("not GBK; check that --encoding"));
+    assert!(advice(b"a\xff", "gbk").contains("not GBK; check that this is"));
     assert!(advice(b"\xef\xbb\xbfa\xff", "gbk").contains("not UTF-8; its byte order mark wins"));
 }
 

@@ -143,9 +143,9 @@ fn tensors_that_one_run_lacks_are_a_gap_unless_they_are_ignored() {
     let report = diff(&a, &b, &Options::default()).unwrap();
     assert_eq!(report.gaps, [Gap::Unmatched { tensors: 2 }]);
     assert!(
-        report
+        report.gaps[0]
             .to_string()
-            .starts_with("unknown: 2 tensors had no match")
+            .starts_with("2 tensors had no match")
     );
     let ignoring = Options::default().ignore("extra").unwrap();
     assert_eq!(diff(&a, &b, &ignoring).unwrap().gaps, []);

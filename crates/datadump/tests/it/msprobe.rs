@@ -255,9 +255,10 @@ fn the_flags_of_nan_check_are_read() {
         ([no, no, r#""is_nan": null"#], json!([null, null])),
         ([no, no, r#""is_nan_index": 2"#], json!([null, null])),
     ] {
-        let answer = json!(scanned(&dump(flags)));
+        let report = scanned(&dump(flags));
+        let is_clean = (report.found() || report.gaps.is_empty()).then(|| !report.found());
         assert_eq!(
-            json!([answer["clean"], answer["first"]["kernel"]]),
+            json!([is_clean, json!(report)["first"]["kernel"]]),
             expected
         );
     }
@@ -412,7 +413,8 @@ fn diff_follows_the_files_order_and_uses_every_digit() {
             &Options::default().tolerance(relative, 0.0),
         )
     };
-    assert_eq!(json!(within(1e-5).unwrap())["same"], true);
+    let close = within(1e-5).unwrap();
+    assert!(!close.found() && close.gaps.is_empty());
     let report = within(0.0).unwrap();
     let first = report.first().unwrap();
     assert_eq!(

@@ -67,17 +67,11 @@ fn names_alone_give_candidates_and_no_first() {
     write_arrays(bad.path(), &[("a", NAN), ("b", 1.0), ("layer.0.1", NAN)]);
     write_arrays(good.path(), &[("a", 1.0), ("b", 1.0), ("layer.0.1", 1.0)]);
     let report = scanned(bad.path());
-    assert!(report.finding.is_some() && !report.to_string().contains("first"));
+    assert!(report.found() && report.finding.is_some() && !report.to_string().contains("first"));
     let answer = json!(report);
     assert_eq!(
-        ["order_known", "clean", "first", "first_nan", "fate"].map(|key| answer[key].clone()),
-        [
-            json!(false),
-            json!(false),
-            json!(null),
-            json!(null),
-            json!(null)
-        ]
+        ["order_known", "first", "first_nan", "fate"].map(|key| answer[key].clone()),
+        [json!(false), json!(null), json!(null), json!(null)]
     );
     assert_eq!(report.candidates.len(), 2);
 
@@ -195,7 +189,7 @@ fn a_table_in_another_encoding_keeps_its_figures_and_says_how_to_get_its_names()
         .map(|it| it as u8)
         .collect::<Vec<_>>();
     let gbk = write(root.path().join("gbk.csv"), as_bytes);
-    assert!(scanned(&gbk).caveats[0].message.contains("--encoding"));
+    assert!(scanned(&gbk).caveats[0].message.contains("encoding"));
     let report = scan(&gbk, &Options::default().encoding("gbk".parse().unwrap())).unwrap();
     assert_eq!((first_name(&report), report.caveats.len()), ("层", 0));
 
@@ -226,7 +220,7 @@ fn kernels_whose_names_did_not_decode_are_not_paired_by_chance() {
     let a = table("a.csv", convolution, activation);
     let b = table("b.csv", activation, convolution);
     let refusal = diff(&a, &b, &Options::default()).unwrap_err().to_string();
-    assert!(refusal.contains("--encoding"), "{refusal}");
+    assert!(refusal.contains("encoding"), "{refusal}");
     let as_gbk = Options::default().encoding("gbk".parse().unwrap());
     assert_eq!(diff(&a, &b, &as_gbk).unwrap().differing, 2);
 }

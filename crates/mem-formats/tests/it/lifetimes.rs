@@ -90,7 +90,7 @@ fn other_encodings_are_named_not_guessed() {
     let same_once_damaged = b"id,lower,upper,size\n\xe9,0,1,8\n\xe8,0,1,8\n";
     for bytes in [&unmarked[..], same_once_damaged] {
         let error = parse_text(bytes, Encoding::default(), Lifetimes::parse).unwrap_err();
-        assert!(error.to_string().contains("--encoding"), "{error}");
+        assert!(error.to_string().contains("encoding"), "{error}");
     }
 }
 

@@ -29,7 +29,7 @@ fn decoder() -> Message {
 }
 
 #[test]
-fn all_unbound_dims_are_listed_with_their_flags() {
+fn all_unbound_dims_are_listed() {
     let error = decoder().try_import(&dims(&["seq=1"])).unwrap_err();
     assert!(
         matches!(&error, Error::UnboundDims { dims, .. } if dims == &["batch", "past", "total"]),
@@ -37,7 +37,7 @@ fn all_unbound_dims_are_listed_with_their_flags() {
     );
     assert_mentions(
         &error.to_string(),
-        &["--dim batch=VALUE --dim past=VALUE --dim total=VALUE"],
+        &["without a value: batch, past, total;"],
     );
 }
 
@@ -69,7 +69,7 @@ fn contradicting_dims_name_the_node_where_they_clash() {
             "`make_y` (Add)",
             "`grown` float32[1,2,8,4]",
             "`mask` float32[9,1]",
-            "--dim",
+            "check the dimensions",
         ],
     );
 }
@@ -79,7 +79,7 @@ fn bad_bindings_are_explained() {
     let refusal = |last: &[&str]| decoder().refusal(&dims(&[&["batch=1", "seq=1"], last].concat()));
     assert_mentions(
         &refusal(&["past=1", "totl=2"]),
-        &["--dim totl", "batch, past, seq, total"],
+        &["no dimension `totl`", "batch, past, seq, total"],
     );
     assert_mentions(
         &refusal(&["past=total-1", "total=past+1"]),
@@ -87,9 +87,12 @@ fn bad_bindings_are_explained() {
     );
     assert_mentions(
         &refusal(&["past=seq-2", "total=1"]),
-        &["--dim past", "negative"],
+        &["dimension `past", "negative"],
     );
-    assert_mentions(&refusal(&["past=1", "total=past+sq"]), &["--dim sq=VALUE"]);
+    assert_mentions(
+        &refusal(&["past=1", "total=past+sq"]),
+        &["without a value: sq;"],
+    );
     assert_mentions(
         &refusal(&["past=9223372036854775807", "total=1"]),
         &["`state`", "2^56"],
@@ -114,7 +117,7 @@ fn bad_bindings_are_explained() {
     }
     assert_mentions(
         &decoder().refusal(&Options::new().float_dtype(DType::Int8)),
-        &["--dtype int8"],
+        &["int8 is not a floating-point type"],
     );
 }
 
@@ -156,7 +159,7 @@ fn a_tensor_bound_beyond_its_limit_is_named() {
     assert_eq!(shape(&graph.import(&given("x=float32[9]")), "t"), [9]);
     assert_mentions(
         &graph.refusal(&given("z=float32[9]").dim("n", 1)),
-        &["--shape z", "no tensor"],
+        &["the shape of `z`", "no tensor"],
     );
 }
 
@@ -173,7 +176,7 @@ fn a_data_dependent_shape_takes_a_bound_and_is_never_folded() {
         .outputs("y");
     assert_mentions(
         &graph.refusal(&dims(&["n=4"])),
-        &["`make_hits` (NonZero)", "--shape 'hits=int64[2,20]'"],
+        &["`make_hits` (NonZero)", "here int64[2,20]"],
     );
     assert_mentions(
         &graph.refusal(&given("hits=int64[7]").dim("n", 4)),
@@ -202,7 +205,7 @@ fn a_shape_that_needs_absent_values_says_which() {
         .outputs("y");
     assert_mentions(
         &graph.refusal(&Options::new()),
-        &["`y`", "values of `to`", "--shape 'y=DTYPE[D0,D1,..]'"],
+        &["`y`", "values of `to`", "give its shape"],
     );
 }
 
@@ -215,7 +218,7 @@ fn an_unknown_operator_takes_its_shape_from_the_caller_or_the_file() {
         .outputs("y");
     assert_mentions(
         &graph.refusal(&dims(&["n=2"])),
-        &["`make_m` (acme.Mystery)", "`m`", "--shape"],
+        &["`make_m` (acme.Mystery)", "`m`", "give its shape"],
     );
     assert_eq!(
         shape(&graph.import(&given("m=float32[]").dim("n", 2)), "y"),

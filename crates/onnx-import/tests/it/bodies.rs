@@ -155,7 +155,7 @@ fn branches_of_different_sizes_give_a_bound() {
     );
     assert_mentions(
         &graph(node("Flatten", "x", "r")).refusal(&Options::new()),
-        &["`y`", "(If)", "--shape"],
+        &["`y`", "(If)", "give its shape"],
     );
 }
 
@@ -205,7 +205,7 @@ fn a_growing_loop_of_unknown_length_needs_bounds() {
         let graph = growing_loop(graph);
         assert_mentions(
             &graph.refusal(&Options::new()),
-            &["`y`", "(Loop)", "--shape"],
+            &["`y`", "(Loop)", "give its shape"],
         );
         let options = Options::new().shape("y", DType::Float32, [100]).shape(
             "all",

@@ -106,7 +106,7 @@ fn worst_cases_stand_in_for_the_shapes_that_are_not_given() {
     let graph = counting().outputs("i j");
     assert_mentions(
         &graph.refusal(&Options::new()),
-        &["--shape 'i=int64[1,100]'", "--worst-case"],
+        &["here int64[1,100]", "worst case"],
     );
     let imported = graph
         .try_import(&given(&["j=int64[1,9]"]).worst_case(true))
@@ -124,7 +124,7 @@ fn worst_cases_stand_in_for_the_shapes_that_are_not_given() {
     assert!(
         !unknown
             .refusal(&Options::new().worst_case(true))
-            .contains("--worst-case")
+            .contains("worst case")
     );
 }
 
@@ -159,7 +159,7 @@ fn what_the_smaller_branch_makes_larger_is_asked_for() {
         .outputs("y");
     assert_mentions(
         &gram.refusal(&Options::new()),
-        &["`y`", "float32[900,900]", "--shape"],
+        &["`y`", "float32[900,900]", "give its shape"],
     );
     assert_eq!(
         shape(&gram.import(&given(&["y=float32[900,900]"])), "y"),

@@ -37,7 +37,10 @@ fn a_given_value_fixes_the_shapes_that_follow_from_it() {
         .op("Abs", "size", "s")
         .op("ConstantOfShape", "s", "y")
         .outputs("y");
-    assert_mentions(&graph.refusal(&Options::new()), &["--value 'size=VALUE'"]);
+    assert_mentions(
+        &graph.refusal(&Options::new()),
+        &["the input `size`, whose value can be given"],
+    );
     for binding in ["size=[3, 4]", "size=3,-4.0"] {
         let imported = graph.try_import(&valued(binding)).unwrap();
         assert_eq!(shape(imported.graph(), "y"), [3, 4]);
