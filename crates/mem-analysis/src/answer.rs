@@ -37,7 +37,8 @@ pub trait Answer: Send + Sync {
 
     /// Its page, with the same verdict and caveats as its text.
     fn page(&self, spelling: Spelling) -> Option<Report> {
-        Some(self.conclusion().add_to(self.picture()?, spelling))
+        let page = self.picture()?.text(self.text(spelling));
+        Some(self.conclusion().add_to(page, spelling))
     }
 }
 

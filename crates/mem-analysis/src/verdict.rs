@@ -98,12 +98,19 @@ impl Conclusion {
 
     /// The verdict in words. An unknown one says what would settle it.
     pub fn verdict_text(&self, spelling: Spelling) -> Option<String> {
-        let mut sentences = spell_all(&self.reasons, spelling);
-        if self.is_unknown() && !sentences.is_empty() {
-            sentences.insert(0, "Unknown.".into());
-            sentences.extend(spell_all(&self.gaps, spelling));
-        }
-        (!sentences.is_empty()).then(|| sentences.join(" "))
+        let (claim, unsettled) = self.claim_and_unsettled(spelling)?;
+        Some([vec![claim], unsettled].concat().join(" "))
+    }
+
+    fn claim_and_unsettled(&self, spelling: Spelling) -> Option<(String, Vec<String>)> {
+        let reasons = spell_all(&self.reasons, spelling).join(" ");
+        (!reasons.is_empty()).then(|| match self.is_unknown() {
+            true => (
+                format!("Unknown. {reasons}"),
+                spell_all(&self.gaps, spelling),
+            ),
+            false => (reasons, Vec::new()),
+        })
     }
 
     pub(crate) fn advice_text(&self, spelling: Spelling) -> Option<String> {
@@ -127,8 +134,10 @@ impl Conclusion {
     }
 
     pub(crate) fn add_to(&self, mut page: Report, spelling: Spelling) -> Report {
-        if let Some((verdict, text)) = self.verdict().zip(self.verdict_text(spelling)) {
-            page = page.verdict(verdict.as_bool(), text);
+        if let Some((verdict, (claim, unsettled))) =
+            self.verdict().zip(self.claim_and_unsettled(spelling))
+        {
+            page = page.verdict(verdict.as_bool(), claim, unsettled);
         }
         if let Some(advice) = self.advice_text(spelling) {
             page = page.setting("What would help", advice);

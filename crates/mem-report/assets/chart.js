@@ -1,16 +1,20 @@
 // Address against time. Blocks are painted straight into pixels, so a frame's cost hardly depends on their number.
 
 // The left margin follows the width of the labels.
-const MARGIN = { left: 78, right: 8, top: 8, bottom: 38 };
+const MARGIN = { left: 78, right: 8, top: failureTimes.length > 0 ? 20 : 8, bottom: 42 };
 const FONT = "11px system-ui, sans-serif";
+const FAILURE_LABEL = "out of memory";
+const HATCH_PIXELS = 6;
 const AXIS_TITLE_WIDTH = 22;
 const view = {
   time: [0, 1],
   address: [0, 1],
-  instant: failureTimes.length > 0 ? Math.min(...failureTimes) : curve.fullestTime,
+  instant: failureTimes[0] ?? curve.fullestTime,
   matches: null,
   hovered: -1,
   selected: -1,
+  // One of the chosen buffer's other tensors.
+  guest: null,
 };
 const frame = { width: 1, height: 1, scale: 1, image: null, owners: null };
 
@@ -21,18 +25,24 @@ const timeAt = (x) => view.time[0] + (x / frame.width) * (view.time[1] - view.ti
 const addressAt = (y) => view.address[1] - (y / frame.height) * (view.address[1] - view.address[0]);
 
 // A capacity far above the peak would squash the picture, so it is then only named at the top.
-const highestBytes = report.reserved.flatMap((held) => held.bytes).reduce((a, b) => Math.max(a, b), Math.max(1, topBytes));
+const highestBytes = report.reserved.flatMap((held) => held.bytes).reduce((a, b) => Math.max(a, b), Math.max(1, topBytes, curve.maxLoad));
 const fullRanges = () => ({
   // The margin keeps a peak at the very end in sight.
   time: [0, 1.01 * endTime],
   address: [0, 1.08 * Math.max(highestBytes, roomBytes !== null && roomBytes < 2 * highestBytes ? roomBytes : 0)],
 });
 
+const isInSight = (bytes) => bytes <= fullRanges().address[1];
+const levels = [
+  { bytes: report.lower_bound, label: "lower bound", colour: "--bound" },
+  { bytes: roomBytes, label: report.weights ? "capacity less weights" : "capacity", colour: "--capacity" },
+].filter(({ bytes }) => bytes !== null && bytes >= 0);
+
 // Close in, a rounded size could not tell two ticks apart, so they are labelled in bytes.
 function addressTicks() {
   const step = 2 ** Math.max(0, Math.ceil(Math.log2((view.address[1] - view.address[0]) / 10)));
   const isClose = view.address[1] / step > 64;
-  return ticks(view.address, step).map((address) => [address, isClose ? `${formatCount(address)} B` : formatBytes(address, 3)]);
+  return ticks(view.address, step).map((address) => [address, isClose ? `${formatCount(address)} B` : formatBytes(address, FINE)]);
 }
 
 function layOut() {
@@ -63,6 +73,7 @@ function paintBlocks() {
   const owners = frame.owners.fill(-1);
   const xScale = width / (view.time[1] - view.time[0]);
   const yScale = height / (view.address[1] - view.address[0]);
+  const period = Math.round(HATCH_PIXELS * frame.scale);
   const paint = (i, alpha, least) => {
     const left = Math.floor((blocks.lower[i] - view.time[0]) * xScale);
     const right = Math.max(left + least, Math.floor((blocks.upper[i] - view.time[0]) * xScale));
@@ -74,15 +85,17 @@ function paintBlocks() {
     const last = from < to ? Math.min(height, bottom - (bottom - top > 3)) : 0;
     const rgb = colours[i];
     const pixel = (alpha << 24) | ((rgb & 0xff) << 16) | (rgb & 0xff00) | (rgb >> 16);
+    const isHatched = isRepeat(i) || isRefused(i);
+    const stripe = (pixel & 0xffffff) | ((alpha >> 2) << 24);
     for (let row = Math.max(0, top); row < last; row++) {
-      for (let at = row * width + from, end = row * width + to; at < end; at++) {
-        pixels[at] = pixel;
+      for (let x = from, at = row * width + from; x < to; x++, at++) {
+        pixels[at] = isHatched && (x + row) % period < period / 3 ? stripe : pixel;
         owners[at] = i;
       }
     }
   };
-  for (let i = 0; i < blockCount; i++) paint(i, view.matches ? 45 : 255, 1);
-  for (const i of view.matches ?? []) paint(i, 255, view.matches.length < 1000 ? 3 : 1);
+  for (const i of drawnBlocks) paint(i, view.matches ? 45 : 255, 1);
+  for (const i of view.matches ?? []) if (blocks.offset[i] !== null) paint(i, 255, view.matches.length < 1000 ? 3 : 1);
 }
 
 function begin(canvas) {
@@ -107,6 +120,18 @@ function ticks([from, to], step) {
   return Array.from({ length: Math.max(0, Math.floor(to / step) - first + 1) }, (_, at) => (first + at) * step);
 }
 
+// In the margin above the picture. Where two would meet, the first stays.
+function drawFailureLabels(pen, times) {
+  const half = pen.measureText(FAILURE_LABEL).width / 2;
+  const middles = times.map((time) => Math.min(Math.max(half, toX(time + 0.5)), frame.width - half));
+  pen.save();
+  pen.fillStyle = themeColour("--capacity");
+  middles.forEach((x, at) => {
+    if (middles.slice(0, at).every((other) => Math.abs(x - other) > 2 * half + 8)) pen.fillText(FAILURE_LABEL, x, -MARGIN.top / 2);
+  });
+  pen.restore();
+}
+
 function drawAxes(pen) {
   pen.fillStyle = themeColour("--faint");
   pen.textAlign = "right";
@@ -117,9 +142,15 @@ function drawAxes(pen) {
   pen.textAlign = "center";
   for (const time of ticks(view.time, timeStep)) {
     const label = formatTime(time);
-    pen.fillText(label, Math.min(toX(time), frame.width - pen.measureText(label).width / 2), frame.height + 12);
+    pen.fillText(label, Math.min(toX(time), frame.width - pen.measureText(label).width / 2), frame.height + 15);
   }
-  pen.fillText(hasGraph ? "Step, in the plan's order of kernels" : hasOwners ? "Time, in events of the recording" : "Time", frame.width / 2, frame.height + 29);
+  pen.fillText(hasGraph ? "Step, in the plan's order of kernels" : hasOwners ? "Time, in events of the recording" : "Time", frame.width / 2, frame.height + 33);
+  const isVisible = (time) => time + 1 > view.time[0] && time < view.time[1];
+  for (const step of report.repeats.filter(isVisible)) {
+    const left = Math.max(0, toX(step));
+    pen.fillRect(left, frame.height + 2, Math.max(1, Math.min(frame.width, toX(step + 1)) - left), 4);
+  }
+  drawFailureLabels(pen, failureTimes.filter(isVisible));
   pen.save();
   pen.rotate(-Math.PI / 2);
   pen.fillText("Offset of blocks, bytes of curves", -frame.height / 2, 8 - MARGIN.left);
@@ -127,8 +158,8 @@ function drawAxes(pen) {
 }
 
 // Each pixel column shows its highest value, so a short peak is never lost.
-function drawCurve(pen, times, values, colour) {
-  const highest = new Float64Array(Math.ceil(frame.width));
+function drawCurve(pen, times, values, colour, end) {
+  const highest = new Float64Array(Math.max(0, Math.ceil(Math.min(frame.width, toX(end ?? Infinity)))));
   for (let at = 0; at < times.length; at++) {
     const from = Math.floor(toX(times[at]));
     const to = Math.min(highest.length, Math.max(from + 1, Math.ceil(toX(times[at + 1] ?? 2 * endTime))));
@@ -141,17 +172,6 @@ function drawCurve(pen, times, values, colour) {
   pen.stroke();
 }
 
-// On a ground of its own, so that it can be read over blocks. `x` is its left end, or its right if negative.
-function drawLabel(pen, text, x, y, colour) {
-  const width = pen.measureText(text).width + 8;
-  const left = x < 0 ? frame.width + x - width : Math.min(x, frame.width - width);
-  pen.fillStyle = themeColour("--page");
-  pen.fillRect(left, y - 8, width, 16);
-  pen.fillStyle = themeColour(colour);
-  pen.textAlign = "left";
-  pen.fillText(text, left + 4, y);
-}
-
 function drawDashes(pen, from, to, colour) {
   pen.setLineDash([6, 4]);
   pen.strokeStyle = themeColour(colour);
@@ -162,18 +182,8 @@ function drawDashes(pen, from, to, colour) {
 }
 
 function drawLevels(pen) {
-  const capacityLabel = report.weights ? "capacity less weights" : "capacity";
-  // The labels keep to different sides of their lines, as the lines are often close.
-  const levels = [[report.lower_bound, "lower bound", "--bound", 4, 11], [roomBytes, capacityLabel, "--capacity", -4, -11]];
-  const shown = levels.filter(([bytes]) => bytes !== null && bytes >= view.address[0] && bytes <= view.address[1]);
   for (const time of failureTimes) drawDashes(pen, [toX(time + 0.5), 0], [toX(time + 0.5), frame.height], "--capacity");
-  for (const [bytes, , colour] of shown) drawDashes(pen, [0, toY(bytes)], [frame.width, toY(bytes)], colour);
-  for (const [bytes, label, colour, x, rise] of shown) {
-    drawLabel(pen, `${label} ${formatBytes(bytes)}`, x, Math.min(frame.height - 8, Math.max(8, toY(bytes) + rise)), colour);
-  }
-  for (const time of failureTimes.filter((time) => time >= view.time[0] && time < view.time[1])) {
-    drawLabel(pen, "out of memory", toX(time + 0.5) + 3, frame.height - 12, "--capacity");
-  }
+  for (const { bytes, colour } of levels) drawDashes(pen, [0, toY(bytes)], [frame.width, toY(bytes)], colour);
 }
 
 function drawChart() {
@@ -187,7 +197,7 @@ function drawChart() {
   pen.globalCompositeOperation = "source-over";
   drawAxes(pen);
   clipped(pen, () => {
-    report.reserved.forEach((held, rank) => drawCurve(pen, held.times, held.bytes, reservedColour(rank)));
+    report.reserved.forEach((held, rank) => drawCurve(pen, held.times, held.bytes, reservedColour(rank), held.end));
     drawCurve(pen, curve.times, curve.loads, "--text");
   });
   drawOverlay();
@@ -202,12 +212,11 @@ function drawOverlay() {
     pen.globalAlpha = 1;
     pen.strokeStyle = themeColour("--text");
     pen.lineWidth = 2;
-    for (const i of [view.hovered, view.selected].filter((i) => i >= 0)) {
+    for (const i of [view.hovered, view.selected].filter((i) => i >= 0 && blocks.offset[i] !== null)) {
       const left = toX(blocks.lower[i]);
       const top = toY(blocks.offset[i] + blocks.bytes[i]);
       pen.strokeRect(left, top, toX(blocks.upper[i]) - left, toY(blocks.offset[i]) - top);
     }
-    // Last, so that nothing crosses their labels.
     drawLevels(pen);
   });
 }

@@ -2,6 +2,8 @@
 
 const chart = element("chart");
 const DRAG_PIXELS = 4;
+// A large step is this share of the times in sight.
+const LARGE_STEP = 0.1;
 let drag = null;
 
 function pointOf(event) {
@@ -25,12 +27,14 @@ function hover(event) {
 function pickPoint(x, y) {
   const i = blockAt(x, y);
   const time = timeAt(x);
-  view.selected = i;
+  Object.assign(view, { selected: i, guest: null });
   // A block is at least one pixel wide, so the time under the pointer may lie just outside it.
   pickInstant(i < 0 ? time : Math.min(Math.max(time, blocks.lower[i]), blocks.upper[i] - 1));
 }
 
+// The plain wheel scrolls the page. A pinch on a touchpad comes with Ctrl.
 chart.addEventListener("wheel", (event) => {
+  if (!event.ctrlKey && !event.metaKey) return;
   event.preventDefault();
   const [x, y] = pointOf(event);
   const factor = Math.exp(Math.max(-0.4, Math.min(0.4, (event.deltaY || event.deltaX) * (event.deltaMode ? 0.1 : 0.003))));
@@ -44,7 +48,7 @@ chart.addEventListener("pointerdown", (event) => {
 });
 
 chart.addEventListener("pointermove", (event) => {
-  if (!drag) return hover(event);
+  if (!drag) return event.pointerType === "touch" || hover(event);
   const dx = event.clientX - drag.from[0];
   const dy = event.clientY - drag.from[1];
   drag.hasMoved ||= Math.hypot(dx, dy) > DRAG_PIXELS;
@@ -79,9 +83,16 @@ function onKeys(target, actions) {
 
 const zoomTime = (factor) => () => zoom("time", view.instant + 0.5, factor);
 
+const leap = (direction) => pickInstant(view.instant + direction * Math.ceil(LARGE_STEP * (view.time[1] - view.time[0])));
+const previousTime = () => (hasGraph ? view.instant - 1 : (curve.times.findLast((time) => time < view.instant) ?? 0));
+const nextTime = () => (hasGraph ? view.instant + 1 : (curve.times.find((time) => time > view.instant) ?? endTime));
+
+onKeys(document, { Escape: clearChoice });
 onKeys(chart, {
-  ArrowLeft: () => pickInstant(hasGraph ? view.instant - 1 : (curve.times.findLast((time) => time < view.instant) ?? 0)),
-  ArrowRight: () => pickInstant(hasGraph ? view.instant + 1 : (curve.times.find((time) => time > view.instant) ?? endTime)),
+  ArrowLeft: (event) => (event.shiftKey ? leap(-1) : pickInstant(previousTime())),
+  ArrowRight: (event) => (event.shiftKey ? leap(1) : pickInstant(nextTime())),
+  PageUp: () => leap(-1),
+  PageDown: () => leap(1),
   Home: () => pickInstant(0),
   End: () => pickInstant(endTime),
   "+": zoomTime(0.5),
@@ -103,7 +114,7 @@ element("fullest").addEventListener("click", () => goToInstant(curve.fullestTime
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", requestDraw);
 addEventListener("resize", requestDraw);
 
-showHeader(goToInstant);
+showHeader(goToFailure);
 showFixedTables();
 Object.assign(view, fullRanges());
 showInstant();

@@ -1,5 +1,8 @@
 // Moves the view, the instant and the chosen buffer.
 
+// The view of a failure has this share of the time, or so many times if that is more.
+const FAILURE_ZOOM = 10;
+const FAILURE_TIMES = 20;
 let isDrawPending = false;
 
 function requestDraw() {
@@ -47,13 +50,30 @@ function goToInstant(time) {
   pickInstant(time);
 }
 
+// Brings the picture into sight, close to the failure.
+function goToFailure(time) {
+  goToInstant(time);
+  const span = Math.max(FAILURE_TIMES, endTime / FAILURE_ZOOM);
+  setRange("time", time - 0.8 * span, span);
+  element("chart").focus({ preventScroll: true });
+  document.querySelector("nav").scrollIntoView();
+}
+
+function clearChoice() {
+  element("search").value = "";
+  search("");
+  Object.assign(view, { selected: -1, hovered: -1 });
+  pickInstant(view.instant);
+}
+
 // Zooms to a buffer, gives its details and marks its row. A row that had the focus keeps it.
-function selectBlock(i) {
+function selectBlock(i, guest = null) {
   const hadFocus = element("alive").contains(document.activeElement);
   const length = blocks.upper[i] - blocks.lower[i];
   setRange("time", blocks.lower[i] - 2 * length - 4, 5 * length + 8);
-  setRange("address", blocks.offset[i] - 6 * blocks.bytes[i], 13 * blocks.bytes[i]);
-  Object.assign(view, { selected: i, hovered: -1 });
+  if (blocks.offset[i] === null) setRange("address", 0, Infinity);
+  else setRange("address", blocks.offset[i] - 6 * blocks.bytes[i], 13 * blocks.bytes[i]);
+  Object.assign(view, { selected: i, guest, hovered: -1 });
   pickInstant(isAlive(i, view.instant) ? view.instant : blocks.lower[i]);
   if (hadFocus) element("alive").querySelector(`[data-block="${i}"] button`)?.focus();
 }

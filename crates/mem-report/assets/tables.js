@@ -1,6 +1,6 @@
-// The tables of what is alive at the instant, and the details of one buffer.
+// The tables of what is alive at the instant, and of the weights.
 
-const FIRST_ROWS = { alive: 25, owners: 10, ops: 12, modules: 12 };
+const FIRST_ROWS = { alive: 25, owners: 10, ops: 12, modules: 12, weights: 8 };
 const MORE_ROWS = 200;
 const rowLimits = { ...FIRST_ROWS };
 
@@ -49,45 +49,44 @@ function showFixedTables() {
     append(element("tables"), "h3", title);
     fillTable(append(element("tables"), "table"), headings, rows, (cells) => ({ cells }));
   }
+  placeWeights();
   element("owners-part").hidden = !hasOwners;
   element("groups").hidden = !hasGraph && !report.owners.some((owner) => owner.module || owner.operator);
   element("side").hidden = element("groups").hidden && report.tables.length === 0;
 }
 
-const lifetimeText = (i) => `${formatTime(blocks.lower[i])}..${formatTime(blocks.upper[i])}`;
-
-function describeBlock(i) {
-  const size = `${formatBytes(blocks.bytes[i])} (${formatCount(blocks.bytes[i])} bytes)`;
-  const maker = [["kernel", kernelOf(i)], ["operator", opOf(i)], ["module", moduleOf(i)]].filter(([, name]) => name && name !== NONE);
-  return [
-    blocks.name[i],
-    `${size} at offset ${formatCount(blocks.offset[i])}, alive ${lifetimeText(i)}`,
-    blocks.detail[i].slice(0, 600),
-    maker.map((pair) => pair.join(" ")).join(", "),
-  ].filter(Boolean).join("\n");
+// They come before the picture if they are most of what does not fit.
+function placeWeights() {
+  const isBlamed = roomBytes !== null && roomBytes < topBytes && report.weights >= topBytes;
+  if (!isBlamed) element("weights-later").append(element("weights-part"));
+  element("weights-part").hidden = report.weight_list.length === 0;
+  showWeights(report.weight_list);
 }
 
-function showDetails() {
-  const i = view.selected;
-  element("details").hidden = i < 0;
-  if (i < 0) return;
-  element("details").textContent = describeBlock(i);
-  if (ownerOf(i)?.stack.length) append(element("details"), "pre", ownerOf(i).stack.join("\n"));
+function showWeights(weights) {
+  const all = formatCount(report.weight_list.length);
+  const some = weights === report.weight_list ? all : `${formatCount(weights.length)} found of ${all}`;
+  element("weights-title").textContent = `Weights, largest first: ${some}. They are not drawn.`;
+  fillTable(element("weights"), ["Weight", "Size", "Share"], weights, ([name, bytes, remark]) => ({
+    cells: [name, formatBytes(bytes), `${((100 * bytes) / (report.weights || 1)).toFixed(1)}%`],
+    remark,
+  }));
 }
 
 function describeInstant(live, buffers) {
   const kernel = report.steps[view.instant];
   const when = kernel === undefined ? `time ${formatTime(view.instant)}` : `step ${formatTime(view.instant)}, ${kernel}`;
-  const reserved = report.reserved.map((held) => {
+  const reserved = report.reserved.filter(({ end }) => view.instant < (end ?? Infinity)).map((held) => {
     const bytes = reservedAt(held, view.instant);
     return `; ${formatBytes(bytes)} ${held.label} (${formatBytes(Math.max(0, bytes - live))} unused)`;
   });
-  return `At ${when}: ${formatBytes(live)} in ${formatCount(buffers)} buffers${reserved.join("")}`;
+  const remark = failureTimes.includes(view.instant) ? ", where a request failed" : repeatedSteps.has(view.instant) ? ", a repeat" : "";
+  return `At ${when}${remark}: ${formatBytes(live)} in ${formatCount(buffers)} buffers${reserved.join("")}`;
 }
 
 function showInstant() {
-  const alive = aliveAt(view.instant).sort((a, b) => blocks.bytes[b] - blocks.bytes[a]);
-  const live = alive.reduce((sum, i) => sum + blocks.bytes[i], 0);
+  const alive = aliveAt(view.instant).sort((a, b) => heldBytes[b] - heldBytes[a]);
+  const live = alive.reduce((sum, i) => sum + heldBytes[i], 0);
   const share = (bytes) => `${((100 * bytes) / (live || 1)).toFixed(1)}%`;
   element("instant").textContent = describeInstant(live, alive.length);
 
@@ -95,8 +94,8 @@ function showInstant() {
   const rank = alive.indexOf(view.selected);
   const listed = rank < rowLimits.alive ? alive : [view.selected, ...alive.toSpliced(rank, 1)];
   fillTable(element("alive"), ["Buffer", "Alive", "Size", "Share"], listed, (i) => ({
-    cells: [blocks.name[i], lifetimeText(i), formatBytes(blocks.bytes[i]), share(blocks.bytes[i])],
-    remark: blocks.detail[i].slice(0, 160),
+    cells: [blocks.name[i], lifetimeText(i), formatBytes(heldBytes[i]), share(heldBytes[i])],
+    remark: remarkOn(i),
     colour: colours[i],
     block: i,
   }));
@@ -122,7 +121,7 @@ function showGroups(alive, share) {
   const moduleToDepth = (i) => moduleOf(i).split(/(?=\/|\.\D)/).slice(0, depth).join("");
   for (const [table, heading, keyOf] of [["ops", "Producer", opOf], ["modules", "Module", moduleToDepth]]) {
     const key = `${table} ${depth}`;
-    if (!overallSums.has(key)) overallSums.set(key, sumBy(everyBlock, keyOf));
+    if (!overallSums.has(key)) overallSums.set(key, sumBy(heldBlocks, keyOf));
     const now = new Map(sumBy(alive, keyOf));
     const groups = overallSums.get(key).toSorted((a, b) => (now.get(b[0]) ?? 0) - (now.get(a[0]) ?? 0));
     fillTable(element(table), [heading, "Alive now", "Share", "All steps"], groups, ([name, bytes]) => ({

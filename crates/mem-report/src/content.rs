@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use hashbrown::HashMap;
-use kernel_graph::{Graph, KernelId, Role};
+use kernel_graph::{Graph, KernelId, Role, Tensor};
 use mem_reuse::{Buffer, Occupant, Plan, Streams};
 use serde::Serialize;
+
+use crate::parts::{Failure, Holding, Owner};
 
 /// Rectangles as columns, which keeps a page of 100,000 small. Times count from `origin`.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -14,7 +16,8 @@ struct Blocks {
     detail: Vec<String>,
     lower: Vec<u64>,
     upper: Vec<u64>,
-    offset: Vec<u64>,
+    /// `None` if it got no address.
+    offset: Vec<Option<u64>>,
     bytes: Vec<u64>,
     /// Indices into the report's labels.
     op: Vec<usize>,
@@ -23,20 +26,36 @@ struct Blocks {
     producer: Vec<i64>,
     /// Indices into the report's owners.
     owner: Vec<usize>,
+    /// As in [`Holding`].
+    held: Vec<Option<u64>>,
+    held_until: Vec<u64>,
+    /// The other tensors that lie in it.
+    guests: Vec<Vec<Guest>>,
+}
+
+/// A view, a part or a result in place.
+#[derive(Clone, Debug, Serialize)]
+struct Guest {
+    name: String,
+    detail: String,
+    bytes: u64,
+    offset: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Verdict {
     pub(crate) fits: Option<bool>,
     pub(crate) text: String,
+    pub(crate) unsettled: Vec<String>,
 }
 
-/// Bytes from each time on.
+/// Bytes from each time on, until `end`.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Curve {
     pub(crate) label: String,
     pub(crate) times: Vec<u64>,
     pub(crate) bytes: Vec<u64>,
+    pub(crate) end: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -52,25 +71,29 @@ pub(crate) struct Content {
     title: String,
     pub(crate) verdict: Option<Verdict>,
     /// Each with its time.
-    pub(crate) failures: Vec<(u64, String)>,
+    pub(crate) failures: Vec<(u64, Failure)>,
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) reserved: Vec<Curve>,
     pub(crate) tables: Vec<Table>,
     /// Budgets, each with its extra time and the bound on that.
     pub(crate) trade_off: Vec<(u64, f64, f64)>,
-    /// The highest address of a replay is not a peak.
-    pub(crate) is_replay: bool,
+    /// The answer as its command prints it.
+    pub(crate) text: String,
     pub(crate) facts: Vec<(String, String)>,
     pub(crate) notes: Vec<String>,
     pub(crate) lower_bound: Option<u64>,
     pub(crate) capacity: Option<u64>,
     weights: Option<u64>,
+    /// Each with its size and a remark.
+    pub(crate) weight_list: Vec<(String, u64, String)>,
     /// As text, since times may be too large for a JavaScript number.
     origin: String,
     /// The kernel at each time; empty if there is no graph.
     steps: Vec<String>,
+    /// The steps that run a kernel again.
+    repeats: Vec<i64>,
     labels: Vec<String>,
-    owners: Vec<crate::Owner>,
+    owners: Vec<Owner>,
     blocks: Blocks,
     #[serde(skip)]
     first_time: i64,
@@ -83,7 +106,7 @@ impl Content {
     pub(crate) fn of_buffers(
         title: impl Into<String>,
         buffers: &[Buffer],
-        offsets: &[u64],
+        offsets: impl Iterator<Item = Option<u64>>,
     ) -> Self {
         let origin = buffers
             .iter()
@@ -99,12 +122,12 @@ impl Content {
         for (index, (buffer, offset)) in buffers.iter().zip(offsets).enumerate() {
             for (time, held) in buffer.holdings() {
                 content.buffer_of_block.push(index);
-                let bytes = offset.saturating_add(held.start)..offset.saturating_add(held.end);
                 content.push(
                     buffer.name().into(),
                     String::new(),
                     time.start.abs_diff(origin)..time.end.abs_diff(origin),
-                    bytes,
+                    offset.map(|offset| offset.saturating_add(held.start)),
+                    held.end - held.start,
                 );
             }
         }
@@ -127,6 +150,9 @@ impl Content {
         };
         let step_of: HashMap<KernelId, i64> =
             plan.placement().order().iter().copied().zip(0..).collect();
+        let is_repeat = |&(&kernel, _): &(&KernelId, i64)| graph[kernel].repeat_of().is_some();
+        let repeats = plan.placement().order().iter().zip(0..).filter(is_repeat);
+        content.repeats = repeats.map(|(_, step)| step).collect();
         let mut labels = Vec::new();
         let mut numbers = HashMap::new();
         let mut number = |label: &str| {
@@ -136,28 +162,21 @@ impl Content {
             })
         };
         for buffer in plan.buffers() {
-            let mut detail = Vec::new();
+            let guests = buffer.tensors().iter();
+            let guests = guests
+                .filter(|&&id| buffer.owner() != Occupant::Tensor(id))
+                .map(|&id| Guest {
+                    name: graph[id].name().into(),
+                    detail: describe(graph, &graph[id]),
+                    bytes: graph[id].bytes(),
+                    offset: plan.placement().tensor(id),
+                });
+            content.blocks.guests.push(guests.collect());
+            let mut detail = String::new();
             let (kernel, kind) = match buffer.owner() {
                 Occupant::Tensor(id) => {
                     let tensor = &graph[id];
-                    let typed = tensor
-                        .dtype()
-                        .zip(tensor.shape())
-                        .map(|(dtype, shape)| format!("{dtype}{shape:?}"));
-                    let producer = tensor
-                        .producer()
-                        .map(|kernel| graph[kernel].op())
-                        .filter(|op| !op.is_empty());
-                    detail.extend(typed.or_else(|| producer.map(|op| format!("result of {op}"))));
-                    let others: Vec<&str> = buffer
-                        .tensors()
-                        .iter()
-                        .filter(|&&other| other != id)
-                        .map(|&other| graph[other].name())
-                        .collect();
-                    detail.extend(
-                        (!others.is_empty()).then(|| format!("also {}", others.join(", "))),
-                    );
+                    detail = describe(graph, tensor);
                     (
                         tensor.producer(),
                         (tensor.role() == Role::Input).then_some("(graph input)"),
@@ -181,12 +200,13 @@ impl Content {
             } else {
                 module
             }));
-            let steps = buffer.steps();
+            let (steps, bytes) = (buffer.steps(), buffer.byte_range());
             content.push(
                 buffer.owner().name(graph),
-                detail.join("; "),
+                detail,
                 steps.start as u64..steps.end as u64,
-                buffer.byte_range(),
+                Some(bytes.start),
+                bytes.end - bytes.start,
             );
         }
         content.notes.extend(why_above_the_curve(graph, plan));
@@ -199,27 +219,42 @@ impl Content {
     }
 
     /// Blocks whose buffer has no valid owner leave the page without any.
-    pub(crate) fn set_owners(&mut self, owners: Vec<crate::Owner>, of_buffers: &[usize]) {
-        let owner = |&buffer: &usize| {
-            of_buffers
-                .get(buffer)
-                .copied()
-                .filter(|&owner| owner < owners.len())
-        };
-        if let Some(of_blocks) = self.buffer_of_block.iter().map(owner).collect() {
-            self.blocks.owner = of_blocks;
+    pub(crate) fn set_owners(&mut self, owners: Vec<Owner>, of_buffers: &[Holding]) {
+        let holding = |&buffer: &usize| of_buffers.get(buffer).filter(|it| it.owner < owners.len());
+        let holdings: Option<Vec<_>> = self.buffer_of_block.iter().map(holding).collect();
+        if let Some(holdings) = holdings {
+            self.blocks.owner = holdings.iter().map(|it| it.owner).collect();
+            self.blocks.held = holdings.iter().map(|it| it.bytes).collect();
+            self.blocks.held_until = holdings.iter().map(|it| self.time(it.until)).collect();
             self.owners = owners;
         }
     }
 
-    fn push(&mut self, name: String, detail: String, time: Range<u64>, bytes: Range<u64>) {
+    fn push(
+        &mut self,
+        name: String,
+        detail: String,
+        time: Range<u64>,
+        offset: Option<u64>,
+        bytes: u64,
+    ) {
         let blocks = &mut self.blocks;
         blocks.name.push(name);
         blocks.detail.push(detail);
         blocks.lower.push(time.start);
         blocks.upper.push(time.end);
-        blocks.offset.push(bytes.start);
-        blocks.bytes.push(bytes.end - bytes.start);
+        blocks.offset.push(offset);
+        blocks.bytes.push(bytes);
+    }
+}
+
+/// Its type and shape, or else what made it.
+fn describe(graph: &Graph, tensor: &Tensor) -> String {
+    let op = tensor.producer().map_or("", |kernel| graph[kernel].op());
+    match tensor.dtype().zip(tensor.shape()) {
+        Some((dtype, shape)) => format!("{dtype}{shape:?}"),
+        None if op.is_empty() => String::new(),
+        None => format!("result of {op}"),
     }
 }
 

@@ -1,6 +1,6 @@
 //! A memory plan or an allocation trace as one HTML page that needs no network.
 //!
-//! The page gives the verdict, and draws address against time with the live and reserved bytes. It zooms,
+//! The page gives any failure and the verdict, and draws address against time with the live and reserved bytes. It zooms,
 //! searches, lists what is alive at an instant, and sums that by owner, operator type and module.
 //!
 //! ```
@@ -20,11 +20,11 @@
 #![forbid(unsafe_code)]
 
 mod content;
-mod owner;
 mod page;
+mod parts;
 mod report;
 
-pub use owner::Owner;
+pub use parts::{Failure, Holding, Owner};
 pub use report::Report;
 
 // So that a user of this crate alone can name the types in its API.

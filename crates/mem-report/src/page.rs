@@ -6,12 +6,13 @@ use crate::content::Content;
 
 const MARKUP: &str = include_str!("../assets/page.html");
 const STYLE: &str = include_str!("../assets/page.css");
-const SCRIPTS: [&str; 8] = [
+const SCRIPTS: [&str; 9] = [
     include_str!("../assets/data.js"),
     include_str!("../assets/chart.js"),
     include_str!("../assets/header.js"),
     include_str!("../assets/tradeoff.js"),
     include_str!("../assets/tables.js"),
+    include_str!("../assets/details.js"),
     include_str!("../assets/navigation.js"),
     include_str!("../assets/search.js"),
     include_str!("../assets/main.js"),

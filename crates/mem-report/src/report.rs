@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use kernel_graph::Graph;
 use mem_reuse::{Buffer, Plan};
 
-use crate::Owner;
 use crate::content::{Content, Curve, Table, Verdict};
+use crate::parts::{Failure, Holding, Owner};
 
 /// One page, ready to be written.
 #[derive(Clone, Debug)]
@@ -20,17 +20,23 @@ pub struct Report {
 impl Report {
     /// Buffers at their offsets: a plan of plain lifetimes.
     pub fn of_buffers(title: impl Into<String>, buffers: &[Buffer], offsets: &[u64]) -> Self {
-        Self {
-            content: Content::of_buffers(title, buffers, offsets),
-            has_every_offset: buffers.len() == offsets.len(),
-        }
+        Self::of_replay(
+            title,
+            buffers,
+            &Vec::from_iter(offsets.iter().copied().map(Some)),
+        )
     }
 
-    /// Where a pool put a trace's allocations. The highest address is not shown as a peak.
-    pub fn of_replay(title: impl Into<String>, buffers: &[Buffer], offsets: &[u64]) -> Self {
-        let mut report = Self::of_buffers(title, buffers, offsets);
-        report.content.is_replay = true;
-        report
+    /// Where a pool put a trace's allocations. One that got no address counts as live, and is not drawn.
+    pub fn of_replay(
+        title: impl Into<String>,
+        buffers: &[Buffer],
+        offsets: &[Option<u64>],
+    ) -> Self {
+        Self {
+            content: Content::of_buffers(title, buffers, offsets.iter().copied()),
+            has_every_offset: buffers.len() == offsets.len(),
+        }
     }
 
     /// The plan of a graph, with its kernels, operator types and modules.
@@ -53,19 +59,32 @@ impl Report {
         self
     }
 
-    /// Puts the verdict first. `None` is unknown.
-    pub fn verdict(mut self, fits: impl Into<Option<bool>>, text: impl Into<String>) -> Self {
+    /// Gives the verdict. `None` is unknown, and `unsettled` then says what would settle it.
+    pub fn verdict(mut self, fits: Option<bool>, text: String, unsettled: Vec<String>) -> Self {
         self.content.verdict = Some(Verdict {
-            fits: fits.into(),
-            text: text.into(),
+            fits,
+            text,
+            unsettled,
         });
         self
     }
 
-    /// Marks a request that failed at `time`. The page opens at the earliest.
-    pub fn failure(mut self, time: i64, text: impl Into<String>) -> Self {
+    /// Adds a request that failed at `time`. The first one comes before the verdict, and the page opens at it.
+    pub fn failure(mut self, time: i64, failure: Failure) -> Self {
         let time = self.content.time(time);
-        self.content.failures.push((time, text.into()));
+        self.content.failures.push((time, failure));
+        self
+    }
+
+    /// Lists the weights in this order, each with its size and a remark.
+    pub fn weights(mut self, weights: impl IntoIterator<Item = (String, u64, String)>) -> Self {
+        self.content.weight_list.extend(weights);
+        self
+    }
+
+    /// Ends the page with the answer as text.
+    pub fn text(mut self, text: String) -> Self {
+        self.content.text = text;
         self
     }
 
@@ -75,25 +94,32 @@ impl Report {
         self
     }
 
-    /// Draws what an allocator held, given from each time on.
-    pub fn reserved(mut self, label: impl Into<String>, changes: &[(i64, u64)]) -> Self {
+    /// Draws what an allocator held, given from each time on, up to `end`.
+    pub fn reserved(
+        mut self,
+        label: impl Into<String>,
+        changes: &[(i64, u64)],
+        end: Option<i64>,
+    ) -> Self {
         let (times, bytes) = changes
             .iter()
+            .take_while(|&&(time, _)| end.is_none_or(|end| time < end))
             .map(|&(time, bytes)| (self.content.time(time), bytes))
             .unzip();
         self.content.reserved.push(Curve {
             label: label.into(),
             times,
             bytes,
+            end: end.map(|end| self.content.time(end)),
         });
         self
     }
 
-    /// Says who made the buffers. `of_buffers` has an index into `owners` for each buffer.
+    /// Says who made the buffers, and what each was to its job.
     pub fn owners(
         mut self,
         owners: impl IntoIterator<Item = Owner>,
-        of_buffers: impl IntoIterator<Item = usize>,
+        of_buffers: impl IntoIterator<Item = Holding>,
     ) -> Self {
         self.content
             .set_owners(Vec::from_iter(owners), &Vec::from_iter(of_buffers));
@@ -123,7 +149,7 @@ impl Report {
         self
     }
 
-    /// Adds a figure to those at the top.
+    /// Adds a figure to those at the top. With none, the page shows those of its picture.
     pub fn fact(mut self, label: impl Into<String>, value: impl Into<String>) -> Self {
         self.content.facts.push((label.into(), value.into()));
         self

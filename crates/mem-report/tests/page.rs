@@ -1,9 +1,9 @@
 //! The page as text, and in headless Chromium when `NPUMEM_CHROMIUM` names one.
 
-use std::process::Command;
+mod browser;
 
 use kernel_graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
-use mem_report::{Owner, Report};
+use mem_report::{Failure, Holding, Owner, Report};
 use mem_reuse::{Buffer, Profile, Rules, Search, plan};
 use serde_json::{Value, json};
 
@@ -44,64 +44,8 @@ fn graph_report() -> Report {
     Report::of_plan(HOSTILE, &graph, &plan).capacity(8192)
 }
 
-/// Opens the page, runs the body of a function in it, and returns that function's result.
 fn in_browser(report: &Report, script: &str) -> Value {
-    let browser = std::env::var_os("NPUMEM_CHROMIUM").expect("NPUMEM_CHROMIUM is set");
-    let folder = tempfile::tempdir().unwrap();
-    let helpers = "const rows = (id) => [...element(id).rows].slice(1).map((row) => [...row.cells].map((cell) => cell.textContent));
-        const at = (time, address) => { const box = chart.getBoundingClientRect();
-            return { clientX: box.left + MARGIN.left + toX(time), clientY: box.top + MARGIN.top + toY(address) }; };
-        const point = (kind, place) => chart.dispatchEvent(new PointerEvent(kind, place));
-        const press = (target, key) => target.dispatchEvent(new KeyboardEvent('keydown', { key, bubbles: true }));
-        const find = (text) => { Object.assign(element('search'), { value: text }).dispatchEvent(new Event('input')); press(element('search'), 'Enter'); };
-        const markedRow = () => element('alive').querySelector('[aria-current=true] button').textContent;";
-    let probe = format!(
-        "<script>{helpers} let result; try {{ result = (() => {{ {script} }})(); }} catch (error) {{ result = String(error); }}
-        document.documentElement.textContent = '@@' + encodeURIComponent(JSON.stringify(result)) + '@@';</script>"
-    );
-    let file = folder.path().join("page.html");
-    std::fs::write(&file, page(report) + &probe).unwrap();
-    let mut command = Command::new(browser);
-    command.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]);
-    command.args([
-        "--disable-component-update",
-        "--disable-sync",
-        "--window-size=1200,800",
-        "--dump-dom",
-    ]);
-    #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::uid(&file.metadata().unwrap()) == 0 {
-        command.arg("--no-sandbox");
-    }
-    let output = command
-        .arg(format!(
-            "--user-data-dir={}",
-            folder.path().join("profile").display()
-        ))
-        .arg(&file)
-        .output()
-        .unwrap();
-    let dom = String::from_utf8_lossy(&output.stdout);
-    let encoded = dom
-        .split("@@")
-        .nth(1)
-        .unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr)));
-    let mut parts = encoded.split('%');
-    let mut text = parts.next().unwrap().as_bytes().to_vec();
-    parts.for_each(|part| {
-        text.extend(
-            [u8::from_str_radix(&part[..2], 16).unwrap()]
-                .iter()
-                .chain(&part.as_bytes()[2..]),
-        )
-    });
-    serde_json::from_slice(&text).unwrap()
+    browser::run(&page(report), 1150, script)
 }
 
 #[test]
@@ -158,7 +102,7 @@ fn one_of_a_hundred_thousand_buffers_can_be_found_and_zoomed_to_needs_browser() 
         .collect();
     let offsets: Vec<u64> = (0..100_000).map(|at| at % 100 * 512).collect();
     let script = "
-        chart.dispatchEvent(new WheelEvent('wheel', { deltaY: -100, ...at(50000, 100) }));
+        chart.dispatchEvent(new WheelEvent('wheel', { deltaY: -100, ctrlKey: true, ...at(50000, 100) }));
         const zoomed = view.time[0] > 0 && view.time[1] < endTime;
         Object.assign(element('search'), { value: 'b77777.' }).dispatchEvent(new Event('input'));
         element('search').dispatchEvent(new KeyboardEvent('keydown', { key: 'Enter' }));
@@ -202,21 +146,33 @@ fn a_kernel_or_a_module_is_found_and_rows_work_by_keyboard_needs_browser() {
 
 #[test]
 #[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
-fn a_replay_opens_with_its_verdict_at_its_failure_and_shows_waste_and_owners_needs_browser() {
+fn a_replay_opens_with_its_failure_and_shows_waste_and_owners_needs_browser() {
     let buffers = [
         Buffer::new("a", 10..20, 8192),
         Buffer::new("b", 15..40, 1024),
     ];
-    let report = Report::of_replay("job", &buffers, &[0, 1 << 20])
-        .verdict(false, "Does not fit.")
-        .failure(30, "4 GiB was refused.")
-        .reserved("reserved", &[(10, 16384)])
+    let failure = Failure {
+        headline: "4 GiB was refused.".into(),
+        ..Failure::default()
+    };
+    let owner = |name: &str, stack: &[&str]| Owner {
+        name: name.into(),
+        stack: stack.iter().map(|&it| it.into()).collect(),
+        ..Owner::default()
+    };
+    let held = |owner, bytes, until| Holding {
+        owner,
+        bytes: Some(bytes),
+        until,
+    };
+    let report = Report::of_replay("job", &buffers, &[Some(0), Some(1 << 20)])
+        .verdict(Some(false), "Does not fit.".into(), Vec::new())
+        .failure(30, failure)
+        .fact("Most live", "9 KiB")
+        .reserved("reserved", &[(10, 16384)], None)
         .owners(
-            [
-                Owner::new("net.py:1"),
-                Owner::new("net.py:2").stack([HOSTILE]),
-            ],
-            [0, 1],
+            [owner("net.py:1", &[]), owner("net.py:2", &[HOSTILE])],
+            [held(0, 8192, 20), held(1, 1024, 40)],
         );
     let script = "return {
         header: document.querySelector('header').innerText.split('\\n').filter(Boolean).slice(1, 3),
@@ -225,9 +181,9 @@ fn a_replay_opens_with_its_verdict_at_its_failure_and_shows_waste_and_owners_nee
         owner: ['summary', 'pre'].map((tag) => element('owners').querySelector(tag).textContent),
     };";
     let expected = json!({
-        "header": ["Does not fit.", "4 GiB was refused.Go there"],
+        "header": ["4 GiB was refused.Go there", "Does not fit."],
         "hasPeak": false,
-        "instant": "At time 30: 1 KiB in 1 buffers; 16 KiB reserved (15 KiB unused)",
+        "instant": "At time 30, where a request failed: 1 KiB in 1 buffers; 16 KiB reserved (15 KiB unused)",
         "owner": ["net.py:2", HOSTILE],
     });
     assert_eq!(in_browser(&report, script), expected);
@@ -254,4 +210,69 @@ fn the_view_follows_the_cursor_and_returns_to_the_peak_with_whole_labels_needs_b
         return [areWhole, follows, view.instant, view.address[0], view.address[1] > topBytes];";
     let seen = in_browser(&Report::of_buffers("zoom", &buffers, &offsets), script);
     assert_eq!(seen, json!([true, true, 150, 0, true]));
+}
+
+fn chain() -> Report {
+    let buffers =
+        Vec::from_iter((0..1000).map(|at| Buffer::new(format!("b{at}."), at..at + 1, 512)));
+    Report::of_buffers("a_long_name_".repeat(9), &buffers, &[0; 1000])
+        .lower_bound(512)
+        .capacity(600)
+}
+
+#[test]
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn keys_take_large_steps_escape_clears_and_the_wheel_scrolls_needs_browser() {
+    let script = "
+        const instants = [['PageDown'], ['ArrowRight', true], ['PageUp'], ['ArrowLeft']].map((key) => (press(chart, ...key), view.instant));
+        const scrolls = (ctrlKey) => chart.dispatchEvent(new WheelEvent('wheel', { deltaY: -100, ctrlKey, cancelable: true, ...at(500, 100) }));
+        const wheel = [scrolls(false), view.time[0] > 0, scrolls(true), view.time[0] > 0];
+        find('b7.');
+        const wasChosen = !element('details').hidden;
+        press(element('search'), 'Escape');
+        return [instants, wheel, wasChosen, element('details').hidden, element('search').value, view.matches];";
+    let expected = json!([
+        [101, 202, 101, 100],
+        [true, false, false, true],
+        true,
+        true,
+        "",
+        null
+    ]);
+    assert_eq!(in_browser(&chain(), script), expected);
+}
+
+#[test]
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn on_a_phone_no_label_covers_the_picture_and_go_there_shows_the_failure_needs_browser() {
+    let failure = Failure {
+        cause: "Why. ".repeat(400),
+        ..Failure::default()
+    };
+    let script = "
+        const labels = [];
+        CanvasRenderingContext2D.prototype.fillText = (text, x, y) => labels.push([text, x >= 0 && y >= 0 && y <= frame.height]);
+        drawChart();
+        const isSeen = () => chart.getBoundingClientRect().bottom < innerHeight;
+        const wasSeen = isSeen();
+        press(chart, 'Home');
+        element('failures').querySelector('button').click();
+        return {
+            covering: labels.filter(([, isWithin]) => isWithin),
+            isMarked: labels.some(([text]) => text === 'out of memory'),
+            legend: [...element('legend').children].map((entry) => entry.textContent),
+            overflows: document.documentElement.scrollWidth > innerWidth,
+            goThere: [wasSeen, isSeen(), view.instant, view.time],
+        };";
+    let expected = json!({
+        "covering": [],
+        "isMarked": true,
+        "legend": ["live", "lower bound 512 B", "capacity 600 B"],
+        "overflows": false,
+        "goThere": [false, true, 500, [420, 520]],
+    });
+    assert_eq!(
+        browser::run(&page(&chain().failure(500, failure)), 375, script),
+        expected
+    );
 }

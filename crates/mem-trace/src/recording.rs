@@ -192,7 +192,7 @@ impl Recording {
     }
 
     /// When `allocation` counts as live, the way that the file's own totals count it.
-    fn live_span(&self, allocation: &Allocation) -> Range<i64> {
+    pub fn live_span(&self, allocation: &Allocation) -> Range<i64> {
         match self.kind {
             RecordingKind::AscendProfile => allocation.allocated_at..allocation.freed_at,
             _ => allocation.allocated_at..allocation.reusable_at,

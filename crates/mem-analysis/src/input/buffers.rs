@@ -198,15 +198,6 @@ impl LoadedBuffers {
         }
     }
 
-    /// The origin of each buffer of a recording. There may be more of these than buffers.
-    pub(crate) fn origins(&self) -> impl Iterator<Item = usize> {
-        self.recording.iter().flat_map(|recording| {
-            let fatal = recording.refusals().iter().filter(|it| !it.was_survived);
-            let blocks = recording.allocations().iter();
-            blocks.map(|it| it.origin).chain(fatal.map(|it| it.origin))
-        })
-    }
-
     /// Names the file and, if they are known, the rows of these buffers.
     pub(crate) fn place(&self, indices: &[usize]) -> String {
         let row = |&index: &usize| Some(self.lifetimes.as_ref()?.row(index)?.to_string());

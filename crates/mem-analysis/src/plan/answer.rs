@@ -16,7 +16,7 @@ use crate::recorded::Recorded;
 use crate::verdict::Conclusion;
 
 /// How many of the buffers alive at the peak are listed.
-const LISTED: usize = 8;
+pub(super) const LISTED: usize = 8;
 
 /// The answer to [`PlanOptions`](crate::PlanOptions).
 #[derive(Debug, Serialize)]

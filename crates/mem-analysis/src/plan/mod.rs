@@ -10,6 +10,7 @@ mod options;
 mod page;
 mod text;
 mod verdict;
+mod weights;
 
 pub use answer::{LiveBuffer, MaxLoad, PlanAnswer};
 pub use buffers::LifetimeFigures;

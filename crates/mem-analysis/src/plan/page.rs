@@ -12,12 +12,17 @@ impl PlanAnswer {
                 let report = Report::of_buffers(&self.title, loaded.buffers(), packing.offsets())
                     .lower_bound(self.lower_bound_bytes);
                 match &self.recorded {
-                    Some(recorded) => recorded.add_to(report, loaded, 0..loaded.buffers().len()),
+                    Some(recorded) => recorded.add_to(report, loaded),
                     None => report,
                 }
             }
             Planned::Graph { graph, plan, .. } => Report::of_plan(&self.title, graph, plan),
         };
+        let weights = self.weights().into_iter();
+        report = report.weights(weights.map(|it| (it.name, it.bytes, it.remark)));
+        for (label, value) in self.rows() {
+            report = report.fact(label, value);
+        }
         if let Some(capacity) = &self.capacity {
             report = report
                 .capacity(capacity.capacity.usable_bytes)

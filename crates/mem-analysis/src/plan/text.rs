@@ -3,14 +3,16 @@
 use mem_report::Report;
 use serde::Serialize;
 
-use super::{MaxLoad, PlanAnswer};
+use super::answer::LISTED;
+use super::{LiveBuffer, MaxLoad, PlanAnswer};
 use crate::answer::{Answer, to_json};
 use crate::note::Spelling;
 use crate::units::{self, count, percent, rough_size, share_line, size};
 use crate::verdict::{Conclusion, Verdict};
 
 impl PlanAnswer {
-    fn figures(&self) -> String {
+    /// The figures that the text and the page share.
+    pub(super) fn rows(&self) -> Vec<(&'static str, String)> {
         let gap = match self.peak_bytes - self.lower_bound_bytes {
             0 => format!("none: the plan is {}", self.qualified("optimal")),
             gap => format!("{}, {}", size(gap), percent(gap, self.lower_bound_bytes)),
@@ -35,6 +37,11 @@ impl PlanAnswer {
         );
         rows.extend(self.recompute.iter().flat_map(|figures| figures.rows()));
         rows.extend(self.recorded.iter().flat_map(|recorded| recorded.rows()));
+        rows
+    }
+
+    fn figures(&self) -> String {
+        let mut rows = self.rows();
         rows.extend(
             self.capacity
                 .as_ref()
@@ -47,6 +54,17 @@ impl PlanAnswer {
         };
         rows.push(("Time", format!("{:.2} s{stopped}", self.seconds)));
         units::rows(rows, 15)
+    }
+
+    /// The largest weights, if it does not fit and they are most of it.
+    fn blamed_weights(&self) -> Option<String> {
+        if self.is_within_capacity() || self.weight_bytes() < self.peak_bytes {
+            return None;
+        }
+        let all = self.weights();
+        let heading = format!("The largest of {} weights", count(all.len()));
+        let largest = &all[..all.len().min(LISTED)];
+        (!all.is_empty()).then(|| list(heading, largest, all.len(), self.weight_bytes()))
     }
 }
 
@@ -94,6 +112,7 @@ impl Answer for PlanAnswer {
             paragraphs.extend(recorded.owner_paragraphs());
         } else {
             paragraphs.push(self.figures());
+            paragraphs.extend(self.blamed_weights());
             paragraphs.extend((self.max_load.buffers > 0).then(|| fullest(&self.max_load)));
         }
         paragraphs.extend(
@@ -117,27 +136,27 @@ impl Answer for PlanAnswer {
 }
 
 fn fullest(load: &MaxLoad) -> String {
-    let mut lines = vec![format!(
+    let heading = format!(
         "Fullest at {}: {} in {} buffers",
         load.moment(),
         rough_size(load.bytes),
         count(load.buffers)
-    )];
-    let mut rest = load.bytes;
-    for listed in &load.largest {
-        lines.push(share_line(
-            listed.bytes,
-            load.bytes,
-            &format!("{}  {}", listed.name, listed.remark),
-        ));
+    );
+    list(heading, &load.largest, load.buffers, load.bytes)
+}
+
+/// The `largest` of so many buffers, which hold `bytes` in all.
+fn list(heading: String, largest: &[LiveBuffer], buffers: usize, bytes: u64) -> String {
+    let mut lines = vec![heading];
+    let mut rest = bytes;
+    for listed in largest {
+        let name = format!("{}  {}", listed.name, listed.remark);
+        lines.push(share_line(listed.bytes, bytes, &name));
         rest -= listed.bytes;
     }
-    if load.buffers > load.largest.len() {
-        lines.push(share_line(
-            rest,
-            load.bytes,
-            &format!("{} more", count(load.buffers - load.largest.len())),
-        ));
+    if buffers > largest.len() {
+        let more = format!("{} more", count(buffers - largest.len()));
+        lines.push(share_line(rest, bytes, &more));
     }
     lines.join("\n")
 }

@@ -11,15 +11,6 @@ pub(super) const CURVE_CAVEAT: &str =
 
 impl RecomputeFigures {
     pub(crate) fn add_to(&self, mut report: Report) -> Report {
-        report = report.fact(
-            "Floor, with weights",
-            rough_size(self.floor_bytes + self.weight_bytes),
-        );
-        if let Some((extra, bound)) = self.extra_percent.zip(self.extra_percent_bound) {
-            report = report
-                .fact("Extra time", time(extra))
-                .fact("At least", least_time(bound));
-        }
         if self.curve.len() > 1 {
             for point in &self.curve {
                 report = report.trade_off(

@@ -156,16 +156,15 @@ impl RecomputeFigures {
 
     /// Its rows of the text's table.
     pub(crate) fn rows(&self) -> Vec<(&'static str, String)> {
-        let weights = if self.weight_bytes > 0 {
-            " with the weights"
-        } else {
-            ""
+        let (weights, no_weights) = match self.weight_bytes {
+            0 => ("", ""),
+            _ => (" with the weights", ", beside the weights"),
         };
         let mut rows = vec![
             (
                 "Plain peak",
                 format!(
-                    "{} alive without recomputation",
+                    "{} alive without recomputation{no_weights}",
                     size(self.plain_live_bytes)
                 ),
             ),

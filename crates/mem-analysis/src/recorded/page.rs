@@ -1,55 +1,37 @@
 //! What a recording shows, on the page.
 
-use mem_report::{Owner as PageOwner, Report};
+use std::sync::Arc;
+
+use mem_report::{Failure, Holding, Owner, Report};
+use mem_trace::{Origin, Recording};
 
 use super::Recorded;
 use crate::input::LoadedBuffers;
 use crate::units::rough_size;
 
 impl Recorded {
-    /// Adds the owners, the failure and the recorded curve to a page that draws these of `loaded`'s buffers.
-    pub(crate) fn add_to(
-        &self,
-        mut report: Report,
-        loaded: &LoadedBuffers,
-        drawn: impl Iterator<Item = usize>,
-    ) -> Report {
+    /// Adds the owners, the failure and the recorded curve to a page of `loaded`'s buffers.
+    pub(crate) fn add_to(&self, mut report: Report, loaded: &LoadedBuffers) -> Report {
         let Some(recording) = &loaded.recording else {
             return report;
         };
-        let owner = |origin: &mem_trace::Origin| {
-            let text = |known: &Option<std::sync::Arc<str>>| {
-                known.as_deref().unwrap_or_default().to_owned()
-            };
-            PageOwner::new(&*origin.name)
-                .module(text(&origin.module))
-                .operator(text(&origin.operator))
-                .stack(origin.stack.iter().map(|frame| &**frame))
-        };
-        let origins: Vec<usize> = loaded.origins().collect();
         report = report
-            .owners(
-                recording.origins().iter().map(owner),
-                drawn.map(|index| origins[index]),
-            )
+            .owners(recording.origins().iter().map(owner), holdings(recording))
             .setting(
                 "Recording",
                 format!("{} of {}", self.kind, self.recorded_device),
-            )
-            .fact(
-                "Held before the recording",
-                rough_size(self.held_before_bytes),
             );
-        if let Some(peak) = self.recorded_peak_reserved_bytes {
-            report = report
-                .fact("Reserved, as recorded", rough_size(peak))
-                .reserved("reserved, as recorded", recording.reserved());
+        if self.recorded_peak_reserved_bytes.is_some() {
+            report = report.reserved("reserved, as recorded", recording.reserved(), None);
         }
         if let Some(failure) = &self.recorded_out_of_memory {
-            report = report.failure(
-                failure.time,
-                format!("{} {}", failure.headline(), failure.cause_text),
-            );
+            let shown = Failure {
+                headline: failure.headline(),
+                figures: failure.rows(),
+                cause: failure.cause_text.clone(),
+                stack: frames(&failure.stack),
+            };
+            report = report.failure(failure.time, shown);
         }
         if let Some(growth) = self
             .growth
@@ -64,4 +46,32 @@ impl Recorded {
         }
         report
     }
+}
+
+/// One for each allocation, and then for each request that the job died of.
+fn holdings(recording: &Recording) -> impl Iterator<Item = Holding> {
+    let held = recording.allocations().iter().map(|block| Holding {
+        owner: block.origin,
+        bytes: Some(block.bytes),
+        until: recording.live_span(block).end,
+    });
+    let fatal = recording.refusals().iter().filter(|it| !it.was_survived);
+    held.chain(fatal.map(|refusal| Holding {
+        owner: refusal.origin,
+        bytes: None,
+        until: refusal.time,
+    }))
+}
+
+fn owner(origin: &Origin) -> Owner {
+    Owner {
+        name: origin.name.to_string(),
+        module: origin.module.as_deref().unwrap_or_default().into(),
+        operator: origin.operator.as_deref().unwrap_or_default().into(),
+        stack: frames(&origin.stack),
+    }
+}
+
+fn frames(stack: &[Arc<str>]) -> Vec<String> {
+    stack.iter().map(ToString::to_string).collect()
 }

@@ -1,7 +1,7 @@
 //! What a recording shows, as text.
 
 use super::{Holder, Recorded, RecordedFailure, Share};
-use crate::units::{count, rough_size, share_line, size};
+use crate::units::{self, count, rough_size, share_line, size};
 
 const OWNERS_SHOWN: usize = 8;
 const SHARES_SHOWN: usize = 5;
@@ -142,42 +142,45 @@ fn in_pieces(all: usize, largest: &[u64]) -> String {
     }
 }
 
+impl RecordedFailure {
+    /// Labels and values.
+    pub(super) fn rows(&self) -> Vec<(&'static str, String)> {
+        let mut rows = vec![
+            ("Requested", size(self.requested_bytes)),
+            ("Live", size(self.live_bytes)),
+        ];
+        if self.waiting_bytes > 0 {
+            let waiting = size(self.waiting_bytes);
+            rows.push((
+                "Waiting",
+                format!("{waiting} of that, freed but in use on another stream"),
+            ));
+        }
+        if let Some(reserved) = self.reserved_bytes {
+            let mut unused = rough_size(reserved.saturating_sub(self.live_bytes));
+            if let Some(all @ 1..) = self.unused_piece_count {
+                unused += &format!(", {}", in_pieces(all, &self.unused_pieces));
+            }
+            rows.extend([("Reserved", size(reserved)), ("Unused", unused)]);
+        }
+        if self.private_unused_bytes > 0 {
+            let private = rough_size(self.private_unused_bytes);
+            rows.push((
+                "Private",
+                format!("{private} of that, in the pools of captured graphs"),
+            ));
+        }
+        rows.extend(
+            self.device_free_bytes
+                .map(|free| ("Device free", size(free))),
+        );
+        rows
+    }
+}
+
 fn failure_text(failure: &RecordedFailure) -> String {
-    let mut text = failure.headline();
-    let mut row = |label: &str, value: String| text += &format!("\n  {label:<13}{value}");
-    row("Requested", size(failure.requested_bytes));
-    row("Live", size(failure.live_bytes));
-    if failure.waiting_bytes > 0 {
-        let waiting = size(failure.waiting_bytes);
-        row(
-            "Waiting",
-            format!("{waiting} of that, freed but in use on another stream"),
-        );
-    }
-    if let Some(reserved) = failure.reserved_bytes {
-        row("Reserved", size(reserved));
-        let pieces = failure
-            .unused_piece_count
-            .filter(|&all| all > 0)
-            .map(|all| format!(", {}", in_pieces(all, &failure.unused_pieces)));
-        row(
-            "Unused",
-            rough_size(reserved.saturating_sub(failure.live_bytes)) + &pieces.unwrap_or_default(),
-        );
-    }
-    if failure.private_unused_bytes > 0 {
-        row(
-            "Private",
-            format!(
-                "{} of that, in the pools of captured graphs",
-                rough_size(failure.private_unused_bytes)
-            ),
-        );
-    }
-    if let Some(free) = failure.device_free_bytes {
-        row("Device free", size(free));
-    }
-    format!("{text}\n{}", failure.cause_text)
+    let rows = units::rows(failure.rows(), 13).replace('\n', "\n  ");
+    format!("{}\n  {rows}\n{}", failure.headline(), failure.cause_text)
 }
 
 fn owner_list(title: &str, owners: &[Holder]) -> String {

@@ -1,50 +1,41 @@
 //! A replay's answer as a page.
 
-use mem_report::Report;
-use mem_reuse::Buffer;
+use mem_report::{Failure, Report};
 
 use super::answer::ReplayAnswer;
 use super::text::HEADINGS;
-use crate::units::rough_size;
+use crate::units::{rough_size, size};
 
 impl ReplayAnswer {
     /// The picture of the pool's run.
     pub(super) fn draw(&self) -> Report {
-        let end = self
-            .failure
-            .as_ref()
-            .map_or(i64::MAX, |failure| failure.time + 1);
-        let mut drawn = Vec::new();
-        let mut buffers = Vec::new();
-        let mut offsets = Vec::new();
-        for (index, buffer) in self.loaded.buffers().iter().enumerate() {
-            if let Some(&Some(offset)) = self.replay.offsets.get(index) {
-                let life = buffer.lifetime();
-                drawn.push(index);
-                buffers.push(Buffer::new(
-                    buffer.name(),
-                    life.start..life.end.min(end),
-                    buffer.size(),
-                ));
-                offsets.push(offset);
-            }
-        }
-        let mut report = Report::of_replay(&self.title, &buffers, &offsets)
-            .fact("Peak live", rough_size(self.peak_live_bytes))
-            .fact(
-                if self.pool_fits {
-                    "Peak reserved by the pool"
-                } else {
-                    "Reserved when the pool failed"
-                },
-                rough_size(self.peak_reserved_bytes),
-            )
-            .reserved("reserved by the pool", &self.replay.reserved)
+        let buffers = self.loaded.buffers();
+        let mut offsets = self.replay.offsets.clone();
+        offsets.resize(buffers.len(), None);
+        let mut report = Report::of_replay(&self.title, buffers, &offsets)
             .table("What each allocator needs", HEADINGS, self.comparison())
             .note("Replayed through npumem's pool on the mock device.");
-        if let Some(recorded) = &self.recorded {
-            report = recorded.add_to(report, &self.loaded, drawn.into_iter());
+        for (label, value) in self.rows() {
+            report = report.fact(label, value);
         }
+        if let Some(recorded) = &self.recorded {
+            report = recorded.add_to(report, &self.loaded);
+        }
+        // From a refusal on, the pool holds what the job never had.
+        let refusals = self.loaded.recording.iter().flat_map(|it| it.refusals());
+        let fatal = refusals.filter(|it| !it.was_survived).map(|it| it.time);
+        let end = fatal.chain(self.failure.as_ref().map(|it| it.time)).min();
+        let label = if self.pool_fits {
+            "npumem's pool"
+        } else {
+            "The pool, when it failed"
+        };
+        report = report
+            .reserved("reserved by npumem's pool", &self.replay.reserved, end)
+            .fact(
+                label,
+                format!("{} reserved", rough_size(self.peak_reserved_bytes)),
+            );
         let recorded_failure = self
             .recorded
             .as_ref()
@@ -58,12 +49,16 @@ impl ReplayAnswer {
                 .iter()
                 .flat_map(|text| text.lines().take(2))
                 .collect();
-            let text = format!(
-                "npumem's pool could not serve `{}`, and the picture ends there.\n{}",
-                failure.buffer,
-                cause.join(";")
-            );
-            report = report.failure(failure.time, text);
+            let shown = Failure {
+                headline: format!(
+                    "npumem's pool could not serve `{}`. Later buffers have no address, and are not drawn.",
+                    failure.buffer
+                ),
+                figures: vec![("Requested", size(failure.requested_bytes))],
+                cause: cause.join(";"),
+                stack: Vec::new(),
+            };
+            report = report.failure(failure.time, shown);
         }
         if let Some(capacity) = self.capacity {
             report = report

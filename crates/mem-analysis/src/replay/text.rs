@@ -11,6 +11,14 @@ use crate::verdict::Conclusion;
 pub(super) const HEADINGS: [&str; 4] = ["", "peak reserved", "over live", "driver calls"];
 
 impl ReplayAnswer {
+    /// The figures that the text and the page share.
+    pub(super) fn rows(&self) -> Vec<(&'static str, String)> {
+        match &self.recorded {
+            Some(recorded) => recorded.rows(),
+            None => vec![("Peak live", size(self.peak_live_bytes))],
+        }
+    }
+
     /// The cells under [`HEADINGS`].
     pub(super) fn comparison(&self) -> Vec<[String; 4]> {
         let row = |label: &str, bytes: u64, fits: bool, calls: Option<u64>| {
@@ -110,10 +118,7 @@ impl Answer for ReplayAnswer {
                 .iter()
                 .flat_map(|recorded| recorded.failure_paragraphs()),
         );
-        let mut rows = recorded.map_or_else(
-            || vec![("Peak live", size(self.peak_live_bytes))],
-            |recorded| recorded.rows(),
-        );
+        let mut rows = self.rows();
         rows.extend(
             self.capacity
                 .map(|capacity| ("Capacity", capacity.describe())),

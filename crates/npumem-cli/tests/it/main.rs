@@ -1,5 +1,7 @@
 //! The command line, run as a user runs it.
 
+#[path = "../../../mem-report/tests/browser/mod.rs"]
+mod browser;
 mod corpus;
 mod doctor;
 mod dump;
@@ -9,6 +11,7 @@ mod keys;
 mod lifetimes;
 mod model_answers;
 mod models;
+mod page;
 mod profiles;
 mod recompute;
 mod replay;

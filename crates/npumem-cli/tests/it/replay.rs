@@ -260,7 +260,7 @@ fn the_page_carries_the_commands_verdict_and_caveats() {
         let data: serde_json::Value = data.split_once("</script>").unwrap().0.parse().unwrap();
         assert_eq!(
             data["verdict"],
-            json!({ "fits": status == 0, "text": answer["verdict_text"] })
+            json!({ "fits": status == 0, "text": answer["verdict_text"], "unsettled": [] })
         );
         assert!(
             user.text(status, &command)

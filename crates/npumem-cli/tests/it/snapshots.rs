@@ -59,7 +59,7 @@ fn entry(action: &str, address: u64, size: u64, line: u64) -> Value {
 }
 
 /// Four segments of 100 MiB, in each of which a block of 20 MiB outlives a larger one. Then a request fails.
-fn with_failure(requested: u64, device_free: u64) -> User {
+pub(crate) fn with_failure(requested: u64, device_free: u64) -> User {
     let mut segments = Vec::new();
     let mut entries = Vec::new();
     for start in (1..=4).map(|segment| segment * 1024 * MIB) {
