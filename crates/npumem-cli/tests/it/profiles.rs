@@ -236,8 +236,11 @@ fn every_real_recording_has_its_known_peaks_needs_corpus() {
         let output = User::with(&[])
             .command("replay --json")
             .arg(folder.join(file))
+            .output()
             .unwrap();
         let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let has_died = answer["recorded_out_of_memory"]["survived"] == false;
+        assert_eq!(output.status.code(), Some(has_died.into()), "{file}");
         for key in [
             "peak_live_bytes",
             "held_before_bytes",
