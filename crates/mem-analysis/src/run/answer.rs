@@ -17,7 +17,7 @@ use crate::units::{count, size};
 use crate::verdict::Conclusion;
 use mem_sim::selfcheck::{Corruption, Coverage, Needs, Outcome};
 
-/// The answer of [`run`](super::run).
+/// The answer to [`RunOptions`](crate::RunOptions).
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct RunAnswer {
