@@ -5,8 +5,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::python::{Environment, TORCH_IN_CI};
+use crate::python::Environment;
 use crate::shell::{self, Shell};
+use crate::stacks::{MAIN, STACKS};
 use crate::{codegen, layers};
 
 pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
@@ -14,11 +15,8 @@ pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
     layers::check(&shell.workspace)?;
     check_unit_tests_run(shell)?;
     codegen::run(shell.root, true)?;
-    let environments = TORCH_IN_CI.iter().filter(|_| full);
-    let environments = environments
-        .map(|torch| Environment::set_up(shell, torch))
-        .collect::<Result<Vec<_>>>()?;
-    if let Some(environment) = environments.first() {
+    let main = full.then(|| Environment::set_up(shell, MAIN)).transpose()?;
+    if let Some(environment) = &main {
         lint_python(shell, environment)?;
     }
     shell::run(
@@ -28,9 +26,9 @@ pub(crate) fn run(shell: &Shell<'_>, full: bool) -> Result<()> {
     shell::run(doc.env("RUSTDOCFLAGS", "-D warnings"))?;
     check_each_alone(shell)?;
 
-    let left_out = test_rust(shell, environments.first())?;
-    for environment in &environments {
-        environment.pytest(&[], &[])?;
+    let left_out = test_rust(shell, main.as_ref())?;
+    for stack in STACKS.iter().filter(|it| full && !it.in_ci.is_empty()) {
+        Environment::set_up(shell, stack)?.pytest(stack.in_ci, &[])?;
     }
     for checks in left_out {
         println!("Left out: {checks}.");

@@ -9,11 +9,15 @@ mod fuzz;
 mod layers;
 mod python;
 mod shell;
+mod stacks;
+mod versions;
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::Parser;
+
+use crate::stacks::Stack;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -55,11 +59,19 @@ enum Task {
         /// Parts of the test files' paths. [default: all]
         files: Vec<String>,
         /// The version of PyTorch, which must have a file .ci/torch-VERSION.txt.
-        #[arg(long, default_value = python::TORCH_IN_CI[0])]
-        torch: String,
+        #[arg(long, default_value = stacks::MAIN.torch, value_parser = stacks::named)]
+        torch: &'static Stack,
         /// Passed on to pytest.
         #[arg(last = true)]
         arguments: Vec<OsString>,
+    },
+    /// Runs the Python tests on each version of PyTorch, and prints the docs' table. Each needs 7 GB of disk.
+    Versions {
+        /// Parts of the test files' paths. [default: all]
+        files: Vec<String>,
+        /// A version to test. [default: all]
+        #[arg(long, value_parser = stacks::named)]
+        torch: Vec<&'static Stack>,
     },
 }
 
@@ -78,6 +90,7 @@ fn main() -> anyhow::Result<()> {
             files,
             torch,
             arguments,
-        } => python::Environment::set_up(&shell, &torch)?.pytest(&files, &arguments),
+        } => python::Environment::set_up(&shell, torch)?.pytest(&files, &arguments),
+        Task::Versions { files, torch } => versions::run(&shell, &torch, &files),
     }
 }

@@ -9,9 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, Shell};
-
-/// The versions of PyTorch that CI runs the tests on. Each has a file `.ci/torch-VERSION.txt`.
-pub(crate) const TORCH_IN_CI: &[&str] = &["2.14"];
+use crate::stacks::{MAIN, Stack};
 
 const UV: &str = "uv==0.14.0";
 /// Its descriptors check the dump formats. It is only read as a zip file, so one for any Python will do.
@@ -21,23 +19,24 @@ const MINDSPORE_WHEEL: &str = "mindspore_ascend-1.10.0-cp39-cp39-manylinux1_x86_
 
 pub(crate) struct Environment<'a> {
     shell: &'a Shell<'a>,
-    torch: &'a str,
+    stack: &'a Stack,
     /// Holds all that is installed or built for this environment.
     folder: PathBuf,
     pub(crate) python: PathBuf,
 }
 
 impl<'a> Environment<'a> {
-    /// The environment for a version of PyTorch, installed if need be. NPUMEM_PYTHON replaces the first of CI's.
-    pub(crate) fn set_up(shell: &'a Shell<'a>, torch: &'a str) -> Result<Self> {
+    /// The environment for a version of PyTorch, installed if need be. NPUMEM_PYTHON replaces the main one.
+    pub(crate) fn set_up(shell: &'a Shell<'a>, stack: &'a Stack) -> Result<Self> {
+        let torch = stack.torch;
         let folder = shell.target().join(format!("python/torch-{torch}"));
         let python = match env::var_os("NPUMEM_PYTHON") {
-            Some(_) if torch == TORCH_IN_CI[0] => which::which(&shell.python)?,
+            Some(_) if torch == MAIN.torch => which::which(&shell.python)?,
             _ => install(shell, torch, &folder.join("venv"))?,
         };
         Ok(Self {
             shell,
-            torch,
+            stack,
             folder,
             python,
         })
@@ -50,16 +49,17 @@ impl<'a> Environment<'a> {
     pub(crate) fn mindspore_wheel(&self) -> Result<PathBuf> {
         let wheel = self.folder.join(MINDSPORE_WHEEL);
         let mut download = self.python(&format!("-m pip download --quiet {MINDSPORE} --dest"));
-        named_or_fetched("NPUMEM_MINDSPORE_WHEEL", wheel, download.arg(&self.folder))
+        self.named_or_fetched("NPUMEM_MINDSPORE_WHEEL", wheel, download.arg(&self.folder))
     }
 
     /// In a folder of its own, or every import of torch would load it.
     fn torch_npu(&self) -> Result<PathBuf> {
-        let folder = self.folder.join("torch-npu");
+        let version = self.stack.torch_npu.context("there is no torch_npu")?;
+        let folder = self.folder.join(format!("torch-npu-{version}"));
         let mut install = self.python("-m pip install --quiet --no-deps --target");
         install.arg(&folder);
-        install.arg(format!("torch-npu=={}.0", self.torch));
-        named_or_fetched("NPUMEM_TORCH_NPU", folder, &mut install)
+        install.arg(format!("torch-npu=={version}"));
+        self.named_or_fetched("NPUMEM_TORCH_NPU", folder, &mut install)
     }
 
     /// Builds the wheel, and installs it in a folder of its own: the interpreter may not be ours to change.
@@ -76,13 +76,31 @@ impl<'a> Environment<'a> {
         Ok(site)
     }
 
-    /// Runs the test files whose paths contain one of `chosen`, or all of them.
-    ///
-    /// Each gets a pytest of its own, because an allocator or a device cannot be taken out of PyTorch again.
-    pub(crate) fn pytest(&self, chosen: &[String], arguments: &[OsString]) -> Result<()> {
+    /// The test files whose paths contain one of `chosen`, or all that can run here.
+    pub(crate) fn test_files(&self, chosen: &[impl AsRef<str>]) -> Result<Vec<String>> {
+        let chosen: Vec<&str> = chosen.iter().map(AsRef::as_ref).collect();
         let mut files = self.shell.files("crates/*/tests/**/test_*.py")?;
         files.retain(|file| chosen.is_empty() || chosen.iter().any(|part| file.contains(part)));
+        files.retain(|file| self.stack.torch_npu.is_some() || !needs_torch_npu(file));
         ensure!(!files.is_empty(), "no test file matches {chosen:?}");
+        Ok(files)
+    }
+
+    pub(crate) fn pytest(&self, chosen: &[impl AsRef<str>], arguments: &[OsString]) -> Result<()> {
+        let failed = self.failing(&self.test_files(chosen)?, arguments)?;
+        let torch = self.stack.torch;
+        ensure!(
+            failed.is_empty(),
+            "on torch {torch}, tests failed in {}",
+            names(&failed)
+        );
+        Ok(())
+    }
+
+    /// Runs test files, and returns those that fail.
+    ///
+    /// Each gets a pytest of its own, because an allocator or a device cannot be taken out of PyTorch again.
+    pub(crate) fn failing(&self, files: &[String], arguments: &[OsString]) -> Result<Vec<String>> {
         let site = self.build_package()?;
         let mut programs = vec![site.join("bin")];
         programs.extend(self.python.parent().map(Path::to_owned));
@@ -93,7 +111,7 @@ impl<'a> Environment<'a> {
             let mut pytest =
                 self.python("-m pytest --verbose --no-header -rfEs -p no:cacheprovider");
             pytest
-                .args(["--numprocesses=auto", "--dist=loadgroup", &file])
+                .args(["--numprocesses=auto", "--dist=loadgroup", file])
                 .args(arguments)
                 .envs(shell::BUILD_ONCE)
                 .env("PATH", env::join_paths(&programs)?)
@@ -103,15 +121,30 @@ impl<'a> Environment<'a> {
                 // PyTorch's modules would be compiled again by every process.
                 .env_remove("PYTHONDONTWRITEBYTECODE");
             let cann = tempfile::tempdir()?;
-            if file.ends_with("_npu.py") {
+            if needs_torch_npu(file) {
                 self.offer_stand_in(&mut pytest, &site, cann.path())?;
             }
             if shell::run(&mut pytest).is_err() {
-                failed.push(file);
+                failed.push(file.clone());
             }
         }
-        ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
-        Ok(())
+        Ok(failed)
+    }
+
+    /// The path in `variable`, which is for the main stack, or else `path`, which `fetch` makes once.
+    fn named_or_fetched(
+        &self,
+        variable: &str,
+        path: PathBuf,
+        fetch: &mut Command,
+    ) -> Result<PathBuf> {
+        if let Some(named) = env::var_os(variable).filter(|_| self.stack.torch == MAIN.torch) {
+            return Ok(std::path::absolute(named)?);
+        }
+        if !path.exists() {
+            shell::run(fetch)?;
+        }
+        Ok(path)
     }
 
     /// Lets `pytest` import torch_npu on the stand-in for CANN, which is put in `cann`.
@@ -150,13 +183,12 @@ fn install(shell: &Shell<'_>, torch: &str, venv: &Path) -> Result<PathBuf> {
     Ok(python)
 }
 
-/// The path in `variable`, or else `path`, which `fetch` makes once.
-fn named_or_fetched(variable: &str, path: PathBuf, fetch: &mut Command) -> Result<PathBuf> {
-    if let Some(named) = env::var_os(variable) {
-        return Ok(std::path::absolute(named)?);
-    }
-    if !path.exists() {
-        shell::run(fetch)?;
-    }
-    Ok(path)
+fn needs_torch_npu(file: &str) -> bool {
+    file.ends_with("_npu.py")
+}
+
+/// Files without their folders.
+pub(crate) fn names(files: &[String]) -> String {
+    let names = files.iter().filter_map(|file| file.rsplit('/').next());
+    names.collect::<Vec<_>>().join(", ")
 }
