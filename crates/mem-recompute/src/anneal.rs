@@ -44,6 +44,8 @@ struct Annealer {
     natural_price: f64,
     price_factor: f64,
     temperature: f64,
+    /// That of the schedule that was last accepted.
+    area: i128,
 }
 
 pub(crate) fn anneal(
@@ -67,6 +69,7 @@ pub(crate) fn anneal(
         natural_price,
         price_factor: 1.0 + price_step.clamp(MIN_PRICE_STEP, 1.0),
         temperature: 0.0,
+        area: 0,
     };
     let batches = MIN_ROUND_MOVES.max(nodes * ROUND_MOVES_PER_NODE) / batch;
 
@@ -118,6 +121,7 @@ impl Annealer {
         let mut excess = timeline.excess(self.budget);
         let mut peak = timeline.peak();
         let mut has_fitted = false;
+        self.area = timeline.area();
         for _ in 0..moves {
             let rng = &mut self.mover.rng;
             let level = match excess {
@@ -155,7 +159,6 @@ impl Annealer {
     fn try_move(&mut self, timeline: &mut Timeline<'_>, hot: u64, excess: i64) -> Option<i64> {
         let mark = timeline.mark();
         let ticks = timeline.extra_ticks();
-        let area = timeline.area();
         self.mover.propose(timeline, hot);
         if timeline.mark() == mark {
             return None;
@@ -168,11 +171,12 @@ impl Annealer {
             let new_excess = timeline.excess(self.budget);
             let is_kept = if added_ticks == 0 && new_excess == excess {
                 // Short lifetimes leave room for later moves, and for the packer.
-                (timeline.area() - area) as f64 <= luck * self.mean_size * SPACING as f64
+                (timeline.area() - self.area) as f64 <= luck * self.mean_size * SPACING as f64
             } else {
                 self.price * (new_excess - excess) as f64 <= allowance
             };
             if is_kept {
+                self.area = timeline.area();
                 return Some(new_excess);
             }
         }

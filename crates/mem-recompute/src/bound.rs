@@ -8,11 +8,13 @@ use std::cmp::Reverse;
 
 use crate::flow::{Network, SINK, SOURCE, UNLIMITED};
 use crate::limits::Limits;
-use crate::model::{Freedom, Model, NodeId, Value, ValueId};
+use crate::model::{Freedom, Model, NodeId, STEP_TICKS, Value, ValueId};
 use crate::timeline::Timeline;
 
 /// The moments that are tried for a bound, before the search and after it.
 pub(crate) const MOMENTS: usize = 3;
+/// The share of the step after which a node is late.
+const LATE: f64 = 0.9;
 /// The search for the best price usually ends within a dozen cuts.
 const MAX_CUTS: usize = 24;
 
@@ -87,6 +89,19 @@ pub(crate) fn crowded_nodes(model: &Model<'_>, sequence: &[NodeId], count: usize
     loads.retain(|&(node, _)| !std::mem::replace(&mut has_run[node], true));
     loads.sort_by_key(|&(node, load)| Reverse((load, node)));
     loads.iter().take(count).map(|&(node, _)| node).collect()
+}
+
+/// With a link, the fullest node near the end of the given order. Little time is left there to hide a copy in.
+pub(crate) fn late_crowded_node(model: &Model<'_>) -> Option<NodeId> {
+    model.link?;
+    let timeline = Timeline::new(model, &model.given_order());
+    let mut ticks = 0;
+    let late = timeline.run_loads().filter(|(run, _)| {
+        ticks += model.nodes[run.node].ticks;
+        ticks as f64 > LATE * STEP_TICKS
+    });
+    let (run, _) = late.max_by_key(|&(_, load)| load)?;
+    Some(run.node)
 }
 
 impl<'a> Moment<'a> {

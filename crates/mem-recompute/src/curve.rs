@@ -18,6 +18,8 @@ use crate::{Costs, Means, RecomputeError, offload, seed};
 const LEVELS: [i64; 8] = [85, 70, 55, 40, 28, 18, 10, 3];
 /// Each gets this share of the moves of a full search.
 const EFFORT: f64 = 0.025;
+/// A cut that fits as it is leaves little to gain.
+const TRIMMING_EFFORT: f64 = 0.005;
 /// The same with a link, as a share of what following a change of the budget takes.
 const LINK_EFFORT: f64 = 0.2;
 /// A search ends this near to its bound, which is as near as a picture shows.
@@ -72,17 +74,23 @@ pub fn curve(
     let budgets = LEVELS.map(|level| (level, floor + (plain.peak - floor) * level / 100));
     let mut points: Vec<CurvePoint> = if model.link.is_some() {
         let points = limits.map(budgets.to_vec(), |(_, budget), limits| {
-            let bound = offload::Bound::new(&model, &plain.sequence, budget, 1, limits)?;
-            let explorer = Explorer {
-                model: &model,
-                limits,
-                effort: search.effort_factor() * LINK_EFFORT,
+            let bound = offload::Bound::new(
+                &model,
+                crowded_nodes(&model, &plain.sequence, 1),
                 budget,
-                least_ticks: bound.least_ticks,
-            };
+                limits,
+            )?;
+            let capacity = model.bytes(budget) + model.bytes_outside;
+            let mut explorer = Explorer::new(
+                &model,
+                capacity,
+                search.effort_factor() * LINK_EFFORT,
+                limits,
+            );
+            explorer.least_ticks = bound.least_ticks;
             let found = explorer.refit(&bound.rough_start(budget, &limits)?, budget, 0);
             Some(CurvePoint {
-                total_bytes: model.bytes(budget) + model.bytes_outside,
+                total_bytes: capacity,
                 ..point(&found, bound.least_ticks)
             })
         });
@@ -98,13 +106,17 @@ pub fn curve(
         limits.map(budgets.to_vec(), |(level, budget), limits| {
             let verdict = moment.judge(budget, &limits.share(BOUND_TIME));
             let least_ticks = verdict.least_ticks;
-            let cooling = Cooling {
-                start: &Found::of_sequence(
-                    &model,
-                    &seed::from_cuts(&model, &moment, &verdict, budget),
+            let (start, effort) = match seed::within(&model, &moment, budget, &limits) {
+                Some(start) => (start, TRIMMING_EFFORT),
+                None => (
+                    Found::of_sequence(&model, &seed::from_cuts(&model, &moment, &verdict, budget)),
+                    EFFORT,
                 ),
+            };
+            let cooling = Cooling {
+                start: &start,
                 heat: HEAT,
-                moves: moves_for(&model, search.effort_factor() * EFFORT),
+                moves: moves_for(&model, search.effort_factor() * effort),
                 seed: level as u64,
             };
             let goal = Goal {

@@ -3,7 +3,7 @@
 use std::cmp::{Reverse, min_by_key};
 
 use crate::anneal::{Cooling, anneal};
-use crate::bound::{MOMENTS, Moment, crowded_nodes};
+use crate::bound::{MOMENTS, Moment, Verdict, crowded_nodes, late_crowded_node};
 use crate::found::{Found, Goal};
 use crate::limits::Limits;
 use crate::model::{Model, NodeId, percent};
@@ -13,11 +13,14 @@ use crate::{offload, seed};
 const MOVES_PER_NODE: f64 = 250.0;
 const SMALL_GRAPH_MOVES_PER_NODE: f64 = 10_000.0;
 const SMALL_GRAPH_MOVES: f64 = 900_000.0;
-/// The same with a link, where each move looks at every node: in nodes looked at.
-const VISITS: f64 = 3e7;
-const MOST_VISITS_PER_NODE: f64 = 2_000.0;
+/// The same with a link, in the units of [`offload::polish`].
+const VISITS: f64 = 9e7;
+const VISITS_PER_NODE: f64 = 2e6;
 /// The coolings of each round, which run side by side. A mild one polishes, and a hot one looks elsewhere.
 const HEATS: [[f64; 2]; 4] = [[0.03, 0.3], [0.1, 2.0], [0.05, 0.5], [0.01, 0.1]];
+/// See [`Explorer::is_settled`].
+const LARGE_GRAPH_NODES: usize = 2_000;
+const SETTLED_GAP: f64 = 0.02;
 /// At the default effort, the search ends this near to the bound.
 const NEGLIGIBLE_GAP: f64 = 0.001;
 /// The share of the effort for following a change of the budget, and for each start of a search with a link.
@@ -43,6 +46,8 @@ pub(crate) struct Explorer<'a> {
     pub(crate) budget: i64,
     /// No schedule within the budget takes less.
     pub(crate) least_ticks: i64,
+    /// What is tried in place of hot coolings.
+    spare_start: Option<Found>,
 }
 
 impl<'a> Explorer<'a> {
@@ -58,36 +63,63 @@ impl<'a> Explorer<'a> {
             effort,
             budget: model.units(capacity.saturating_sub(model.bytes_outside)),
             least_ticks: 0,
+            spare_start: None,
         }
     }
 
-    /// Bounds the extra time at the moments at which `sequence` is fullest. Returns schedules to start from.
-    pub(crate) fn bound(&mut self, sequence: &[NodeId], wants_starts: bool) -> Vec<Found> {
+    /// Bounds the extra time at the moments at which the given order is fullest. Returns schedules to start from.
+    pub(crate) fn starts(&mut self) -> Vec<Found> {
         let Self { model, budget, .. } = *self;
-        let limits = self.limits.share(BOUND_TIME);
+        let nodes = crowded_nodes(model, &model.given_order(), MOMENTS);
         if model.link.is_some() {
-            let Some(bound) = offload::Bound::new(model, sequence, budget, MOMENTS, limits) else {
-                return Vec::new();
-            };
-            self.least_ticks = self.least_ticks.max(bound.least_ticks);
-            tracing::debug!(percent = percent(self.least_ticks), "bounded");
-            let moves = moves_for(model, self.effort * START_EFFORT);
-            let limits = self.limits.share(START_TIME);
-            let starts = wants_starts.then(|| bound.starts(budget, moves, limits));
-            return starts.unwrap_or_default();
+            let (least_ticks, starts) = self.starts_with_link(nodes, budget);
+            self.least_ticks = least_ticks;
+            return starts;
         }
-        let judged = limits.map(crowded_nodes(model, sequence, MOMENTS), |node, limits| {
-            let moment = Moment::new(model, node);
-            (moment.judge(budget, &limits), moment)
-        });
-        let best = (judged.iter()).min_by_key(|(verdict, _)| Reverse(verdict.least_ticks));
-        let Some((verdict, moment)) = best else {
+        let Some((verdict, moment)) = self.judge(nodes) else {
             return Vec::new();
         };
-        self.least_ticks = self.least_ticks.max(verdict.least_ticks);
-        tracing::debug!(percent = percent(self.least_ticks), "bounded");
-        let sequence = seed::from_cuts(model, moment, verdict, budget);
+        self.least_ticks = verdict.least_ticks;
+        if model.nodes.len() >= LARGE_GRAPH_NODES {
+            self.spare_start = seed::within(model, &moment, budget, &self.limits.share(BOUND_TIME));
+        }
+        let sequence = seed::from_cuts(model, &moment, &verdict, budget);
         vec![Found::of_sequence(model, &sequence)]
+    }
+
+    /// Also judges the moments at which a schedule that was found is fullest.
+    pub(crate) fn raise_bound(&mut self, found: &Found) {
+        let model = self.model;
+        let mut nodes = crowded_nodes(model, &found.sequence, MOMENTS);
+        nodes.extend(late_crowded_node(model));
+        let least_ticks = match model.link {
+            Some(_) => {
+                offload::Bound::new(model, nodes, self.budget, self.limits.share(BOUND_TIME))
+                    .map(|bound| bound.least_ticks)
+            }
+            None => self.judge(nodes).map(|(verdict, _)| verdict.least_ticks),
+        };
+        self.least_ticks = self.least_ticks.max(least_ticks.unwrap_or(0));
+    }
+
+    /// The moment with the best bound, without a link.
+    fn judge(&self, nodes: Vec<NodeId>) -> Option<(Verdict, Moment<'a>)> {
+        let judged = self.limits.share(BOUND_TIME).map(nodes, |node, limits| {
+            let moment = Moment::new(self.model, node);
+            (moment.judge(self.budget, &limits), moment)
+        });
+        (judged.into_iter()).min_by_key(|(verdict, _)| Reverse(verdict.least_ticks))
+    }
+
+    fn starts_with_link(&self, nodes: Vec<NodeId>, budget: i64) -> (i64, Vec<Found>) {
+        let bound = offload::Bound::new(self.model, nodes, budget, self.limits.share(BOUND_TIME));
+        let moves = moves_for(self.model, self.effort * START_EFFORT);
+        bound.map_or((0, Vec::new()), |bound| {
+            (
+                bound.least_ticks,
+                bound.starts(budget, moves, self.limits.share(START_TIME)),
+            )
+        })
     }
 
     /// Anneals from the first two starts, and then from the best so far. `report` hears of each round's best.
@@ -105,6 +137,7 @@ impl<'a> Explorer<'a> {
         let moves = self.moves(1.0) / (2 * HEATS.len() as u64);
         let limits = self.limits.share(EXPLORE_TIME);
         let mut best = Found::of_sequence(model, &model.given_order());
+        let mut wants_heat = true;
         for (round, heats) in HEATS.iter().enumerate() {
             let cooling = |(at, &heat): (usize, &f64)| Cooling {
                 start: match round {
@@ -115,19 +148,43 @@ impl<'a> Explorer<'a> {
                 moves,
                 seed: (round * heats.len() + at) as u64,
             };
-            let coolings = heats.iter().enumerate().map(cooling).collect();
+            let coolings = heats.iter().enumerate().map(cooling);
+            let coolings = coolings.take(1 + usize::from(wants_heat)).collect();
             let limits = limits.share(1.0 / (HEATS.len() - round) as f64);
-            for found in limits.map(coolings, |cooling, limits| self.cool(goal, cooling, limits)) {
+            let results = limits.map(coolings, |cooling, limits| self.cool(goal, cooling, limits));
+            if round == 0 {
+                wants_heat = !self.is_settled(&results);
+            }
+            for found in results {
                 let percent = percent(found.extra_ticks);
                 tracing::debug!(round, found.peak, percent, "annealed");
                 best = min_by_key(best, found, |found| found.rank(budget));
             }
             report(&best, (round + 1) as f64 / HEATS.len() as f64);
             if goal.is_met_by(&best) {
-                break;
+                return best;
             }
         }
-        best
+        match &self.spare_start {
+            Some(start) if !wants_heat => {
+                min_by_key(best, self.refit(start, budget, 0), |f| f.rank(budget))
+            }
+            _ => best,
+        }
+    }
+
+    /// Whether hot coolings would be wasted. On a large graph they spoil more places than they mend, once different
+    /// starts agree or the bound is near.
+    fn is_settled(&self, results: &[Found]) -> bool {
+        let ticks = results.iter().map(|found| found.extra_ticks as f64);
+        let least = ticks.clone().fold(f64::MAX, f64::min);
+        let most = ticks.fold(0.0, f64::max);
+        self.model.nodes.len() >= LARGE_GRAPH_NODES
+            && self.model.link.is_none()
+            && self.limits.time_left().is_none()
+            && self.effort <= 1.0
+            && results.iter().all(|found| found.peak <= self.budget)
+            && (most - least).min(least - self.least_ticks as f64) <= least * SETTLED_GAP
     }
 
     /// A schedule like `start` for a slightly different budget.
@@ -142,15 +199,27 @@ impl<'a> Explorer<'a> {
             budget,
             least_ticks: self.least_ticks,
         };
-        self.cool(goal, cooling, self.limits.share(REFIT_TIME))
+        let found = self.cool(goal, cooling, self.limits.share(REFIT_TIME));
+        if found.peak <= budget || self.model.link.is_none() {
+            return found;
+        }
+        // Moves alone cannot do it, as the host is full or the runs hold too much.
+        let nodes = crowded_nodes(self.model, &self.model.given_order(), 1);
+        match self.starts_with_link(nodes, budget).1.first() {
+            Some(start) => self.cool(
+                goal,
+                Cooling { start, ..cooling },
+                self.limits.share(REFIT_TIME),
+            ),
+            None => found,
+        }
     }
 
+    /// The length of a cooling that gets this share of the effort.
     fn moves(&self, share: f64) -> u64 {
-        let nodes = self.model.nodes.len().max(1) as f64;
+        let nodes = self.model.nodes.len() as f64;
         match self.model.link {
-            Some(_) => {
-                ((VISITS / nodes).min(MOST_VISITS_PER_NODE * nodes) * self.effort * share) as u64
-            }
+            Some(_) => (VISITS.min(VISITS_PER_NODE * nodes) * self.effort * share) as u64,
             None => moves_for(self.model, self.effort * share),
         }
     }

@@ -12,7 +12,8 @@ use crate::found::Found;
 use crate::limits::Limits;
 use crate::model::{Model, percent, runs_side_by_side};
 use crate::{
-    Costs, Figures, Floor, Means, Recomputation, RecomputeError, measure_schedule, verify_schedule,
+    Costs, Figures, Floor, Means, Recomputation, RecomputeError, measure_schedule, offload,
+    verify_schedule,
 };
 
 /// How many schedules may go to the packer.
@@ -167,7 +168,7 @@ impl Fitting<'_> {
             return Ok(());
         }
         self.report(best.plan.peak_bytes(), 0.0);
-        let mut starts = self.explorer.bound(&model.given_order(), true);
+        let mut starts = self.explorer.starts();
         if best.is_within(self.capacity, percent(self.explorer.least_ticks)) {
             return Ok(());
         }
@@ -179,7 +180,7 @@ impl Fitting<'_> {
         let found = self.explorer.explore(&starts, |found, fraction| {
             self.report(model.bytes(found.peak), EXPLORED_FRACTION * fraction);
         });
-        self.explorer.bound(&found.sequence, false);
+        self.explorer.raise_bound(&found);
         self.fit_addresses(found, best)
     }
 
@@ -208,7 +209,8 @@ impl Fitting<'_> {
     fn fit_addresses(&self, first: Found, best: &mut Packed) -> Result<(), RecomputeError> {
         let Explorer { model, limits, .. } = self.explorer;
         let room = self.explorer.budget;
-        let lowest = model.units(self.floor.bytes);
+        let floor = model.units(self.floor.bytes);
+        let lowest = model.link.map_or(floor, |_| 0);
         let with_gain = |found: &Found| percent(found.extra_ticks) * (1.0 + NEGLIGIBLE_GAIN);
         let worthwhile = with_gain(&first);
         let mut found = first;
@@ -245,7 +247,10 @@ impl Fitting<'_> {
                     (fails - step).max(lowest.midpoint(fails))
                 }
             };
-            found = self.explorer.refit(&found, budget, attempt as u64);
+            found = match budget < floor && model.link.is_some() {
+                true => offload::squeezed(model, &found.sequence, budget).unwrap_or(found),
+                false => self.explorer.refit(&found, budget, attempt as u64),
+            };
         }
         if let Some((_, found)) = nearest
             && !best.is_within(self.capacity, with_gain(&found))

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use kernel_graph::{Graph, KernelId};
 use mem_reuse::{Plan, Search};
 
-use crate::bound::{MOMENTS, Moment, crowded_nodes, operand_load};
+use crate::bound::{MOMENTS, Moment, crowded_nodes, late_crowded_node, operand_load};
 use crate::limits::Limits;
 use crate::model::{Freedom, Model};
 use crate::{Costs, Means};
@@ -64,7 +64,11 @@ pub(crate) fn floor_of(model: &Model<'_>, limits: &Limits<'_>) -> Floor {
         raise(operand_load(model, node), FloorCause::Operands(kernel));
     }
     let host_bytes = model.link.and_then(|link| link.host_bytes);
-    for node in nodes.into_iter().chain(crowded) {
+    for node in nodes
+        .into_iter()
+        .chain(crowded)
+        .chain(late_crowded_node(model))
+    {
         let kernel = model.nodes[node].kernel;
         let moment = Moment::new(model, node);
         let beyond_host = host_bytes.map(|bytes| {

@@ -2,6 +2,8 @@
 
 use fastrand::Rng;
 
+use crate::marks::Marks;
+
 /// A stretch of buckets. Loads count from the load at its start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Stretch {
@@ -17,8 +19,9 @@ struct Stretch {
 pub(crate) struct Loads {
     stretches: Vec<Stretch>,
     leaves: usize,
-    /// The stretches of one level that have changed.
-    changed: Vec<usize>,
+    /// The stretches of one level that are out of date, and those of the next.
+    changed: Marks,
+    parents: Marks,
 }
 
 impl Loads {
@@ -27,11 +30,12 @@ impl Loads {
         Self {
             stretches: vec![Stretch::default(); 2 * leaves],
             leaves,
-            changed: Vec::new(),
+            changed: Marks::new(leaves),
+            parents: Marks::new(leaves),
         }
     }
 
-    /// Takes effect at [`settle`](Self::settle). Buckets come in ascending order.
+    /// Takes effect at [`settle`](Self::settle).
     pub(crate) fn set(&mut self, bucket: usize, change: i64, peak: i64) {
         let leaf = Stretch {
             change,
@@ -40,34 +44,28 @@ impl Loads {
             sum: peak,
         };
         if std::mem::replace(&mut self.stretches[self.leaves + bucket], leaf) != leaf {
-            self.changed.push(self.leaves + bucket);
+            self.changed.push((self.leaves + bucket) / 2);
         }
     }
 
     pub(crate) fn settle(&mut self) {
-        let mut width = 1;
-        while width < self.leaves {
-            let mut parents = 0;
-            for at in 0..self.changed.len() {
-                let parent = self.changed[at] / 2;
-                if parents > 0 && self.changed[parents - 1] == parent {
-                    continue;
-                }
-                self.changed[parents] = parent;
-                parents += 1;
-                let left = self.stretches[2 * parent];
-                let right = self.stretches[2 * parent + 1];
-                self.stretches[parent] = Stretch {
+        for level in 0..self.leaves.ilog2() {
+            let width = 1 << level;
+            while let Some(at) = self.changed.pop() {
+                let left = self.stretches[2 * at];
+                let right = self.stretches[2 * at + 1];
+                self.stretches[at] = Stretch {
                     change: left.change + right.change,
                     highest: left.highest.max(left.change + right.highest),
                     lowest: left.lowest.min(left.change + right.lowest),
-                    sum: left.sum + right.sum + left.change * width as i64,
+                    sum: left.sum + right.sum + left.change * width,
                 };
+                if at > 1 {
+                    self.parents.push(at / 2);
+                }
             }
-            self.changed.truncate(parents);
-            width *= 2;
+            std::mem::swap(&mut self.changed, &mut self.parents);
         }
-        self.changed.clear();
     }
 
     pub(crate) fn peak(&self) -> i64 {

@@ -25,6 +25,8 @@ pub(crate) type ValueId = usize;
 #[derive(Debug)]
 pub(crate) struct Value {
     pub(crate) tensor: TensorId,
+    /// Without padding, as a copy of it has.
+    pub(crate) bytes: u64,
     pub(crate) size: i64,
     /// What it takes for certain: nothing, if it may lie in another value.
     pub(crate) least_size: i64,
@@ -75,8 +77,10 @@ pub(crate) enum Freedom {
 pub(crate) struct Node {
     pub(crate) kernel: KernelId,
     pub(crate) ticks: i64,
-    pub(crate) inputs: SmallVec<[ValueId; 4]>,
-    pub(crate) outputs: SmallVec<[ValueId; 2]>,
+    pub(crate) inputs: Box<[ValueId]>,
+    pub(crate) outputs: Box<[ValueId]>,
+    /// The size of its outputs.
+    pub(crate) made: i64,
     /// Its workspaces, and those together with the area of its bodies.
     pub(crate) least_scratch: i64,
     pub(crate) scratch: i64,
@@ -194,10 +198,7 @@ impl<'a> Model<'a> {
 
     /// What the values take beyond the bytes that a copy of them has.
     pub(crate) fn padding_bytes(&self) -> u64 {
-        let padding = |value: &Value| {
-            self.bytes(value.size)
-                .saturating_sub(self.graph[value.tensor].bytes())
-        };
+        let padding = |value: &Value| self.bytes(value.size).saturating_sub(value.bytes);
         self.values.iter().map(padding).sum()
     }
 
@@ -259,6 +260,7 @@ impl<'a> Model<'a> {
                 self.value_of[id.index()] = Some(self.values.len());
                 self.values.push(Value {
                     tensor: id,
+                    bytes: tensor.bytes(),
                     size,
                     least_size,
                     producer: producer.and_then(|kernel| self.node_of[kernel.index()]),
@@ -303,6 +305,9 @@ impl<'a> Model<'a> {
             ticks,
             inputs: touched.iter().copied().filter(|v| !is_output(v)).collect(),
             outputs: touched.iter().copied().filter(is_output).collect(),
+            made: (touched.iter().copied().filter(is_output))
+                .map(|value| self.values[value].size)
+                .sum(),
             least_scratch,
             scratch: least_scratch + self.units(area),
             takes_over: None,

@@ -1,7 +1,6 @@
 //! Random edits that keep a schedule legal.
 
 use fastrand::Rng;
-use smallvec::SmallVec;
 
 use crate::model::{Model, NodeId, ValueId};
 use crate::timeline::{Key, Run, Timeline, first_after, last_before};
@@ -130,12 +129,7 @@ impl Mover {
     /// A run some way from `key`, more often near than far.
     fn walk(&mut self, timeline: &Timeline<'_>, key: Key, forwards: bool) -> Option<Run> {
         let bits = self.rng.u32(..=MAX_DISTANCE_BITS);
-        let step = |key| match forwards {
-            true => timeline.after(key),
-            false => timeline.before(key),
-        };
-        let path = std::iter::successors(step(key), |run| step(run.key));
-        path.take(1 + self.rng.u32(..1 << bits) as usize).last()
+        timeline.further(key, forwards, self.rng.u32(..1 << bits) as usize)
     }
 
     fn some_run(&mut self, timeline: &Timeline<'_>, hot: Key) -> Option<Run> {
@@ -265,10 +259,9 @@ impl Mover {
             return None;
         }
         self.chain.push(node);
-        let mut inputs: SmallVec<[ValueId; 4]> = model.nodes[node].inputs.clone();
+        let inputs = &model.nodes[node].inputs;
         let turn = self.index(inputs.len()).unwrap_or(0);
-        inputs.rotate_left(turn);
-        for value in inputs {
+        for &value in inputs[turn..].iter().chain(&inputs[..turn]) {
             let Some(producer) = model.values[value].producer else {
                 continue;
             };

@@ -1,7 +1,35 @@
 //! A first schedule, from the cuts that a bound found.
 
 use crate::bound::{Moment, Verdict};
+use crate::found::Found;
+use crate::limits::Limits;
 use crate::model::{Model, NodeId, ValueId};
+
+/// How often a cut is made for a lower budget.
+const AIMS: usize = 3;
+
+/// A schedule within the budget, if a cut gives one. A moment counts only what no order can avoid, so the cut is made
+/// for as much less as the given order overshoots.
+pub(crate) fn within(
+    model: &Model<'_>,
+    moment: &Moment<'_>,
+    budget: i64,
+    limits: &Limits<'_>,
+) -> Option<Found> {
+    let mut aim = budget;
+    for _ in 0..AIMS {
+        let verdict = moment.judge(aim, limits);
+        let found = Found::of_sequence(model, &from_cuts(model, moment, &verdict, aim));
+        if found.peak <= budget {
+            return Some(found);
+        }
+        aim -= found.peak - budget;
+        if aim < 0 {
+            break;
+        }
+    }
+    None
+}
 
 /// Drops what the cuts drop at their moment, and remakes each value once, just before it is next read.
 pub(crate) fn from_cuts(

@@ -1,11 +1,15 @@
 //! A schedule that takes single runs in and out cheaply, and knows its load.
 //!
 //! Each run has a key, which orders it and leaves room for others between. A result lives from its run to its
-//! last reader before the next run of the same node.
+//! last reader before the next run of the same node. Most edits are taken back unweighed, so an edit only notes the
+//! values that it touches, and their lives are worked out when the load is asked for.
 
-use smallvec::SmallVec;
+use std::iter::repeat_n;
+use std::ops::Range;
 
+use crate::lists::Lists;
 use crate::loads::Loads;
+use crate::marks::Marks;
 use crate::model::{Model, NodeId, ValueId};
 
 pub(crate) type Key = u64;
@@ -16,7 +20,7 @@ pub(crate) const SPACING: Key = 1 << 32;
 const MAX_BUCKETS: usize = 1 << 19;
 const RUNS_PER_BUCKET: usize = 2;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Slot {
     key: Key,
     node: NodeId,
@@ -40,12 +44,16 @@ enum Edit {
 #[derive(Debug)]
 pub(crate) struct Timeline<'a> {
     pub(crate) model: &'a Model<'a>,
-    buckets: Vec<SmallVec<[Slot; 3]>>,
+    buckets: Lists<Slot>,
     bucket_bits: u32,
-    runs: Vec<SmallVec<[Key; 2]>>,
-    reads: Vec<SmallVec<[Key; 4]>>,
+    runs: Lists<Key>,
+    reads: Lists<Key>,
+    /// For each value, the runs that are counted as the last use of a result.
+    releases: Lists<Key>,
+    new_releases: Vec<Key>,
     loads: Loads,
-    stale_buckets: Vec<usize>,
+    stale_values: Marks,
+    stale_buckets: Marks,
     /// The load before the first run.
     initial: i64,
     end: Key,
@@ -64,12 +72,15 @@ impl<'a> Timeline<'a> {
         let from_start = model.values.iter().filter(|value| value.producer.is_none());
         let mut timeline = Self {
             model,
-            buckets: vec![SmallVec::new(); buckets],
+            buckets: Lists::new(repeat_n(runs_per_bucket + 1, buckets)),
             bucket_bits,
-            runs: vec![SmallVec::new(); model.nodes.len()],
-            reads: vec![SmallVec::new(); model.values.len()],
+            runs: Lists::new(repeat_n(2, model.nodes.len())),
+            reads: Lists::new(repeat_n(4, model.values.len())),
             loads: Loads::new(buckets),
-            stale_buckets: Vec::new(),
+            releases: Lists::new(repeat_n(2, model.values.len())),
+            new_releases: Vec::new(),
+            stale_values: Marks::new(model.values.len()),
+            stale_buckets: Marks::new(buckets),
             initial: model.fixed + from_start.map(|value| value.size).sum::<i64>(),
             end,
             extra_ticks: -model.nodes.iter().map(|node| node.ticks + 1).sum::<i64>(),
@@ -89,12 +100,16 @@ impl<'a> Timeline<'a> {
     }
 
     pub(crate) fn all_runs(&self) -> impl DoubleEndedIterator<Item = Run> {
-        self.buckets.iter().flatten().map(Slot::run)
+        self.slots(0..self.buckets.len()).map(Slot::run)
+    }
+
+    fn slots(&self, buckets: Range<usize>) -> impl DoubleEndedIterator<Item = &Slot> {
+        buckets.flat_map(|bucket| &self.buckets[bucket])
     }
 
     /// The load during each run.
     pub(crate) fn run_loads(&self) -> impl Iterator<Item = (Run, i64)> {
-        let slots = self.buckets.iter().flatten();
+        let slots = self.slots(0..self.buckets.len());
         slots.scan(self.initial, |load, slot| {
             let during = *load + slot.gains;
             *load = during - slot.loses;
@@ -117,11 +132,11 @@ impl<'a> Timeline<'a> {
         self.extra_ticks
     }
 
+    /// This and the next three need [`settle`](Self::settle) after an edit.
     pub(crate) fn area(&self) -> i128 {
         self.area
     }
 
-    /// This and the next two need [`settle`](Self::settle) after an edit.
     pub(crate) fn peak(&self) -> i64 {
         self.initial + self.loads.peak()
     }
@@ -134,7 +149,7 @@ impl<'a> Timeline<'a> {
     pub(crate) fn key_reaching(&self, level: i64, rng: &mut fastrand::Rng) -> Key {
         let level = level.min(self.peak()) - self.initial;
         let bucket = self.loads.bucket_reaching(level, rng);
-        match self.buckets.get(bucket) {
+        match (bucket < self.buckets.len()).then(|| &self.buckets[bucket]) {
             Some(slots) if !slots.is_empty() => slots[rng.u32(..slots.len() as u32) as usize].key,
             _ => ((bucket as Key) << self.bucket_bits).min(self.end),
         }
@@ -150,16 +165,53 @@ impl<'a> Timeline<'a> {
 
     /// The last run before `key`.
     pub(crate) fn before(&self, key: Key) -> Option<Run> {
-        let buckets = &self.buckets[..=self.bucket(key.min(self.end))];
-        let mut slots = buckets.iter().flatten().rev();
-        slots.find(|slot| slot.key < key).map(Slot::run)
+        let mut buckets = (0..self.bucket(key.min(self.end)) + 1).rev();
+        let slot = buckets.find_map(|at| self.buckets[at].iter().rfind(|slot| slot.key < key));
+        slot.map(Slot::run)
     }
 
     /// The first run after `key`.
     pub(crate) fn after(&self, key: Key) -> Option<Run> {
-        let buckets = &self.buckets[self.bucket(key.min(self.end))..];
-        let mut slots = buckets.iter().flatten();
-        slots.find(|slot| slot.key > key).map(Slot::run)
+        let mut buckets = self.bucket(key.min(self.end))..self.buckets.len();
+        let slot = buckets.find_map(|at| self.buckets[at].iter().find(|slot| slot.key > key));
+        slot.map(Slot::run)
+    }
+
+    /// The run that is `count` further than the nearest one on that side of `key`, or the furthest.
+    pub(crate) fn further(&self, key: Key, forwards: bool, mut count: usize) -> Option<Run> {
+        let nearest = if forwards {
+            self.after(key)
+        } else {
+            self.before(key)
+        }?;
+        let mut bucket = self.bucket(nearest.key);
+        let mut slots = &self.buckets[bucket];
+        let at = slots.iter().filter(|slot| slot.key < nearest.key).count();
+        count += if forwards { at } else { slots.len() - 1 - at };
+        while count >= slots.len() {
+            count -= slots.len();
+            bucket = if forwards {
+                bucket + 1
+            } else {
+                bucket.wrapping_sub(1)
+            };
+            if bucket >= self.buckets.len() {
+                return if forwards {
+                    self.before(self.end)
+                } else {
+                    self.after(0)
+                };
+            }
+            slots = &self.buckets[bucket];
+        }
+        Some(
+            slots[if forwards {
+                count
+            } else {
+                slots.len() - 1 - count
+            }]
+            .run(),
+        )
     }
 
     /// The run that made what a reader of `value` at `key` sees.
@@ -212,9 +264,10 @@ impl<'a> Timeline<'a> {
     }
 
     pub(crate) fn settle(&mut self) {
-        self.stale_buckets.sort_unstable();
-        self.stale_buckets.dedup();
-        for bucket in self.stale_buckets.drain(..) {
+        while let Some(value) = self.stale_values.pop() {
+            self.settle_value(value);
+        }
+        while let Some(bucket) = self.stale_buckets.pop() {
             let mut load = 0;
             let mut peak = 0;
             for slot in &self.buckets[bucket] {
@@ -231,65 +284,70 @@ impl<'a> Timeline<'a> {
     }
 
     fn put(&mut self, Run { node, key }: Run) {
-        let model = self.model;
-        let facts = &model.nodes[node];
-        let made: i64 = facts.outputs.iter().map(|&v| model.values[v].size).sum();
+        let facts = &self.model.nodes[node];
         let bucket = self.bucket(key);
-        let slots = &mut self.buckets[bucket];
         let slot = Slot {
             key,
             node,
-            gains: made + facts.scratch,
+            gains: facts.made + facts.scratch,
             loses: facts.scratch,
         };
-        slots.insert(slots.partition_point(|slot| slot.key < key), slot);
+        self.buckets.insert(bucket, slot, |slot| slot.key > key);
         self.stale_buckets.push(bucket);
-        self.area -= i128::from(made) * i128::from(key);
+        self.area -= i128::from(facts.made) * i128::from(key);
         self.extra_ticks += facts.ticks + 1;
+        self.runs.insert(node, key, |&run| run > key);
         for &value in &facts.inputs {
-            let old = self.last_use(value, key);
-            insert_sorted(&mut self.reads[value], key);
-            self.move_release(value, old, self.last_use(value, key));
+            self.reads.insert(value, key, |&read| read > key);
+            self.stale_values.push(value);
         }
         for &value in &facts.outputs {
-            self.move_release(value, self.last_use(value, key), None);
-        }
-        insert_sorted(&mut self.runs[node], key);
-        for &value in &facts.outputs {
-            self.move_release(value, None, self.last_use(value, key));
-            self.move_release(value, None, self.last_use(value, key + 1));
+            self.stale_values.push(value);
         }
     }
 
     fn take(&mut self, Run { node, key }: Run) {
-        let model = self.model;
-        let facts = &model.nodes[node];
-        for &value in &facts.outputs {
-            self.move_release(value, self.last_use(value, key), None);
-            self.move_release(value, self.last_use(value, key + 1), None);
-            self.area += i128::from(model.values[value].size) * i128::from(key);
-        }
-        remove_sorted(&mut self.runs[node], key);
-        for &value in &facts.outputs {
-            self.move_release(value, None, self.last_use(value, key));
-        }
-        for &value in &facts.inputs {
-            let old = self.last_use(value, key);
-            remove_sorted(&mut self.reads[value], key);
-            self.move_release(value, old, self.last_use(value, key));
-        }
+        let facts = &self.model.nodes[node];
         let bucket = self.bucket(key);
-        self.buckets[bucket].retain(|slot| slot.key != key);
+        self.buckets.remove(bucket, |slot| slot.key == key);
         self.stale_buckets.push(bucket);
+        self.area += i128::from(facts.made) * i128::from(key);
         self.extra_ticks -= facts.ticks + 1;
+        self.runs.remove(node, |&run| run == key);
+        for &value in &facts.inputs {
+            self.reads.remove(value, |&read| read == key);
+        }
+        for &value in facts.inputs.iter().chain(&facts.outputs) {
+            self.stale_values.push(value);
+            if self.releases.remove(value, |&release| release == key) {
+                self.area -= i128::from(self.model.values[value].size) * i128::from(key);
+            }
+        }
     }
 
-    fn move_release(&mut self, value: ValueId, from: Option<Key>, to: Option<Key>) {
-        if from != to {
-            let size = self.model.values[value].size;
-            from.inspect(|&key| self.release(value, key, -size));
-            to.inspect(|&key| self.release(value, key, size));
+    fn settle_value(&mut self, value: ValueId) {
+        let facts = &self.model.values[value];
+        let reads = &self.reads[value][..];
+        let births = facts.producer.map_or(&[0][..], |node| &self.runs[node]);
+        let mut releases = std::mem::take(&mut self.new_releases);
+        releases.clear();
+        for pair in births.windows(2) {
+            releases.push(last_before(reads, pair[1]).map_or(pair[0], |read| read.max(pair[0])));
         }
+        if !facts.is_kept {
+            releases.extend(births.last().max(reads.last()).copied());
+        }
+        if !releases.iter().eq(&self.releases[value]) {
+            for at in 0..self.releases[value].len() {
+                self.release(value, self.releases[value][at], -facts.size);
+            }
+            self.releases.clear(value);
+            for &key in &releases {
+                self.release(value, key, facts.size);
+                self.releases.insert(value, key, |_| false);
+            }
+        }
+        self.new_releases = releases;
     }
 
     fn release(&mut self, value: ValueId, key: Key, size: i64) {
@@ -324,12 +382,4 @@ pub(crate) fn last_before(keys: &[Key], key: Key) -> Option<Key> {
 pub(crate) fn first_after(keys: &[Key], key: Key) -> Option<Key> {
     keys.get(keys.partition_point(|&other| other <= key))
         .copied()
-}
-
-fn insert_sorted<A: smallvec::Array<Item = Key>>(keys: &mut SmallVec<A>, key: Key) {
-    keys.insert(keys.partition_point(|&other| other < key), key);
-}
-
-fn remove_sorted<A: smallvec::Array<Item = Key>>(keys: &mut SmallVec<A>, key: Key) {
-    keys.remove(keys.partition_point(|&other| other < key));
 }

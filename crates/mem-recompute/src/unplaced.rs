@@ -64,7 +64,7 @@ pub fn schedule(
 
     let mut found = Found::of_sequence(&model, &model.given_order());
     if found.peak > explorer.budget && is_possible {
-        let mut starts = explorer.bound(&found.sequence, true);
+        let mut starts = explorer.starts();
         starts.push(found);
         found = explorer.explore(&starts, |_, _| {});
     }
@@ -73,6 +73,9 @@ pub fn schedule(
         if found.peak <= explorer.budget && is_possible {
             found = explorer.explore(&[found], |_, _| {});
         }
+    }
+    if is_possible && found.extra_ticks > 0 {
+        explorer.raise_bound(&found);
     }
     let schedule = found.schedule(&model);
     let figures = measure_schedule(graph, &schedule, means.random, means.link)?;

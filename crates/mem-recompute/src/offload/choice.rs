@@ -1,9 +1,11 @@
 //! Which gaps to spend on the host, so that every position is within the budget.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use fastrand::Rng;
 use hashbrown::HashSet;
+use smallvec::SmallVec;
 
 use super::gap::{Gap, Row};
 use crate::found::Absence;
@@ -13,13 +15,16 @@ use crate::timeline::{Key, Timeline};
 /// A copy with this share of the step to hide in is expected to hide by half, as others want the link too.
 const CROWDING: f64 = 0.3;
 
+/// Looking at a gap takes about as long as looking at this many positions.
+const VISITS_PER_GAP: usize = 3;
+
 /// How to choose.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Taste {
     /// How crowded the way back is thought to be, beside the way out. The less, the more weights are chosen.
     pub(super) back_crowding: f64,
-    /// Each candidate's cost is multiplied by up to one more than this.
-    pub(super) noise: f64,
+    /// If not all, how many candidates to draw, once they are enough to make room.
+    pub(super) draws: Option<usize>,
     pub(super) shunned: Option<ValueId>,
 }
 
@@ -27,7 +32,7 @@ impl Default for Taste {
     fn default() -> Self {
         Self {
             back_crowding: 1.0,
-            noise: 0.0,
+            draws: None,
             shunned: None,
         }
     }
@@ -42,6 +47,8 @@ pub(super) struct Choice {
     places: HashSet<(ValueId, Key)>,
     host_bytes: u64,
     changes: Vec<i64>,
+    /// The work so far, in positions looked at.
+    pub(super) visits: u64,
 }
 
 impl Choice {
@@ -49,6 +56,7 @@ impl Choice {
     pub(super) fn read(&mut self, timeline: &Timeline<'_>, absences: &[Absence]) {
         let model = timeline.model;
         self.row.read(timeline);
+        self.visits += (self.row.len() + 2 * VISITS_PER_GAP * absences.len()) as u64;
         self.places.clear();
         self.host_bytes = 0;
         let mut gaps = std::mem::take(&mut self.gaps);
@@ -74,7 +82,8 @@ impl Choice {
     pub(super) fn lower_all(
         &mut self,
         timeline: &Timeline<'_>,
-        [target, limit]: [i64; 2],
+        target: i64,
+        limit: i64,
         taste: Taste,
         rng: &mut Rng,
     ) -> bool {
@@ -110,30 +119,56 @@ impl Choice {
             is_hosted[gap.value()] = true;
         }
         let key = self.row.keys[at];
-        let mut candidates = Vec::new();
-        for &value in model.movable.iter().filter(|&&value| !is_taken[value]) {
-            let Some(gap) = self.row.gap(timeline, Absence { value, key }) else {
-                continue;
-            };
+        // A weight that goes to the host for the first time must also start and end there.
+        let gaps_of = |row: &Row, value: ValueId| -> Option<SmallVec<[Gap; 3]>> {
+            let gap = row.gap(timeline, Absence { value, key })?;
             let is_new_weight = model.values[value].is_weight && !is_hosted[value];
             let outer = [0, timeline.end()].into_iter().filter(|_| is_new_weight);
-            let outer = outer.filter_map(|key| self.row.gap(timeline, Absence { value, key }));
-            let others = outer.filter(|other| other.until != gap.until);
-            let gaps: smallvec::SmallVec<[Gap; 3]> = [gap].into_iter().chain(others).collect();
+            let outer = outer.filter_map(|key| row.gap(timeline, Absence { value, key }));
+            Some(
+                outer
+                    .filter(|other| other.until != gap.until)
+                    .chain([gap])
+                    .collect(),
+            )
+        };
+        let mut candidates = Vec::new();
+        let mut offered = 0;
+        let host_room = self.host_room(model);
+        let may_go = |&value: &ValueId| {
+            !is_taken[value] && (is_hosted[value] || model.values[value].bytes <= host_room)
+        };
+        self.visits += (self.gaps.len() / VISITS_PER_GAP) as u64;
+        for value in draw_order(&model.movable, taste, rng).filter(may_go) {
+            self.visits += 1;
+            let Some(gaps) = gaps_of(&self.row, value) else {
+                continue;
+            };
+            self.visits += (VISITS_PER_GAP * gaps.len()) as u64;
+            let size = model.values[value].size;
             let waits = gaps.iter().map(|gap| self.wait(model, gap, at, taste));
-            let cost = waits.sum::<f64>() / gap.size(model).min(excess) as f64;
-            let cost = match taste.shunned == Some(value) {
-                true => f64::MAX,
-                false => cost * (1.0 + taste.noise * rng.f64()),
-            };
-            candidates.push((cost, gaps));
-        }
-        while self.row.loads[at] > target {
-            let costs = candidates.iter().map(|(cost, _)| cost).enumerate();
-            let Some((cheapest, _)) = costs.min_by(|a, b| a.1.total_cmp(b.1)) else {
+            if taste.shunned == Some(value) {
+                candidates.push((f64::MAX, value));
+            } else {
+                candidates.push((waits.sum::<f64>() / size.min(excess) as f64, value));
+                offered += size;
+            }
+            if taste
+                .draws
+                .is_some_and(|draws| candidates.len() >= draws && offered >= 2 * excess)
+            {
                 break;
-            };
-            for gap in candidates.swap_remove(cheapest).1 {
+            }
+        }
+        // Costs are not negative, so their bits are in the same order.
+        let by_cost = candidates
+            .into_iter()
+            .map(|(cost, value)| Reverse((cost.to_bits(), value)));
+        let mut candidates: BinaryHeap<_> = by_cost.collect();
+        while self.row.loads[at] > target
+            && let Some(Reverse((_, value))) = candidates.pop()
+        {
+            for gap in gaps_of(&self.row, value).unwrap_or_default() {
                 if self.take_place(model, &gap) {
                     let size = gap.size(model);
                     let idle = &mut self.row.loads[gap.from..gap.until];
@@ -162,18 +197,38 @@ impl Choice {
             + load.map_or(0.0, |window| wait(window, CROWDING * taste.back_crowding))
     }
 
+    fn host_room(&self, model: &Model<'_>) -> u64 {
+        let limit = model.link.and_then(|link| link.host_bytes);
+        limit.map_or(u64::MAX, |limit| limit - self.host_bytes)
+    }
+
     /// Whether the host has a place for the gap's result, or room for one.
     fn take_place(&mut self, model: &Model<'_>, gap: &Gap) -> bool {
-        let Some(limit) = model.link.and_then(|link| link.host_bytes) else {
+        if model.link.is_none_or(|link| link.host_bytes.is_none()) {
             return true;
-        };
+        }
         let result = (gap.value(), gap.made);
-        let bytes = model.graph[model.values[gap.value()].tensor].bytes();
-        if bytes <= limit - self.host_bytes && self.places.insert(result) {
+        let bytes = model.values[gap.value()].bytes;
+        if bytes <= self.host_room(model) && self.places.insert(result) {
             self.host_bytes += bytes;
         }
         self.places.contains(&result)
     }
+}
+
+/// Every value once, and scattered if only some are to be drawn.
+fn draw_order<'a>(
+    values: &'a [ValueId],
+    taste: Taste,
+    rng: &mut Rng,
+) -> impl Iterator<Item = ValueId> + use<'a> {
+    let slots = values.len().next_power_of_two();
+    // An odd stride visits each slot of a power of two.
+    let [start, stride] = taste
+        .draws
+        .map_or([0, 1], |_| [rng.u32(..), rng.u32(..) | 1]);
+    let slot = move |turn: u32| start.wrapping_add(turn.wrapping_mul(stride)) as usize % slots;
+    (0..slots as u32).filter_map(move |turn| values.get(slot(turn)).copied())
 }
 
 fn sort_by_use(gaps: &mut Vec<Gap>) {

@@ -2,7 +2,7 @@
 
 use crate::found::Absence;
 use crate::model::{Model, NodeId, ValueId};
-use crate::timeline::{Key, Timeline, first_after, last_before};
+use crate::timeline::{Key, SPACING, Timeline, first_after, last_before};
 
 /// The whole idle stretch around an absence, in positions of a [`Row`].
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,8 @@ pub(super) struct Row {
     pub(super) loads: Vec<i64>,
     /// When each starts if nothing waits, in ticks, and once more for the end.
     pub(super) starts: Vec<f64>,
+    /// For each multiple of [`SPACING`], the first position at or after that key.
+    marks: Vec<u32>,
 }
 
 impl Row {
@@ -47,6 +49,15 @@ impl Row {
         self.keys.push(timeline.end());
         self.loads.push(timeline.final_load());
         self.starts.extend([ticks as f64; 2]);
+        self.marks.clear();
+        self.marks
+            .resize((timeline.end() / SPACING) as usize + 2, 0);
+        for (next, key) in (1..).zip(&self.keys) {
+            self.marks[(key / SPACING) as usize + 1] = next;
+        }
+        for at in 1..self.marks.len() {
+            self.marks[at] = self.marks[at].max(self.marks[at - 1]);
+        }
     }
 
     /// How many positions it has.
@@ -55,7 +66,8 @@ impl Row {
     }
 
     pub(super) fn position(&self, key: Key) -> usize {
-        self.keys.partition_point(|&other| other < key)
+        let first = self.marks[(key / SPACING) as usize] as usize;
+        first + (self.keys[first..].iter().take_while(|&&other| other < key)).count()
     }
 
     /// `None` unless the value is alive and idle there.

@@ -10,6 +10,26 @@ use crate::timeline::{SPACING, Timeline};
 /// Of two schedules that wait equally long, the one that copies less is better.
 const COPY_PRICE: f64 = 1e-4;
 
+/// Three loads.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Room {
+    /// What each position is brought down to where that is possible, and what it must be brought down to.
+    pub(super) target: i64,
+    pub(super) limit: i64,
+    /// What copies under way may fill it up to.
+    pub(super) with_copies: i64,
+}
+
+impl Room {
+    pub(super) fn exactly(budget: i64) -> Self {
+        Self {
+            target: budget,
+            limit: budget,
+            with_copies: budget,
+        }
+    }
+}
+
 /// The last layout, and its working memory.
 #[derive(Default)]
 pub(super) struct Layout {
@@ -18,23 +38,34 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// Adds gaps to the choice until it is within the budget and, where it can be, `margin` below. Returns the
-    /// cost in ticks, or `None` if it cannot fit.
+    /// Adds gaps to the choice until it has the room. Returns the cost in ticks, or `None` if it cannot.
     pub(super) fn complete(
         &mut self,
         timeline: &Timeline<'_>,
-        [budget, margin]: [i64; 2],
+        room: Room,
         taste: Taste,
         rng: &mut Rng,
     ) -> Option<f64> {
         let choice = &mut self.choice;
-        if !choice.lower_all(timeline, [budget - margin, budget], taste, rng) {
+        if !choice.lower_all(timeline, room.target, room.limit, taste, rng) {
             return None;
         }
         let timetable = &mut self.timetable;
-        timetable.draw_up(timeline.model, choice, budget);
+        timetable.draw_up(timeline.model, choice, room.with_copies);
         let waits = timetable.wait_ticks + COPY_PRICE * timetable.copy_ticks;
         Some(timeline.extra_ticks() as f64 + waits)
+    }
+
+    /// Starts from no absences.
+    pub(super) fn afresh(
+        &mut self,
+        timeline: &Timeline<'_>,
+        room: Room,
+        taste: Taste,
+    ) -> Option<Found> {
+        self.choice.read(timeline, &[]);
+        self.complete(timeline, room, taste, &mut Rng::with_seed(0))?;
+        Some(self.found(timeline))
     }
 
     /// The layout that was last completed.

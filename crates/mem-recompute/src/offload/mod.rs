@@ -10,10 +10,8 @@ mod layout;
 mod polish;
 mod timetable;
 
-use fastrand::Rng;
-
 use crate::anneal::{Cooling, anneal};
-use crate::bound::{Moment, crowded_nodes};
+use crate::bound::Moment;
 use crate::found::{Found, Goal};
 use crate::limits::Limits;
 use crate::model::{Model, NodeId};
@@ -21,7 +19,7 @@ use crate::seed;
 use crate::timeline::Timeline;
 use bound::Reach;
 use choice::Taste;
-use layout::Layout;
+use layout::{Layout, Room};
 
 pub(crate) use polish::polish;
 
@@ -44,15 +42,14 @@ pub(crate) struct Bound<'a> {
 }
 
 impl<'a> Bound<'a> {
-    /// The best of so many moments at which `sequence` is fullest.
+    /// The best of the moments at which these nodes first run.
     pub(crate) fn new(
         model: &'a Model<'a>,
-        sequence: &[NodeId],
+        nodes: Vec<NodeId>,
         budget: i64,
-        moments: usize,
         limits: Limits<'_>,
     ) -> Option<Self> {
-        let bounds = limits.map(crowded_nodes(model, sequence, moments), |node, limits| {
+        let bounds = limits.map(nodes, |node, limits| {
             let moment = Moment::new(model, node);
             let reach = Reach::new(model, &moment);
             let (least_ticks, away) = reach.least_ticks(&moment, budget, &limits);
@@ -145,10 +142,11 @@ fn lay_out(
             back_crowding,
             ..Taste::default()
         };
-        let room = [budget, (budget as f64 * margin) as i64];
-        layout.choice.read(&timeline, &[]);
-        layout.complete(&timeline, room, taste, &mut Rng::with_seed(0))?;
-        Some(layout.found(&timeline))
+        let room = Room {
+            target: budget - (budget as f64 * margin) as i64,
+            ..Room::exactly(budget)
+        };
+        layout.afresh(&timeline, room, taste)
     };
     let mut crowding = BACK_CROWDINGS[0];
     let mut best = attempt(crowding, 0.0)?;
@@ -169,6 +167,15 @@ fn lay_out(
     Some(best)
 }
 
+/// These runs with each position as near to `aim` as moves bring it. Even below the floor, that eases packing.
+pub(crate) fn squeezed(model: &Model<'_>, sequence: &[NodeId], aim: i64) -> Option<Found> {
+    let room = Room {
+        limit: i64::MAX,
+        ..Room::exactly(aim)
+    };
+    Layout::default().afresh(&Timeline::new(model, sequence), room, Taste::default())
+}
+
 /// These runs within the least budget that moves are found for.
 pub(crate) fn smallest(model: &Model<'_>, sequence: &[NodeId], floor: i64) -> Found {
     let timeline = Timeline::new(model, sequence);
@@ -177,10 +184,8 @@ pub(crate) fn smallest(model: &Model<'_>, sequence: &[NodeId], floor: i64) -> Fo
     let mut too_small = floor - 1;
     let mut budget = floor;
     while too_small + 1 < best.peak {
-        layout.choice.read(&timeline, &[]);
-        let rng = &mut Rng::with_seed(0);
-        match layout.complete(&timeline, [budget, 0], Taste::default(), rng) {
-            Some(_) => best = layout.found(&timeline),
+        match layout.afresh(&timeline, Room::exactly(budget), Taste::default()) {
+            Some(found) => best = found,
             None => too_small = budget,
         }
         budget = too_small.midpoint(best.peak).max(too_small + 1);

@@ -1,7 +1,7 @@
 //! Simulated annealing on repeats and absences together, by the time that the whole timetable takes.
 
 use super::choice::Taste;
-use super::layout::Layout;
+use super::layout::{Layout, Room};
 use crate::anneal::{Cooling, exponential};
 use crate::found::{Absence, Found, Goal};
 use crate::limits::Limits;
@@ -9,9 +9,11 @@ use crate::model::{Model, ValueId};
 use crate::moves::Mover;
 use crate::timeline::{Key, Timeline};
 
-/// Keys are spread out afresh after this many moves.
-const ROUND_MOVES: u64 = 512;
-const NOISES: [f64; 3] = [0.1, 1.0, 8.0];
+/// Keys are spread out afresh after this many edits.
+const ROUND_EDITS: usize = 512;
+/// What an edit of the timeline takes, in positions looked at.
+const VISITS_PER_MOVE: u64 = 60;
+const DRAWS: [usize; 3] = [3, 12, 48];
 const BACK_CROWDINGS: [f64; 3] = [1.0, 0.3, 0.05];
 
 struct Polisher {
@@ -24,6 +26,8 @@ struct Polisher {
     cost: f64,
 }
 
+/// Each move looks at the whole schedule, so the cooling's length counts positions looked at, and not moves.
+///
 /// Returns `None` if the start cannot be brought within the budget.
 pub(crate) fn polish(
     model: &Model<'_>,
@@ -44,8 +48,9 @@ pub(crate) fn polish(
     let mut best_cost = polisher.cost;
     // A repeat's cost, or the whole extra time if that is less.
     let scale = model.mean_ticks().min(polisher.cost);
-    for done in 1.. {
-        let counted = done as f64 / cooling.moves.max(1) as f64;
+    for moves in 1.. {
+        let counted = (polisher.layout.choice.visits + moves * VISITS_PER_MOVE) as f64
+            / cooling.moves.max(1) as f64;
         let left = 1.0 - limits.time_used().unwrap_or(counted);
         if left <= 0.0 || limits.search.is_cancelled() || goal.is_met_by(&best) {
             break;
@@ -55,7 +60,7 @@ pub(crate) fn polish(
             best_cost = polisher.cost;
             best = polisher.layout.found(&timeline);
         }
-        if is_kept && timeline.mark() as u64 > ROUND_MOVES {
+        if is_kept && timeline.mark() > ROUND_EDITS {
             timeline = polisher.resume(model, &polisher.layout.found(&timeline))?;
         }
     }
@@ -72,7 +77,12 @@ impl Polisher {
     }
 
     fn complete(&mut self, timeline: &Timeline<'_>, taste: Taste) -> Option<f64> {
-        (self.layout).complete(timeline, [self.budget, 0], taste, &mut self.mover.rng)
+        (self.layout).complete(
+            timeline,
+            Room::exactly(self.budget),
+            taste,
+            &mut self.mover.rng,
+        )
     }
 
     fn accept(&mut self, cost: f64) {
@@ -118,7 +128,7 @@ impl Polisher {
         let mut absences = self.absences.clone();
         let mut taste = Taste {
             back_crowding: self.mover.choose(&BACK_CROWDINGS)?,
-            noise: self.mover.choose(&NOISES)?,
+            draws: self.mover.choose(&DRAWS),
             shunned: None,
         };
         for _ in 0..drops {

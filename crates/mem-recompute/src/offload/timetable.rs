@@ -39,7 +39,8 @@ pub(super) struct Timetable {
 }
 
 impl Timetable {
-    /// The choice must be within the budget. Its loads are left with the values that are on their way back.
+    /// Copies under way fill no position beyond the budget. The choice's loads are left with
+    /// the values that are on their way back.
     pub(super) fn draw_up(&mut self, model: &Model<'_>, choice: &mut Choice, budget: i64) {
         let gaps = &choice.gaps;
         self.trips.clear();
