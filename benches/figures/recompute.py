@@ -1,4 +1,4 @@
-"""Extra time of `plan --recompute` beside its peers, and how the search grows. Needs NPUMEM_CORPUS."""
+"""Extra time of `plan --recompute` with and without a link, beside its peers, and how the search grows. Needs NPUMEM_CORPUS."""
 
 import gzip
 import json
@@ -11,14 +11,15 @@ from typing import Any
 from harness import Run, binary, corpus_files, measure, plan, table
 
 SHARES = ["75%", "50%", "35%", "25%"]
+USUAL_LINK = 25_000_000_000
 ATTENTION = "_scaled_dot_product_flash_attention"
 
 Json = dict[str, Any]
 
 
-def within(graph: Path, live_bytes: int) -> Run:
+def within(graph: Path, live_bytes: int, *more: object) -> Run:
     weights = plan(graph, "--profile", "exact", "--effort", 0).result["weight_bytes"]
-    flags = ["--profile", "exact", "--recompute", "--capacity", weights + live_bytes]
+    flags = ["--profile", "exact", "--recompute", "--capacity", weights + live_bytes, *more]
     return measure([binary("npumem"), "plan", "--json", graph, *flags], limit_seconds=900)
 
 
@@ -51,6 +52,19 @@ def against_pytorch(folder: Path, baselines: Json) -> Iterator[list[str]]:
                 run = within(folder / f"{name}.json.gz", peer["peak_bytes"])
                 share = f"{peer['peak_bytes'] / baseline['no_recompute_peak']:.1%}"
                 yield [name, peer["method"], share, f"{peer['extra_percent']:.3f}%", *cells(run)]
+
+
+def with_link(folder: Path, ratios: list[float]) -> Iterator[list[str]]:
+    for peer in json.loads((folder / "offload.json").read_text()):
+        graph = folder / f"{peer['graph']}.json.gz"
+        weights = plan(graph, "--profile", "exact", "--effort", 0).result["weight_bytes"]
+        budget = peer["budget_bytes"] - (weights if peer["counts_weights"] else 0)
+        run = within(graph, budget, "--link", peer["link"])
+        ours = run.result["extra_percent"] if run.result["fits"] else math.inf
+        ratios.append((100 + ours) / (100 + peer["extra_percent"]))
+        alone = "" if peer["link"] != USUAL_LINK else cells(within(graph, budget))[0]
+        case = [peer["graph"], f"{(weights + budget) / 1e9:.1f}", f"{peer['link'] / 1e9:.0f}"]
+        yield [*case, alone, f"{peer['extra_percent']:.2f}%", *cells(run)]
 
 
 def middle_layer(kernels: list[Json], op: str) -> range:
@@ -128,6 +142,10 @@ def main() -> None:
         table("Llama at 25%, deepened", ["Layers", "Kernels", *ours, "MB"], growth(path.parent))
         rows = against_pytorch(path.parent, baselines)
         table("At each peer's peak", ["Graph", "Peer", "Budget", "Peer's time", *ours], rows)
+        ratios = []
+        headings = ["Graph", "Capacity, GB", "Link, GB/s", "Without link", "Linear programme", *ours]
+        table("With a link", headings, with_link(path.parent, ratios))
+        print(f"\nOur step's time over the linear programme's: worst {max(ratios):.4f}")
 
 
 if __name__ == "__main__":

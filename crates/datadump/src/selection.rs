@@ -264,6 +264,10 @@ fn match_selectors(config: &DumpConfig, graph: &Graph, notes: &mut Vec<Note>) ->
             notes.push(Note::UnmatchedKernel(selector.entry.clone()));
         }
     }
+    // A move to or from the host computes nothing, and no framework launches it.
+    for (id, kernel) in graph.kernels() {
+        chosen[id.index()] &= kernel.moves().is_none();
+    }
     chosen
 }
 

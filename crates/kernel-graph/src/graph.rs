@@ -46,6 +46,11 @@ impl Graph {
         found.ok().map(|at| self.tensors_by_name[at])
     }
 
+    /// A tensor's name, or that of the tensor that it is a [further result of](Tensor::result_of). Bodies capture by it.
+    pub fn given_name(&self, tensor: TensorId) -> &str {
+        self[self[tensor].result_of().unwrap_or(tensor)].name()
+    }
+
     /// Looks a kernel up by name.
     pub fn kernel_named(&self, name: &str) -> Option<KernelId> {
         let found = self

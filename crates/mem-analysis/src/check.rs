@@ -13,7 +13,8 @@ use crate::input::{Content, Input, LoadedBuffers, input_name, legacy_name};
 use crate::note::{Note, Setting, Spelling};
 use crate::options::{ModelOptions, ReadingOptions, RuleOptions, describe_rules};
 use crate::question::{Asker, Question};
-use crate::units::{count, size};
+use crate::recompute::TrafficFigures;
+use crate::units::{count, rows, size};
 use crate::verdict::Conclusion;
 
 /// Verifies anyone's plan. A plan JSON is checked under the options that it records, and these change them.
@@ -40,7 +41,7 @@ pub struct CheckOptions {
 }
 
 /// The answer to [`CheckOptions`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct CheckAnswer {
     /// Whether the plan is safe.
@@ -51,6 +52,12 @@ pub struct CheckAnswer {
     /// Its fault, if it is not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub violation: Option<String>,
+    /// For a valid schedule: what its repeats and waits take, in percent of the step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra_percent: Option<f64>,
+    /// For one with a link to the host.
+    #[serde(flatten)]
+    pub traffic: Option<TrafficFigures>,
     #[serde(skip)]
     conclusion: Conclusion,
 }
@@ -66,6 +73,8 @@ impl CheckAnswer {
             valid: peak.is_ok(),
             peak_bytes: peak.as_ref().ok().copied(),
             violation: peak.err(),
+            extra_percent: None,
+            traffic: None,
             conclusion,
         }
     }
@@ -77,7 +86,7 @@ impl Answer for CheckAnswer {
     }
 
     fn figures_text(&self) -> Vec<String> {
-        Vec::new()
+        Vec::from_iter(self.traffic.iter().map(|traffic| rows(traffic.rows(), 8)))
     }
 
     fn json(&self, spelling: Spelling) -> String {
@@ -126,16 +135,16 @@ fn check_graph(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
     placement.set_rules(options.rules.over(placement.rules()));
     // Whether the planner was allowed to reuse bytes is not checked, so it is not claimed.
     let rules = describe_rules(placement.rules().with_reuse(true));
-    let runs = loaded.graph.kernels();
+    let runs = (loaded.graph.kernels()).filter(|(_, run)| run.moves().is_none());
     let kernels = runs
         .clone()
         .filter(|(_, run)| run.repeat_of().is_none())
         .count();
-    let checked = if kernels < runs.len() {
+    let checked = if kernels < runs.clone().count() {
         format!(
             "{} kernels in {} runs under {rules}",
             count(kernels),
-            count(runs.len())
+            count(runs.count())
         )
     } else {
         format!("{} kernels under {rules}", count(kernels))
@@ -144,7 +153,12 @@ fn check_graph(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {
         Ok(()) => Ok(placement.peak_bytes()),
         Err(violation) => Err(format!("{holder}: {violation}")),
     };
-    Ok(CheckAnswer::new(&checked, peak))
+    let is_valid = peak.is_ok();
+    Ok(CheckAnswer {
+        extra_percent: loaded.extra_percent.filter(|_| is_valid),
+        traffic: loaded.traffic.filter(|_| is_valid),
+        ..CheckAnswer::new(&checked, peak)
+    })
 }
 
 fn check_buffers(input: Input, options: &CheckOptions) -> Result<CheckAnswer> {

@@ -168,7 +168,7 @@ fn fit(input: Input, capacity: Capacity, options: &FitOptions, asker: &Asker) ->
         dim,
         capacity: capacity.usable_bytes,
         counts_scores: false,
-        recompute: options.planning.recompute(),
+        recompute: options.planning.means(&options.memory),
     };
     let found = question
         .answer(&on_trial)

@@ -59,8 +59,8 @@ pub use import::{ImportAnswer, ImportOptions};
 pub use input::{Input, OtherDevice, read_text};
 pub use note::{Note, Setting, SettingValue, Spelling};
 pub use options::{
-    Capacity, CapacityOptions, CardSize, Fold, ModelOptions, PlanningOptions, ReadingOptions,
-    RuleOptions, Seconds, Size, SizeRules, TextOptions,
+    Capacity, CapacityOptions, CardSize, Fold, LinkSpeed, ModelOptions, PlanningOptions,
+    ReadingOptions, RuleOptions, Seconds, Size, SizeRules, TextOptions,
 };
 pub use output::write_file;
 pub use plan::{
@@ -68,7 +68,7 @@ pub use plan::{
     PlanAnswer, PlanFit, PlanOptions, ReusedBytes, SavingStep, Totals,
 };
 pub use question::{Asker, Question, StandardOutput};
-pub use recompute::{BudgetPoint, RecomputeFigures, RepeatedGroup};
+pub use recompute::{BudgetPoint, MovedGroup, RecomputeFigures, RepeatedGroup, TrafficFigures};
 pub use recorded::{Cause, GrowingOwner, Growth, Holder, Recorded, RecordedFailure, Share};
 pub use replay::{
     AllocatorFigures, GuideFigures, PoolFailure, Remedy, ReplayAnswer, ReplayOptions,

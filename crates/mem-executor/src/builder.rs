@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use device_abstraction::{DeviceError, Stream};
-use kernel_graph::{Graph, Role};
+use kernel_graph::{Graph, Role, TensorId};
 use mem_adapter::{Arena, Pool};
 use mem_recorder::{Recorder, Settings};
 use mem_reuse::Placement;
-use tensor_copy_store::CopyStore;
+use tensor_copy_store::{CopyStore, Replica};
 
 use crate::error::{ExecutorError, Result};
 use crate::executor::Executor;
 use crate::hooks::{Hooks, ReplicaCell};
 use crate::layout::{self, SharedWeights};
+use crate::moves::Moves;
 use crate::overlay::{self, SharedRegion, Tenancy, Turns};
 use crate::program::Program;
 use crate::queues::Queues;
 
 const DEFAULT_MAX_STREAMS: usize = 8;
+const IN_OTHER_PLACE: &str = "is on the host in only one of the graphs whose weights are shared; plan both so that it never moves";
 
 impl Executor {
     /// [`ExecutorBuilder::build`] with the default settings.
@@ -38,6 +40,7 @@ impl Executor {
 pub struct ExecutorBuilder {
     max_streams: usize,
     verify: bool,
+    simulates_host: bool,
     streams: Vec<Stream>,
     pool: Option<Pool>,
     is_default_pool: bool,
@@ -46,6 +49,7 @@ pub struct ExecutorBuilder {
     region: Option<SharedRegion>,
     weights: SharedWeights,
     replicas: BTreeMap<String, ReplicaCell>,
+    weights_on_host: BTreeMap<String, Replica>,
     /// The main stream of each executor that memory is shared with.
     partners: Vec<Stream>,
 }
@@ -55,6 +59,7 @@ impl Default for ExecutorBuilder {
         Self {
             max_streams: DEFAULT_MAX_STREAMS,
             verify: true,
+            simulates_host: false,
             streams: Vec::new(),
             pool: None,
             is_default_pool: true,
@@ -63,6 +68,7 @@ impl Default for ExecutorBuilder {
             region: None,
             weights: SharedWeights::new(),
             replicas: BTreeMap::new(),
+            weights_on_host: BTreeMap::new(),
             partners: Vec::new(),
         }
     }
@@ -88,6 +94,15 @@ impl ExecutorBuilder {
     /// With `false`, the placement is only checked to lie within its region. An unsafe one corrupts tensors.
     pub fn verify(self, verify: bool) -> Self {
         Self { verify, ..self }
+    }
+
+    /// With `true`, what a schedule moves to the host goes to device memory outside the arena. That is for the mock,
+    /// whose own memory costs nothing until it is written, so that it can run a plan that needs a larger host.
+    pub fn simulate_host(self, simulates_host: bool) -> Self {
+        Self {
+            simulates_host,
+            ..self
+        }
     }
 
     /// The pool for dynamic tensors. By default, a graph that has any gets one in the arena, which
@@ -135,6 +150,9 @@ impl ExecutorBuilder {
             {
                 self.weights.insert(tensor.name().into(), buffer.clone());
                 self.replicas.insert(tensor.name().into(), cell.clone());
+            } else if let (Role::Host, Some(replica)) = (tensor.role(), cell.get()) {
+                self.weights_on_host
+                    .insert(tensor.name().into(), replica.clone());
             }
         }
         self.beside(other)
@@ -169,6 +187,7 @@ impl ExecutorBuilder {
         if self.verify {
             layout::verify(&graph, placement)?;
         }
+        let on_host = self.shared_on_host(&graph)?;
         let program = Program::new(&graph, placement, rules.streams(), self.max_streams)?;
         let mut streams = self.streams;
         streams.truncate(program.lanes);
@@ -212,6 +231,13 @@ impl ExecutorBuilder {
                 (table, Turns::new(block))
             }
         };
+        let moves = Moves::new(
+            &table,
+            &program,
+            &queues.streams,
+            on_host,
+            self.simulates_host,
+        )?;
         let replicas = table
             .outside
             .keys()
@@ -223,6 +249,7 @@ impl ExecutorBuilder {
                         .cloned()
                         .unwrap_or_default(),
                 )),
+                Role::Host => Some((id, Arc::new(moves.on_host[&id].clone().into()))),
                 Role::External => Some((id, ReplicaCell::default())),
                 _ => None,
             });
@@ -232,6 +259,7 @@ impl ExecutorBuilder {
                 .unwrap_or_else(|| Recorder::with_settings(Settings::from_env())),
             copies: self.copies.unwrap_or_default(),
             replicas: replicas.collect(),
+            moves,
             unmarked: Vec::new(),
             #[cfg(feature = "dump")]
             dump: Default::default(),
@@ -252,6 +280,27 @@ impl ExecutorBuilder {
             staging: None,
             steps: 0,
         })
+    }
+
+    /// The weights on the host that the graph shares with others.
+    fn shared_on_host(&self, graph: &Graph) -> Result<BTreeMap<TensorId, Replica>> {
+        let mut shared = BTreeMap::new();
+        for (id, tensor) in graph.tensors().filter(|(_, t)| t.base().is_none()) {
+            let is_on_device = self.weights.contains_key(tensor.name());
+            let problem = match (tensor.role(), self.weights_on_host.get(tensor.name())) {
+                (Role::Host, Some(replica)) if replica.len() == tensor.bytes() => {
+                    shared.insert(id, replica.clone());
+                    continue;
+                }
+                (Role::Host, Some(_)) => layout::OTHER_SIZE,
+                (Role::Host, None) if is_on_device => IN_OTHER_PLACE,
+                (Role::Weight, Some(_)) => IN_OTHER_PLACE,
+                _ => continue,
+            };
+            let tensor = tensor.name().into();
+            return Err(ExecutorError::Tensor { tensor, problem });
+        }
+        Ok(shared)
     }
 
     fn check(&self, arena: &Arena) -> Result<()> {

@@ -153,7 +153,8 @@ impl Executor {
     /// # Errors
     /// The first failure ends the step, as a panic does. The recorder then exports, if its mode says so, and
     /// the next step starts from the first kernel. Weights keep the updates that were queued, and the copies
-    /// of those that the failed launch writes are stale. See also [`ExecutorError::out_of_memory`].
+    /// of those that the failed launch writes are stale. A weight on the host keeps only what was stored.
+    /// See also [`ExecutorError::out_of_memory`].
     pub fn step(&mut self, mut launch: impl FnMut(&mut Launch<'_>) -> LaunchResult) -> Result<()> {
         self.step_with(&mut launch)
     }

@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use device_abstraction::Stream;
-use kernel_graph::TensorId;
+use kernel_graph::{Move, TensorId};
 use mem_recorder::Recorder;
 use tensor_copy_store::{CopyStore, Replica};
 
 use crate::error::Result;
+use crate::moves::Moves;
 use crate::queues::Queues;
 use crate::site::Site;
 use crate::table::AddressTable;
@@ -25,6 +26,7 @@ pub(crate) struct Hooks {
     pub(crate) recorder: Recorder,
     pub(crate) copies: CopyStore,
     pub(crate) replicas: BTreeMap<TensorId, ReplicaCell>,
+    pub(crate) moves: Moves,
     /// What the present launch may have written, until its copies are marked stale.
     pub(crate) unmarked: Vec<TensorId>,
     #[cfg(feature = "dump")]
@@ -49,6 +51,17 @@ impl Hooks {
         #[cfg(feature = "dump")]
         self.dump.before_step(step, main)?;
         Ok(())
+    }
+
+    /// Takes the place of the callback and of the hooks around it.
+    pub(crate) fn queue_move(
+        &self,
+        site: Site<'_>,
+        kind: Move,
+        table: &mut AddressTable,
+    ) -> Result<()> {
+        self.record(site, table);
+        (self.moves).queue(site.instruction.kernel, kind, &self.copies, table)
     }
 
     /// Every operand has its memory, and the callback is next.

@@ -1,7 +1,7 @@
 //! Moving tensors between the host and an executor, on its main stream.
 
 use device_abstraction::{DeviceBuffer, PinnedBuffer, Stream};
-use kernel_graph::TensorId;
+use kernel_graph::{Role, TensorId};
 
 use crate::error::{ExecutorError, Result};
 use crate::executor::Executor;
@@ -14,6 +14,10 @@ const STAGING_BYTES: u64 = 4 << 20;
 impl Executor {
     /// Queues a copy of `data` to a tensor of just that size, and refreshes the tensor's copies.
     pub fn write(&mut self, tensor: TensorId, data: &[u8]) -> Result<()> {
+        if self.graph()[tensor].role() == Role::Host {
+            self.replica(tensor)?.write(data)?;
+            return self.note_write(tensor);
+        }
         let buffer = self.table.buffer(tensor)?;
         let root = self.graph().root(tensor).0;
         self.table
@@ -89,6 +93,11 @@ impl Executor {
     /// # Errors
     /// A value that an overlaid graph destroyed is refused, and so are the results of a step that failed.
     pub fn read(&mut self, tensor: TensorId) -> Result<Vec<u8>> {
+        if self.graph()[tensor].role() == Role::Host {
+            let replica = self.replica(tensor)?;
+            self.hooks.copies.refresh(&replica)?;
+            return Ok(replica.to_vec()?);
+        }
         let buffer = self.table.buffer(tensor)?;
         let root = self.graph().root(tensor).0;
         self.table.check_whole(tensor)?;

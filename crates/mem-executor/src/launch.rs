@@ -162,7 +162,7 @@ impl<'a> Launch<'a> {
                 body[inner].role() == Role::External && body[inner].base().is_none()
             };
             if let Some(inner) = body
-                .tensor_named(self.table.graph[outer].name())
+                .tensor_named(self.table.graph.given_name(outer))
                 .filter(is_capture)
             {
                 let buffer = self.table.buffer(outer)?;
@@ -292,6 +292,23 @@ impl Pass<'_> {
         for &event in &site.instruction.route.waits {
             site.stream.wait(&queues.events[event])?;
         }
+        if let Some((kind, _)) = launch.kernel.moves() {
+            launch.hooks.queue_move(site, kind, launch.table)?;
+        } else {
+            self.call(launch, callback)?;
+        }
+        if let Some(event) = site.instruction.route.signal {
+            site.stream.record(&queues.events[event])?;
+        }
+        for &root in &site.instruction.frees {
+            queues.release(launch.table, root, site.stream)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn call(self, launch: &mut Launch<'_>, callback: &mut Callback<'_>) -> LaunchResult {
+        let site = launch.site;
         if !site.instruction.dynamic.is_empty() {
             self.prepare_dynamic(launch)?;
         }
@@ -303,14 +320,7 @@ impl Pass<'_> {
         if launch.table.sizes.need_checks {
             launch.check_resized()?;
         }
-        launch.hooks.after_launch(site, launch.table, queues)?;
-        if let Some(event) = site.instruction.route.signal {
-            site.stream.record(&queues.events[event])?;
-        }
-        for &root in &site.instruction.frees {
-            queues.release(launch.table, root, site.stream)?;
-        }
-        Ok(())
+        Ok(launch.hooks.after_launch(site, launch.table, self.queues)?)
     }
 
     fn prepare_dynamic(self, launch: &mut Launch<'_>) -> Result<()> {

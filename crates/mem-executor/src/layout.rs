@@ -16,6 +16,8 @@ use crate::sizes::Sizes;
 use crate::table::{AddressTable, Outside};
 
 const REGION_TAG: &str = "planned region";
+pub(crate) const OTHER_SIZE: &str =
+    "has another size in the graph whose weights are shared; rename one of them";
 
 /// Weights that another graph has already placed, by name.
 pub(crate) type SharedWeights = BTreeMap<String, DeviceBuffer>;
@@ -108,11 +110,9 @@ fn weight_bytes(graph: &Graph, profile: Profile, shared: &SharedWeights) -> Resu
         match shared.get(tensor.name()) {
             Some(buffer) if buffer.len() == tensor.bytes() => {}
             Some(_) => {
-                let problem =
-                    "has another size in the graph whose weights are shared; rename one of them";
                 return Err(ExecutorError::Tensor {
                     tensor: tensor.name().into(),
-                    problem,
+                    problem: OTHER_SIZE,
                 });
             }
             None => sum = sum.saturating_add(profile.padded(tensor.bytes()).unwrap_or(u64::MAX)),

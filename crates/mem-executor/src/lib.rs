@@ -2,6 +2,8 @@
 //!
 //! [`Executor`] takes the graph's memory from an arena, creates the streams and events that the plan assumes, and
 //! records, dumps and refreshes copies around each [`Launch`]. `examples/first_step.rs` runs one step.
+//! The [moves](kernel_graph::Move) of a schedule are its own work: it queues them on two more streams, and keeps a
+//! place in pinned memory for each tensor that moves.
 //! A framework with a scheduler of its own uses [`AddressTable`] alone.
 //!
 //! Without the default feature `dump`, it cannot dump tensors.
@@ -22,6 +24,7 @@ mod hooks;
 mod host;
 mod launch;
 mod layout;
+mod moves;
 mod origin;
 mod overlay;
 mod program;

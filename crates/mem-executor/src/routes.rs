@@ -105,6 +105,7 @@ fn streams(graph: &Graph, order: &[KernelId], mode: Streams) -> Vec<u64> {
             .kernels()
             .all(|(_, kernel)| kernel.updates().is_empty());
     let stream = |(position, &id): (u64, &KernelId)| match mode {
+        _ if graph[id].is_copy() => graph[id].stream().into(),
         Streams::Single => 0,
         _ if may_scatter && !graph[id].is_collective() => SCATTERED + position,
         _ => graph[id].stream().into(),

@@ -242,6 +242,7 @@ impl AddressTable {
                 Role::Dynamic => {
                     "has memory only from its producer to its last reader; to keep it, make it lifelong"
                 }
+                Role::Host => "is on the host between steps; `read` or `write` all of it",
                 _ => "is folded away, so it has no memory",
             },
         )

@@ -20,7 +20,7 @@ impl StepRecord {
     pub(crate) fn of(unrolled: &Graph, id: KernelId) -> Self {
         let kernel = &unrolled[id];
         let name = match kernel.moves() {
-            Some((_, tensor)) => unrolled[unrolled[tensor].result_of().unwrap_or(tensor)].name(),
+            Some((_, tensor)) => unrolled.given_name(tensor),
             None => unrolled[kernel.repeat_of().unwrap_or(id)].name(),
         };
         Self {

@@ -21,7 +21,7 @@ const EFFORT: f64 = 0.025;
 /// A cut that fits as it is leaves little to gain.
 const TRIMMING_EFFORT: f64 = 0.005;
 /// The same with a link, as a share of what following a change of the budget takes.
-const LINK_EFFORT: f64 = 0.2;
+const LINK_EFFORT: f64 = 0.1;
 /// A search ends this near to its bound, which is as near as a picture shows.
 const NEGLIGIBLE_GAP: f64 = 0.01;
 const HEAT: f64 = 0.03;

@@ -14,7 +14,7 @@ const MOVES_PER_NODE: f64 = 250.0;
 const SMALL_GRAPH_MOVES_PER_NODE: f64 = 10_000.0;
 const SMALL_GRAPH_MOVES: f64 = 900_000.0;
 /// The same with a link, in the units of [`offload::polish`].
-const VISITS: f64 = 9e7;
+const VISITS: f64 = 6.5e7;
 const VISITS_PER_NODE: f64 = 2e6;
 /// The coolings of each round, which run side by side. A mild one polishes, and a hot one looks elsewhere.
 const HEATS: [[f64; 2]; 4] = [[0.03, 0.3], [0.1, 2.0], [0.05, 0.5], [0.01, 0.1]];
@@ -25,6 +25,7 @@ const SETTLED_GAP: f64 = 0.02;
 const NEGLIGIBLE_GAP: f64 = 0.001;
 /// The share of the effort for following a change of the budget, and for each start of a search with a link.
 const REFIT_EFFORT: f64 = 0.06;
+const LINK_REFIT_EFFORT: f64 = 0.17;
 const REFIT_HEAT: f64 = 0.02;
 const START_EFFORT: f64 = 0.01;
 /// Under a time limit, each stage gets this share of the time that is left when it starts.
@@ -192,7 +193,7 @@ impl<'a> Explorer<'a> {
         let cooling = Cooling {
             start,
             heat: REFIT_HEAT,
-            moves: self.moves(REFIT_EFFORT),
+            moves: self.moves(self.model.link.map_or(REFIT_EFFORT, |_| LINK_REFIT_EFFORT)),
             seed,
         };
         let goal = Goal {

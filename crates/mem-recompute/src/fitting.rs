@@ -18,6 +18,8 @@ use crate::{
 
 /// How many schedules may go to the packer.
 const MAX_PACKINGS: usize = 8;
+/// With a link, fewer and longer tries do better, once one has packed.
+const PACKINGS_WITH_LINK: usize = 5;
 /// The share of the effort for each packing.
 const PACKING_EFFORT: f64 = 0.02;
 const LAST_PACKING_EFFORT: f64 = 0.12;
@@ -25,7 +27,7 @@ const LAST_PACKING_EFFORT: f64 = 0.12;
 const NEGLIGIBLE_GAIN: f64 = 0.004;
 /// Under a time limit, each stage gets this share of the time that is left when it starts.
 const FLOOR_TIME: f64 = 0.1;
-const LINK_TIME: f64 = 0.7;
+pub(crate) const LINK_TIME: f64 = 0.7;
 const PACKING_TIME: f64 = 0.25;
 /// Where the progress bar stands when exploring ends.
 const EXPLORED_FRACTION: f64 = 0.8;
@@ -76,11 +78,7 @@ pub fn recompute(
         first.run(&mut best)?;
     }
     if is_possible && means.link.is_some() && !limits.is_over() {
-        let no_link = Means {
-            link: None,
-            ..means.clone()
-        };
-        let model = Model::new(graph, &costs, &no_link, &plain);
+        let model = Model::new(graph, &costs, &means.without_link(), &plain);
         let floor = floor_of(&model, &limits.share(FLOOR_TIME));
         if floor.total_bytes <= capacity {
             Fitting {
@@ -213,6 +211,8 @@ impl Fitting<'_> {
         let lowest = model.link.map_or(floor, |_| 0);
         let with_gain = |found: &Found| percent(found.extra_ticks) * (1.0 + NEGLIGIBLE_GAIN);
         let worthwhile = with_gain(&first);
+        // The last schedule that did not pack.
+        let mut failed = first.clone();
         let mut found = first;
         let mut budget = room;
         // The highest budget that has packed, and the lowest that has not.
@@ -231,13 +231,20 @@ impl Fitting<'_> {
                 packs = Some(budget);
             } else {
                 fails = found.peak.min(budget);
+                failed = found.clone();
                 if found.peak <= room && nearest.as_ref().is_none_or(|(least, _)| overflow < *least)
                 {
                     nearest = Some((overflow, found.clone()));
                 }
             }
             let is_stuck = overflow > 0 && packs.is_none() && found.peak > room && attempt > 0;
-            if best.is_within(self.capacity, worthwhile) || is_stuck || limits.is_over() {
+            let has_had_enough =
+                model.link.is_some() && packs.is_some() && attempt + 1 >= PACKINGS_WITH_LINK;
+            if best.is_within(self.capacity, worthwhile)
+                || is_stuck
+                || has_had_enough
+                || limits.is_over()
+            {
                 break;
             }
             budget = match packs {
@@ -247,9 +254,11 @@ impl Fitting<'_> {
                     (fails - step).max(lowest.midpoint(fails))
                 }
             };
-            found = match budget < floor && model.link.is_some() {
-                true => offload::squeezed(model, &found.sequence, budget).unwrap_or(found),
-                false => self.explorer.refit(&found, budget, attempt as u64),
+            found = match model.link {
+                None => self.explorer.refit(&found, budget, attempt as u64),
+                // A short polish adds what a lower budget needs, but seldom finds what a higher one can spare.
+                Some(_) if budget >= floor => self.explorer.refit(&failed, budget, attempt as u64),
+                Some(_) => offload::squeezed(model, &failed.sequence, budget).unwrap_or(found),
             };
         }
         if let Some((_, found)) = nearest

@@ -68,6 +68,15 @@ pub struct Means {
     pub never_moved: Vec<TensorId>,
 }
 
+impl Means {
+    pub(crate) fn without_link(&self) -> Self {
+        Self {
+            link: None,
+            ..self.clone()
+        }
+    }
+}
+
 impl From<Random> for Means {
     fn from(random: Random) -> Self {
         Self {

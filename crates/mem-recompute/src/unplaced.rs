@@ -4,7 +4,7 @@ use kernel_graph::{Graph, Schedule};
 use mem_reuse::{Fit, Profile, Rules, Search, Streams};
 
 use crate::explore::Explorer;
-use crate::fitting::first_plan;
+use crate::fitting::{LINK_TIME, first_plan};
 use crate::floor::floor_of;
 use crate::found::Found;
 use crate::limits::Limits;
@@ -12,7 +12,7 @@ use crate::model::{Model, percent};
 use crate::{Costs, Figures, Floor, Means, RecomputeError, measure_schedule};
 
 /// The share of [`recompute`](crate::recompute)'s effort, as a job is waiting for the answer.
-const EFFORT: f64 = 0.08;
+const EFFORT: f64 = 0.1;
 
 /// A verified schedule, and what it takes.
 #[derive(Clone, Debug)]
@@ -39,6 +39,24 @@ pub struct Unplaced {
 /// [`needed_bytes`](Unplaced::needed_bytes) or more, and
 /// otherwise the same, is sure to fit.
 ///
+/// ```
+/// use kernel_graph::{GraphBuilder, KernelSpec, Role, TensorSpec};
+/// use mem_recompute::{Link, Means, schedule};
+/// use mem_reuse::Search;
+///
+/// // Two layers, of which only one has room for its weight at a time.
+/// let mut graph = GraphBuilder::new();
+/// for layer in ["first", "second"] {
+///     let weight = graph.tensor(TensorSpec::sized(layer, 1 << 30).role(Role::Weight));
+///     graph.kernel(KernelSpec::new(layer).inputs([weight]).seconds(0.1));
+/// }
+/// let mut means = Means::default();
+/// means.link = Some(Link::new(20_000_000_000));
+/// let smallest = schedule(&graph.build()?, means, &Search::new().capacity(0))?;
+/// assert_eq!((smallest.needed_bytes, smallest.schedule.on_host.len()), (1 << 30, 2));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// If there is no capacity, the link has no speed, or the graph cannot be planned at all.
 pub fn schedule(
@@ -56,36 +74,96 @@ pub fn schedule(
         .with_slice_views(false);
     let limits = Limits::new(search);
     let plain = first_plan(graph, rules, &means, search)?;
-    let model = Model::new(graph, &Costs::of(graph), &means, &plain);
-    let floor = floor_of(&model, &limits);
+    let costs = Costs::of(graph);
     let effort = search.effort_factor() * EFFORT;
-    let mut explorer = Explorer::new(&model, capacity, effort, limits);
-    let is_possible = floor.total_bytes <= capacity;
-
-    let mut found = Found::of_sequence(&model, &model.given_order());
-    if found.peak > explorer.budget && is_possible {
-        let mut starts = explorer.starts();
-        starts.push(found);
-        found = explorer.explore(&starts, |_, _| {});
-    }
-    if found.peak > explorer.budget || !is_possible {
-        found = explorer.smallest(model.units(floor.bytes));
-        if found.peak <= explorer.budget && is_possible {
-            found = explorer.explore(&[found], |_, _| {});
-        }
-    }
-    if is_possible && found.extra_ticks > 0 {
+    let model = Model::new(graph, &costs, &means, &plain);
+    let floor = floor_of(&model, &limits);
+    let first_limits = means.link.map_or(limits, |_| limits.share(LINK_TIME));
+    let mut explorer = Explorer::new(&model, capacity, effort, first_limits);
+    let answer = |model: &Model<'_>, found: Found, least_ticks: i64| {
+        let schedule = found.schedule(model);
+        let figures = measure_schedule(graph, &schedule, means.random, means.link)?;
+        let needed_bytes = (model.bytes(found.peak) + model.bytes_outside).max(figures.live_bytes);
+        Ok::<_, RecomputeError>(Unplaced {
+            schedule,
+            needed_bytes,
+            fit: Fit::of(needed_bytes, floor.total_bytes, capacity),
+            figures,
+            extra_percent_bound: percent(least_ticks),
+            floor,
+        })
+    };
+    let starts = starts_if_needed(&mut explorer, floor, capacity);
+    let found = fitting_or_smallest(&explorer, starts, floor);
+    if floor.total_bytes <= capacity && found.extra_ticks > 0 {
         explorer.raise_bound(&found);
     }
-    let schedule = found.schedule(&model);
-    let figures = measure_schedule(graph, &schedule, means.random, means.link)?;
-    let needed_bytes = (model.bytes(found.peak) + model.bytes_outside).max(figures.live_bytes);
-    Ok(Unplaced {
-        needed_bytes,
-        fit: Fit::of(needed_bytes, floor.total_bytes, capacity),
-        extra_percent_bound: percent(explorer.least_ticks),
-        schedule,
-        figures,
-        floor,
+    let least_ticks = explorer.least_ticks;
+    let best = answer(&model, found, least_ticks)?;
+    if means.link.is_none() {
+        return Ok(best);
+    }
+
+    // Over a slow link, the search without one may do better.
+    let rank = |it: &Unplaced| (it.needed_bytes.max(capacity), it.figures.extra_percent);
+    let model = Model::new(graph, &costs, &means.without_link(), &plain);
+    let floor = floor_of(&model, &limits);
+    let mut explorer = Explorer::new(&model, capacity, effort, limits);
+    let starts = starts_if_needed(&mut explorer, floor, capacity);
+    if rank(&best)
+        <= (
+            floor.total_bytes.max(capacity),
+            percent(explorer.least_ticks),
+        )
+    {
+        return Ok(best);
+    }
+    let alone = answer(
+        &model,
+        fitting_or_smallest(&explorer, starts, floor),
+        least_ticks,
+    )?;
+    Ok(if rank(&alone) < rank(&best) {
+        alone
+    } else {
+        best
     })
+}
+
+/// `None` if nothing can fit. The last start is the given order, and the only one if that fits.
+fn starts_if_needed(
+    explorer: &mut Explorer<'_>,
+    floor: Floor,
+    capacity: u64,
+) -> Option<Vec<Found>> {
+    if floor.total_bytes > capacity {
+        return None;
+    }
+    let given = Found::of_sequence(explorer.model, &explorer.model.given_order());
+    let mut starts = Vec::new();
+    if given.peak > explorer.budget {
+        starts = explorer.starts();
+    }
+    starts.push(given);
+    Some(starts)
+}
+
+fn fitting_or_smallest(explorer: &Explorer<'_>, starts: Option<Vec<Found>>, floor: Floor) -> Found {
+    let smallest = || explorer.smallest(explorer.model.units(floor.bytes));
+    let fits = |found: &Found| found.peak <= explorer.budget;
+    let Some(starts) = starts else {
+        return smallest();
+    };
+    if let Some(given) = starts.last().filter(|&given| fits(given)) {
+        return given.clone();
+    }
+    let found = explorer.explore(&starts, |_, _| {});
+    if fits(&found) {
+        return found;
+    }
+    // The smallest schedule does not depend on the budget, so whatever it needs is sure to work.
+    match smallest() {
+        found if fits(&found) => explorer.explore(&[found], |_, _| {}),
+        found => found,
+    }
 }

@@ -85,11 +85,12 @@ function paintBlocks() {
     const last = from < to ? Math.min(height, bottom - (bottom - top > 3)) : 0;
     const rgb = colours[i];
     const pixel = (alpha << 24) | ((rgb & 0xff) << 16) | (rgb & 0xff00) | (rgb >> 16);
-    const isHatched = isRepeat(i) || isRefused(i);
+    const isHatched = isRepeat(i) || isRefused(i) || isLoaded(i);
+    const slant = isLoaded(i) ? 0 : 1;
     const stripe = (pixel & 0xffffff) | ((alpha >> 2) << 24);
     for (let row = Math.max(0, top); row < last; row++) {
       for (let x = from, at = row * width + from; x < to; x++, at++) {
-        pixels[at] = isHatched && (x + row) % period < period / 3 ? stripe : pixel;
+        pixels[at] = isHatched && (x + slant * row) % period < period / 3 ? stripe : pixel;
         owners[at] = i;
       }
     }
@@ -146,10 +147,15 @@ function drawAxes(pen) {
   }
   pen.fillText(hasGraph ? "Step, in the plan's order of kernels" : hasOwners ? "Time, in events of the recording" : "Time", frame.width / 2, frame.height + 33);
   const isVisible = (time) => time + 1 > view.time[0] && time < view.time[1];
-  for (const step of report.repeats.filter(isVisible)) {
-    const left = Math.max(0, toX(step));
-    pen.fillRect(left, frame.height + 2, Math.max(1, Math.min(frame.width, toX(step + 1)) - left), 4);
+  pen.save();
+  for (const [steps, colour] of [[report.repeats, "--faint"], [report.stores, "--reserved-0"], [report.loads, "--cursor"]]) {
+    pen.fillStyle = themeColour(colour);
+    for (const step of steps.filter(isVisible)) {
+      const left = Math.max(0, toX(step));
+      pen.fillRect(left, frame.height + 2, Math.max(1, Math.min(frame.width, toX(step + 1)) - left), 4);
+    }
   }
+  pen.restore();
   drawFailureLabels(pen, failureTimes.filter(isVisible));
   pen.save();
   pen.rotate(-Math.PI / 2);

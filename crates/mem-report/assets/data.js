@@ -20,6 +20,8 @@ const isRefused = (i) => heldBytes[i] === null;
 const heldBlocks = everyBlock.filter((i) => !isRefused(i));
 const repeatedSteps = new Set(report.repeats);
 const isRepeat = (i) => repeatedSteps.has(blocks.producer[i]);
+const loadingSteps = new Set(report.loads);
+const isLoaded = (i) => loadingSteps.has(blocks.producer[i]);
 const guestsOf = (i) => blocks.guests[i] ?? [];
 
 // The live bytes from each of `times` to the next.

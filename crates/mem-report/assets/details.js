@@ -13,6 +13,7 @@ function remarkOn(i) {
     blocks.detail[i],
     isRefused(i) && "refused, so the job never held it",
     isRepeat(i) && "made again by a repeat",
+    isLoaded(i) && "loaded from the host",
     guests.length > 0 && `also ${guests.slice(0, NAMES_SHOWN).map(({ name }) => name).join(", ")}${rest}`,
   ].filter(Boolean).join("; ");
 }

@@ -72,6 +72,8 @@ function showLegend() {
     ...levels.map(({ bytes, label, colour }) => [`${label} ${formatBytes(bytes)}${isInSight(bytes) ? "" : ", above the picture"}`, colour, "dashed"]),
     drawnBlocks.some(isRefused) && ["refused, so never held", "--capacity", "hatched"],
     repeatedSteps.size > 0 && ["made again by a repeat; the strip below the picture marks those steps", "--faint", "hatched"],
+    report.stores.length > 0 && ["copies to the host, in the strip", "--reserved-0"],
+    loadingSteps.size > 0 && ["loaded from the host; the strip marks where each copy starts", "--cursor", "barred"],
   ];
   for (const [label, colour, look] of entries.filter(Boolean)) {
     const entry = append(element("legend"), "span");

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hashbrown::HashMap;
-use kernel_graph::{Graph, KernelId, Role, Tensor};
+use kernel_graph::{Graph, Kernel, KernelId, Move, Role, Tensor};
 use mem_reuse::{Buffer, Occupant, Plan, Streams};
 use serde::Serialize;
 
@@ -92,6 +92,9 @@ pub(crate) struct Content {
     steps: Vec<String>,
     /// The steps that run a kernel again.
     repeats: Vec<i64>,
+    /// The steps that start a copy to the host, and from it.
+    stores: Vec<i64>,
+    loads: Vec<i64>,
     labels: Vec<String>,
     owners: Vec<Owner>,
     blocks: Blocks,
@@ -150,9 +153,15 @@ impl Content {
         };
         let step_of: HashMap<KernelId, i64> =
             plan.placement().order().iter().copied().zip(0..).collect();
-        let is_repeat = |&(&kernel, _): &(&KernelId, i64)| graph[kernel].repeat_of().is_some();
-        let repeats = plan.placement().order().iter().zip(0..).filter(is_repeat);
-        content.repeats = repeats.map(|(_, step)| step).collect();
+        let steps_where = |is_it: &dyn Fn(&Kernel) -> bool| {
+            let steps = plan.placement().order().iter().zip(0..);
+            steps
+                .filter_map(|(&id, step)| is_it(&graph[id]).then_some(step))
+                .collect()
+        };
+        content.repeats = steps_where(&|kernel| kernel.repeat_of().is_some());
+        content.stores = steps_where(&|kernel| matches!(kernel.moves(), Some((Move::Store, _))));
+        content.loads = steps_where(&|kernel| matches!(kernel.moves(), Some((Move::Load, _))));
         let mut labels = Vec::new();
         let mut numbers = HashMap::new();
         let mut number = |label: &str| {
@@ -259,7 +268,8 @@ fn describe(graph: &Graph, tensor: &Tensor) -> String {
 }
 
 fn why_above_the_curve(graph: &Graph, plan: &Plan) -> Option<String> {
-    let mut streams = graph.kernels().map(|(_, kernel)| kernel.stream());
+    let runs = graph.kernels().filter(|(_, kernel)| !kernel.is_copy());
+    let mut streams = runs.map(|(_, kernel)| kernel.stream());
     let first = streams.next();
     let may_overlap = match plan.placement().rules().streams() {
         Streams::Single => false,

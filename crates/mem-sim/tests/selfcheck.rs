@@ -10,6 +10,7 @@ use kernel_graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
 use mem_adapter::Arena;
 use mem_executor::{Executor, Launch, LaunchResult};
 use mem_formats::{SomasDump, decompress};
+use mem_recompute::{Link, Means, recompute};
 use mem_reuse::{Placement, Profile, Rules, Search, Streams, plan, verify_graph};
 use mem_sim::selfcheck::{Coverage, Needs, Outcome, SelfCheck};
 use onnx_import as onnx;
@@ -36,6 +37,7 @@ fn run_with(
         .unwrap();
     let mut executor = Executor::builder()
         .verify(false)
+        .simulate_host(seed % 4 == 3)
         .build(&arena, graph.clone(), placement)
         .unwrap();
     let outcome = SelfCheck::new(&mut executor, placement.rules(), coverage)
@@ -53,7 +55,8 @@ fn assert_clean(what: &str, graph: &Graph, placement: &Placement, seed: u64, cov
         (None, true, 3),
         "{what}, seed {seed}"
     );
-    assert!(outcome.launches >= 3 * graph.kernels().len() as u64 && outcome.checked_bytes > 0);
+    let launched = (graph.kernels()).filter(|(_, kernel)| kernel.moves().is_none());
+    assert!(outcome.launches >= 3 * launched.count() as u64 && outcome.checked_bytes > 0);
 }
 
 /// Has every role and every kind of alias, and bodies to `depth`.
@@ -160,6 +163,36 @@ fn every_verified_plan_runs_clean() {
             coverage,
         );
     }
+}
+
+#[test]
+fn every_plan_with_repeats_and_moves_runs_clean() {
+    let mut with_stores = 0;
+    let mut with_weights_on_host = 0;
+    for seed in 0..90 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let rules = Rules::new()
+            .with_profile(Profile::ALL[rng.usize(..3)])
+            .with_streams(Streams::ALL[rng.usize(..3)]);
+        let graph = random_graph(&mut rng, &[], 1);
+        let plain = plan(&graph, rules, &Search::new().effort(0.0)).unwrap();
+        let capacity = (plain.peak_bytes() + plain.weight_bytes()) * rng.u64(70..95) / 100;
+        let mut means = Means::default();
+        let link = means.link.insert(Link::new(1 << rng.u32(38..44)));
+        link.latency_seconds = 0.0;
+        let search = Search::new().capacity(capacity).effort(0.002);
+        let found = recompute(&graph, rules, means, &search).unwrap();
+        with_stores += usize::from(found.figures().stored_bytes > 0);
+        with_weights_on_host += found.schedule().on_host.len();
+        let placement = found.plan().placement();
+        let host_bytes = Needs::of(found.graph(), placement).host_bytes;
+        assert_eq!(host_bytes, found.figures().host_bytes, "seed {seed}");
+        assert_clean("a schedule", found.graph(), placement, seed, Coverage::Full);
+    }
+    assert!(
+        with_stores > 25 && with_weights_on_host > 15,
+        "{with_stores}, {with_weights_on_host}"
+    );
 }
 
 /// Without aliases or padding, and on one stream, the verifier refuses just the plans that lose a value.

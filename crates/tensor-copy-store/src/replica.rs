@@ -4,10 +4,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use device_abstraction::{DeviceBuffer, DeviceError, Event, Stream};
+use device_abstraction::{Context, DeviceBuffer, DeviceError, Event, Stream};
 use parking_lot::{Mutex, RwLock};
 
-use crate::transfer::{End, Staging};
+use crate::transfer::{End, Pinned, Staging};
 use crate::{Error, Result};
 
 /// The low bit of a replica's state. The rest counts the writes to its group.
@@ -15,6 +15,7 @@ const STALE: u64 = 1;
 
 enum Memory {
     Host(RwLock<Vec<u8>>),
+    Pinned(Box<Pinned>),
     Device {
         buffer: DeviceBuffer,
         stream: Stream,
@@ -43,6 +44,12 @@ impl Replica {
     /// Bytes on the host.
     pub fn on_host(name: &str, bytes: Vec<u8>) -> Self {
         Self::new(name, bytes.len() as u64, Memory::Host(RwLock::new(bytes)))
+    }
+
+    /// Zeroed, pinned bytes on the host. The host does not wait for a copy between them and the device of `context`.
+    pub fn pinned(name: &str, context: &Context, len: usize) -> Result<Self> {
+        let memory = Memory::Pinned(Pinned::new(context, len)?.into());
+        Ok(Self::new(name, len as u64, memory))
     }
 
     /// Bytes on a device. Copies to and from them are ordered with the work on `stream`.
@@ -117,7 +124,7 @@ impl Replica {
     /// Its device memory; `None` on the host.
     pub fn buffer(&self) -> Option<&DeviceBuffer> {
         match &self.0.memory {
-            Memory::Host(_) => None,
+            Memory::Host(_) | Memory::Pinned(_) => None,
             Memory::Device { buffer, .. } => Some(buffer),
         }
     }
@@ -125,7 +132,7 @@ impl Replica {
     /// The stream that its copies are ordered with; `None` on the host.
     pub fn stream(&self) -> Option<&Stream> {
         match &self.0.memory {
-            Memory::Host(_) => None,
+            Memory::Host(_) | Memory::Pinned(_) => None,
             Memory::Device { stream, .. } => Some(stream),
         }
     }
@@ -159,6 +166,7 @@ impl Replica {
     pub(crate) fn end<'a>(&'a self, stream: Option<&'a Stream>) -> End<'a> {
         match &self.0.memory {
             Memory::Host(bytes) => End::Host(bytes),
+            Memory::Pinned(pinned) => End::Pinned(pinned),
             Memory::Device {
                 buffer,
                 stream: own,

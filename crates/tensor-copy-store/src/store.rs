@@ -207,7 +207,8 @@ impl CopyStore {
     /// Copies to the stale members of the replica's group from a current one, and returns how many there were.
     ///
     /// Each copy follows the work queued on the streams of both ends, and precedes their later work. On one
-    /// device the host does not wait. Any other copy, and a conversion, goes through the host and waits for
+    /// device, and between it and its [pinned](Replica::pinned) memory, the host does not wait.
+    /// Any other copy, and a conversion, goes through the host and waits for
     /// the source's stream.
     ///
     /// # Errors

@@ -10,11 +10,45 @@ const PIECE_BYTES: u64 = 8 << 20;
 #[derive(Clone, Copy)]
 pub(crate) enum End<'a> {
     Host(&'a RwLock<Vec<u8>>),
+    Pinned(&'a Pinned),
     Device {
         buffer: &'a DeviceBuffer,
         stream: &'a Stream,
         event: &'a Event,
     },
+}
+
+/// A replica's own pinned bytes.
+pub(crate) struct Pinned {
+    context: Context,
+    buffer: Mutex<PinnedBuffer>,
+    /// The buffer is never empty, even if this is 0.
+    len: usize,
+    /// Stands for the last copy, which may be on any stream.
+    event: Event,
+}
+
+impl Pinned {
+    pub(crate) fn new(context: &Context, len: usize) -> Result<Self> {
+        Ok(Self {
+            context: context.clone(),
+            buffer: context.alloc_pinned(len.max(1))?.into(),
+            len,
+            event: context.create_event()?,
+        })
+    }
+
+    /// Queues a copy after the last one. If the event fails, the host waits.
+    fn queue(
+        &self,
+        stream: &Stream,
+        copy: impl FnOnce(&mut PinnedBuffer) -> Result<()>,
+    ) -> Result<()> {
+        let mut buffer = self.buffer.lock();
+        stream.wait(&self.event)?;
+        let ordered = copy(&mut buffer).and_then(|()| stream.record(&self.event));
+        ordered.or_else(|error| stream.synchronize().and(Err(error)))
+    }
 }
 
 /// Pinned buffers that are not in use, kept because allocating them is slow.
@@ -46,8 +80,20 @@ impl Staging {
                 let ordered = stream.record(event).and_then(|()| writer.wait(event));
                 ordered.or_else(|error| stream.synchronize().and(Err(error)))
             }
+            (End::Device { buffer, stream, .. }, End::Pinned(to))
+                if *buffer.context() == to.context =>
+            {
+                to.queue(stream, |to| stream.download(buffer, to, 0))
+            }
+            (End::Pinned(from), End::Device { buffer, stream, .. })
+                if *buffer.context() == from.context =>
+            {
+                from.queue(stream, |from| stream.upload(from, 0, buffer))
+            }
             // Two locks are never held at once, so copies in opposite directions cannot deadlock.
-            (End::Host(_), End::Host(_)) => self.write(to, 0, &self.read(from)?),
+            (End::Host(_) | End::Pinned(_), End::Host(_) | End::Pinned(_)) => {
+                self.write(to, 0, &self.read(from)?)
+            }
             _ => self.visit(from, |offset, piece| self.write(to, offset, piece)),
         }
     }
@@ -55,6 +101,7 @@ impl Staging {
     pub(crate) fn read(&self, from: End<'_>) -> Result<Vec<u8>> {
         let mut bytes = match from {
             End::Host(bytes) => return Ok(bytes.read().clone()),
+            End::Pinned(pinned) => room_for(pinned.len as u64)?,
             End::Device { buffer, .. } => room_for(buffer.len())?,
         };
         self.visit(from, |_, piece| {
@@ -68,6 +115,7 @@ impl Staging {
     fn visit(&self, from: End<'_>, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
         let (buffer, stream) = match from {
             End::Host(bytes) => return visit(0, &bytes.read()),
+            End::Pinned(pinned) => return visit(0, &pinned.buffer.lock().bytes()?[..pinned.len]),
             End::Device { buffer, stream, .. } => (buffer, stream),
         };
         self.with_pinned(buffer.context(), buffer.len(), |pinned| {
@@ -85,6 +133,11 @@ impl Staging {
         let (buffer, stream) = match to {
             End::Host(bytes) => {
                 bytes.write()[offset as usize..][..data.len()].copy_from_slice(data);
+                return Ok(());
+            }
+            End::Pinned(pinned) => {
+                pinned.buffer.lock().bytes()?[offset as usize..][..data.len()]
+                    .copy_from_slice(data);
                 return Ok(());
             }
             End::Device { buffer, stream, .. } => (buffer, stream),

@@ -385,3 +385,34 @@ fn a_replica_is_let_go_after_the_store_is_unlocked() {
     store.clear_run(run);
     assert_eq!(seen.try_recv(), Ok(0));
 }
+
+#[test]
+fn a_pinned_replica_orders_its_copies_across_streams_and_the_host_does_not_wait() {
+    use device_abstraction::mock::Call;
+
+    for seed in 0..16 {
+        let mock = MockDevice::builder().seed(seed).build();
+        let context = mock.context();
+        let [from, to] = ["from", "to"].map(|name| {
+            let stream = context.create_stream().unwrap();
+            Replica::on_device(name, context.alloc(8).unwrap(), &stream).unwrap()
+        });
+        let host = Replica::pinned("host", context, 8).unwrap();
+        let store = CopyStore::new();
+        let waits = mock.call_count(Some(Call::Synchronize));
+        for value in 1..4 {
+            from.stream()
+                .unwrap()
+                .fill(from.buffer().unwrap(), value)
+                .unwrap();
+            for (copy, original) in [(&host, &from), (&to, &host)] {
+                store.insert(copy, original).unwrap();
+                assert_eq!(store.refresh(copy).unwrap(), 1);
+                store.clear();
+            }
+        }
+        assert_eq!(mock.call_count(Some(Call::Synchronize)), waits);
+        assert_eq!([to.to_vec().unwrap(), host.to_vec().unwrap()], [[3; 8]; 2]);
+        mock.check().unwrap();
+    }
+}

@@ -434,6 +434,18 @@ impl Memory {
             let mut relay = vec![0; len.min(COPY_STEP) as usize];
             for done in (0..len).step_by(COPY_STEP as usize) {
                 let part = &mut relay[..(len - done).min(COPY_STEP) as usize];
+                let len = part.len() as u64;
+                let mut values = Vec::new();
+                self.access(actor, Mode::Peek, (from + done, len), |bytes, inside, _| {
+                    values.push(bytes.uniform(inside));
+                })?;
+                // Copies of gigabytes that were only ever filled would otherwise take minutes.
+                if let [Some(value)] = values[..] {
+                    self.access(actor, Mode::Poke, (to + done, len), |bytes, inside, _| {
+                        bytes.fill(inside, value);
+                    })?;
+                    continue;
+                }
                 self.read(actor, Mode::Peek, from + done, part)?;
                 self.write(actor, Mode::Poke, to + done, part)?;
             }

@@ -69,6 +69,16 @@ impl Storage {
         }
     }
 
+    /// The one value of all these bytes, if none of them is in a written chunk.
+    pub(super) fn uniform(&self, range: Range<u64>) -> Option<u8> {
+        let mut written = self
+            .chunks
+            .range(range.start - range.start % CHUNK..range.end);
+        let mut values = self.background.runs(range).map(|(_, &value)| value);
+        let first = values.next()?;
+        (written.next().is_none() && values.all(|value| value == first)).then_some(first)
+    }
+
     pub(super) fn write(&mut self, offset: u64, data: &[u8]) {
         for (chunk, inside, part) in pieces(offset, data.len()) {
             let part = &data[part];

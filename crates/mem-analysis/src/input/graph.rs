@@ -4,13 +4,14 @@ use std::path::Path;
 
 use kernel_graph::Graph;
 use mem_formats::{Encoding, PlanFile};
-use mem_recompute::{Random, ScheduleViolation, verify_schedule};
+use mem_recompute::{Link, Random, ScheduleViolation, measure_schedule};
 use mem_reuse::{Placement, Rules};
 
 use super::{Content, Input, input_name};
 use crate::error::{AnalysisError, InFile, Result};
 use crate::note::{Note, Setting};
 use crate::options::ModelOptions;
+use crate::recompute::TrafficFigures;
 use crate::units::printable;
 
 const WARNINGS_SHOWN: usize = 10;
@@ -28,6 +29,9 @@ pub(crate) struct PlacedGraph {
     pub(crate) bounded_tensors: usize,
     /// What is wrong with the plan's schedule. If that cannot even be followed, there is no placement.
     pub(crate) schedule_violation: Option<ScheduleViolation>,
+    /// What a valid schedule takes, unless that depends on a link that the plan does not record, and what it moves.
+    pub(crate) extra_percent: Option<f64>,
+    pub(crate) traffic: Option<TrafficFigures>,
 }
 
 /// Logs the importer's warnings.
@@ -98,6 +102,8 @@ impl Input {
             placement,
             bounded_tensors,
             schedule_violation: None,
+            extra_percent: None,
+            traffic: None,
         })
     }
 
@@ -132,7 +138,9 @@ impl Input {
             } else {
                 random
             };
-            loaded.schedule_violation = verify_schedule(&loaded.graph, &schedule, random).err();
+            let measured =
+                measure_schedule(&loaded.graph, &schedule, random, plan.link().map(Link::new));
+            loaded.schedule_violation = measured.clone().err();
             let unrolled = loaded.graph.unroll(&schedule).in_file(&plan_name);
             let placed = unrolled.and_then(|graph| {
                 let placement = plan
@@ -145,6 +153,11 @@ impl Input {
                 // The violation says more than what follows from it.
                 Err(_) if loaded.schedule_violation.is_some() => loaded.placement = None,
                 Err(error) => return Err(error),
+            }
+            if let Ok(figures) = measured {
+                let is_timed = plan.link().is_some() || !schedule.uses_host();
+                loaded.extra_percent = is_timed.then_some(figures.extra_percent);
+                loaded.traffic = TrafficFigures::new(&loaded.graph, figures, plan.link());
             }
             return Ok(loaded);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mem_recompute::{Random, Recomputation, RecomputeError};
+use mem_recompute::{Means, Recomputation, RecomputeError};
 use mem_reuse::{self as reuse, Fit, Plan, PlanError, Rules, Search};
 use onnx_import::{self as onnx, Imported, Model, Options};
 
@@ -66,7 +66,7 @@ pub(crate) struct Trials<'a> {
     pub(crate) capacity: u64,
     /// Each value must also leave room for its [`Scores`], which the totals in the answer do not include.
     pub(crate) counts_scores: bool,
-    pub(crate) recompute: Option<Random>,
+    pub(crate) recompute: Option<Means>,
 }
 
 impl Trials<'_> {
@@ -162,14 +162,14 @@ impl Trials<'_> {
 
     /// A schedule with repeats for this value, if those are allowed.
     pub(crate) fn recomputed(&self, value: u64) -> Result<Option<Recomputation>, Error> {
-        let Some(random) = self.recompute else {
+        let Some(means) = self.recompute.clone() else {
             return Ok(None);
         };
         let imported = self.best_import(value)?;
         let search = Search::new()
             .capacity(self.room(&imported))
             .effort(RECOMPUTE_EFFORT);
-        match mem_recompute::recompute(imported.graph(), self.rules, random, &search) {
+        match mem_recompute::recompute(imported.graph(), self.rules, means, &search) {
             Ok(found) => Ok(Some(found)),
             Err(RecomputeError::Plan(error)) => Err(Error::Plan(error)),
             Err(error) => Err(Error::Recompute(error)),
@@ -206,7 +206,7 @@ impl Trials<'_> {
             return Ok(Limit::Memory {
                 value,
                 total_bytes: found.plan().peak_bytes() + weights,
-                least_bytes: found.floor().bytes + weights,
+                least_bytes: found.floor().total_bytes,
                 proved: found.fit() == Fit::DoesNotFit,
             });
         }

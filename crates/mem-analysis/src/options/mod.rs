@@ -12,4 +12,4 @@ pub use model::{Fold, ModelOptions};
 pub use reading::{ReadingOptions, TextOptions};
 pub(crate) use rules::describe_rules;
 pub use rules::{PlanningOptions, RuleOptions, SizeRules};
-pub use values::{CardSize, Seconds, Size};
+pub use values::{CardSize, LinkSpeed, Seconds, Size};

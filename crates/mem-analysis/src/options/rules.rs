@@ -1,13 +1,16 @@
 //! What a plan may assume.
 
-use mem_recompute::Random;
+use mem_recompute::{Link, Means, Random};
 use mem_reuse::{Profile, Rules, Streams};
 use serde::Deserialize;
 
 use super::CapacityOptions;
-use super::values::chosen;
+use super::values::{LinkSpeed, Size, chosen, parsed};
 use crate::error::{AnalysisError, Result};
 use crate::note::Setting;
+
+/// The table has a link's best speed, and a plan for more than it gives waits very long.
+const TRUSTED_LINK_SHARE: f64 = 0.8;
 
 /// How sizes are padded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -75,6 +78,15 @@ pub struct PlanningOptions {
     /// With a capacity: run kernels again so as to fit, for the least extra time.
     #[arg(long)]
     pub recompute: bool,
+    /// With recomputation: also move results and weights to the host and back, at these bytes a second each way.
+    /// Without a value, at 80% of the card's speed.
+    #[arg(long, value_name = "SPEED", num_args = 0..=1, default_missing_value = "card")]
+    #[serde(deserialize_with = "parsed")]
+    pub link: Option<LinkSpeed>,
+    /// With a link: the most memory to use on the host.
+    #[arg(long, value_name = "SIZE")]
+    #[serde(deserialize_with = "parsed")]
+    pub host: Option<Size>,
 }
 
 impl RuleOptions {
@@ -142,12 +154,35 @@ impl PlanningOptions {
             let problem = "random kernels are replayed only in recomputation";
             return Err(AnalysisError::usage(problem, [Setting::on("recompute")]));
         }
-        Ok(())
+        let (problem, missing) = match self.link {
+            None if self.host.is_some() => {
+                ("the host is used only over a link", Setting::any("link"))
+            }
+            Some(_) if !self.recompute => (
+                "tensors move to the host only in recomputation",
+                Setting::on("recompute"),
+            ),
+            Some(LinkSpeed::OfCard) if capacity.card.is_none() => (
+                "without a card, give the link's speed",
+                Setting::is("link", "25GB"),
+            ),
+            _ => return Ok(()),
+        };
+        Err(AnalysisError::usage(problem, [missing]))
     }
 
-    /// With recomputation, what that means for random kernels.
-    pub(crate) fn recompute(&self) -> Option<Random> {
-        self.recompute.then(|| self.rules.random())
+    /// With recomputation, what that may do.
+    pub(crate) fn means(&self, capacity: &CapacityOptions) -> Option<Means> {
+        let speed = self.link.and_then(|link| match link {
+            LinkSpeed::OfCard => {
+                Some((capacity.card?.speeds.link_bytes_per_second * TRUSTED_LINK_SHARE) as u64)
+            }
+            LinkSpeed::BytesPerSecond(speed) => Some(speed),
+        });
+        let host_bytes = self.host.map(|Size(bytes)| bytes);
+        let mut means = Means::from(self.rules.random());
+        means.link = speed.map(|speed| Link::new(speed).with_host_bytes(host_bytes));
+        self.recompute.then_some(means)
     }
 
     pub(crate) fn over(&self, rules: Rules) -> Rules {

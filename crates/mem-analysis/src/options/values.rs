@@ -32,6 +32,39 @@ impl FromStr for Size {
     }
 }
 
+/// The speed of the link to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkSpeed {
+    /// Written `card`: by the table of cards.
+    OfCard,
+    /// Written like `25GB`, `25GB/s` or `25e9`.
+    BytesPerSecond(u64),
+}
+
+impl FromStr for LinkSpeed {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
+        if text == "card" {
+            return Ok(Self::OfCard);
+        }
+        // Sizes ignore case, which would make a link of bits eight times too fast.
+        let size = text.strip_suffix("/s").unwrap_or(text);
+        let is_in_bits = size.ends_with('b') && size.contains(char::is_uppercase);
+        let number = size.parse::<f64>().ok().filter(|number| number.is_finite());
+        let bytes = size
+            .parse()
+            .map(|Size(bytes)| bytes)
+            .ok()
+            .or(number.map(|number| number as u64));
+        (bytes
+            .filter(|&bytes| bytes > 0 && !is_in_bits)
+            .map(Self::BytesPerSecond))
+        .ok_or("write the bytes a second, like 25GB, or `card`")
+    }
+}
+
 /// What a card's driver has in all, given by the card's name or as a size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CardSize(pub u64);

@@ -240,6 +240,12 @@ impl PlanAnswer {
                 let file = match &self.recompute {
                     Some(figures) => {
                         PlanFile::scheduled(graph, plan.placement(), figures.replay_random)
+                            .with_link(
+                                figures
+                                    .traffic
+                                    .as_ref()
+                                    .and_then(|it| it.link_bytes_per_second),
+                            )
                     }
                     None => PlanFile::new(graph, plan.placement()),
                 };

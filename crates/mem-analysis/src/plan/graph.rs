@@ -20,7 +20,7 @@ use crate::units::{count, percent, rough_size, size};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct GraphFigures {
-    /// The weights, which lie outside the planned region.
+    /// The weights that stay on the device, which lie outside the planned region.
     pub weight_bytes: u64,
     /// The region and the weights.
     pub total_bytes: u64,
@@ -77,7 +77,7 @@ impl GraphPlan {
             .iter()
             .map(|tensor| explain::find(graph, tensor, &job.file));
         let asked = asked.collect::<Result<Vec<_>>>()?;
-        let Some(random) = job.options.planning.recompute() else {
+        let Some(means) = job.options.planning.means(&job.options.memory) else {
             let plan = mem_reuse::plan(graph, rules, &job.search()).in_file(&job.file)?;
             return Ok(Self {
                 explain: explain::all(graph, &plan, &asked),
@@ -86,11 +86,11 @@ impl GraphPlan {
                 recompute: None,
             });
         };
-        let found =
-            mem_recompute::recompute(graph, rules, random, &job.search()).in_file(&job.file)?;
-        let curve =
-            mem_recompute::curve(graph, rules, random, &job.later_search()).in_file(&job.file)?;
-        let figures = RecomputeFigures::new(graph, &found, random, &curve);
+        let found = mem_recompute::recompute(graph, rules, means.clone(), &job.search())
+            .in_file(&job.file)?;
+        let curve = mem_recompute::curve(graph, rules, means.clone(), &job.later_search())
+            .in_file(&job.file)?;
+        let figures = RecomputeFigures::new(graph, &found, &means, &curve);
         let (unrolled, plan) = found.into_graph_and_plan();
         Ok(Self {
             explain: explain::all(&unrolled, &plan, &asked),
@@ -136,7 +136,8 @@ impl GraphPlan {
                 && rules.reuse()
                 && somas.is_some_and(|somas| somas.rules().profile() == rules.profile()),
         };
-        let streams: BTreeSet<_> = graph.kernels().map(|(_, kernel)| kernel.stream()).collect();
+        let runs = graph.kernels().filter(|(_, kernel)| !kernel.is_copy());
+        let streams: BTreeSet<_> = runs.map(|(_, kernel)| kernel.stream()).collect();
         let on_streams = match streams.len() {
             0 | 1 => String::new(),
             several => format!(" on {} streams", count(several)),

@@ -72,11 +72,13 @@ enum Class {
     KvCache,
     Input,
     Output,
+    /// One that is loaded from the host.
+    Weight,
     Activation,
 }
 
 /// Bytes, indexed by [`Class`].
-type ByClass = [u64; 4];
+type ByClass = [u64; 5];
 
 pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<PlanAnswer> {
     let mut settings = job.options.model.clone();
@@ -170,6 +172,7 @@ fn breakdown(imported: &Imported, planned: &GraphPlan) -> (ByClass, ByClass) {
         _ if cache.contains(&id) => Class::KvCache,
         Role::Input => Class::Input,
         Role::Output => Class::Output,
+        _ if graph[graph[id].result_of().unwrap_or(id)].role() == Role::Host => Class::Weight,
         _ => Class::Activation,
     };
     let mut in_all = ByClass::default();
@@ -235,7 +238,11 @@ impl ModelFigures {
                 rough_size(peak)
             );
         };
-        line("weights", Some(weight_bytes), weight_bytes);
+        line(
+            "weights",
+            Some(weight_bytes),
+            weight_bytes + self.at_peak[Class::Weight as usize],
+        );
         line(
             "inputs",
             Some(self.input_bytes),

@@ -66,6 +66,13 @@ pub(super) fn conclude(answer: &mut PlanAnswer, job: &Job<'_>) {
             }
         }
         conclusion.advice.extend(answer.recompute_hint.clone());
+        let is_plain = (answer.recompute.as_ref())
+            .is_none_or(|it| it.fit == Fit::DoesNotFit && it.traffic.is_none());
+        if is_plain {
+            let hint =
+                recompute::link_hint(graph, plan, capacity.usable_bytes, &job.later_search());
+            conclusion.advice.extend(hint);
+        }
     }
     answer.conclusion = conclusion;
 }

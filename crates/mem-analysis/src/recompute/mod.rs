@@ -1,22 +1,26 @@
-//! What recomputation costs, where, and what other budgets would.
+//! What recomputation and offloading cost, where, and what other budgets would.
 
 mod page;
 mod text;
+mod traffic;
+mod words;
 
 use std::collections::BTreeMap;
 
 use kernel_graph::{Graph, Kernel};
-use mem_recompute::{CurvePoint, FloorCause, Random, Recomputation};
+use mem_recompute::{CurvePoint, FloorCause, Means, Random, Recomputation};
 use mem_reuse::{Fit, Streams};
 use serde::Serialize;
 
-pub(crate) use text::{describe_repeats, hint, time_caveat};
+pub(crate) use text::{describe_repeats, hint, link_hint, time_caveat};
+pub use traffic::{MovedGroup, TrafficFigures};
+pub(crate) use words::without_numbers;
 
 /// What only a plan with recomputation has. Times are in percent of running each kernel once.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct RecomputeFigures {
-    /// What the repeats take; `None` if no schedule can fit.
+    /// What the repeats and the waits for copies take; `None` if no schedule can fit.
     pub extra_percent: Option<f64>,
     /// No schedule within the capacity takes less.
     pub extra_percent_bound: Option<f64>,
@@ -40,10 +44,15 @@ pub struct RecomputeFigures {
     pub recomputed_modules: Vec<RepeatedGroup>,
     /// Extra time against budget, the largest budget first.
     pub curve: Vec<BudgetPoint>,
+    /// With a link to the host.
+    #[serde(flatten)]
+    pub traffic: Option<TrafficFigures>,
     #[serde(skip)]
     pub(crate) fit: Fit,
     #[serde(skip)]
     weight_bytes: u64,
+    #[serde(skip)]
+    floor_total_bytes: u64,
     #[serde(skip)]
     floor_reason: String,
     #[serde(skip)]
@@ -86,7 +95,7 @@ impl RecomputeFigures {
     pub(crate) fn new(
         graph: &Graph,
         found: &Recomputation,
-        random: Random,
+        means: &Means,
         curve: &[CurvePoint],
     ) -> Self {
         let bound = found.extra_percent_bound();
@@ -98,11 +107,11 @@ impl RecomputeFigures {
             recomputed_kernels: found.repeats().count(),
             step_seconds: found.costs().step_seconds(),
             estimated_kernels: found.costs().estimated_kernels(),
-            replay_random: random == Random::Replayed,
+            replay_random: means.random == Random::Replayed,
             plain_live_bytes: found.plain_live_bytes(),
             floor_bytes: floor.bytes,
             floor_kernel: match floor.cause {
-                FloorCause::Operands(id) | FloorCause::Unrepeatable(id) => {
+                FloorCause::Operands(id) | FloorCause::Unrepeatable(id) | FloorCause::Host(id) => {
                     Some(graph[id].name().into())
                 }
                 _ => None,
@@ -110,6 +119,12 @@ impl RecomputeFigures {
             recomputed_operators: groups(graph, found, |kernel| kernel.op().into()),
             recomputed_modules: groups(graph, found, |kernel| without_numbers(kernel.module())),
             curve: budgets(found, curve),
+            traffic: TrafficFigures::new(
+                found.graph(),
+                found.figures(),
+                means.link.map(|link| link.bytes_per_second),
+            ),
+            floor_total_bytes: floor.total_bytes,
             fit: found.fit(),
             weight_bytes: found.plan().weight_bytes(),
             floor_reason: text::reason(graph, floor.cause),
@@ -143,21 +158,6 @@ fn groups(
     let mut groups: Vec<_> = sums.into_iter().map(group).collect();
     groups.sort_by(|a, b| b.extra_percent.total_cmp(&a.extra_percent));
     groups
-}
-
-/// `layers.12.mlp` becomes `layers.*.mlp`.
-pub(crate) fn without_numbers(module: &str) -> String {
-    const SEPARATORS: [char; 2] = ['.', '/'];
-    let parts = module.split_inclusive(SEPARATORS).map(|part| {
-        let name = part.trim_end_matches(SEPARATORS);
-        let is_number = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit());
-        if is_number {
-            part.replace(name, "*")
-        } else {
-            part.into()
-        }
-    });
-    parts.collect()
 }
 
 /// The curve with the plan among its points, in place of those that it beats.

@@ -2,8 +2,9 @@
 
 use mem_report::Report;
 
-use super::text::{label, least_time, time};
-use super::{BudgetPoint, RecomputeFigures, RepeatedGroup};
+use super::text::label;
+use super::words::{least_time, time};
+use super::{BudgetPoint, MovedGroup, RecomputeFigures, RepeatedGroup};
 use crate::units::{count, rough_size};
 
 pub(super) const CURVE_CAVEAT: &str =
@@ -25,6 +26,10 @@ impl RecomputeFigures {
                     self.curve.iter().map(budget_row),
                 )
                 .note(CURVE_CAVEAT);
+        }
+        if let Some(traffic) = self.traffic.as_ref().filter(|it| !it.moved.is_empty()) {
+            let rows = traffic.moved.iter().map(MovedGroup::row);
+            report = report.table("Moved", ["Tensors of", "To the host", "Back"], rows);
         }
         let lists = [
             (

@@ -1,9 +1,10 @@
 //! Recomputation in words.
 
 use kernel_graph::Graph;
-use mem_recompute::{FloorCause, Random, Recomputation, floor};
+use mem_recompute::{FloorCause, Link, Means, Random, Recomputation, floor};
 use mem_reuse::{Fit, Plan, Search};
 
+use super::words::{least_time, time};
 use super::{RecomputeFigures, RepeatedGroup};
 use crate::note::{Note, Setting};
 use crate::units::{count, rough_size, size};
@@ -11,19 +12,6 @@ use crate::units::{count, rough_size, size};
 /// How many operators and modules the text lists.
 const LISTED: usize = 6;
 const BAR_WIDTH: f64 = 30.0;
-
-pub(super) fn time(percent: f64) -> String {
-    if percent > 0.0 && percent < 0.005 {
-        "<0.01%".into()
-    } else {
-        format!("{percent:.2}%")
-    }
-}
-
-/// Rounded down, so that it stays true.
-pub(super) fn least_time(percent: f64) -> String {
-    time((percent * 100.0).floor() / 100.0)
-}
 
 pub(super) fn label(group: &RepeatedGroup) -> &str {
     if group.name.is_empty() {
@@ -33,7 +21,7 @@ pub(super) fn label(group: &RepeatedGroup) -> &str {
     }
 }
 
-/// A sentence on what a schedule's repeats cost.
+/// A sentence on what a schedule's repeats and moves cost.
 pub(crate) fn describe_repeats(found: &Recomputation) -> String {
     let about = if found.costs().estimated_kernels() > 0 {
         "an estimated "
@@ -42,6 +30,11 @@ pub(crate) fn describe_repeats(found: &Recomputation) -> String {
     };
     let extra = time(found.extra_percent());
     match found.repeats().count() {
+        repeats if found.schedule().uses_host() => format!(
+            "With {} on the host and {} repeats of kernels, it takes {about}{extra} more time.",
+            rough_size(found.figures().host_bytes),
+            count(repeats)
+        ),
         0 => "No kernel has to run again.".into(),
         1 => format!("One repeat of a kernel takes {about}{extra} more time."),
         repeats => format!(
@@ -72,6 +65,10 @@ pub(super) fn reason(graph: &Graph, cause: FloorCause) -> String {
             "the operands of kernel `{}` and what cannot be made again after it",
             graph[id].name()
         ),
+        FloorCause::Host(id) => format!(
+            "what cannot be made again after kernel `{}`, less what the host holds",
+            graph[id].name()
+        ),
         _ => "the inputs and the outputs".into(),
     }
 }
@@ -100,20 +97,44 @@ pub(crate) fn hint(graph: &Graph, plan: &Plan, capacity: u64, search: &Search) -
     })
 }
 
+/// Whether a link to the host may help where recomputation alone cannot.
+pub(crate) fn link_hint(
+    graph: &Graph,
+    plan: &Plan,
+    capacity: u64,
+    search: &Search,
+) -> Option<Note> {
+    if !plan.placement().rules().reuse()
+        || floor(graph, plan, Random::Replayed, search).total_bytes <= capacity
+    {
+        return None;
+    }
+    // A floor does not depend on the speed.
+    let mut means = Means::default();
+    means.link = Some(Link::new(1));
+    let least = floor(graph, plan, means, search).total_bytes;
+    let text = format!(
+        "Moving results and weights to the host and back may help: its floor is {}.",
+        rough_size(least)
+    );
+    (least <= capacity).then(|| Note::with(text, [Setting::on("recompute"), Setting::any("link")]))
+}
+
 impl RecomputeFigures {
     pub(crate) fn price(&self) -> &str {
         &self.price
     }
 
     pub(crate) fn below_floor(&self, capacity: u64) -> String {
-        let least = self.floor_bytes + self.weight_bytes;
-        let cause = if self.weight_bytes > capacity {
+        let least = self.floor_total_bytes;
+        let means = self.traffic.as_ref().map_or("", |_| " and the host");
+        let cause = if self.weight_bytes > capacity && self.traffic.is_none() {
             "The weights alone are too large.".into()
         } else {
             format!("That floor is set by {}.", self.floor_reason)
         };
         format!(
-            "Does not fit (proved), even with recomputation: it needs at least {}, which is {} too much. {cause}",
+            "Does not fit (proved), even with recomputation{means}: it needs at least {}, which is {} too much. {cause}",
             size(least),
             size(least - capacity)
         )
@@ -122,12 +143,21 @@ impl RecomputeFigures {
     /// What may make it fit, if it does not.
     pub(crate) fn advice(&self) -> Vec<Note> {
         let mut advice = Vec::new();
-        let is_in_reach =
-            self.fit == Fit::NotFound || matches!(self.floor_cause, FloorCause::Unrepeatable(_));
+        let is_in_reach = self.fit == Fit::NotFound
+            || matches!(
+                self.floor_cause,
+                FloorCause::Unrepeatable(_) | FloorCause::Host(_)
+            );
         if self.has_random_kernels && !self.replay_random && is_in_reach {
             advice.push(Note::with(
                 "Random kernels ran once; replaying them may help.",
                 [Setting::on("replay_random")],
+            ));
+        }
+        if self.fit != Fit::Fits && matches!(self.floor_cause, FloorCause::Host(_)) {
+            advice.push(Note::with(
+                "More room on the host lowers the floor.",
+                [Setting::any("host")],
             ));
         }
         if self.runs_side_by_side && self.fit == Fit::NotFound {
@@ -139,6 +169,9 @@ impl RecomputeFigures {
 
     pub(crate) fn caveats(&self) -> Vec<String> {
         let mut caveats = vec![time_caveat(self.estimated_kernels)];
+        if self.traffic.as_ref().is_some_and(|it| it.host_bytes > 0) {
+            caveats.push("Copies are taken to run beside the kernels at the link's full speed. A slower link needs no more memory, but can take far longer, so plan for 80% of the speed that you measure.".into());
+        }
         if self.has_random_kernels && self.replay_random {
             caveats.push(
                 "The runtime must give a repeat of a random kernel the state of its first run."
@@ -156,7 +189,8 @@ impl RecomputeFigures {
 
     /// Its rows of the text's table.
     pub(crate) fn rows(&self) -> Vec<(&'static str, String)> {
-        let (weights, no_weights) = match self.weight_bytes {
+        let on_host = self.traffic.as_ref().map_or(0, |it| it.host_weight_bytes);
+        let (weights, no_weights) = match self.weight_bytes.max(on_host) {
             0 => ("", ""),
             _ => (" with the weights", ", beside the weights"),
         };
@@ -172,7 +206,7 @@ impl RecomputeFigures {
                 "Floor",
                 format!(
                     "{}{weights}: {}",
-                    size(self.floor_bytes + self.weight_bytes),
+                    size(self.floor_total_bytes),
                     self.floor_reason
                 ),
             ),
@@ -183,6 +217,7 @@ impl RecomputeFigures {
                 "Extra time",
                 format!("{}; no schedule that fits takes under {bound}", time(extra)),
             ));
+            rows.extend(self.traffic.iter().flat_map(|traffic| traffic.rows()));
         }
         rows
     }
@@ -197,6 +232,7 @@ impl RecomputeFigures {
             .filter(|(_, groups)| groups.iter().any(|group| !group.name.is_empty()));
         named
             .map(|(kind, groups)| list(kind, groups))
+            .chain(self.traffic.as_ref().and_then(|it| it.paragraph(LISTED)))
             .chain((self.curve.len() > 1).then(|| self.curve_text()))
             .collect()
     }

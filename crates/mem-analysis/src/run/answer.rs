@@ -12,7 +12,7 @@ use super::dumping::DumpFigures;
 use crate::answer::{Answer, to_json};
 use crate::note::{Note, Setting, Spelling};
 use crate::options::{Capacity, describe_rules};
-use crate::recompute::describe_repeats;
+use crate::recompute::{TrafficFigures, describe_repeats};
 use crate::units::{count, size};
 use crate::verdict::Conclusion;
 use mem_sim::selfcheck::{Corruption, Coverage, Needs, Outcome};
@@ -31,9 +31,12 @@ pub struct RunAnswer {
     pub peak_bytes: u64,
     /// The weights.
     pub weight_bytes: u64,
-    /// With recomputation: what the repeats take, in percent of the step.
+    /// With recomputation: what the repeats and the waits take, in percent of the step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extra_percent: Option<f64>,
+    /// With a link to the host.
+    #[serde(flatten)]
+    pub traffic: Option<TrafficFigures>,
     /// What the verifier has against a plan that was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub violation: Option<String>,
@@ -211,7 +214,21 @@ impl Completed {
     }
 }
 
+/// Moves are the executor's own work.
+pub(super) fn launched_kernels(graph: &Graph) -> usize {
+    (graph
+        .kernels()
+        .filter(|(_, kernel)| kernel.moves().is_none()))
+    .count()
+}
+
 impl RunAnswer {
+    pub(super) fn add_traffic(&mut self, traffic: Option<TrafficFigures>) {
+        self.setup
+            .extend(traffic.iter().flat_map(TrafficFigures::rows));
+        self.traffic = traffic;
+    }
+
     pub(super) fn add_recomputation(&mut self, found: &Recomputation) {
         self.extra_percent = Some(found.extra_percent());
         self.setup.push(("Repeats", describe_repeats(found)));
@@ -227,7 +244,7 @@ impl RunAnswer {
         let needs = Needs::of(graph, placement);
         let mut setup = vec![
             ("Device", device.to_string()),
-            ("Kernels", count(graph.kernels().len())),
+            ("Kernels", count(launched_kernels(graph))),
             ("Rules", describe_rules(placement.rules())),
             ("Planned", size(needs.region_bytes)),
             ("Weights", size(needs.weight_bytes)),
@@ -236,8 +253,9 @@ impl RunAnswer {
         Self {
             device: format!("{}:{}", device.name, device.index),
             simulated: device.simulated,
-            kernels: graph.kernels().len(),
+            kernels: launched_kernels(graph),
             extra_percent: None,
+            traffic: None,
             peak_bytes: needs.region_bytes,
             weight_bytes: needs.weight_bytes,
             violation: None,

@@ -15,9 +15,9 @@ use kernel_graph::Graph;
 use mem_adapter::{ALIGNMENT, Arena};
 use mem_executor::Executor;
 use mem_executor::ExecutorError;
-use mem_recompute::{Random, Recomputation, RecomputeError, ScheduleViolation, recompute};
+use mem_recompute::{Means, Random, Recomputation, RecomputeError, ScheduleViolation, recompute};
 use mem_recorder::{Mode, Recorder, Settings};
-use mem_reuse::{self as reuse, Fit, Placement, Rules, Search};
+use mem_reuse::{self as reuse, Fit, Placement, Profile, Rules, Search};
 
 pub use answer::{ArenaFigures, Completed, LostValue, RunAnswer};
 pub use dumping::{DumpFigures, HostDumpFigures};
@@ -27,6 +27,7 @@ use crate::error::{AnalysisError, InFile, Result};
 use crate::input::{Input, input_name};
 use crate::note::{Note, Setting};
 use crate::question::{Asker, Question};
+use crate::recompute::TrafficFigures;
 
 use dumping::Dumping;
 use mem_sim::selfcheck::{Coverage, Needs, SelfCheck};
@@ -65,6 +66,7 @@ fn run(input: Input, options: &RunOptions, on_launch: impl Fn(u64)) -> Result<Ru
         placement,
         schedule_violation,
         recomputed,
+        traffic,
     } = load(input, options, usable)?;
     let mut answer = RunAnswer::new(&context, &graph, &placement, capacity);
     if let Some(found) = &recomputed {
@@ -81,6 +83,7 @@ fn run(input: Input, options: &RunOptions, on_launch: impl Fn(u64)) -> Result<Ru
         }
         answer.add_recomputation(found);
     }
+    answer.add_traffic(traffic);
     let unsafe_offsets = || {
         reuse::verify_graph(&graph, &placement)
             .err()
@@ -187,6 +190,7 @@ struct Loaded {
     placement: Placement,
     schedule_violation: Option<ScheduleViolation>,
     recomputed: Option<Recomputation>,
+    traffic: Option<TrafficFigures>,
 }
 
 fn load(input: Input, options: &RunOptions, usable: Option<u64>) -> Result<Loaded> {
@@ -197,6 +201,7 @@ fn load(input: Input, options: &RunOptions, usable: Option<u64>) -> Result<Loade
     };
     let mut graph = loaded.graph;
     let mut recomputed = None;
+    let mut traffic = loaded.traffic;
     let rules = options.planning.over(loaded.default_rules);
     let search = usable.map_or_else(Search::new, |capacity| Search::new().capacity(capacity));
     let given = loaded.placement.filter(|_| options.plan.is_some());
@@ -206,10 +211,12 @@ fn load(input: Input, options: &RunOptions, usable: Option<u64>) -> Result<Loade
     } else if let Some(source) = loaded.schedule_violation {
         let file = options.plan.as_deref().map_or(file, input_name);
         return Err(AnalysisError::content(file, source));
-    } else if let Some(random) = options.planning.recompute() {
-        let found = recompute_beside_pool(&graph, rules, random, search);
+    } else if let Some(means) = options.planning.means(&options.memory) {
+        let link = means.link.map(|link| link.bytes_per_second);
+        let found = recompute_beside_pool(&graph, rules, means, search);
         let found = found.in_file(&file)?;
         graph = found.graph().clone();
+        traffic = TrafficFigures::new(&graph, found.figures(), link);
         recomputed.insert(found).plan().placement().clone()
     } else {
         let plan = reuse::plan(&graph, rules, &search);
@@ -220,6 +227,7 @@ fn load(input: Input, options: &RunOptions, usable: Option<u64>) -> Result<Loade
         placement,
         schedule_violation: loaded.schedule_violation,
         recomputed,
+        traffic,
     })
 }
 
@@ -227,19 +235,30 @@ fn load(input: Input, options: &RunOptions, usable: Option<u64>) -> Result<Loade
 fn recompute_beside_pool(
     graph: &Graph,
     rules: Rules,
-    random: Random,
+    means: Means,
     mut search: Search,
 ) -> Result<Recomputation, RecomputeError> {
     if let Some(capacity) = search.capacity_bytes() {
         let plain = reuse::plan(graph, rules, &Search::new().effort(0.0))?;
-        let region = plain.peak_bytes().next_multiple_of(ALIGNMENT);
-        let beside = Needs::of(graph, plain.placement())
-            .arena_bytes()
-            .saturating_sub(region);
-        let room = capacity.saturating_sub(beside);
-        search = search.capacity(room - room % ALIGNMENT + plain.weight_bytes());
+        let needs = Needs::of(graph, plain.placement());
+        let pool = needs.arena_bytes().saturating_sub(
+            rounded(needs.region_bytes.max(1)).saturating_add(rounded(needs.weight_bytes)),
+        );
+        let room = capacity.saturating_sub(pool) / ALIGNMENT * ALIGNMENT;
+        // Which weights stay on the device is not known yet, if some may move.
+        let rounding = match means.link {
+            Some(_) if rules.profile() == Profile::Exact => ALIGNMENT,
+            _ => rounded(needs.weight_bytes) - needs.weight_bytes,
+        };
+        search = search.capacity(room.saturating_sub(rounding));
     }
-    recompute(graph, rules, random, &search)
+    recompute(graph, rules, means, &search)
+}
+
+fn rounded(bytes: u64) -> u64 {
+    bytes
+        .checked_next_multiple_of(ALIGNMENT)
+        .unwrap_or(u64::MAX)
 }
 
 /// An open device, and what watches the run.
@@ -261,7 +280,8 @@ impl Session<'_> {
     ) -> Result<Completed, ExecutorError> {
         let options = self.options;
         let needs = Needs::of(&graph, placement);
-        let is_large = needs.region_bytes.saturating_add(needs.dynamic_bytes) > MOST_PATTERN_BYTES;
+        let written = [needs.region_bytes, needs.dynamic_bytes, needs.host_bytes];
+        let is_large = written.into_iter().fold(0, u64::saturating_add) > MOST_PATTERN_BYTES;
         let usual = if self.mock.is_some() && is_large {
             Coverage::Sampled
         } else {
@@ -279,10 +299,11 @@ impl Session<'_> {
             .build(&self.context)?;
         let launches = options
             .step_count()
-            .saturating_mul(graph.kernels().len() as u64);
+            .saturating_mul(answer::launched_kernels(&graph) as u64);
         // The plan is the planner's, which verifies its own, or has been through the verifier already.
         let builder = Executor::builder()
             .verify(false)
+            .simulate_host(self.mock.is_some() && needs.host_bytes > MOST_PATTERN_BYTES)
             .max_streams(options.streams())
             .recorder(&self.recorder);
         let mut executor = builder.build(&arena, graph, placement)?;

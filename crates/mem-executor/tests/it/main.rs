@@ -5,6 +5,7 @@ mod copies;
 mod dump;
 mod failures;
 mod memory;
+mod moves;
 mod sizes;
 mod streams;
 

@@ -4,6 +4,7 @@
 
 use mem_formats::{PlanFile, parse_graph};
 use mem_formats_fuzz::read_text;
+use mem_recompute::{Random, verify_schedule};
 use mem_reuse::{Rules, verify_graph};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -13,9 +14,20 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     };
     mem_formats_fuzz::plan_briefly(&graph, bytes.len());
-    if let Ok(placement) =
-        PlanFile::parse(plan).and_then(|file| file.to_placement(&graph, Rules::new()))
-    {
+    let Ok(file) = PlanFile::parse(plan) else {
+        return;
+    };
+    let graph = match file.schedule(&graph) {
+        Ok(Some(schedule)) => {
+            let verdict = verify_schedule(&graph, &schedule, Random::Replayed);
+            match graph.unroll(&schedule) {
+                Ok(unrolled) => unrolled,
+                Err(error) => return assert!(verdict.is_err(), "a valid schedule: {error}"),
+            }
+        }
+        _ => graph,
+    };
+    if let Ok(placement) = file.to_placement(&graph, Rules::new()) {
         let _ = verify_graph(&graph, &placement);
     }
 });

@@ -167,6 +167,46 @@ fn the_frozen_schedule_is_valid_and_is_written_back_unchanged() {
     assert_eq!(String::from_utf8(written).unwrap(), SCHEDULED_PLAN);
 }
 
+const WEIGHTED_GRAPH: &str = include_str!("../frozen/graph-v1-weight.json");
+const MOVING_PLAN: &str = include_str!("../frozen/plan-v1-moves.json");
+
+#[test]
+fn the_frozen_moves_are_valid_and_are_written_back_unchanged() {
+    let graph = parse_graph(WEIGHTED_GRAPH).unwrap();
+    let file = PlanFile::parse(MOVING_PLAN).unwrap();
+    let schedule = file.schedule(&graph).unwrap().unwrap();
+    let unrolled = graph.unroll(&schedule).unwrap();
+    let placement = file.to_placement(&unrolled, Rules::new()).unwrap();
+    verify_graph(&unrolled, &placement).unwrap();
+    let mut written = Vec::new();
+    let again = PlanFile::scheduled(&unrolled, &placement, false).with_link(file.link());
+    again.write(&mut written).unwrap();
+    assert_eq!(String::from_utf8(written).unwrap(), MOVING_PLAN);
+}
+
+#[test]
+fn a_wrong_move_is_refused_with_its_place() {
+    let graph = parse_graph(WEIGHTED_GRAPH).unwrap();
+    for (step, expected) in [
+        (r#"{"drop": "a"}"#, "use one of store, free, load"),
+        (r#"{"store": "a", "free": "a"}"#, "several moves"),
+        (r#"{"store": "z"}"#, "no tensor `z`"),
+        (r#"{"store": 1}"#, "expected a string"),
+        ("{}", "is empty"),
+        ("7", "a kernel's name, or one move"),
+    ] {
+        let file = PlanFile::parse(&MOVING_PLAN.replace(r#"{"store": "a"}"#, step));
+        let message = file
+            .and_then(|it| it.schedule(&graph))
+            .unwrap_err()
+            .to_string();
+        assert!(
+            message.contains("schedule[2]") && message.contains(expected),
+            "{message}"
+        );
+    }
+}
+
 #[test]
 fn a_caller_that_ignores_the_schedule_gets_no_placement() {
     let graph = parse_graph(TIMED_GRAPH).unwrap();

@@ -26,7 +26,7 @@ pub(crate) use polish::polish;
 /// How much is first taken to be away, as shares of what the bound finds best. Each round then tries halfway from the
 /// best share to its neighbours.
 const AWAY_SHARES: [f64; 5] = [1.0, 0.85, 0.6, 0.3, 0.0];
-const ROUGH_AWAY_SHARES: [f64; 3] = [1.0, 0.85, 0.4];
+const ROUGH_AWAY_SHARES: [f64; 3] = [0.95, 0.75, 0.4];
 const SHARE_ROUNDS: usize = 3;
 const START_HEAT: f64 = 0.03;
 const BACK_CROWDINGS: [f64; 4] = [0.1, 1.0, 0.3, 0.02];

@@ -131,6 +131,8 @@ fn least_extra_ticks(graph: &Graph, capacity: u64, speed: u16) -> Option<u16> {
     if graph.kernels().any(is_too_large) || !fits(outputs | input, 0) {
         return None;
     }
+    let read = graph.kernels().flat_map(|(_, kernel)| kernel.inputs());
+    let useful = outputs | set(read.copied());
     let start = |device, host| State {
         device,
         host,
@@ -149,7 +151,11 @@ fn least_extra_ticks(graph: &Graph, capacity: u64, speed: u16) -> Option<u16> {
         if !seen.insert(state) {
             continue;
         }
-        let mut reach = |next: State, extra: u16| queue.push((Reverse(ticks + extra), next));
+        let mut reach = |next: State, extra: u16| {
+            if !seen.contains(&next) {
+                queue.push((Reverse(ticks + extra), next));
+            }
+        };
         let rest = state.out.max(state.back);
         reach(state.after(rest), rest);
         for (id, tensor) in graph.tensors() {
@@ -162,7 +168,7 @@ fn least_extra_ticks(graph: &Graph, capacity: u64, speed: u16) -> Option<u16> {
                 let wait = state.stored[at].max(state.arrival[at]);
                 next.device &= !bit;
                 reach(next.after(wait), wait);
-                if state.host & bit == 0 && (bit & outputs != 0 || !tensor.readers().is_empty()) {
+                if state.host & bit == 0 {
                     next = state;
                     next.host |= bit;
                     next.out += copy;
@@ -193,7 +199,7 @@ fn least_extra_ticks(graph: &Graph, capacity: u64, speed: u16) -> Option<u16> {
                 let takes = kernel.seconds().unwrap() as u16 * TICKS_PER_SECOND;
                 let mut next = state.after(wait + takes);
                 next.has_run |= 1 << id.index();
-                next.device |= makes;
+                next.device |= makes & useful;
                 next.host &= !makes;
                 reach(next, wait + u16::from(has_run(id)) * takes);
             }

@@ -170,7 +170,11 @@ fn every_budget_from_the_least_that_is_named_fits() {
         let least = smallest.needed_bytes;
         assert!(smallest.floor.total_bytes <= least, "seed {seed}");
         for more in [0, 1, 7] {
-            assert_eq!(ask(least + more).unwrap().fit, Fit::Fits, "seed {seed}");
+            let found = ask(least + more).unwrap();
+            assert_eq!(found.fit, Fit::Fits, "seed {seed}");
+            let alone = schedule(&graph, Random::Once, &within(least + more).effort(0.1)).unwrap();
+            let is_no_worse = found.figures.extra_percent <= alone.figures.extra_percent;
+            assert!(is_no_worse || alone.fit != Fit::Fits, "seed {seed}");
         }
     }
 }

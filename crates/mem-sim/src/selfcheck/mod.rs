@@ -33,6 +33,7 @@ mod checker;
 mod pattern;
 mod scope;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use device_abstraction::DeviceAddress;
@@ -152,6 +153,7 @@ impl<'a> SelfCheck<'a> {
         let mut checker = Checker::new(stream.context(), coverage)?;
         let mut scope = Scope::new(executor.addresses(), rules, None, &stream, &mut checker)?;
         checker.index();
+        scope.fill_host(executor, &mut checker)?;
         scope
             .externals
             .iter()
@@ -207,13 +209,21 @@ pub struct Needs {
     pub weight_bytes: u64,
     /// The dynamic tensors, if all were alive at once.
     pub dynamic_bytes: u64,
+    /// What its moves take on the host, and so not from the arena.
+    pub host_bytes: u64,
 }
 
 impl Needs {
     /// The needs of `graph` under `placement`.
     pub fn of(graph: &Graph, placement: &Placement) -> Self {
         let profile = placement.rules().profile();
+        let weights = graph.tensors().filter(|(_, t)| t.role() == Role::Host);
+        let moved = graph
+            .kernels()
+            .filter_map(|(_, kernel)| Some(kernel.moves()?.1));
+        let on_host: BTreeSet<_> = weights.map(|(id, _)| id).chain(moved).collect();
         Self {
+            host_bytes: (on_host.iter().map(|&id| graph[id].bytes())).fold(0, u64::saturating_add),
             region_bytes: placement.peak_bytes(),
             weight_bytes: padded_sum(graph, Role::Weight, profile),
             dynamic_bytes: padded_sum(graph, Role::Dynamic, Profile::Ascend),

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use device_abstraction::{DeviceBuffer, Stream};
 use kernel_graph::{Graph, KernelId, Lifelong, Role, TensorId};
-use mem_executor::{AddressTable, ExecutorError, Launch, Origin};
+use mem_executor::tensor_copy_store::Replica;
+use mem_executor::{AddressTable, Executor, ExecutorError, Launch, Origin};
 use mem_reuse::{Occupant, Profile, Rules};
 
 use super::checker::{Checker, Read};
@@ -105,6 +106,36 @@ impl Scope {
                     checker.value(self.tensors[id.index()], &buffer, role == Role::Weight);
                 checker.write(stream, &buffer, &self.contents[id.index()])?;
             }
+        }
+        Ok(())
+    }
+
+    /// Writes the weights that start on the host, by way of the device.
+    pub(super) fn fill_host(
+        &mut self,
+        executor: &mut Executor,
+        checker: &mut Checker,
+    ) -> Result<()> {
+        let tensors = executor
+            .graph()
+            .tensors()
+            .filter(|(_, t)| t.role() == Role::Host);
+        let weights: Vec<_> = tensors.map(|(id, tensor)| (id, tensor.bytes())).collect();
+        let Some(largest) = weights.iter().map(|&(_, bytes)| bytes.max(1)).max() else {
+            return Ok(());
+        };
+        let stream = executor.stream().clone();
+        let staging = stream.context().alloc(largest)?;
+        for (id, bytes) in weights {
+            let buffer = staging.slice(0, bytes)?;
+            self.contents[id.index()] = checker.value(self.tensors[id.index()], &buffer, true);
+            checker.write(&stream, &buffer, &self.contents[id.index()])?;
+            let source = Replica::on_device("first value", buffer, &stream)?;
+            let weight = executor.replica(id)?;
+            let copies = executor.copy_store();
+            copies.insert(&weight, &source)?;
+            copies.refresh(&source)?;
+            copies.remove(&source);
         }
         Ok(())
     }
@@ -234,7 +265,8 @@ impl Scope {
         self.contents[output.index()] = content;
 
         let root = graph.root(output).0;
-        if root != output && matches!(graph[root].role(), Role::Weight | Role::External) {
+        let owner = &graph[graph[root].loaded_from().unwrap_or(root)];
+        if root != output && matches!(owner.role(), Role::Weight | Role::External | Role::Host) {
             self.lasting.push(output);
         }
         Ok(())
@@ -255,7 +287,7 @@ impl Scope {
         let captures: Vec<(TensorId, Content)> = (kernel.inputs().iter())
             .filter_map(|&input| {
                 Some((
-                    inner.tensor_named(outer.graph()[input].name())?,
+                    inner.tensor_named(outer.graph().given_name(input))?,
                     self.content(outer, input),
                 ))
             })
@@ -289,7 +321,7 @@ impl Scope {
         for (id, tensor) in table.graph().tensors() {
             let lasts = matches!(tensor.lifelong(), Some(Lifelong::ToEnd | Lifelong::Always));
             let is_kept = match tensor.role() {
-                Role::Weight | Role::External | Role::Folded => false,
+                Role::Weight | Role::External | Role::Folded | Role::Host => false,
                 _ if lasts => true,
                 Role::Input => !self.rules.donate_inputs(),
                 Role::Summary => self.rules.keep_summaries(),
@@ -301,6 +333,7 @@ impl Scope {
         }
         for written in std::mem::take(&mut self.lasting) {
             let (root, at) = table.graph().root(written);
+            let root = table.graph()[root].loaded_from().unwrap_or(root);
             let content = self.content(table, written);
             self.contents[root.index()].splice(at, table.tensor(written).size, &content);
         }
@@ -308,14 +341,17 @@ impl Scope {
     }
 }
 
-/// Walks each chain of views once.
+/// Walks each chain of views once. A loaded tensor must hold what it left with, so it counts as a view of that.
 fn resolve_views(table: &AddressTable) -> Vec<(TensorId, u64)> {
+    let source = |id: TensorId| match (table.graph()[id].loaded_from(), table.origin(id)) {
+        (Some(earlier), _) => Some((earlier, 0)),
+        (None, Origin::View { base, offset }) => Some((base, offset)),
+        _ => None,
+    };
     let mut resolved: Vec<Option<(TensorId, u64)>> = vec![None; table.graph().tensors().len()];
     for (mut tensor, _) in table.graph().tensors() {
         let mut chain = Vec::new();
-        while let (None, Origin::View { base, offset }) =
-            (resolved[tensor.index()], table.origin(tensor))
-        {
+        while let (None, Some((base, offset))) = (resolved[tensor.index()], source(tensor)) {
             chain.push((tensor, offset));
             tensor = base;
         }
@@ -348,16 +384,20 @@ fn allocate_externals(
         .tensors()
         .filter(|(_, tensor)| tensor.role() == Role::External && tensor.base().is_none())
     {
-        let namesake = outer
-            .and_then(|(outer, kernel)| Some((&outer[outer.tensor_named(tensor.name())?], kernel)));
-        if namesake.is_some_and(|(namesake, kernel)| namesake.readers().contains(&kernel))
-            && !written.contains(&id)
-        {
+        let (outer_bytes, is_read) = outer.map_or((0, false), |(outer, kernel)| {
+            let bytes = outer
+                .tensor_named(tensor.name())
+                .map_or(0, |id| outer[id].bytes());
+            let mut inputs = outer[kernel].inputs().iter();
+            (
+                bytes,
+                inputs.any(|&input| outer.given_name(input) == tensor.name()),
+            )
+        });
+        if is_read && !written.contains(&id) {
             continue;
         }
-        let bytes = tensor
-            .bytes()
-            .max(namesake.map_or(0, |(namesake, _)| namesake.bytes()));
+        let bytes = tensor.bytes().max(outer_bytes);
         places.push((id, end, bytes));
         end = end.saturating_add(Profile::Ascend.padded(bytes).unwrap_or(u64::MAX));
     }

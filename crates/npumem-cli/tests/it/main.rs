@@ -11,6 +11,7 @@ mod keys;
 mod lifetimes;
 mod model_answers;
 mod models;
+mod offload;
 mod page;
 mod profiles;
 mod recompute;

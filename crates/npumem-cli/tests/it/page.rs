@@ -155,3 +155,25 @@ fn repeats_are_marked_and_the_floor_has_the_weights_needs_browser() {
         json!([true, true, true, 2])
     );
 }
+
+#[test]
+#[ignore = "needs Chromium, named by NPUMEM_CHROMIUM"]
+fn what_moves_is_marked_needs_browser() {
+    let user = User::with(&[("graph", &crate::recompute::step(true))]);
+    let script = "
+        const loaded = everyBlock.filter(isLoaded);
+        selectBlock(loaded[0]);
+        drawChart();
+        const alphas = new Set([...frame.owners.keys()].filter((at) => frame.owners[at] === view.selected).map((at) => frame.image.data[4 * at + 3]));
+        return [
+            loaded.reduce((sum, i) => sum + blocks.bytes[i], 0) === answer.loaded_bytes,
+            report.stores.length * 1024 === answer.stored_bytes,
+            [element('details'), element('legend')].every((it) => it.textContent.includes('loaded from the host')),
+            alphas.size,
+        ];";
+    let plan = "plan graph --profile aligned --capacity 6KiB --recompute --link 4KiB";
+    assert_eq!(
+        on_page(&user, 0, plan, script),
+        json!([true, true, true, 2])
+    );
+}

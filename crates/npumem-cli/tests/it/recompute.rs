@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::user::{User, workload};
 
 /// Eight layers of 1 KiB, forwards and backwards. It needs 10 KiB as it is, and at least 4.
-fn step(random: bool) -> String {
+pub(crate) fn step(random: bool) -> String {
     let mut tensors = vec![json!({"name": "a0", "bytes": 1024, "role": "input"})];
     let mut kernels = Vec::new();
     for at in 1..=8 {
