@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod aarch64;
 mod bench;
 mod ci;
 mod codegen;
@@ -11,6 +12,7 @@ mod python;
 mod shell;
 mod stacks;
 mod versions;
+mod wheels;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -27,6 +29,12 @@ enum Task {
         /// Also run the checks that need Python, Chromium and valgrind. Python's packages are installed under target/, unless NPUMEM_PYTHON has them.
         #[arg(long)]
         full: bool,
+    },
+    /// Cross-builds the workspace for aarch64, and runs its tests under qemu.
+    Aarch64 {
+        /// Passed on to `cargo test`.
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
     },
     /// Prints the benchmarks beside their peers.
     Bench {
@@ -73,6 +81,8 @@ enum Task {
         #[arg(long, value_parser = stacks::named)]
         torch: Vec<&'static Stack>,
     },
+    /// Builds the manylinux wheels for x86-64 and aarch64, and runs a job on this machine's in a clean environment.
+    Wheels,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -82,6 +92,8 @@ fn main() -> anyhow::Result<()> {
     let shell = shell::Shell::new(root)?;
     match Task::parse() {
         Task::Ci { full } => ci::run(&shell, full),
+        Task::Aarch64 { arguments } => aarch64::test(&shell, &arguments),
+        Task::Wheels => wheels::run(&shell),
         Task::Bench { sections } => bench::run(&shell, &sections),
         Task::Codegen { check } => codegen::run(root, check),
         Task::DistCheck { python_only } => dist::run(&shell, python_only),

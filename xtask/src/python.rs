@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{self, Shell};
 use crate::stacks::{MAIN, Stack};
 
-const UV: &str = "uv==0.14.0";
+pub(crate) const UV: &str = "uv==0.14.0";
 /// Its descriptors check the dump formats. It is only read as a zip file, so one for any Python will do.
 const MINDSPORE: &str = "--no-deps --only-binary=:all: --python-version 3.9 --platform manylinux1_x86_64 \
     --requirement .ci/mindspore.txt";

@@ -101,6 +101,9 @@ fn build(form: Form, cache: &Path) -> io::Result<PathBuf> {
                 .iter()
                 .map(|feature| format!("--cfg=feature=\"{feature}\"")),
         )
+        // As Cargo built the test, if that was for another machine.
+        .args(env::var("CARGO_BUILD_TARGET").map(|target| format!("--target={target}")))
+        .args(env::var("RUSTFLAGS").unwrap_or_default().split_whitespace())
         .arg(sources.join("lib.rs"))
         .output()?;
     if !output.status.success() {

@@ -8,6 +8,8 @@ use cann_standin::Form;
 use npumem::guide::{Event, Recording};
 use tempfile::TempDir;
 
+/// Set by `cargo xtask aarch64`.
+const CROSS_COMPILER: &str = "CC_aarch64_unknown_linux_gnu";
 const VALGRIND: &[&str] = &[
     "valgrind",
     "--quiet",
@@ -47,7 +49,7 @@ impl Program {
         let library = std::env::current_exe()
             .unwrap()
             .with_file_name("libnpumem_capi.so");
-        let mut compile = Command::new("cc");
+        let mut compile = Command::new(std::env::var(CROSS_COMPILER).unwrap_or("cc".into()));
         compile
             .args([
                 "-std=gnu11",
@@ -78,7 +80,14 @@ impl Program {
     }
 
     fn run(&self, arguments: &[&str]) {
-        let words = [self.launcher, &["./program"], arguments].concat();
+        let emulator = std::env::var_os(CROSS_COMPILER).map(|_| "qemu-aarch64");
+        let words = [
+            emulator.as_slice(),
+            self.launcher,
+            &["./program"],
+            arguments,
+        ]
+        .concat();
         succeed(
             Command::new(words[0])
                 .args(&words[1..])
