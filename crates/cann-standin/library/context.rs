@@ -48,7 +48,9 @@ extern "C" fn aclGetRecentErrMsg() -> *const c_char {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtGetSocName() -> *const c_char {
     // torch_npu refuses a chip that it does not know.
-    if cfg!(feature = "torch_npu") {
+    if lock().is_950 {
+        c"Ascend950PR_9599".as_ptr()
+    } else if cfg!(feature = "torch_npu") {
         c"Ascend910B3".as_ptr()
     } else {
         c"CANN stand-in".as_ptr()

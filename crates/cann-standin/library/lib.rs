@@ -4,6 +4,7 @@
 //! Every function has the safety contract of its namesake in CANN.
 #![allow(unsafe_code, non_snake_case)]
 
+mod capture;
 mod context;
 mod debug;
 mod memory;

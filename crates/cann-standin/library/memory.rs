@@ -1,5 +1,7 @@
 //! Allocation, copies and fills.
 
+use std::collections::BTreeMap;
+
 use crate::runtime::{
     BAD_ARGUMENT, NOT_SUPPORTED, OUT_OF_MEMORY, Outcome, Runtime, call_in_context, lock, put,
     require,
@@ -7,22 +9,24 @@ use crate::runtime::{
 use crate::streams::Work;
 
 const CAPACITY: usize = 1 << 30;
+const CHUNK: usize = 64 << 10;
 
 pub(crate) struct Block {
     device: usize,
     pub(crate) len: usize,
     /// How many ranges it is mapped to, if it is a page.
     pub(crate) mappings: usize,
-    /// Empty until it is first accessed, so that a device may be larger than the host.
-    bytes: Vec<u8>,
+    /// The chunks that have been accessed, so that a device may be larger than the host.
+    chunks: BTreeMap<usize, Vec<u8>>,
 }
 
 impl Block {
-    fn bytes(&mut self) -> &mut [u8] {
-        if self.bytes.is_empty() {
-            self.bytes = vec![0; self.len];
-        }
-        &mut self.bytes
+    /// Some of its bytes, from `offset` on.
+    fn bytes_at(&mut self, offset: usize) -> Option<&mut [u8]> {
+        let within = offset % CHUNK;
+        let len = self.len.checked_sub(offset - within)?.min(CHUNK);
+        let chunk = self.chunks.entry(offset / CHUNK);
+        chunk.or_insert_with(|| vec![0; len]).get_mut(within..)
     }
 }
 
@@ -68,7 +72,7 @@ impl Runtime {
                 device: self.device()?,
                 len,
                 mappings: 0,
-                bytes: Vec::new(),
+                chunks: BTreeMap::new(),
             },
         );
         self.used_bytes[self.device()?] += len;
@@ -94,7 +98,7 @@ impl Runtime {
             let rest = self
                 .blocks
                 .get_mut(key)
-                .and_then(|block| block.bytes().get_mut(start + done - base..));
+                .and_then(|block| block.bytes_at(start + done - base));
             let rest = rest.filter(|rest| !rest.is_empty()).ok_or(fault)?;
             let step = rest.len().min(len - done);
             each(&mut rest[..step], done);
@@ -181,12 +185,22 @@ extern "C" fn aclrtGetMemInfo(
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtMalloc(address: Option<&mut usize>, size: usize, policy: i32) -> i32 {
+    allocate(address, size, policy, 32)
+}
+
+pub(crate) fn allocate(
+    address: Option<&mut usize>,
+    size: usize,
+    policy: i32,
+    padding: usize,
+) -> i32 {
     call_in_context(|runtime| {
         require(
             size > 0 && (0..=7).contains(&policy),
             "a size of 0 or an unknown policy",
         )?;
-        let base = runtime.new_block(size.min(runtime.capacity()).next_multiple_of(32) + 32)?;
+        let base =
+            runtime.new_block(size.min(runtime.capacity() + 1).next_multiple_of(32) + padding)?;
         runtime.mappings.insert(base, base);
         put(address, base)
     })
@@ -232,6 +246,7 @@ extern "C" fn aclrtFreeHost(address: usize) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtMemcpy(to: usize, capacity: usize, from: usize, count: usize, kind: i32) -> i32 {
     call_in_context(|runtime| {
+        runtime.may_block()?;
         runtime
             .transfer(to, capacity, from, count, kind)
             .and_then(|copy| runtime.copy(copy))
@@ -250,12 +265,17 @@ extern "C" fn aclrtMemcpyAsync(
     let delay = lock().copy_delay;
     std::thread::sleep(delay);
     call_in_context(|runtime| {
+        runtime.delayed_copies += u64::from(!delay.is_zero());
         if std::mem::take(&mut runtime.fails_next_copy) {
             return Err((NOT_SUPPORTED, "this copy was told to fail"));
         }
         let transfer = runtime.transfer(to, capacity, from, count, kind)?;
         let position = runtime.enqueue(stream, Work::Copy(transfer))?;
         let deferred = kind == 3 || runtime.is_pinned(if kind == 1 { from } else { to }, count);
+        require(
+            deferred || runtime.capturing(stream).is_none(),
+            "a captured copy needs pinned memory",
+        )?;
         if deferred {
             Ok(())
         } else {

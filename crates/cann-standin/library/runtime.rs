@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::capture::Model;
 use crate::memory::Block;
 use crate::streams::{Event, Stream};
 
@@ -43,6 +44,7 @@ pub(crate) struct Runtime {
     pub(crate) pinned: BTreeMap<usize, Vec<u8>>,
     pub(crate) streams: BTreeMap<usize, Stream>,
     pub(crate) events: BTreeMap<usize, Event>,
+    pub(crate) models: BTreeMap<usize, Model>,
     pub(crate) registered: BTreeSet<usize>,
     /// The allocations that the task scheduler can reach.
     pub(crate) scheduler_memory: BTreeSet<usize>,
@@ -54,7 +56,10 @@ pub(crate) struct Runtime {
     pub(crate) memory_calls: u64,
     /// How long `aclrtMemcpyAsync` takes to begin.
     pub(crate) copy_delay: Duration,
+    pub(crate) delayed_copies: u64,
     pub(crate) fails_next_copy: bool,
+    /// Whether it plays a 950 under CANN 9.1.
+    pub(crate) is_950: bool,
 }
 
 impl Runtime {

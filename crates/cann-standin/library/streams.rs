@@ -11,6 +11,7 @@ use crate::runtime::{
 const MOST_EVENTS: usize = 1023;
 const MOST_STREAMS: usize = 512;
 
+#[derive(Clone, Copy)]
 pub(crate) enum Work {
     Copy(Transfer),
     Fill {
@@ -33,6 +34,8 @@ pub(crate) struct Stream {
 pub(crate) struct Event {
     /// The stream and position of its last recording.
     recorded: Option<(usize, usize)>,
+    /// Whether that stream was being captured.
+    is_captured: bool,
     waitable: bool,
     reusable: bool,
     waited_for: bool,
@@ -45,6 +48,12 @@ impl Runtime {
             Some(_) => Err((107_003, "the stream belongs to another context")),
             None => Err((BAD_HANDLE, "not a stream")),
         }
+    }
+
+    pub(crate) fn device_of_stream(&self, handle: usize) -> Option<usize> {
+        self.contexts
+            .get(&self.streams.get(&handle)?.context)
+            .copied()
     }
 
     fn event(&mut self, handle: usize) -> Outcome<&mut Event> {
@@ -62,6 +71,7 @@ impl Runtime {
             handle,
             Event {
                 recorded: None,
+                is_captured: false,
                 waitable,
                 reusable,
                 waited_for: false,
@@ -71,6 +81,10 @@ impl Runtime {
     }
 
     pub(crate) fn enqueue(&mut self, handle: usize, work: Work) -> Outcome<usize> {
+        if let Some((_, model)) = self.capturing(handle) {
+            model.work.push(work);
+            return Ok(0);
+        }
         let stream = self.stream(handle)?;
         stream.queue.push_back(work);
         Ok(stream.finished + stream.queue.len())
@@ -101,6 +115,7 @@ impl Runtime {
 
     /// Whether the event was complete. If it was not, its stream takes one step.
     fn poll(&mut self, event: usize) -> Outcome<bool> {
+        self.may_wait()?;
         let Some((stream, position)) = self.event(event)?.recorded else {
             return Ok(true);
         };
@@ -145,6 +160,7 @@ extern "C" fn aclrtDestroyStream(stream: usize) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtSynchronizeStream(stream: usize) -> i32 {
     call_in_context(|runtime| {
+        runtime.may_wait()?;
         runtime
             .stream(stream)
             .map(drop)
@@ -155,13 +171,17 @@ extern "C" fn aclrtSynchronizeStream(stream: usize) -> i32 {
 #[cfg(feature = "recent")]
 #[unsafe(no_mangle)]
 extern "C" fn aclrtStreamQuery(stream: usize, busy: Option<&mut i32>) -> i32 {
-    call_in_context(|runtime| put(busy, i32::from(!runtime.stream(stream)?.queue.is_empty())))
+    call_in_context(|runtime| {
+        runtime.may_wait()?;
+        put(busy, i32::from(!runtime.stream(stream)?.queue.is_empty()))
+    })
 }
 
 #[cfg(feature = "complete")]
 #[unsafe(no_mangle)]
 extern "C" fn aclrtSynchronizeDevice() -> i32 {
     call_in_context(|runtime| {
+        runtime.may_wait()?;
         let own = runtime
             .streams
             .iter()
@@ -204,7 +224,9 @@ extern "C" fn aclrtRecordEvent(event: usize, stream: usize) -> i32 {
         let position = runtime
             .stream(stream)
             .map(|stream| stream.finished + stream.queue.len())?;
+        let is_captured = runtime.capturing(stream).is_some();
         let event = runtime.event(event)?;
+        event.is_captured = is_captured;
         require(
             event.reusable || !event.waited_for,
             "reset the event before recording it again",
@@ -226,6 +248,12 @@ extern "C" fn aclrtStreamWaitEvent(stream: usize, event: usize) -> i32 {
         let (source, position) = event
             .recorded
             .ok_or((BAD_HANDLE, "the event was never recorded"))?;
+        if event.is_captured {
+            let model = runtime.capturing(source);
+            let (_, model) = model.ok_or((107_028, "the event's capture has ended"))?;
+            model.streams.push(stream);
+            return Ok(());
+        }
         runtime
             .enqueue(
                 stream,
@@ -241,6 +269,7 @@ extern "C" fn aclrtStreamWaitEvent(stream: usize, event: usize) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtSynchronizeEvent(event: usize) -> i32 {
     call_in_context(|runtime| {
+        runtime.may_wait()?;
         runtime
             .event(event)?
             .recorded

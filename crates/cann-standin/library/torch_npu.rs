@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::runtime::{call, call_in_context, lock, put, require};
+use crate::memory::allocate;
+use crate::runtime::{NOT_SUPPORTED, call, call_in_context, lock, put, require};
 use crate::streams::aclrtCreateStream;
 
 /// Sets each device's size. Call it before the first allocation.
@@ -17,10 +18,47 @@ extern "C" fn standinDelayCopies(milliseconds: u64) {
     lock().copy_delay = Duration::from_millis(milliseconds);
 }
 
+/// How many copies have begun after such a delay.
+#[unsafe(no_mangle)]
+extern "C" fn standinCopiesBegun() -> u64 {
+    lock().delayed_copies
+}
+
 /// Makes one `aclrtMemcpyAsync` fail, as a launch in torch_npu's task queue may.
 #[unsafe(no_mangle)]
 extern "C" fn standinFailNextCopy() {
     lock().fails_next_copy = true;
+}
+
+/// Plays a 950 under CANN 9.1, whose kernels need no padding. Call it before the first use of a card.
+#[unsafe(no_mangle)]
+extern "C" fn standinPlay950() {
+    lock().is_950 = true;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclsysGetCANNVersion(_package: i32, version: Option<&mut [u8; 6]>) -> i32 {
+    match version {
+        Some(version) if lock().is_950 => *version = *b"9.1.0\0",
+        _ => return NOT_SUPPORTED,
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclrtMallocAlign32(address: Option<&mut usize>, size: usize, policy: i32) -> i32 {
+    allocate(address, size, policy, 0)
+}
+
+/// No other module of CANN holds memory here.
+#[unsafe(no_mangle)]
+extern "C" fn aclrtGetMemUsageInfo(
+    _device: u32,
+    _modules: usize,
+    _most: usize,
+    count: Option<&mut usize>,
+) -> i32 {
+    call(|_| put(count, 0))
 }
 
 /// How many calls have obtained, mapped, unmapped or returned device memory.
@@ -86,5 +124,6 @@ aborting! {
     aclrtCreateEventWithFlag aclrtDeviceCanAccessPeer aclrtDeviceEnablePeerAccess aclrtDeviceGetBareTgid
     aclrtEventElapsedTime aclrtGetFunctionAddr aclrtMemExportToShareableHandle aclrtMemImportFromShareableHandle
     aclrtMemSetPidToShareableHandle aclrtProcessReport aclrtResetEvent rtDevBinaryRegister rtFunctionRegister
-    rtGetC2cCtrlAddr rtKernelLaunch
+    rtGetC2cCtrlAddr rtKernelLaunch HcclAllGather HcclAllReduce HcclBroadcast HcclCommDestroy HcclCommInitAll
+    HcclCommInitRootInfo HcclGetRootInfo HcclRecv HcclReduceScatter HcclSend
 }

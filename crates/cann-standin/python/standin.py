@@ -13,11 +13,15 @@ import torch
 
 # A CUDA build of torch has registered these options already, and torch_npu aborts on a duplicate.
 FORGET_CUDA_OPTIONS = """
+#if __has_include(<c10/core/AllocatorConfig.h>)
 #include <c10/core/AllocatorConfig.h>
+#define FORGET c10::CachingAllocator::AcceleratorAllocatorConfig::getMutableKeys().erase
+#else
+#define FORGET
+#endif
 extern "C" void forget() {
-  auto& keys = c10::CachingAllocator::AcceleratorAllocatorConfig::getMutableKeys();
-  keys.erase("pinned_reserve_segment_size_mb");
-  keys.erase("per_process_memory_fraction");
+  FORGET("pinned_reserve_segment_size_mb");
+  FORGET("per_process_memory_fraction");
 }
 """
 
