@@ -78,6 +78,7 @@ fn c_header(root: &Path) -> Result<String> {
         .with_cpp_compat(true)
         .with_include_guard("NPUMEM_H")
         .with_no_includes()
+        .with_sys_include("stdbool.h")
         .with_sys_include("stddef.h")
         .with_sys_include("stdint.h")
         .with_header(format!(

@@ -37,10 +37,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub use arena::{Arena, ArenaBlock, ArenaBlockInfo, ArenaBuilder, ArenaDetails, ArenaStats};
 pub use error::{Cause, Error, OutOfMemory, Result, TagTotal};
 pub use pool::{
-    Activity, Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, Request, Segment,
+    Activity, Block, BlockInfo, BlockState, Meter, Pool, PoolBuilder, PoolStats, QueuedEvent,
+    Request, Segment,
 };
 #[doc(hidden)]
-pub use pool::{Advisor, Place, Spot};
+pub use pool::{Advisor, Place, Spot, Survey};
 pub use range::{Allocation, RangeAllocator};
 
 /// Every block's address and footprint are multiples of this many bytes.

@@ -106,20 +106,27 @@ pub(crate) fn by_stream(
     Ok(streams)
 }
 
+/// The bytes that are live just after each request.
+pub(crate) fn levels(demands: &[Demand]) -> Vec<u64> {
+    levels_of(demands, |_| true).collect()
+}
+
 /// The most bytes that the chosen requests hold at once.
 pub(crate) fn peak_of(demands: &[Demand], is_chosen: impl Fn(&Demand) -> bool) -> u64 {
+    levels_of(demands, is_chosen).max().unwrap_or(0)
+}
+
+fn levels_of(demands: &[Demand], is_chosen: impl Fn(&Demand) -> bool) -> impl Iterator<Item = u64> {
     let mut freed = vec![0; demands.len() + 1];
     let mut live = 0;
-    let mut peak = 0;
-    for (index, demand) in demands.iter().enumerate() {
+    demands.iter().enumerate().map(move |(index, demand)| {
         live -= freed[index];
         if is_chosen(demand) {
             live += demand.size;
             freed[demand.death.unwrap_or(usize::MAX).min(demands.len())] += demand.size;
         }
-        peak = peak.max(live);
-    }
-    peak
+        live
+    })
 }
 
 /// The size up to which blocks are small: so small that keeping them away from the others costs next to nothing.

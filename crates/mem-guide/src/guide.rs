@@ -1,10 +1,9 @@
 //! The plans of all streams, and handing them to a pool.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use mem_adapter::{Advisor, PoolBuilder};
-use mem_reuse::Search;
+use mem_adapter::PoolBuilder;
+use mem_reuse::{Search, pack};
 use mem_trace::Recording;
 
 use crate::demand;
@@ -16,7 +15,7 @@ use crate::timeline::Timeline;
 /// A job waits for its guide, so longer plans get a shorter search.
 const REQUESTS_AT_FULL_EFFORT: f64 = 15_000.0;
 
-fn usual_search(requests: usize) -> Search {
+pub(crate) fn usual_search(requests: usize) -> Search {
     let share = REQUESTS_AT_FULL_EFFORT / requests as f64;
     Search::new().effort(share.min(1.0).powi(2))
 }
@@ -26,26 +25,29 @@ fn usual_search(requests: usize) -> Search {
 #[debug("Guide({} bytes, {:?} requests a step)", self.planned_bytes(), self.step_requests())]
 pub struct Guide {
     /// One for each recorded stream.
-    scripts: Arc<[Script]>,
+    scripts: Arc<[Arc<Script>]>,
 }
 
-/// One stream's exclusive use of a script, within one pool.
-pub(crate) struct Claim {
-    scripts: Arc<[Script]>,
-    taken: Arc<[AtomicBool]>,
-    index: usize,
-}
+/// The scripts of a guide within one pool. The stream that follows one holds its token.
+pub(crate) struct Claims(Vec<(Arc<Script>, Arc<()>)>);
 
-impl Claim {
-    #[inline]
-    pub(crate) fn script(&self) -> &Script {
-        &self.scripts[self.index]
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.taken[self.index].store(false, Ordering::Relaxed);
+impl Claims {
+    /// Streams have other handles in each run, so a stream is known by what it asks for.
+    pub(crate) fn follow(&self, size: u64) -> Option<Follower> {
+        let starts_so = self
+            .0
+            .iter()
+            .filter(|(script, _)| script.first_size == size);
+        let has_it = self
+            .0
+            .iter()
+            .filter(|(script, _)| script.expects_large(size));
+        // Of two streams that claim it at once, neither may get it, and then both ask again.
+        let mut claimed = starts_so
+            .chain(has_it)
+            .map(|(script, token)| (script, token.clone()));
+        let (script, token) = claimed.find(|(_, token)| Arc::strong_count(token) == 2)?;
+        Some(Follower::new(script.clone(), token))
     }
 }
 
@@ -81,7 +83,12 @@ impl Guide {
         let streams = demand::by_stream(recording, padding_bytes, unbroken)?;
         let scripts = streams.iter().map(|demands| {
             let timeline = Timeline::new(demands);
-            Script::new(&timeline, &search_for(timeline.requests.len()))
+            let packing = pack(&timeline.buffers(), &search_for(timeline.requests.len()))?;
+            Ok(Arc::new(Script::new(
+                &timeline,
+                packing.offsets(),
+                packing.peak_bytes(),
+            )))
         });
         Ok(Self {
             scripts: scripts.collect::<Result<_>>()?,
@@ -91,28 +98,23 @@ impl Guide {
     /// Guides the pool that `builder` makes. Its [`PoolStats`](mem_adapter::PoolStats) then count the
     /// `guided_requests` and the `followed_requests`.
     pub fn attach(&self, builder: PoolBuilder) -> PoolBuilder {
-        let scripts = self.scripts.clone();
-        let taken: Arc<[AtomicBool]> = scripts.iter().map(|_| AtomicBool::new(false)).collect();
-        // Streams have other handles in each run, so a stream is known by what it asks for.
-        builder.advisors(move |size| {
-            let all = 0..scripts.len();
-            let starts_so = all.clone().filter(|&at| scripts[at].first_size == size);
-            let has_it = all.filter(|&at| scripts[at].expects_large(size));
-            let index =
-                (starts_so.chain(has_it)).find(|&at| !taken[at].swap(true, Ordering::Relaxed))?;
-            let claim = Claim {
-                scripts: scripts.clone(),
-                taken: taken.clone(),
-                index,
-            };
-            Some(Box::new(Follower::new(claim)) as Box<dyn Advisor>)
-        })
+        let claims = self.claims();
+        builder.advisors(move |size| Some(Box::new(claims.follow(size)?)))
+    }
+
+    pub(crate) fn claims(&self) -> Claims {
+        Claims(
+            self.scripts
+                .iter()
+                .map(|script| (script.clone(), Arc::default()))
+                .collect(),
+        )
     }
 
     /// What a run that follows the plan reserves, apart from the blocks that the plan gives no place.
     pub fn planned_bytes(&self) -> u64 {
         let scripts = self.scripts.iter();
-        scripts.map(|it| it.region_bytes + it.lasting_bytes()).sum()
+        scripts.map(|it| it.planned_bytes()).sum()
     }
 
     /// The planned requests in one step, over all streams; `None` if no step was found.

@@ -2,6 +2,7 @@
 //!
 //! A [`Recorder`] notes a pool's requests in a [`Recording`]. A [`Guide`] finds the step that repeats in it and
 //! plans that step. A later pool, for a run of any length, then puts its blocks where the plan says.
+//! A [`Learner`] does the same for a pool while it runs, and needs no earlier run.
 //!
 //! ```
 //! use mem_guide::mem_adapter::{Pool, device_abstraction::mock::MockDevice};
@@ -42,6 +43,7 @@ mod error;
 mod first_step;
 mod follower;
 mod guide;
+mod learner;
 mod period;
 mod recorder;
 mod script;
@@ -50,6 +52,7 @@ mod timeline;
 
 pub use error::GuideError;
 pub use guide::Guide;
+pub use learner::{Learner, Lesson, Plan};
 pub use mem_trace::{Event, Recording};
 pub use recorder::Recorder;
 pub use steps::{StepEvidence, Steps};

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use crate::demand::{Demand, peak_of};
+use crate::demand::{self, Demand, peak_of};
 use crate::scatter;
 
 /// A cycle has as many steps as its longest-lived block needs, up to this.
@@ -21,6 +21,9 @@ const CANDIDATES_PER_ANCHOR: usize = 4;
 const PEAK_PER_STRAY_BYTE: u64 = 50;
 /// The stretch that repeats is at least this part of the recording.
 const RECORDING_PER_STRETCH: usize = 4;
+
+/// Small requests are left out of the plan if this many times more of the recording then repeats.
+const MUCH_BETTER: f64 = 1.5;
 
 /// A step, and where it repeats.
 #[derive(Clone, Debug)]
@@ -57,8 +60,26 @@ pub(crate) fn shapes(demands: &[Demand]) -> Vec<u64> {
 }
 
 /// The step, if it leaves next to nothing behind, so that one plan can serve for ever.
-pub(crate) fn find(demands: &[Demand]) -> Option<Period> {
-    find_where(demands, is_steady)
+///
+/// Irregular logging hides the step, but makes only small requests. So the step may be one of the large requests
+/// alone, which then come with it.
+pub(crate) fn find_in_all_or_large(
+    demands: &[Demand],
+    small_limit: u64,
+) -> (Option<Vec<Demand>>, Option<Period>) {
+    let large = demand::larger_than(demands, small_limit);
+    let share = |period: &Option<Period>, all: &[Demand]| {
+        let repeated = period
+            .as_ref()
+            .map_or(0, |it| it.stretch.len() - it.phases.len());
+        repeated as f64 / all.len().max(1) as f64
+    };
+    let [of_all, of_large] = [demands, &large].map(|it| find_where(it, is_steady));
+    if share(&of_large, &large) > MUCH_BETTER * share(&of_all, demands) {
+        (Some(large), of_large)
+    } else {
+        (None, of_all)
+    }
 }
 
 /// The step, even if it leaks.

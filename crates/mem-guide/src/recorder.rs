@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use mem_adapter::device_abstraction::raw::RawStream;
 use mem_adapter::{Activity, Block, PoolBuilder};
-use mem_trace::{Device, Event, Log, Recording, RecordingBuilder};
+use mem_trace::{Device, Event, Log, Origin, Recording, RecordingBuilder};
 use parking_lot::Mutex;
 
 /// About a million requests.
@@ -65,8 +65,15 @@ impl Notes {
     }
 
     fn note(&mut self, activity: Activity) {
+        let origin = match activity {
+            Activity::Allocated { origin, .. } | Activity::Refused { origin, .. } => origin,
+            _ => None,
+        };
         if let Some(event) = self.event(activity) {
-            self.log.push(event, RecordingBuilder::UNKNOWN);
+            self.log.push(
+                event,
+                origin.map_or(RecordingBuilder::UNKNOWN, |it| it as usize),
+            );
         }
     }
 }
@@ -105,6 +112,12 @@ impl Recorder {
     pub fn attach(&self, builder: PoolBuilder) -> PoolBuilder {
         let notes = self.0.clone();
         builder.observer(move |activity| notes.lock().note(activity))
+    }
+
+    /// Adds an owner, and returns the number for its requests' [`origin`](mem_adapter::Request::origin).
+    /// They may have no other number.
+    pub fn add_origin(&self, origin: Origin) -> u32 {
+        self.0.lock().log.add_origin(origin) as u32
     }
 
     /// Looks at its log. The pool waits meanwhile.

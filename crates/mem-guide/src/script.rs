@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use mem_adapter::Spot;
-use mem_reuse::{Buffer, Gap, Search, pack};
 
-use crate::error::Result;
 use crate::scatter;
 use crate::timeline::{Kind, Timeline};
 
@@ -63,9 +61,9 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    pub(crate) fn new(timeline: &Timeline, search: &Search) -> Result<Self> {
-        let (offsets, region_bytes) = offsets(timeline, search)?;
-        let lines = lines(timeline, &offsets);
+    /// `offsets` are those of the timeline's buffers.
+    pub(crate) fn new(timeline: &Timeline, offsets: &[u64], region_bytes: u64) -> Self {
+        let lines = lines(timeline, &timeline.offsets(offsets));
         let mut by_size: Vec<u32> = (0..lines.len() as u32).collect();
         let mut by_footing = by_size.clone();
         by_size.sort_by_key(|&at| (lines[at as usize].size, lines[at as usize].before));
@@ -81,7 +79,7 @@ impl Script {
                 0
             };
         }
-        Ok(Self {
+        Self {
             cycle_start: timeline.step.map_or(0, |_| timeline.cycle_start),
             step: timeline.step,
             small_limit: timeline.small_limit,
@@ -94,12 +92,13 @@ impl Script {
             by_size,
             by_footing,
             lines,
-        })
+        }
     }
 
-    pub(crate) fn lasting_bytes(&self) -> u64 {
+    /// The region and the lasting blocks.
+    pub(crate) fn planned_bytes(&self) -> u64 {
         let lasting = self.lines.iter().filter(|line| line.kind == Kind::Lasting);
-        lasting.map(|line| line.size).sum()
+        self.region_bytes + lasting.map(|line| line.size).sum::<u64>()
     }
 
     #[inline]
@@ -115,40 +114,6 @@ impl Script {
         let size_of = |&at: &u32| self.lines[at as usize].size;
         size > self.small_limit && self.by_size.binary_search_by_key(&size, size_of).is_ok()
     }
-}
-
-/// Each request's offset, and the size of the region.
-fn offsets(timeline: &Timeline, search: &Search) -> Result<(Vec<u64>, u64)> {
-    let requests = &timeline.requests;
-    let end = requests.len();
-    let mut first_births: Vec<usize> = (0..end).collect();
-    for birth in (0..end).filter(|&birth| timeline.wrapped_death(birth).is_some()) {
-        first_births[birth] = timeline.cycle_start;
-    }
-    for (birth, request) in requests.iter().enumerate() {
-        if request.twin != birth {
-            first_births[request.twin] = birth;
-        }
-    }
-    let buffer = |&birth: &usize| {
-        let request = requests[birth];
-        let death = request.death.unwrap_or(end).min(end);
-        let whole = Buffer::new("", first_births[birth] as i64..death as i64, request.size);
-        match timeline.wrapped_death(birth) {
-            Some(freed) if freed < birth => whole.with_gap(Gap::empty(freed as i64..birth as i64)),
-            _ => whole,
-        }
-    };
-    let planned: Vec<usize> = (0..end)
-        .filter(|&birth| requests[birth].kind == Kind::Planned && requests[birth].twin == birth)
-        .collect();
-    let packing = pack(&planned.iter().map(buffer).collect::<Vec<_>>(), search)?;
-    let mut offsets = vec![0; end];
-    for (&birth, &offset) in planned.iter().zip(packing.offsets()) {
-        offsets[birth] = offset;
-    }
-    let offsets = requests.iter().map(|it| offsets[it.twin]).collect();
-    Ok((offsets, packing.peak_bytes()))
 }
 
 /// Plays the timeline, and notes what is live before each request. The cycle is played twice, to reach its steady state.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use hashbrown::HashMap;
+use mem_reuse::{Buffer, Gap};
 
 use crate::demand::{self, Demand};
 use crate::first_step;
@@ -10,9 +11,6 @@ use crate::period::{self, MOST_STEPS_IN_CYCLE, Period};
 
 /// Blocks that stay are planned with the others if that saves this part of the peak.
 const PEAK_PER_SAVED_BYTE: u64 = 1024;
-
-/// Small requests are left out of the plan if this many times more of the recording then repeats.
-const MUCH_BETTER: f64 = 1.5;
 
 /// The first step is matched with the later ones in at most this many pieces.
 const MOST_PIECES: usize = 12;
@@ -58,34 +56,30 @@ pub(crate) struct Timeline {
 impl Timeline {
     pub(crate) fn new(demands: &[Demand]) -> Self {
         let small_limit = demand::small_limit(demands);
-        // Irregular logging hides the step, but makes only small requests.
-        let large = demand::larger_than(demands, small_limit);
-        let share = |period: &Option<Period>, all: &[Demand]| {
-            let repeated = period
-                .as_ref()
-                .map_or(0, |it| it.stretch.len() - it.phases.len());
-            repeated as f64 / all.len().max(1) as f64
-        };
-        let of_all = period::find(demands);
-        let of_large = period::find(&large);
-        let mut timeline = if share(&of_large, &large) > MUCH_BETTER * share(&of_all, demands) {
-            Self::with(&large, of_large, small_limit)
-        } else {
-            Self::with(
-                demands,
-                of_all.or_else(|| first_step::guess(demands, small_limit)),
-                small_limit,
-            )
-        };
-        for request in &mut timeline.requests {
-            if request.kind == Kind::Planned && request.size <= small_limit {
-                request.kind = Kind::Apart;
-            }
-        }
+        let (large, period) = period::find_in_all_or_large(demands, small_limit);
+        let period = period.or_else(|| first_step::guess(demands, small_limit));
+        let mut timeline = Self::with(large.as_deref().unwrap_or(demands), period, small_limit);
+        timeline.set_small_apart();
         timeline.first_size = demands[0].size;
         timeline.pair_twins();
         timeline.plan_lasting_if_smaller();
         timeline
+    }
+
+    /// One that is in its cycle from the start.
+    pub(crate) fn of_cycle(period: &Period, small_limit: u64) -> Self {
+        let mut timeline = Self::with(&[], None, small_limit);
+        timeline.add_cycle(period);
+        timeline.set_small_apart();
+        timeline
+    }
+
+    fn set_small_apart(&mut self) {
+        for request in &mut self.requests {
+            if request.kind == Kind::Planned && request.size <= self.small_limit {
+                request.kind = Kind::Apart;
+            }
+        }
     }
 
     fn with(demands: &[Demand], period: Option<Period>, small_limit: u64) -> Self {
@@ -207,11 +201,63 @@ impl Timeline {
     }
 
     /// When a request of the cycle is freed in the next round, if it lives that long.
-    pub(crate) fn wrapped_death(&self, birth: usize) -> Option<usize> {
+    fn wrapped_death(&self, birth: usize) -> Option<usize> {
         let beyond = self.requests[birth]
             .death?
             .checked_sub(self.requests.len())?;
         (birth >= self.cycle_start).then_some(self.cycle_start + beyond)
+    }
+
+    /// Whether a planned block lives from one round of the cycle into the next.
+    pub(crate) fn carries_blocks(&self) -> bool {
+        let is_carried = |birth| {
+            self.wrapped_death(birth)
+                .is_some_and(|death| death > self.cycle_start)
+        };
+        self.placed().any(is_carried)
+    }
+
+    /// The requests that need an offset of their own.
+    fn placed(&self) -> impl Iterator<Item = usize> {
+        let is_placed = |&birth: &usize| {
+            self.requests[birth].kind == Kind::Planned && self.requests[birth].twin == birth
+        };
+        (0..self.requests.len()).filter(is_placed)
+    }
+
+    /// What a planner must place.
+    pub(crate) fn buffers(&self) -> Vec<Buffer> {
+        let end = self.requests.len();
+        let mut first_births: Vec<usize> = (0..end).collect();
+        for birth in (0..end).filter(|&birth| self.wrapped_death(birth).is_some()) {
+            first_births[birth] = self.cycle_start;
+        }
+        for (birth, request) in self.requests.iter().enumerate() {
+            if request.twin != birth {
+                first_births[request.twin] = birth;
+            }
+        }
+        let buffer = |birth: usize| {
+            let request = self.requests[birth];
+            let death = request.death.unwrap_or(end).min(end);
+            let whole = Buffer::new("", first_births[birth] as i64..death as i64, request.size);
+            match self.wrapped_death(birth) {
+                Some(freed) if freed < birth => {
+                    whole.with_gap(Gap::empty(freed as i64..birth as i64))
+                }
+                _ => whole,
+            }
+        };
+        self.placed().map(buffer).collect()
+    }
+
+    /// Each request's offset, from those of its [`buffers`](Self::buffers).
+    pub(crate) fn offsets(&self, of_buffers: &[u64]) -> Vec<u64> {
+        let mut offsets = vec![0; self.requests.len()];
+        for (birth, &offset) in self.placed().zip(of_buffers) {
+            offsets[birth] = offset;
+        }
+        self.requests.iter().map(|it| offsets[it.twin]).collect()
     }
 
     /// Pairs each block that enters the cycle from the start with the one that enters it from the round before.
@@ -237,25 +283,21 @@ impl Timeline {
         }
     }
 
+    /// The most that the requests of these kinds hold at once.
+    pub(crate) fn peak_of(&self, kinds: &[Kind]) -> u64 {
+        let demand = |request: &Expected| Demand {
+            size: request.size * u64::from(kinds.contains(&request.kind)),
+            death: request.death,
+            is_shared: false,
+            recorded_at: 0,
+        };
+        demand::peak_of(&Vec::from_iter(self.requests.iter().map(demand)), |_| true)
+    }
+
     /// If the start needs more scratch memory than the cycle, blocks that come later should reuse it.
     fn plan_lasting_if_smaller(&mut self) {
-        let peak = |kinds: &[Kind]| {
-            let demands: Vec<Demand> = (self.requests.iter())
-                .map(|request| Demand {
-                    size: if kinds.contains(&request.kind) {
-                        request.size
-                    } else {
-                        0
-                    },
-                    death: request.death,
-                    is_shared: false,
-                    recorded_at: 0,
-                })
-                .collect();
-            demand::peak_of(&demands, |_| true)
-        };
-        let together = peak(&[Kind::Planned, Kind::Lasting]);
-        let apart = peak(&[Kind::Planned]) + peak(&[Kind::Lasting]);
+        let together = self.peak_of(&[Kind::Planned, Kind::Lasting]);
+        let apart = self.peak_of(&[Kind::Planned]) + self.peak_of(&[Kind::Lasting]);
         if apart - together > together / PEAK_PER_SAVED_BYTE {
             let later = (self.requests.iter_mut())
                 .filter(|request| request.size > self.small_limit)

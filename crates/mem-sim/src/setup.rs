@@ -1,6 +1,6 @@
 //! What a recording is run under.
 
-use mem_trace::Recording;
+use mem_trace::{Recording, RecordingKind};
 
 /// Which of a recording's refused requests are made again. Each is live only for its instant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,7 @@ pub enum Refusals {
 pub struct Setup {
     pub(crate) capacity: Option<u64>,
     pub(crate) avoids_virtual_memory: bool,
+    pub(crate) is_learning: bool,
     pub(crate) refusals: Refusals,
     padding_bytes: Option<u64>,
 }
@@ -42,6 +43,12 @@ impl Setup {
         self
     }
 
+    /// With `true`, the pool plans the steps that it has seen, and the planner takes no time.
+    pub fn learning(mut self, is_learning: bool) -> Self {
+        self.is_learning = is_learning;
+        self
+    }
+
     /// Which refused requests are made again.
     pub fn refusals(mut self, refusals: Refusals) -> Self {
         self.refusals = refusals;
@@ -56,7 +63,13 @@ impl Setup {
 
     /// What the pool adds to each of the recording's requests. Its guide must be planned with the same.
     pub fn padding_for(&self, recording: &Recording) -> u64 {
-        let own = recording.device_kind().padding_bytes();
-        (self.padding_bytes).unwrap_or(own.max(recording.padding_bytes()))
+        // A pool says what its chip needed, which on some is nothing.
+        self.padding_bytes.unwrap_or(match recording.kind() {
+            RecordingKind::Pool => recording.padding_bytes(),
+            _ => recording
+                .device_kind()
+                .padding_bytes()
+                .max(recording.padding_bytes()),
+        })
     }
 }

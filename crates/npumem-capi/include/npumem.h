@@ -4,6 +4,7 @@
 #ifndef NPUMEM_H
 #define NPUMEM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -48,6 +49,29 @@
 #define NPUMEM_BUG 6
 
 /**
+ * What a pool tells `NpumemFramework::observe`.
+ */
+typedef enum NpumemChange {
+  /**
+   * A block that was freed can be used again.
+   */
+  NpumemReusable,
+  /**
+   * Some addresses got memory.
+   */
+  NpumemMapped,
+  /**
+   * Some addresses lost their memory.
+   */
+  NpumemUnmapped,
+} NpumemChange;
+
+/**
+ * A place in a program that asks one allocator for memory. It lasts as long as the process.
+ */
+typedef struct NpumemOwner NpumemOwner;
+
+/**
  * A live block.
  */
 typedef struct NpumemBlock {
@@ -55,6 +79,10 @@ typedef struct NpumemBlock {
    * The bytes that it occupies.
    */
   uint64_t bytes;
+  /**
+   * The bytes that were asked for, without the extra bytes.
+   */
+  uint64_t requested_bytes;
   /**
    * The stream that it was allocated for.
    */
@@ -64,6 +92,24 @@ typedef struct NpumemBlock {
    */
   int device;
 } NpumemBlock;
+
+/**
+ * A call in Python.
+ */
+typedef struct NpumemFrame {
+  /**
+   * Its file, as a C string.
+   */
+  const char *file;
+  /**
+   * Its function, as a C string.
+   */
+  const char *function;
+  /**
+   * Its line.
+   */
+  uint64_t line;
+} NpumemFrame;
 
 /**
  * An allocator's numbers at one moment. Later releases add fields only at the end.
@@ -114,7 +160,7 @@ typedef struct NpumemStats {
    */
   uint64_t refusals;
   /**
-   * How many requests there were, if there is a guide.
+   * How many requests there were, if the pool has a guide or learns.
    */
   uint64_t guided_requests;
   /**
@@ -180,6 +226,63 @@ typedef struct NpumemCounts {
   uint64_t refusals;
 } NpumemCounts;
 
+/**
+ * A block or a hole. A segment is a longest run of them that one stream holds, or none.
+ */
+typedef struct NpumemPiece {
+  /**
+   * Its first byte.
+   */
+  void *address;
+  /**
+   * Its length.
+   */
+  uint64_t bytes;
+  /**
+   * The bytes that were asked for, without the extra bytes; 0 for a hole.
+   */
+  uint64_t requested_bytes;
+  /**
+   * The stream that holds it, or null.
+   */
+  void *stream;
+  /**
+   * Whether it is the first of its segment.
+   */
+  bool starts_segment;
+  /**
+   * Whether it is a block that has not been freed.
+   */
+  bool is_live;
+} NpumemPiece;
+
+/**
+ * A framework's own functions. None is null, and none throws.
+ */
+typedef struct NpumemFramework {
+  /**
+   * Queues an event behind the stream's launches, and returns it; null on failure. The pool makes no call on a
+   * stream itself, so one that only uses a block may be of another card.
+   */
+  void *(*record_event)(int device, void *stream);
+  /**
+   * Gives 1 if the work before an event is finished, 0 if not, and -1 on failure. With `waits`, it waits for it.
+   */
+  int (*finish_event)(void *event, int waits);
+  /**
+   * Takes an event back. It must neither wait nor call this library.
+   */
+  void (*release_event)(void *event);
+  /**
+   * A request is about to be refused, so other allocators should give back what they do not use.
+   */
+  void (*relieve)(int device);
+  /**
+   * Learns of a change. It must neither wait nor call this library.
+   */
+  void (*observe)(int device, enum NpumemChange change, void *address, uint64_t bytes);
+} NpumemFramework;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -200,6 +303,15 @@ int npumem_open(int device);
 void *npumem_alloc(size_t size,
                    int device,
                    void *stream);
+
+/**
+ * The same for an owner, which a failure's text and the recording then name.
+ *
+ * # Safety
+ *
+ * As for `npumem_alloc`. `owner` is null, or was made for this device.
+ */
+void *npumem_alloc_for(size_t size, int device, void *stream, const struct NpumemOwner *owner);
 
 /**
  * `npumem_release`, with the prototype that torch_npu and MindSpore call. `size` and `stream` are ignored.
@@ -267,6 +379,30 @@ int npumem_trim(int device);
 int npumem_detach(int device);
 
 /**
+ * The owner with this stack, innermost first, in `module`, which may be empty. It is for `npumem_alloc_for` on
+ * this device, which it opens; null on failure. This is slow, so keep the result.
+ *
+ * # Safety
+ *
+ * `frames` holds `count` frames, and `module` is a C string.
+ */
+const struct NpumemOwner *npumem_owner(int device,
+                                       const struct NpumemFrame *frames,
+                                       size_t count,
+                                       const char *module);
+
+/**
+ * The same for an operator that runs on behalf of `owner`, which may be null, such as its backward pass.
+ *
+ * # Safety
+ *
+ * `owner` is null or from this library, and `name` is a C string.
+ */
+const struct NpumemOwner *npumem_operator_owner(int device,
+                                                const struct NpumemOwner *owner,
+                                                const char *name);
+
+/**
  * Fills in `stats`, whose `sizeof` is `size`. All is zero before the allocator is opened.
  *
  * # Safety
@@ -307,6 +443,22 @@ int npumem_visit_pending(int device,
                          void *data);
 
 /**
+ * The same for every block and hole.
+ *
+ * # Safety
+ *
+ * As for `npumem_visit_pending`.
+ */
+int npumem_visit_pieces(int device,
+                        void (*visit)(struct NpumemPiece piece, void *data),
+                        void *data);
+
+/**
+ * 1 if the device can map pages, and else 0. Without them, a pool takes its whole limit at once.
+ */
+int npumem_can_map(int device);
+
+/**
  * The limit of a pool that maps pages and is given none, on a device of this size.
  */
 uint64_t npumem_default_limit(uint64_t device_bytes);
@@ -336,10 +488,12 @@ int npumem_last_status(void);
 const char *npumem_last_error(void);
 
 /**
- * Sets the most that the device's pool may hold. The default is 15/16 of the device, less 10 MiB.
- * Like every `npumem_set_` function, it must come before the allocator is opened.
+ * Sets the most that the device's pool may hold. The default is the whole device, or without pages 15/16 of what is
+ * free. Every other `npumem_set_` function must come before the allocator is opened. After that, a lower limit
+ * only stops the pool's growth.
  */
-int npumem_set_limit(int device, uint64_t bytes);
+int npumem_set_limit(int device,
+                     uint64_t bytes);
 
 /**
  * Adds `bytes` to every request, before rounding to 512. The default is 32 on Ascend, and 0 on the host.
@@ -356,6 +510,12 @@ int npumem_set_virtual_memory(int device, int is_used);
  * With 1, the allocator keeps PyTorch's statistics, for `npumem_counts`.
  */
 int npumem_set_counting(int device, int is_counting);
+
+/**
+ * With 1, the pool plans the steps that it has seen, on a thread of its own, and then gives back what they do not need.
+ */
+int npumem_set_learning(int device,
+                        int is_learning);
 
 /**
  * Records the requests in the file at `path`, which is brought up to date four times a second, when a request is
@@ -392,8 +552,18 @@ int npumem_set_flush(int device,
                      void *data);
 
 /**
+ * In place of `npumem_set_flush`, for a framework whose events go through its queue. A free then never waits.
+ *
+ * # Safety
+ *
+ * Any thread may call the functions, until the allocator is detached.
+ */
+int npumem_set_framework(int device,
+                         struct NpumemFramework framework);
+
+/**
  * Replaces the device's settings with those of `source`, so that a guide is planned once for many cards.
- * A `flush` is not copied.
+ * A `flush` and a framework are not copied.
  */
 int npumem_copy_settings(int device,
                          int source);

@@ -1,15 +1,15 @@
 //! One device's pool, with blocks known by their addresses and streams by their handles.
 
 use std::path::Path;
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use npumem::adapter::{self, Activity, Block, Pool, align_up};
-use npumem::device::ascend::Cann;
-use npumem::device::host::Host;
+use npumem::adapter::{self, Activity, Block, BlockState, Pool, Request, align_up};
 use npumem::device::raw::RawStream;
 use npumem::device::{Context, Stream};
-use npumem::guide::{Recorder, Recording};
+use npumem::guide::{Learner, Recorder, Recording};
+use npumem::trace::Origin;
 use parking_lot::Mutex;
 
 use crate::counts::Counts;
@@ -17,9 +17,11 @@ use crate::device::{self, Device};
 use crate::error::{AllocatorError, Result};
 use crate::gate::{self, Pass};
 use crate::journal::{self, Journal, Occasion};
-use crate::numbers::{NpumemCounts, NpumemStats};
+use crate::numbers::{NpumemBlock, NpumemCounts, NpumemPiece, NpumemStats};
+use crate::owners::{NpumemOwner, Owners};
 use crate::settings::Settings;
 use crate::shelves::Shelves;
+use crate::tutor::Tutor;
 
 /// One device's pool. It is never destroyed, and any thread may call it.
 #[derive(derive_more::Debug)]
@@ -30,9 +32,11 @@ pub struct Allocator {
     pool: Pool,
     extra_bytes: u64,
     journal: Option<Arc<Journal>>,
+    tutor: Option<Arc<Tutor>>,
     is_detached: AtomicBool,
     refusals: AtomicU64,
     shelves: Shelves,
+    owners: Owners,
     counts: Option<Arc<Counts>>,
     /// Blocks that were retired while other streams used them.
     unsettled: Mutex<Vec<Block>>,
@@ -42,28 +46,32 @@ pub struct Allocator {
 impl Allocator {
     /// `suffix` is added to the name of its recording.
     pub(crate) fn new(device: Device, settings: &Settings, suffix: &str) -> Result<Self> {
-        let context = match device {
-            Device::Ascend(index) => Cann::load()?.open(index)?,
-            _ => Host::new().open()?,
-        };
+        let context = device::open(device)?;
         let extra_bytes = settings.padding_on(device);
         let mut builder = Pool::builder().virtual_memory(!settings.avoids_virtual_memory);
         if let Some(limit) = settings.limit {
             builder = builder.limit(limit);
         }
-        let guide_file = settings.guide_file.as_ref();
-        let padded = guide_file.map(|file| file.with_padding(extra_bytes));
-        if let Some(guide) = padded.transpose()?.or(settings.guide.clone()) {
-            builder = guide.attach(builder);
-        }
+        let source = settings.guide_source.as_ref();
+        let padded = source.map(|source| source.with_padding(extra_bytes));
+        let guide = padded.transpose()?.or(settings.guide.clone());
+        let learner = settings.is_learning.then(Learner::new);
+        builder = match (&learner, &guide) {
+            (Some(learner), guide) => learner.attach(builder, guide.as_ref()),
+            (None, Some(guide)) => guide.attach(builder),
+            (None, None) => builder,
+        };
         if let Some(flush) = settings.flush.clone().filter(|_| device != Device::Host) {
             builder = builder.flush_launches(move |stream| gate::step_out(|| flush(stream.raw())));
+        }
+        if let Some(framework) = settings.framework {
+            builder = framework.attach(device::number_of(device), builder);
         }
         let mut journal = None;
         if let Some(path) = &settings.recording {
             let recorder = Recorder::on_device(device::recorded(device), extra_bytes);
             builder = recorder.attach(builder);
-            let guide = guide_file.map(|file| &*file.named);
+            let guide = source.and_then(|source| source.named.as_deref());
             journal = Some(Journal::new(recorder, path, suffix, guide, settings.rank)?.into());
         }
         let counts = (settings.is_counting).then(|| Arc::new(Counts::new(extra_bytes)));
@@ -74,15 +82,18 @@ impl Allocator {
                 }
             });
         }
+        let pool = builder.build(&context)?;
         Ok(Self {
             device,
-            pool: builder.build(&context)?,
+            tutor: learner.map(|learner| Tutor::new(learner, pool.clone())),
+            pool,
             context,
             extra_bytes,
             journal,
             is_detached: AtomicBool::new(false),
             refusals: AtomicU64::new(0),
             shelves: Shelves::new(),
+            owners: Owners::default(),
             counts,
             unsettled: Mutex::default(),
             has_unsettled: AtomicBool::new(false),
@@ -102,6 +113,20 @@ impl Allocator {
     /// On a card, `stream` is a stream of its default context, and stays so until the allocator is detached.
     #[inline]
     pub unsafe fn alloc(&self, bytes: u64, stream: RawStream) -> Result<usize> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.alloc_for(bytes, stream, None) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`alloc`](Self::alloc).
+    #[inline]
+    pub(crate) unsafe fn alloc_for(
+        &self,
+        bytes: u64,
+        stream: RawStream,
+        owner: Option<&NpumemOwner>,
+    ) -> Result<usize> {
         if bytes == 0 {
             return Ok(0);
         }
@@ -113,14 +138,33 @@ impl Allocator {
         if let Some(journal) = &self.journal {
             journal.wake();
         }
-        let served = self
-            .pool
-            .alloc(stream, bytes.saturating_add(self.extra_bytes));
+        if let Some(tutor) = &self.tutor {
+            tutor.wake();
+        }
+        let request = Request::new(bytes.saturating_add(self.extra_bytes));
+        let served = self.pool.alloc(
+            stream,
+            owner.iter().fold(request, |it, owner| owner.sign(it)),
+        );
         let block = served.map_err(|error| self.explain(error))?;
         if let Some(counts) = &self.counts {
             counts.allocate(block.size());
         }
         Ok(self.shelves.put(&pass, block))
+    }
+
+    pub(crate) fn owner(&self, origin: Origin) -> &'static NpumemOwner {
+        let _pass = gate::enter();
+        self.owners.of(
+            origin,
+            self.journal.as_ref().map(|journal| &journal.recorder),
+        )
+    }
+
+    /// Replaces the limit, as [`Pool::set_limit`] does.
+    pub fn set_limit(&self, bytes: u64) {
+        let _pass = gate::enter();
+        self.pool.set_limit(bytes);
     }
 
     /// Frees the block at `address`, without waiting. Address 0 is ignored.
@@ -149,12 +193,37 @@ impl Allocator {
         self.settle_inside(&gate::enter())
     }
 
-    /// The bytes that the block at `address` occupies, and its stream.
-    pub(crate) fn describe(&self, address: usize) -> Result<(u64, RawStream)> {
+    pub(crate) fn describe(&self, address: usize) -> Result<NpumemBlock> {
         let pass = gate::enter();
         let block = self.shelves.get(&pass, address)?;
-        let bytes = align_up(block.size()).unwrap_or(u64::MAX);
-        Ok((bytes, self.pool.stream_of(block)?))
+        Ok(NpumemBlock {
+            bytes: align_up(block.size()).unwrap_or(u64::MAX),
+            requested_bytes: block.size() - self.extra_bytes,
+            stream: with_exposed_provenance_mut(self.pool.stream_of(block)?.0),
+            device: device::number_of(self.device),
+        })
+    }
+
+    /// Every block and hole, lowest first.
+    pub(crate) fn pieces(&self) -> Vec<NpumemPiece> {
+        let pass = gate::enter();
+        let mut pieces = Vec::new();
+        for segment in self.pool.segments() {
+            pieces.extend(segment.blocks.iter().map(|block| {
+                let address = block.address.get() as usize;
+                NpumemPiece {
+                    address: with_exposed_provenance_mut(address),
+                    bytes: block.size,
+                    requested_bytes: block.requested.saturating_sub(self.extra_bytes),
+                    stream: with_exposed_provenance_mut(segment.stream.map_or(0, |raw| raw.0)),
+                    starts_segment: block.address == segment.address,
+                    // One that was retired is still live in the pool.
+                    is_live: block.state == BlockState::Live
+                        && self.shelves.get(&pass, address).is_ok(),
+                }
+            }));
+        }
+        pieces
     }
 
     /// Declares that `stream` uses the block too, as [`Pool::record_use`] does. Address 0 is ignored.
@@ -286,6 +355,9 @@ impl Allocator {
         }
         if let Some(journal) = &self.journal {
             journal.after_fork();
+        }
+        if let Some(tutor) = &self.tutor {
+            tutor.after_fork();
         }
     }
 

@@ -29,6 +29,9 @@ pub enum AllocatorError {
     /// A guide's file cannot be read.
     #[error(transparent)]
     UnreadableGuide(#[from] Box<analysis::AnalysisError>),
+    /// A recording cannot be planned.
+    #[error(transparent)]
+    Guide(#[from] guide::GuideError),
     /// A guide's file cannot be planned.
     #[error("{}", path.display())]
     UselessGuide {

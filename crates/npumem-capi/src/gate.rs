@@ -83,7 +83,7 @@ pub(crate) fn enter() -> Pass {
 
 /// Runs the caller's code outside, for a thread that is inside and holds no lock. That code may wait for a thread
 /// that forks, as it does when it needs Python's lock.
-pub(crate) fn step_out(work: impl FnOnce()) {
+pub(crate) fn step_out<T>(work: impl FnOnce() -> T) -> T {
     struct Return;
     impl Drop for Return {
         fn drop(&mut self) {
@@ -92,7 +92,7 @@ pub(crate) fn step_out(work: impl FnOnce()) {
     }
     drop(Pass { slot: slot() });
     let _return = Return;
-    work();
+    work()
 }
 
 pub(crate) extern "C" fn before_fork() {

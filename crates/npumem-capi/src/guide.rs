@@ -1,10 +1,12 @@
 //! Finds each device's guide among the files of an earlier job, and plans it.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use npumem::analysis::Input;
-use npumem::guide::Guide;
-use npumem::trace::Omission;
+use npumem::guide::{Guide, GuideError};
+use npumem::trace::{Omission, Recording};
 
 use crate::device::{Device, suffix_of};
 use crate::error::{AllocatorError, Result};
@@ -38,28 +40,38 @@ pub enum GuideWarning {
     Stale(PathBuf),
 }
 
-/// A guide, and how it was made.
-#[derive(Clone, Debug)]
-pub(crate) struct FileGuide {
+/// A guide, and what it is a plan of.
+#[derive(Clone, derive_more::Debug)]
+#[debug("GuideSource({named:?})")]
+pub(crate) struct GuideSource {
     pub(crate) guide: Guide,
-    /// The file that the user named.
-    pub(crate) named: PathBuf,
-    path: PathBuf,
+    /// The file that the user named, if any.
+    pub(crate) named: Option<PathBuf>,
+    recording: Arc<Recording>,
     padding_bytes: u64,
 }
 
-impl FileGuide {
+impl GuideSource {
+    pub(crate) fn new(recording: Recording, padding_bytes: u64) -> Result<Self, GuideError> {
+        Ok(Self {
+            guide: Guide::with_padding(&recording, padding_bytes)?,
+            named: None,
+            recording: recording.into(),
+            padding_bytes,
+        })
+    }
+
     /// The guide, planned again if the padding has changed since.
     pub(crate) fn with_padding(&self, padding_bytes: u64) -> Result<Guide> {
         if padding_bytes == self.padding_bytes {
             return Ok(self.guide.clone());
         }
-        plan(&self.path, padding_bytes, &mut Vec::new())
+        Ok(Guide::with_padding(&self.recording, padding_bytes)?)
     }
 }
 
 /// Takes whatever `replay` does, in the same way.
-fn plan(path: &Path, padding_bytes: u64, warnings: &mut Vec<GuideWarning>) -> Result<Guide> {
+fn plan(path: &Path, padding_bytes: u64, warnings: &mut Vec<GuideWarning>) -> Result<GuideSource> {
     let input = Input::open(path, Default::default());
     let recording = input.and_then(|input| input.into_recording(None));
     let recording = recording.map_err(Box::new)?;
@@ -69,7 +81,7 @@ fn plan(path: &Path, padding_bytes: u64, warnings: &mut Vec<GuideWarning>) -> Re
     if recording.held_before_bytes() > recording.peak().1 / PEAK_PER_UNSEEN_BYTE {
         warnings.push(GuideWarning::StartsLate(path.into()));
     }
-    Guide::with_padding(&recording, padding_bytes).map_err(|source| AllocatorError::UselessGuide {
+    GuideSource::new(recording, padding_bytes).map_err(|source| AllocatorError::UselessGuide {
         path: path.into(),
         source,
     })
@@ -78,7 +90,8 @@ fn plan(path: &Path, padding_bytes: u64, warnings: &mut Vec<GuideWarning>) -> Re
 /// The files under one name. Each is planned once.
 pub(crate) struct GuideFiles {
     named: PathBuf,
-    planned: Vec<FileGuide>,
+    /// By file and padding.
+    planned: BTreeMap<(PathBuf, u64), GuideSource>,
     pub(crate) report: GuideReport,
 }
 
@@ -86,7 +99,7 @@ impl GuideFiles {
     pub(crate) fn new(named: &Path) -> Self {
         Self {
             named: std::path::absolute(named).unwrap_or_else(|_| named.into()),
-            planned: Vec::new(),
+            planned: BTreeMap::new(),
             report: GuideReport::default(),
         }
     }
@@ -96,21 +109,16 @@ impl GuideFiles {
         device: Device,
         rank: Option<u32>,
         padding_bytes: u64,
-    ) -> Result<FileGuide> {
+    ) -> Result<GuideSource> {
         let path = self.choose(device, process::rank(rank));
-        let is_same =
-            |known: &&FileGuide| known.path == path && known.padding_bytes == padding_bytes;
-        if let Some(known) = self.planned.iter().find(is_same) {
-            return Ok(known.clone());
-        }
-        let planned = FileGuide {
-            guide: plan(&path, padding_bytes, &mut self.report.warnings)?,
-            named: self.named.clone(),
-            path,
-            padding_bytes,
-        };
-        self.planned.push(planned.clone());
-        Ok(planned)
+        Ok(match self.planned.entry((path, padding_bytes)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                let mut planned = plan(&new.key().0, padding_bytes, &mut self.report.warnings)?;
+                planned.named = Some(self.named.clone());
+                new.insert(planned).clone()
+            }
+        })
     }
 
     /// The rank's own file, and then the device's own file of the process that wrote that.

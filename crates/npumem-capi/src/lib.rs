@@ -26,13 +26,17 @@ mod counts;
 mod device;
 mod error;
 pub mod ffi;
+mod framework;
 mod gate;
 mod guide;
 mod journal;
 mod numbers;
+mod owners;
 mod registry;
 mod settings;
 mod shelves;
+mod thread;
+mod tutor;
 
 pub use allocator::Allocator;
 pub use device::Device;

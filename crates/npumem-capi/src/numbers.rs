@@ -32,7 +32,7 @@ pub struct NpumemStats {
     pub waits: u64,
     /// How many requests were refused for lack of memory.
     pub refusals: u64,
-    /// How many requests there were, if there is a guide.
+    /// How many requests there were, if the pool has a guide or learns.
     pub guided_requests: u64,
     /// How many of those went where the plan says.
     pub followed_requests: u64,
@@ -116,8 +116,28 @@ impl NpumemCounts {
 pub struct NpumemBlock {
     /// The bytes that it occupies.
     pub bytes: u64,
+    /// The bytes that were asked for, without the extra bytes.
+    pub requested_bytes: u64,
     /// The stream that it was allocated for.
     pub stream: *mut c_void,
     /// Its device.
     pub device: std::ffi::c_int,
+}
+
+/// A block or a hole. A segment is a longest run of them that one stream holds, or none.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct NpumemPiece {
+    /// Its first byte.
+    pub address: *mut c_void,
+    /// Its length.
+    pub bytes: u64,
+    /// The bytes that were asked for, without the extra bytes; 0 for a hole.
+    pub requested_bytes: u64,
+    /// The stream that holds it, or null.
+    pub stream: *mut c_void,
+    /// Whether it is the first of its segment.
+    pub starts_segment: bool,
+    /// Whether it is a block that has not been freed.
+    pub is_live: bool,
 }

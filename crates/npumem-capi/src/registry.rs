@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Once, OnceLock};
 
+use npumem::trace::Recording;
 use parking_lot::Mutex;
 
 use crate::allocator::Allocator;
 use crate::device::{Device, suffix_of};
 use crate::error::{AllocatorError, Result};
 use crate::gate;
-use crate::guide::{GuideFiles, GuideReport};
+use crate::guide::{GuideFiles, GuideReport, GuideSource};
 use crate::settings::Settings;
 
 /// The host, and then the cards.
@@ -52,9 +53,19 @@ impl Allocator {
         for &device in devices {
             let settings = Self::settings(device)?;
             let guide = files.plan(device, settings.rank, settings.padding_on(device))?;
-            Self::configure(device, |settings| settings.guide_from_file(guide))?;
+            Self::configure(device, |settings| settings.guide_from(guide))?;
         }
         Ok(files.report)
+    }
+
+    /// Guides these devices' pools, which are of one kind, by a recording such as a dry run's. It is planned now.
+    pub fn set_guiding_recording(devices: &[Device], recording: Recording) -> Result<()> {
+        let Some(&first) = devices.first() else {
+            return Ok(());
+        };
+        let source = GuideSource::new(recording, Self::settings(first)?.padding_on(first))?;
+        let mut devices = devices.iter();
+        devices.try_for_each(|&device| Self::configure(device, |it| it.guide_from(source.clone())))
     }
 
     pub(crate) fn settings(device: Device) -> Result<Settings> {

@@ -8,14 +8,15 @@ use npumem::device::raw::RawStream;
 use npumem::guide::Guide;
 
 use crate::device::Device;
-use crate::guide::FileGuide;
+use crate::framework::NpumemFramework;
+use crate::guide::GuideSource;
 
 /// The settings of one device's allocator.
 #[derive(Clone, Default, derive_more::Debug, derive_setters::Setters)]
 #[must_use]
 #[setters(generate = false)]
 pub struct Settings {
-    /// The most that the pool may hold. The default is 15/16 of the device, less 10 MiB.
+    /// The most that the pool may hold. The default is the whole device, or without pages 15/16 of what is free.
     #[setters(generate, strip_option)]
     pub(crate) limit: Option<u64>,
     /// Adds this to every request, before rounding. The default is 0 on the host, and on Ascend the 32 bytes
@@ -25,10 +26,12 @@ pub struct Settings {
     pub(crate) avoids_virtual_memory: bool,
     pub(crate) recording: Option<PathBuf>,
     pub(crate) guide: Option<Guide>,
-    /// Where that came from, if from a file.
-    pub(crate) guide_file: Option<FileGuide>,
+    /// What that is a plan of, if it was planned here.
+    pub(crate) guide_source: Option<GuideSource>,
     pub(crate) rank: Option<u32>,
     pub(crate) is_counting: bool,
+    pub(crate) is_learning: bool,
+    pub(crate) framework: Option<NpumemFramework>,
     #[debug(skip)]
     pub(crate) flush: Option<Arc<dyn Fn(RawStream) + Send + Sync>>,
 }
@@ -40,14 +43,18 @@ impl Settings {
 
     /// The limit that a pool which maps pages would get.
     pub(crate) fn limit_on(&self, device_bytes: u64) -> u64 {
-        const PAGE_BYTES: u64 = 2 << 20;
-        let asked = self.limit.unwrap_or(Pool::default_limit(device_bytes));
-        asked.min(device_bytes) / PAGE_BYTES * PAGE_BYTES
+        Pool::default_limit(self.limit.unwrap_or(u64::MAX).min(device_bytes))
     }
 
     /// Keeps PyTorch's statistics too, which all threads share.
     pub fn counting(mut self, is_counting: bool) -> Self {
         self.is_counting = is_counting;
+        self
+    }
+
+    /// Lets the pool plan its own steps, as a [`Learner`](npumem::guide::Learner) does, on a thread of its own.
+    pub fn learning(mut self, is_learning: bool) -> Self {
+        self.is_learning = is_learning;
         self
     }
 
@@ -70,13 +77,13 @@ impl Settings {
     /// Guides the pool by a plan.
     pub fn guide(mut self, guide: Option<Guide>) -> Self {
         self.guide = guide;
-        self.guide_file = None;
+        self.guide_source = None;
         self
     }
 
-    pub(crate) fn guide_from_file(mut self, planned: FileGuide) -> Self {
+    pub(crate) fn guide_from(mut self, planned: GuideSource) -> Self {
         self.guide = Some(planned.guide.clone());
-        self.guide_file = Some(planned);
+        self.guide_source = Some(planned);
         self
     }
 

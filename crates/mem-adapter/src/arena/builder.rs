@@ -5,7 +5,7 @@ use device_abstraction::{Context, DeviceBuffer, MemoryInfo};
 use super::Arena;
 use crate::{ALIGNMENT, Error, Result, footprint, round_down};
 
-const HUGE_PAGE: u64 = 2 << 20;
+pub(crate) const HUGE_PAGE: u64 = 2 << 20;
 /// One part in this many of the memory is left for collectives and the runtime.
 const RESERVE_DIVISOR: u64 = 16;
 /// Left free on top of that, for the runtime's own small allocations.
@@ -54,7 +54,7 @@ pub(super) struct Memory {
 }
 
 /// The default share of `available` bytes; 0 if they are too few.
-pub(crate) fn default_share(available: u64) -> u64 {
+fn default_share(available: u64) -> u64 {
     round_down(available - available.div_ceil(RESERVE_DIVISOR), HUGE_PAGE)
         .saturating_sub(EXTRA_RESERVE)
 }
@@ -64,6 +64,13 @@ pub(crate) fn too_full_for_default(device: MemoryInfo) -> Error {
     Error::DeviceTooFull {
         needed: (EXTRA_RESERVE + HUGE_PAGE) * RESERVE_DIVISOR / (RESERVE_DIVISOR - 1),
         device,
+    }
+}
+
+impl Arena {
+    /// The size of an arena that is given none, on a device with so many bytes free.
+    pub fn default_size(free_bytes: u64) -> u64 {
+        default_share(free_bytes)
     }
 }
 

@@ -11,7 +11,7 @@ use device_abstraction::{Context, DeviceAddress, DeviceBuffer};
 use parking_lot::{Mutex, MutexGuard};
 
 pub use builder::ArenaBuilder;
-pub(crate) use builder::{default_share, too_full_for_default};
+pub(crate) use builder::{HUGE_PAGE, too_full_for_default};
 pub(crate) use lease::Lease;
 pub use report::{ArenaBlockInfo, ArenaDetails, ArenaStats};
 

@@ -1,6 +1,8 @@
 //! How another crate advises a pool where to put blocks.
 
+use std::any::Any;
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 /// Where an [`Advisor`] would put a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +16,9 @@ pub enum Place {
     Persistent,
     /// In the stream's region.
     At(Spot),
+    /// The advisor has a new plan, and has not yet noted this request. The pool gives back the stream's unused
+    /// memory, takes the plan's [`footprint`](Advisor::footprint), and asks again.
+    AfterRearranging,
 }
 
 /// A planned place in a stream's region.
@@ -40,7 +45,7 @@ impl Spot {
 ///
 /// Advice is never trusted: a block gets its spot only if that is a hole of the same stream. The methods run
 /// under the pool's locks, so they must be quick and must not call the pool.
-pub trait Advisor: Send {
+pub trait Advisor: Any + Send {
     /// The size of the region. The pool sets it aside at the first [`Place::At`], if that wastes little.
     fn region_bytes(&self) -> u64;
     /// How many spots there are.
@@ -49,8 +54,34 @@ pub trait Advisor: Send {
     fn advise(&mut self, size: u64, has_region: bool) -> (Place, NonZeroU64);
     /// The block could not have its spot. Returns where else to put it.
     fn missed(&mut self, size: u64, has_region: bool, label: NonZeroU64) -> Place;
-    /// The block was freed, or could not be allocated at all.
-    fn freed(&mut self, label: NonZeroU64);
+    /// The block was freed, or could not be allocated at all. Other streams may have shared it.
+    fn freed(&mut self, label: NonZeroU64, was_shared: bool);
+    /// The offsets that the new plan uses, and whether no block lies against it, so that they can all get memory now.
+    /// The region is the whole pool from then on.
+    fn footprint(&mut self) -> (Vec<Range<u64>>, bool) {
+        (Vec::new(), false)
+    }
+    /// The least that the stream would hold by now without advice.
+    fn unadvised_bytes(&self) -> u64 {
+        0
+    }
+    /// Whether the pool should wait for the stream and move pages, rather than hold more than without advice.
+    fn is_frugal(&self) -> bool {
+        false
+    }
+}
+
+/// A pool's offsets, as one stream sees them.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    /// The stream's live blocks, with their labels.
+    pub blocks: Vec<(Range<u64>, NonZeroU64)>,
+    /// What other streams hold, and the stream's blocks that have no label.
+    pub taken: Vec<Range<u64>>,
+    /// What is mapped, lowest first. Each can be given back only as a whole.
+    pub runs: Vec<Range<u64>>,
+    /// Where the offsets end.
+    pub end: u64,
 }
 
 pub(super) type MakeAdvisor = dyn Fn(u64) -> Option<Box<dyn Advisor>> + Send + Sync;

@@ -2,6 +2,7 @@
 //! make blocks overlap or break the order of streams.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use device_abstraction::Stream;
 use parking_lot::MutexGuard;
@@ -18,6 +19,11 @@ use crate::{Allocation, Result};
 
 /// A region is set aside only if the holes that it cannot cover are at most this part of it.
 const REGION_PER_WASTE: u64 = 256;
+/// A job that no plan fits could move pages for ever. So a stream is waited for only so often for that, and then
+/// once in so many requests.
+const FRUGAL_WAITS: u64 = 4096;
+const REQUESTS_PER_FRUGAL_WAIT: u64 = 4096;
+const WHOLE_POOL: Range<u64> = 0..u64::MAX;
 
 impl StreamCache {
     #[inline(always)]
@@ -69,16 +75,21 @@ impl Inner {
             None => self.lock_new_cache(stream, request)?,
         };
         let cache = &mut *guard;
-        cache.tally.requests += 1;
         if cache.guidance.is_none() {
             cache.guidance = make_advisor(size).map(Guidance::new);
         }
         let Some(guidance) = &mut cache.guidance else {
+            cache.tally.requests += 1;
             drop(guard);
             return self.alloc_unadvised(stream, request, size);
         };
         let (place, label) = guidance.advisor.advise(size, guidance.region.is_some());
+        cache.tally.requests += u64::from(place != Place::AfterRearranging);
         let found = match place {
+            Place::AfterRearranging => {
+                drop(guard);
+                return self.rearrange_and_alloc(make_advisor, stream, slot, request, size);
+            }
             Place::At(_) if request.bytes > cache.allowance - cache.live => None,
             Place::At(spot) => cache.alloc_at(spot, size, request),
             _ => {
@@ -92,6 +103,58 @@ impl Inner {
         }
         drop(guard);
         self.follow_after_miss(stream, slot, request, size, (place, label))
+    }
+
+    #[cold]
+    fn rearrange_and_alloc(
+        &self,
+        make_advisor: &MakeAdvisor,
+        stream: &Stream,
+        slot: Slot,
+        request: &mut Request,
+        size: u64,
+    ) -> Result<(Slot, Allocation)> {
+        self.drain(
+            slot,
+            if request.wait {
+                Patience::Wait
+            } else {
+                Patience::Poll
+            },
+        )?;
+        LockedPool::lock(self).rearrange(stream)?;
+        self.alloc_advised(make_advisor, stream, request, size)
+    }
+
+    /// Before `size` bytes of growth, which `must_grow` confirms: if that would pass what the pool would hold
+    /// without advice, frees holes to be moved, the stream's own first.
+    pub(super) fn be_frugal(
+        &self,
+        stream: &Stream,
+        size: u64,
+        must_grow: impl Fn(&StreamCache) -> bool,
+    ) -> Result<()> {
+        let mut pool = LockedPool::lock(self);
+        let own = pool.cache_of(stream)?;
+        let cache = &pool.caches[own];
+        let may_wait = cache.tally.frugal_waits
+            < FRUGAL_WAITS + cache.tally.requests / REQUESTS_PER_FRUGAL_WAIT;
+        let must_grow = may_wait && must_grow(cache);
+        let most = pool.frugal_limit();
+        if pool.central.source.prefer_within(most) >= size || !must_grow || most == u64::MAX {
+            return Ok(());
+        }
+        pool.caches[own].tally.frugal_waits += 1;
+        let mut slots = pool.central.slots.clone();
+        drop(pool);
+        slots.rotate_left(own);
+        for slot in slots {
+            self.drain(slot, Patience::Wait)?;
+            if self.central.lock().source.prefer_within(most) >= size {
+                break;
+            }
+        }
+        Ok(())
     }
 
     #[cold]
@@ -117,8 +180,17 @@ impl Inner {
     ) -> Result<(Slot, Allocation)> {
         let mut outcome = Ok(None);
         if let Place::At(spot) = place {
+            let lacks_memory = |cache: &StreamCache| {
+                let range = cache
+                    .guidance
+                    .as_ref()
+                    .and_then(|it| it.range_of(spot, size));
+                let heap = &cache.heaps[Class::Common as usize].ranges;
+                request.wait && range.is_some_and(|range| heap.absent_at(&range).is_some())
+            };
             outcome = self
                 .collect_frees(slot, Patience::Poll)
+                .and_then(|_| self.be_frugal(stream, size, lacks_memory))
                 .and_then(|_| LockedPool::lock(self).alloc_at(stream, spot, request, size));
             if outcome == Ok(None) {
                 place = match &mut self.caches[slot].lock().guidance {
@@ -145,7 +217,7 @@ impl Inner {
             }
             Err(_) => {
                 if let Some(guidance) = &mut self.caches[slot].lock().guidance {
-                    guidance.advisor.freed(label);
+                    guidance.advisor.freed(label, false);
                 }
             }
         }
@@ -165,15 +237,61 @@ impl LockedPool<'_> {
         let own = self.cache_of(stream)?;
         self.caches[own].cancel_polls();
         self.open_region(own)?;
-        self.restore(own, spot, size)?;
+        let guidance = self.caches[own].guidance.as_ref();
+        if let Some(wanted) = guidance.and_then(|it| it.range_of(spot, size)) {
+            // A region that was set aside comes back whole.
+            let around = guidance
+                .and_then(|it| it.region.clone())
+                .filter(|it| *it != WHOLE_POOL);
+            self.restore(own, &wanted, around.as_ref().unwrap_or(&wanted))?;
+        }
         let allocation = self.caches[own].alloc_at(spot, size, request);
         self.update_peaks(own);
         Ok(allocation.map(|allocation| (self.central.slots[own], allocation)))
     }
 
+    fn rearrange(&mut self, stream: &Stream) -> Result<()> {
+        let own = self.cache_of(stream)?;
+        let Some(guidance) = &mut self.caches[own].guidance else {
+            return Ok(());
+        };
+        guidance.region = Some(WHOLE_POOL);
+        guidance.occupants = vec![0; guidance.advisor.spot_count() as usize];
+        let (footprint, is_vacant) = guidance.advisor.footprint();
+        let most = self.frugal_limit();
+        self.central.source.prefer_within(most);
+        self.central.source.trim(&footprint)?;
+        for piece in footprint.iter().filter(|_| is_vacant) {
+            // What does not fit now gets its memory when it is asked for.
+            let heap = &self.caches[own].heaps[Class::Common as usize].ranges;
+            let missing = heap.absent_bytes(piece);
+            if missing <= self.central.source.prefer_within(most) {
+                self.restore(own, piece, piece)?;
+            }
+        }
+        self.update_peaks(own);
+        Ok(())
+    }
+
+    /// The most that the pool should hold: what it would without advice, or has held already.
+    fn frugal_limit(&self) -> u64 {
+        let advisors = || {
+            self.caches
+                .iter()
+                .flat_map(|cache| &cache.guidance)
+                .map(|it| &it.advisor)
+        };
+        // Not their sum, as streams that grow by turns may do better than each would alone.
+        let unadvised = advisors().map(|it| it.unadvised_bytes());
+        match advisors().any(|it| it.is_frugal()) {
+            true => unadvised.fold(self.central.peak_reserved, u64::max),
+            false => u64::MAX,
+        }
+    }
+
     /// Grows the heap until one hole holds the whole region. Nothing is reclaimed for that.
     fn open_region(&mut self, own: usize) -> Result<()> {
-        let room = self.pool.limit - self.sum(|cache| cache.allocated);
+        let room = self.headroom();
         let cache = &self.caches[own];
         let size = match &cache.guidance {
             Some(guidance) if guidance.region.is_none() => {
@@ -195,18 +313,11 @@ impl LockedPool<'_> {
         Ok(())
     }
 
-    /// Gets back the parts of the region around a spot that were trimmed or reclaimed, if nobody has them.
-    fn restore(&mut self, own: usize, spot: Spot, size: u64) -> Result<()> {
+    /// Gets the parts of `wanted` that the stream lacks, if nobody has them, and as much around them of `region`.
+    fn restore(&mut self, own: usize, wanted: &Range<u64>, region: &Range<u64>) -> Result<()> {
         let cache = &mut *self.caches[own];
-        let Some((wanted, region)) = cache
-            .guidance
-            .as_ref()
-            .and_then(|guidance| guidance.range_of(spot, size).zip(guidance.region.clone()))
-        else {
-            return Ok(());
-        };
         let heap = &mut cache.heaps[Class::Common as usize].ranges;
-        while let Some(absent) = heap.absent_at(&wanted) {
+        while let Some(absent) = heap.absent_at(wanted) {
             let whole = absent.start.max(region.start)..absent.end.min(region.end);
             let part = absent.start.max(wanted.start)..absent.end.min(wanted.end);
             let source = &mut self.central.source;

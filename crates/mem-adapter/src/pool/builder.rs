@@ -1,5 +1,6 @@
 //! Setting a pool up on pages or in an arena.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use device_abstraction::{AddressSpace, Context, DeviceBuffer, Stream};
@@ -7,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::advice::Advisor;
 use super::calls::Pool;
-use super::fence::Fences;
+use super::fence::{Fences, QueuedEvent};
 use super::hooks::{Activity, Hooks};
 use super::inner::{Central, Inner, Layout};
 use super::meter::Meter;
@@ -15,10 +16,10 @@ use super::pages::PageSource;
 use super::runs::{Paging, Runs};
 use super::source::{ArenaSource, Source};
 use super::table::CacheTable;
-use crate::arena::{Lease, default_share, too_full_for_default};
+use crate::arena::{Lease, too_full_for_default};
 use crate::{ALIGNMENT, Arena, Error, Result, align_down};
 
-/// Addresses reserved for each byte of the limit. Holes use up addresses, though not memory.
+/// Addresses reserved for each byte of the device, as the limit may be raised. Holes use up addresses, though not memory.
 const ADDRESSES_PER_BYTE: u64 = 4;
 /// So that a small pool, too, has addresses to spare.
 const EXTRA_PAGES: u64 = 64;
@@ -31,7 +32,7 @@ const LONGEST_RUN_BYTES: u64 = 40 << 20;
 #[setters(generate = false)]
 pub struct PoolBuilder {
     /// The most that the pool may hold, holes and pending frees included; rounded down to whole pages or
-    /// blocks. By default it is the share of the device that an [`Arena`] takes.
+    /// blocks. By default it is the whole device, or without pages the share that an [`Arena`] takes.
     #[setters(generate, strip_option)]
     limit: Option<u64>,
     /// With `false`, [`build`](Self::build) maps no pages even on a device that can.
@@ -85,7 +86,8 @@ impl PoolBuilder {
         self
     }
 
-    /// Tells `observer` what the pool does, on the caller's thread and with no lock held. Earlier observers stay.
+    /// Tells `observer` what the pool does, on the caller's thread. No lock is held, unless the [`Activity`] says so.
+    /// Earlier observers stay.
     pub fn observer(mut self, observer: impl Fn(Activity) + Send + Sync + 'static) -> Self {
         self.hooks.observer = Some(match self.hooks.observer.take() {
             None => Arc::new(observer),
@@ -105,6 +107,26 @@ impl PoolBuilder {
         self
     }
 
+    /// In place of [`flush_launches`](Self::flush_launches), so that a free never waits for the framework's queue:
+    /// `record` puts an event behind a stream's launches there. The pool then makes no call on a stream itself.
+    pub fn queue_events(
+        mut self,
+        record: impl Fn(&Stream) -> device_abstraction::Result<Box<dyn QueuedEvent>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.hooks.queue_event = Some(Arc::new(record));
+        self
+    }
+
+    /// Calls `relieve`, with no lock held, before it refuses a request that may wait, and then tries once more.
+    /// That is the time for the process's other allocators to give back what they do not use.
+    pub fn before_refusing(mut self, relieve: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.relieve = Some(Arc::new(relieve));
+        self
+    }
+
     /// A pool that maps pages on demand. If the device cannot, or the limit is under one page, the pool gets
     /// an [`Arena`] of its own, for which the limit and [`ALIGNMENT`] more must be free now.
     pub fn build(self, context: &Context) -> Result<Pool> {
@@ -119,12 +141,12 @@ impl PoolBuilder {
         let device = context.memory_info()?;
         let mut driver_calls = 1;
         // Of the total, not of what is free: other processes come and go, and pages are taken only when needed.
-        let wanted = self.limit.unwrap_or_else(|| default_share(device.total));
-        let pages = wanted.min(device.total) / page_size;
+        let most_pages = device.total / page_size;
+        let pages = most_pages.min(self.limit.unwrap_or(u64::MAX) / page_size);
         if pages == 0 {
             return Err(too_full_for_default(device));
         }
-        let space = reserve(context, pages, page_size, &mut driver_calls)?;
+        let space = reserve(context, pages..=most_pages, page_size, &mut driver_calls)?;
         let addresses = space.buffer();
         let paging = Paging {
             page_size,
@@ -133,12 +155,14 @@ impl PoolBuilder {
                 None => (LONGEST_RUN_BYTES / page_size).max(1),
             },
             limit: pages,
+            most: most_pages,
             available: device.free / page_size,
         };
         let source = Box::new(PageSource::new(Runs::new(
             context,
             space,
             &paging,
+            self.hooks.clone(),
             driver_calls,
         )));
         let layout = Layout::UpFrom(addresses.address().get());
@@ -184,20 +208,19 @@ impl PoolBuilder {
             identity: crate::new_identity(),
             context: context.clone(),
             layout,
-            limit,
-            asked_limit: self.limit,
-            limit_is_arena: matches!(layout, Layout::DownFrom(_))
-                && self.limit.is_none_or(|asked| align_down(asked) > limit),
             meter: self.meter,
             caches: CacheTable::new(),
             central: Mutex::new(Central {
                 source,
+                limit,
+                asked_limit: self.limit,
                 slots: Vec::new(),
+                squeezes: 0,
                 peak_live: 0,
                 peak_reserved: 0,
                 tally: Default::default(),
             }),
-            fences: Fences::new(self.hooks.flush.clone()),
+            fences: Fences::new(self.hooks.flush.clone(), self.hooks.queue_event.clone()),
             hooks: self.hooks,
             waits: Default::default(),
             addresses,
@@ -205,14 +228,16 @@ impl PoolBuilder {
     }
 }
 
-/// Reserves addresses for at least `pages` pages, and for as many more as the driver allows.
+/// Reserves addresses for at least the limit's pages, and for as many more as the driver allows. `pages` runs
+/// from those to the device's.
 fn reserve(
     context: &Context,
-    pages: u64,
+    pages: RangeInclusive<u64>,
     page_size: u64,
     driver_calls: &mut u64,
 ) -> Result<AddressSpace> {
-    let roomy = pages.saturating_mul(ADDRESSES_PER_BYTE) + EXTRA_PAGES;
+    let (pages, most_pages) = pages.into_inner();
+    let roomy = most_pages.saturating_mul(ADDRESSES_PER_BYTE) + EXTRA_PAGES;
     let mut asked = roomy.min(context.max_reservation() / page_size).max(pages);
     loop {
         *driver_calls += 1;

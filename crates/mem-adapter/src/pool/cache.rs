@@ -34,7 +34,7 @@ impl Note {
         if let Some(label) = self.label.take()
             && let Some(guidance) = guidance
         {
-            guidance.advisor.freed(label);
+            guidance.advisor.freed(label, !self.users.is_empty());
         }
     }
 }
@@ -253,12 +253,12 @@ impl StreamCache {
     }
 
     /// As [`PendingFrees::finish`]. A block becomes a hole once all its users have finished with it, and
-    /// `reclaimed` gets the bytes that it asked for.
+    /// `reclaimed` gets its offset and the bytes that it asked for.
     pub(super) fn finish_frees(
         &mut self,
         user: &Stream,
         ticket: Ticket,
-        mut reclaimed: impl FnMut(u64),
+        mut reclaimed: impl FnMut(u64, u64),
     ) -> Option<Stream> {
         self.pending_frees
             .finish(user, ticket, |class, allocation| {
@@ -266,7 +266,7 @@ impl StreamCache {
                 let note = heap.note(allocation);
                 note.waits -= 1;
                 if note.waits == 0 {
-                    reclaimed(note.requested);
+                    reclaimed(allocation.offset(), note.requested);
                     self.pending -= heap.ranges.free(allocation).unwrap_or(0);
                 }
             })

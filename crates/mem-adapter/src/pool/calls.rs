@@ -5,6 +5,7 @@ use std::sync::Arc;
 use device_abstraction::raw::RawStream;
 use device_abstraction::{DeviceAddress, DeviceBuffer, Stream};
 
+use super::advice::{Advisor, Survey};
 use super::block::Block;
 use super::cache::Freed;
 use super::class::Class;
@@ -24,17 +25,36 @@ use crate::{Error, Result, footprint};
 /// stream alive while it holds memory for it, and serves at most 1024 with live blocks at once. Dropping it
 /// waits for them, and frees every block; if that wait fails, the memory is leaked.
 #[derive(Clone, derive_more::Debug)]
-#[debug("Pool({}, limit {})", _0.context.info(), _0.limit)]
+#[debug("Pool({})", _0.context.info())]
 pub struct Pool(pub(super) Arc<Inner>);
 
 impl Pool {
-    /// The limit of a pool that maps pages and is given none, on a device of this size.
+    /// Whether a pool that maps pages keeps a block of `size` with the [persistent](Request::persistent) ones, if its
+    /// stream's blocks occupy `allocated_bytes`. Among large blocks, each small one could hold back a page that is
+    /// otherwise unused.
+    #[inline]
+    pub fn is_small(size: u64, allocated_bytes: u64) -> bool {
+        const LARGEST_SMALL_BYTES: u64 = 1 << 20;
+        /// In a small job, the two ends would each have a peak of their own.
+        const ALLOCATED_PER_SMALL_BYTE: u64 = 128;
+        size <= LARGEST_SMALL_BYTES.min(allocated_bytes / ALLOCATED_PER_SMALL_BYTE)
+    }
+
+    /// The limit of a pool that maps pages and is given none, on a device of this size: all its pages of 2 MiB.
     ///
     /// ```
-    /// assert_eq!(mem_adapter::Pool::default_limit(1 << 30), 950 << 20);
+    /// assert_eq!(mem_adapter::Pool::default_limit(1 << 30), 1 << 30);
     /// ```
     pub fn default_limit(device_bytes: u64) -> u64 {
-        crate::arena::default_share(device_bytes)
+        crate::round_down(device_bytes, crate::arena::HUGE_PAGE)
+    }
+
+    /// Replaces the limit. If the pool holds more already, it keeps that until it is trimmed, and does not grow.
+    /// An arena of its own stays as large as it was made.
+    pub fn set_limit(&self, bytes: u64) {
+        let mut central = self.0.central.lock();
+        central.limit = central.source.set_limit(bytes);
+        central.asked_limit = Some(bytes);
     }
 
     /// Whether it maps pages, as opposed to growing in an arena.
@@ -47,6 +67,7 @@ impl Pool {
     pub fn alloc(&self, stream: &Stream, request: impl Into<Request>) -> Result<Block> {
         let pool = &*self.0;
         let mut request = request.into();
+        request.may_be_small = self.uses_virtual_memory();
         let size = footprint(request.bytes);
         pool.check_device(stream)?;
         // A hit has its own way out: sharing a `Result` with a miss sends it through memory, which is slower.
@@ -66,6 +87,7 @@ impl Pool {
         pool.hooks.tell(|| Activity::Allocated {
             block,
             stream: stream.raw(),
+            origin: request.origin,
         });
         Ok(block)
     }
@@ -88,6 +110,7 @@ impl Pool {
             size = size.saturating_add(footprint(member.bytes));
             all.bytes = all.bytes.saturating_add(member.bytes);
             all.wait &= member.wait;
+            all.origin = all.origin.or(member.origin);
             if member.class == Class::Persistent {
                 all.class = Class::Persistent;
             }
@@ -130,6 +153,7 @@ impl Pool {
             self.0.hooks.tell(|| Activity::Allocated {
                 block,
                 stream: stream.raw(),
+                origin: all.origin,
             });
         }
         Ok(blocks)
@@ -139,8 +163,8 @@ impl Pool {
     #[inline]
     pub fn free(&self, block: Block) -> Result<()> {
         if !self.free_if_unshared(block)? {
-            self.0.defer_free(&block)?;
-            self.0.count_free(block);
+            let is_pending = self.0.defer_free(&block)?;
+            self.0.count_free(block, is_pending);
         }
         Ok(())
     }
@@ -153,7 +177,7 @@ impl Pool {
             Freed::NotLive => Err(Error::Stale(block.address)),
             Freed::UsedElsewhere => Ok(false),
             Freed::Done => {
-                self.0.count_free(block);
+                self.0.count_free(block, false);
                 Ok(true)
             }
         }
@@ -212,6 +236,24 @@ impl Pool {
     pub fn trim(&self) -> Result<u64> {
         self.0.hooks.tell(|| Activity::Trimmed);
         self.0.trim()
+    }
+
+    /// How often a request has found no room to grow, so that the pool had to take memory back from its streams.
+    #[doc(hidden)]
+    pub fn squeezes(&self) -> u64 {
+        self.0.central.lock().squeezes
+    }
+
+    /// Shows `visit` each stream's advisor, and a way to survey the pool for it. All locks are held.
+    #[doc(hidden)]
+    pub fn visit_advisors(&self, mut visit: impl FnMut(&mut dyn Advisor, &dyn Fn() -> Survey)) {
+        let mut pool = LockedPool::lock(&self.0);
+        for own in 0..pool.caches.len() {
+            if let Some(mut guidance) = pool.caches[own].guidance.take() {
+                visit(&mut *guidance.advisor, &|| pool.survey(own));
+                pool.caches[own].guidance = Some(guidance);
+            }
+        }
     }
 
     /// Its numbers, all of one moment.

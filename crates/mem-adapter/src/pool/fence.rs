@@ -6,6 +6,17 @@ use device_abstraction::{Event, Result, Stream};
 use parking_lot::Mutex;
 
 pub(super) type Flush = dyn Fn(&Stream) + Send + Sync;
+pub(super) type QueueEvent = dyn Fn(&Stream) -> Result<Box<dyn QueuedEvent>> + Send + Sync;
+
+/// An event that a framework has put in its queue of launches.
+///
+/// It may be dropped under the pool's locks, so dropping it must neither wait nor call the pool.
+pub trait QueuedEvent: Send + Sync {
+    /// Whether the work before it is finished. This does not wait, not even for the queue.
+    fn is_done(&self) -> Result<bool>;
+    /// Waits for that work.
+    fn wait(&self) -> Result<()>;
+}
 
 /// The most fences that a pool keeps. A thread that is polling a stream may hold one more.
 const MOST_FENCES: usize = 256;
@@ -20,20 +31,27 @@ struct Supply {
 pub(super) struct Fences {
     supply: Arc<Mutex<Supply>>,
     flush: Option<Arc<Flush>>,
+    queue_event: Option<Arc<QueueEvent>>,
+}
+
+enum Mark {
+    Own(Event),
+    Queued(Box<dyn QueuedEvent>),
 }
 
 /// A recorded event. It can be recorded again only when nobody watches it any more.
 pub(super) struct Fence {
     /// `None` only while it is being made or dropped.
-    event: Option<Event>,
+    mark: Option<Mark>,
     supply: Arc<Mutex<Supply>>,
 }
 
 impl Fences {
-    pub(super) fn new(flush: Option<Arc<Flush>>) -> Self {
+    pub(super) fn new(flush: Option<Arc<Flush>>, queue_event: Option<Arc<QueueEvent>>) -> Self {
         Self {
             supply: Arc::default(),
             flush,
+            queue_event,
         }
     }
 
@@ -45,6 +63,9 @@ impl Fences {
 
     /// Waits for the work queued on `stream` so far.
     pub(super) fn wait_for(&self, stream: &Stream) -> Result<()> {
+        if let Some(queue_event) = &self.queue_event {
+            return queue_event(stream)?.wait();
+        }
         self.flush(stream);
         stream.synchronize()
     }
@@ -67,27 +88,40 @@ impl Fences {
         }
         supply.in_use += 1;
         let mut fence = Fence {
-            event: supply.spare.pop(),
+            mark: supply.spare.pop().map(Mark::Own),
             supply: self.supply.clone(),
         };
         drop(supply);
+        if let Some(queue_event) = &self.queue_event {
+            fence.mark = Some(Mark::Queued(queue_event(stream)?));
+            return Ok(Some(fence));
+        }
         self.flush(stream);
-        let event = match &fence.event {
-            Some(event) => event,
-            None => fence.event.insert(stream.context().create_event()?),
-        };
-        stream.record(event)?;
+        if fence.mark.is_none() {
+            fence.mark = Some(Mark::Own(stream.context().create_event()?));
+        }
+        if let Some(Mark::Own(event)) = &fence.mark {
+            stream.record(event)?;
+        }
         Ok(Some(fence))
     }
 }
 
 impl Fence {
     pub(super) fn is_done(&self) -> Result<bool> {
-        self.event.as_ref().map_or(Ok(true), Event::is_done)
+        match &self.mark {
+            Some(Mark::Own(event)) => event.is_done(),
+            Some(Mark::Queued(event)) => event.is_done(),
+            None => Ok(true),
+        }
     }
 
     pub(super) fn wait(&self) -> Result<()> {
-        self.event.as_ref().map_or(Ok(()), Event::synchronize)
+        match &self.mark {
+            Some(Mark::Own(event)) => event.synchronize(),
+            Some(Mark::Queued(event)) => event.wait(),
+            None => Ok(()),
+        }
     }
 }
 
@@ -95,6 +129,8 @@ impl Drop for Fence {
     fn drop(&mut self) {
         let mut supply = self.supply.lock();
         supply.in_use -= 1;
-        supply.spare.extend(self.event.take());
+        if let Some(Mark::Own(event)) = self.mark.take() {
+            supply.spare.push(event);
+        }
     }
 }

@@ -19,6 +19,8 @@ pub(super) struct Guidance {
 pub(super) struct Tally {
     pub(super) requests: u64,
     pub(super) followed: u64,
+    /// How often the stream was waited for, only so that the pool would hold less.
+    pub(super) frugal_waits: u64,
 }
 
 impl Guidance {

@@ -26,10 +26,15 @@ pub(super) enum Layout {
 /// What the streams share. Its lock is taken before any cache's.
 pub(super) struct Central {
     pub(super) source: Box<dyn Source>,
+    pub(super) limit: u64,
+    /// The limit that was set, before rounding.
+    pub(super) asked_limit: Option<u64>,
     /// The slots that hold caches, oldest first, which is the order of locking.
     pub(super) slots: Vec<Slot>,
     pub(super) peak_live: u64,
     pub(super) peak_reserved: u64,
+    /// How often a request has found no room to grow.
+    pub(super) squeezes: u64,
     /// That of the caches that are gone.
     pub(super) tally: Tally,
 }
@@ -38,11 +43,6 @@ pub(super) struct Inner {
     pub(super) identity: u32,
     pub(super) context: Context,
     pub(super) layout: Layout,
-    pub(super) limit: u64,
-    /// The limit that was set, before rounding.
-    pub(super) asked_limit: Option<u64>,
-    /// Whether the limit is only the size of the arena.
-    pub(super) limit_is_arena: bool,
     pub(super) meter: Option<Meter>,
     pub(super) hooks: Hooks,
     pub(super) caches: CacheTable,
@@ -109,16 +109,16 @@ impl Inner {
     }
 
     #[inline]
-    pub(super) fn count_free(&self, block: Block) {
+    pub(super) fn count_free(&self, block: Block, is_pending: bool) {
         if let Some(meter) = &self.meter {
             meter.subtract(block.size);
         }
-        self.hooks.tell(|| Activity::Freed { block });
+        self.hooks.tell(|| Activity::Freed { block, is_pending });
     }
 
-    /// A free that gets no fence now shares a later one, or waits for the whole stream.
+    /// A free that gets no fence now shares a later one, or waits for the whole stream. Says whether it is pending.
     #[cold]
-    pub(super) fn defer_free(&self, block: &Block) -> Result<()> {
+    pub(super) fn defer_free(&self, block: &Block) -> Result<bool> {
         let (users, seen) = self
             .cache_of(block)?
             .users_to_fence(block.class, block.allocation);
@@ -129,7 +129,9 @@ impl Inner {
         let let_go = self
             .cache_of(block)?
             .defer_free(block.class, block.allocation, seen, fences);
-        let_go.map(drop).ok_or(Error::Stale(block.address))
+        let_go
+            .map(|users| !users.is_empty())
+            .ok_or(Error::Stale(block.address))
     }
 
     #[inline]

@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 
 use super::cache::StreamCache;
 use super::class::Class;
-use super::inner::{Central, Inner};
+use super::inner::{Central, Inner, Layout};
 use super::request::Request;
 use super::source::Need;
 use super::table::{MOST_STREAMS, Slot};
 use crate::error::Room;
-use crate::{Allocation, Error, Result};
+use crate::{Allocation, Error, Result, align_down};
 
 pub(super) struct LockedPool<'a> {
     pub(super) pool: &'a Inner,
@@ -53,19 +53,23 @@ impl<'a> LockedPool<'a> {
     /// How much the pool could hold, its limit included.
     pub(super) fn room(&self, device: Option<device_abstraction::MemoryInfo>) -> Room {
         let room = self.central.source.room(device);
-        let limit = self.pool.limit;
+        let limit = self.central.limit;
         // A limit that nobody set is the arena's size, which other processes may have cut.
-        let own_limit = if self.pool.limit_is_arena {
-            u64::MAX
-        } else {
-            limit
-        };
+        let is_arenas = matches!(self.pool.layout, Layout::DownFrom(_))
+            && (self.central.asked_limit).is_none_or(|asked| align_down(asked) > limit);
+        let own_limit = if is_arenas { u64::MAX } else { limit };
         Room {
             now: room.now.min(limit),
             without_mark: room.without_mark.min(limit),
             without_pools: room.without_pools.min(limit),
             without_others: room.without_others.min(own_limit),
         }
+    }
+
+    /// The most that could be allocated beside the live blocks. A limit that was lowered only stops growth.
+    pub(super) fn headroom(&self) -> u64 {
+        let most = self.central.limit.max(self.central.source.reserved());
+        most - self.sum(|cache| cache.allocated)
     }
 
     /// The bytes that streams hold beyond their live blocks.
@@ -81,7 +85,7 @@ impl<'a> LockedPool<'a> {
     ) -> Result<Attempt> {
         let own = self.cache_of(stream)?;
         let slot = self.central.slots[own];
-        if size > self.pool.limit - self.sum(|cache| cache.allocated) {
+        if size > self.headroom() {
             return Ok(Attempt::Hopeless);
         }
         Ok(match self.place(own, request, size)? {
@@ -89,7 +93,10 @@ impl<'a> LockedPool<'a> {
                 self.update_peaks(own);
                 Attempt::Placed(slot, allocation)
             }
-            None if self.reclaimable() > 0 => Attempt::Reclaimable(slot),
+            None if self.reclaimable() > 0 => {
+                self.central.squeezes += 1;
+                Attempt::Reclaimable(slot)
+            }
             None => Attempt::Hopeless,
         })
     }
@@ -196,7 +203,7 @@ impl<'a> LockedPool<'a> {
         self.remove_empty_caches();
         let source = &mut self.central.source;
         let before = source.reserved();
-        source.trim()?;
+        source.trim(&[])?;
         Ok(before - source.reserved())
     }
 }

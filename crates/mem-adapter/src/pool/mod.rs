@@ -28,10 +28,11 @@ mod runs;
 mod source;
 mod table;
 
-pub use advice::{Advisor, Place, Spot};
+pub use advice::{Advisor, Place, Spot, Survey};
 pub use block::Block;
 pub use builder::PoolBuilder;
 pub use calls::Pool;
+pub use fence::QueuedEvent;
 pub use hooks::Activity;
 pub use meter::Meter;
 pub use report::{BlockInfo, BlockState, PoolStats, Segment};

@@ -7,7 +7,7 @@ use std::ops::Range;
 use device_abstraction::MemoryInfo;
 
 use super::class::Class;
-use super::runs::{Cost, Runs};
+use super::runs::{Cost, Reach, Runs};
 use super::source::{Need, Source};
 use crate::error::Room;
 use crate::gaps::Gaps;
@@ -118,7 +118,10 @@ impl Source for PageSource {
         let Some(Candidate { gap, part, .. }) = choice else {
             return Ok(None);
         };
-        if !self.runs.occupy(self.touched(&part), budget)? {
+        if !self
+            .runs
+            .occupy(self.touched(&part), budget, Reach::Ahead)?
+        {
             return Ok(None);
         }
         self.gaps.take(&gap, &part);
@@ -133,11 +136,27 @@ impl Source for PageSource {
         let pages = self.touched(range);
         let budget = self.runs.budget();
         let is_affordable = self.runs.cost(pages.clone()).pinned <= budget + self.runs.idle_pages;
-        if !is_affordable || !self.runs.occupy(pages, budget)? {
+        if !is_affordable || !self.runs.occupy(pages, budget, Reach::Exact)? {
             return Ok(false);
         }
         self.gaps.take(&gap, range);
         Ok(true)
+    }
+
+    fn set_limit(&mut self, bytes: u64) -> u64 {
+        self.runs.set_limit(bytes / self.page_size) * self.page_size
+    }
+
+    fn prefer_within(&mut self, bytes: u64) -> u64 {
+        self.runs.prefer_within(bytes / self.page_size) * self.page_size
+    }
+
+    fn runs(&self) -> (Vec<Range<u64>>, u64) {
+        let pages = self.runs.page_count();
+        let in_bytes = |run: Range<u64>| run.start * self.page_size..run.end * self.page_size;
+        let mut runs = Vec::from_iter(self.runs.overlapping(0..pages).map(in_bytes));
+        runs.reverse();
+        (runs, pages * self.page_size)
     }
 
     fn has_far_end(&self) -> bool {
@@ -153,8 +172,9 @@ impl Source for PageSource {
         );
     }
 
-    fn trim(&mut self) -> Result<()> {
-        self.runs.unmap_idle()
+    fn trim(&mut self, to_keep: &[Range<u64>]) -> Result<()> {
+        let to_keep = Vec::from_iter(to_keep.iter().map(|range| self.touched(range)));
+        self.runs.unmap_idle(&to_keep)
     }
 
     fn reserved(&self) -> u64 {

@@ -16,7 +16,7 @@ use super::locked::{Attempt, LockedPool};
 use super::pending::{Ticket, Watch};
 use super::request::Request;
 use super::table::{MOST_STREAMS, Slot};
-use crate::{Allocation, Result};
+use crate::{Allocation, Error, Result, footprint};
 
 /// How often a request waits for all streams before it fails, if other threads keep freeing blocks meanwhile.
 const MOST_WAITING_ROUNDS: usize = 8;
@@ -47,17 +47,44 @@ impl Inner {
             None => self.make_room_for_stream(request)?,
         }
 
+        if self.hooks.make_advisor.is_some() && request.wait {
+            let lacks_hole = |cache: &StreamCache| {
+                cache.heaps[request.class as usize]
+                    .ranges
+                    .hole_for(size)
+                    .is_none()
+            };
+            self.be_frugal(stream, size, lacks_hole)?;
+        }
+        if let Some(placed) = self.grow_or_reclaim(stream, request, size)? {
+            return Ok(placed);
+        }
+        if let Some(relieve) = self.hooks.relieve.as_ref().filter(|_| request.wait) {
+            relieve();
+            if let Some(placed) = self.grow_or_reclaim(stream, request, size)? {
+                return Ok(placed);
+            }
+        }
+        Err(self.refuse(stream, request, size))
+    }
+
+    fn grow_or_reclaim(
+        &self,
+        stream: &Stream,
+        request: &mut Request,
+        size: u64,
+    ) -> Result<Option<(Slot, Allocation)>> {
         let mut rounds = 0;
         loop {
             let mut pool = LockedPool::lock(self);
             let own = match pool.alloc(stream, request, size)? {
-                Attempt::Placed(slot, allocation) => return Ok((slot, allocation)),
+                Attempt::Placed(slot, allocation) => return Ok(Some((slot, allocation))),
                 Attempt::Reclaimable(own)
                     if rounds == 0 || request.wait && rounds <= MOST_WAITING_ROUNDS =>
                 {
                     own
                 }
-                Attempt::Reclaimable(_) | Attempt::Hopeless => break,
+                Attempt::Reclaimable(_) | Attempt::Hopeless => return Ok(None),
             };
             let mut slots = pool.central.slots.clone();
             drop(pool);
@@ -69,21 +96,25 @@ impl Inner {
                 Patience::Wait
             };
             if let Some(placed) = self.reclaim(&slots, patience, stream, request, size)? {
-                return Ok(placed);
+                return Ok(Some(placed));
             }
             rounds += 1;
         }
+    }
+
+    fn refuse(&self, stream: &Stream, request: &Request, size: u64) -> Error {
         let device = self.context.memory_info().ok();
         let diagnosis = LockedPool::lock(self).diagnose(device, size, request.wait);
         self.hooks.tell(|| Activity::Refused {
             bytes: request.bytes,
             stream: stream.raw(),
+            origin: request.origin,
             limit: diagnosis.limit,
             available: device.map_or(diagnosis.limit, |device| {
                 device.total.saturating_sub(diagnosis.held_by_others)
             }),
         });
-        Err(diagnosis.into())
+        diagnosis.into()
     }
 
     /// Takes back what `slots` hold, one at a time, until the request fits. The first is the request's own.
@@ -179,13 +210,17 @@ impl Inner {
             };
             drop(watch.fences);
             if let Some(ticket) = finished {
-                let mut reclaimed = SmallVec::<[u64; 8]>::new();
-                let emptied = self.caches[slot]
-                    .lock()
-                    .finish_frees(&watch.user, ticket, |bytes| reclaimed.push(bytes));
+                let mut reclaimed = SmallVec::<[_; 8]>::new();
+                let emptied =
+                    self.caches[slot]
+                        .lock()
+                        .finish_frees(&watch.user, ticket, |offset, bytes| {
+                            reclaimed.push((offset, bytes))
+                        });
                 drop(emptied);
-                for bytes in reclaimed {
-                    self.hooks.tell(|| Activity::Reclaimed { bytes });
+                for (offset, bytes) in reclaimed {
+                    let address = self.address(offset, footprint(bytes));
+                    self.hooks.tell(|| Activity::Reclaimed { address, bytes });
                 }
                 progressed = true;
             }
@@ -219,7 +254,7 @@ impl Inner {
     }
 
     /// Hands a cache's holes to the source, if its stream has finished with them. Says whether it did.
-    fn drain(&self, slot: Slot, patience: Patience) -> Result<bool> {
+    pub(super) fn drain(&self, slot: Slot, patience: Patience) -> Result<bool> {
         let started = self.caches[slot].lock().start_drain(patience);
         let Some((stream, ticket)) = started else {
             return Ok(false);

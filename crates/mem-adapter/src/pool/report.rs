@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use device_abstraction::raw::RawStream;
 use device_abstraction::{DeviceAddress, MemoryInfo, Stream};
 
+use super::advice::Survey;
 use super::cache::{Note, StreamCache};
 use super::class::Class;
 use super::inner::Layout;
@@ -15,7 +16,7 @@ use crate::error::largest_owners;
 use crate::{Cause, OutOfMemory};
 
 /// A pool's numbers at one moment. `live_bytes <= allocated_bytes`, and
-/// `allocated_bytes + pending_bytes <= reserved_bytes <= limit`.
+/// `allocated_bytes + pending_bytes <= reserved_bytes <= limit`, unless the limit was lowered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolStats {
@@ -39,7 +40,7 @@ pub struct PoolStats {
     pub driver_calls: u64,
     /// How often the pool has made the host wait for the device.
     pub waits: u64,
-    /// How many requests a pool with a guide has had; 0 without one.
+    /// How many requests a pool with a guide or a learner has had; 0 without one.
     pub guided_requests: u64,
     /// How many of those went where the plan says.
     pub followed_requests: u64,
@@ -113,7 +114,7 @@ impl LockedPool<'_> {
             allocated_bytes: self.sum(|cache| cache.allocated),
             pending_bytes: self.sum(|cache| cache.pending),
             reserved_bytes: self.central.source.reserved(),
-            limit: self.pool.limit,
+            limit: self.central.limit,
             peak_live_bytes: self.central.peak_live,
             peak_reserved_bytes: self.central.peak_reserved,
             live_blocks: self.sum(|cache| cache.blocks),
@@ -140,6 +141,27 @@ impl LockedPool<'_> {
         addresses.sort_unstable();
         addresses.dedup();
         addresses
+    }
+
+    pub(super) fn survey(&self, own: usize) -> Survey {
+        let (runs, end) = self.central.source.runs();
+        let mut survey = Survey {
+            blocks: Vec::new(),
+            taken: Vec::new(),
+            runs,
+            end,
+        };
+        for (index, cache) in self.caches.iter().enumerate() {
+            for (_, range, note) in pieces(cache) {
+                let live = note.filter(|note| note.waits == 0);
+                match live.map(|note| note.label) {
+                    Some(Some(label)) if index == own => survey.blocks.push((range, label)),
+                    None if index == own => {}
+                    _ => survey.taken.push(range),
+                }
+            }
+        }
+        survey
     }
 
     pub(super) fn segments(&self) -> Vec<Segment> {
@@ -203,7 +225,10 @@ impl LockedPool<'_> {
         let room = self.room(device);
         let needed = live.saturating_add(requested);
         let lost_to_rounding = source.page_size().is_some()
-            && self.pool.asked_limit.is_some_and(|asked| needed <= asked)
+            && self
+                .central
+                .asked_limit
+                .is_some_and(|asked| needed <= asked)
             && needed <= source.room(device).without_others;
         let cause = match room.cause(needed) {
             Cause::LiveData if lost_to_rounding => Cause::PageRounding,
@@ -226,7 +251,7 @@ impl LockedPool<'_> {
             limit: if matches!(self.pool.layout, Layout::DownFrom(_)) {
                 room.without_pools
             } else {
-                self.pool.limit
+                self.central.limit
             },
             page_size: source.page_size(),
             live,

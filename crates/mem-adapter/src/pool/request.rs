@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::cache::StreamCache;
+use super::calls::Pool;
 use super::class::Class;
 use crate::Allocation;
 
@@ -13,7 +14,10 @@ pub struct Request {
     pub(super) bytes: u64,
     pub(super) class: Class,
     pub(super) tag: Option<Arc<str>>,
+    pub(super) origin: Option<u32>,
     pub(super) wait: bool,
+    /// Whether its size may make it persistent.
+    pub(super) may_be_small: bool,
 }
 
 impl Request {
@@ -24,7 +28,9 @@ impl Request {
             bytes,
             class: Class::Common,
             tag: None,
+            origin: None,
             wait: true,
+            may_be_small: false,
         }
     }
 
@@ -32,6 +38,14 @@ impl Request {
     pub fn tag(self, tag: impl Into<Arc<str>>) -> Self {
         Self {
             tag: Some(tag.into()),
+            ..self
+        }
+    }
+
+    /// Gives it a number, which the pool only hands on to its observers.
+    pub fn origin(self, origin: u32) -> Self {
+        Self {
+            origin: Some(origin),
             ..self
         }
     }
@@ -55,6 +69,9 @@ impl Request {
     /// Allocates from the holes at hand, unless that might raise the pool's peak.
     #[inline(always)]
     pub(super) fn serve_from(&mut self, cache: &mut StreamCache, size: u64) -> Option<Allocation> {
+        if self.may_be_small && Pool::is_small(size, cache.allocated) {
+            self.class = Class::Persistent;
+        }
         if self.bytes > cache.allowance - cache.live {
             return None;
         }

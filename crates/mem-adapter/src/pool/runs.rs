@@ -7,8 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use device_abstraction::{AddressSpace, Context};
+use device_abstraction::{AddressSpace, Context, DeviceAddress};
 
+use super::hooks::{Activity, Hooks};
 use crate::Result;
 
 /// A run takes at most this part of the room that is left, which bounds what a live block can pin.
@@ -25,6 +26,10 @@ pub(super) struct Runs {
     pub(super) page_size: u64,
     pub(super) longest: u64,
     limit: u64,
+    /// Past this many pages, idle ones are used before any new one.
+    preferred_limit: u64,
+    most: u64,
+    hooks: Hooks,
     /// How many pages the device could have given in all, when it was last asked.
     ceiling: u64,
     /// The end of each run, by its first page.
@@ -43,8 +48,17 @@ pub(super) struct Paging {
     pub(super) longest_run: u64,
     /// The most pages that may be mapped.
     pub(super) limit: u64,
+    /// The pages that the device has in all.
+    pub(super) most: u64,
     /// The pages that the device has free.
     pub(super) available: u64,
+}
+
+/// Whether the last run for a request may be longer than that needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    Ahead,
+    Exact,
 }
 
 /// What it would take to use some pages.
@@ -59,6 +73,7 @@ impl Runs {
         context: &Context,
         space: AddressSpace,
         paging: &Paging,
+        hooks: Hooks,
         driver_calls: u64,
     ) -> Self {
         Self {
@@ -67,6 +82,9 @@ impl Runs {
             page_size: paging.page_size,
             longest: paging.longest_run,
             limit: paging.limit,
+            preferred_limit: u64::MAX,
+            most: paging.most,
+            hooks,
             ceiling: paging.available,
             ends: BTreeMap::new(),
             idle: BTreeSet::new(),
@@ -82,7 +100,21 @@ impl Runs {
 
     /// The new pages that the limit allows.
     pub(super) fn budget(&self) -> u64 {
-        self.limit - self.mapped_pages
+        self.limit.saturating_sub(self.mapped_pages)
+    }
+
+    pub(super) fn set_limit(&mut self, pages: u64) -> u64 {
+        self.limit = pages.min(self.most).min(self.page_count());
+        self.limit
+    }
+
+    /// Sets the preferred limit, and gives the pages that it leaves beside those in use.
+    pub(super) fn prefer_within(&mut self, pages: u64) -> u64 {
+        self.preferred_limit = pages;
+        pages
+            .min(self.limit)
+            .min(self.ceiling)
+            .saturating_sub(self.mapped_pages - self.idle_pages)
     }
 
     /// Asks the device how many pages it has free.
@@ -99,7 +131,12 @@ impl Runs {
             .limit
             .min(self.ceiling)
             .saturating_sub(self.mapped_pages);
-        (room / RUNS_PER_ROOM).clamp(1, self.longest)
+        (room / RUNS_PER_ROOM).clamp(1, self.preferred_length())
+    }
+
+    /// Pages can be moved to keep within the preferred limit only if runs are short.
+    fn preferred_length(&self) -> u64 {
+        (self.preferred_limit / RUNS_PER_ROOM).clamp(1, self.longest)
     }
 
     /// The runs that have a page in `pages`, highest first.
@@ -127,9 +164,11 @@ impl Runs {
 
     /// Puts memory behind `wanted` and marks it as used: new pages up to `budget`, and then idle ones.
     /// If that is not enough, it gives the new pages back and returns `false`.
-    pub(super) fn occupy(&mut self, wanted: Range<u64>, budget: u64) -> Result<bool> {
+    pub(super) fn occupy(&mut self, wanted: Range<u64>, budget: u64, reach: Reach) -> Result<bool> {
+        let ahead = u64::from(reach == Reach::Ahead) * self.mapped_pages / MAPPED_PER_PAGE_AHEAD;
+        let reach = self.page_count().min(wanted.end + ahead);
         let mut fresh = Vec::new();
-        let backed = self.back(&wanted, budget, &mut fresh);
+        let backed = self.back(&wanted, reach, budget, &mut fresh);
         if backed != Ok(true) {
             let undone = fresh.into_iter().try_for_each(|first| self.unmap(first));
             return backed.and(undone).map(|()| false);
@@ -151,17 +190,26 @@ impl Runs {
         }
     }
 
-    pub(super) fn unmap_idle(&mut self) -> Result<()> {
-        while let Some(&first) = self.idle.first() {
-            self.unmap(first)?;
+    pub(super) fn unmap_idle(&mut self, to_keep: &[Range<u64>]) -> Result<()> {
+        for first in self.idle.clone() {
+            if self.ends[&first] - first > self.preferred_length()
+                || !to_keep
+                    .iter()
+                    .any(|pages| pages.start <= first && self.ends[&first] <= pages.end)
+            {
+                self.unmap(first)?;
+            }
         }
         Ok(())
     }
 
-    fn back(&mut self, wanted: &Range<u64>, mut budget: u64, fresh: &mut Vec<u64>) -> Result<bool> {
-        let reach = self
-            .page_count()
-            .min(wanted.end + self.mapped_pages / MAPPED_PER_PAGE_AHEAD);
+    fn back(
+        &mut self,
+        wanted: &Range<u64>,
+        reach: u64,
+        mut budget: u64,
+        fresh: &mut Vec<u64>,
+    ) -> Result<bool> {
         let mut page = wanted.start;
         while page < wanted.end {
             if let Some(run) = self.overlapping(page..page + 1).next() {
@@ -173,9 +221,17 @@ impl Runs {
                 .range(page..)
                 .next()
                 .map_or(reach, |(start, _)| *start);
-            let length = (next_run.min(reach) - page)
+            let mut length = (next_run.min(reach) - page)
                 .min(self.next_length())
                 .min(budget);
+            if self.mapped_pages + length > self.preferred_limit {
+                length = length.min(wanted.end - page);
+            }
+            if self.mapped_pages + length > self.preferred_limit
+                && self.idle_run_outside(wanted).is_some()
+            {
+                length = 0;
+            }
             if length > 0 {
                 match self.map(page..page + length) {
                     Ok(()) => {
@@ -239,6 +295,18 @@ impl Runs {
         self.idle.insert(run.start);
         self.mapped_pages += run.end - run.start;
         self.idle_pages += run.end - run.start;
+        self.tell(run, |address, bytes| Activity::Mapped { address, bytes });
+    }
+
+    fn tell(&self, run: Range<u64>, activity: fn(DeviceAddress, u64) -> Activity) {
+        let address = || {
+            self.space
+                .buffer()
+                .address()
+                .offset(run.start * self.page_size)
+        };
+        self.hooks
+            .tell(|| activity(address(), (run.end - run.start) * self.page_size));
     }
 
     /// Makes our record of an idle run agree with the driver, also after a call that failed half way.
@@ -249,6 +317,10 @@ impl Runs {
             self.idle.remove(&first);
             self.mapped_pages -= end - first;
             self.idle_pages -= end - first;
+            self.tell(first..end, |address, bytes| Activity::Unmapped {
+                address,
+                bytes,
+            });
         }
     }
 }

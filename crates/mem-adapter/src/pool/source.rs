@@ -8,7 +8,7 @@ use super::class::Class;
 use crate::arena::Lease;
 use crate::error::Room;
 use crate::gaps::Gaps;
-use crate::{RangeAllocator, Result};
+use crate::{RangeAllocator, Result, align_down};
 
 /// A request that a stream's heap has no hole for.
 pub(super) struct Need<'a> {
@@ -25,12 +25,22 @@ pub(super) trait Source: Send {
     fn supply(&mut self, need: &Need<'_>) -> Result<Option<Range<u64>>>;
     /// Supplies just this range, if no stream holds any of it and there is room.
     fn supply_exactly(&mut self, range: &Range<u64>) -> Result<bool>;
+    /// Stops growth at about `bytes`, and returns where exactly.
+    fn set_limit(&mut self, bytes: u64) -> u64;
+    /// From now on, moves unused memory rather than hold more than `bytes`. Gives what that leaves for new blocks.
+    fn prefer_within(&mut self, _bytes: u64) -> u64 {
+        u64::MAX
+    }
+    /// What is mapped, lowest first, and where the offsets end.
+    fn runs(&self) -> (Vec<Range<u64>>, u64) {
+        (Vec::new(), 0)
+    }
     /// Whether persistent blocks come from the other end of its range than common ones.
     fn has_far_end(&self) -> bool;
     /// Takes back a range that no queued work touches.
     fn give(&mut self, range: Range<u64>);
-    /// Lets go of as much unused memory as it can.
-    fn trim(&mut self) -> Result<()>;
+    /// Lets go of as much unused memory as it can. What lies wholly in one of the ranges `to_keep` may stay.
+    fn trim(&mut self, to_keep: &[Range<u64>]) -> Result<()>;
     /// Lets go of the blocks that were never freed, too. No queued work touches them, and no call follows.
     fn close(&mut self) {}
     /// The bytes held, used or not.
@@ -106,10 +116,11 @@ impl Source for ArenaSource {
             return Ok(Some(part));
         }
         let missing = |start| size.saturating_sub(heap.hole_ending_at(start));
-        let Some((part, borrowed)) =
-            self.lease
-                .grow(&mut self.gaps, self.limit - self.reserved, missing)
-        else {
+        let Some((part, borrowed)) = self.lease.grow(
+            &mut self.gaps,
+            self.limit.saturating_sub(self.reserved),
+            missing,
+        ) else {
             return Ok(None);
         };
         self.reserved += borrowed;
@@ -122,7 +133,7 @@ impl Source for ArenaSource {
     }
 
     fn supply_exactly(&mut self, range: &Range<u64>) -> Result<bool> {
-        let most = self.limit - self.reserved;
+        let most = self.limit.saturating_sub(self.reserved);
         let Some(borrowed) = self.lease.cover(&mut self.gaps, most, range) else {
             return Ok(false);
         };
@@ -135,6 +146,11 @@ impl Source for ArenaSource {
         Ok(true)
     }
 
+    fn set_limit(&mut self, bytes: u64) -> u64 {
+        self.limit = align_down(bytes).min(self.lease.capacity);
+        self.limit
+    }
+
     fn has_far_end(&self) -> bool {
         self.owns_arena
     }
@@ -143,7 +159,7 @@ impl Source for ArenaSource {
         self.gaps.give(range);
     }
 
-    fn trim(&mut self) -> Result<()> {
+    fn trim(&mut self, _: &[Range<u64>]) -> Result<()> {
         for gap in std::mem::take(&mut self.gaps).iter() {
             self.reserved -= gap.end - gap.start;
             self.lease.give_back(gap);

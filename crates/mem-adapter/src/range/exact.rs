@@ -57,6 +57,17 @@ impl RangeAllocator {
         (end > range.start).then_some(start..end)
     }
 
+    /// How much of `range` is not ours.
+    pub(crate) fn absent_bytes(&self, range: &Range<u64>) -> u64 {
+        let overlap = |(piece, _): (Range<u64>, _)| {
+            piece
+                .end
+                .min(range.end)
+                .saturating_sub(piece.start.max(range.start))
+        };
+        range.end - range.start - self.pieces().map(overlap).sum::<u64>()
+    }
+
     /// The bytes in the holes that are smaller than `size` and that growth at the top cannot extend.
     pub(crate) fn inner_hole_bytes_under(&self, size: u64) -> u64 {
         let top = self.nodes[END as usize].offset;

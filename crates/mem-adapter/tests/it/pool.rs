@@ -360,14 +360,17 @@ fn a_group_is_contiguous_and_is_freed_piece_by_piece() {
              ..
          }| {
             assert_eq!(pool.alloc_group(stream, [0; 0]), Ok(vec![]));
-            let group = pool.alloc_group(stream, [1000, 0, 512, 3 * MIB]).unwrap();
+            let group = pool.alloc_group(stream, [1000, 0, MIB, 3 * MIB]).unwrap();
             let offsets: Vec<_> = group
                 .iter()
                 .map(|block| block.address().get() - group[0].address().get())
                 .collect();
-            assert_eq!(offsets, [0, 1024, 1536, 2048]);
+            assert_eq!(offsets, [0, 1024, 1536, 1536 + MIB]);
             pool.free(group[2]).unwrap();
-            assert_eq!(pool.alloc(stream, 1).unwrap().address(), group[2].address());
+            assert_eq!(
+                pool.alloc(stream, MIB).unwrap().address(),
+                group[2].address()
+            );
         },
     );
 }

@@ -1,6 +1,5 @@
 //! Why a request was refused, by the figures at that moment.
 
-use mem_adapter::Pool;
 use mem_trace::Room;
 use serde::Serialize;
 
@@ -71,15 +70,9 @@ impl Figures {
             );
             (Cause::OtherProcess, text)
         } else if self.needed() <= highest_limit {
-            let mut text = format!(
+            let text = format!(
                 "Cause: the pool's limit of {limit}. The live blocks and the request make {needed}, and the device had room for {available}."
             );
-            if self.needed() > Pool::default_limit(room.available_bytes) {
-                text += &format!(
-                    " A limit that is enough leaves at most {} for collectives and workspaces, which is less than the default leaves them.",
-                    rough_size(room.available_bytes - self.needed())
-                );
-            }
             (Cause::Limit, text)
         } else {
             self.live_data(highest_limit.max(room.bytes()))

@@ -116,9 +116,6 @@ fn after_failure(answer: &ReplayAnswer, failure: &RecordedFailure) -> Option<Str
             let verdicts = Vec::from_iter(answer.remedies.iter().map(verdict)).join("; ");
             let room = room(failure);
             let mut text = format!("Which would get past the failure in the same {}? By simulation, {verdicts}.", rough_size(room));
-            if answer.remedies.iter().any(|remedy| remedy.needs_limit) {
-                text += " Give the pool that much as its `limit`, as its default may be too little.";
-            }
             let spare = room.saturating_sub(failure.needed());
             if spare < room / WORTHWHILE_SHARE {
                 text += &format!(" At best {} is left then, so the job must probably hold less too, by {FEWER_TENSORS}.", rough_size(spare));

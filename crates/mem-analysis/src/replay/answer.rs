@@ -61,6 +61,8 @@ pub struct ReplayAnswer {
     pub driver_calls: u64,
     /// Whether it served every request.
     pub pool_fits: bool,
+    /// What it holds once it follows its own plan of the steps; `None` if it made none.
+    pub steady_reserved_bytes: Option<u64>,
     /// How its guide served, if it had one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guide: Option<GuideFigures>,

@@ -17,7 +17,7 @@ pub(crate) use remedies::expandable_setting;
 
 use std::path::Path;
 
-use mem_adapter::Pool;
+use mem_adapter::Arena;
 use mem_reuse::Search;
 use mem_sim::{Refusals, Setup, TorchPolicy, replay_pool};
 use mem_trace::DeviceKind;
@@ -95,6 +95,7 @@ impl ReplayOptions {
         let mut setup = Setup::new()
             .capacity(capacity.map(|it| it.usable_bytes))
             .virtual_memory(!self.no_virtual_memory)
+            .learning(!self.no_learning)
             .refusals(capacity.map_or(Refusals::Skip, |_| Refusals::Fatal));
         if kind != recording.device_kind() {
             setup = setup.padding(kind.padding_bytes());
@@ -115,18 +116,19 @@ impl ReplayOptions {
             replay = guided;
         }
         asker.go_on()?;
-        let within_default = |device_bytes| {
-            replay.fits_within(
-                Pool::default_limit(device_bytes),
-                &recording,
-                &setup,
-                plan.as_ref(),
-            )
+        // With pages, the default limit is the whole device. Without them, it is an arena's share.
+        let fits_default_limit = match capacity {
+            Some(capacity) if self.no_virtual_memory => {
+                let setup = setup.capacity(Arena::default_size(capacity.usable_bytes));
+                Some(
+                    replay_pool(&recording, &setup, plan.as_ref())
+                        .in_file(file)?
+                        .usage
+                        .fits(),
+                )
+            }
+            capacity => capacity.map(|_| replay.usage.fits()),
         };
-        let fits_default_limit = capacity
-            .map(|it| within_default(it.device_bytes()))
-            .transpose()
-            .in_file(file)?;
         let model = |of_kind, is_expandable| {
             let applies = kind == of_kind || !matches!(kind, DeviceKind::Npu | DeviceKind::Cuda);
             let policy = TorchPolicy::on(of_kind, is_expandable);
@@ -140,6 +142,7 @@ impl ReplayOptions {
             peak_reserved_bytes: replay.usage.peak_reserved_bytes,
             driver_calls: replay.usage.driver_calls,
             pool_fits: replay.usage.fits(),
+            steady_reserved_bytes: replay.learned_bytes,
             guide,
             device: "mock",
             virtual_memory: !self.no_virtual_memory,

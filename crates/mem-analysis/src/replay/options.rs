@@ -28,6 +28,9 @@ pub struct ReplayOptions {
     /// Guide the pool by a plan of this earlier recording, in any format that TRACE may have.
     #[arg(long, value_name = "RECORDING")]
     pub guide: Option<PathBuf>,
+    /// Keep the pool from planning the steps that it has seen, as `install` with `learn=False`.
+    #[arg(long)]
+    pub no_learning: bool,
     /// Write the picture, as one offline page.
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,

@@ -1,6 +1,5 @@
 //! What would have helped the recorded job.
 
-use mem_adapter::Pool;
 use mem_reuse::{Buffer, Fit, Search};
 use mem_sim::{Refusals, Setup, TorchPolicy, replay_pool};
 use mem_trace::DeviceKind;
@@ -18,9 +17,6 @@ pub struct Remedy {
     pub allocator: &'static str,
     /// Whether it serves the refused request, and all before it.
     pub gets_past: bool,
-    /// Whether it does so only with a limit above its default.
-    #[serde(skip)]
-    pub(super) needs_limit: bool,
 }
 
 pub(crate) fn expandable_setting(kind: DeviceKind) -> &'static str {
@@ -71,13 +67,6 @@ pub(super) fn try_each(answer: &ReplayAnswer, setup: &Setup) -> Result<Vec<Remed
     let expandable = TorchPolicy::on(recording.device_kind(), true);
     let ours = replay_pool(recording, &setup, None).in_file(file)?;
     let gets_past = ours.usage.fits();
-    // The card is at least as large as the room. A pool's own recording was tried under the limit that it had.
-    let card = failure.card_bytes.unwrap_or(0).max(room);
-    let needs_limit = gets_past
-        && failure.known_room.is_none()
-        && !ours
-            .fits_within(Pool::default_limit(card), recording, &setup, None)
-            .in_file(file)?;
     let packing = mem_reuse::pack(
         &buffers,
         &Search::new().capacity(room).effort(STATIC_EFFORT),
@@ -86,17 +75,13 @@ pub(super) fn try_each(answer: &ReplayAnswer, setup: &Setup) -> Result<Vec<Remed
     let remedy = |allocator, gets_past| Remedy {
         allocator,
         gets_past,
-        needs_limit: false,
     };
     Ok(vec![
         remedy(
             "expandable segments",
             expandable.model(recording, &setup).fits(),
         ),
-        Remedy {
-            needs_limit,
-            ..remedy("npumem's pool", gets_past)
-        },
+        remedy("npumem's pool", gets_past),
         remedy("a static plan", packing.fit(room) == Fit::Fits),
     ])
 }

@@ -58,6 +58,10 @@ impl ReplayAnswer {
             ]),
             None => rows.push(of("npumem's pool", self.pool())),
         }
+        rows.extend(
+            self.steady_reserved_bytes
+                .map(|bytes| row("  once its steps repeat", bytes, true, None)),
+        );
         let models = [
             ("PyTorch's policy (a model)", self.pytorch_model),
             ("  with expandable segments", self.pytorch_expandable_model),

@@ -3,10 +3,10 @@
 mod locate;
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use mem_adapter::{Advisor, Place};
 
-use crate::guide::Claim;
 use crate::script::{Footing, Script};
 use crate::timeline::Kind;
 
@@ -72,16 +72,18 @@ struct Progress {
 }
 
 pub(crate) struct Follower {
-    claim: Claim,
+    script: Arc<Script>,
+    /// Keeps other streams from the script.
+    _token: Arc<()>,
     progress: Progress,
 }
 
 impl Follower {
-    pub(crate) fn new(claim: Claim) -> Self {
+    pub(crate) fn new(script: Arc<Script>, token: Arc<()>) -> Self {
         let progress = Progress {
             cursor: 0,
             footing: Footing::default(),
-            tenants: vec![Tenant::default(); claim.script().lines.len()],
+            tenants: vec![Tenant::default(); script.lines.len()],
             serial: 1,
             streak: 0,
             is_recognised: false,
@@ -93,7 +95,30 @@ impl Follower {
             stray_bytes: 0,
             aside_bytes: 0,
         };
-        Self { claim, progress }
+        Self {
+            script,
+            _token: token,
+            progress,
+        }
+    }
+
+    pub(crate) fn script(&self) -> &Script {
+        &self.script
+    }
+
+    /// Joins a run at the start of its cycle. The blocks that are `live` came from these lines, and get labels.
+    /// `None` if the script expects others.
+    pub(crate) fn join(
+        script: Arc<Script>,
+        live: impl Iterator<Item = usize>,
+    ) -> Option<(Self, Vec<NonZeroU64>)> {
+        let mut follower = Self::new(script, Arc::default());
+        let Self {
+            script, progress, ..
+        } = &mut follower;
+        let labels = live.map(|at| progress.enter(script, at)).collect();
+        progress.cursor = 0;
+        (progress.footing == script.lines[0].before).then_some((follower, labels))
     }
 }
 
@@ -253,15 +278,15 @@ impl Progress {
 
 impl Advisor for Follower {
     fn region_bytes(&self) -> u64 {
-        self.claim.script().region_bytes
+        self.script.region_bytes
     }
 
     fn spot_count(&self) -> u32 {
-        self.claim.script().lines.len() as u32
+        self.script.lines.len() as u32
     }
 
     fn advise(&mut self, size: u64, has_region: bool) -> (Place, NonZeroU64) {
-        let script = self.claim.script();
+        let script = &*self.script;
         let progress = &mut self.progress;
         let at = progress.cursor;
         let line = &script.lines[at];
@@ -279,7 +304,7 @@ impl Advisor for Follower {
     }
 
     fn missed(&mut self, size: u64, has_region: bool, label: NonZeroU64) -> Place {
-        let script = self.claim.script();
+        let script = &*self.script;
         let place = self.progress.elsewhere(script, size, has_region);
         if place == Place::Anywhere
             && let Some(at) = self.progress.line_of(label)
@@ -289,9 +314,9 @@ impl Advisor for Follower {
         place
     }
 
-    fn freed(&mut self, label: NonZeroU64) {
+    fn freed(&mut self, label: NonZeroU64, _: bool) {
         if let Some(at) = self.progress.line_of(label) {
-            self.progress.leave(self.claim.script(), at);
+            self.progress.leave(&self.script, at);
         } else if let Some(bytes) = label.get().checked_sub(UNMATCHED.get()) {
             self.progress.foreign_bytes = self.progress.foreign_bytes.saturating_sub(bytes);
         }

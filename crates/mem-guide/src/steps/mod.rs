@@ -3,7 +3,7 @@
 mod by_order;
 mod by_owner;
 
-use mem_trace::{Recording, RecordingBuilder};
+use mem_trace::{Recording, RecordingBuilder, RecordingKind};
 
 use by_owner::MIN_BOUNDARIES;
 
@@ -14,7 +14,7 @@ pub enum StepEvidence {
     Marks,
     /// One owner's allocation recurs. Those may also be layers or tokens.
     Owners,
-    /// The requests repeat, and nothing says whose they are. Those may also be layers or tokens.
+    /// The requests repeat. Those may also be layers or tokens.
     Order,
 }
 
@@ -45,16 +45,24 @@ impl Steps {
             .filter(|it| it.number.is_some());
         let are_steps =
             |times: &Vec<i64>| times.len() >= MIN_BOUNDARIES && !is_one_batch(recording, times);
-        if listed.any(|block| block.origin != RecordingBuilder::UNKNOWN) {
+        let by_owner = || {
             let boundaries = by_owner::find(recording, start).filter(are_steps)?;
-            return Some(Self::after_the_first(StepEvidence::Owners, boundaries));
+            Some(Self::after_the_first(StepEvidence::Owners, boundaries))
+        };
+        let by_order = || {
+            let (count, boundaries) = by_order::find(recording, start.max(1))?;
+            are_steps(&boundaries).then_some(Self {
+                evidence: StepEvidence::Order,
+                count,
+                boundaries,
+            })
+        };
+        match listed.any(|block| block.origin != RecordingBuilder::UNKNOWN) {
+            // A pool sees its job from the start, so the order of its requests shows every step.
+            true if recording.kind() == RecordingKind::Pool => by_order().or_else(by_owner),
+            true => by_owner(),
+            false => by_order(),
         }
-        let (count, boundaries) = by_order::find(recording, start.max(1))?;
-        are_steps(&boundaries).then_some(Self {
-            evidence: StepEvidence::Order,
-            count,
-            boundaries,
-        })
     }
 
     /// The first step makes the optimiser's state, so it is left out if enough others remain.

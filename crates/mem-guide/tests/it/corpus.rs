@@ -11,8 +11,9 @@ use mem_guide::Event;
 use crate::jobs::with_logging;
 use crate::{followed, guide_of, overhead, play};
 
-const REPEATING: [&str; 3] = ["gpt2_train", "llama1b_checkpoint_train", "resnet50_train"];
-const OTHERS: [&str; 4] = [
+pub(crate) const REPEATING: [&str; 3] =
+    ["gpt2_train", "llama1b_checkpoint_train", "resnet50_train"];
+pub(crate) const OTHERS: [&str; 4] = [
     "bert_varlen_train",
     "llama7b_long_train",
     "llama1b_decode",
@@ -20,14 +21,14 @@ const OTHERS: [&str; 4] = [
 ];
 
 /// A trace, in which each event has a time of its own.
-struct Trace {
-    events: Vec<Event>,
+pub(crate) struct Trace {
+    pub(crate) events: Vec<Event>,
     /// The name of each pass, with the index of its first event.
     marks: Vec<(usize, String)>,
 }
 
 impl Trace {
-    fn read(name: &str) -> Self {
+    pub(crate) fn read(name: &str) -> Self {
         let corpus = std::env::var_os("NPUMEM_CORPUS").expect("set NPUMEM_CORPUS");
         let open = |ending| {
             File::open(PathBuf::from(&corpus).join(format!("models/traces/{name}.{ending}")))
@@ -73,7 +74,7 @@ impl Trace {
     }
 
     /// Where a pass starts. Past the last step, that is the teardown.
-    fn start_of(&self, pass: &str, step: usize) -> usize {
+    pub(crate) fn start_of(&self, pass: &str, step: usize) -> usize {
         let name = format!("{pass} {step}");
         let is_it =
             |mark: &&(usize, String)| mark.1 == name || mark.1.starts_with(&format!("{name} "));

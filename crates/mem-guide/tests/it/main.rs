@@ -3,6 +3,7 @@
 mod corpus;
 mod following;
 mod jobs;
+mod learning;
 mod recordings;
 mod safety;
 mod steps;

@@ -42,7 +42,7 @@ impl Advisor for Fool {
         places[self.0.usize(..places.len())]
     }
 
-    fn freed(&mut self, _: NonZeroU64) {}
+    fn freed(&mut self, _: NonZeroU64, _: bool) {}
 }
 
 /// Repeats one random step on two streams, with a share of `noise` of other requests. Returns how many followed.

@@ -2,7 +2,7 @@
 
 use device_abstraction::mock::MockDevice;
 use mem_adapter::{self as adapter, ALIGNMENT, Block, Pool};
-use mem_guide::Guide;
+use mem_guide::{Guide, Learner};
 use mem_trace::Recording;
 
 use super::run::PoolRun;
@@ -37,10 +37,13 @@ impl Driver<'_> {
             .backed(false)
             .virtual_memory(!self.setup.avoids_virtual_memory)
             .build();
-        let mut builder = Pool::builder().limit(limit);
-        if let Some(guide) = self.guide {
-            builder = guide.attach(builder);
-        }
+        let learner = Learner::new();
+        let builder = Pool::builder().limit(limit);
+        let builder = match self.guide {
+            _ if self.setup.is_learning => learner.attach(builder, self.guide),
+            Some(guide) => guide.attach(builder),
+            None => builder,
+        };
         let pool = builder.build(mock.context())?;
         let streams = (0..self.workload.stream_count()).map(|_| mock.context().create_stream());
         let streams = streams.collect::<Result<Vec<_>, _>>()?;
@@ -79,6 +82,9 @@ impl Driver<'_> {
                         Request::Refusal(_) => {}
                     }
                     run.served_requests += 1;
+                    if learner.is_due() {
+                        run.learned_bytes = learner.learn(&pool).or(run.learned_bytes);
+                    }
                 }
             }
             run.note_reserved(time, pool.stats().reserved_bytes);

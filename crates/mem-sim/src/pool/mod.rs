@@ -60,25 +60,3 @@ pub fn replay_pool(
         roomy *= 2;
     }
 }
-
-impl PoolRun {
-    /// Whether the same run also fits a lower limit. Near its limit the pool moves pages, so the peak cannot tell.
-    ///
-    /// # Errors
-    /// As [`replay_pool`], whose arguments it takes.
-    pub fn fits_within(
-        &self,
-        limit: u64,
-        recording: &Recording,
-        setup: &Setup,
-        guide: Option<&Guide>,
-    ) -> Result<bool, SimError> {
-        if !self.usage.fits() || self.needed_bytes > limit {
-            return Ok(false);
-        }
-        Ok(self.usage.peak_reserved_bytes <= limit
-            || replay_pool(recording, &setup.capacity(limit), guide)?
-                .usage
-                .fits())
-    }
-}

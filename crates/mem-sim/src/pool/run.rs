@@ -24,6 +24,8 @@ pub struct PoolRun {
     pub served_requests: u64,
     /// How many of those went where its guide said.
     pub followed_requests: u64,
+    /// What it holds by the last plan that it made of its own steps, if it made one.
+    pub learned_bytes: Option<u64>,
 }
 
 impl PoolRun {

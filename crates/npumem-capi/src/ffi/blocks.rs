@@ -3,12 +3,12 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::with_exposed_provenance_mut;
 
-use super::arguments::{NPUMEM_HOST, device_of, handle, if_open};
+use super::arguments::{device_of, handle, if_open};
 use super::report::guard;
 use crate::allocator::Allocator;
-use crate::device::Device;
 use crate::error::{AllocatorError, Result};
 use crate::numbers::NpumemBlock;
+use crate::owners::NpumemOwner;
 
 /// Calls `action` on each open allocator until one knows the block.
 #[inline]
@@ -41,12 +41,28 @@ pub unsafe extern "C" fn npumem_alloc(
     device: c_int,
     stream: *mut c_void,
 ) -> *mut c_void {
+    // SAFETY: the caller vouches for the stream.
+    unsafe { npumem_alloc_for(size, device, stream, std::ptr::null()) }
+}
+
+/// The same for an owner, which a failure's text and the recording then name.
+///
+/// # Safety
+///
+/// As for `npumem_alloc`. `owner` is null, or was made for this device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn npumem_alloc_for(
+    size: usize,
+    device: c_int,
+    stream: *mut c_void,
+    owner: *const NpumemOwner,
+) -> *mut c_void {
     let mut address = 0;
     if size > 0 {
         guard(|| {
             let allocator = Allocator::open(device_of(device)?)?;
-            // SAFETY: the caller vouches for the stream.
-            address = unsafe { allocator.alloc(size as u64, handle(stream)) }?;
+            // SAFETY: the caller vouches for the stream and the owner.
+            address = unsafe { allocator.alloc_for(size as u64, handle(stream), owner.as_ref()) }?;
             Ok(())
         });
     }
@@ -104,15 +120,7 @@ pub unsafe extern "C" fn npumem_describe(
         return guard(|| Err(AllocatorError::BadArgument(name)));
     }
     on_owner(block, |owner, address| {
-        let (bytes, stream) = owner.describe(address)?;
-        let found = NpumemBlock {
-            bytes,
-            stream: with_exposed_provenance_mut(stream.0),
-            device: match owner.device() {
-                Device::Ascend(index) => index as c_int,
-                _ => NPUMEM_HOST,
-            },
-        };
+        let found = owner.describe(address)?;
         // SAFETY: it is not null, and the caller vouches for it.
         unsafe { description.write(found) };
         Ok(())

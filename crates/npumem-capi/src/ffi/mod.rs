@@ -2,6 +2,7 @@
 
 mod arguments;
 mod blocks;
+mod owners;
 mod queries;
 mod report;
 mod settings;
@@ -9,9 +10,12 @@ mod status;
 
 pub use arguments::NPUMEM_HOST;
 pub use blocks::*;
+pub use owners::*;
 pub use queries::*;
 pub use report::{npumem_last_error, npumem_last_status};
 pub use settings::*;
 pub use status::*;
 
-pub use crate::numbers::{NpumemBlock, NpumemCount, NpumemCounts, NpumemStats};
+pub use crate::framework::{NpumemChange, NpumemFramework};
+pub use crate::numbers::{NpumemBlock, NpumemCount, NpumemCounts, NpumemPiece, NpumemStats};
+pub use crate::owners::NpumemOwner;

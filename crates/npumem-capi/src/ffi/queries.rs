@@ -9,7 +9,7 @@ use super::arguments::{device_of, if_open, path_of};
 use super::report::guard;
 use crate::allocator::Allocator;
 use crate::error::AllocatorError;
-use crate::numbers::{NpumemCounts, NpumemStats};
+use crate::numbers::{NpumemCounts, NpumemPiece, NpumemStats};
 
 /// Fills in a caller's struct, which may be of an earlier or a later release.
 ///
@@ -111,6 +111,40 @@ pub unsafe extern "C" fn npumem_visit_pending(
         }
         Ok(())
     })
+}
+
+/// The same for every block and hole.
+///
+/// # Safety
+///
+/// As for `npumem_visit_pending`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn npumem_visit_pieces(
+    device: c_int,
+    visit: Option<unsafe extern "C" fn(piece: NpumemPiece, data: *mut c_void)>,
+    data: *mut c_void,
+) -> c_int {
+    if_open(device, |allocator| {
+        let visit = visit.ok_or(AllocatorError::BadArgument("visit"))?;
+        for piece in allocator.pieces() {
+            // SAFETY: the caller vouches for the function and its data.
+            unsafe { visit(piece, data) };
+        }
+        Ok(())
+    })
+}
+
+/// 1 if the device can map pages, and else 0. Without them, a pool takes its whole limit at once.
+#[unsafe(no_mangle)]
+pub extern "C" fn npumem_can_map(device: c_int) -> c_int {
+    let mut can_map = false;
+    guard(|| {
+        can_map = crate::device::open(device_of(device)?)?
+            .page_size()
+            .is_some();
+        Ok(())
+    });
+    can_map.into()
 }
 
 /// The limit of a pool that maps pages and is given none, on a device of this size.

@@ -9,17 +9,26 @@ use super::arguments::{device_of, path_of};
 use super::report::guard;
 use crate::allocator::Allocator;
 use crate::error::{AllocatorError, Result};
+use crate::framework::NpumemFramework;
 use crate::settings::Settings;
 
 fn configure(device: c_int, change: impl FnOnce(Settings) -> Settings) -> Result<()> {
     Allocator::configure(device_of(device)?, change)
 }
 
-/// Sets the most that the device's pool may hold. The default is 15/16 of the device, less 10 MiB.
-/// Like every `npumem_set_` function, it must come before the allocator is opened.
+/// Sets the most that the device's pool may hold. The default is the whole device, or without pages 15/16 of what is
+/// free. Every other `npumem_set_` function must come before the allocator is opened. After that, a lower limit
+/// only stops the pool's growth.
 #[unsafe(no_mangle)]
 pub extern "C" fn npumem_set_limit(device: c_int, bytes: u64) -> c_int {
-    guard(|| configure(device, |settings| settings.limit(bytes)))
+    guard(
+        || match configure(device, |settings| settings.limit(bytes)) {
+            Err(AllocatorError::AlreadyOpen(device)) => {
+                Allocator::open(device).map(|it| it.set_limit(bytes))
+            }
+            outcome => outcome,
+        },
+    )
 }
 
 /// Adds `bytes` to every request, before rounding to 512. The default is 32 on Ascend, and 0 on the host.
@@ -38,6 +47,12 @@ pub extern "C" fn npumem_set_virtual_memory(device: c_int, is_used: c_int) -> c_
 #[unsafe(no_mangle)]
 pub extern "C" fn npumem_set_counting(device: c_int, is_counting: c_int) -> c_int {
     guard(|| configure(device, |settings| settings.counting(is_counting != 0)))
+}
+
+/// With 1, the pool plans the steps that it has seen, on a thread of its own, and then gives back what they do not need.
+#[unsafe(no_mangle)]
+pub extern "C" fn npumem_set_learning(device: c_int, is_learning: c_int) -> c_int {
+    guard(|| configure(device, |settings| settings.learning(is_learning != 0)))
 }
 
 /// Records the requests in the file at `path`, which is brought up to date four times a second, when a request is
@@ -104,14 +119,31 @@ pub unsafe extern "C" fn npumem_set_flush(
     })
 }
 
+/// In place of `npumem_set_flush`, for a framework whose events go through its queue. A free then never waits.
+///
+/// # Safety
+///
+/// Any thread may call the functions, until the allocator is detached.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn npumem_set_framework(device: c_int, framework: NpumemFramework) -> c_int {
+    let framework = Some(framework);
+    guard(|| {
+        configure(device, |settings| Settings {
+            framework,
+            ..settings
+        })
+    })
+}
+
 /// Replaces the device's settings with those of `source`, so that a guide is planned once for many cards.
-/// A `flush` is not copied.
+/// A `flush` and a framework are not copied.
 #[unsafe(no_mangle)]
 pub extern "C" fn npumem_copy_settings(device: c_int, source: c_int) -> c_int {
     guard(|| {
         let copy = Allocator::settings(device_of(source)?)?;
         configure(device, |own| Settings {
             flush: own.flush,
+            framework: own.framework,
             ..copy
         })
     })

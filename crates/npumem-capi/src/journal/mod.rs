@@ -3,7 +3,6 @@
 mod file;
 pub(crate) mod names;
 pub(crate) mod process;
-mod thread;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -17,7 +16,7 @@ use parking_lot::Mutex;
 use user_files::Draft;
 
 use crate::error::{AllocatorError, Result};
-use crate::gate;
+use crate::{gate, thread};
 use file::HeldFile;
 
 const INTERVAL: Duration = Duration::from_millis(250);

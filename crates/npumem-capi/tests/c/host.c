@@ -35,7 +35,11 @@ static void basics(void) {
     OK(npumem_set_recording(HOST, NULL));
 
     char *block = memset(take(200 * MIB), 1, 200 * MIB);
-    CHECK(npumem_set_limit(HOST, 1) == NPUMEM_BAD_CALL && npumem_save_recording(HOST, NULL) == NPUMEM_BAD_CALL);
+    CHECK(npumem_set_extra_bytes(HOST, 1) == NPUMEM_BAD_CALL && npumem_save_recording(HOST, NULL) == NPUMEM_BAD_CALL);
+    /* A limit below what is held only stops growth. */
+    OK(npumem_set_limit(HOST, 2 * MIB));
+    CHECK(stats_of(HOST).limit == 2 * MIB && block[200 * MIB - 1] == 1);
+    OK(npumem_set_limit(HOST, 256 * MIB));
     CHECK(!npumem_alloc(100 * MIB, HOST, NULL) && npumem_last_status() == NPUMEM_OUT_OF_MEMORY);
     CHECK(strstr(npumem_last_error(), "limit 256.0 MiB, live 200.0 MiB"));
     CHECK(!npumem_alloc(-1, HOST, NULL) && stats_of(HOST).refusals == 2);

@@ -331,7 +331,7 @@ fn the_pools_recording_knows_why_it_refused() {
 
 #[test]
 fn the_verdict_on_the_default_limit_is_what_a_pool_with_no_limit_does() {
-    for (mebibytes, fits) in [(950, true), (951, false), (980, false)] {
+    for (mebibytes, fits) in [(980, true), (1024, true), (1025, false)] {
         let mock = MockDevice::builder()
             .capacity(1 << 30)
             .backed(false)
@@ -347,13 +347,12 @@ fn the_verdict_on_the_default_limit_is_what_a_pool_with_no_limit_does() {
 
         let user = User::with(&[]);
         recorder.recording().save(user.path("run")).unwrap();
-        let answer = user.json((!fits).into(), "replay run --capacity 1GiB");
+        let answer = user.json((!fits).into(), "replay run --capacity 1GiB --reserve 0");
         assert_eq!(answer["fits_default_limit"], fits);
         let says = |key: &str, words| answer[key].as_str().unwrap().contains(words);
         if !fits {
             assert!(says("verdict_text", "Does not fit"));
-            assert_eq!(answer["recorded_out_of_memory"]["cause"], "limit");
-            assert!(says("advice", "Raise the limit"));
+            assert_eq!(answer["recorded_out_of_memory"]["cause"], "live_data");
         }
     }
 }

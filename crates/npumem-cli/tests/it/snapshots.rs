@@ -143,10 +143,6 @@ fn the_words_on_a_failure_agree_with_its_figures() {
     with_failure(50 * MIB, 0).says(1, "replay snapshot", withheld);
     with_failure(400 * MIB, 410 * MIB).says(1, "replay snapshot", "Cause: rounding");
     with_failure(318 * MIB, 0).says(1, "replay snapshot", "At best 2.00 MiB is left");
-    for (requested, needs_limit) in [(200, false), (300, true)] {
-        let text = with_failure(requested * MIB, 0).text(1, "replay snapshot");
-        assert_eq!(text.contains("as its `limit`"), needs_limit, "{text}");
-    }
 
     let mut failure = entry("oom", 0, 8 * MIB, 2);
     failure["device_free"] = 0.into();

@@ -4,14 +4,14 @@
 use std::io;
 use std::sync::Arc;
 
-/// What a thread does until the process ends.
-pub(super) trait Work: Send + Sync + 'static {
+/// What a thread does.
+pub(crate) trait Work: Send + Sync + 'static {
     fn run(&self);
 }
 
 #[cfg(unix)]
 #[cold]
-pub(super) fn start<W: Work>(work: Arc<W>) -> io::Result<()> {
+pub(crate) fn start<W: Work>(work: Arc<W>) -> io::Result<()> {
     use std::ffi::c_void;
     use std::mem::MaybeUninit;
     use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -36,13 +36,17 @@ pub(super) fn start<W: Work>(work: Arc<W>) -> io::Result<()> {
         status
     };
     match status {
-        0 => Ok(()),
+        0 => {
+            // SAFETY: the thread was made, and nobody joins it.
+            unsafe { libc::pthread_detach(thread.assume_init()) };
+            Ok(())
+        }
         code => Err(io::Error::from_raw_os_error(code)),
     }
 }
 
 #[cfg(not(unix))]
-pub(super) fn start<W: Work>(work: Arc<W>) -> io::Result<()> {
+pub(crate) fn start<W: Work>(work: Arc<W>) -> io::Result<()> {
     std::thread::Builder::new()
         .spawn(move || work.run())
         .map(drop)
