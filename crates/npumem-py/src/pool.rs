@@ -7,13 +7,20 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::PathBuf;
 
 use libloading::Library;
-use npumem_capi::{Allocator, AllocatorError, Device};
+use npumem_capi::{Allocator, AllocatorError, Device, GuideReport};
 use pyo3::prelude::*;
 
 use crate::Error;
+use crate::answer::Estimate;
 
 fn raise(error: AllocatorError) -> PyErr {
     Error::new_err(error.with_causes())
+}
+
+#[derive(FromPyObject)]
+enum Guide {
+    DryRun(Py<Estimate>),
+    File(PathBuf),
 }
 
 /// The host's pool, or those of some cards. Calls let go of Python's lock, which a launch queue may need.
@@ -48,8 +55,9 @@ impl Pools {
         &self,
         py: Python<'_>,
         record: Option<PathBuf>,
-        guide: Option<PathBuf>,
+        guide: Option<Guide>,
         limit: Option<u64>,
+        learn: bool,
         rank: Option<u32>,
     ) -> PyResult<(Vec<String>, Vec<u32>)> {
         let card = |device| match device {
@@ -63,11 +71,18 @@ impl Pools {
             for &device in &self.0 {
                 Allocator::configure(device, |settings| settings.rank(rank).guide(None))?;
             }
-            let report = guide.map(|path| Allocator::set_guide(&self.0, &path));
-            let report = report.transpose()?.unwrap_or_default();
+            let mut report = GuideReport::default();
+            match &guide {
+                Some(Guide::File(path)) => report = Allocator::set_guide(&self.0, path)?,
+                Some(Guide::DryRun(estimate)) => {
+                    let recording = estimate.get().0.recording().map_err(Box::new)?;
+                    Allocator::set_guiding_recording(&self.0, recording)?;
+                }
+                None => {}
+            }
             for &device in &self.0 {
                 Allocator::configure(device, |settings| {
-                    let settings = settings.recording(record.clone());
+                    let settings = settings.recording(record.clone()).learning(learn);
                     limit
                         .into_iter()
                         .fold(settings, npumem_capi::Settings::limit)
@@ -189,6 +204,15 @@ impl Shim {
         // SAFETY: both shims give it that type.
         let install = unsafe { self.function::<Install>("install") }?;
         py.detach(|| outcome(install(advice.as_ptr(), guide.as_ptr(), sharing)))
+    }
+
+    /// From now on, each request notes its stack. `module_call` is the address of the code that calls a module, or 0
+    /// to stop.
+    fn name_owners(&self, module_call: usize) -> PyResult<()> {
+        // SAFETY: both shims give it that type, and only compare the address.
+        let name_owners = unsafe { self.function::<extern "C" fn(usize)>("name_owners") }?;
+        name_owners(module_call);
+        Ok(())
     }
 
     /// The address of PyTorch's allocator for the CPU.

@@ -182,6 +182,7 @@ def test_a_leak_is_found_with_its_bytes_and_the_true_count_of_steps(tmp_path):
             growth = npumem.replay(tmp_path / "run").growth
             assert growth.steps == len(lengths)
             assert [owner.bytes_per_step for owner in growth.owners] == ([leak] if leak else [])
+            assert all("test_pool_files.py" in owner.name for owner in growth.owners)
 
 
 def test_a_snapshot_and_a_profile_guide_as_replay_previews(tmp_path):

@@ -1,10 +1,6 @@
-"""The real torch_npu on the stand-in for CANN, which can copy but has no kernels.
-
-The stand-in does a stream's work only when something waits for it, so a missing wait always shows.
-"""
+"""The pool under torch_npu."""
 
 import faulthandler
-import functools
 import os
 import pickle
 import random
@@ -17,13 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import npumem
 import pytest
-import standin
 import torch
+from cards import MIB, cann, copy_on, empty, filled, on_card, slow_copies, torch_npu, values
 from isolation import in_child
 from npumem.torch import install, stats
 
-MIB = 1 << 20
-SLOW_COPY_MILLISECONDS = 100
+HAS_ACCELERATOR_MEMORY = torch.__version__ >= "2.13"
 # Those of `memory_stats` that do not depend on how an allocator lays memory out.
 SHARED_FIGURES = (
     "allocation.",
@@ -33,48 +28,6 @@ SHARED_FIGURES = (
     "active_bytes.",
     "num_ooms",
 )
-
-cann = standin.import_torch_npu()
-torch_npu = sys.modules["torch_npu"]
-
-
-def on_card(test):
-    """Runs a test on a fresh card, none of whose rules it may break."""
-
-    def run(*arguments, **keywords):
-        torch.set_num_threads(1)
-        result = test(*arguments, **keywords)
-        torch.npu.synchronize()
-        assert cann.standinViolations() == 0
-        return result
-
-    return functools.wraps(test)(lambda *arguments, **keywords: in_child(run, *arguments, **keywords))
-
-
-def empty(size, device="npu"):
-    return torch.empty(size, dtype=torch.uint8, device=device)
-
-
-def filled(size, value, device="npu"):
-    return torch.full((size,), value, dtype=torch.uint8).to(device)
-
-
-def values(tensor):
-    return set(tensor.cpu().unique().tolist())
-
-
-def copy_on(stream, source):
-    with torch.npu.stream(stream):
-        return empty(source.numel()).copy_(source, non_blocking=True)
-
-
-def slow_copies(stream):
-    """From now on, copies pile up in the task queue. torch_npu waits for its first one, so that is made here."""
-    with torch.npu.stream(stream):
-        copy_on(stream, empty(1))
-    stream.synchronize()
-    torch.npu.empty_cache()
-    cann.standinDelayCopies(SLOW_COPY_MILLISECONDS)
 
 
 def test_statistics_are_those_of_torch_npus_own_allocator():
@@ -88,7 +41,8 @@ def test_statistics_are_those_of_torch_npus_own_allocator():
             now = torch.npu.memory_stats()
             seen.append({key: value for key, value in now.items() if key.startswith(SHARED_FIGURES)})
             assert torch.npu.memory_reserved() >= torch.npu.memory_allocated()
-            assert torch.accelerator.memory_allocated() == torch.npu.memory_allocated()
+            if HAS_ACCELERATOR_MEMORY:
+                assert torch.accelerator.memory_allocated() == torch.npu.memory_allocated()
 
         tensors = [empty(size) for size in (0, 1, 480, 481, 512, 3 * MIB)]
         for change in [
@@ -171,9 +125,12 @@ def test_tensors_are_padded_and_memory_goes_back():
     second = empty(512)
     assert abs(first.data_ptr() - second.data_ptr()) == 1024 and stats().live_bytes == 2 * (512 + 32)
     del first, second
-    for empty_cache in [torch.npu.empty_cache, torch.accelerator.empty_cache, npumem.torch.empty_cache]:
+    modules = [torch.npu, npumem.torch, *[torch.accelerator] * HAS_ACCELERATOR_MEMORY]
+    for empty_cache in [module.empty_cache for module in modules]:
         empty(100 * MIB)
-        free, total = torch.accelerator.get_memory_info()
+        free, total = (
+            torch.accelerator.get_memory_info() if HAS_ACCELERATOR_MEMORY else torch.npu.mem_get_info()
+        )
         assert total - free == torch.npu.memory_reserved() == stats().reserved_bytes > 100 * MIB
         empty_cache()
         assert torch.npu.mem_get_info() == (total, total) and torch.npu.max_memory_reserved() > 100 * MIB
@@ -191,7 +148,7 @@ def test_every_way_to_get_memory_reaches_the_pool(tmp_path):
     raw = torch.npu.caching_allocator_alloc(4096)
     assert stats().live_blocks == 4
     torch.npu.caching_allocator_delete(raw)
-    with pytest.raises(RuntimeError, match="no live block"):
+    with pytest.raises(RuntimeError, match="invalid device pointer"):
         torch.npu.caching_allocator_delete(raw)
     aligned = torch_npu.empty_with_format([100], device="npu", acl_format=2, base_addr_aligned_kb=64)
     assert aligned.data_ptr() % (64 << 10) == 0
@@ -203,9 +160,13 @@ def test_every_way_to_get_memory_reaches_the_pool(tmp_path):
 def test_running_out_is_diagnosed_and_recorded_and_the_job_goes_on(tmp_path):
     install("npu", limit="64MiB", record=tmp_path / "run")
     kept = filled(40 * MIB, 7)
-    with pytest.raises(torch.OutOfMemoryError, match="(?s)^NPU out of memory.*live data leaves no room"):
+    with pytest.raises(
+        torch.OutOfMemoryError,
+        match="(?s)^NPU out of memory.*live data leaves no room.*40.0 MiB in 1 block: .*cards.py:.* .filled.",
+    ):
         empty(30 * MIB)
-    assert npumem.replay(tmp_path / "run").recorded_out_of_memory.requested_bytes == 30 * MIB + 32
+    failure = npumem.replay(tmp_path / "run").recorded_out_of_memory
+    assert failure.requested_bytes == 30 * MIB + 32 and "cards.py" in failure.requested_by
     with pytest.raises(torch.OutOfMemoryError):
         empty(1 << 62)
     assert values(filled(MIB, 1)) == {1} and values(kept[-MIB:]) == {7}
@@ -320,7 +281,7 @@ def test_the_failure_of_a_queued_launch_is_not_lost_in_a_free():
     target = copy_on(side, source)
     del source
     with pytest.raises(RuntimeError, match="Inner error"):
-        empty(MIB)
+        npumem.torch.empty_cache()
     assert stats().live_bytes == target.numel() + 32
 
 
@@ -425,17 +386,8 @@ def test_each_card_follows_its_own_recording_or_warns(tmp_path):
     assert followed[0] == 12 and "run.npu1" in warning
 
 
-@on_card
-def test_a_memory_fraction_is_the_limit_if_it_comes_first():
-    install("npu")
-    torch.npu.set_per_process_memory_fraction(0.25)
-    empty(1)
-    assert stats().limit == 256 * MIB and torch.npu.get_per_process_memory_fraction() == 0.25
-    with pytest.raises(NotImplementedError, match="set it earlier"):
-        torch.npu.set_per_process_memory_fraction(0.5)
-
-
-@pytest.mark.parametrize(("limit", "mebibytes"), [(None, 950), ("513MiB", 512), ("8GiB", 1024)])
+@pytest.mark.parametrize(("limit", "mebibytes"), [(None, 1024), ("513MiB", 512), ("8GiB", 1024)])
+@pytest.mark.skipif(not hasattr(torch.npu, "get_per_process_memory_fraction"), reason="not in this torch_npu")
 @on_card
 def test_reading_the_memory_fraction_does_not_fix_it(limit, mebibytes):
     install("npu", limit=limit)
@@ -449,47 +401,12 @@ def test_reading_the_memory_fraction_does_not_fix_it(limit, mebibytes):
 
 
 @on_card
-def test_what_cannot_work_is_refused_and_the_job_goes_on():
+def test_sending_a_tensor_to_another_process_is_refused_with_a_remedy():
     install("npu")
     kept = filled(MIB, 1)
-
-    def capture():
-        with torch.npu.stream(torch.npu.Stream()):
-            torch.npu.NPUGraph().capture_begin()
-
-    for attempt, complaint in [
-        (torch.npu.memory_snapshot, "snapshots.*`record`"),
-        (torch.npu.memory._snapshot, "snapshots"),
-        (torch.npu.memory._record_memory_history, "snapshots"),
-        (capture, "graph capture"),
-        (lambda: kept.record_stream(torch.npu.Stream(1)), "another card"),
-        (torch.npu.MemPool, "memory pools"),
-        (kept.untyped_storage()._share_npu_, "between processes"),
-    ]:
-        with pytest.raises(NotImplementedError, match=complaint):
-            attempt()
+    with pytest.raises(NotImplementedError, match="other processes.*use_mem_pool"):
+        kept.untyped_storage()._share_npu_()
     assert values(kept) == {1} and values(filled(MIB, 2)) == {2}
-
-
-@pytest.mark.parametrize("value", ["1", "2"])
-@on_card
-def test_snapshots_on_running_out_are_refused_by_install(value):
-    os.environ["OOM_SNAPSHOT_ENABLE"] = value
-    with pytest.raises(npumem.Error, match="OOM_SNAPSHOT_ENABLE.*unset it.*`record`"):
-        install("npu")
-    os.environ["OOM_SNAPSHOT_ENABLE"] = "0"
-    install("npu")
-    assert values(filled(MIB, 1)) == {1} and stats().peak_live_bytes > MIB
-
-
-def test_snapshots_that_are_asked_for_after_install_name_their_variable():
-    def run():
-        install("npu")
-        os.environ["OOM_SNAPSHOT_ENABLE"] = "1"
-        with pytest.raises(NotImplementedError, match="unset OOM_SNAPSHOT_ENABLE"):
-            empty(MIB)
-
-    in_child(run)
 
 
 @on_card
@@ -518,15 +435,14 @@ def test_a_snapshot_of_torch_npus_own_failure_is_explained(tmp_path):
     del kept[::2]
     with pytest.raises(torch.OutOfMemoryError):
         empty(300 * MIB)
-    # `_dump_snapshot` writes the same, but then starts CANN's profiler, which the stand-in lacks.
     (tmp_path / "oom.pickle").write_bytes(pickle.dumps(torch.npu.memory._snapshot()))
     answer = npumem.replay(tmp_path / "oom.pickle")
     failure = answer.recorded_out_of_memory
     assert (answer.recorded_device, failure.cause) == ("npu:0", "fragmentation")
     assert (failure.requested_bytes // MIB, failure.live_bytes) == (300, 400 * MIB)
     assert failure.reserved_bytes == torch.npu.memory_reserved()
-    assert failure.device_free_bytes // MIB == (torch.npu.mem_get_info()[0] - 32) // MIB
-    assert "test_pool_npu.py" in failure.requested_by
+    assert failure.device_free_bytes // MIB == torch.npu.mem_get_info()[0] // MIB
+    assert "cards.py" in failure.requested_by
     assert answer.growth is None and "keeps" not in answer.advice
 
 

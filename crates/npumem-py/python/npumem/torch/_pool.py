@@ -1,9 +1,9 @@
 """Puts PyTorch's tensors on our pool."""
 
+import atexit
 import importlib
 import multiprocessing.util
 import os
-import re
 import sys
 import threading
 import warnings
@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from .._estimate import Estimate
 from .._native import Error, Pools, Shim, parse_size
 from . import _shim
 
@@ -50,17 +51,22 @@ class Stats:
 def install(
     device: Device,
     record: File | None = None,
-    guide: File | None = None,
+    guide: Estimate | File | None = None,
     limit: float | str | None = None,
+    *,
+    learn: bool = True,
 ) -> None:
     """From now on, PyTorch's `"cpu"` or `"npu"` tensors come from our pool. It cannot be undone.
 
-    `record` names a file for the pool's requests, which is kept up to date as the job runs. If other ranks or cards
-    are given the same name, each adds its own `.rankN` or `.npuN`. `guide` names such a file from an earlier run, or
-    a snapshot or a profile, by which the pool plans this one. `limit` is the most that the pool may hold, such as
-    `"8GiB"`. Past it, PyTorch raises `torch.OutOfMemoryError`.
+    Once the job's steps repeat, the pool plans them and gives back what they do not need, unless `learn` is false.
+    `guide` lets it follow a plan from the first step: an `Estimate`, or the recording, snapshot or profile of an
+    earlier run. `limit` is the most that the pool may hold, such as `"8GiB"`. Past it, PyTorch raises
+    `torch.OutOfMemoryError`, which names the lines that hold the memory.
 
-    For `"npu"`, call it before the first use of a card. That has run only on a stand-in for CANN.
+    `record` names a file for the pool's requests, which is kept up to date as the job runs. If other ranks or cards
+    are given the same name, each adds its own `.rankN` or `.npuN`.
+
+    For `"npu"`, call it before the first use of a card.
     """
     kind = str(device)
     if kind not in ("cpu", "npu"):
@@ -69,16 +75,18 @@ def install(
         raise Error("npumem's pool runs under PyTorch only on Linux")
     limit_bytes = None if limit is None else _limit_bytes(limit)
     recording = None if record is None else _path(record)
-    guiding = None if guide is None else _path(guide)
+    guiding = guide._native if isinstance(guide, Estimate) else None if guide is None else _path(guide)
     with _installing:
         if kind in _installed:
             raise Error(f'npumem is already installed on "{kind}"; restart Python to change its settings')
-        shim = _shim.load("cpu", [torch], ["c10"]) if kind == "cpu" else _npu_shim()
+        shim = _shim.load("cpu", [torch]) if kind == "cpu" else _npu_shim()
         shim.check()
         cards = _cards() if kind == "npu" else []
         pools = Pools(cards)
-        notes, sharing = pools.configure(recording, guiding, limit_bytes, _rank())
+        notes, sharing = pools.configure(recording, guiding, limit_bytes, learn, _rank())
         shim.install("" if recording else NO_RECORDING, repr(str(guiding))[1:-1], sharing)
+        shim.name_owners(id(torch.nn.Module.__call__.__code__))
+        atexit.register(shim.name_owners, 0)
         if kind == "cpu":
             _route_storages(shim.allocator())
         _installed[kind] = shim
@@ -96,7 +104,10 @@ def stats(device: Device | None = None) -> Stats:
 
 def reset_peaks(device: Device | None = None) -> None:
     """Lowers the peaks in `stats` to what is live and reserved now. On a card, torch_npu's peaks fall too."""
-    Pools(_named_cards(device)).reset_peaks()
+    if cards := _named_cards(device):
+        torch.get_device_module("npu").reset_peak_memory_stats(*cards)
+    else:
+        Pools([]).reset_peaks()
 
 
 def empty_cache() -> None:
@@ -148,17 +159,11 @@ def _route_storages(allocator: int) -> None:
 
 
 def _npu_shim() -> Shim:
-    # torch_npu reads it with `strtol`, and any number but 0 turns it on.
-    if re.match(r"\s*[+-]?0*[1-9]", os.environ.get("OOM_SNAPSHOT_ENABLE", "")):
-        raise Error(
-            "OOM_SNAPSHOT_ENABLE asks for memory snapshots, which npumem's allocator does not make; "
-            "unset it, and give `install` a file to `record` to"
-        )
     try:
         torch_npu = importlib.import_module("torch_npu")
     except ImportError as error:
         raise Error(f"cannot import torch_npu: {error}; install it, and source CANN's set_env.sh") from error
-    return _shim.load("npu", [torch, torch_npu], ["torch_npu", "c10"])
+    return _shim.load("npu", [torch, torch_npu], ["torch_npu"])
 
 
 def _cards() -> list[int]:

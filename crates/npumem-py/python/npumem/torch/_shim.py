@@ -7,6 +7,8 @@ import hashlib
 import os
 import shlex
 import subprocess
+import sys
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,15 +17,15 @@ from types import ModuleType
 import torch
 
 from .. import _native
-from . import _private
 
 SOURCES = Path(__file__).parent / "shims"
+TESTED_VERSIONS = "2.7.1, 2.10, 2.13 and 2.14"
 SHOWN_COMPILER_CHARACTERS = 3000
 
 
-def load(name: str, packages: Sequence[ModuleType], libraries: Sequence[str]) -> _native.Shim:
+def load(name: str, packages: Sequence[ModuleType], libraries: Sequence[str] = ()) -> _native.Shim:
     """The shim `name`, for these packages and their libraries."""
-    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-w"]
+    flags = ["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-w"]
     # Inline code in torch_npu's headers calls functions that it does not export. This drops that code.
     flags += ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
     flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
@@ -32,13 +34,17 @@ def load(name: str, packages: Sequence[ModuleType], libraries: Sequence[str]) ->
         flags += [f"-I{root / 'include'}", f"-L{root / 'lib'}"]
         # Where torch_npu keeps its copy of CANN's headers.
         flags += [f"-I{folder}" for folder in root.glob("include/third_party/*/inc")]
-    flags += [f"-l{library}" for library in libraries]
+    python_headers = Path(sysconfig.get_path("include"))
+    flags.append(f"-I{python_headers}")
+    flags += [f"-l{library}" for library in (*libraries, "torch_cpu", "c10")]
     versions = ", ".join(f"{package.__name__} {package.__version__}" for package in packages)
     source = SOURCES / f"{name}.cpp"
     inputs: list[object] = [
         versions,
         torch.version.git_version,
         os.uname().machine,
+        sys.version,
+        (python_headers / "Python.h").exists(),
         flags,
         _native.C_HEADER,
     ]
@@ -82,6 +88,6 @@ def _compile(source: Path, flags: Sequence[str], versions: str, built: Path) -> 
         if ran.returncode != 0:
             raise _native.Error(
                 f"`{compiler[0]}` cannot build npumem's allocator for {versions}; it needs C++20, and is tested "
-                f"with version {_private.TESTED_VERSION}:\n{ran.stderr[:SHOWN_COMPILER_CHARACTERS]}"
+                f"with versions {TESTED_VERSIONS}:\n{ran.stderr[:SHOWN_COMPILER_CHARACTERS]}"
             )
         draft.replace(built)

@@ -1,4 +1,6 @@
 // PyTorch's CPU allocator, over the host's pool.
+#include "owners.h"
+
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
@@ -17,7 +19,7 @@ struct HostAllocator final : c10::Allocator {
   std::string advice;
 
   c10::DataPtr allocate(size_t bytes) override {
-    void* block = npumem_alloc(bytes, NPUMEM_HOST, nullptr);
+    void* block = bytes ? npumem_alloc_for(bytes, NPUMEM_HOST, nullptr, npumem::current_owner(NPUMEM_HOST)) : nullptr;
     if (!block && bytes > 0) {
       c10::profiledCPUMemoryReporter().OutOfMemory(bytes);
       npumem::fail("CPU", advice);
