@@ -124,7 +124,7 @@ impl<'a> Explorer<'a> {
     }
 
     /// Anneals from the first two starts, and then from the best so far. `report` hears of each round's best.
-    pub(crate) fn explore(&self, starts: &[Found], report: impl Fn(&Found, f64)) -> Found {
+    pub(crate) fn explore(&mut self, starts: &[Found], report: impl Fn(&Found, f64)) -> Found {
         let Self { model, budget, .. } = *self;
         // A time limit asks for the bound itself.
         let gap = match self.limits.time_left() {
@@ -163,15 +163,19 @@ impl<'a> Explorer<'a> {
             }
             report(&best, (round + 1) as f64 / HEATS.len() as f64);
             if goal.is_met_by(&best) {
-                return best;
+                self.spare_start = None;
+                break;
             }
         }
-        match &self.spare_start {
-            Some(start) if !wants_heat => {
-                min_by_key(best, self.refit(start, budget, 0), |f| f.rank(budget))
-            }
-            _ => best,
+        if wants_heat {
+            self.spare_start = None;
         }
+        best
+    }
+
+    /// After [`explore`](Self::explore) has left out hot coolings, a schedule from another start.
+    pub(crate) fn spare(&self) -> Option<Found> {
+        Some(self.refit(self.spare_start.as_ref()?, self.budget, 0))
     }
 
     /// Whether hot coolings would be wasted. On a large graph they spoil more places than they mend, once different

@@ -149,13 +149,6 @@ struct Fitting<'a> {
 }
 
 impl Fitting<'_> {
-    fn report(&self, peak_bytes: u64, fraction: f64) {
-        let limits = self.explorer.limits;
-        let fraction = limits.time_used().unwrap_or(fraction);
-        let floor = self.floor.bytes;
-        limits.search.report(peak_bytes.max(floor), floor, fraction);
-    }
-
     /// Replaces `best` if it finds a better plan.
     fn run(&mut self, best: &mut Packed) -> Result<(), RecomputeError> {
         let model = self.explorer.model;
@@ -165,7 +158,13 @@ impl Fitting<'_> {
         if best.is_within(self.capacity, 0.0) || model.nodes.is_empty() {
             return Ok(());
         }
-        self.report(best.plan.peak_bytes(), 0.0);
+        let limits = self.explorer.limits;
+        let floor = self.floor.bytes;
+        let report = |peak_bytes: u64, fraction: f64| {
+            let fraction = limits.time_used().unwrap_or(fraction);
+            limits.search.report(peak_bytes.max(floor), floor, fraction);
+        };
+        report(best.plan.peak_bytes(), 0.0);
         let mut starts = self.explorer.starts();
         if best.is_within(self.capacity, percent(self.explorer.least_ticks)) {
             return Ok(());
@@ -176,10 +175,16 @@ impl Fitting<'_> {
             starts.push(self.explorer.smallest(model.units(self.floor.bytes)));
         }
         let found = self.explorer.explore(&starts, |found, fraction| {
-            self.report(model.bytes(found.peak), EXPLORED_FRACTION * fraction);
+            report(model.bytes(found.peak), EXPLORED_FRACTION * fraction);
         });
         self.explorer.raise_bound(&found);
-        self.fit_addresses(found, best)
+        self.fit_addresses(found, best)?;
+        if let Some(spare) = self.explorer.spare()
+            && !best.is_within(self.capacity, percent(spare.extra_ticks))
+        {
+            self.pack(spare.schedule(model), PACKING_EFFORT, best)?;
+        }
+        Ok(())
     }
 
     /// The planner's choice of order if no repeat is known to be needed, and else the given one.

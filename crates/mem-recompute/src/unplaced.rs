@@ -94,7 +94,7 @@ pub fn schedule(
         })
     };
     let starts = starts_if_needed(&mut explorer, floor, capacity);
-    let found = fitting_or_smallest(&explorer, starts, floor);
+    let found = fitting_or_smallest(&mut explorer, starts, floor);
     if floor.total_bytes <= capacity && found.extra_ticks > 0 {
         explorer.raise_bound(&found);
     }
@@ -120,7 +120,7 @@ pub fn schedule(
     }
     let alone = answer(
         &model,
-        fitting_or_smallest(&explorer, starts, floor),
+        fitting_or_smallest(&mut explorer, starts, floor),
         least_ticks,
     )?;
     Ok(if rank(&alone) < rank(&best) {
@@ -148,22 +148,29 @@ fn starts_if_needed(
     Some(starts)
 }
 
-fn fitting_or_smallest(explorer: &Explorer<'_>, starts: Option<Vec<Found>>, floor: Floor) -> Found {
-    let smallest = || explorer.smallest(explorer.model.units(floor.bytes));
-    let fits = |found: &Found| found.peak <= explorer.budget;
+fn fitting_or_smallest(
+    explorer: &mut Explorer<'_>,
+    starts: Option<Vec<Found>>,
+    floor: Floor,
+) -> Found {
+    let budget = explorer.budget;
+    let floor = explorer.model.units(floor.bytes);
     let Some(starts) = starts else {
-        return smallest();
+        return explorer.smallest(floor);
     };
-    if let Some(given) = starts.last().filter(|&given| fits(given)) {
+    if let Some(given) = starts.last().filter(|given| given.peak <= budget) {
         return given.clone();
     }
     let found = explorer.explore(&starts, |_, _| {});
-    if fits(&found) {
-        return found;
+    if found.peak <= budget {
+        let spare = explorer
+            .spare()
+            .filter(|it| it.rank(budget) < found.rank(budget));
+        return spare.unwrap_or(found);
     }
     // The smallest schedule does not depend on the budget, so whatever it needs is sure to work.
-    match smallest() {
-        found if fits(&found) => explorer.explore(&[found], |_, _| {}),
+    match explorer.smallest(floor) {
+        found if found.peak <= budget => explorer.explore(&[found], |_, _| {}),
         found => found,
     }
 }
