@@ -15,6 +15,11 @@ pub trait Answer: Send + Sync {
     /// The paragraphs of its text that come before the conclusion.
     fn figures_text(&self) -> Vec<String>;
 
+    /// What follows the conclusion.
+    fn closing_text(&self) -> Option<String> {
+        None
+    }
+
     /// What the command prints as JSON.
     fn json(&self, spelling: Spelling) -> String;
 
@@ -31,7 +36,11 @@ pub trait Answer: Send + Sync {
     /// What the command prints.
     fn text(&self, spelling: Spelling) -> String {
         let mut paragraphs = self.figures_text();
-        paragraphs.extend(self.conclusion().paragraphs(spelling));
+        paragraphs.extend(
+            self.conclusion()
+                .paragraphs(spelling)
+                .chain(self.closing_text()),
+        );
         printable(paragraphs.join("\n\n").trim_end())
     }
 

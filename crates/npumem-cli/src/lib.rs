@@ -11,6 +11,7 @@ use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 
 use clap::Parser;
+use npumem::analysis::estimate::DryRunner;
 use npumem::analysis::{AnalysisError, Verdict};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -19,10 +20,13 @@ use commands::{Cli, Command};
 use terminal::Terminal;
 
 /// Runs the command line, and returns its exit status. `arguments` start with the program's name.
-pub fn main(arguments: Vec<OsString>) -> u8 {
+/// Only the Python package has a `dry_runner`.
+pub fn main(arguments: Vec<OsString>, dry_runner: Option<DryRunner>) -> u8 {
     let cli = Cli::parse_from(with_command(arguments));
     start_logging(cli.verbose);
-    match cli.command.run(&Terminal::new(cli.json)) {
+    let mut terminal = Terminal::new(cli.json);
+    terminal.asker.dry_runner = dry_runner;
+    match cli.command.run(&terminal) {
         Ok(Verdict::Yes) => 0,
         Ok(Verdict::No) => 1,
         Ok(Verdict::Unknown) => 3,

@@ -46,8 +46,13 @@ questions!(cards: CardsOptions, check: CheckOptions, diff: DiffOptions, fit: Fit
 
 /// `dry_run` takes a trial and gives what it observed.
 #[pyfunction]
-fn estimate(keywords: &Bound<'_, PyDict>, dry_run: &Bound<'_, PyAny>) -> PyResult<Estimate> {
-    let options: EstimateOptions = keywords::read(keywords)?;
+fn estimate(
+    keywords: &Bound<'_, PyDict>,
+    dry_run: &Bound<'_, PyAny>,
+    is_step: bool,
+) -> PyResult<Estimate> {
+    let mut options: EstimateOptions = keywords::read(keywords)?;
+    options.is_step = is_step;
     work::run(keywords.py(), Some(dry_run), move |asker| {
         options.ask(asker)
     })
@@ -56,8 +61,10 @@ fn estimate(keywords: &Bound<'_, PyDict>, dry_run: &Bound<'_, PyAny>) -> PyResul
 
 /// Runs the command line, and returns its exit status.
 #[pyfunction]
-fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| npumem_cli::main(arguments))
+fn command_line(arguments: Vec<OsString>, dry_run: &Bound<'_, PyAny>) -> PyResult<u8> {
+    work::on_a_thread(dry_run.py(), Some(dry_run), move |asker, _| {
+        Ok(npumem_cli::main(arguments, asker.dry_runner.clone()))
+    })
 }
 
 /// Reads a size as every question does.

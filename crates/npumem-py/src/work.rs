@@ -25,16 +25,30 @@ const STACK_BYTES: usize = 8 << 20;
 const CALLER: i32 = 2;
 
 /// What the worker needs of Python's thread.
-enum Message {
+pub(crate) enum Message {
     Warn(String),
-    DryRun(Trial, Sender<Result<Observed, DryRunFailure>>),
+    DryRun(Box<Trial>, Sender<Result<Observed, DryRunFailure>>),
     Done,
 }
 
+/// Its warnings become Python's.
 pub(crate) fn run<Value: Send + 'static>(
     py: Python<'_>,
     dry_run: Option<&Bound<'_, PyAny>>,
     work: impl FnOnce(&Asker) -> Result<Value, AnalysisError> + Send + 'static,
+) -> PyResult<Value> {
+    on_a_thread(py, dry_run, |asker, sender| {
+        let warnings = Warnings(sender).with_filter(LevelFilter::from_level(Level::WARN));
+        tracing::subscriber::with_default(tracing_subscriber::registry().with(warnings), || {
+            work(asker)
+        })
+    })
+}
+
+pub(crate) fn on_a_thread<Value: Send + 'static>(
+    py: Python<'_>,
+    dry_run: Option<&Bound<'_, PyAny>>,
+    work: impl FnOnce(&Asker, Sender<Message>) -> Result<Value, AnalysisError> + Send + 'static,
 ) -> PyResult<Value> {
     let (sender, receiver) = mpsc::channel();
     let mut asker = Asker::default();
@@ -42,7 +56,7 @@ pub(crate) fn run<Value: Send + 'static>(
     let trials = sender.clone();
     asker.dry_runner = Some(Arc::new(move |trial| {
         let (reply, outcome) = mpsc::channel();
-        trials.send(Message::DryRun(trial.clone(), reply)).ok();
+        trials.send(Message::DryRun(Box::new(trial.clone()), reply)).ok();
         outcome.recv().unwrap_or_else(|error| {
             Err(DryRunFailure {
                 is_in_code: false,
@@ -54,12 +68,7 @@ pub(crate) fn run<Value: Send + 'static>(
     let worker = std::thread::Builder::new()
         .stack_size(STACK_BYTES)
         .spawn(move || {
-            let warnings =
-                Warnings(sender.clone()).with_filter(LevelFilter::from_level(Level::WARN));
-            let result = tracing::subscriber::with_default(
-                tracing_subscriber::registry().with(warnings),
-                || work(&asker),
-            );
+            let result = work(&asker, sender.clone());
             sender.send(Message::Done).ok();
             result
         })?;
@@ -94,8 +103,12 @@ fn serve(
                     outcome => outcome,
                 };
                 let failure = |error: PyErr| DryRunFailure {
-                    is_in_code: !error.is_instance_of::<Error>(py),
-                    error: error.into(),
+                    is_in_code: !error.is_instance_of::<Error>(py)
+                        || error.value(py).hasattr("is_in_code").unwrap_or(false),
+                    error: Box::new(Raised {
+                        message: error.value(py).to_string(),
+                        error,
+                    }),
                 };
                 reply.send(outcome.map_err(failure)).ok();
             }
@@ -108,13 +121,23 @@ fn serve(
 pub(crate) fn raised(error: AnalysisError) -> PyErr {
     let message = error.spelled(as_keyword);
     match error {
-        AnalysisError::Failed(source) if source.is::<PyErr>() => {
-            *source.downcast().expect("it was just checked")
+        AnalysisError::Failed(source) if source.is::<Raised>() => {
+            source
+                .downcast::<Raised>()
+                .expect("it was just checked")
+                .error
         }
         AnalysisError::Usage(_) => PyTypeError::new_err(message),
         _ if error.is_not_found() => PyFileNotFoundError::new_err(message),
         _ => Error::new_err(message),
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Raised {
+    message: String,
+    error: PyErr,
 }
 
 struct Warnings(Sender<Message>);

@@ -10,6 +10,8 @@ use serde::{Serialize, Serializer};
 
 use super::graph;
 use super::observed::{Observed, Phase, Recipe};
+use super::remedies::EstimateRemedy;
+use super::serving::ServingFigures;
 use super::timeline::{Build, Timeline};
 use crate::card::{Card, Speeds};
 use crate::error::Result;
@@ -19,7 +21,7 @@ use crate::options::{Capacity, CapacityOptions, SizeRules, collective_bytes};
 use crate::plan::{PlanAnswer, PlanOptions};
 use crate::question::Asker;
 use crate::replay::{ReplayAnswer, ReplayOptions};
-use crate::verdict::Conclusion;
+use crate::verdict::{Conclusion, Verdict};
 
 const NAME: &str = "step";
 
@@ -61,6 +63,19 @@ pub struct EstimateAnswer {
     pub limited_by: Option<LimitedBy>,
     /// That in words.
     pub why: Option<String>,
+    /// If it does not fit: changes that were tried, each with its peak.
+    pub remedies: Vec<EstimateRemedy>,
+    /// For a named model, what was assumed.
+    pub assumed_recipe: Option<String>,
+    /// For serving. `needed_bytes` then has one whole sequence in it.
+    #[serde(flatten)]
+    pub serving: Option<ServingFigures>,
+    /// If a served model does not fit, the context with which it would.
+    #[serde(skip)]
+    pub(super) longest_context: Option<u64>,
+    /// It does not fit because of a leak or its build, which no remedy for a step would cure.
+    #[serde(skip)]
+    pub(super) has_other_cause: bool,
     #[serde(skip)]
     pub(super) varied: String,
     #[serde(skip)]
@@ -134,11 +149,29 @@ impl EstimateAnswer {
             max: None,
             limited_by: None,
             why: None,
+            remedies: Vec::new(),
+            assumed_recipe: None,
+            serving: None,
+            longest_context: None,
+            has_other_cause: false,
             varied: String::new(),
             kind,
             conclusion: Conclusion::default(),
             observed,
         }
+    }
+
+    pub(super) fn set_conclusion(&mut self, conclusion: Conclusion) {
+        self.fits = conclusion.verdict().and_then(Verdict::as_bool);
+        self.conclusion = conclusion;
+    }
+
+    /// What the verdict counts, which may be the build.
+    pub(super) fn most_bytes(&self) -> u64 {
+        self.by_phase
+            .values()
+            .copied()
+            .fold(self.needed_bytes, u64::max)
     }
 
     pub(super) fn speeds(&self) -> Speeds {

@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use kernel_graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
 
-use super::observed::{Cost, Observed};
+use super::observed::{Block, Cost, Observed};
 use crate::card::Speeds;
 use crate::error::{AnalysisError, Result};
 
@@ -19,13 +19,14 @@ fn is_random((.., random_numbers): Cost) -> bool {
 
 /// It has a tensor for each value of each block, so views need no kernels.
 pub(super) fn of_step(observed: &Observed, speeds: &Speeds) -> Result<Graph> {
-    let start = observed.steady();
+    let span = observed.steady_step();
+    let lasts = |block: &Block| block.freed.is_none_or(|freed| freed >= span.end);
     let blocks = &observed.blocks;
     let kernels = Vec::from_iter(
         observed
             .kernels
             .iter()
-            .filter(|kernel| kernel.time >= start),
+            .filter(|kernel| span.contains(&kernel.time)),
     );
     let read: HashSet<usize> = kernels
         .iter()
@@ -62,10 +63,10 @@ pub(super) fn of_step(observed: &Observed, speeds: &Speeds) -> Result<Graph> {
         .enumerate()
         .filter(|(index, _)| !made.contains(index))
     {
-        let role = match block.freed {
-            None => Role::Weight,
-            Some(_) if read.contains(&index) => Role::Input,
-            Some(_) => continue,
+        let role = match lasts(block) {
+            true if block.born < span.end => Role::Weight,
+            false if read.contains(&index) => Role::Input,
+            _ => continue,
         };
         newest.insert(index, graph.tensor(spec(index).role(role)));
     }
@@ -95,7 +96,7 @@ pub(super) fn of_step(observed: &Observed, speeds: &Speeds) -> Result<Graph> {
             if let Some(&older) = newest.get(&block) {
                 tensor = tensor.overwrites(older);
             }
-            if blocks[block].freed.is_none() && last_writer[&block] == number {
+            if lasts(&blocks[block]) && last_writer[&block] == number {
                 tensor = tensor.role(Role::Output);
             }
             outputs.push(graph.tensor(tensor));

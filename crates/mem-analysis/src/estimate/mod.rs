@@ -2,28 +2,37 @@
 
 mod advice;
 mod answer;
+mod changes;
 mod graph;
+mod model;
 mod observed;
 mod options;
+mod remedies;
+mod repeat;
 mod search;
+mod serving;
 mod text;
 mod timeline;
+mod trials;
 mod verdict;
 
 use std::path::Path;
 
 pub use answer::EstimateAnswer;
 pub use graph::seconds;
-pub use observed::{DryRunFailure, DryRunner, Observed, Phase, Recipe, Trial};
+pub use model::{ModelRecipe, NamedModel, Optimizer, Precision, Training};
+pub use observed::{DryRunFailure, DryRunner, Knob, Knobs, Observed, Phase, Recipe, Trial};
 pub use options::{EstimateOptions, Target};
+pub use remedies::EstimateRemedy;
+pub use serving::ServingFigures;
 
-use crate::card::Card;
 use crate::error::{AnalysisError, Result};
-use crate::options::{Seconds, Subject};
+use crate::note::Setting;
+use crate::options::Subject;
 use crate::output::{check_writable, write_page};
 use crate::question::{Asker, Question};
+use trials::Trials;
 
-const USUAL_SECONDS: f64 = 600.0;
 const NO_PYTHON: &str = "this runs PyTorch code, so it needs npumem's Python package, which has a command of the same name. \
     Install it beside PyTorch, with `pip install ./crates/npumem-py` in a checkout, and run `python -m npumem`";
 
@@ -32,45 +41,50 @@ impl Question for EstimateOptions {
 
     fn ask(&self, asker: &Asker) -> Result<EstimateAnswer> {
         let run = (asker.dry_runner.as_ref()).ok_or_else(|| AnalysisError::usage(NO_PYTHON, []))?;
-        check_writable(&self.outputs(), &[])?;
+        check_writable(
+            &self.outputs(),
+            &Vec::from_iter(self.command.first().map(Path::new)),
+        )?;
+        self.validate()?;
         let kind = self.kind()?;
         let capacity = match self.max {
             Some(_) => Some(self.memory.require(Subject::Job(kind))?),
             None => self.memory.resolve(Subject::Job(kind))?,
         };
-        let card = capacity
-            .and_then(|it| it.card)
-            .unwrap_or(*Card::usual(kind));
-        let trial = |value| -> search::Outcome {
-            let outcome = run(&Trial {
-                device: kind.name(),
-                card_name: card.name,
-                card_bytes: capacity.map_or(card.total_bytes, |it| it.device_bytes()),
-                value,
-                seconds: self
-                    .time_limit
-                    .map_or(USUAL_SECONDS, |Seconds(limit)| limit.as_secs_f64()),
-            });
-            let mut answer = match outcome {
-                Ok(observed) => EstimateAnswer::new(observed, kind, capacity),
-                Err(failure) if failure.is_in_code => return Ok(Err(failure)),
-                Err(failure) => return Err(AnalysisError::Failed(failure.error)),
-            };
-            verdict::conclude(&mut answer)?;
-            Ok(Ok(answer))
-        };
+        let trials = Trials::new(self, run, kind);
+        let mut variant = trials.as_given(capacity)?;
         let mut answer = match (&self.max, capacity) {
             (Some(name), Some(capacity)) => {
-                search::largest(name, capacity.usable_bytes, |value| trial(Some(value)))?
+                search::largest(name, capacity.usable_bytes, |value| {
+                    let trial = &mut variant.trial;
+                    match (&mut trial.model, name.trim_start_matches('-')) {
+                        (Some(model), "batch") if model.train.is_some() => model.batch = value,
+                        (Some(model), "seq") if model.train.is_some() => model.seq = value,
+                        (Some(_), _) => {
+                            return Err(AnalysisError::usage(
+                                "of a model, only the batch or the length of training can be searched",
+                                [Setting::is("max", "batch"), Setting::is("max", "seq")],
+                            ));
+                        }
+                        _ if self.is_step => trial.value = Some(value),
+                        _ => trial.set_flag(name, value),
+                    }
+                    match trials.judge_start(&variant)? {
+                        Some(start) if start.fits == Some(false) && value > 1 => Ok(Ok(start)),
+                        _ => trials.judge(&variant),
+                    }
+                })?
             }
-            _ => trial(None)?.map_err(|failure| AnalysisError::Failed(failure.error))?,
+            _ => trials
+                .judge(&variant)?
+                .map_err(|failure| AnalysisError::Failed(failure.error))?,
         };
-        if let Some(capacity) = answer
-            .capacity
-            .filter(|_| answer.fits == Some(false) && answer.conclusion.advice.is_empty())
-        {
-            let advice = advice::on_recomputation(&answer, capacity.usable_bytes, asker)?;
-            answer.conclusion.reasons.push(advice.into());
+        if answer.fits == Some(false) && answer.max.is_none() && !answer.has_other_cause {
+            answer.remedies = remedies::find(&trials, &variant, &answer, asker.spelling)?;
+            if let Some(capacity) = answer.capacity.filter(|_| self.is_step) {
+                let advice = advice::on_recomputation(&answer, capacity.usable_bytes, asker)?;
+                answer.conclusion.reasons.push(advice.into());
+            }
         }
         write_page(self.report.as_deref(), &answer, asker)?;
         Ok(answer)

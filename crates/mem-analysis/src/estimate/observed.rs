@@ -1,10 +1,16 @@
 //! What a dry run is asked, and what it hands over. The dry run itself is in the Python package.
 
+use std::collections::BTreeMap;
 use std::error::Error;
+use std::ops::Range;
 use std::sync::Arc;
 
 use mem_trace::Category;
 use serde::{Deserialize, Serialize};
+
+use super::model::ModelRecipe;
+use super::repeat::Repeat;
+use super::serving::Served;
 
 /// Runs the user's code once, with no card and no data.
 pub type DryRunner = Arc<dyn Fn(&Trial) -> Result<Observed, DryRunFailure> + Send + Sync>;
@@ -32,6 +38,20 @@ pub struct Trial {
     pub value: Option<u64>,
     /// When the run is stopped.
     pub seconds: f64,
+    /// A script and its arguments, if the job is one.
+    pub command: Vec<String>,
+    /// The model, if the job is one.
+    pub model: Option<ModelRecipe>,
+    /// The size of its world.
+    pub ranks: Option<u64>,
+    /// New values of the [`Knob`]s that are no flags.
+    pub settings: BTreeMap<String, u64>,
+    /// Whether gradients are to stay from batch to batch.
+    pub accumulates: bool,
+    /// Whether each layer is to be checkpointed.
+    pub checkpoints: bool,
+    /// A script is ended after so many steps of its optimiser.
+    pub most_steps: Option<usize>,
 }
 
 /// What a job is doing.
@@ -187,6 +207,29 @@ impl From<GrowthRow> for Growth {
     }
 }
 
+/// A setting that the job has itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Knob {
+    /// As the user writes it.
+    pub name: String,
+    /// Whether it is on the script's command line, and not in its code.
+    pub is_flag: bool,
+    /// A switch is 0 or 1.
+    pub value: u64,
+}
+
+/// The settings that remedies speak of, where the job has them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "their names say what they set")]
+pub struct Knobs {
+    pub batch: Option<Knob>,
+    pub evaluation_batch: Option<Knob>,
+    pub accumulation: Option<Knob>,
+    pub checkpointing: Option<Knob>,
+}
+
 /// How the job is set up, as far as the dry run saw.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -206,6 +249,20 @@ pub struct Recipe {
     pub replicas: Option<u64>,
     /// Whether it has an RNN, a GRU or an LSTM.
     pub is_recurrent: bool,
+    /// Whether layers run again in the backward pass.
+    pub has_checkpointing: bool,
+    /// Whether a step has several backward passes.
+    pub accumulates: bool,
+    /// The size of an entry of the optimiser's state.
+    pub state_entry_bytes: Option<u64>,
+    /// Whether each rank keeps only a part of the gradients.
+    pub is_sharded: bool,
+    /// Whether transformers' `Trainer` runs it.
+    pub has_trainer: bool,
+    /// Its own settings.
+    pub knobs: Knobs,
+    #[serde(skip_serializing)]
+    pub(super) serving: Option<Served>,
 }
 
 /// What a dry run saw.
@@ -219,6 +276,7 @@ pub struct Observed {
     pub(super) kernels: Vec<Kernel>,
     pub(super) marks: Vec<(Time, Mark)>,
     pub(super) growth: Vec<Growth>,
+    pub(super) repeats: Vec<Repeat>,
     pub(super) assumptions: Vec<String>,
     /// What could overturn a yes.
     pub(super) gaps: Vec<String>,
@@ -244,6 +302,15 @@ impl Observed {
             .next()
             .filter(|_| self.is_step)
             .unwrap_or(0)
+    }
+
+    /// The span of a steady step. A script's is its second, or all of it.
+    pub(super) fn steady_step(&self) -> Range<Time> {
+        let mut ends = self.times_of(Mark::Step);
+        match (ends.next(), ends.next()) {
+            (Some(start), Some(end)) if !self.is_step => start..end,
+            _ => self.steady()..Time::MAX,
+        }
     }
 
     /// From when the job is steady.

@@ -1,14 +1,18 @@
 //! What `estimate` takes.
 
+use std::io::Read;
 use std::path::PathBuf;
 
 use mem_trace::DeviceKind;
 use serde::Deserialize;
 
+use super::model::NamedModel;
 use crate::error::{AnalysisError, Result};
 use crate::note::{Note, Setting};
 use crate::options::values::{chosen, parsed};
 use crate::options::{CapacityOptions, Seconds};
+
+const MOST_RANKS: u64 = 1 << 16;
 
 /// Whose kernels and allocator a job has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -34,7 +38,7 @@ pub struct EstimateOptions {
     #[arg(long)]
     #[serde(deserialize_with = "chosen")]
     pub device: Option<Target>,
-    /// Find the largest value of this that fits.
+    /// Find the largest value that fits of one of the script's flags, as in --max=--batch, or of a model's batch or seq.
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     pub max: Option<String>,
     /// Write the picture, as one offline page.
@@ -44,9 +48,59 @@ pub struct EstimateOptions {
     #[arg(long, value_name = "SECONDS")]
     #[serde(deserialize_with = "parsed")]
     pub time_limit: Option<Seconds>,
+    /// The size of a script's world. A model is sharded as FSDP2 does for training, and by tensor parallelism for serving.
+    #[arg(long, value_name = "N")]
+    #[serde(deserialize_with = "parsed")]
+    pub ranks: Option<u64>,
+    /// A Python script, and its own arguments.
+    #[arg(value_name = "SCRIPT", trailing_var_arg = true)]
+    pub command: Vec<String>,
+    /// Or else a model.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub named: NamedModel,
+    /// Or else the dry runner has a `make_step`.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub is_step: bool,
 }
 
 impl EstimateOptions {
+    pub(super) fn validate(&self) -> Result<()> {
+        let script = self.command.first();
+        let has_model = self.named.model.is_some();
+        if [script.is_some(), has_model, self.is_step]
+            .iter()
+            .filter(|&&it| it)
+            .count()
+            != 1
+        {
+            return Err(AnalysisError::usage(
+                "give a script or a model, and not both",
+                [Setting::any("model")],
+            ));
+        }
+        if self
+            .ranks
+            .is_some_and(|ranks| self.is_step || !(1..=MOST_RANKS).contains(&ranks))
+        {
+            let problem = format!(
+                "a script or a model takes 1 to {MOST_RANKS} ranks; a step starts its own process group"
+            );
+            return Err(AnalysisError::BadValue(Note::with(
+                problem,
+                [Setting::any("ranks")],
+            )));
+        }
+        script.map_or(Ok(()), |file| {
+            let read = std::fs::File::open(file).and_then(|mut script| script.read(&mut [0]));
+            read.map(drop).map_err(|source| AnalysisError::Unreadable {
+                file: file.clone(),
+                source,
+            })
+        })
+    }
+
     pub(super) fn kind(&self) -> Result<DeviceKind> {
         let named = self.device.map(|target| match target {
             Target::Npu => DeviceKind::Npu,

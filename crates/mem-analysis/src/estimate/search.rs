@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::answer::EstimateAnswer;
-use super::observed::DryRunFailure;
+use super::trials::Outcome;
 use crate::error::{AnalysisError, Result};
 use crate::fit::LimitedBy;
 use crate::units::{count, rough_size};
@@ -16,8 +16,6 @@ const LONGEST_LEAP: u64 = 64;
 /// A model may refuse the smallest values, as a batch norm refuses a batch of 1.
 const FIRST_VALUES: [u64; 8] = [1, 2, 4, 8, 16, 64, 256, 1024];
 
-pub(super) type Outcome = Result<Result<EstimateAnswer, DryRunFailure>>;
-
 fn holds(answer: &EstimateAnswer) -> bool {
     answer.conclusion.finding == Some(Finding::Holds)
 }
@@ -29,11 +27,11 @@ pub(super) fn largest(
     mut trial: impl FnMut(u64) -> Outcome,
 ) -> Result<EstimateAnswer> {
     let (mut low, mut best) = first_taken(&mut trial)?;
-    let too_large = |value, answer: &EstimateAnswer| match answer.needed_bytes > usable {
-        true => format!("{name}={value} needs {}.", rough_size(answer.needed_bytes)),
+    let too_large = |value, answer: &EstimateAnswer| match answer.most_bytes() > usable {
+        true => format!("{name}={value} needs {}.", rough_size(answer.most_bytes())),
         false => format!(
             "{name}={value} runs out of memory, with {} live.",
-            rough_size(answer.needed_bytes)
+            rough_size(answer.most_bytes())
         ),
     };
     let mut limit = (
@@ -44,7 +42,7 @@ pub(super) fn largest(
         limit = (LimitedBy::Capacity, too_large(low, &best));
         low = 0;
     }
-    let mut needs = BTreeMap::from([(low, best.needed_bytes)]);
+    let mut needs = BTreeMap::from([(low, best.most_bytes())]);
     let mut high = None;
     let mut trials = 1;
     while (1..LARGEST).contains(&low) && high.is_none_or(|high| high > low + 1) {
@@ -53,7 +51,7 @@ pub(super) fn largest(
         trials += 1;
         match trial(value)? {
             Ok(answer) => {
-                needs.insert(value, answer.needed_bytes);
+                needs.insert(value, answer.most_bytes());
                 if holds(&answer) {
                     (low, best) = (value, answer);
                 } else {

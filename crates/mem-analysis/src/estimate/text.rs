@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use mem_report::Report;
 
 use super::answer::EstimateAnswer;
+use super::remedies::EstimateRemedy;
 use crate::answer::{Answer, to_json};
 use crate::note::Spelling;
 use crate::question::Asker;
@@ -73,13 +74,30 @@ impl Answer for EstimateAnswer {
             .picture()
     }
 
+    fn closing_text(&self) -> Option<String> {
+        let line = |remedy: &EstimateRemedy| {
+            let verdict = remedy
+                .fits
+                .map_or("unknown", |fits| if fits { "fits" } else { "too large" });
+            format!(
+                "\n  {:>11}  {verdict:<9}  {}",
+                rough_size(remedy.needed_bytes),
+                remedy.change
+            )
+        };
+        let lines = String::from_iter(self.remedies.iter().map(line));
+        (!lines.is_empty()).then(|| format!("What would make it fit, each with its peak{lines}"))
+    }
+
     fn figures_text(&self) -> Vec<String> {
         let name = &self.varied;
         let found = self.max.zip(self.why.as_ref()).map(|(max, why)| match max {
             0 => format!("No {name} fits. {why}"),
             _ => format!("The largest {name} that fits is {max}. {why}"),
         });
-        let what = if self.observed.is_step {
+        let what = if self.serving.is_some() {
+            "Serving"
+        } else if self.observed.is_step {
             "A steady step"
         } else {
             "The job"
@@ -98,19 +116,19 @@ impl Answer for EstimateAnswer {
         );
         let groups = self.module_groups();
         let mut paragraphs = Vec::from_iter(found);
-        paragraphs.push(
-            self.shares(
-                title,
-                self.by_category
-                    .iter()
-                    .map(|(it, &bytes)| (it.name(), bytes)),
-            ),
-        );
-        paragraphs.push(self.shares(
-            "The largest modules at the peak".into(),
-            groups.iter().map(|(name, bytes)| (&**name, *bytes)),
-        ));
-        paragraphs.push(self.needs());
+        paragraphs.extend(self.assumed_recipe.clone());
+        if let Some(serving) = &self.serving {
+            paragraphs.push(format!("{title}\n{}", serving.text()));
+        } else {
+            let categories = self
+                .by_category
+                .iter()
+                .map(|(it, &bytes)| (it.name(), bytes));
+            paragraphs.push(self.shares(title, categories));
+            let modules = groups.iter().map(|(name, bytes)| (&**name, *bytes));
+            paragraphs.push(self.shares("The largest modules at the peak".into(), modules));
+            paragraphs.push(self.needs());
+        }
         paragraphs.extend(
             self.capacity
                 .map(|capacity| format!("Capacity {}.", capacity.describe())),

@@ -8,12 +8,13 @@ use mem_trace::{
     TorchSettings,
 };
 
-use super::observed::{Block, Mark, Observed, Phase, Time};
+use super::observed::{Block, Kernel, Mark, Observed, Phase, Time};
+use super::repeat::Pattern;
 use crate::error::{AnalysisError, Result};
 
 /// At one time they come in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Event {
     Free(usize),
     Alloc(usize),
     /// Of the kernel with this index.
@@ -67,7 +68,7 @@ impl<'a> Timeline<'a> {
         let mut events = Vec::with_capacity(2 * observed.blocks.len());
         for (index, block) in observed.blocks.iter().enumerate() {
             let from = counts_from(block);
-            if block.freed.is_none_or(|freed| from < freed) {
+            if block.bytes > 0 && block.freed.is_none_or(|freed| from < freed) {
                 events.push((from, Event::Alloc(index)));
                 events.extend(block.freed.map(|freed| (freed, Event::Free(index))));
             }
@@ -128,59 +129,113 @@ impl<'a> Timeline<'a> {
         peaks
     }
 
+    /// Those after `start`, up to and with `end`.
+    pub(super) fn between(&self, start: Time, end: Time) -> impl Iterator<Item = Event> {
+        let place = |time| self.events.partition_point(|&(at, _)| at <= time);
+        self.events[place(start)..place(end)]
+            .iter()
+            .map(|&(_, event)| event)
+    }
+
+    /// What it asks for.
+    pub(super) fn bytes(&self, event: Event) -> Option<u64> {
+        match event {
+            Event::Alloc(block) => Some(self.observed.blocks[block].bytes),
+            Event::Scratch(kernel) => Some(self.observed.kernels[kernel].scratch_bytes),
+            _ => None,
+        }
+    }
+
     /// Scratch is a block that lives for its instant.
     pub(super) fn recording(&self, kind: DeviceKind) -> Result<Recording> {
-        let observed = self.observed;
+        let Observed {
+            blocks,
+            kernels,
+            marks,
+            repeats,
+            recipe,
+            ..
+        } = self.observed;
         let mut builder = RecordingBuilder::new(RecordingKind::DryRun, Device::new(kind, 0));
         if kind != DeviceKind::Cpu {
             let mut settings = TorchSettings::default();
-            settings.expandable_segments = Some(observed.recipe.expandable_segments);
+            settings.expandable_segments = Some(recipe.expandable_segments);
             builder.set_allocator(Allocator::Torch(settings));
         }
         let mut origins = HashMap::new();
-        let mut placed = vec![0; observed.blocks.len()];
-        for &(_, event) in &self.events {
-            match event {
-                Event::Alloc(index) => {
-                    let block = &observed.blocks[index];
-                    let key = (
-                        Some(block.stack),
-                        &block.module,
-                        &block.operator,
-                        block.category,
-                    );
-                    let origin = *origins
+        let mut stream_and_origin = |builder: &mut RecordingBuilder, event| match event {
+            Event::Scratch(index) => {
+                let kernel: &Kernel = &kernels[index];
+                let key = (
+                    None,
+                    &kernel.module,
+                    &kernel.operator,
+                    Category::Temporaries,
+                );
+                let origin = origins.entry(key).or_insert_with(|| {
+                    let name = format!("scratch of {}", kernel.operator);
+                    builder.add_origin(Origin::of_python(
+                        [],
+                        Some(&kernel.module),
+                        Some(&name),
+                        Some(Category::Temporaries),
+                    ))
+                });
+                (
+                    kernel
+                        .makes
+                        .first()
+                        .map_or(0, |&block| blocks[block].stream),
+                    *origin,
+                )
+            }
+            Event::Alloc(index) | Event::Free(index) | Event::Mark(index) => {
+                let block = &blocks[index];
+                let key = (
+                    Some(block.stack),
+                    &block.module,
+                    &block.operator,
+                    block.category,
+                );
+                (
+                    block.stream,
+                    *origins
                         .entry(key)
-                        .or_insert_with(|| builder.add_origin(self.origin(block)));
-                    placed[index] = builder.alloc(block.bytes, block.stream, origin);
+                        .or_insert_with(|| builder.add_origin(self.origin(block))),
+                )
+            }
+        };
+        let patterns = Vec::from_iter(
+            repeats
+                .iter()
+                .filter_map(|it| Some((Pattern::of(it, self)?, it.apart))),
+        );
+        // A pattern stands for what was run apart, but for its results.
+        let is_apart = |born, freed: Option<Time>| {
+            let span = patterns[..patterns.partition_point(|(_, [start, _])| *start < born)].last();
+            span.is_some_and(|(_, [_, end])| freed.is_some_and(|freed| freed <= *end))
+        };
+        let mut waiting = patterns.iter().map(|(pattern, _)| pattern).peekable();
+        let mut placed = vec![0; blocks.len()];
+        for &(time, event) in &self.events {
+            if let Some(pattern) = waiting.next_if(|pattern| pattern.end < time) {
+                pattern.add_to(&mut builder, &mut placed, &mut stream_and_origin);
+            }
+            match event {
+                Event::Alloc(index) | Event::Free(index)
+                    if is_apart(blocks[index].born, blocks[index].freed) => {}
+                Event::Scratch(_) if is_apart(time, Some(time)) => {}
+                Event::Alloc(index) => {
+                    let (stream, origin) = stream_and_origin(&mut builder, event);
+                    placed[index] = builder.alloc(blocks[index].bytes, stream, origin);
                 }
                 Event::Free(index) => builder.free(placed[index]),
                 Event::Scratch(index) => {
-                    let kernel = &observed.kernels[index];
-                    let origin = *origins
-                        .entry((
-                            None,
-                            &kernel.module,
-                            &kernel.operator,
-                            Category::Temporaries,
-                        ))
-                        .or_insert_with(|| {
-                            let name = format!("scratch of {}", kernel.operator);
-                            builder.add_origin(Origin::of_python(
-                                [],
-                                Some(&kernel.module),
-                                Some(&name),
-                                Some(Category::Temporaries),
-                            ))
-                        });
-                    let stream = kernel
-                        .makes
-                        .first()
-                        .map_or(0, |&block| observed.blocks[block].stream);
-                    let scratch = builder.alloc(kernel.scratch_bytes, stream, origin);
+                    let (stream, origin) = stream_and_origin(&mut builder, event);
+                    let scratch = builder.alloc(kernels[index].scratch_bytes, stream, origin);
                     builder.free(scratch);
                 }
-                Event::Mark(index) => match observed.marks[index].1 {
+                Event::Mark(index) => match marks[index].1 {
                     Mark::Step => builder.mark_step(),
                     Mark::EmptyCache => builder.empty_cache(),
                     _ => {}

@@ -9,10 +9,12 @@ use super::timeline::Timeline;
 use crate::error::Result;
 use crate::replay::expandable_setting;
 use crate::units::{count, rough_size};
-use crate::verdict::{Conclusion, Finding, Verdict};
+use crate::verdict::{Conclusion, Finding};
 
 /// A step that keeps more each time is taken to be run at most so often.
 const LONGEST_RUN: u64 = 1_000_000;
+
+const TRAINER_KEEPS: &str = "Trainer gathers every prediction for `compute_metrics`. Set `eval_accumulation_steps=1`, or reduce them with `preprocess_logits_for_metrics`.";
 
 /// What the job's allocator makes of a limit.
 struct Allocation {
@@ -48,7 +50,7 @@ pub(super) fn conclude(answer: &mut EstimateAnswer) -> Result<()> {
     let observed = &answer.observed;
     let timeline = Timeline::new(observed, counted_build(answer.kind));
     let recording = timeline.recording(answer.kind)?;
-    let needed = answer.by_phase.values().copied().max().unwrap_or(0);
+    let needed = answer.most_bytes();
     let usable = answer.capacity.map(|capacity| capacity.usable_bytes);
     let is_expandable = answer.recipe.expandable_segments;
     let allocation = allocate(&recording, is_expandable, needed, usable);
@@ -75,11 +77,17 @@ pub(super) fn conclude(answer: &mut EstimateAnswer) -> Result<()> {
             .filter_map(|growth| Some((growth, failing_step(&timeline, growth, usable)?)));
         steps.min_by_key(|(growth, _)| growth.time)
     });
+    let mut has_other_cause = failing.is_some();
     if failing.is_none() {
         conclusion.caveats.extend(
             observed
                 .growth
                 .iter()
+                .max_by_key(|growth| {
+                    growth
+                        .bytes_each
+                        .saturating_mul(growth.skipped.unwrap_or(LONGEST_RUN))
+                })
                 .map(|growth| format!("{}.", leak(growth)).into()),
         );
     }
@@ -98,12 +106,15 @@ pub(super) fn conclude(answer: &mut EstimateAnswer) -> Result<()> {
                     leak(growth)
                 ),
             );
-            conclusion.advise("Look for what still refers to those tensors, such as a list of outputs. Keep numbers, or move them to the host.");
+            let is_trainers =
+                answer.recipe.has_trainer && observed.blocks[growth.block].operator == "cat";
+            conclusion.advise(if is_trainers { TRAINER_KEEPS } else { "Look for what still refers to those tensors, such as a list of outputs. Keep numbers, or move them to the host." });
         } else if needed > usable {
             let is_build = answer
                 .by_phase
                 .iter()
                 .all(|(&phase, &bytes)| phase == Phase::Loading || bytes <= usable);
+            has_other_cause = is_build && observed.is_step;
             let part = if is_build { "building the model" } else { "it" };
             conclusion.find(
                 finding,
@@ -137,8 +148,8 @@ pub(super) fn conclude(answer: &mut EstimateAnswer) -> Result<()> {
         }
     }
     answer.peak_reserved_bytes = allocation.reserved_bytes;
-    answer.fits = conclusion.verdict().and_then(Verdict::as_bool);
-    answer.conclusion = conclusion;
+    answer.has_other_cause = has_other_cause;
+    answer.set_conclusion(conclusion);
     Ok(())
 }
 

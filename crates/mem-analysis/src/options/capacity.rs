@@ -87,7 +87,13 @@ impl CapacityOptions {
         let Some(text) = &self.capacity else {
             return Ok(None);
         };
-        text.parse()
+        // A capacity that was worked out may have a fraction of a byte.
+        let whole = text
+            .split_once('.')
+            .filter(|(whole, part)| whole.len() > 3 && part.parse::<u128>().is_ok());
+        whole
+            .map_or(&**text, |(whole, _)| whole)
+            .parse()
             .map(|Size(bytes)| Some(bytes))
             .map_err(|remedy| {
                 let setting = match text.parse::<Card>() {

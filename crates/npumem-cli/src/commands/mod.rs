@@ -5,6 +5,7 @@ mod dump;
 mod who;
 
 use clap::{CommandFactory, Parser};
+use npumem::analysis::estimate::EstimateOptions;
 use npumem::analysis::{
     AnalysisError, CardsOptions, CheckOptions, FitOptions, ImportOptions, PlanOptions,
     ReplayOptions, RunOptions, Verdict,
@@ -36,6 +37,16 @@ pub(crate) struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    /// Say whether a PyTorch script, or a model by its name, would fit a card.
+    #[command(after_help = "\
+It needs npumem's Python package, and no card. Our flags come before the script, and its own after it.
+
+Examples:
+  npumem estimate --card 910B train.py --batch 8
+  npumem estimate --card 910B --ranks 8 --max=--batch train.py
+  npumem estimate --card 910B --model Qwen/Qwen2.5-7B --train lora --seq 4096
+  npumem estimate --card 910B --model Qwen/Qwen2.5-7B --serve --context 32768")]
+    Estimate(Box<EstimateOptions>),
     /// Plan a lifetime CSV, graph JSON, ONNX model, SOMAS dump, memory snapshot or profile.
     #[command(after_help = "\
 Ctrl-C keeps the best plan so far.
@@ -110,6 +121,7 @@ impl Command {
                 terminal.keep_the_best_on_ctrl_c();
                 terminal.ask(&*options)
             }
+            Self::Estimate(options) => terminal.ask(&*options),
             Self::Check(options) => terminal.ask(&*options),
             Self::Import(options) => terminal.ask(&*options),
             Self::Fit(options) => terminal.ask(&*options),

@@ -2,14 +2,22 @@
 
 import signal
 import sys
+from functools import partial
 
 from . import _native
+from ._estimate import as_dry_run, jobs
 
 
 def main() -> None:
-    # Python's own handler would hold Ctrl-C back until the command has ended.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.exit(_native.command_line(["npumem", *sys.argv[1:]]))
+    if "estimate" not in sys.argv[1:3]:
+        # Python's own handler would hold Ctrl-C back until the command has ended.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with jobs.runner() as run:
+        try:
+            status = _native.command_line(["npumem", *sys.argv[1:]], as_dry_run(partial(jobs.observe, run)))
+        except KeyboardInterrupt:
+            status = 128 + signal.SIGINT
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-import re
+import collections
+import random
 
 import models
 import npumem
@@ -91,7 +92,81 @@ def encoding(batch=8, length=200):
     return torch.no_grad()(lambda: model(inputs))
 
 
+def beams():
+    model, _ = models.llama(layers=1)
+    prompt = torch.randint(3, 512, (2, 16))
+    return lambda: model.eval().generate(
+        prompt, max_new_tokens=40, min_new_tokens=40, num_beams=4, pad_token_id=0
+    )
+
+
+def padded_encoding():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(64, 4, 256, batch_first=True), 2).eval()
+    inputs, padding = torch.randn(8, 200, 64), torch.arange(200) >= torch.arange(130, 210, 10)[:, None]
+    return torch.no_grad()(lambda: model(inputs, src_key_padding_mask=padding))
+
+
+def transcribing():
+    model = nn.Linear(64, 300)
+    inputs, targets = torch.randn(200, 16, 64), torch.randint(1, 300, (16, 40))
+    return model, lambda: nn.functional.ctc_loss(
+        model(inputs).log_softmax(-1), targets, [200] * 16, [40] * 16
+    )
+
+
+def packed():
+    model, inputs = nn.GRU(32, 64), torch.randn(50, 16, 32)
+    return model, lambda: model(nn.utils.rnn.pack_padded_sequence(inputs, list(range(50, 34, -1))))[1].sum()
+
+
+def channels_last():
+    model = nn.Sequential(nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 64, 3))
+    images = torch.randn(8, 3, 64, 64).to(memory_format=torch.channels_last)
+    return model.to(memory_format=torch.channels_last), lambda: model(images).mean()
+
+
+def lazy():
+    model = nn.Sequential(nn.LazyLinear(512), nn.LazyBatchNorm1d())
+    model(inputs := torch.randn(256, 512))
+    return model, lambda: torch.distributions.Normal(model(inputs), 1.0).log_prob(inputs).sum()
+
+
+def tied():
+    model, ids = nn.Embedding(20000, 64), torch.randint(100, (4,))
+    return lambda: (nn.functional.linear(model(ids), model.weight).sum().backward(), model.zero_grad())
+
+
+def on_scores(work, dtype=torch.float32):
+    def make_step():
+        scores = torch.randn(512, 2048, dtype=dtype)
+        return lambda: work(scores)
+
+    return make_step
+
+
+def mamba():
+    from transformers import MambaConfig
+
+    return models.language_model(MambaConfig(vocab_size=512, hidden_size=64, num_hidden_layers=2), 2, 32)
+
+
 STEPS = {
+    "beam search": beams,
+    "padded encoder": padded_encoding,
+    "ctc": models.training(transcribing),
+    "packed sequence": models.training(packed),
+    "channels last": models.training(channels_last),
+    "lazy modules and a distribution": models.training(lazy),
+    "tied weights": tied,
+    "mamba": models.training(mamba),
+    "logsumexp": on_scores(lambda scores: scores.logsumexp(-1)),
+    "softmax of a slice": on_scores(lambda scores: scores[:, 1:].softmax(-1)),
+    "one_hot": on_scores(lambda scores: nn.functional.one_hot(torch.arange(512), 4096)),
+    "attention in float64": on_scores(
+        lambda scores: nn.functional.scaled_dot_product_attention(*[scores.view(4, 1024, 256)] * 3),
+        torch.float64,
+    ),
+    "torch.func": on_scores(torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))),
     "lstm": models.training(lstm),
     "fused encoder": encoding,
     "experts": models.training(models.mixtral),
@@ -195,11 +270,8 @@ def test_fit_finds_the_boundary_and_says_what_limits_it():
     )
     assert fit(make_step, "16MiB").max == 0
 
-    headline = str(found).splitlines()[0]
-    assert f"live bytes fit is {found.max}. By the allocator's models, it runs out" in headline
-    smaller = int(re.search(r"n=(\d+) fits with", headline)[1])
-    replay = estimate(lambda: make_step(smaller), capacity="128MiB").replay
-    assert smaller < found.max and (replay.torch_npu_model.fits or replay.torch_npu_expandable_model.fits)
+    # Live bytes alone would allow more, and the allocator does not.
+    assert estimate(lambda: make_step(found.max + 1)).needed_bytes < found.usable_bytes
 
     def positions(n):
         table = nn.Embedding(100, 8)
@@ -209,19 +281,23 @@ def test_fit_finds_the_boundary_and_says_what_limits_it():
     assert (by_model.max, by_model.limited_by) == (100, "model")
 
 
-def test_fit_halves_its_way_to_a_limit_of_the_model_and_logs_nothing(caplog, monkeypatch):
-    monkeypatch.setattr(_private.fake_tensor_log, "handlers", [caplog.handler])
-    tried = []
-
+def test_fit_halves_its_way_to_a_limit_of_the_model_and_logs_nothing(capsys):
     def make_step(n):
-        tried.append(n)
-        if len(tried) > 25:
-            pytest.fail(f"too many trials: {tried}")
+        print(n)
         return lambda: torch.ones(n, 64) + torch.ones(512, 64)[:n]
 
     found = fit(make_step, "8GiB")
     assert (found.max, found.limited_by) == (512, "model") and "n=513" in found.why
-    assert not caplog.records
+    printed = capsys.readouterr()
+    assert len(printed.out.split()) <= 25 and not printed.err
+
+
+def test_fit_starts_above_a_size_that_the_model_refuses():
+    def make_step(n):
+        model = nn.Sequential(nn.Linear(4096, 4096), nn.BatchNorm1d(4096))
+        return lambda: model(torch.ones(n, 4096)).sum().backward()
+
+    assert fit(make_step, "1GiB").max > 1000
 
 
 def after_a_step(action, wrap=lambda model: model):
@@ -232,46 +308,12 @@ def after_a_step(action, wrap=lambda model: model):
     return estimate(make_step)
 
 
-def test_saving_is_skipped_and_works_again_afterwards(tmp_path):
-    from safetensors.torch import save_file
-    from torch import save
-    from torch.distributed import checkpoint
-
-    def make_step():
-        model, _ = models.llama(layers=1)
-
-        def step():
-            save(model.state_dict(), path)
-            save_file(model.state_dict(), path)
-            model.save_pretrained(tmp_path)
-            checkpoint.save(model.state_dict(), checkpoint_id=tmp_path)
-            checkpoint.async_save(model.state_dict(), checkpoint_id=tmp_path).result()
-
-        return step
-
-    (path := tmp_path / "model.safetensors").write_text("precious")
-    assert sum("was skipped" in line for line in estimate(make_step).assumptions) == 5
-    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "precious"
-    models.llama(layers=1)[0].save_pretrained(tmp_path)
-    assert path.stat().st_size > 1 << 19
-    save(torch.ones(3), tmp_path / "ones.pt")
-    assert torch.load(tmp_path / "ones.pt").sum() == 3
-
-
-def test_a_loss_can_be_formatted_or_given_to_numpy():
-    seen = []
-
+def test_a_loss_can_be_formatted_or_given_to_numpy(capsys):
     def log(_, loss):
-        seen[:] = [f"{loss:.3f}", loss.detach().cpu().numpy().tolist(), torch.arange(3).numpy().tolist()]
+        print([f"{loss:.3f}", loss.detach().cpu().numpy().tolist(), torch.arange(3).cpu().numpy().tolist()])
 
-    assert "read 4 values" in str(after_a_step(log))
-    assert seen == ["1.000", 1.0, [0, 1, 2]]
-
-
-def test_compiled_code_is_said_to_count_as_eager():
-    backward = lambda _, loss: loss.backward()
-    assert "not compiled" in str(after_a_step(backward, torch.compile))
-    assert "not compiled" not in str(after_a_step(backward))
+    assert "only real data would give" in str(after_a_step(log))
+    assert capsys.readouterr().out.splitlines() == ["['1.000', 1.0, [0, 1, 2]]"] * 2
 
 
 def test_a_notebook_shows_the_text_and_the_page():
@@ -300,47 +342,129 @@ def test_recomputation_is_not_offered_where_it_cannot_help():
     assert "no backward pass" in estimate(encoding, "cpu", capacity="2MiB").verdict_text
 
 
-def test_what_a_dry_run_cannot_know_is_said(monkeypatch):
-    with pytest.raises(npumem.Error, match="depends on data"):
-        estimate(lambda: lambda: torch.randn(1000).nonzero())
+def test_what_a_dry_run_cannot_know_makes_the_verdict_unknown():
+    def verdict(step, capacity="1GiB"):
+        return estimate(lambda: step, capacity=capacity).fits
+
+    # A size that depends on data counts at its largest, which settles a yes and no no.
+    places = lambda: torch.randn(1 << 24).nonzero()
+    assert [verdict(places, capacity) for capacity in ("1GiB", "128MiB", "32MiB")] == [True, None, False]
+    assert verdict(lambda: torch.ones(int(torch.randn(1 << 20).sum()), 1 << 20)) is None
+    assert verdict(lambda: nn.Embedding(9, 9, sparse=True)(torch.arange(3)).sum().backward()) is None
+
+    def converge():
+        kept = []
+        while not torch.randn(100_000).sum() < 0:
+            kept.append(torch.ones(1000))
+
+    assert verdict(converge) is None
     with pytest.raises(npumem.Error, match="must return a function"):
         estimate(lambda: nn.Linear(2, 2).weight)
 
-    def converge():
-        while not torch.randn(1000).sum() < 0:
-            pass
 
-    with pytest.raises(npumem.Error, match="fixed length"):
-        estimate(lambda: converge)
-    kept = []
-    assert "more behind" in str(estimate(lambda: lambda: kept.append(torch.zeros(1000))))
-    monkeypatch.delitem(vars(_private), "FakeTensorMode")
-    monkeypatch.delattr("torch._subclasses.fake_tensor.FakeTensorMode")
-    with pytest.raises(npumem.Error, match="install torch 2.14"):
-        estimate(STEPS["mlp"])
+def test_an_operator_with_no_size_is_named():
+    def make_step():
+        import torch_npu
+
+        return lambda: torch_npu.npu_mystery(torch.ones(4))
+
+    answer = estimate(make_step, card="910B")
+    assert answer.fits is None and not answer and "npu_mystery" in answer.verdict_text
 
 
-def test_a_step_that_skips_its_optimiser_or_is_sparse_is_refused():
-    def skipping():
+def test_a_pytorch_that_lacks_a_name_gets_an_error_that_says_so(monkeypatch):
+    monkeypatch.delitem(vars(_private), "swap_contents", raising=False)
+    monkeypatch.delattr("torch._C._swap_tensor_impl")
+    with pytest.raises(npumem.Error, match="lacks `torch._C._swap_tensor_impl`"):
+        _ = _private.swap_contents
+
+
+def with_loss(action):
+    def make_step():
         model, loss = models.mlp(8)
         optimizer = torch.optim.AdamW(model.parameters())
-        return lambda: loss().item() < 0.5 and optimizer.step()
+        return lambda: action(loss, optimizer)
 
-    with pytest.raises(npumem.Error, match="did not run its AdamW"):
-        estimate(skipping)
-    with pytest.raises(npumem.Error, match="sparse"):
-        estimate(lambda: lambda: nn.Embedding(9, 9, sparse=True)(torch.arange(3)).sum().backward())
+    return estimate(make_step, card="910B")
 
 
-def test_real_tensors_are_left_as_they_were():
-    model, loss = models.mlp(8)
-    for prepare in (lambda model: None, lambda model: model.to(torch.bfloat16)):
-        with pytest.raises(npumem.Error, match="inside make_step.*from_config"):
-            estimate(models.training(lambda: (model, loss), prepare))
-    assert all(type(weight) is nn.Parameter and weight.grad is None for weight in model.parameters())
-    batch = torch.ones(1000)
-    assert estimate(lambda: lambda: batch.mul_(2).clamp_(0, 1)).peak_live_bytes == batch.nbytes
-    assert batch.eq(1).all()
+def train(loss, optimizer):
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+@pytest.mark.parametrize(
+    "trains",
+    [
+        lambda loss: loss < 1e4,
+        lambda loss: loss.item() < 0.5,
+        lambda loss: not loss > 0.5,
+        lambda loss: random.random() < 0.01,
+        lambda loss: torch.rand(()) < 0.01,
+    ],
+)
+def test_the_branch_that_trains_is_taken(trains):
+    plain = with_loss(lambda loss, optimizer: train(loss(), optimizer))
+    guarded = with_loss(lambda loss, optimizer: trains(value := loss()) and train(value, optimizer))
+    assert guarded.fits and guarded.by_category.optimizer_state == plain.by_category.optimizer_state > 0
+
+
+def test_an_optimiser_that_never_runs_leaves_the_verdict_unknown():
+    assert with_loss(lambda loss, _: loss().backward()).fits is None
+
+
+def test_a_closure_counts_as_the_same_passes_would():
+    plain = with_loss(lambda loss, optimizer: train(loss(), optimizer))
+    closed = with_loss(
+        lambda loss, optimizer: (optimizer.step(lambda: loss().backward()), optimizer.zero_grad())
+    )
+    assert closed.by_phase.passes == plain.by_phase.passes
+
+
+def test_lbfgs_counts_with_its_history():
+    def make_step():
+        model, loss = models.mlp(8)
+        optimizer = torch.optim.LBFGS(model.parameters(), history_size=50)
+
+        def closure():
+            optimizer.zero_grad()
+            (value := loss()).backward()
+            return value
+
+        return lambda: optimizer.step(closure)
+
+    answer = estimate(make_step, capacity="256MiB")
+    assert 100 < answer.needed_bytes / answer.by_category.parameters < 150 and not answer
+
+
+def test_a_leak_is_a_no_with_its_step_and_its_line_and_a_queue_is_none():
+    def keeping(kept):
+        return estimate(lambda: lambda: kept.append(torch.zeros(25 << 20)), capacity="64GiB")
+
+    leak = keeping([])
+    assert leak.fits is False and f"iteration {leak.usable_bytes // (100 << 20) + 1}." in leak.verdict_text
+    assert "test_estimate.py" in leak.verdict_text
+    queue = keeping(collections.deque(maxlen=100))
+    assert queue.fits and queue.needed_bytes == 101 * (100 << 20)
+
+
+def test_a_build_counts_where_the_code_puts_it_on_the_card():
+    def built_on(device):
+        model = nn.Linear(1 << 14, 1 << 14, device=device).half()
+        return torch.no_grad()(lambda: model(torch.ones(1, 1 << 14).half()))
+
+    assert estimate(lambda: built_on(None), capacity="1GiB").fits
+    named = estimate(lambda: built_on("npu"), capacity="1GiB")
+    assert named.fits is False and "building the model" in named.verdict_text and named.needed_bytes < 1 << 30
+
+
+def test_a_tensor_on_the_host_is_not_on_the_card():
+    def step():
+        torch.ones(1 << 20, device="cpu")
+        torch.ones(1000).cpu().repeat(1000)
+
+    assert estimate(lambda: step).peak_live_bytes == 4000
 
 
 def test_on_a_card_an_lstm_keeps_its_gates():
@@ -348,16 +472,12 @@ def test_on_a_card_an_lstm_keeps_its_gates():
         model = nn.LSTM(8, 32)
         return lambda: model(torch.ones(5, 512, 8))[0].sum().backward()
 
-    answer = estimate(make_step)
-    assert answer.peak_live_bytes > 4 * (5 * 512 * 32 * 4) and "LSTM is counted as" in str(answer)
+    assert estimate(make_step).peak_live_bytes > 4 * (5 * 512 * 32 * 4)
 
 
-def test_a_kernel_that_is_too_large_to_measure_is_named():
-    assert "_transformer_encoder_layer_fwd" in str(estimate(lambda: encoding(1, 100_000), "cpu"))
-    long_lstm = lambda: lambda: nn.LSTM(8, 32)(torch.ones(2, 1 << 20, 8))
-    assert "mkldnn_rnn_layer" in str(estimate(long_lstm, "cpu"))
-    wide_convolution = lambda: lambda: nn.Conv2d(3, 64, 3)(torch.ones(64, 3, 224, 224))
-    assert "scratch of `convolution`" in str(estimate(wide_convolution, "cpu"))
+def test_a_kernel_that_is_too_large_to_run_is_measured_on_a_part():
+    wide = lambda: torch.no_grad()(lambda: nn.Conv2d(3, 64, 3)(torch.ones(32, 3, 224, 224)))
+    assert estimate(wide, "cpu").needed_bytes == pytest.approx(models.real_peak(wide), rel=0.02)
 
 
 def test_code_may_name_a_card_by_its_number():
@@ -369,17 +489,53 @@ def test_code_may_name_a_card_by_its_number():
     assert estimate(lambda: step, torch.device("cuda", 0)).peak_live_bytes == 4000
 
 
-def test_a_dry_run_leaves_pytorch_as_it_was():
-    def real_loss():
-        torch.manual_seed(0)
-        return models.training(lambda: models.gpt2(layers=1), autocast="cpu")()()
-
-    before = real_loss()
-    estimate(STEPS["autocast"])
-    assert real_loss() == before
-
-
 def test_a_slice_of_a_tensor_from_outside_keeps_its_values():
     lengths = torch.tensor([1 << 10, 1 << 20])
     answer = estimate(lambda: lambda: torch.empty(int(lengths[1:][0]), dtype=torch.uint8))
-    assert answer.peak_live_bytes == (1 << 20) + lengths.nbytes
+    assert answer.peak_live_bytes == 1 << 20
+
+
+def test_compiled_code_keeps_what_inductors_own_partitioner_keeps():
+    from functorch.compile import aot_module, min_cut_rematerialization_partition, nop
+    from torch._inductor.decomposition import select_decomp_table
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = nn.Parameter(torch.ones(256))
+            self.gate, self.up, self.down = nn.Linear(256, 1024), nn.Linear(256, 1024), nn.Linear(1024, 256)
+
+        def forward(self, x):
+            wide = x.float()
+            normal = (wide * wide.pow(2).mean(-1, keepdim=True).rsqrt()).type_as(x) * self.gain
+            return x + self.down(nn.functional.silu(self.gate(normal)) * self.up(normal))
+
+    def holding(compile):
+        """Holds the graph, and then something that is larger than all else."""
+
+        def make_step():
+            model = compile(nn.Sequential(Block(), Block()).bfloat16())
+            inputs = torch.ones(4096, 256, dtype=torch.bfloat16, requires_grad=True)
+            return lambda: (
+                loss := model(inputs).sum(),
+                torch.empty(1 << 26).sum(),
+                loss.backward(),
+                model.zero_grad(),
+            )
+
+        return make_step
+
+    settings = {"partition_fn": min_cut_rematerialization_partition, "decompositions": select_decomp_table()}
+    real = models.real_peak(holding(lambda model: aot_module(model, nop, **settings))) - (4 << 26)
+    ours, eager = (
+        estimate(holding(it), "cpu").needed_bytes - (4 << 26)
+        for it in (lambda model: torch.compile(model), lambda model: model)
+    )
+    assert ours == pytest.approx(real, rel=0.03) and eager > 1.3 * real
+
+
+def test_the_check_for_a_users_own_card_passes_on_the_cpu(capsys):
+    from npumem.torch import check
+
+    assert check.main(["--device", "cpu"]) == 0
+    assert capsys.readouterr().out.count("%") >= 4

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
-from . import files, network
+from . import files, imports, network
 from .failure import Failure
 from .patience import STOP_SIGNAL, Patience, Stopped
 from .pipes import listen, send, unpack
@@ -25,7 +25,7 @@ def run(work: Callable[[], Result], *, time_limit: float, prints_to_stderr: bool
 
     `Stopped` is raised inside `work` if it waits for ever, or passes the time limit.
     """
-    pipes = [os.pipe() for _ in ("result", "stdout", "stderr")]
+    pipes = [os.pipe() for _ in ("result", "stdout", "stderr", "imports")]
     with tempfile.TemporaryDirectory(prefix="npumem-", ignore_cleanup_errors=True) as scratch:
         with warnings.catch_warnings():
             # The child uses none of this process's other threads.
@@ -36,8 +36,12 @@ def run(work: Callable[[], Result], *, time_limit: float, prints_to_stderr: bool
         try:
             for _, end in pipes:
                 os.close(end)
-            result, out, err = (start for start, _ in pipes)
-            streams = {out: sys.stderr if prints_to_stderr else sys.stdout, err: sys.stderr}
+            result, out, err, imported = (start for start, _ in pipes)
+            streams = {
+                out: sys.stderr if prints_to_stderr else sys.stdout,
+                err: sys.stderr,
+                imported: imports.Follower(),
+            }
             reply = listen(result, streams, Patience(child, time_limit).has_ended)
         finally:
             for kill in (os.killpg, os.kill):
@@ -50,7 +54,9 @@ def run(work: Callable[[], Result], *, time_limit: float, prints_to_stderr: bool
     return outcome
 
 
-def _be_child(work: Callable[[], object], scratch: str, result: int, out: int, err: int) -> NoReturn:
+def _be_child(
+    work: Callable[[], object], scratch: str, result: int, out: int, err: int, imported: int
+) -> NoReturn:
     try:
         os.setsid()
         signal.set_wakeup_fd(-1)
@@ -63,7 +69,8 @@ def _be_child(work: Callable[[], object], scratch: str, result: int, out: int, e
         sys.stderr = open(2, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
         child = os.getpid()
         try:
-            files.protect(scratch, kept={0, 1, 2, result})
+            files.protect(scratch, kept={0, 1, 2, result, imported})
+            imports.tell(imported)
             network.mute()
             reply = pickle.dumps(work())
         except BaseException as error:  # noqa: BLE001

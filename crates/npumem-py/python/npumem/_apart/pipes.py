@@ -6,7 +6,7 @@ import pickle
 import selectors
 import signal
 from collections.abc import Callable
-from typing import Any, TextIO
+from typing import Any
 
 from .._native import Error
 from .failure import Failure
@@ -21,7 +21,7 @@ def send(pipe: int, reply: bytes) -> None:
         file.write(len(reply).to_bytes(LENGTH_BYTES, "little") + reply)
 
 
-def listen(replies: int, streams: dict[int, TextIO], has_ended: Callable[[], bool]) -> bytes:
+def listen(replies: int, streams: dict[int, Any], has_ended: Callable[[], bool]) -> bytes:
     """Passes on what comes through the pipes of `streams`, until the reply is whole. Empty if none comes."""
     decoders = {pipe: codecs.getincrementaldecoder("utf-8")("replace") for pipe in streams}
     received = bytearray()

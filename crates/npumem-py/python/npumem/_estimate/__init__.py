@@ -1,14 +1,14 @@
 """Will it fit? The dry runs behind an estimate, and its answer."""
 
 import html
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from .. import _native
 from .._answer import Answer
 from .._commands import File, Flag, plain
-from . import explore
-from .trial import Trial
+from .trial import Report, Trial
 
 
 class Estimate(Answer):
@@ -41,8 +41,12 @@ class Estimate(Answer):
         return f"<pre>{html.escape(repr(self))}</pre>{super()._repr_html_() or ''}"
 
 
-def ask(run: explore.Run, flags: dict[str, Flag]) -> _native.Estimate:
-    def observe(trial: dict[str, Any]) -> dict[str, Any]:
-        return explore.worst_case(run, Trial(**trial)).observed
+def as_dry_run(observe: Callable[[Trial], Report]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """As the native part calls it."""
+    return lambda trial: observe(Trial(**trial)).observed
 
-    return _native.estimate(plain(flags), observe)
+
+def ask(
+    observe: Callable[[Trial], Report], flags: dict[str, Flag], is_step: bool = False
+) -> _native.Estimate:
+    return _native.estimate(plain(flags), as_dry_run(observe), is_step)

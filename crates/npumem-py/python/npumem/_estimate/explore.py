@@ -1,5 +1,6 @@
 """Runs the code as often as its made-up values require, and keeps the run that needs most."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ Run = Callable[[Trial], Report]
 # Each takes a run of its own.
 MOST_BRANCHES = 8
 MOST_RESCUES = 4
+# Running so many more takes a minute or more.
+MOST_SKIPPED_KERNELS = 500_000
 # Less than this is a counter or a mask, and no size.
 NOTICED_SHARE = 0.01
 
@@ -17,6 +20,7 @@ UNTRIED = (
     "Too many branches depend on values that only real data would give, so the one at {}:{} was not tried."
 )
 UNBOUNDED = "A number that only real data would give decides a size, near {}:{}. Use a fixed size, or record a real step."
+CUT_SHORT = "After a long loop was cut short, the code failed with `{}`, so the rest was not seen. Estimate a shorter run."
 ALL_ON_CARD = 'The code keeps its model on "cpu", so every tensor counts as on the card.'
 
 
@@ -27,6 +31,8 @@ def worst_case(run: Run, trial: Trial) -> Report:
         trial = replace(trial, is_all_on_card=True)
         report = run(trial)
     trial, report = _first_success(run, trial, report)
+    if report.is_stopped:
+        return report
     tried: set[Site] = set(trial.flipped)
     while site := next((site for site in report.branches if site not in tried), None):
         if len(tried) == MOST_BRANCHES:
@@ -54,7 +60,7 @@ def worst_case(run: Run, trial: Trial) -> Report:
 
 def _first_success(run: Run, trial: Trial, first: Report) -> tuple[Trial, Report]:
     """The code may have failed only because of a made-up value, as in an assertion."""
-    report = first
+    first_trial, report = trial, first
     for _ in range(MOST_RESCUES):
         if not report.failure:
             break
@@ -62,11 +68,17 @@ def _first_success(run: Run, trial: Trial, first: Report) -> tuple[Trial, Report
             trial = replace(trial, flipped=trial.flipped | {report.branches[0]})
         elif report.numbers and not trial.has_large_numbers:
             trial = replace(trial, has_large_numbers=True)
-        elif report.has_skipped:
+        elif 0 < report.skipped_kernels <= MOST_SKIPPED_KERNELS:
             trial = replace(trial, is_long_way=True)
         else:
             break
         report = run(trial)
+    if first.failure and (
+        report.is_stopped or report.failure and first.skipped_kernels > MOST_SKIPPED_KERNELS
+    ):
+        print(first.failure.report, file=sys.stderr)
+        first.observed["gaps"].append(CUT_SHORT.format(first.failure.report.strip().splitlines()[-1]))
+        return first_trial, replace(first, failure=None, branches=[])
     if report.failure:
         first.failure.throw()
     if trial.has_large_numbers and report.numbers:

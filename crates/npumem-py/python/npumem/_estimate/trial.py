@@ -18,8 +18,16 @@ class Trial:
     value: int | None
     # When it is stopped.
     seconds: float
-    # The code is `make_step`'s, where a tensor that names no device is on the card.
-    is_step: bool = True
+    # A script and its arguments, or else a model and its recipe, or else the code is a `make_step`.
+    command: list[str]
+    model: dict[str, Any] | None
+    ranks: int | None
+    # What a remedy changes: settings that are no flags, whether gradients stay from batch to batch, and layers.
+    settings: dict[str, int]
+    accumulates: bool
+    checkpoints: bool
+    # A script is ended after so many steps of its optimiser.
+    most_steps: int | None
     # Even "cpu" names the card, for a step that would otherwise leave it empty.
     is_all_on_card: bool = False
     # The branches on made-up values that go the other way.
@@ -30,6 +38,11 @@ class Trial:
     has_least_sizes: bool = False
     # No loop is cut short.
     is_long_way: bool = False
+
+    @property
+    def is_step(self) -> bool:
+        """In a step, a tensor that names no device is on the card."""
+        return not self.command
 
 
 @dataclass
@@ -44,6 +57,8 @@ class Report:
     # Where a made-up number that has no bound was read.
     numbers: list[Site] = field(default_factory=list)
     has_weights_on_card: bool = True
-    has_skipped: bool = False
+    # Those of the iterations that were not run.
+    skipped_kernels: int = 0
+    is_stopped: bool = False
     # What ended the run early.
     failure: Any = None

@@ -9,10 +9,10 @@ import torch
 from .. import _estimate
 from .._apart.interpreter import Apart
 from .._commands import Flag
-from .._estimate import Estimate
+from .._estimate import Estimate, explore
 from .._estimate.trial import Report, Trial
 from . import _private
-from ._dry_run import steps
+from ._dry_run import groups, steps
 
 
 class Fit(Estimate):
@@ -46,9 +46,13 @@ def fit(
 def _ask(step_for: Callable[[Any], steps.MakeStep], device: Any, flags: dict[str, Flag]) -> Any:
     # Here, so that not every trial has to.
     _private.load_compiler()
-    with Apart() as apart:
+    with Apart(groups.copier) as apart:
 
         def run(trial: Trial) -> Report:
             return apart.run(partial(steps.run, step_for(trial.value), trial), trial.seconds)
 
-        return _estimate.ask(run, {**flags, "device": device and str(device).partition(":")[0]})
+        return _estimate.ask(
+            partial(explore.worst_case, run),
+            {**flags, "device": device and str(device).partition(":")[0]},
+            is_step=True,
+        )

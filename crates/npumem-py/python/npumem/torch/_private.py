@@ -4,6 +4,7 @@ import importlib
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -19,6 +20,8 @@ _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA)
 
 # Our name, and its module and attribute path in PyTorch.
 _NAMES = {
+    "FakeStore": ("torch.testing._internal.distributed.fake_pg", "FakeStore"),
+    "group_named": ("torch.distributed.distributed_c10d", "_resolve_process_group"),
     "TensorBase": ("torch", "_C.TensorBase"),
     "custom_backend_name": ("torch", "_C._get_privateuse1_backend_name"),
     "device_constructors": ("torch.utils._device", "_device_constructors"),
@@ -76,7 +79,7 @@ def is_written(argument: Any) -> bool:
 
 def is_composite(op: Any) -> bool:
     """Whether it has no kernel of its own, and calls other operators."""
-    has = lambda key: torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
     return (
         op.namespace != "prim" and has(_COMPOSITE) and not has("CPU") and not has("CompositeExplicitAutograd")
     )
@@ -133,7 +136,7 @@ def can_run_backward() -> bool:
     """Autograd refuses in a fork of a process that has run it on a card."""
     try:
         with torch.inference_mode(False), torch.enable_grad():
-            empty((), device="cpu", requires_grad=True).backward()  # type: ignore[no-untyped-call]
+            empty((), device="cpu", requires_grad=True).backward()
     except RuntimeError:
         return False
     return True
@@ -150,7 +153,7 @@ def prepare_thread(has_card: bool) -> None:
 
 
 def pretend_accelerator(kind: torch.device) -> None:
-    torch._C._get_accelerator = lambda *_: kind  # type: ignore[assignment]
+    torch._C._get_accelerator = lambda *_: kind
     torch._C._cuda_clearCublasWorkspaces = lambda: None
 
 
@@ -174,7 +177,7 @@ def around_rebuilding(wrapper: Any) -> Any:
 def finished_work(tensors: list[torch.Tensor]) -> Any:
     future: Any = torch.futures.Future()
     future.set_result(tensors)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()  # type: ignore[attr-defined]
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
 
 
 def group_name(named: dict[str, Any]) -> str:
@@ -183,6 +186,15 @@ def group_name(named: dict[str, Any]) -> str:
     if isinstance(group, torch.ScriptObject):
         group = torch.distributed.ProcessGroup.unbox(group)
     return str(getattr(group, "group_name", group))
+
+
+def process_groups() -> dict[Any, Any]:
+    return torch.distributed.distributed_c10d._world.pg_names
+
+
+def name_group(name: str, group: Any) -> None:
+    torch._C._distributed_c10d._unregister_process_group(name)  # type: ignore[arg-type]
+    torch._C._distributed_c10d._register_process_group(name, group)  # type: ignore[arg-type]
 
 
 def storage_key(storage: torch.UntypedStorage) -> int:

@@ -1,5 +1,7 @@
 """Reads a budget, which is a size or a share."""
 
+import math
+
 from ..._native import Error, parse_size
 
 # A smaller number was surely not meant as bytes.
@@ -20,6 +22,6 @@ def share_and_bytes(budget: float | str) -> tuple[float | None, int]:
         raise Error(f"a budget of {budget!r} holds nothing; {REMEDY}")
     if number <= 1:
         return number, 0
-    if is_percent or number < FEWEST_BYTES:
+    if is_percent or not FEWEST_BYTES <= number < math.inf:
         raise Error(f"a budget of {budget!r} is too large for a share, and too small for bytes; {REMEDY}")
     return None, int(number)

@@ -4,8 +4,10 @@ It changes PyTorch for good, so it runs only in a process of its own.
 """
 
 import gc
+import itertools
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable
@@ -17,6 +19,7 @@ import wrapt
 from ..._apart import Stopped
 from ..._apart.failure import Failure
 from ..._estimate.trial import Report, Trial
+from ..._native import rough_size
 from .. import _private
 from . import data_parallel, layers, libraries
 from .collectives import Collectives
@@ -25,14 +28,16 @@ from .driver import Driver
 from .guesses import Guesses, is_users
 from .kernels import cpu
 from .kernels.autocast import Autocast
-from .ledger import Ledger
+from .knobs import Knobs
+from .ledger import NO_STACK, Ledger
+from .loops import Loops
 from .memory import Memories, Place
 from .owners import Owners
 from .saving import Saving
 from .sizes import Unsized
 from .tensors import Tensors
 
-COMPILED = "Code under torch.compile counts as if it were not compiled, so without a backend's fusion or recomputation."
+PROGRESS_SECONDS = 15
 STOPPED = "The run was stopped{}, as it waited or had reached its time limit, and the rest was not seen."
 
 
@@ -40,7 +45,7 @@ class DryRun:
     def __init__(self, trial: Trial) -> None:
         is_on_card = trial.device != "cpu"
         self.trial = trial
-        self.ledger = Ledger(trial.has_least_sizes)
+        self.ledger = Ledger()
         self.memories = Memories(self.ledger, Place.CARD if is_on_card else Place.HOST)
         self.owners = Owners(self.ledger, self.memories, moves_weights=is_on_card and trial.is_step)
         self.guesses = Guesses(trial, self.ledger, self.owners)
@@ -48,8 +53,12 @@ class DryRun:
         self.dispatcher = Dispatcher(trial, self.ledger, self.memories, self.owners, self.guesses)
         self.dispatcher.run_collective = Collectives(self.ledger, self.memories, self.dispatcher).run
         self.saving = Saving(self.ledger, self.dispatcher.values)
-        self.has_skipped = False
-        self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        self.loops = Loops(self)
+        self.knobs = Knobs(self)
+        self.skipped_kernels = 0
+        # What must outlive the run, so that its blocks last.
+        self.kept: object = None
+        self._library = torch.library.Library("aten", "IMPL")
 
     def start(self) -> None:
         """Gives this process its card."""
@@ -58,12 +67,13 @@ class DryRun:
         torch.set_num_threads(1)
         _private.load_compiler()
         self.driver.start()
-        Tensors(self.trial, self.ledger, self.memories, self.dispatcher, self.driver, self.guesses).start()
+        Tensors(self).start()
         self.owners.start()
         self.guesses.start()
         self.saving.start()
+        self.knobs.start()
         self._set_kernels()
-        self._run_eagerly()
+        self.dispatcher.fusion.start()
         if torch.distributed.is_available():
             data_parallel.stand_in(self.ledger, self.owners)
         libraries.start(self)
@@ -75,7 +85,7 @@ class DryRun:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="(?s).*[Oo]verriding a previously registered kernel")
             for name, rule in self.dispatcher.composites.items():
-                self._library.impl(name, rule, "AutogradMeta" if rules else "AutogradCPU")  # type: ignore[no-untyped-call]
+                self._library.impl(name, rule, "AutogradMeta" if rules else "AutogradCPU")
             if rules:
                 # A step's tensors are on the card, whatever its autocast calls them.
                 names = ("npu", "cpu") if self.trial.is_step else ("npu",)
@@ -84,16 +94,8 @@ class DryRun:
             layers.open_up()
         else:
             layers.measure_padded_encoders(self.ledger, self.dispatcher)
+        layers.draw_once()
         torch.distributions.Distribution.set_default_validate_args(False)
-
-    def _run_eagerly(self) -> None:
-        def noted(compile: Any, _instance: Any, args: Any, _kwargs: Any) -> Any:
-            self.ledger.assume(COMPILED)
-            return compile(*args, backend="eager") if args else compile(_kwargs.get("model"), backend="eager")
-
-        torch.compiler.set_stance("force_eager")
-        wrapt.wrap_function_wrapper(torch, "compile", noted)
-        _private.stop_scripting()
 
     def _watch_this_thread(self) -> None:
         _private.prepare_thread(has_card=self.trial.device != "cpu")
@@ -101,36 +103,57 @@ class DryRun:
 
     def _watch_new_threads(self) -> None:
         def start(real: Any, thread: Any, args: Any, kwargs: Any) -> Any:
+            work = thread.run
+
+            def watched() -> None:
+                self._watch_this_thread()
+                work()
+
             if _private.mode_count():
-                work = thread.run
-                thread.run = lambda: (self._watch_this_thread(), work())
+                thread.run = watched
             return real(*args, **kwargs)
 
         wrapt.wrap_function_wrapper(threading.Thread, "start", start)
 
-    def run(self, work: Callable[[], None]) -> Report:
+    def _show_progress(self) -> None:
+        for seconds in itertools.count(PROGRESS_SECONDS, PROGRESS_SECONDS):
+            time.sleep(PROGRESS_SECONDS)
+            peak = rough_size(self.ledger.peak_bytes)
+            print(
+                f"npumem: {seconds} s into a dry run, in {self.ledger.phase}; the peak so far is {peak}",
+                file=sys.stderr,
+            )
+
+    def run(self, work: Callable[[], None], trial: Trial) -> Report:
+        """`trial` is for the same device as the one that it was made with."""
+        self.trial = self.guesses.trial = trial
+        self.ledger.has_least_sizes = trial.has_least_sizes
         # The parent's objects are no garbage of ours, and looking at them would copy their pages.
         gc.freeze()
-        self.ledger.root = sys._getframe()
+        self.ledger.anchors.append((sys._getframe(), NO_STACK))
+        threading.Thread(target=self._show_progress, daemon=True).start()
         self._watch_this_thread()
         self._watch_new_threads()
-        failure = None
+        failure, is_stopped = None, False
         try:
             work()
         except Unsized:
             pass
         except Stopped as stop:
             frames = [frame for frame in traceback.extract_tb(stop.__traceback__) if is_users(frame.filename)]
+            is_stopped = True
             self.ledger.miss(STOPPED.format("".join(f" at {it.filename}:{it.lineno}" for it in frames[-1:])))
         except BaseException as error:  # noqa: BLE001
             # After an operator that had no size, the code is not to blame.
             failure = None if any("cannot size" in gap for gap in self.ledger.gaps) else Failure.of(error)
-        self.ledger.recipe["torch"] = torch.__version__
-        self.ledger.recipe["expandable_segments"] = self.driver.has_expandable_segments()
-        self.ledger.recipe["is_recurrent"] = any(
-            isinstance(module, torch.nn.RNNBase) for module in self.owners.names
+        self.ledger.recipe.update(
+            torch=torch.__version__,
+            expandable_segments=self.driver.has_expandable_segments(),
+            knobs=self.knobs.describe(),
+            **self.owners.describe(),
         )
         libraries.describe(self)
+        self.dispatcher.fusion.apply()
         branches = self.guesses.one_sided_branches()
         return Report(
             {**self.ledger.observed(), "is_step": self.trial.is_step},
@@ -139,6 +162,7 @@ class DryRun:
             [self.guesses.last_branch] if failure and self.guesses.last_branch else branches,
             list(self.guesses.numbers),
             has_weights_on_card=self.owners.has_weights_on_card or not self.owners.has_weights_on_host,
-            has_skipped=self.has_skipped,
+            skipped_kernels=self.skipped_kernels,
+            is_stopped=is_stopped,
             failure=failure,
         )

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from .. import _private
+from .._operands import bytes_of, map_tensors, tensors_in
 from .dispatch import Dispatcher
 from .kernels.operator import Operator
-from .._operands import bytes_of, map_tensors, tensors_in
 from .kernels.recipes import Layout, on_meta
 from .ledger import Ledger
 from .memory import CPU, META, Memories, is_meta
@@ -46,6 +46,8 @@ class Collectives:
         if any(map(is_meta, operands)):
             self._groups.add(_private.group_name(named))
             self._ledger.recipe["communicators"] = len(self._groups)
+        if "reduce_scatter" in operator.name:
+            self._ledger.recipe["is_sharded"] = True
         self._dispatcher.note_collective(operator, args, result, written)
         self._deliver(
             operator,

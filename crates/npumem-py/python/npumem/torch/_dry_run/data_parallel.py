@@ -50,7 +50,7 @@ def stand_in(ledger: Ledger, owners: Owners) -> None:
             self.buckets.append(bucket)
             if gradient_as_bucket_view:
                 for weight, place in zip(weights, torch.split(bucket, sizes)):
-                    weight.register_post_accumulate_grad_hook(_move_gradient_to(place.view_as(weight), self))  # type: ignore[no-untyped-call]
+                    weight.register_post_accumulate_grad_hook(_move_gradient_to(place.view_as(weight), self))
 
     def before_forward(self: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         # The forward pass decides, wherever `no_sync` ends.

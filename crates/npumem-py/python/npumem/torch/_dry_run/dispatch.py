@@ -9,11 +9,12 @@ import torch
 from ..._estimate.trial import Trial
 from ..._native import Error
 from .. import _private
+from .._operands import bytes_of, tensors_in
 from . import sizes
+from .fusion import Fusion
 from .guesses import Guesses
 from .kernels import common, cpu, cuda, npu
 from .kernels.operator import Operator
-from .._operands import bytes_of, tensors_in
 from .kernels.recipes import Recipe, on_meta, signature
 from .ledger import Block, Cost, Kernel, Ledger
 from .memory import CPU, META, Memories, Memory, Place, is_meta
@@ -35,12 +36,15 @@ PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 MEASURED_SHARE = 0.005
 
 SPARSE = "`{}` makes a sparse or nested tensor, whose size a dry run cannot know. Record a real step instead."
+CONTROL_FLOW = "A dry run cannot size `{}`, so the rest was not seen. Record a real step instead."
 OUTSIDE_WEIGHT = (
     "the step trains a tensor of shape {} that was made outside make_step and is in no module; make it inside"
 )
 
 
 class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
     def __init__(
         self, trial: Trial, ledger: Ledger, memories: Memories, owners: Owners, guesses: Guesses
     ) -> None:
@@ -59,6 +63,8 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
         # Where a tensor lies if the code names no device.
         self._unnamed = Place.CARD if trial.is_step and rules else Place.HOST
         self.thread = threading.local()
+        self.is_measuring = True
+        self.fusion = Fusion(ledger)
         self.run_collective: Callable[[Operator, Any, Any], Any]
         self._operators: dict[Any, Operator] = {}
         self._recipes: dict[Any, Recipe] = {}
@@ -73,13 +79,13 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if types and any(kind.__torch_dispatch__ != torch.Tensor.__torch_dispatch__ for kind in types):
-            # Such as DTensor, which runs kernels on the plain tensors inside it.
-            return NotImplemented
-        operator = self._operators.get(op) or self._operators.setdefault(op, Operator(op))
+        operator = self._operators.get(op) or self._meet(op)
         if _private.mode_count() or not operator.has_tensors:
             # Under another mode, as when DTensor works out shapes, nothing takes memory.
             return op(*args, **kwargs)
+        if types and any(kind.__torch_dispatch__ != torch.Tensor.__torch_dispatch__ for kind in types):
+            # Such as DTensor, which runs kernels on the plain tensors inside it.
+            return NotImplemented
         if operator.is_composite:
             # They arrive whole where autograd is off.
             with self:
@@ -99,9 +105,19 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
             return result
         if operator.is_read:
             return self._read(operator, args, kwargs)
+        if operator.name == "empty" and not args[0] and getattr(self.thread, "names_host", None) is None:
+            # No factory asked for it: PyTorch is about to give it a storage of the host's.
+            return op(*args, **kwargs)
         if operator.is_lift:
             return self._lift(args[0])
         return self._run(operator, args, kwargs)
+
+    def _meet(self, op: Any) -> Operator:
+        if not _private.schema(op):
+            # Such as `torch.cond`, which takes functions.
+            self._ledger.miss(CONTROL_FLOW.format(op))
+            raise sizes.Unsized
+        return self._operators.setdefault(op, Operator(op))
 
     def _memory(self, tensor: torch.Tensor) -> Memory | None:
         """One that no kernel made, such as a batch from outside or from NumPy, counts from its first use."""
@@ -201,14 +217,19 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
             place, is_named = self._place(kwargs.get("device"), operands, memories)
         is_draw = operator.is_random and self._is_a_draw(operator, args)
         is_on_host = place is Place.HOST and not any(map(is_meta, operands))
-        if is_on_host and is_known and operands and not self._is_on_cpu and self._unnamed is Place.HOST:
-            if not ignores_values(operator) and sum(tensor.numel() for tensor in operands) <= MOST_FLOATS:
-                return operator.op(*args, **kwargs)
+        is_host_work = is_on_host and is_known and not self._is_on_cpu and self._unnamed is Place.HOST
+        if (
+            is_host_work
+            and operands
+            and not ignores_values(operator)
+            and sum(map(torch.numel, operands)) <= MOST_FLOATS
+        ):
+            return operator.op(*args, **kwargs)
 
         recipe, real = self._recipes.get(key), None
         if recipe is None:
             recipe, real = self._recipe(operator, args, kwargs, key, operands)
-        if recipe.scratch_bytes is None and place is Place.HOST:
+        if recipe.scratch_bytes is None and place is Place.HOST and self.is_measuring:
             self._measure(recipe, operator, args, kwargs, operands)
         is_free = is_on_host and not self._owners.is_working
         is_computed = (
@@ -224,13 +245,18 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
         made: list[torch.Tensor] = []
         if is_on_host and real is not None and is_known and not ignores_values(operator):
             result = real[0]
-            made = [tensor for tensor in tensors_in(result) if all(tensor is not other for other in operands)]
+            made = [
+                tensor
+                for tensor in tensors_in(result)
+                if all(tensor is not other for other in operands) and not self._memories.of(tensor)
+            ]
             new = [self._memories.add(tensor.untyped_storage(), place, True) for tensor in made]
         else:
             result = recipe.make(operands, CPU if place is Place.HOST else META, made)
             new = [self._memories.add(tensor.untyped_storage(), place, False) for tensor in made]
             if real is None:
-                self._guess(operator, args, kwargs, result, made + written)
+                if recipe.integers or written or operator.name in CHOICES:
+                    self._guess(operator, args, kwargs, result, made + written)
             else:
                 result = self._keep(operator, result, real[0], made, is_known, is_made_up)
         if operator.name == "embedding" and real is None:
@@ -350,7 +376,9 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
             and any(tensor.requires_grad for tensor in operands)
         ):
             self._refuse_outside_weights(operator, operands)
-            owners.begin_pass(is_training=True)
+            # Weights are also moved, cast and sharded outside any pass.
+            if recipe.cost.flops:
+                owners.begin_pass(is_training=True)
         module = owners.module()
         category = owners.category()
         blocks = []
@@ -383,7 +411,15 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
             operator.is_collective,
         )
         self._ledger.kernels.append(kernel)
-        self._gradient_sum = kernel if operator.name == "add" and blocks and owners.is_in_backward() else None
+        self.fusion.note(operator)
+        is_sum = (
+            operator.name == "add"
+            and blocks
+            and reads
+            and owners.is_in_backward()
+            and operands[0]._base is None
+        )
+        self._gradient_sum = kernel if is_sum else None
 
     def note_collective(
         self, operator: Operator, args: Any, result: Any, written: list[torch.Tensor]
@@ -428,10 +464,11 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
         memory.extra = self._ledger.allocate(
             int(block.bytes * share), block.category, block.module, "cat", block.stack
         )
+        memory.extra.is_extra = True
 
     def _add_in_place(self, freed: Block) -> None:
-        """Autograd adds gradients in place if nothing else holds one, but never while it is watched."""
-        if (adding := self._gradient_sum) and freed.number in adding.reads:
+        """Autograd adds to a gradient in place if it is no view and nothing else holds it, but never while it is watched."""
+        if (adding := self._gradient_sum) and freed.number == adding.reads[0]:
             total = self._ledger.blocks[adding.makes[0]]
             if total.bytes == freed.bytes:
                 freed.freed = total.born

@@ -69,7 +69,7 @@ class Stream:
         self.known.append(self)
         self._outer: list[int] = []
 
-    def __enter__(self) -> "Stream":
+    def __enter__(self) -> "Stream":  # noqa: PYI034
         self._outer.append(self.ledger.stream)
         self.ledger.stream = self.stream_id
         return self
@@ -97,7 +97,7 @@ class Driver:
         self.modules: list[Any] = []
         if trial.device == "npu" or trial.is_step:
             if _private.custom_backend_name() != "npu":
-                torch.utils.rename_privateuse1_backend("npu")
+                torch.utils.backend_registration.rename_privateuse1_backend("npu")
             self.modules.append(getattr(torch, "npu", None) or module_named("torch.npu"))
         if trial.device != "cpu" or trial.is_step:
             self.modules.append(torch.cuda)

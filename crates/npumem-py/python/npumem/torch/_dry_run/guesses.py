@@ -31,7 +31,7 @@ def is_users(file: str) -> bool:
 
 class Guesses:
     def __init__(self, trial: Trial, ledger: Ledger, owners: Owners) -> None:
-        self._trial = trial
+        self.trial = trial
         self._ledger = ledger
         self._owners = owners
         self._outcomes: dict[Site, set[bool]] = {}
@@ -82,11 +82,12 @@ class Guesses:
         self.note()
         site, matters = self._site()
         self.last_branch = site
-        outcome = natural != (site in self._trial.flipped)
-        if is_safe or not matters:
+        outcome = natural != (site in self.trial.flipped)
+        if is_safe:
             return outcome
-        self._outcomes.setdefault(site, set()).add(outcome)
-        visit = (site, self._owners.module(), self._owners.passes)
+        if matters:
+            self._outcomes.setdefault(site, set()).add(outcome)
+        visit = (site, self._owners.module(), self._owners.passes if matters else self._owners.work)
         self._visits[visit] += 1
         if self._visits[visit] == MOST_VISITS // 2:
             self._live_halfway[site] = self._ledger.live_bytes
@@ -106,7 +107,7 @@ class Guesses:
         if is_safe or not matters:
             return guess
         self.numbers[site] = None
-        return guess + LARGE_NUMBER if self._trial.has_large_numbers else guess
+        return guess + LARGE_NUMBER if self.trial.has_large_numbers else guess
 
 
 class MadeUp(float):

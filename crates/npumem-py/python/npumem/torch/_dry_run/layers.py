@@ -6,16 +6,27 @@ import torch
 import wrapt
 
 from .. import _private, _scratch
+from .._operands import bytes_of, map_tensors
 from .dispatch import Dispatcher
 from .kernels import cpu
-from .._operands import bytes_of, map_tensors
 from .ledger import Ledger
+from .patching import replace_everywhere
 
 
 def open_up() -> None:
-    """On a card they count as their separate operations, which hold the same tensors."""
+    """On a card they count as their separate operations, or as on one rank, which hold the same tensors."""
     torch.backends.mha.set_fastpath_enabled(False)
+    torch.nn.SyncBatchNorm.forward = torch.nn.BatchNorm1d.forward  # type: ignore[method-assign, assignment]
     torch.nn.RNNBase.flatten_parameters = lambda _: None  # type: ignore[method-assign, assignment]
+
+
+def draw_once() -> None:
+    """It would draw again until every value is in range, which no made-up value is."""
+    replace_everywhere(
+        torch.nn.init,
+        "trunc_normal_",
+        lambda _real, _, args, kwargs: torch.nn.init.normal_(*args[:1] or [kwargs["tensor"]]),
+    )
 
 
 def measure_padded_encoders(ledger: Ledger, dispatcher: Dispatcher) -> None:

@@ -1,7 +1,6 @@
 """What a dry run saw: each block from its making to its end, each kernel, and what it had to assume."""
 
 import sys
-from collections import Counter
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
@@ -12,6 +11,7 @@ Category = Literal["parameters", "gradients", "optimizer_state", "activations", 
 Phase = Literal["loading", "passes", "optimizer", "evaluation", "saving"]
 
 NO_MODULE = "(outside any module)"
+NO_STACK = -1
 # A stack has so many of these that they only hide the owner.
 PLUMBING = ("_call_impl", "_wrapped_call_impl", "inner", "wrapper", "decorate_context")
 
@@ -31,6 +31,8 @@ class Block:
     freed: int | None = None
     # When the code put it on the card by name.
     named: int | None = None
+    # It stands for what skipped iterations would have kept.
+    is_extra: bool = False
 
 
 class Cost(NamedTuple):
@@ -64,36 +66,48 @@ class Growth(NamedTuple):
     skipped: int | None
 
 
+class Repeat(NamedTuple):
+    """Iterations that were not run, whose blocks are those of one that was, each grown in a line."""
+
+    # When the iteration before that one began, when that one began, and when it ended.
+    times: tuple[int, ...]
+    count: int  # type: ignore[assignment]
+    # The last of them was run apart. When it began and ended, and the same for all that was run in order to get there.
+    last: tuple[int, ...]
+    apart: tuple[int, int]
+
+
 class Ledger:
-    def __init__(self, has_least_sizes: bool) -> None:
-        self._has_least_sizes = has_least_sizes
+    def __init__(self) -> None:
+        self.has_least_sizes = False
         self.clock = 0
         self.live_bytes = 0
         self.peak_bytes = 0
         self.stream = 0
         self.phase: Phase = "loading"
+        self._guessed: int | None = None
         self.blocks: list[Block] = []
         self.kernels: list[Kernel] = []
         self.growth: list[Growth] = []
+        self.repeats: list[Repeat] = []
         # Sentences: what was taken as given, what could overturn a yes, and what could overturn a no.
         self.assumptions: dict[str, None] = {}
         self.gaps: dict[str, None] = {}
         self.overcounts: dict[str, None] = {}
         # Whatever else the answer may use, by the keys of `mem_analysis::Recipe`.
         self.recipe: dict[str, Any] = {}
-        self._marks: list[tuple[int, Any]] = []
+        self.marks: list[tuple[int, Any]] = []
         self._stacks: dict[tuple[int, ...], int] = {}
         self._frames: dict[int, tuple[str, int, str] | None] = {}
         self._codes: list[CodeType] = []
-        self.root: FrameType | None = None
+        self.anchors: list[tuple[FrameType | None, int]] = [(None, NO_STACK)]
 
     def allocate(self, size: int, category: Category, module: str, operator: str, stack: int) -> Block:
         self.clock += 1
         block = Block(len(self.blocks), size, self.clock, self.stream, category, module, operator, stack)
         self.blocks.append(block)
         self.live_bytes += size
-        if self.live_bytes > self.peak_bytes:
-            self.peak_bytes = self.live_bytes
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
         return block
 
     def free(self, block: Block) -> None:
@@ -101,15 +115,24 @@ class Ledger:
         block.freed = self.clock
         self.live_bytes -= block.bytes
 
+    def resize(self, block: Block, size: int) -> None:
+        """For all its life."""
+        if block.freed is None:
+            self.live_bytes += size - block.bytes
+        block.bytes = size
+
     def mark(self, event: Any) -> None:
         """`event` is one of `mem_analysis::Mark`."""
         self.clock += 1
-        self._marks.append((self.clock, event))
+        self.marks.append((self.clock, event))
 
-    def enter(self, phase: Phase) -> None:
-        if phase != self.phase:
-            self.phase = phase
+    def enter(self, phase: Phase, is_guess: bool = False) -> None:
+        """The next phase takes the place of a guess."""
+        if self._guessed is not None:
+            self.marks[self._guessed] = (self.marks[self._guessed][0], {"phase": phase})
+        elif phase != self.phase:
             self.mark({"phase": phase})
+        self.phase, self._guessed = phase, len(self.marks) - 1 if is_guess else None
 
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None
@@ -123,20 +146,26 @@ class Ledger:
     def up_to(self, most: int, sentence: str) -> int:
         """A count that only real data would give."""
         self.overcount(sentence)
-        return min(most, 1) if self._has_least_sizes else most
+        return min(most, 1) if self.has_least_sizes else most
 
-    def stack(self) -> int:
-        """The number of the caller's stack. A frame is known by its code and instruction, as lines are slow to find."""
+    def stack(self, start: Any = None) -> int:
+        """The number of the stack from that frame up. A frame is known by its code and instruction, as lines are slow to find."""
+        anchor, outer = self.anchors[-1]
         keys = []
         frames = self._frames
-        frame: Any = sys._getframe(2)
-        while frame is not None and frame is not self.root:
+        frame = start or sys._getframe(2)
+        while frame is not None and frame is not anchor:
             key = (id(frame.f_code) << 20) + frame.f_lasti
             if key not in frames:
                 self._meet(key, frame)
-            keys.append(key)
+            if frames[key]:
+                keys.append(key)
             frame = frame.f_back
-        return self._stacks.setdefault(tuple(keys), len(self._stacks))
+        return self._stacks.setdefault((outer if frame else NO_STACK, *keys), len(self._stacks))
+
+    def anchor(self, frame: FrameType) -> None:
+        """What is above this frame stays as it is, until its entry is taken off `anchors`."""
+        self.anchors.append((frame, self.stack(frame)))
 
     def _meet(self, key: int, frame: FrameType) -> None:
         code = frame.f_code
@@ -146,25 +175,15 @@ class Ledger:
         )
         self._frames[key] = None if is_hidden else (code.co_filename, frame.f_lineno or 0, code.co_name)
 
-    def kept_since(self, first_block: int, freed_since: int) -> tuple[int, Block | None]:
-        """How much more is live than when that block was next, and the last block of the owner that gained most."""
-        gains: Counter[int] = Counter()
-        last = {}
-        for block in self.blocks:
-            if block.number >= first_block and block.freed is None:
-                gains[block.stack] += block.bytes
-                last[block.stack] = block
-            elif block.number < first_block and (block.freed or 0) > freed_since:
-                gains[block.stack] -= block.bytes
-        total = sum(gains.values())
-        return (total, last[gains.most_common(1)[0][0]]) if total > 0 else (0, None)
-
     def observed(self) -> dict[str, Any]:
         numbers: dict[tuple[str, int, str], int] = {}
         shown = {key: numbers.setdefault(frame, len(numbers)) for key, frame in self._frames.items() if frame}
+        stacks: list[list[int]] = []
+        for outer, *keys in self._stacks:
+            stacks.append([shown[key] for key in keys] + ([] if outer == NO_STACK else stacks[outer]))
         return {
             "frames": list(numbers),
-            "stacks": [[shown[key] for key in stack if key in shown] for stack in self._stacks],
+            "stacks": stacks,
             "blocks": [
                 (
                     it.bytes,
@@ -180,8 +199,9 @@ class Ledger:
                 for it in self.blocks
             ],
             "kernels": [(*kernel[:3], tuple(kernel.cost), *kernel[4:]) for kernel in self.kernels],
-            "marks": self._marks,
+            "marks": self.marks,
             "growth": list(map(tuple, self.growth)),
+            "repeats": [repeat._asdict() for repeat in self.repeats],
             "assumptions": list(self.assumptions),
             "gaps": list(self.gaps),
             "overcounts": list(self.overcounts),

@@ -6,6 +6,8 @@ host is a real one. If its values are not known, its memory is never touched, an
 
 import mmap
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -68,7 +70,7 @@ class Memories:
 
     def __init__(self, ledger: Ledger, counted: Place) -> None:
         self._ledger = ledger
-        self.counted = counted
+        self.counted: Place | None = counted
         self.by_key: dict[int, Memory] = {}
         self.on_free: Any = None
 
@@ -104,6 +106,15 @@ class Memories:
         if size and memory.place is self.counted:
             memory.block = self._ledger.allocate(size, category, module, operator, self._ledger.stack())
         return memory.block
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For work that the real job does not do."""
+        counted, self.counted = self.counted, None
+        try:
+            yield
+        finally:
+            self.counted = counted
 
     def _end(self, key: int) -> None:
         memory = self.by_key.pop(key)

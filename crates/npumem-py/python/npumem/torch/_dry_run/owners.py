@@ -1,9 +1,11 @@
 """Which phase and which module are running, and whose parameters, gradients and optimiser state the blocks are."""
 
 import bisect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
 import torch
 import wrapt
@@ -13,6 +15,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._apart import network
 from .. import _private
@@ -22,6 +25,7 @@ from .memory import Memories, Place, is_meta
 
 # Beside its history, L-BFGS holds so many vectors as long as all the parameters.
 SEARCH_VECTORS = 8
+IDLE = "{} never ran on a gradient, so its state is not counted. In a step, run all the batches that it accumulates."
 FULL_HISTORY = "L-BFGS counts with its whole history, which it fills only if the loss keeps falling."
 
 
@@ -30,7 +34,8 @@ class Owners:
         self._ledger = ledger
         self._memories = memories
         self._moves_weights = moves_weights
-        self.names: WeakKeyDictionary[torch.nn.Module, str] = WeakKeyDictionary()
+        # By identity, as a metric's hash changes with its state.
+        self.names: Any = WeakIdKeyDictionary()
         self._running: list[str] = []
         # Autograd numbers its nodes as the forward pass makes them. This says which module made those from each on.
         self._node_numbers = [0]
@@ -44,10 +49,14 @@ class Owners:
         self.awaits_pass = True
         self.has_weights_on_card = False
         self.has_weights_on_host = False
-        # How many backward passes, outermost forward passes and optimiser steps there have been.
+        # A loop is throwing batches away.
+        self.is_skipping = False
+        # How many backward passes there have been, how many of either direction, and how many optimiser steps.
         self.passes = 0
-        self.calls: list[int] = []
+        self.work = 0
         self.steps = 0
+        self._setup: dict[str, Any] = {}
+        self._passes_at_step = 0
         self.idle_optimizers: WeakSet[Optimizer] = WeakSet()
         self.on_call: Callable[[torch.nn.Module], None] = lambda _: None
         self.on_step: Callable[[Optimizer], None] = lambda _: None
@@ -59,6 +68,25 @@ class Owners:
         register_optimizer_step_post_hook(self._after_optimizer)
         wrapt.wrap_function_wrapper(torch.autograd, _private.RUN_BACKWARD, self._backward)
         wrapt.wrap_function_wrapper(Optimizer, "__init__", self._made)
+
+    @contextmanager
+    def fetching(self) -> Iterator[None]:
+        before, self.is_fetching = self.is_fetching, True
+        try:
+            yield
+        finally:
+            self.is_fetching = before
+
+    def describe(self) -> dict[str, Any]:
+        """By the keys of `mem_analysis::Recipe`."""
+        return {
+            **self._setup,
+            "is_recurrent": any(isinstance(module, torch.nn.RNNBase) for module in self.names),
+        }
+
+    def miss_idle_optimizers(self) -> None:
+        for optimizer in self.idle_optimizers if self.passes or not self.work else ():
+            self._ledger.miss(IDLE.format(type(optimizer).__name__))
 
     def is_in_backward(self) -> bool:
         return self._backward_depth > 0
@@ -99,19 +127,23 @@ class Owners:
                 self.names.setdefault(part, name)
                 self._mark_weights(part)
         if not self.is_working and not self.is_fetching and next(module.parameters(), None) is not None:
-            self.calls.append(id(module))
+            self.work += 1
             self.on_call(module)
             is_trained = torch.is_grad_enabled() and any(
                 weight.requires_grad for weight in module.parameters()
             )
             self.begin_pass(is_trained)
+        if self._backward_depth:
+            self._setup["has_checkpointing"] = True
         self._running.append(self.names[module])
+        self._ledger.anchor(sys._getframe(1))
         self._note_node_number()
 
     def _leave(self, module: torch.nn.Module, _inputs: Any, _output: Any) -> None:
         # Again, as casting and sharding replace parameters, also while the module runs.
         self._mark_weights(module, has_run=True)
         self._running.pop()
+        self._ledger.anchors.pop()
         self._note_node_number()
 
     def _note_node_number(self) -> None:
@@ -166,14 +198,17 @@ class Owners:
             self.begin_pass(is_training=True)
             self._ledger.mark("backward")
         self._backward_depth += 1
+        self._ledger.anchor(sys._getframe())
         self._update()
         try:
             return run(*args, **kwargs)
         finally:
             self._backward_depth -= 1
+            self._ledger.anchors.pop()
             self._update()
             if not self._backward_depth:
                 self.passes += 1
+                self.work += 1
                 self._has_open_graph = False
                 self._mark_gradients()
                 self._ledger.mark("backward_done")
@@ -219,11 +254,17 @@ class Owners:
                 self.mark(weight.grad, "gradients", module)
             for tensor in tensors_in(optimizer.state.get(weight)):
                 self.mark(tensor, "optimizer_state", module)
+                if tensor.numel() > 1 and tensor.element_size() < self._setup.get("state_entry_bytes", 9):
+                    self._setup["state_entry_bytes"] = tensor.element_size()
         self._optimizer_depth -= 1
         if not self._optimizer_depth:
             self._set_optimizing(False)
             self._has_open_graph = False
             self.steps += 1
+            self._setup["accumulates"] = (
+                self._setup.get("accumulates") or self.passes > self._passes_at_step + 1
+            )
+            self._passes_at_step = self.passes
             self.on_step(optimizer)
 
     def _fill_history(self, optimizer: Any) -> None:
@@ -232,5 +273,6 @@ class Owners:
         state = optimizer.state[group["params"][0]]
         length = sum(weight.numel() for weight in group["params"])
         vectors = self._ledger.up_to(2 * group["history_size"] + SEARCH_VECTORS, FULL_HISTORY)
-        if "unused" not in state:
-            state["unused"] = [group["params"][0].new_empty(length) for _ in range(vectors)]
+        unused = max(0, vectors - 2 * len(state.get("old_dirs") or ()))
+        state["unused"] = state.get("unused") or [group["params"][0].new_empty(length) for _ in range(unused)]
+        del state["unused"][unused:]

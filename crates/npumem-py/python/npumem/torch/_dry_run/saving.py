@@ -30,7 +30,7 @@ class Saving:
         self._values = values
 
     def start(self) -> None:
-        reduce = torch.Tensor.__reduce_ex__
+        reduce: Any = torch.Tensor.__reduce_ex__
 
         def reduced(tensor: torch.Tensor, protocol: Any) -> Any:
             is_known = self._values.knows(tensor)

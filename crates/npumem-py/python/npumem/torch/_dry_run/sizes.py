@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from .. import _private
-from .kernels.operator import Operator
 from .._operands import bytes_of, map_tensors, tensors_in
+from .kernels.operator import Operator
 from .kernels.recipes import on_meta
 from .ledger import Ledger
 from .memory import CPU, META

@@ -3,18 +3,17 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..._estimate.trial import Trial
 from .. import _private
-from .dispatch import Dispatcher
-from .driver import Driver
-from .guesses import Guesses, MadeUp
-from .ledger import Ledger
-from .memory import CPU, META, NAMED_CARD, NAMED_META, Memories, Place, is_meta
+from .guesses import MadeUp
+from .memory import CPU, META, NAMED_CARD, NAMED_META, Place, is_meta
 from .values import is_float
+
+if TYPE_CHECKING:
+    from . import DryRun
 
 FACTORIES = """
     arange bartlett_window blackman_window empty empty_like empty_permuted empty_strided eye full full_like hamming_window
@@ -34,22 +33,15 @@ Base = _private.TensorBase
 
 
 class Tensors:
-    def __init__(
-        self,
-        trial: Trial,
-        ledger: Ledger,
-        memories: Memories,
-        dispatcher: Dispatcher,
-        driver: Driver,
-        guesses: Guesses,
-    ) -> None:
-        self._trial = trial
-        self._ledger = ledger
-        self._memories = memories
-        self._dispatcher = dispatcher
-        self._values = dispatcher.values
-        self._driver = driver
-        self._guesses = guesses
+    def __init__(self, dry_run: "DryRun") -> None:
+        self._trial = dry_run.trial
+        self._ledger = dry_run.ledger
+        self._memories = dry_run.memories
+        self._dispatcher = dry_run.dispatcher
+        self._values = dry_run.dispatcher.values
+        self._driver = dry_run.driver
+        self._guesses = dry_run.guesses
+        self._owners = dry_run.owners
 
     def start(self) -> None:
         # It remembers the functions that a default device applies to, which must be the real ones.
@@ -104,7 +96,7 @@ class Tensors:
             try:
                 return make(*args, **kwargs)
             finally:
-                thread.names_host = False
+                thread.names_host = None
 
         return factory
 
@@ -115,7 +107,7 @@ class Tensors:
         @functools.wraps(make)
         def from_data(data: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
             if len(args) == 2:
-                args, device = args[:1], args[1]
+                device, args = args[1], args[:1]
             device = _private.default_device() if device is None else device
             kwargs.pop("pin_memory", None)
             requires_grad = kwargs.pop("requires_grad", False)
@@ -127,7 +119,7 @@ class Tensors:
                 try:
                     made = make(_plain(data), *args, **kwargs, device=CPU, **_dtype_of(data, args, kwargs))
                 finally:
-                    thread.names_host = False
+                    thread.names_host = None
             made = made if device is None else made.to(device)
             return made.requires_grad_() if requires_grad else made
 
@@ -235,6 +227,8 @@ class Tensors:
         if target is NAMED_CARD and place is Place.NOWHERE:
             raise NotImplementedError("Cannot copy out of meta tensor; no data!")
         if target is NAMED_CARD and place is Place.HOST:
+            if self._owners.is_skipping:
+                return CPU
             # A tensor from outside is only the source of its copy.
             self._memories.ensure(_private.local_part(tensor))
         return META if is_there else target

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from .. import _private
-from .kernels.operator import Operator
 from .._operands import map_tensors, span_bytes, tensors_in
+from .kernels.operator import Operator
 from .ledger import Ledger
 from .memory import CPU, Memories, Memory, hollow, is_meta
 
@@ -26,7 +26,6 @@ ORDERINGS = ("gt", "ge", "lt", "le")
 COUNTS = ("sum", "count_nonzero")
 
 BALANCED = "Where the model picks among experts or entries by its weights, it picks each equally often."
-FULL_LENGTH = "No token that is picked by its score ends a sequence."
 
 
 def is_float(tensor: torch.Tensor) -> bool:
@@ -128,7 +127,7 @@ class Values:
             or not args[0].numel()
         ):
             return
-        dim = operator.named(args, kwargs).get("dim", None if operator.name.startswith("arg") else -1)
+        dim: Any = operator.named(args, kwargs).get("dim", None if operator.name.startswith("arg") else -1)
         entries = args[0].numel() if dim is None or not args[0].dim() else args[0].shape[dim]
         is_list = operator.name in ("topk", "sort") and places.dim() > 0
         shape = places.movedim(dim, -1).shape if is_list else places.shape
@@ -136,13 +135,14 @@ class Values:
         if not is_in_model:
             picks = picks % (shape[-1] if is_list else 1) + int(entries * PLAIN_TOKEN_SHARE)
         self.keep(places, (picks.movedim(-1, dim) if is_list else picks) % entries, is_made_up=True)
-        self._ledger.assume(BALANCED if is_in_model else FULL_LENGTH)
+        if is_in_model:
+            self._ledger.assume(BALANCED)
 
     def check_rows(self, table: torch.Tensor, indices: torch.Tensor) -> None:
         memory = self._memories.of(indices)
-        if indices.numel() and self.knows(indices) and not (memory and memory.is_made_up):
-            if (last := int(self.real(indices).max())) >= table.shape[0]:
-                raise IndexError(f"index {last} is out of range for an embedding of {table.shape[0]} rows")
+        is_known = indices.numel() and self.knows(indices) and not (memory and memory.is_made_up)
+        if is_known and (last := int(self.real(indices).max())) >= table.shape[0]:
+            raise IndexError(f"index {last} is out of range for an embedding of {table.shape[0]} rows")
 
 
 def _asks_if_finite(operator: Operator, args: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ... import _private
-from ..memory import is_meta
 from ..._operands import map_tensors, tensors_in
+from ..memory import is_meta
 
 IN_HALF = """
     _convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d.input
@@ -49,7 +49,7 @@ class Autocast:
         self._casts: dict[torch.Tensor, torch.Tensor] = {}
         self._dtype = partial(torch.get_autocast_dtype, "cuda")
         is_cuda = device == "cuda"
-        policies = [
+        policies: list[tuple[str, Any]] = [
             (f"{IN_HALF} {ON_CUDA_IN_HALF * is_cuda}", lambda *all: self._cast_all(self._dtype(), *all)),
             (f"{IN_FLOAT32} {ON_CUDA_IN_FLOAT32 * is_cuda}", partial(self._cast_all, torch.float32)),
             (TO_FLOAT32, _with_dtype),
@@ -62,8 +62,13 @@ class Autocast:
                 library.impl(op, partial(_run, op, policy), "AutocastCUDA")
         for name in SWITCHES:
             setattr(torch, name, self._for_card(getattr(torch, name)))
-        clear = torch.clear_autocast_cache
-        torch.clear_autocast_cache = lambda: (self._casts.clear(), clear())[1]
+        clear_own = torch.clear_autocast_cache
+
+        def clear() -> None:
+            self._casts.clear()
+            clear_own()
+
+        torch.clear_autocast_cache = clear
         self._rename_in_context()
 
     def _for_card(self, switch: Callable[..., Any]) -> Callable[..., Any]:

@@ -35,7 +35,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     )
 
 
-def _matrix_copies(*matrices: torch.Tensor) -> int:
+def matrix_copies(*matrices: torch.Tensor) -> int:
     """A product takes rows or columns, as long as one of them is dense."""
 
     def is_taken(matrix: torch.Tensor) -> bool:
@@ -74,9 +74,9 @@ SCRATCH: dict[str, Rule] = {
     "convolution": lambda input, weight, **_: copies(input, weight),
     "convolution_backward": lambda grad_output, input, **_: copies(grad_output, input),
     "embedding_dense_backward": lambda grad_output, **_: copies(grad_output),
-    "mm": lambda self, mat2, **_: _matrix_copies(self, mat2),
-    "bmm": lambda self, mat2, **_: _matrix_copies(self, mat2),
-    "addmm": lambda mat1, mat2, **_: _matrix_copies(mat1, mat2),
+    "mm": lambda self, mat2, **_: matrix_copies(self, mat2),
+    "bmm": lambda self, mat2, **_: matrix_copies(self, mat2),
+    "addmm": lambda mat1, mat2, **_: matrix_copies(mat1, mat2),
     "sum": _cast_first,
     "cumsum": _cast_first,
     "sort": _sorting,

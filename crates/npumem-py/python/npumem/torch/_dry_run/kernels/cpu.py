@@ -1,23 +1,21 @@
 """The CPU's scratch and layouts depend on the processor and its libraries, so its kernels are run to measure them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ... import _scratch
+from ..._operands import bytes_of, map_tensors, tensors_in
 from ..memory import META
 from .operator import Operator
-from ..._operands import bytes_of, map_tensors, tensors_in
 from .recipes import Layout, Recipe
 
 # A kernel that works on more than this is run on a part of its batch.
 MOST_BYTES = 256 << 20
 # They take long, and hold nothing that their operands' layouts do not show.
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "_grouped_mm")
-PRODUCTS += (
-    "_scaled_dot_product_flash_attention_for_cpu",
-    "_scaled_dot_product_flash_attention_for_cpu_backward",
-)
+SMALL_ATTENTION_BYTES = 32 << 20
 # On "meta", one of its results lacks its size.
 WITH_WORKSPACE = "mkldnn_rnn_layer"
 
@@ -29,6 +27,7 @@ THREADS = torch.get_num_threads()
 def is_measurable(operator: Operator, operands: list[torch.Tensor]) -> bool:
     is_plain = operator.is_pointwise and len({tensor.dtype for tensor in operands}) == 1
     is_cheap = is_plain or operator.is_grouped or operator.name in ("_to_copy", "copy_", "clone", *PRODUCTS)
+    is_cheap |= "flash_attention" in operator.name and bytes_of(operands) > SMALL_ATTENTION_BYTES
     return operator.is_own and bool(operands) and not is_cheap
 
 
@@ -60,7 +59,7 @@ def _part_of(operator: Operator, args: Any, share: float) -> tuple[Any, float]:
     kept = max(1, int(rows * share))
 
     def cut(name: str, value: Any) -> Any:
-        has_rows = lambda tensor: (
+        has_rows: Callable[[torch.Tensor], object] = lambda tensor: (
             tensor.dim() and tensor.shape[0] == rows and not name.startswith(("weight", "bias"))
         )
         return map_tensors(lambda tensor: tensor[:kept] if has_rows(tensor) else tensor, value)
@@ -75,5 +74,5 @@ def _like(part: Any, found: torch.Tensor | None, scale: float) -> Any:
         return Layout.of(found)
     if not part.bytes:
         return Layout.of(found.new_empty(int(found.numel() * scale)))
-    order = sorted(range(found.dim()), key=lambda dim: -found.stride(dim))
+    order = sorted(range(found.dim()), key=found.stride().__getitem__, reverse=True)
     return Layout.of(torch.empty_permuted(part.shape, order, dtype=part.dtype, device=META))

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from . import common
 from ..._operands import bytes_of
+from . import common
 from .recipes import Rule
 
 aten = torch.ops.aten

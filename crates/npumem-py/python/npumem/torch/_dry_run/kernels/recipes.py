@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _costs, _private
+from ..._operands import map_tensors, span_bytes, tensors_in
 from ..ledger import Cost
 from ..memory import CPU, META, hollow
 from .operator import Operator
-from ..._operands import map_tensors, span_bytes, tensors_in
 
 # Takes a kernel's arguments by name, with tensors on "meta".
 Rule = Callable[..., Any]
@@ -46,13 +46,22 @@ class Layout(NamedTuple):
 class Operand(NamedTuple):
     """A result that is one of the kernel's tensors, which it may have resized."""
 
-    index: int
+    index: int  # type: ignore[assignment]
     shape: tuple[int, ...] | None
+
+
+class Alias(NamedTuple):
+    """A result that is a view of one of the kernel's tensors, though its schema does not say so."""
+
+    operand: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
 
 
 @dataclass(slots=True)
 class Recipe:
-    # The results, with a `Layout` or an `Operand` for each tensor.
+    # The results, with a `Layout`, an `Operand` or an `Alias` for each tensor.
     results: Any
     cost: Cost
     # The most elements that a new or written tensor has, of floats and of others.
@@ -64,11 +73,17 @@ class Recipe:
     @staticmethod
     def of(operator: Operator, args: Any, kwargs: Any, result: Any, shapes: list[Any]) -> "Recipe":
         """`shapes` are those that the operands had before."""
-        places = {id(tensor): place for place, tensor in enumerate(tensors_in([args, kwargs]))}
+        operands = tensors_in([args, kwargs])
+        places = {id(tensor): place for place, tensor in enumerate(operands)}
+        storages = {_private.storage_key(it.untyped_storage()): place for place, it in enumerate(operands)}
 
-        def describe(tensor: torch.Tensor) -> Layout | Operand:
+        def describe(tensor: torch.Tensor) -> Layout | Operand | Alias:
             if (place := places.get(id(tensor))) is None:
-                return Layout.of(tensor)
+                place = storages.get(_private.storage_key(tensor.untyped_storage()))
+                if place is None or operands[place].dtype != tensor.dtype:
+                    return Layout.of(tensor)
+                offset = tensor.storage_offset() - operands[place].storage_offset()
+                return Alias(place, tuple(tensor.shape), tensor.stride(), int(offset))
             return Operand(place, None if tensor.shape == shapes[place] else tuple(tensor.shape))
 
         changed = tensors_in(result) + operator.written(args, kwargs)
@@ -90,6 +105,9 @@ def _build(part: Any, operands: list[torch.Tensor], device: torch.device, made: 
     if kind is Layout:
         made.append(part.make(device))
         return made[-1]
+    if kind is Alias:
+        base = operands[part.operand]
+        return base.as_strided(part.shape, part.strides, base.storage_offset() + part.offset)
     if kind is Operand:
         operand = operands[part.index]
         return operand if part.shape is None else operand.resize_(part.shape)

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from . import loaders, meshes, torch_npu, transformers
+from . import attention, deepspeed, downloads, loaders, meshes, quantized, torch_npu, transformers
 
 if TYPE_CHECKING:
     from .. import DryRun
 
 
 def start(dry_run: "DryRun") -> None:
-    for library in (loaders, meshes, torch_npu, transformers):
+    for library in (attention, deepspeed, downloads, loaders, meshes, quantized, torch_npu, transformers):
         library.start(dry_run)
 
 

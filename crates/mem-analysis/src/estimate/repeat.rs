@@ -1,0 +1,156 @@
+//! The iterations that a dry run left out, for the allocator's model: those of one that it ran, each grown in a line.
+
+use hashbrown::HashMap;
+use mem_trace::RecordingBuilder;
+use serde::Deserialize;
+
+use super::observed::Time;
+use super::timeline::{Event, Timeline};
+
+/// Up to so many events in all, every one is made.
+const MOST_EXACT: usize = 200_000;
+/// Beyond that, blocks of a fixed size up to this are left out. PyTorch keeps them in segments of their own.
+const SMALL_BYTES: u64 = 1 << 20;
+/// Beyond so many of the others, only some iterations are made, and the last.
+const MOST_EVENTS: usize = 4_000_000;
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Repeat {
+    /// When the iteration before the pattern began, when the pattern began, and when it ended.
+    times: [Time; 3],
+    count: u64,
+    /// The last of them was run apart, between these times.
+    last: [Time; 2],
+    /// The span of all that was run in order to get there.
+    pub(super) apart: [Time; 2],
+}
+
+/// A request of the pattern.
+#[derive(Clone, Copy)]
+struct Request {
+    first: u64,
+    slope: u64,
+    /// Its size at the end, where a window may have stopped its growth.
+    most: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Alloc(usize),
+    Free(usize),
+    /// Of the request in that place in the iteration before.
+    FreeEarlier(usize),
+}
+
+/// A [`Repeat`] whose iterations are alike.
+pub(super) struct Pattern {
+    pub(super) end: Time,
+    count: u64,
+    requests: Vec<(Event, Request)>,
+    actions: Vec<Action>,
+}
+
+impl Pattern {
+    pub(super) fn of(repeat: &Repeat, timeline: &Timeline<'_>) -> Option<Self> {
+        let [earliest, start, end] = repeat.times;
+        let requests = |from, to| {
+            Vec::from_iter(
+                timeline
+                    .between(from, to)
+                    .filter_map(|event| Some((event, timeline.bytes(event)?))),
+            )
+        };
+        let [earlier, own, last] = [
+            requests(earliest, start),
+            requests(start, end),
+            requests(repeat.last[0], repeat.last[1]),
+        ];
+        if earlier.len() != own.len() || last.len() != own.len() {
+            return None;
+        }
+        let places = |requests: &[(Event, u64)]| {
+            HashMap::<Event, usize>::from_iter(requests.iter().map(|it| it.0).zip(0..))
+        };
+        let (own_places, earlier_places) = (places(&own), places(&earlier));
+        let mut actions = Vec::new();
+        for event in timeline.between(start, end) {
+            match event {
+                Event::Alloc(_) => actions.push(Action::Alloc(own_places[&event])),
+                Event::Scratch(_) => actions
+                    .extend([Action::Alloc, Action::Free].map(|action| action(own_places[&event]))),
+                Event::Free(block) => actions.push(match own_places.get(&Event::Alloc(block)) {
+                    Some(&place) => Action::Free(place),
+                    None => Action::FreeEarlier(*earlier_places.get(&Event::Alloc(block))?),
+                }),
+                Event::Mark(_) => {}
+            }
+        }
+        let request = |place: usize| {
+            let (event, first) = own[place];
+            (
+                event,
+                Request {
+                    first,
+                    slope: first.saturating_sub(earlier[place].1),
+                    most: last[place].1,
+                },
+            )
+        };
+        Some(Self {
+            end,
+            count: repeat.count,
+            requests: (0..own.len()).map(request).collect(),
+            actions,
+        })
+    }
+
+    /// `placed` has the builder's number of each block, and `origin` gives an event's stream and origin.
+    pub(super) fn add_to(
+        &self,
+        builder: &mut RecordingBuilder,
+        placed: &mut [usize],
+        mut origin: impl FnMut(&mut RecordingBuilder, Event) -> (u64, usize),
+    ) {
+        let is_exact = self.actions.len().saturating_mul(self.count as usize) <= MOST_EXACT;
+        let matters = |action: &Action| {
+            let (Action::Alloc(place) | Action::Free(place) | Action::FreeEarlier(place)) = *action;
+            let request = self.requests[place].1;
+            is_exact || request.slope > 0 || request.first > SMALL_BYTES
+        };
+        let actions = Vec::from_iter(self.actions.iter().copied().filter(matters));
+        let origins = Vec::from_iter(
+            self.requests
+                .iter()
+                .map(|&(event, _)| origin(builder, event)),
+        );
+        let block_of = |place: usize| match self.requests[place].0 {
+            Event::Alloc(block) => Some(block),
+            _ => None,
+        };
+        let mut now = Vec::from_iter(
+            (0..self.requests.len()).map(|place| block_of(place).map_or(0, |block| placed[block])),
+        );
+        let stride = actions
+            .len()
+            .saturating_mul(self.count as usize)
+            .div_ceil(MOST_EVENTS)
+            .max(1) as u64;
+        for turn in (1..=self.count).filter(|turn| (self.count - turn).is_multiple_of(stride)) {
+            let earlier = now.clone();
+            for &action in &actions {
+                match action {
+                    Action::Alloc(place) => {
+                        let Request { first, slope, most } = self.requests[place].1;
+                        let bytes = first.saturating_add(slope.saturating_mul(turn)).min(most);
+                        now[place] = builder.alloc(bytes, origins[place].0, origins[place].1);
+                    }
+                    Action::Free(place) => builder.free(now[place]),
+                    Action::FreeEarlier(place) => builder.free(earlier[place]),
+                }
+            }
+        }
+        for (place, number) in now.into_iter().enumerate() {
+            block_of(place).inspect(|&block| placed[block] = number);
+        }
+    }
+}
