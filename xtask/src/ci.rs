@@ -145,6 +145,7 @@ fn lint_python(shell: &Shell<'_>, environment: &Environment<'_>) -> Result<()> {
     shell::run(environment.python("-m ruff format --check").args(&files))?;
     files.retain(|file| !file.contains("/tests/"));
     // Much of PyTorch has no annotations.
-    let mut mypy = environment.python("-m mypy --strict --ignore-missing-imports --untyped-calls-exclude torch");
+    let mut mypy = environment
+        .python("-m mypy --strict --ignore-missing-imports --untyped-calls-exclude torch");
     shell::run(mypy.args(&files))
 }

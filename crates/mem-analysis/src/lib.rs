@@ -32,6 +32,7 @@ mod fit;
 mod hints;
 mod import;
 mod input;
+mod logged;
 mod model;
 mod note;
 mod options;
@@ -57,6 +58,7 @@ pub use error::AnalysisError;
 pub use fit::{FitAnswer, FitOptions, LimitedBy};
 pub use import::{ImportAnswer, ImportOptions};
 pub use input::{Input, OtherDevice, read_text};
+pub use logged::{LogAnswer, LoggedFailure};
 pub use note::{Note, Setting, SettingValue, Spelling};
 pub use options::{
     Capacity, CapacityOptions, CardSize, Fold, LinkSpeed, ModelOptions, PlanningOptions,
@@ -71,7 +73,8 @@ pub use question::{Asker, Question, StandardOutput};
 pub use recompute::{BudgetPoint, MovedGroup, RecomputeFigures, RepeatedGroup, TrafficFigures};
 pub use recorded::{Cause, GrowingOwner, Growth, Holder, Recorded, RecordedFailure, Share};
 pub use replay::{
-    AllocatorFigures, GuideFigures, PoolFailure, Remedy, ReplayAnswer, ReplayOptions,
+    AllocatorFigures, Comparison, Diagnosis, Difference, GuideFigures, PoolFailure, Rank, Remedy,
+    ReplayAnswer, ReplayOptions,
 };
 pub use run::{
     ArenaFigures, Checking, Completed, DumpFigures, DumpRoute, HostDumpFigures, LostValue,

@@ -1,5 +1,7 @@
 //! Sizes and counts, as answers show them.
 
+use std::ops::Range;
+
 use bytesize::ByteSize;
 pub(crate) use user_files::count;
 
@@ -39,6 +41,32 @@ pub(crate) fn rows(rows: impl IntoIterator<Item = (&'static str, String)>, width
         .into_iter()
         .map(|(label, value)| format!("{label:<width$}{value}"));
     Vec::from_iter(lines).join("\n")
+}
+
+/// Columns as wide as their cells. Those in `figures` are set to the right.
+pub(crate) fn table<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+    figures: Range<usize>,
+) -> String {
+    let rows = Vec::from_iter([headings.map(String::from)].into_iter().chain(rows));
+    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; COLUMNS] = std::array::from_fn(|column| widest(column).unwrap_or(0));
+    let line = |row: &[String; COLUMNS]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .enumerate()
+            .map(|(column, (cell, width))| {
+                let gap = " ".repeat(width - cell.chars().count());
+                match figures.contains(&column) {
+                    true => gap + cell,
+                    false => cell.clone() + &gap,
+                }
+            });
+        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+    };
+    Vec::from_iter(rows.iter().map(line)).join("\n")
 }
 
 /// A line of a list of owners: size, share of `whole`, and name.

@@ -4,6 +4,9 @@ use mem_report::Report;
 
 use crate::note::{Note, Spelling, spell_all};
 
+const FITS: &str = "Fits";
+const SEEN_FITS: &str = "What was seen fits";
+
 /// The answer to "does it fit", "is it clean" or "are they the same".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -77,11 +80,22 @@ impl Conclusion {
 
     /// Finds that it fits, in words that claim no more than the gaps allow.
     pub(crate) fn find_fit(&mut self, detail: &str) {
-        let claim = match self.gaps[..] {
-            [] => "Fits",
-            _ => "What was seen fits",
+        let claim = if self.gaps.is_empty() {
+            FITS
+        } else {
+            SEEN_FITS
         };
         self.find(Finding::Holds, format!("{claim}{detail}"));
+    }
+
+    /// Adds a gap after the finding was put in words.
+    pub(crate) fn add_late_gap(&mut self, gap: impl Into<Note>) {
+        self.gaps.push(gap.into());
+        for reason in &mut self.reasons {
+            if let Some(detail) = reason.text.strip_prefix(FITS) {
+                reason.text = format!("{SEEN_FITS}{detail}");
+            }
+        }
     }
 
     pub(crate) fn caveat(&mut self, note: impl Into<Note>) {

@@ -1,6 +1,39 @@
 //! Which format a text is.
 
+use std::io::{BufRead, BufReader, Read};
+
+use flate2::bufread::MultiGzDecoder;
+use mem_trace::Recording;
+
 use crate::AscendProfile;
+use crate::gzip::GZIP_MAGIC;
+
+/// A recording names its parts within this many bytes.
+const START_BYTES: u64 = 1 << 16;
+
+/// Whether a file, gzipped or not, starts as a snapshot, a profiler's trace or a pool's recording does. Only its
+/// start is read, so a checkpoint or a data set beside them costs nothing.
+pub fn starts_as_recording(file: impl Read) -> bool {
+    let mut file = BufReader::new(file);
+    let is_packed = file.fill_buf().is_ok_and(|it| it.starts_with(GZIP_MAGIC));
+    let mut start = Vec::new();
+    // A file that is cut short is still known by what it has.
+    _ = match is_packed {
+        true => MultiGzDecoder::new(file)
+            .take(START_BYTES)
+            .read_to_end(&mut start),
+        false => file.take(START_BYTES).read_to_end(&mut start),
+    };
+    let text = String::from_utf8_lossy(&start);
+    let names = |keys: &[&str]| keys.iter().any(|key| text.contains(key));
+    if crate::is_pickle(&start) {
+        return names(&["device_traces", "total_size"])
+            || text.find("segments").is_some_and(|at| at < 64);
+    }
+    start.starts_with(Recording::MAGIC)
+        || (text.trim_start().starts_with('{')
+            && names(&["\"traceEvents\"", "\"deviceProperties\""]))
+}
 
 /// What a text looks like. Its reader has the last word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

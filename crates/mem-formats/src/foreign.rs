@@ -113,11 +113,9 @@ pub fn refuse_foreign_text(text: &str) -> Result<(), Error> {
             "the table of totals that Ascend's profiler sampled, with no allocations",
             "give operator_memory.csv, or its folder",
         ))
-    } else if text.contains("out of memory. Tried to allocate")
-        || text.contains("PyTorch CUDA memory summary")
-    {
+    } else if text.contains("PyTorch CUDA memory summary") {
         Err(other_kind(
-            "PyTorch's log, which does not say who held the memory",
+            "PyTorch's summary of memory, which does not say who held the memory",
             "call `_record_memory_history()` before the work and `_dump_snapshot(FILE)` on the failure, and give that file",
         ))
     } else {

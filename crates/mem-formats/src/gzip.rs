@@ -6,7 +6,7 @@ use flate2::read::MultiGzDecoder;
 
 use crate::Error;
 
-const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+pub(crate) const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const MAX_BYTES: u64 = 4 << 30;
 /// Real inputs shrink at most some fifty times, so more than this, past the first bytes, is refused.
 const MAX_EXPANSION: u64 = 200;

@@ -1,5 +1,6 @@
 //! The file formats of npumem: lifetime CSV, graph and plan JSON, MindSpore's SOMAS dumps, and a [`Recording`](mem_trace::Recording) of
-//! a real job, from a memory snapshot, an Ascend profile or a `torch.profiler` trace.
+//! a real job, from a memory snapshot, an Ascend profile or a `torch.profiler` trace. A [`Log`] has the out-of-memory
+//! messages of any text.
 //!
 //! [`decompress`] unpacks, [`parse_text`] decodes any [`Encoding`], and
 //! [`Format::detect`] tells the formats apart by content.
@@ -25,19 +26,21 @@ mod graph_json;
 mod gzip;
 mod json;
 mod lifetimes;
+mod messages;
 mod plan_json;
 mod recording;
 mod somas;
 mod step_json;
 mod text;
 
-pub use detect::Format;
+pub use detect::{Format, starts_as_recording};
 pub use error::Error;
 #[doc(hidden)]
 pub use foreign::{refuse_foreign_file, refuse_foreign_text};
 pub use graph_json::{parse_graph, write_graph};
 pub use gzip::{check_size, decompress};
 pub use lifetimes::{Lifetimes, write_lifetimes};
+pub use messages::{Log, Message, MessageFigures, Shortage};
 pub use plan_json::PlanFile;
 pub use recording::{AscendProfile, is_pickle, parse_chrome_trace, read_snapshot, write_snapshot};
 pub use somas::SomasDump;

@@ -117,6 +117,12 @@ impl Device {
     }
 }
 
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
 impl Default for Device {
     fn default() -> Self {
         Self::new(DeviceKind::Unknown, 0)

@@ -12,11 +12,12 @@ use std::ffi::OsString;
 
 use npumem::analysis::estimate::EstimateOptions;
 use npumem::analysis::{
-    CardsOptions, CheckOptions, DiffOptions, FitOptions, PlanOptions, Question, ReplayOptions,
-    ScanOptions, Size,
+    CardsOptions, CheckOptions, DiffOptions, FitOptions, Input, PlanOptions, Question,
+    ReplayOptions, ScanOptions, Size,
 };
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
 
 use answer::{Estimate, Reply, write_text};
@@ -43,6 +44,17 @@ macro_rules! questions {
     )*};
 }
 questions!(cards: CardsOptions, check: CheckOptions, diff: DiffOptions, fit: FitOptions, plan: PlanOptions, replay: ReplayOptions, scan: ScanOptions);
+
+/// Replays a log or a recording that is in memory. `name` is for messages.
+#[pyfunction]
+fn diagnose(name: String, content: PyBackedBytes, keywords: &Bound<'_, PyDict>) -> PyResult<Reply> {
+    let options: ReplayOptions = keywords::read(keywords)?;
+    work::run(keywords.py(), None, move |asker| {
+        let input = Input::from_bytes(&name, &content, options.reading.text.encoding())?;
+        options.diagnose(input, asker)
+    })
+    .map(Reply::new)
+}
 
 /// `dry_run` takes a trial and gives what it observed.
 #[pyfunction]
@@ -87,8 +99,8 @@ mod _native {
     use super::isolation::{cover_files, forbid_writes, leave_network, leave_parent};
     #[pymodule_export]
     use super::{
-        Error, Estimate, Reply, cards, check, command_line, diff, estimate, fit, parse_size, plan,
-        replay, rough_size, scan, write_text,
+        Error, Estimate, Reply, cards, check, command_line, diagnose, diff, estimate, fit,
+        parse_size, plan, replay, rough_size, scan, write_text,
     };
 
     #[pymodule_export]

@@ -56,7 +56,9 @@ pub(crate) fn on_a_thread<Value: Send + 'static>(
     let trials = sender.clone();
     asker.dry_runner = Some(Arc::new(move |trial| {
         let (reply, outcome) = mpsc::channel();
-        trials.send(Message::DryRun(Box::new(trial.clone()), reply)).ok();
+        trials
+            .send(Message::DryRun(Box::new(trial.clone()), reply))
+            .ok();
         outcome.recv().unwrap_or_else(|error| {
             Err(DryRunFailure {
                 is_in_code: false,

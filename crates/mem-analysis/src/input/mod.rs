@@ -1,6 +1,7 @@
 //! Opens an input and recognises it by its content.
 
 mod buffers;
+mod folder;
 mod graph;
 mod profile;
 
@@ -10,12 +11,15 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use kernel_graph::Graph;
-use mem_formats::{self as formats, Encoding, Format, Lifetimes, PlanFile, SomasDump, Undecodable};
+use mem_formats::{
+    self as formats, Encoding, Format, Lifetimes, Log, PlanFile, SomasDump, Undecodable,
+};
 use mem_trace::{DeviceKind, Recording};
 use onnx_import::Model;
 
 pub use buffers::OtherDevice;
 pub(crate) use buffers::{LoadedBuffers, kind_name, legacy_name};
+pub(crate) use folder::{files_in, is_log};
 pub(crate) use graph::warn_of;
 
 use crate::error::{AnalysisError, InFile, Result};
@@ -49,6 +53,7 @@ pub(crate) enum Content {
     Somas(SomasDump),
     Model(Box<Model>),
     Plan(PlanFile),
+    Log(Log),
 }
 
 /// What messages call the input at `path`.
@@ -160,6 +165,7 @@ impl Input {
             Content::Somas(_) => "a SOMAS dump",
             Content::Model(_) => "an ONNX model",
             Content::Plan(_) => "a plan",
+            Content::Log(_) => "a log with an out-of-memory message, which `replay` explains",
         }
     }
 
@@ -292,6 +298,12 @@ fn parse(
         parse_any_text(text, path, encoding)
             .or_else(|error| formats::refuse_foreign_text(text).and(Err(error)))
     });
+    // A log may look like anything, so it is what has a message and is nothing else.
+    if parsed.is_err()
+        && let Some(log) = Log::from_bytes(bytes, encoding)
+    {
+        return Ok((Content::Log(log), None));
+    }
     match parsed.in_file(name) {
         Err(AnalysisError::Content { source, .. }) if !is_text => {
             let place = format!(

@@ -24,7 +24,7 @@ fn existing(folder: &Path, names: [&str; 2]) -> Option<PathBuf> {
 }
 
 /// The files of `folder` that list allocations. A table is enough, as a database beside it holds the same.
-fn allocation_files(folder: &Path, entries: &[PathBuf]) -> Vec<PathBuf> {
+pub(super) fn allocation_files(folder: &Path, entries: &[PathBuf]) -> Vec<PathBuf> {
     let named = |prefix: &str, suffix: &str| -> Vec<PathBuf> {
         let matches = |path: &&PathBuf| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -42,7 +42,7 @@ fn allocation_files(folder: &Path, entries: &[PathBuf]) -> Vec<PathBuf> {
     }
 }
 
-fn list(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+pub(super) fn list(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let entries = folder.read_dir()?.take(MAX_ENTRIES).flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
     paths.sort();

@@ -6,13 +6,15 @@ use serde::Serialize;
 use crate::units::rough_size;
 
 /// PyTorch asks the driver for up to this much more than a request.
-const SEGMENT_SLACK: u64 = 20 << 20;
+pub(crate) const SEGMENT_SLACK: u64 = 20 << 20;
 /// A driver and its libraries take up to this part of a card, even if the job is alone on it.
-pub(super) const DRIVER_SHARE: u64 = 16;
+pub(crate) const DRIVER_SHARE: u64 = 16;
 /// Our pool holds whole pages of this size.
 const PAGE: u64 = 2 << 20;
 /// No device has this much.
-const BEYOND_ANY_DEVICE: u64 = 1 << 44;
+pub(crate) const BEYOND_ANY_DEVICE: u64 = 1 << 44;
+pub(crate) const FEWER_TENSORS: &str =
+    "a smaller batch, recomputation, lower precision or sharding";
 
 /// Why a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -29,8 +31,30 @@ pub enum Cause {
     OtherProcess,
     /// The device had room, so a limit was set on the process.
     Limit,
-    /// It depends on the size of the device, which the file does not give.
+    /// The runtime or a library asked the driver itself, or held much of the card.
+    OutsideAllocator,
+    /// A server has too little room for its KV cache.
+    KvCache,
+    /// The host ran out, or the size is a mistake.
+    NotDeviceMemory,
+    /// It depends on a figure that the file does not give, such as the size of the device.
     Undetermined,
+}
+
+impl Cause {
+    pub(crate) fn words(self) -> &'static str {
+        match self {
+            Self::LiveData => "live data",
+            Self::Fragmentation => "fragmentation",
+            Self::PrivatePool => "private pools",
+            Self::OtherProcess => "another process",
+            Self::Limit => "a limit",
+            Self::OutsideAllocator => "outside the allocator",
+            Self::KvCache => "the KV cache",
+            Self::NotDeviceMemory => "not the card's memory",
+            Self::Undetermined => "cause not shown",
+        }
+    }
 }
 
 /// The figures that decide the cause.

@@ -5,6 +5,7 @@ mod failure;
 mod growth;
 mod owners;
 mod page;
+mod phase;
 mod text;
 mod verdict;
 
@@ -12,9 +13,12 @@ use mem_trace::{DeviceKind, Omission, OtherPools};
 use serde::Serialize;
 
 pub use cause::Cause;
+pub(crate) use cause::{BEYOND_ANY_DEVICE, DRIVER_SHARE, FEWER_TENSORS, SEGMENT_SLACK};
 pub use failure::RecordedFailure;
 pub use growth::{GrowingOwner, Growth};
 pub use owners::{Holder, Share};
+pub(crate) use phase::Phase;
+pub(crate) use verdict::SAME_CARD_SHARE;
 
 use crate::input::{LoadedBuffers, OtherDevice, kind_name};
 use crate::options::Capacity;

@@ -11,7 +11,7 @@ use crate::units::rough_size;
 use crate::verdict::{Conclusion, Finding};
 
 /// Cards of one kind differ by up to this part, as their drivers do.
-const SAME_CARD_SHARE: u64 = 64;
+pub(crate) const SAME_CARD_SHARE: u64 = 64;
 
 impl RecordedFailure {
     fn was_on_a_smaller_card(&self, capacity: &Capacity) -> bool {

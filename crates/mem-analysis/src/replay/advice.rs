@@ -5,15 +5,16 @@ use mem_trace::Allocator;
 use super::answer::ReplayAnswer;
 use super::remedies::{Remedy, expandable_setting, room};
 use crate::note::{Note, Setting};
-use crate::recorded::{Cause, GrowingOwner, Recorded, RecordedFailure};
+use crate::recorded::{Cause, FEWER_TENSORS, GrowingOwner, Recorded, RecordedFailure};
 use crate::units::rough_size;
 use crate::verdict::{Conclusion, Verdict};
 
 /// A saving below this share of the reserved memory is not worth a change of allocator.
 const WORTHWHILE_SHARE: u64 = 50;
-const FEWER_TENSORS: &str = "a smaller batch, recomputation, lower precision or sharding";
 
 pub(super) fn add(answer: &ReplayAnswer, conclusion: &mut Conclusion) {
+    let of_others = answer.comparison.iter().flat_map(|it| &it.advice);
+    conclusion.advice.extend(of_others.map(Note::from));
     let Some(recorded) = &answer.recorded else {
         return;
     };
@@ -110,7 +111,7 @@ fn after_failure(answer: &ReplayAnswer, failure: &RecordedFailure) -> Option<Str
         Cause::OtherProcess => "Look for other processes on the card, with npu-smi or nvidia-smi, and at the buffers of communication libraries.".into(),
         Cause::Limit => format!("Raise the limit on the process, or hold less, by {FEWER_TENSORS}."),
         Cause::PrivatePool => "Capture fewer or smaller graphs, let them share one pool, or delete those that are no longer used. No setting of the allocator helps.".into(),
-        Cause::Undetermined => return None,
+        Cause::Undetermined | Cause::OutsideAllocator | Cause::KvCache | Cause::NotDeviceMemory => return None,
         Cause::Fragmentation => {
             let verdict = |remedy: &Remedy| format!("{} {}", remedy.allocator, if remedy.gets_past { "would" } else { "would not" });
             let verdicts = Vec::from_iter(answer.remedies.iter().map(verdict)).join("; ");

@@ -2,11 +2,13 @@
 
 use std::io::{self, Write};
 
-use mem_sim::{Failure, PoolRun, Request, Usage};
+use mem_sim::{Failure, PoolRun, Request, Setup, Usage};
 use mem_trace::{Allocator, DeviceKind, Recording};
 use serde::Serialize;
 
+use super::comparison::Comparison;
 use super::guided::GuideFigures;
+use super::ranks::Rank;
 use super::remedies::Remedy;
 use crate::input::LoadedBuffers;
 use crate::options::Capacity;
@@ -49,7 +51,7 @@ pub struct PoolFailure {
     pub diagnosis: Option<String>,
 }
 
-/// The answer to [`ReplayOptions`](crate::ReplayOptions).
+/// The answer to [`ReplayOptions`](crate::ReplayOptions) for recordings.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct ReplayAnswer {
@@ -98,6 +100,12 @@ pub struct ReplayAnswer {
     /// After a recorded failure: which allocators get past it, in the memory that the job had.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<Remedy>,
+    /// A row for each file.
+    pub ranks: Vec<Rank>,
+    /// How this rank or device differs from the others, if there are any.
+    pub comparison: Option<Comparison>,
+    #[serde(skip)]
+    pub(super) setup: Setup,
     /// The kind of device that is asked about.
     #[serde(skip)]
     pub(super) kind: DeviceKind,

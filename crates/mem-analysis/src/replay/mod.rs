@@ -2,16 +2,22 @@
 
 mod advice;
 mod answer;
+mod comparison;
+mod diagnosis;
 mod guided;
 mod options;
 mod page;
+mod ranks;
 mod remedies;
 mod text;
 mod verdict;
 
 pub use answer::{AllocatorFigures, PoolFailure, ReplayAnswer};
+pub use comparison::{Comparison, Difference};
+pub use diagnosis::Diagnosis;
 pub use guided::GuideFigures;
 pub use options::ReplayOptions;
+pub use ranks::Rank;
 pub use remedies::Remedy;
 pub(crate) use remedies::expandable_setting;
 
@@ -33,17 +39,16 @@ use crate::verdict::Conclusion;
 const MAX_SEARCHED_BUFFERS: usize = 50_000;
 
 impl Question for ReplayOptions {
-    type Answer = ReplayAnswer;
+    type Answer = Diagnosis;
 
-    fn ask(&self, asker: &Asker) -> Result<ReplayAnswer> {
-        let inputs = Vec::from_iter(self.guide.iter().chain([&self.trace]).map(|path| &**path));
+    fn ask(&self, asker: &Asker) -> Result<Diagnosis> {
+        let sources = self.sources()?;
+        let traces = sources.iter().map(|it| &it.path);
+        let inputs = Vec::from_iter(self.guide.iter().chain(traces).map(|path| &**path));
         check_writable(&self.outputs(), &inputs)?;
-        let answer = self.answer(self.reading.text.open(&self.trace, asker)?, asker)?;
-        write_page(self.report.as_deref(), &answer, asker)?;
-        if let Some(path) = &self.snapshot {
-            write_file(path, asker, |out| answer.write_snapshot(out))?;
-        }
-        Ok(answer)
+        let diagnosis = self.diagnose_all(&sources, asker)?;
+        self.write_outputs(&diagnosis, asker)?;
+        Ok(diagnosis)
     }
 
     fn outputs(&self) -> Vec<&Path> {
@@ -62,6 +67,20 @@ impl ReplayOptions {
     /// If it is no recording and no lifetime CSV, or more than 4 TiB are live at once. Running out of capacity
     /// is an answer.
     pub fn answer(&self, input: Input, asker: &Asker) -> Result<ReplayAnswer> {
+        let first = self.measure(input, asker)?;
+        self.explain(ranks::Ranks::alone(first), asker)
+    }
+
+    fn write_outputs(&self, diagnosis: &Diagnosis, asker: &Asker) -> Result<()> {
+        write_page(self.report.as_deref(), diagnosis, asker)?;
+        if let (Some(path), Diagnosis::Recording(answer)) = (&self.snapshot, diagnosis) {
+            write_file(path, asker, |out| answer.write_snapshot(out))?;
+        }
+        Ok(())
+    }
+
+    /// One file's figures and verdict.
+    fn measure(&self, input: Input, asker: &Asker) -> Result<ReplayAnswer> {
         let device = self.reading.trace_device.as_deref();
         let capacity = self.memory.resolve(input.subject(device))?;
         let mut conclusion = Conclusion::default();
@@ -155,10 +174,10 @@ impl ReplayOptions {
             pytorch_expandable_model: model(DeviceKind::Cuda, true),
             torch_npu_model: model(DeviceKind::Npu, false),
             torch_npu_expandable_model: model(DeviceKind::Npu, true),
-            static_plan_bytes: recorded
-                .as_ref()
-                .map(|_| static_plan_bytes(&loaded, asker))
-                .transpose()?,
+            static_plan_bytes: None,
+            ranks: Vec::new(),
+            comparison: None,
+            setup,
             failure: (replay.usage.failure)
                 .map(|it| PoolFailure::new(it, &replay, &loaded, &recording)),
             remedies: Vec::new(),
@@ -172,8 +191,19 @@ impl ReplayOptions {
             replay,
         };
         asker.go_on()?;
-        answer.remedies = remedies::try_each(&answer, &setup)?;
         verdict::conclude(&answer, device.is_some(), &mut conclusion);
+        answer.conclusion = conclusion;
+        Ok(answer)
+    }
+
+    /// Adds what only the rank that is explained needs.
+    fn explain(&self, mut answer: ReplayAnswer, asker: &Asker) -> Result<ReplayAnswer> {
+        if answer.recorded.is_some() {
+            answer.static_plan_bytes = Some(static_plan_bytes(&answer.loaded, asker)?);
+        }
+        asker.go_on()?;
+        answer.remedies = remedies::try_each(&answer, &answer.setup)?;
+        let mut conclusion = answer.conclusion.clone();
         advice::add(&answer, &mut conclusion);
         answer.fits = conclusion
             .verdict()

@@ -7,13 +7,15 @@ use serde::Deserialize;
 use crate::options::values::parsed;
 use crate::options::{CapacityOptions, CardSize, ReadingOptions};
 
-/// Says why a recorded job needed its memory, and what other allocators would need.
+/// Says why a job ran out of memory or needed so much, and what other allocators would need.
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ReplayOptions {
-    /// A memory snapshot, a torch.profiler trace, an Ascend profile or its folder, or a lifetime CSV.
-    pub trace: PathBuf,
+    /// A log with the error, a memory snapshot, a torch.profiler trace, an Ascend profile or a lifetime CSV. For many
+    /// ranks, their files or their folder.
+    #[arg(required = true)]
+    pub trace: Vec<PathBuf>,
     /// The memory to fit. By default it has no limit.
     #[command(flatten)]
     #[serde(flatten)]

@@ -4,6 +4,7 @@ use mem_report::{Failure, Report};
 
 use super::answer::ReplayAnswer;
 use super::text::HEADINGS;
+use super::{Comparison, Rank};
 use crate::units::{rough_size, size};
 
 impl ReplayAnswer {
@@ -13,8 +14,25 @@ impl ReplayAnswer {
         let mut offsets = self.replay.offsets.clone();
         offsets.resize(buffers.len(), None);
         let mut report = Report::of_replay(&self.title, buffers, &offsets)
-            .table("What each allocator needs", HEADINGS, self.comparison())
+            .table(
+                "What each allocator needs",
+                HEADINGS,
+                self.allocator_cells(),
+            )
             .note("Replayed through npumem's pool on the mock device.");
+        if self.ranks.len() > 1 {
+            report = report.table("Ranks", Rank::HEADINGS, self.ranks.iter().map(Rank::cells));
+        }
+        if let Some(comparison) = &self.comparison {
+            report = report.setting("Beside the others", &comparison.text);
+            if !comparison.differences.is_empty() {
+                report = report.table(
+                    "How this rank differs",
+                    Comparison::HEADINGS,
+                    comparison.cells(),
+                );
+            }
+        }
         for (label, value) in self.rows() {
             report = report.fact(label, value);
         }

@@ -3,6 +3,7 @@
 use mem_report::Report;
 
 use super::answer::{AllocatorFigures, ReplayAnswer};
+use super::{Comparison, Rank};
 use crate::answer::{Answer, to_json};
 use crate::note::Spelling;
 use crate::units::{self, count, rough_size, size};
@@ -20,7 +21,7 @@ impl ReplayAnswer {
     }
 
     /// The cells under [`HEADINGS`].
-    pub(super) fn comparison(&self) -> Vec<[String; 4]> {
+    pub(super) fn allocator_cells(&self) -> Vec<[String; 4]> {
         let row = |label: &str, bytes: u64, fits: bool, calls: Option<u64>| {
             let ratio = match self.replay.needed_bytes {
                 _ if !fits => "fails".into(),
@@ -104,7 +105,21 @@ impl Answer for ReplayAnswer {
 
     fn figures_text(&self) -> Vec<String> {
         let recorded = self.recorded.as_ref();
-        let mut paragraphs = vec![format!(
+        let mut paragraphs = Vec::new();
+        if self.ranks.len() > 1 {
+            paragraphs.push(units::table(
+                Rank::HEADINGS,
+                self.ranks.iter().map(Rank::cells),
+                1..5,
+            ));
+        }
+        if let Some(comparison) = &self.comparison {
+            paragraphs.push(comparison.text.clone());
+            if !comparison.differences.is_empty() {
+                paragraphs.push(units::table(Comparison::HEADINGS, comparison.cells(), 1..3));
+            }
+        }
+        paragraphs.push(format!(
             "{}: {} buffers{}, replayed on the mock device {} virtual memory",
             self.loaded.file,
             count(self.loaded.buffers().len()),
@@ -116,7 +131,7 @@ impl Answer for ReplayAnswer {
             } else {
                 "without"
             }
-        )];
+        ));
         paragraphs.extend(
             recorded
                 .iter()
@@ -137,7 +152,7 @@ impl Answer for ReplayAnswer {
 
         let table = [HEADINGS.map(String::from)]
             .into_iter()
-            .chain(self.comparison());
+            .chain(self.allocator_cells());
         let lines = table.map(|[label, bytes, ratio, calls]| {
             format!("{label:<28}{bytes:>15}{ratio:>11}{calls:>14}")
                 .trim_end()

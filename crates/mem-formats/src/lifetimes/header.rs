@@ -83,7 +83,7 @@ impl<'a> Header<'a> {
                 "it is empty; save or copy it again. Even a lifetime CSV with no buffers has the header id,lower,upper,size",
             ),
             None => Error::in_file(format!(
-                "it starts with {}, which is no format that npumem reads; a lifetime CSV needs the header id,lower,upper,size",
+                "it starts with {}, which is no format that npumem reads, and has no out-of-memory message; a lifetime CSV needs the header id,lower,upper,size",
                 quoted(text.trim_start().lines().next().unwrap_or_default())
             )),
         })

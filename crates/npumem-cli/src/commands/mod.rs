@@ -77,9 +77,11 @@ Examples:
   npumem fit resnet.onnx --card 910B4 --max batch
   npumem fit llama.onnx --capacity 8GiB --dtype float16 --max past --dim batch=1 --dim seq=1 --dim total=past+seq")]
     Fit(Box<FitOptions>),
-    /// Say why a recorded job needed its memory, and what other allocators would need.
+    /// Say why a job ran out of memory, from its log or recordings, and what other allocators would need.
     #[command(after_help = "\
 Examples:
+  npumem replay error.log
+  npumem replay ranks/
   npumem replay oom_snapshot.pickle --card 910B --report why.html
   npumem replay ASCEND_PROFILER_OUTPUT
   npumem replay long_run.pickle --guide three_steps.pickle --no-virtual-memory

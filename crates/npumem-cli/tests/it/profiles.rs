@@ -188,7 +188,8 @@ fn a_profiles_folder_is_searched_and_its_other_files_point_to_the_table() {
     }
     std::fs::create_dir_all(user.path("run/rank1/out")).unwrap();
     user.write("run/rank1/out/operator_memory.csv", OPERATOR_MEMORY);
-    user.says(2, "replay run", "it has 2 profiles, so name one");
+    user.says(2, "plan run", "it has 2 profiles, so name one");
+    assert_eq!(user.json(0, "replay run")["ranks"][1]["rank"], 1);
 }
 
 #[test]
@@ -207,7 +208,7 @@ fn a_file_that_holds_no_answer_is_named_with_the_way_forward() {
         (b"\x08\x01\0\0\0\0\0\0{\"w\":{}}", "safetensors"),
         (
             b"CUDA out of memory. Tried to allocate 2.00 GiB",
-            "_dump_snapshot",
+            "`replay`",
         ),
         (b"SQLite format 3\0", "database"),
     ] {

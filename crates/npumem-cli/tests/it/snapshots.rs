@@ -37,19 +37,21 @@ fn pickle(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-fn with_snapshot(segments: Vec<Value>, entries: Vec<Value>) -> User {
+pub(crate) fn pickled(value: &Value) -> Vec<u8> {
     let mut bytes = b"\x80\x02".to_vec();
-    pickle(
-        &json!({ "segments": segments, "device_traces": [entries] }),
-        &mut bytes,
-    );
+    pickle(value, &mut bytes);
     bytes.push(b'.');
+    bytes
+}
+
+pub(crate) fn with_snapshot(segments: Vec<Value>, entries: Vec<Value>) -> User {
+    let bytes = pickled(&json!({ "segments": segments, "device_traces": [entries] }));
     let user = User::with(&[]);
     user.write("snapshot", bytes);
     user
 }
 
-fn entry(action: &str, address: u64, size: u64, line: u64) -> Value {
+pub(crate) fn entry(action: &str, address: u64, size: u64, line: u64) -> Value {
     let frames = json!([
         { "filename": "??", "line": 0, "name": "c10::cuda::CUDACachingAllocator::malloc()" },
         { "filename": "/env/lib/python3.11/site-packages/torch/nn/modules/linear.py", "line": 125, "name": "forward" },

@@ -8,11 +8,23 @@ import typing as _typing
 
 from . import _native
 from ._answer import Answer
-from ._commands import cards, check, diff, fit, plan, replay, scan
+from ._commands import cards, check, diagnose, diff, fit, plan, replay, scan
 from ._estimate.jobs import estimate
 from ._native import Error
 
-__all__ = ["Answer", "Error", "cards", "check", "diff", "estimate", "fit", "plan", "replay", "scan"]
+__all__ = [
+    "Answer",
+    "Error",
+    "cards",
+    "check",
+    "diagnose",
+    "diff",
+    "estimate",
+    "fit",
+    "plan",
+    "replay",
+    "scan",
+]
 __version__ = _native.VERSION
 
 if _typing.TYPE_CHECKING:

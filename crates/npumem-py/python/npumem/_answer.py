@@ -82,7 +82,9 @@ class Answer:
         """Writes what `--report` would."""
         page = self._reply.page()
         if page is None:
-            raise _native.Error("only the answers of `plan`, `replay` and `estimate` have a page")
+            raise _native.Error(
+                "only the answers of `plan`, `estimate` and `replay` of a recording have a page"
+            )
         _native.write_text(path, page)
 
     def _repr_html_(self) -> str | None:

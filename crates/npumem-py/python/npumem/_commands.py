@@ -1,7 +1,9 @@
 """The commands as functions. Their flags are keywords."""
 
 import os
-from collections.abc import Mapping, Sequence
+import pickle
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _native
@@ -38,9 +40,23 @@ def fit(model: File, **flags: Flag) -> Answer:
     return Answer(_native.fit(plain({"input": model, **flags})))
 
 
-def replay(trace: File, **flags: Flag) -> Answer:
-    """Says why a recorded job needed its memory, and what other allocators would need."""
-    return Answer(_native.replay(plain({"trace": trace, **flags})))
+def replay(trace: File | Iterable[File], *more: File, **flags: Flag) -> Answer:
+    """Says why a job ran out of memory or needed so much, from its log, its recording, or those of many ranks."""
+    first = [trace] if isinstance(trace, str | os.PathLike) else trace
+    return Answer(_native.replay(plain({"trace": [*first, *more], **flags})))
+
+
+def diagnose(evidence: str | BaseException | bytes | dict[str, Any], **flags: Flag) -> Answer:
+    """`replay` of what is in memory: a log's text, an error, a file's bytes, or the dict of `_snapshot()`."""
+    if isinstance(evidence, BaseException):
+        evidence = "".join(traceback.format_exception(evidence))
+    if isinstance(evidence, str):
+        name, content = "the error", evidence.encode(errors="replace")
+    elif isinstance(evidence, bytes):
+        name, content = "the recording", evidence
+    else:
+        name, content = "the snapshot", pickle.dumps(evidence, protocol=4)
+    return Answer(_native.diagnose(name, content, plain(flags)))
 
 
 def scan(dump: File, **flags: Flag) -> Answer:

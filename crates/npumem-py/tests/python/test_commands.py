@@ -43,6 +43,28 @@ def test_plans_are_written_checked_and_replayed(tmp_path):
     assert npumem.fit(MODEL, capacity="32MiB", max="batch").max > 1
 
 
+def test_a_failure_is_diagnosed_from_files_or_from_memory(tmp_path):
+    message = "CUDA out of memory. Tried to allocate 3.00 GiB (GPU 0; 8.00 GiB total capacity; 7.00 GiB already allocated; 0 bytes free; 7.10 GiB reserved in total by PyTorch)"
+    (tmp_path / "error.log").write_text(message)
+    with pytest.raises(RuntimeError) as raised:
+        raise RuntimeError(message)
+    for answer in [npumem.replay(tmp_path / "error.log"), *map(npumem.diagnose, [message, raised.value])]:
+        assert not answer and answer.recorded_out_of_memory.cause == "live_data"
+    assert "test_commands.py" in answer.recorded_out_of_memory.requested_by
+    with pytest.raises(npumem.Error, match="no out-of-memory message"):
+        npumem.diagnose("all is well")
+
+    files = [tmp_path / f"rank{rank}.pickle" for rank in range(2)]
+    for size, file in enumerate(files, 1):
+        trace = [{"action": "alloc", "addr": 512, "size": size << 20, "stream": 0}]
+        snapshot = {"segments": [], "device_traces": [trace]}
+        file.write_bytes(pickle.dumps(snapshot))
+    for answer in [npumem.replay(tmp_path), npumem.replay(*files), npumem.replay(files)]:
+        assert [row.peak_live_bytes for row in answer.ranks] == [1 << 20, 2 << 20]
+    for evidence in [snapshot, files[1].read_bytes()]:
+        assert npumem.diagnose(evidence, card="H100").peak_live_bytes == 2 << 20
+
+
 def test_dumps_are_scanned_and_compared(tmp_path):
     import numpy
 
