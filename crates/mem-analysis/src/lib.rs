@@ -71,7 +71,9 @@ pub use plan::{
 };
 pub use question::{Asker, Question, StandardOutput};
 pub use recompute::{BudgetPoint, MovedGroup, RecomputeFigures, RepeatedGroup, TrafficFigures};
-pub use recorded::{Cause, GrowingOwner, Growth, Holder, Recorded, RecordedFailure, Share};
+pub use recorded::{
+    ByCategory, Cause, GrowingOwner, Growth, Holder, Recorded, RecordedFailure, Share,
+};
 pub use replay::{
     AllocatorFigures, Comparison, Diagnosis, Difference, GuideFigures, PoolFailure, Rank, Remedy,
     ReplayAnswer, ReplayOptions,

@@ -153,6 +153,14 @@ pub struct TorchSettings {
     pub configuration: Option<String>,
 }
 
+impl TorchSettings {
+    /// Whether the text of its configuration turns them on.
+    pub fn asks_for_expandable_segments(&self) -> bool {
+        let text = self.configuration.as_deref().unwrap_or_default();
+        text.replace(' ', "").contains("expandable_segments:True")
+    }
+}
+
 /// The process whose pool wrote a file. Times are milliseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Process {

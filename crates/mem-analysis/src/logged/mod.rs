@@ -212,7 +212,10 @@ impl LogAnswer {
 }
 
 fn conclude(failure: &LoggedFailure, capacity: Option<&Capacity>, conclusion: &mut Conclusion) {
-    let Some(capacity) = capacity.filter(|_| failure.cause != Cause::NotDeviceMemory) else {
+    if failure.cause == Cause::NotDeviceMemory {
+        return conclusion.find(Finding::Fails, "The job failed, and would on any card.");
+    }
+    let Some(capacity) = capacity else {
         return conclusion.find(Finding::Fails, "Does not fit: the job ran out of memory.");
     };
     // vLLM's share is a part of its card, and no need of the job's.

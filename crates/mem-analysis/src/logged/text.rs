@@ -16,7 +16,7 @@ const PROCESSES_SHOWN: usize = 8;
 /// Scripts may read these of any replay, and a log cannot fill them.
 const NULL_KEYS: &str = "peak_live_bytes peak_time peak_reserved_bytes recorded_peak_reserved_bytes held_before_bytes \
     driver_calls pool_fits device virtual_memory pytorch_model pytorch_expandable_model torch_npu_model \
-    torch_npu_expandable_model owners modules operators growth by_category comparison";
+    torch_npu_expandable_model owners modules operators growth by_category allocator_settings comparison";
 
 impl LoggedFailure {
     fn headline(&self) -> String {

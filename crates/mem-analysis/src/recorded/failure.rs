@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use mem_trace::{Recording, Room};
+use mem_trace::{Category, Recording, Room};
 use serde::Serialize;
 
+use super::categories::ByCategory;
 use super::cause::{Cause, Figures};
 use super::owners::{self, Holder};
 use crate::units::{count, rough_size};
@@ -50,6 +51,8 @@ pub struct RecordedFailure {
     pub cause_text: String,
     /// Who held the live bytes.
     pub owners: Vec<Holder>,
+    /// What they were for, where the file shows that.
+    pub by_category: Option<ByCategory>,
     #[serde(skip)]
     pub(crate) known_room: Option<Room>,
     /// The size of the card that ran the job.
@@ -58,7 +61,11 @@ pub struct RecordedFailure {
 }
 
 impl RecordedFailure {
-    pub(super) fn of(recording: &Recording, card_bytes: Option<u64>) -> Option<Self> {
+    pub(super) fn of(
+        recording: &Recording,
+        categories: &[Option<Category>],
+        card_bytes: Option<u64>,
+    ) -> Option<Self> {
         let refusal = recording.refusals().last()?;
         let origin = &recording.origins()[refusal.origin];
         let pieces = recording.unused_pieces(refusal.time);
@@ -104,7 +111,8 @@ impl RecordedFailure {
             unused_pieces: pieces.into_iter().flatten().take(PIECES_LISTED).collect(),
             cause,
             cause_text,
-            owners: owners::by_name(recording, refusal.time),
+            owners: owners::by_name(recording, categories, refusal.time),
+            by_category: ByCategory::at(recording, categories, refusal.time),
             known_room: refusal.room,
         })
     }

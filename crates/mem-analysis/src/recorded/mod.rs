@@ -1,5 +1,6 @@
 //! What a recording of a real job shows, whatever is then done with its allocations.
 
+mod categories;
 mod cause;
 mod failure;
 mod growth;
@@ -9,9 +10,10 @@ mod phase;
 mod text;
 mod verdict;
 
-use mem_trace::{DeviceKind, Omission, OtherPools};
+use mem_trace::{Allocator, Category, DeviceKind, Omission, OtherPools};
 use serde::Serialize;
 
+pub use categories::ByCategory;
 pub use cause::Cause;
 pub(crate) use cause::{BEYOND_ANY_DEVICE, DRIVER_SHARE, FEWER_TENSORS, SEGMENT_SLACK};
 pub use failure::RecordedFailure;
@@ -50,7 +52,17 @@ pub struct Recorded {
     pub recorded_out_of_memory: Option<RecordedFailure>,
     /// Who held the memory at the peak, largest first.
     pub owners: Vec<Holder>,
-    /// The same by module.
+    /// The same by what they are for, where the file shows that.
+    pub by_category: Option<ByCategory>,
+    /// One for each block.
+    #[serde(skip)]
+    categories: Vec<Option<Category>>,
+    /// Whether the job checkpoints its activations.
+    #[serde(skip)]
+    pub(crate) recomputes: bool,
+    /// The text of `PYTORCH_CUDA_ALLOC_CONF` or its like, if the file has any.
+    pub allocator_settings: Option<String>,
+    /// The peak's bytes by module.
     pub modules: Vec<Share>,
     /// The same by operator.
     pub operators: Vec<Share>,
@@ -81,11 +93,13 @@ impl Recorded {
         capacity: Option<&Capacity>,
     ) -> Option<Self> {
         let recording = loaded.recording.as_ref()?;
+        let categories = categories::of(recording);
         // Where the file leaves the cause open, the card that is asked about settles it, if the job fails there too.
-        let failure = RecordedFailure::of(recording, card_bytes).map(|own| {
+        let failure = RecordedFailure::of(recording, &categories, card_bytes).map(|own| {
             let asked = capacity.filter(|_| own.cause == Cause::Undetermined);
-            let there =
-                asked.and_then(|it| RecordedFailure::of(recording, Some(it.device_bytes())));
+            let there = asked.and_then(|it| {
+                RecordedFailure::of(recording, &categories, Some(it.device_bytes()))
+            });
             there
                 .filter(|it| it.cause != Cause::OtherProcess)
                 .unwrap_or(own)
@@ -119,7 +133,16 @@ impl Recorded {
             waiting_at_peak_bytes: waiting.map(|block| block.bytes).sum(),
             recorded_peak_reserved_bytes: reserved,
             recorded_out_of_memory: failure,
-            owners: owners::by_name(recording, peak_time),
+            owners: owners::by_name(recording, &categories, peak_time),
+            by_category: ByCategory::at(recording, &categories, peak_time),
+            categories,
+            recomputes: recording.origins().iter().any(phase::is_checkpointed),
+            allocator_settings: match recording.allocator() {
+                Allocator::Torch(settings) => {
+                    settings.configuration.clone().filter(|it| !it.is_empty())
+                }
+                _ => None,
+            },
             modules: owners::by_key(recording, peak_time, |origin| &origin.module),
             operators: owners::by_key(recording, peak_time, |origin| &origin.operator),
             growth: Growth::of(recording),

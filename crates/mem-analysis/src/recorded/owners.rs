@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mem_trace::{Origin, Recording, RecordingKind};
+use mem_trace::{Category, Origin, Recording, RecordingKind};
 use serde::Serialize;
 
+use super::categories::{GRADIENTS, is_unnamed_gradient};
 use crate::units::count;
 
 /// Further owners are summed up as one.
@@ -45,14 +46,25 @@ pub struct Share {
 }
 
 /// The owners' bytes add up to all that is live at `time`.
-pub(super) fn by_name(recording: &Recording, time: i64) -> Vec<Holder> {
-    let mut live: Vec<_> = recording.live_at(time).collect();
-    live.sort_by_key(|block| Reverse(block.bytes));
+pub(super) fn by_name(
+    recording: &Recording,
+    categories: &[Option<Category>],
+    time: i64,
+) -> Vec<Holder> {
+    let blocks = recording.allocations().iter().zip(categories);
+    let mut live =
+        Vec::from_iter(blocks.filter(|(block, _)| recording.live_span(block).contains(&time)));
+    live.sort_by_key(|(block, _)| Reverse(block.bytes));
     let mut owners: BTreeMap<&str, Holder> = BTreeMap::new();
-    for block in live {
+    for (block, &category) in live {
         let origin = &recording.origins()[block.origin];
-        let owner = owners.entry(&origin.name).or_insert_with(|| Holder {
-            name: origin.name.clone(),
+        let name = if is_unnamed_gradient(origin, category) {
+            GRADIENTS
+        } else {
+            &origin.name
+        };
+        let owner = owners.entry(name).or_insert_with(|| Holder {
+            name: name.into(),
             line: origin.line.clone(),
             called_from: origin.called_from.clone(),
             module: origin.module.clone(),

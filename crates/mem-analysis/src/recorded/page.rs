@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use mem_report::{Failure, Holding, Owner, Report};
-use mem_trace::{Origin, Recording};
+use mem_trace::{Category, Origin, Recording};
 
 use super::Recorded;
+use super::categories::{GRADIENTS, is_unnamed_gradient};
 use crate::input::LoadedBuffers;
 use crate::units::rough_size;
 
@@ -15,8 +16,24 @@ impl Recorded {
         let Some(recording) = &loaded.recording else {
             return report;
         };
+        let gradients = Origin::named(GRADIENTS);
+        let owners = recording.origins().iter().chain([&gradients]).map(owner);
+        let failure = self.recorded_out_of_memory.as_ref();
+        let splits = [
+            ("failure", failure.and_then(|it| it.by_category.as_ref())),
+            ("peak", self.by_category.as_ref()),
+        ];
+        for (moment, split) in splits
+            .into_iter()
+            .filter_map(|(moment, split)| Some((moment, split?)))
+        {
+            let rows = split
+                .rows()
+                .map(|(name, bytes)| [name.into(), rough_size(bytes)]);
+            report = report.table(format!("What was live at the {moment}"), ["", "Size"], rows);
+        }
         report = report
-            .owners(recording.origins().iter().map(owner), holdings(recording))
+            .owners(owners, holdings(recording, &self.categories))
             .setting(
                 "Recording",
                 format!("{} of {}", self.kind, self.recorded_device),
@@ -48,10 +65,18 @@ impl Recorded {
     }
 }
 
-/// One for each allocation, and then for each request that the job died of.
-fn holdings(recording: &Recording) -> impl Iterator<Item = Holding> {
-    let held = recording.allocations().iter().map(|block| Holding {
-        owner: block.origin,
+/// One for each allocation, and then for each request that the job died of. The gradients' owner follows the origins.
+fn holdings(
+    recording: &Recording,
+    categories: &[Option<Category>],
+) -> impl Iterator<Item = Holding> {
+    let origins = recording.origins();
+    let blocks = recording.allocations().iter().zip(categories);
+    let held = blocks.map(|(block, &category)| Holding {
+        owner: match is_unnamed_gradient(&origins[block.origin], category) {
+            true => origins.len(),
+            false => block.origin,
+        },
         bytes: Some(block.bytes),
         until: recording.live_span(block).end,
     });

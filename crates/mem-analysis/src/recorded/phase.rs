@@ -72,7 +72,7 @@ impl Phase {
         };
         let is_layer = function == "__init__" && (is_in("modules") || is_in("modeling"));
         Some(match function {
-            "forward" | "construct" | "_call_impl" => Self::Forward,
+            "forward" | "construct" | "_call_impl" | "closure" | "training_step" => Self::Forward,
             "recompute_fn" | "unpack_hook" => Self::Recompute,
             _ if OF_OPTIMIZER.contains(&function)
                 && ["optim", "adam", "zero"].into_iter().any(is_in) =>
@@ -85,4 +85,10 @@ impl Phase {
             _ => return None,
         })
     }
+}
+
+pub(super) fn is_checkpointed(origin: &Origin) -> bool {
+    origin
+        .frames()
+        .any(|(file, _, _)| file.ends_with("checkpoint.py") && file.contains("utils"))
 }

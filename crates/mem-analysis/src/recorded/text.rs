@@ -1,6 +1,6 @@
 //! What a recording shows, as text.
 
-use super::{Holder, Recorded, RecordedFailure, Share};
+use super::{ByCategory, Holder, Recorded, RecordedFailure, Share};
 use crate::units::{self, count, rough_size, share_line, size};
 
 const OWNERS_SHOWN: usize = 8;
@@ -63,6 +63,11 @@ impl Recorded {
                 ),
             ));
         }
+        rows.extend(
+            self.allocator_settings
+                .clone()
+                .map(|text| ("Settings", text)),
+        );
         let pools = &self.other_pools;
         if let Some((device, process)) = pools
             .device_peak_used_bytes
@@ -83,10 +88,10 @@ impl Recorded {
         let Some(failure) = &self.recorded_out_of_memory else {
             return Vec::new();
         };
-        vec![
-            failure_text(failure),
-            owner_list("Owners at the failure", &failure.owners),
-        ]
+        let mut paragraphs = vec![failure_text(failure)];
+        paragraphs.extend(category_list("failure", failure.by_category.as_ref()));
+        paragraphs.push(owner_list("Owners at the failure", &failure.owners));
+        paragraphs
     }
 
     pub(crate) fn owner_paragraphs(&self) -> Vec<String> {
@@ -96,6 +101,7 @@ impl Recorded {
             .as_ref()
             .is_none_or(|failure| failure.owners != self.owners)
         {
+            paragraphs.extend(category_list("peak", self.by_category.as_ref()));
             paragraphs.push(owner_list("Owners at the peak", &self.owners));
         }
         if !self.modules.is_empty() {
@@ -181,6 +187,17 @@ impl RecordedFailure {
 fn failure_text(failure: &RecordedFailure) -> String {
     let rows = units::rows(failure.rows(), 13).replace('\n', "\n  ");
     format!("{}\n  {rows}\n{}", failure.headline(), failure.cause_text)
+}
+
+fn category_list(moment: &str, split: Option<&ByCategory>) -> Option<String> {
+    let all = split?.total();
+    let lines = split?
+        .rows()
+        .map(|(name, bytes)| share_line(bytes, all, name));
+    Some(format!(
+        "What was live at the {moment}\n{}",
+        Vec::from_iter(lines).join("\n")
+    ))
 }
 
 fn owner_list(title: &str, owners: &[Holder]) -> String {

@@ -166,6 +166,12 @@ impl ReplayAnswer {
         }
     }
 
+    /// Whether the job asked for them, even if its platform then gave none.
+    pub(super) fn is_expandable_set(&self) -> bool {
+        let is_asked = matches!(&self.allocator, Allocator::Torch(settings) if settings.asks_for_expandable_segments());
+        is_asked || self.had_expandable_segments() == Some(true)
+    }
+
     /// Writes the pool's run as a snapshot for PyTorch's memory viewer.
     ///
     /// # Errors

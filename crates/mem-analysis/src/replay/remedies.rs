@@ -76,14 +76,18 @@ pub(super) fn try_each(answer: &ReplayAnswer, setup: &Setup) -> Result<Vec<Remed
         allocator,
         gets_past,
     };
-    Ok(vec![
+    let expanded = || {
         remedy(
             "expandable segments",
             expandable.model(recording, &setup).fits(),
-        ),
+        )
+    };
+    let mut remedies = Vec::from_iter((!answer.is_expandable_set()).then(expanded));
+    remedies.extend([
         remedy("npumem's pool", gets_past),
         remedy("a static plan", packing.fit(room) == Fit::Fits),
-    ])
+    ]);
+    Ok(remedies)
 }
 
 /// A search for a capacity tries eight times as hard while it is undecided, so this is one usual search.

@@ -277,7 +277,8 @@ fn of_mindspore(own: Words<'_>, around: Words<'_>) -> Option<MessageFigures> {
             ])),
         ..MessageFigures::default()
     };
-    (figures.requested.is_some() || own.has("alloc failed")).then_some(figures)
+    (figures.requested.is_some() || own.has("alloc failed") || own.has("Allocate memory failed"))
+        .then_some(figures)
 }
 
 fn of_kv_cache(words: Words<'_>) -> Option<MessageFigures> {

@@ -84,6 +84,7 @@ const PHRASES: &[Phrase] = &[
     opens("device memory is not enough, the free memory size is", MindSporeBlock, MINDSPORE),
     opens("current free memory size[", MindSporeBlock, MINDSPORE),
     opens("memory isn't enough and alloc failed", MindSporeBlock, MINDSPORE),
+    opens("RuntimeError: Allocate memory failed", MindSporeBlock, MINDSPORE),
     opens("Out of memory!!! total[", MindSporeBlock, MINDSPORE),
     opens("Malloc device memory failed, size[", Opening, MINDSPORE),
     opens("Malloc device memory failed, free memory size is less", Opening, MINDSPORE),

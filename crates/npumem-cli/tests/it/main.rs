@@ -2,6 +2,7 @@
 
 #[path = "../../../mem-report/tests/browser/mod.rs"]
 mod browser;
+mod categories;
 mod corpus;
 mod doctor;
 mod dump;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::user::User;
+use crate::user::{User, corpus};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
@@ -53,6 +53,7 @@ fn cases() -> Vec<(String, &'static str, &'static str)> {
         ("TotalUsedMemStatistics : 61000000000 plus TotalUsedByEventMemStatistics : 0 and plus alloc size : 1500000000 is more than total mem size : 62277025792.", "live_data", "212.64 MiB more"),
         ("Out of Memory!!! Request memory size: 3221225472B, Memory Statistic:\nDevice HBM memory size: 32768M\nMindSpore Used memory size: 2048M\nTotal Static Memory size: 100M", "limit", "max_device_memory"),
         ("Device(id:0) memory isn't enough and alloc failed, kernel name: Default/Add-op1, alloc size: 1048576B.", "undetermined", "GLOG_v=1"),
+        ("RuntimeError: Allocate memory failed", "undetermined", "GLOG_v=1"),
         ("Malloc device memory failed, size[32212254720], ret[207001], Device 6 Available HBM size:34359738368 free size:1073741824 may be other processes", "other_process", "1.00 GiB free of 32.00 GiB"),
         ("[arena.cc:250] Init] cudaHostAlloc failed, ret[2], out of memory", "not_device_memory", "host"),
         ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8589934592 bytes. Error code 12", "not_device_memory", "8.00 GiB"),
@@ -213,9 +214,9 @@ fn a_log_without_a_failure_is_no_answer() {
 }
 
 #[test]
-#[ignore = "needs NPUMEM_CORPUS"]
+#[ignore = "needs the corpus, named by NPUMEM_CORPUS"]
 fn needs_corpus_messages_have_their_causes() {
-    let folder = std::path::Path::new(&std::env::var_os("NPUMEM_CORPUS").unwrap()).join("messages");
+    let folder = corpus().join("messages");
     let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
     let causes: serde_json::Map<String, Value> =
         serde_json::from_str(&read("causes.json")).unwrap();

@@ -16,6 +16,10 @@ pub(crate) fn workload(name: &str) -> PathBuf {
         .join(name)
 }
 
+pub(crate) fn corpus() -> PathBuf {
+    std::env::var_os("NPUMEM_CORPUS").unwrap().into()
+}
+
 impl User {
     pub(crate) fn with(files: &[(&str, &str)]) -> Self {
         let user = Self(TempDir::new().unwrap());

@@ -19,7 +19,7 @@ pub use write::write_snapshot;
 
 use crate::Error;
 use frames::Frames;
-use reader::{Part, Reader};
+use reader::{Part, Read, Reader};
 use unpickle::{Pickle, Value};
 
 const MAX_DEVICES: usize = 1024;
@@ -58,7 +58,8 @@ pub fn read_snapshot(bytes: &[u8]) -> Result<Vec<Recording>, Error> {
     let is_padded = devices.iter().any(|(_, read)| read.is_padded_as_on_npu());
     let kind = (frames.device_kind)
         .or(configured_kind)
-        .or(is_padded.then_some(DeviceKind::Npu));
+        .or(is_padded.then_some(DeviceKind::Npu))
+        .or(is_as_on_cuda(&pickle, root, &devices).then_some(DeviceKind::Cuda));
     let mut recordings = Vec::new();
     for (index, read) in devices {
         let mut builder = read.builder;
@@ -76,6 +77,15 @@ pub fn read_snapshot(bytes: &[u8]) -> Result<Vec<Recording>, Error> {
     Ok(recordings)
 }
 
+/// Only CUDA's allocator has this setting. Older files lack it, and are known by their blocks.
+fn is_as_on_cuda(pickle: &Pickle<'_>, root: Value, devices: &[(u64, Read)]) -> bool {
+    let settings = pickle.get(root, "allocator_settings");
+    settings.is_some_and(|it| pickle.get(it, "release_lock_on_cudamalloc").is_some())
+        || devices
+            .iter()
+            .any(|(_, read)| read.is_laid_out_as_on_cuda())
+}
+
 fn settings(pickle: &Pickle<'_>, root: Value) -> (TorchSettings, Option<DeviceKind>) {
     let get = |key| pickle.get(pickle.get(root, "allocator_settings")?, key);
     let number = |key| pickle.whole(get(key)?);
@@ -85,6 +95,8 @@ fn settings(pickle: &Pickle<'_>, root: Value) -> (TorchSettings, Option<DeviceKi
     for (key, kind) in CONFIGURATIONS {
         if let Some(text) = get(key).and_then(|text| pickle.text(text)) {
             settings.configuration = Some(String::from_utf8_lossy(text).into_owned());
+            let is_asked = settings.asks_for_expandable_segments();
+            settings.expandable_segments.get_or_insert(is_asked);
             return (settings, kind);
         }
     }

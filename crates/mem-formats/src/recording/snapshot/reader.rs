@@ -1,5 +1,7 @@
 //! Reads one device's entries and segments.
 
+use std::ops::Range;
+
 use hashbrown::HashMap;
 use mem_trace::{
     Device, DeviceKind, Omission, Origin, PrivatePool, RecordingBuilder, RecordingKind, Segment,
@@ -14,6 +16,8 @@ use crate::recording::stacks::Stacks;
 
 /// PyTorch rounds each block up to this.
 pub(super) const BLOCK_BYTES: u64 = 512;
+/// Where Linux maps memory, which CUDA's addresses share. Ascend's lie far lower.
+const CUDA_ADDRESSES: Range<u64> = 0x7000_0000_0000..0x8000_0000_0000;
 
 /// One device's part of the file. Each segment has its position in the file's list.
 #[derive(Default)]
@@ -30,6 +34,17 @@ pub(super) struct Read {
 }
 
 impl Read {
+    /// A request fills its block exactly, which none does under torch_npu, and lies where CUDA maps memory.
+    pub(super) fn is_laid_out_as_on_cuda(&self) -> bool {
+        let mut last = (self.builder.allocations().iter())
+            .filter(|block| block.reusable_at > self.builder.now());
+        last.any(|block| {
+            (block.addresses.as_ref()).is_some_and(|it| {
+                it.end - it.start == block.bytes && CUDA_ADDRESSES.contains(&it.start)
+            })
+        })
+    }
+
     /// torch_npu adds 32 bytes to a request, so none fills its block exactly, and round ones get 512 more.
     pub(super) fn is_padded_as_on_npu(&self) -> bool {
         let paddings = || {
