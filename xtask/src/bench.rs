@@ -68,7 +68,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             }
             Section::Dump => figures("dump"),
             Section::Scaling => figures("scaling"),
-            Section::Torch => figures("torch_cpu"),
+            Section::Torch => figures("torch_cpu").and_then(|()| figures("torch_recording")),
             Section::TorchNpu => figures("torch_npu_traces"),
         }?;
     }

@@ -55,7 +55,8 @@ impl Allocator {
         let source = settings.guide_source.as_ref();
         let padded = source.map(|source| source.with_padding(extra_bytes));
         let guide = padded.transpose()?.or(settings.guide.clone());
-        let learner = settings.is_learning.then(Learner::new);
+        let learner = (settings.expected_bytes.map(Learner::expecting))
+            .or_else(|| settings.is_learning.then(Learner::new));
         builder = match (&learner, &guide) {
             (Some(learner), guide) => learner.attach(builder, guide.as_ref()),
             (None, Some(guide)) => guide.attach(builder),
@@ -71,7 +72,7 @@ impl Allocator {
         if let Some(path) = &settings.recording {
             let recorder = Recorder::on_device(device::recorded(device), extra_bytes);
             builder = recorder.attach(builder);
-            let guide = source.and_then(|source| source.named.as_deref());
+            let guide = source.map(|source| source.named.as_path());
             journal = Some(Journal::new(recorder, path, suffix, guide, settings.rank)?.into());
         }
         let counts = (settings.is_counting).then(|| Arc::new(Counts::new(extra_bytes)));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use npumem::analysis::Input;
-use npumem::guide::{Guide, GuideError};
+use npumem::guide::Guide;
 use npumem::trace::{Omission, Recording};
 
 use crate::device::{Device, suffix_of};
@@ -45,22 +45,13 @@ pub enum GuideWarning {
 #[debug("GuideSource({named:?})")]
 pub(crate) struct GuideSource {
     pub(crate) guide: Guide,
-    /// The file that the user named, if any.
-    pub(crate) named: Option<PathBuf>,
+    /// The file that the user named.
+    pub(crate) named: PathBuf,
     recording: Arc<Recording>,
     padding_bytes: u64,
 }
 
 impl GuideSource {
-    pub(crate) fn new(recording: Recording, padding_bytes: u64) -> Result<Self, GuideError> {
-        Ok(Self {
-            guide: Guide::with_padding(&recording, padding_bytes)?,
-            named: None,
-            recording: recording.into(),
-            padding_bytes,
-        })
-    }
-
     /// The guide, planned again if the padding has changed since.
     pub(crate) fn with_padding(&self, padding_bytes: u64) -> Result<Guide> {
         if padding_bytes == self.padding_bytes {
@@ -81,9 +72,15 @@ fn plan(path: &Path, padding_bytes: u64, warnings: &mut Vec<GuideWarning>) -> Re
     if recording.held_before_bytes() > recording.peak().1 / PEAK_PER_UNSEEN_BYTE {
         warnings.push(GuideWarning::StartsLate(path.into()));
     }
-    GuideSource::new(recording, padding_bytes).map_err(|source| AllocatorError::UselessGuide {
-        path: path.into(),
-        source,
+    let guide = Guide::with_padding(&recording, padding_bytes);
+    Ok(GuideSource {
+        guide: guide.map_err(|source| AllocatorError::UselessGuide {
+            path: path.into(),
+            source,
+        })?,
+        named: path.into(),
+        recording: recording.into(),
+        padding_bytes,
     })
 }
 
@@ -115,7 +112,7 @@ impl GuideFiles {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => {
                 let mut planned = plan(&new.key().0, padding_bytes, &mut self.report.warnings)?;
-                planned.named = Some(self.named.clone());
+                planned.named = self.named.clone();
                 new.insert(planned).clone()
             }
         })

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Once, OnceLock};
 
-use npumem::trace::Recording;
 use parking_lot::Mutex;
 
 use crate::allocator::Allocator;
 use crate::device::{Device, suffix_of};
 use crate::error::{AllocatorError, Result};
 use crate::gate;
-use crate::guide::{GuideFiles, GuideReport, GuideSource};
+use crate::guide::{GuideFiles, GuideReport};
 use crate::settings::Settings;
 
 /// The host, and then the cards.
@@ -56,16 +55,6 @@ impl Allocator {
             Self::configure(device, |settings| settings.guide_from(guide))?;
         }
         Ok(files.report)
-    }
-
-    /// Guides these devices' pools, which are of one kind, by a recording such as a dry run's. It is planned now.
-    pub fn set_guiding_recording(devices: &[Device], recording: Recording) -> Result<()> {
-        let Some(&first) = devices.first() else {
-            return Ok(());
-        };
-        let source = GuideSource::new(recording, Self::settings(first)?.padding_on(first))?;
-        let mut devices = devices.iter();
-        devices.try_for_each(|&device| Self::configure(device, |it| it.guide_from(source.clone())))
     }
 
     pub(crate) fn settings(device: Device) -> Result<Settings> {

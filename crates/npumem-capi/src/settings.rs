@@ -31,6 +31,9 @@ pub struct Settings {
     pub(crate) rank: Option<u32>,
     pub(crate) is_counting: bool,
     pub(crate) is_learning: bool,
+    /// What the job needs at its peak, for a pool that then [learns](npumem::guide::Learner::expecting).
+    #[setters(generate)]
+    pub(crate) expected_bytes: Option<u64>,
     pub(crate) framework: Option<NpumemFramework>,
     #[debug(skip)]
     pub(crate) flush: Option<Arc<dyn Fn(RawStream) + Send + Sync>>,

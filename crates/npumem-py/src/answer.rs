@@ -49,7 +49,7 @@ impl Reply {
 
 /// An estimate, which can answer further questions about its dry run.
 #[pyclass(frozen)]
-pub(crate) struct Estimate(pub(crate) Arc<EstimateAnswer>);
+pub(crate) struct Estimate(Arc<EstimateAnswer>);
 
 impl Estimate {
     pub(crate) fn new(answer: EstimateAnswer) -> Self {

@@ -11,7 +11,6 @@ use npumem_capi::{Allocator, AllocatorError, Device, GuideReport};
 use pyo3::prelude::*;
 
 use crate::Error;
-use crate::answer::Estimate;
 
 fn raise(error: AllocatorError) -> PyErr {
     Error::new_err(error.with_causes())
@@ -19,7 +18,8 @@ fn raise(error: AllocatorError) -> PyErr {
 
 #[derive(FromPyObject)]
 enum Guide {
-    DryRun(Py<Estimate>),
+    /// The peak that a dry run expects.
+    Bytes(u64),
     File(PathBuf),
 }
 
@@ -72,17 +72,16 @@ impl Pools {
                 Allocator::configure(device, |settings| settings.rank(rank).guide(None))?;
             }
             let mut report = GuideReport::default();
-            match &guide {
-                Some(Guide::File(path)) => report = Allocator::set_guide(&self.0, path)?,
-                Some(Guide::DryRun(estimate)) => {
-                    let recording = estimate.get().0.recording().map_err(Box::new)?;
-                    Allocator::set_guiding_recording(&self.0, recording)?;
-                }
+            let mut expected = None;
+            match guide {
+                Some(Guide::File(path)) => report = Allocator::set_guide(&self.0, &path)?,
+                Some(Guide::Bytes(bytes)) => expected = Some(bytes),
                 None => {}
             }
             for &device in &self.0 {
                 Allocator::configure(device, |settings| {
-                    let settings = settings.recording(record.clone()).learning(learn);
+                    let settings = settings.recording(record.clone());
+                    let settings = settings.learning(learn).expected_bytes(expected);
                     limit
                         .into_iter()
                         .fold(settings, npumem_capi::Settings::limit)

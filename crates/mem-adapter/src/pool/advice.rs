@@ -61,11 +61,11 @@ pub trait Advisor: Any + Send {
     fn footprint(&mut self) -> (Vec<Range<u64>>, bool) {
         (Vec::new(), false)
     }
-    /// The least that the stream would hold by now without advice.
-    fn unadvised_bytes(&self) -> u64 {
+    /// The most that the stream should hold, which is no more than it would by now without advice.
+    fn ceiling_bytes(&self) -> u64 {
         0
     }
-    /// Whether the pool should wait for the stream and move pages, rather than hold more than without advice.
+    /// Whether the pool should wait for the stream and move pages, rather than pass that ceiling.
     fn is_frugal(&self) -> bool {
         false
     }

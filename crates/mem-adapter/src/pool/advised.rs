@@ -126,25 +126,26 @@ impl Inner {
         self.alloc_advised(make_advisor, stream, request, size)
     }
 
-    /// Before `size` bytes of growth, which `must_grow` confirms: if that would pass what the pool would hold
-    /// without advice, frees holes to be moved, the stream's own first.
+    /// Before a request of `size`: if the `growth` for it would pass its advisors'
+    /// ceiling, frees holes to be moved, the stream's own first.
     pub(super) fn be_frugal(
         &self,
         stream: &Stream,
         size: u64,
-        must_grow: impl Fn(&StreamCache) -> bool,
+        growth: impl Fn(&StreamCache) -> u64,
     ) -> Result<()> {
         let mut pool = LockedPool::lock(self);
         let own = pool.cache_of(stream)?;
         let cache = &pool.caches[own];
         let may_wait = cache.tally.frugal_waits
             < FRUGAL_WAITS + cache.tally.requests / REQUESTS_PER_FRUGAL_WAIT;
-        let must_grow = may_wait && must_grow(cache);
+        let growth = if may_wait { growth(cache) } else { 0 };
         let most = pool.frugal_limit();
-        if pool.central.source.prefer_within(most) >= size || !must_grow || most == u64::MAX {
+        if pool.central.source.prefer_within(most) >= growth || most == u64::MAX {
             return Ok(());
         }
         pool.caches[own].tally.frugal_waits += 1;
+        pool.central.squeezes += 1;
         let mut slots = pool.central.slots.clone();
         drop(pool);
         slots.rotate_left(own);
@@ -180,17 +181,18 @@ impl Inner {
     ) -> Result<(Slot, Allocation)> {
         let mut outcome = Ok(None);
         if let Place::At(spot) = place {
-            let lacks_memory = |cache: &StreamCache| {
+            let growth = |cache: &StreamCache| {
                 let range = cache
                     .guidance
                     .as_ref()
                     .and_then(|it| it.range_of(spot, size));
                 let heap = &cache.heaps[Class::Common as usize].ranges;
-                request.wait && range.is_some_and(|range| heap.absent_at(&range).is_some())
+                let is_absent = range.is_some_and(|range| heap.absent_at(&range).is_some());
+                size * u64::from(request.wait && is_absent)
             };
             outcome = self
                 .collect_frees(slot, Patience::Poll)
-                .and_then(|_| self.be_frugal(stream, size, lacks_memory))
+                .and_then(|_| self.be_frugal(stream, size, growth))
                 .and_then(|_| LockedPool::lock(self).alloc_at(stream, spot, request, size));
             if outcome == Ok(None) {
                 place = match &mut self.caches[slot].lock().guidance {
@@ -273,7 +275,7 @@ impl LockedPool<'_> {
         Ok(())
     }
 
-    /// The most that the pool should hold: what it would without advice, or has held already.
+    /// The most that the pool should hold: its advisors' ceiling, or what it has held already.
     fn frugal_limit(&self) -> u64 {
         let advisors = || {
             self.caches
@@ -282,9 +284,9 @@ impl LockedPool<'_> {
                 .map(|it| &it.advisor)
         };
         // Not their sum, as streams that grow by turns may do better than each would alone.
-        let unadvised = advisors().map(|it| it.unadvised_bytes());
+        let ceilings = advisors().map(|it| it.ceiling_bytes());
         match advisors().any(|it| it.is_frugal()) {
-            true => unadvised.fold(self.central.peak_reserved, u64::max),
+            true => ceilings.fold(self.central.peak_reserved, u64::max),
             false => u64::MAX,
         }
     }

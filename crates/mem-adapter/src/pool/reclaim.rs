@@ -48,13 +48,13 @@ impl Inner {
         }
 
         if self.hooks.make_advisor.is_some() && request.wait {
-            let lacks_hole = |cache: &StreamCache| {
-                cache.heaps[request.class as usize]
-                    .ranges
-                    .hole_for(size)
-                    .is_none()
+            let growth = |cache: &StreamCache| {
+                let lack = cache.heaps[request.class as usize].ranges.lack_for(size);
+                // A plan's top need not lie where the heap would grow.
+                let has_plan = (cache.guidance.as_ref()).is_some_and(|it| it.region.is_some());
+                if has_plan && lack > 0 { size } else { lack }
             };
-            self.be_frugal(stream, size, lacks_hole)?;
+            self.be_frugal(stream, size, growth)?;
         }
         if let Some(placed) = self.grow_or_reclaim(stream, request, size)? {
             return Ok(placed);

@@ -57,6 +57,14 @@ impl RangeAllocator {
         (end > range.start).then_some(start..end)
     }
 
+    /// How much it must grow at the top for a block of `size`.
+    pub(crate) fn lack_for(&self, size: u64) -> u64 {
+        match self.hole_for(size) {
+            Some(_) => 0,
+            None => size - self.hole_ending_at(self.nodes[END as usize].offset),
+        }
+    }
+
     /// How much of `range` is not ours.
     pub(crate) fn absent_bytes(&self, range: &Range<u64>) -> u64 {
         let overlap = |(piece, _): (Range<u64>, _)| {

@@ -33,6 +33,8 @@ pub struct Lesson {
     /// The request of each of the survey's blocks.
     pub(super) numbers: Vec<u64>,
     pub(super) is_squeezed: bool,
+    /// What the pool would hold by now, if it moves pages only to keep within what was expected.
+    pub(super) unadvised_bytes: Option<u64>,
 }
 
 /// A stream's step, planned around the blocks that stay.
@@ -103,8 +105,11 @@ impl Lesson {
         let held = terrain.mapped_now();
         // Where lengths vary, few steps move pages, and each new plan would move them all.
         let stops_moves = self.is_squeezed && !period.phases.iter().any(|phase| phase.varies);
-        let least_gain = held / RESERVED_PER_WASTED_BYTE * u64::from(!stops_moves);
-        if reserved_bytes + least_gain > held {
+        let most = match self.unadvised_bytes {
+            _ if !stops_moves => held - held / RESERVED_PER_WASTED_BYTE,
+            unadvised => unadvised.unwrap_or(0).max(held),
+        };
+        if reserved_bytes > most {
             self.enough_bytes.store(held, Relaxed);
             return None;
         }

@@ -27,6 +27,8 @@ use student::Student;
 /// A pool is left alone if a plan would save at most this part of its memory.
 const RESERVED_PER_WASTED_BYTE: u64 = 256;
 const PAGE_BYTES: u64 = 2 << 20;
+/// Blocks leave about this much of their pages unused. Moving pages for less only scatters them.
+const PARTLY_USED_BYTES: u64 = 6 * PAGE_BYTES;
 
 /// Guides one pool by the steps that it has seen. Clones share it. A pool without pages stays as it is.
 ///
@@ -58,6 +60,7 @@ pub struct Learner(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
+    expected_bytes: Option<u64>,
     is_due: AtomicBool,
     /// The pool's squeezes at the last look.
     squeezes: AtomicU64,
@@ -71,6 +74,17 @@ impl Learner {
     /// One that has seen nothing.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// One that is told what the job needs at its peak, as by a dry run. The pool grows freely up to that, and then
+    /// moves pages until it has a plan, so its first steps waste little too. A job that needs far more is not held to it.
+    ///
+    /// A dry run only models the kernels' requests. A plan of those would miss, and could cost more than none.
+    pub fn expecting(peak_bytes: u64) -> Self {
+        Self(Arc::new(Shared {
+            expected_bytes: Some(peak_bytes.saturating_add(PARTLY_USED_BYTES)),
+            ..Shared::default()
+        }))
     }
 
     /// Guides the pool that `builder` makes. Until it has a plan of its own, it follows `guide`.

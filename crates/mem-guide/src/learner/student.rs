@@ -16,6 +16,8 @@ use crate::guide::Claims;
 /// A look is due when the history has grown by this part, or by these few requests.
 const HISTORY_PER_LOOK: u64 = 8;
 const FEWEST_NEW_REQUESTS: u64 = 16;
+/// A job that exceeds what was expected by more than this part is another job.
+const EXPECTED_PER_EXCESS_BYTE: u64 = 8;
 
 #[derive(Clone, Copy)]
 struct Block {
@@ -53,6 +55,8 @@ pub(super) struct Student {
     follower: Option<Follower>,
     /// What an earlier run's plan may hold.
     promised_bytes: u64,
+    /// What the job should need at its peak, unless it has turned out to be another.
+    expected_bytes: Option<u64>,
     stage: Stage,
     misplaced: usize,
     /// The request by which its stage should have ended.
@@ -70,6 +74,7 @@ impl Student {
     pub(super) fn new(shared: Arc<Shared>, claims: Option<Arc<Claims>>) -> Self {
         Self {
             enough_bytes: Arc::default(),
+            expected_bytes: shared.expected_bytes,
             shared,
             history: History::default(),
             shadow: Shadow::new(),
@@ -115,6 +120,7 @@ impl Student {
                 .collect(),
             survey,
             is_squeezed,
+            unadvised_bytes: self.expected_bytes.map(|_| self.shadow.reserved_bytes()),
         }
     }
 
@@ -172,6 +178,7 @@ impl Student {
         }
         self.follower = Some(follower);
         self.claims = None;
+        self.expected_bytes = (self.expected_bytes).map(|it| it.max(plan.reserved_bytes()));
         self.enough_bytes.store(plan.reserved_bytes(), Relaxed);
         (self.promised_bytes, self.unplanned_bytes, self.vain_looks) = (0, 0, 0);
         self.moved_by = self.history.now() + 2 * (self.history.now() - numbers[0]);
@@ -216,6 +223,9 @@ impl Advisor for Student {
         let in_shadow = self.shadow.allocate(size, self.live_bytes);
         self.live_bytes = self.live_bytes.wrapping_add(size);
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        self.expected_bytes.take_if(|expected| {
+            self.live_bytes.saturating_sub(*expected) > *expected / EXPECTED_PER_EXCESS_BYTE
+        });
 
         let advice = self.follower.as_mut().map(|it| it.advise(size, has_region));
         let place = advice.map_or(Place::Anywhere, |(place, _)| place);
@@ -281,11 +291,16 @@ impl Advisor for Student {
         answer
     }
 
-    fn unadvised_bytes(&self) -> u64 {
-        self.shadow.reserved_bytes().max(self.promised_bytes)
+    fn ceiling_bytes(&self) -> u64 {
+        let unadvised = self.shadow.reserved_bytes().max(self.promised_bytes);
+        match (self.expected_bytes, &self.follower) {
+            (Some(expected), None) => expected,
+            (Some(expected), Some(_)) => expected.min(unadvised),
+            (None, _) => unadvised,
+        }
     }
 
     fn is_frugal(&self) -> bool {
-        self.follower.is_some()
+        self.follower.is_some() || self.shared.expected_bytes.is_some()
     }
 }

@@ -269,3 +269,54 @@ fn requests_that_never_repeat_are_served_as_without_a_learner() {
     });
     assert_eq!(learned, plain);
 }
+
+/// Peak reserved over live bytes: unguided, and then in pools that expect so many hundredths of the job's peak.
+fn peaks_expecting<const N: usize>(events: &[Event], percents: [u64; N]) -> (f64, [f64; N]) {
+    let plain = Run::new(2 * CARD, None, None).play(events);
+    let over_live =
+        |stats: &PoolStats| stats.peak_reserved_bytes as f64 / stats.peak_live_bytes as f64;
+    let peaks = percents.map(|percent| {
+        let learner = Learner::expecting(plain.peak_live_bytes / 100 * percent);
+        over_live(&Run::new(2 * CARD, Some(learner), None).play(events))
+    });
+    (over_live(&plain), peaks)
+}
+
+#[test]
+fn an_expected_peak_holds_from_the_first_step_and_a_wrong_one_costs_nothing() {
+    for seed in seeds(2) {
+        let mut step = steps_of(Job::new(seed));
+        let equal = Vec::from_iter((0..6).flat_map(|_| step()));
+        for events in [equal, varied_job(seed, 12)] {
+            let (plain, [right, low, high]) = peaks_expecting(&events, [100, 50, 200]);
+            assert!(
+                right <= 1.01 && low.max(high) <= plain,
+                "{seed}: {right} {low} {high} {plain}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_pool_that_keeps_to_an_expected_peak_stops_moving_pages() {
+    for seed in seeds(3) {
+        let [_, plain] = twice_ten_steps(&mut Run::new(CARD, None, None), steps_of(Job::new(seed)));
+        let mut run = Run::new(CARD, Some(Learner::expecting(plain.peak_live_bytes)), None);
+        let [early, late] = twice_ten_steps(&mut run, steps_of(Job::new(seed)));
+        assert_eq!(
+            (early.driver_calls, early.waits),
+            (late.driver_calls, late.waits),
+            "{seed}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn an_expected_peak_lowers_each_traces_needs_corpus() {
+    for name in REPEATING.iter().chain(&OTHERS) {
+        let (plain, [expecting]) = peaks_expecting(&Trace::read(name).events, [100]);
+        println!("{name}: peak unguided {plain:.3}, expecting it {expecting:.3}");
+        assert!(expecting < plain);
+    }
+}

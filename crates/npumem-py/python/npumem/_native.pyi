@@ -37,7 +37,7 @@ class Pools:
     def configure(
         self,
         record: Path | None,
-        guide: Estimate | Path | None,
+        guide: int | Path | None,
         limit: int | None,
         learn: bool,
         rank: int | None,

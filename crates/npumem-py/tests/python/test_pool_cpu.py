@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import npumem
@@ -66,6 +67,53 @@ def test_training_is_bit_identical_plain_recorded_and_guided(make, threads, tmp_
     assert result == expected
     assert guided.followed_requests > 0.9 * guided.guided_requests
     assert guided.peak_live_bytes <= guided.peak_reserved_bytes <= plain.peak_reserved_bytes
+
+
+def wasteful_step():
+    """Best fit cannot use the first block's hole again."""
+    first, kept = block(40), block(20)
+    del first
+    return block(60).numel() + kept.numel() + sum(block(2 + size).numel() for size in range(8))
+
+
+@isolated
+def test_the_pool_plans_its_own_steps_and_then_calls_no_driver():
+    install("cpu")
+    deadline = time.monotonic() + 60
+    wasteful_step()
+    while stats().reserved_bytes > 80 * MIB or stats().followed_requests < 30:
+        assert time.monotonic() < deadline, stats()
+        wasteful_step()
+    before = stats()
+    for _ in range(100):
+        wasteful_step()
+    assert (before.peak_reserved_bytes, stats().reserved_bytes) == (120 * MIB, 80 * MIB)
+    assert stats().driver_calls == before.driver_calls
+
+
+@isolated
+def test_an_estimate_guides_from_the_first_step():
+    estimate = npumem.torch.estimate(lambda: wasteful_step, "cpu")
+    with pytest.raises(npumem.Error, match="leave `learn` out"):
+        install("cpu", guide=estimate, learn=False)
+    install("cpu", guide=estimate)
+    for _ in range(20):
+        wasteful_step()
+    assert stats().peak_live_bytes == 80 * MIB and stats().peak_reserved_bytes <= 92 * MIB
+
+
+@isolated
+def test_a_failure_and_its_recording_name_the_lines_and_modules_that_hold_the_memory(tmp_path):
+    class Hoarder(nn.Module):
+        def forward(self, x):
+            return x.repeat(10 * MIB).exp()
+
+    install("cpu", limit="100MiB", record=tmp_path / "run")
+    with pytest.raises(torch.OutOfMemoryError) as failure:
+        torch.cat([nn.Sequential(Hoarder())(torch.ones(1, requires_grad=True)) for _ in range(2)])
+    place = f"test_pool_cpu.py:{Hoarder.forward.__code__.co_firstlineno + 1} (forward)"
+    for text in (str(failure.value), str(npumem.replay(tmp_path / "run"))):
+        assert place in text and "Hoarder" in text and "no stack" not in text, text
 
 
 @isolated

@@ -59,8 +59,10 @@ def install(
     """From now on, PyTorch's `"cpu"` or `"npu"` tensors come from our pool. It cannot be undone.
 
     Once the job's steps repeat, the pool plans them and gives back what they do not need, unless `learn` is false.
-    `guide` lets it follow a plan from the first step: an `Estimate`, or the recording, snapshot or profile of an
-    earlier run. `limit` is the most that the pool may hold, such as `"8GiB"`. Past it, PyTorch raises
+    With a `guide`, its first steps waste little too. That is an `Estimate`, whose peak the pool keeps to by moving
+    pages, or the recording, snapshot or profile of an earlier run, whose plan it follows.
+
+    `limit` is the most that the pool may hold, such as `"8GiB"`. Past it, PyTorch raises
     `torch.OutOfMemoryError`, which names the lines that hold the memory.
 
     `record` names a file for the pool's requests, which is kept up to date as the job runs. If other ranks or cards
@@ -73,9 +75,11 @@ def install(
         raise Error(f'cannot install on `{kind}`; give "cpu", or "npu" for all cards')
     if sys.platform != "linux":
         raise Error("npumem's pool runs under PyTorch only on Linux")
+    if isinstance(guide, Estimate) and not learn:
+        raise Error("an estimate guides only a pool that learns; leave `learn` out")
     limit_bytes = None if limit is None else _limit_bytes(limit)
     recording = None if record is None else _path(record)
-    guiding = guide._native if isinstance(guide, Estimate) else None if guide is None else _path(guide)
+    guiding = guide.needed_bytes if isinstance(guide, Estimate) else None if guide is None else _path(guide)
     with _installing:
         if kind in _installed:
             raise Error(f'npumem is already installed on "{kind}"; restart Python to change its settings')

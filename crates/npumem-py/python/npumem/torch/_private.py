@@ -103,6 +103,13 @@ def lacks_meta_rule(error: Exception) -> bool:
     return isinstance(error, NotImplementedError) or any(sign in str(error) for sign in signs)
 
 
+def add_missing_meta_rules(library: Any) -> None:
+    """Those of later versions, without which a kernel's scratch would go unmeasured."""
+    name = "_transformer_encoder_layer_fwd"
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "Meta"):
+        library.impl(name, lambda source, *_: source.new_empty(source.shape), "Meta")
+
+
 def is_method(function: Any) -> bool:
     return hasattr(function, "__objclass__")
 

@@ -82,6 +82,7 @@ class DryRun:
         rules = CARD_RULES.get(self.trial.device)
         for sentence in (rules or cpu).ASSUMPTIONS:
             self.ledger.assume(sentence)
+        _private.add_missing_meta_rules(self._library)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="(?s).*[Oo]verriding a previously registered kernel")
             for name, rule in self.dispatcher.composites.items():
