@@ -40,7 +40,7 @@ pub use foreign::{refuse_foreign_file, refuse_foreign_text};
 pub use graph_json::{parse_graph, write_graph};
 pub use gzip::{check_size, decompress};
 pub use lifetimes::{Lifetimes, write_lifetimes};
-pub use messages::{Log, Message, MessageFigures, Shortage};
+pub use messages::{Log, Message, MessageFigures, Obstacle, Shortage};
 pub use plan_json::PlanFile;
 pub use recording::{AscendProfile, is_pickle, parse_chrome_trace, read_snapshot, write_snapshot};
 pub use somas::SomasDump;

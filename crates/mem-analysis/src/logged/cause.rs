@@ -1,6 +1,6 @@
 //! Why a logged request failed, and what would help.
 
-use mem_formats::{Message, MessageFigures, Shortage};
+use mem_formats::{Message, MessageFigures, Obstacle, Shortage};
 use mem_trace::DeviceKind;
 
 use super::allocator;
@@ -77,6 +77,7 @@ pub(super) fn explain(message: &Message, is_expandable: bool) -> Found {
         Shortage::TorchBlock | Shortage::MindSporeBlock => {
             allocator::explain(message, is_expandable)
         }
+        Shortage::PoolBlock(obstacle) => of_pool(obstacle, figures, lister),
         Shortage::Workspace => found(
             Cause::OutsideAllocator,
             format!(
@@ -124,6 +125,38 @@ pub(super) fn explain(message: &Message, is_expandable: bool) -> Found {
         Shortage::KvCache => kv_cache(figures),
         Shortage::Share => share(message, lister),
     }
+}
+
+/// The pool knew its figures to the byte, so its word stands.
+fn of_pool(obstacle: Obstacle, figures: &MessageFigures, lister: &str) -> Found {
+    let has_room = figures
+        .requested
+        .zip(figures.free)
+        .is_some_and(|(request, free)| request <= free);
+    let (cause, advice) = match obstacle {
+        Obstacle::LiveData if has_room => (
+            Cause::Limit,
+            format!("Raise the pool's limit, or hold less, by {FEWER_TENSORS}."),
+        ),
+        Obstacle::LiveData => (
+            Cause::LiveData,
+            format!("The job must hold less, by {FEWER_TENSORS}."),
+        ),
+        Obstacle::Holes => (
+            Cause::Fragmentation,
+            "Guide the pool by a recording, or hold less.".into(),
+        ),
+        Obstacle::Others => (
+            Cause::OtherProcess,
+            format!("Look for other processes with {lister}."),
+        ),
+    };
+    let text = format!("Cause: {}, as the pool itself found.", cause.words());
+    found(
+        cause,
+        text,
+        advice + " To see who held the memory, give the pool's recording.",
+    )
 }
 
 /// vLLM's own figure, or else in proportion to the room.

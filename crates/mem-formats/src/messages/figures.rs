@@ -123,12 +123,17 @@ pub(super) fn read(passage: &Passage, text: &str) -> Option<(Shortage, MessageFi
     let figures = match shortage {
         Shortage::TorchBlock | Shortage::Workspace => {
             let figures = of_torch(if is_opened { own } else { led });
+            // npumem's pool starts as PyTorch does, and its own words follow.
+            if own.has("out of memory. npumem") {
+                return None;
+            }
             let is_torchs = figures.total.or(figures.live).is_some()
                 || own.has("iB (GPU")
                 || own.has("iB. GPU");
             (is_opened || is_torchs).then_some(figures)?
         }
         Shortage::MindSporeBlock => of_mindspore(own, around)?,
+        Shortage::PoolBlock(_) => of_pool(led),
         Shortage::Driver => {
             if [
                 "rtSetDevice",
@@ -222,7 +227,7 @@ fn of_torch(words: Words<'_>) -> MessageFigures {
         ..MessageFigures::default()
     };
     if let Some((own, other)) = allocated.zip(known(&["other allocations: {}"])) {
-        figures.reserved = allocated;
+        figures.reserved = active;
         figures.own_process = Some(own + other);
         figures.free = figures.total.map(|total| total.saturating_sub(own + other));
     }
@@ -231,6 +236,17 @@ fn of_torch(words: Words<'_>) -> MessageFigures {
         figures.limit = figures.limit.or(Some(0));
     }
     figures
+}
+
+fn of_pool(words: Words<'_>) -> MessageFigures {
+    MessageFigures {
+        requested: words.figure(&["B ({n} bytes):"]),
+        total: words.figure(&["device {}, free"]),
+        free: words.figure(&[", free {}, held"]),
+        live: words.figure(&[", live {}, pending"]),
+        limit: words.figure(&["limit {}, live"]),
+        ..MessageFigures::default()
+    }
 }
 
 fn of_mindspore(own: Words<'_>, around: Words<'_>) -> Option<MessageFigures> {

@@ -26,6 +26,8 @@ pub enum Shortage {
     TorchBlock,
     /// A block from MindSpore's pool.
     MindSporeBlock,
+    /// A block from npumem's pool, whose message says why.
+    PoolBlock(Obstacle),
     /// An operator's scratch, which torch_npu takes from the driver.
     Workspace,
     /// Memory that a library or the runtime asked the driver for.
@@ -38,6 +40,17 @@ pub enum Shortage {
     KvCache,
     /// vLLM's share of the card, as it starts.
     Share,
+}
+
+/// What npumem's pool found in a request's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Obstacle {
+    /// Its live blocks, within its limit.
+    LiveData,
+    /// The holes between them.
+    Holes,
+    /// Whatever else is on the card.
+    Others,
 }
 
 /// The figures of a message, in bytes unless named otherwise. Each is `None` if the message lacks it.
@@ -110,7 +123,7 @@ impl Log {
         Self::parse(Text::decode(bytes, encoding).as_str())
     }
 
-    /// Finds the messages of PyTorch, torch_npu, CANN, MindSpore and vLLM. `None` if there is none.
+    /// Finds the messages of PyTorch, torch_npu, CANN, MindSpore, vLLM and npumem's pool. `None` if there is none.
     pub fn parse(text: &str) -> Option<Self> {
         let log = Squeezed::new(text);
         let mut seen = HashMap::new();

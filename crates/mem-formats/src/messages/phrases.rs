@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use mem_trace::DeviceKind;
 
+use super::Obstacle;
 use super::Shortage::{self, *};
 use super::squeezed::{BREAK, squeeze_into};
 
@@ -18,6 +19,7 @@ pub(super) const TORCH_NPU: Program = ("torch_npu", DeviceKind::Npu);
 const CANN: Program = ("CANN", DeviceKind::Npu);
 const NVIDIA: Program = ("CUDA", DeviceKind::Cuda);
 const MINDSPORE: Program = ("MindSpore", DeviceKind::Unknown);
+const POOL: Program = ("npumem's pool", DeviceKind::Unknown);
 const VLLM: Program = ("vLLM", DeviceKind::Unknown);
 const SYSTEM: Program = ("the host", DeviceKind::Cpu);
 
@@ -62,6 +64,11 @@ const PHRASES: &[Phrase] = &[
     continues("has a total capac", TorchBlock, 2),
     continues("total capacity;", TorchBlock, 2),
     continues("Of the allocated memory", TorchBlock, 3),
+
+    opens("bytes): live data leaves no room", PoolBlock(Obstacle::LiveData), POOL),
+    opens("bytes): the limit is rounded down", PoolBlock(Obstacle::LiveData), POOL),
+    opens("bytes): the free memory lies in holes", PoolBlock(Obstacle::Holes), POOL),
+    opens("bytes): other processes or allocators", PoolBlock(Obstacle::Others), POOL),
 
     opens("CUDA error: out of memory", Driver, NVIDIA),
     opens("HIP error: out of memory", Driver, NVIDIA),

@@ -54,6 +54,8 @@ fn cases() -> Vec<(String, &'static str, &'static str)> {
         ("Out of Memory!!! Request memory size: 3221225472B, Memory Statistic:\nDevice HBM memory size: 32768M\nMindSpore Used memory size: 2048M\nTotal Static Memory size: 100M", "limit", "max_device_memory"),
         ("Device(id:0) memory isn't enough and alloc failed, kernel name: Default/Add-op1, alloc size: 1048576B.", "undetermined", "GLOG_v=1"),
         ("RuntimeError: Allocate memory failed", "undetermined", "GLOG_v=1"),
+        ("NPU out of memory. npumem: out of memory for 1.0 GiB (1073741824 bytes): live data leaves no room; free tensors\n  limit 10.0 GiB, live 9.5 GiB, pending 0 B, largest hole 0 B\n  device 32.0 GiB, free 20.0 GiB, held by others 0 B", "limit", "the pool's limit"),
+        ("out of memory for 1.0 GiB (1073741824 bytes): the free memory lies in holes between live blocks", "fragmentation", "Guide the pool"),
         ("Malloc device memory failed, size[32212254720], ret[207001], Device 6 Available HBM size:34359738368 free size:1073741824 may be other processes", "other_process", "1.00 GiB free of 32.00 GiB"),
         ("[arena.cc:250] Init] cudaHostAlloc failed, ret[2], out of memory", "not_device_memory", "host"),
         ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8589934592 bytes. Error code 12", "not_device_memory", "8.00 GiB"),
