@@ -1,113 +1,102 @@
-"""Estimates beside real runs, and the recomputing backend beside PyTorch's own ways. It needs the Python package."""
+"""Estimates beside real runs and real cards, and how long they take. It needs the Python package."""
 
 import importlib
-import statistics
+import json
+import resource
 import sys
-import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import npumem.torch
 import torch
-from harness import BENCHES, table
-from npumem.torch._backend.parts import Part
-from torch.utils.checkpoint import checkpoint
+import transformers
+from harness import BENCHES, corpus_files, table
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 # Ahead of this folder, which has a models.py too.
 sys.path.insert(0, str(BENCHES.parent / "crates/npumem-py/tests/python"))
 models: Any = importlib.import_module("models")
 
-ROUNDS = 5
 BUILDS: dict[str, Callable[[], Any]] = {
+    "MLP": models.mlp,
     "GPT-2": lambda: models.gpt2(8, 256),
     "Llama": lambda: models.llama(8, 256),
     "ResNet": lambda: models.resnet(64),
 }
-LAYERS = ("GPT2Block", "LlamaDecoderLayer", "ResNetBottleNeckLayer")
+LLAMA_8B = {"vocab_size": 128256, "intermediate_size": 14336, "num_key_value_heads": 8}
+LLAMA_70B = {
+    **LLAMA_8B,
+    "intermediate_size": 28672,
+    "hidden_size": 8192,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+}
 
 
-def estimates() -> Iterator[list[str]]:
-    for name, build in {"MLP": models.mlp, **BUILDS}.items():
+def beside_the_cpu() -> Iterator[list[str]]:
+    for name, build in BUILDS.items():
         step = models.training(build)
         yield [name, f"{npumem.torch.estimate(step, 'cpu').needed_bytes / models.real_peak(step):.4f}"]
 
 
-def checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: checkpoint(forward, *args, use_reentrant=False, **kwargs)
+def beside_cards() -> Iterator[list[str]]:
+    for file in corpus_files("cards/measured.json"):
+        sys.path.append(str(file.parent))
+        steps = importlib.import_module("steps").CASES
+        torch.distributed.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
+        for case in (it for it in json.loads(file.read_text()) if it["id"] in steps):
+            answer = npumem.torch.estimate(
+                steps[case["id"]], "npu" if case["id"].startswith("npu-") else "cuda"
+            )
+            is_reserved = case["quantity"] == "reserved_peak"
+            allocated = "" if is_reserved else f"{answer.needed_bytes / case['bytes']:.3f}"
+            measured = case["bytes"] if is_reserved else case.get("reserved_bytes")
+            reserved = f"{answer.peak_reserved_bytes / measured:.3f}" if measured else ""
+            yield [case["id"], case["device"], f"[{case['source']}]({case['url']})", allocated, reserved]
 
 
-def prepare(
-    build: Callable[[], Any], backend: Any = None, checkpoints: bool = False
-) -> tuple[Callable[[], None], int]:
-    """A step that has been warmed up, and its peak."""
-    model, loss = build()
-    # Otherwise GPT-2 logs a warning, which breaks the graph under PyTorch's own backend.
-    if getattr(model, "loss_type", "") is None:
-        model.loss_type = "ForCausalLM"
-    loss()
-    for layer in model.modules():
-        if checkpoints and type(layer).__name__ in LAYERS:
-            layer.forward = checkpointed(layer.forward)
-    if backend:
-        loss = torch.compile(loss, backend=backend)
+def llama(sizes: dict[str, Any], new_tokens: int = 0) -> Callable[[], object]:
+    library: Any = transformers
+    model = library.AutoModelForCausalLM.from_config(library.LlamaConfig(**sizes), dtype=torch.bfloat16)
+    ids = torch.randint(3, 1000, (1, 256 if new_tokens else 4096))
+    if new_tokens:
+        return partial(model.eval().generate, ids, max_new_tokens=new_tokens, do_sample=False, pad_token_id=0)
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
 
     def step() -> None:
-        loss().backward()
-        model.zero_grad()
+        model(ids, labels=ids).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
-    step()
-    return step, max(models.profiled_totals(step))
-
-
-def compare(name: str) -> Iterator[list[str]]:
-    torch.compiler.reset()
-    build = BUILDS[name]
-    ways = {"plain": prepare(build), "checkpoint each layer": prepare(build, checkpoints=True)}
-    with importlib.import_module("torch._functorch.config").patch(activation_memory_budget=0.3):
-        ways["`activation_memory_budget=0.3`"] = prepare(build, "aot_eager")
-    ways["npumem at checkpointing's peak"] = prepare(
-        build, npumem.torch.backend(ways["checkpoint each layer"][1])
-    )
-    ways["npumem at 50%"] = prepare(build, npumem.torch.backend(0.5))
-    seconds: dict[str, list[float]] = {way: [] for way in ways}
-    for _ in range(ROUNDS):
-        for way, (step, _) in ways.items():
-            started = time.process_time()
-            step()
-            seconds[way].append(time.process_time() - started)
-    plain = statistics.median(seconds["plain"])
-    for way, (_, peak) in list(ways.items())[1:]:
-        yield [name, way, f"{peak / ways['plain'][1]:.2f}", f"{statistics.median(seconds[way]) / plain:.2f}"]
+    return step
 
 
-def under_inductor(name: str) -> list[str]:
-    """Our schedule as Inductor's partitioner, which the package does not offer."""
-    backend = npumem.torch.backend(0.5)
+def cpu_seconds() -> float:
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(it.ru_utime + it.ru_stime for it in usages)
 
-    class Partitioner(importlib.import_module("torch._inductor.custom_graph_pass").CustomPartitionerFn):  # type: ignore[misc]
-        def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            return backend._partition(Part(backend._ledger), *args, **kwargs)
 
-        def uuid(self) -> None:
-            """Only caches need one."""
-
-    torch.compiler.reset()
-    settings = importlib.import_module("torch._inductor.config")
-    with settings.patch(custom_partitioner_fn=Partitioner(), fallback_random=True, force_disable_caches=True):
-        _, peak = prepare(BUILDS[name], "inductor")
-    [plan] = backend.plans
-    return [name, f"{peak / plan.capacity_bytes:.2f}"]
+def times() -> Iterator[list[str]]:
+    jobs = {
+        "8B step": (LLAMA_8B, 0),
+        "70B step": (LLAMA_70B, 0),
+        "8B, 8 tokens": (LLAMA_8B, 8),
+        "8B, 4,096 tokens": (LLAMA_8B, 4096),
+    }
+    for name, job in jobs.items():
+        began = cpu_seconds()
+        npumem.torch.estimate(partial(llama, *job))
+        yield [name, f"{cpu_seconds() - began:.2f}"]
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    table("Estimated over measured peak", ["Model", "Ratio"], estimates())
+    table("Estimated over measured peak, on the CPU", ["Model", "Ratio"], beside_the_cpu())
+    table("CPU seconds of an estimate, after imports", ["Job", "Seconds"], times())
     table(
-        "Over a plain eager step",
-        ["Model", "Way", "Peak", "CPU time"],
-        (row for name in BUILDS for row in compare(name)),
+        "Estimated over published peak", ["Case", "Card", "Source", "Allocated", "Reserved"], beside_cards()
     )
-    table("As Inductor's partitioner, at 50%", ["Model", "Peak over budget"], map(under_inductor, BUILDS))
 
 
 if __name__ == "__main__":

@@ -19,8 +19,10 @@ pub(crate) enum Section {
     Traces,
     /// A large memory snapshot, beside Python's pickle.
     Recordings,
-    /// Estimates beside real runs, and the recomputing backend beside checkpointing.
+    /// Estimates beside real runs and real cards.
     TorchSteps,
+    /// `make_fit` beside checkpointing and a chunked loss.
+    MakeFit,
     /// The pool's speed, beside the offset-allocator crate.
     Pool,
     /// The executor, the recorder and the copy store, beside MindSpore's way of doing each.
@@ -60,6 +62,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             Section::Traces => figures("traces"),
             Section::Recordings => figures("recordings"),
             Section::TorchSteps => figures("pytorch_steps"),
+            Section::MakeFit => figures("make_fit"),
             Section::Pool => {
                 shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool"))
             }

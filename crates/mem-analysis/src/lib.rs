@@ -33,6 +33,7 @@ mod hints;
 mod import;
 mod input;
 mod logged;
+pub mod make_fit;
 mod model;
 mod note;
 mod options;

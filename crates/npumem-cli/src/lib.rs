@@ -12,6 +12,7 @@ use std::io::{IsTerminal, Write};
 
 use clap::Parser;
 use npumem::analysis::estimate::DryRunner;
+use npumem::analysis::make_fit::LaunchOptions;
 use npumem::analysis::{AnalysisError, Verdict};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -41,6 +42,14 @@ pub fn main(arguments: Vec<OsString>, dry_runner: Option<DryRunner>) -> u8 {
             .ok();
             2
         }
+    }
+}
+
+/// What to launch, if the command line asks for that. Only the Python package can.
+pub fn launch_options(arguments: Vec<OsString>) -> Option<LaunchOptions> {
+    match Cli::try_parse_from(arguments).ok()?.command {
+        Command::Launch(options) => Some(options),
+        _ => None,
     }
 }
 

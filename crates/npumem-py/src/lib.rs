@@ -11,6 +11,8 @@ mod pool;
 use std::ffi::OsString;
 
 use npumem::analysis::estimate::EstimateOptions;
+use npumem::analysis::make_fit::{LaunchOptions, decide};
+use npumem::analysis::mem_reuse::Search;
 use npumem::analysis::{
     CardsOptions, CheckOptions, DiffOptions, FitOptions, Input, PlanOptions, Question,
     ReplayOptions, ScanOptions, Size,
@@ -71,6 +73,37 @@ fn estimate(
     .map(Estimate::new)
 }
 
+/// Decides how steps like the surveyed one keep to the job's budget.
+#[pyfunction]
+fn make_fit<'py>(
+    survey: &Bound<'py, PyDict>,
+    job: &Bound<'py, PyDict>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = survey.py();
+    let (survey, job) = (
+        pythonize::depythonize(survey)?,
+        pythonize::depythonize(job)?,
+    );
+    let decision = work::run(py, None, move |asker| {
+        decide(
+            &survey,
+            &job,
+            &Search::new().cancel_on(asker.cancel.clone()),
+        )
+    })?;
+    Ok(pythonize::pythonize(py, &decision)?)
+}
+
+/// The keywords of `launch`, if the command line asks for it.
+#[pyfunction]
+fn launch_options(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<Bound<'_, PyAny>> {
+    let launch = npumem_cli::launch_options(arguments).map(LaunchOptions::checked);
+    let launch = launch
+        .transpose()
+        .map_err(|error| Error::new_err(error.to_string()))?;
+    Ok(pythonize::pythonize(py, &launch)?)
+}
+
 /// Runs the command line, and returns its exit status.
 #[pyfunction]
 fn command_line(arguments: Vec<OsString>, dry_run: &Bound<'_, PyAny>) -> PyResult<u8> {
@@ -100,7 +133,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         Error, Estimate, Reply, cards, check, command_line, diagnose, diff, estimate, fit,
-        parse_size, plan, replay, rough_size, scan, write_text,
+        launch_options, make_fit, parse_size, plan, replay, rough_size, scan, write_text,
     };
 
     #[pymodule_export]

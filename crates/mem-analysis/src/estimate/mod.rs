@@ -1,6 +1,5 @@
 //! Would PyTorch code fit a card? The Python package runs it with no card and no data, and this judges what it saw.
 
-mod advice;
 mod answer;
 mod changes;
 mod graph;
@@ -21,7 +20,9 @@ use std::path::Path;
 pub use answer::EstimateAnswer;
 pub use graph::seconds;
 pub use model::{ModelRecipe, NamedModel, Optimizer, Precision, Training};
-pub use observed::{DryRunFailure, DryRunner, Knob, Knobs, Observed, Phase, Recipe, Trial};
+pub use observed::{
+    DryRunFailure, DryRunner, Knob, Knobs, MadeToFit, Observed, Phase, Recipe, Trial,
+};
 pub use options::{EstimateOptions, Target};
 pub use remedies::EstimateRemedy;
 pub use serving::ServingFigures;
@@ -33,7 +34,8 @@ use crate::output::{check_writable, write_page};
 use crate::question::{Asker, Question};
 use trials::Trials;
 
-const NO_PYTHON: &str = "this runs PyTorch code, so it needs npumem's Python package, which has a command of the same name. \
+/// What a front end with no Python says.
+pub const NO_PYTHON: &str = "this runs PyTorch code, so it needs npumem's Python package, which has a command of the same name. \
     Install it beside PyTorch, with `pip install ./crates/npumem-py` in a checkout, and run `python -m npumem`";
 
 impl Question for EstimateOptions {
@@ -81,10 +83,6 @@ impl Question for EstimateOptions {
         };
         if answer.fits == Some(false) && answer.max.is_none() && !answer.has_other_cause {
             answer.remedies = remedies::find(&trials, &variant, &answer, asker.spelling)?;
-            if let Some(capacity) = answer.capacity.filter(|_| self.is_step) {
-                let advice = advice::on_recomputation(&answer, capacity.usable_bytes, asker)?;
-                answer.conclusion.reasons.push(advice.into());
-            }
         }
         write_page(self.report.as_deref(), &answer, asker)?;
         Ok(answer)

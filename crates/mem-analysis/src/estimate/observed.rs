@@ -5,6 +5,8 @@ use std::error::Error;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::make_fit::OnHost;
+use crate::units::rough_size;
 use mem_trace::Category;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +52,10 @@ pub struct Trial {
     pub accumulates: bool,
     /// Whether each layer is to be checkpointed.
     pub checkpoints: bool,
+    /// The budget of `make_fit`, if the job is to run under it.
+    pub budget: Option<u64>,
+    /// The speed of a copy to the host.
+    pub link_bytes_per_second: f64,
     /// A script is ended after so many steps of its optimiser.
     pub most_steps: Option<usize>,
 }
@@ -247,8 +253,8 @@ pub struct Recipe {
     pub communicators: u64,
     /// How many ranks hold the whole model.
     pub replicas: Option<u64>,
-    /// Whether it has an RNN, a GRU or an LSTM.
-    pub is_recurrent: bool,
+    /// What `make_fit` does, if the job runs under it.
+    pub make_fit: Option<MadeToFit>,
     /// Whether layers run again in the backward pass.
     pub has_checkpointing: bool,
     /// Whether a step has several backward passes.
@@ -263,6 +269,48 @@ pub struct Recipe {
     pub knobs: Knobs,
     #[serde(skip_serializing)]
     pub(super) serving: Option<Served>,
+}
+
+/// What `make_fit` does in a job's costliest step. The fields are those of a [`Decision`](crate::make_fit::Decision).
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct MadeToFit {
+    /// Its budget.
+    pub capacity_bytes: u64,
+    /// The host's peak.
+    pub host_bytes: u64,
+    /// What waits on the host.
+    pub on_host: OnHost,
+    /// Whether the loss is computed in chunks.
+    pub chunks_loss: bool,
+    /// How many kernels run again.
+    pub recomputed_kernels: u64,
+    /// By a model.
+    pub extra_percent: f64,
+}
+
+impl MadeToFit {
+    pub(super) fn describe(&self) -> String {
+        let lasting = match self.on_host {
+            OnHost::Nothing => "",
+            OnHost::State => ", the optimiser's state included",
+            OnHost::Gradients => ", gradients and the optimiser's state included",
+        };
+        let parts = [
+            self.chunks_loss.then(|| "chunks the loss".to_owned()),
+            (self.recomputed_kernels > 0)
+                .then(|| format!("runs {} kernels again", self.recomputed_kernels)),
+            (self.host_bytes > 0)
+                .then(|| format!("keeps {} on the host{lasting}", rough_size(self.host_bytes))),
+        ];
+        match Vec::from_iter(parts.into_iter().flatten()).join(", ") {
+            parts if parts.is_empty() => "has nothing to do".into(),
+            parts => format!(
+                "{parts}, for {:.0}% more time by a model",
+                self.extra_percent
+            ),
+        }
+    }
 }
 
 /// What a dry run saw.

@@ -10,12 +10,13 @@ use super::model::NamedModel;
 use crate::error::{AnalysisError, Result};
 use crate::note::{Note, Setting};
 use crate::options::values::{chosen, parsed};
-use crate::options::{CapacityOptions, Seconds};
+use crate::options::{CapacityOptions, Seconds, Size};
 
 const MOST_RANKS: u64 = 1 << 16;
 
 /// Whose kernels and allocator a job has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Target {
     /// An Ascend card.
     Npu,
@@ -23,6 +24,16 @@ pub enum Target {
     Cuda,
     /// The host.
     Cpu,
+}
+
+impl Target {
+    pub(crate) fn kind(self) -> DeviceKind {
+        match self {
+            Self::Npu => DeviceKind::Npu,
+            Self::Cuda => DeviceKind::Cuda,
+            Self::Cpu => DeviceKind::Cpu,
+        }
+    }
 }
 
 /// Says whether PyTorch code would fit a card, with no card and no weights.
@@ -52,6 +63,13 @@ pub struct EstimateOptions {
     #[arg(long, value_name = "N")]
     #[serde(deserialize_with = "parsed")]
     pub ranks: Option<u64>,
+    /// Estimate the job as `launch` or `make_fit` would run it.
+    #[arg(long)]
+    pub make_fit: bool,
+    /// The same, with this budget. By default what the card can give.
+    #[arg(long, value_name = "SIZE")]
+    #[serde(deserialize_with = "parsed")]
+    pub budget: Option<Size>,
     /// A Python script, and its own arguments.
     #[arg(value_name = "SCRIPT", trailing_var_arg = true)]
     pub command: Vec<String>,
@@ -102,11 +120,7 @@ impl EstimateOptions {
     }
 
     pub(super) fn kind(&self) -> Result<DeviceKind> {
-        let named = self.device.map(|target| match target {
-            Target::Npu => DeviceKind::Npu,
-            Target::Cuda => DeviceKind::Cuda,
-            Target::Cpu => DeviceKind::Cpu,
-        });
+        let named = self.device.map(Target::kind);
         match (named, self.memory.card) {
             (Some(kind), Some(card)) if kind != card.kind => {
                 let problem = format!(

@@ -37,6 +37,15 @@ pub struct EstimateRemedy {
 struct Changed(Variant, Vec<(&'static str, String)>);
 
 impl Changed {
+    fn remedy(&self, answer: &EstimateAnswer) -> EstimateRemedy {
+        EstimateRemedy {
+            name: Vec::from_iter(self.1.iter().map(|(name, _)| *name)).join("+"),
+            change: Vec::from_iter(self.1.iter().map(|(_, words)| &**words)).join(", and "),
+            needed_bytes: answer.most_bytes(),
+            fits: answer.fits,
+        }
+    }
+
     fn with(&self, name: &'static str, change: impl FnOnce(&mut Variant) -> String) -> Self {
         let mut changed = self.clone();
         let words = change(&mut changed.0);
@@ -92,7 +101,8 @@ pub(super) fn find(
 
 impl Search<'_> {
     /// `None` if the code fails with that change.
-    fn estimate(&self, Changed(variant, changes): &Changed) -> Result<Option<EstimateRemedy>> {
+    fn estimate(&self, changed: &Changed) -> Result<Option<EstimateRemedy>> {
+        let variant = &changed.0;
         let start = self
             .beyond_the_start
             .map(|_| self.trials.judge_start(variant))
@@ -102,12 +112,7 @@ impl Search<'_> {
             Some(start) => Some(start),
             None => self.trials.judge(variant)?.ok(),
         };
-        Ok(answer.map(|answer| EstimateRemedy {
-            name: Vec::from_iter(changes.iter().map(|(name, _)| *name)).join("+"),
-            change: Vec::from_iter(changes.iter().map(|(_, words)| &**words)).join(", and "),
-            needed_bytes: answer.most_bytes(),
-            fits: answer.fits,
-        }))
+        Ok(answer.map(|answer| changed.remedy(&answer)))
     }
 
     /// Lists the first that fits, or else the last, and says whether one fits.
@@ -191,6 +196,37 @@ impl Search<'_> {
             self.offer([together])?;
         }
         self.found.dedup();
+        self.make_fit(&base)
+    }
+
+    /// Only where it works, as it is no setting to be combined with others.
+    fn make_fit(&mut self, base: &Changed) -> Result<()> {
+        if self.answer.recipe.make_fit.is_some()
+            || !self.answer.by_phase.contains_key(&Phase::Passes)
+        {
+            return Ok(());
+        }
+        let mut variant = base.0.clone();
+        let budget = self.trials.usual_budget(variant.capacity);
+        variant.trial.budget = Some(budget);
+        let Ok(answer) = self.trials.judge(&variant)? else {
+            return Ok(());
+        };
+        let Some(made) = &answer.recipe.make_fit else {
+            return Ok(());
+        };
+        let size = match budget >> 20 {
+            mebibytes @ 100.. => format!("{mebibytes}MiB"),
+            _ => format!("{}KiB", budget >> 10),
+        };
+        let changed = base.with("make_fit", |it| {
+            let call = match it.trial.command.is_empty() {
+                true => format!("`npumem.torch.make_fit(model, \"{size}\")`"),
+                false => format!("`npumem launch` with a budget of {size}"),
+            };
+            format!("{call}, which {}", made.describe())
+        });
+        self.found.push(changed.remedy(&answer));
         Ok(())
     }
 

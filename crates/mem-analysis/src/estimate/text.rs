@@ -117,6 +117,13 @@ impl Answer for EstimateAnswer {
         let groups = self.module_groups();
         let mut paragraphs = Vec::from_iter(found);
         paragraphs.extend(self.assumed_recipe.clone());
+        paragraphs.extend(self.recipe.make_fit.iter().map(|it| {
+            format!(
+                "Within its budget of {}, make_fit {}.",
+                rough_size(it.capacity_bytes),
+                it.describe()
+            )
+        }));
         if let Some(serving) = &self.serving {
             paragraphs.push(format!("{title}\n{}", serving.text()));
         } else {

@@ -10,9 +10,11 @@ use super::options::EstimateOptions;
 use super::{serving, verdict};
 use crate::card::Card;
 use crate::error::{AnalysisError, Result};
-use crate::options::{Capacity, Seconds};
+use crate::options::{Capacity, Seconds, Size};
 
 const USUAL_SECONDS: f64 = 600.0;
+/// `make_fit` leaves this part of a card to the allocator.
+const ALLOCATORS_PART: u64 = 16;
 pub(super) const FIRST_STEPS: usize = 3;
 
 /// The inner error is the code's own.
@@ -71,6 +73,9 @@ impl<'a> Trials<'a> {
             settings: Default::default(),
             accumulates: false,
             checkpoints: false,
+            budget: (options.budget.map(|Size(bytes)| bytes))
+                .or_else(|| options.make_fit.then(|| self.usual_budget(capacity))),
+            link_bytes_per_second: card.speeds.link_bytes_per_second,
             most_steps: None,
         };
         Ok(Variant {
@@ -79,6 +84,16 @@ impl<'a> Trials<'a> {
             shards: None,
             capacity,
         })
+    }
+
+    /// What `make_fit` takes if it is given none.
+    pub(super) fn usual_budget(&self, capacity: Option<Capacity>) -> u64 {
+        let usable = capacity.map_or(Card::usual(self.kind).usable_bytes(), |it| it.usable_bytes);
+        if self.kind == DeviceKind::Cpu {
+            usable
+        } else {
+            usable - usable / ALLOCATORS_PART
+        }
     }
 
     fn observe(&self, trial: &Trial) -> Result<Observed, DryRunFailure> {

@@ -5,7 +5,8 @@ mod dump;
 mod who;
 
 use clap::{CommandFactory, Parser};
-use npumem::analysis::estimate::EstimateOptions;
+use npumem::analysis::estimate::{EstimateOptions, NO_PYTHON};
+use npumem::analysis::make_fit::LaunchOptions;
 use npumem::analysis::{
     AnalysisError, CardsOptions, CheckOptions, FitOptions, ImportOptions, PlanOptions,
     ReplayOptions, RunOptions, Verdict,
@@ -47,6 +48,15 @@ Examples:
   npumem estimate --card 910B --model Qwen/Qwen2.5-7B --train lora --seq 4096
   npumem estimate --card 910B --model Qwen/Qwen2.5-7B --serve --context 32768")]
     Estimate(Box<EstimateOptions>),
+    /// Run a PyTorch script as it is, so that its training fits the card.
+    #[command(after_help = "\
+It needs npumem's Python package. Our flags come before the script, and its own after it.
+
+Examples:
+  npumem launch train.py --batch 8
+  npumem launch --budget 20GiB --host 100GiB train.py
+  torchrun --nproc-per-node 8 -m npumem launch train.py")]
+    Launch(LaunchOptions),
     /// Plan a lifetime CSV, graph JSON, ONNX model, SOMAS dump, memory snapshot or profile.
     #[command(after_help = "\
 Ctrl-C keeps the best plan so far.
@@ -124,6 +134,7 @@ impl Command {
                 terminal.ask(&*options)
             }
             Self::Estimate(options) => terminal.ask(&*options),
+            Self::Launch(_) => Err(AnalysisError::failed(NO_PYTHON)),
             Self::Check(options) => terminal.ask(&*options),
             Self::Import(options) => terminal.ask(&*options),
             Self::Fit(options) => terminal.ask(&*options),

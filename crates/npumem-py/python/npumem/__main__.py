@@ -4,11 +4,19 @@ import signal
 import sys
 from functools import partial
 
-from . import _native
+from . import _launch, _native
 from ._estimate import as_dry_run, jobs
+
+BAD_INPUT = 2
 
 
 def main() -> None:
+    try:
+        if options := _native.launch_options(["npumem", *sys.argv[1:]]):
+            return _launch.launch(**options)
+    except _native.Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
     if "estimate" not in sys.argv[1:3]:
         # Python's own handler would hold Ctrl-C back until the command has ended.
         signal.signal(signal.SIGINT, signal.SIG_DFL)

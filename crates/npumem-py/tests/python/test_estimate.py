@@ -250,8 +250,9 @@ def test_the_verdict_leaves_the_reserve_and_offers_recomputation(tmp_path):
     needed = estimate(step).needed_bytes
     tight = estimate(step, capacity=needed)
     assert not tight and tight.reserve_bytes > needed / 16 and "less a reserve of" in str(tight)
-    assert 0 < tight.recomputation.extra_percent < 20 and "Recomputation would reach" in str(tight)
-    assert "Recomputation cannot help" in estimate(step, capacity="16MiB").verdict_text
+    assert 0 < tight.recomputation.extra_percent < 20
+    [fitted] = [it for it in tight.remedies if it.name == "make_fit"]
+    assert fitted.fits and fitted.needed_bytes < tight.usable_bytes and "make_fit(model, " in fitted.change
 
     tight.save_recording(tmp_path / "step.pickle")
     replayed = npumem.replay(tmp_path / "step.pickle")
@@ -322,24 +323,20 @@ def test_a_notebook_shows_the_text_and_the_page():
     assert "A steady step" in estimate(lambda: lambda: None)._repr_html_()
 
 
-def test_the_backend_is_not_advised_for_recurrent_layers():
-    def stack():
-        model = nn.GRU(16, 32, num_layers=3)
-        return model, lambda: model(torch.ones(6, 256, 16))[0].mean()
-
-    step = models.training(stack)
-    verdict = estimate(step, "cpu", capacity=0.8 * estimate(step, "cpu").needed_bytes).verdict_text
-    assert "does not compile RNN" in verdict and "backend(" not in verdict
-
-
-def test_recomputation_is_not_offered_where_it_cannot_help():
+def test_make_fit_is_offered_only_where_it_works():
+    offers = lambda answer: [it.name for it in answer.remedies if "make_fit" in it.name]
     optimiser_bound = models.training(lambda: models.mlp(1), foreach=True)
-    capacity = estimate(optimiser_bound, "cpu").needed_bytes - 1
-    assert (
-        "outside its forward and backward pass"
-        in estimate(optimiser_bound, "cpu", capacity=capacity).verdict_text
-    )
-    assert "no backward pass" in estimate(encoding, "cpu", capacity="2MiB").verdict_text
+    capacity = estimate(optimiser_bound, "cpu").needed_bytes * 0.95
+    assert not offers(estimate(optimiser_bound, "cpu", capacity="6MiB"))
+    assert not offers(estimate(encoding, "cpu", capacity="2MiB"))
+    assert offers(estimate(optimiser_bound, "cpu", capacity=capacity, reserve=0))
+
+
+def test_a_step_under_make_fit_is_estimated_as_it_runs():
+    step = models.training(models.llama, lambda model: npumem.torch.make_fit(model, "24MiB"))
+    answer = estimate(step, "cpu")
+    assert answer.needed_bytes == pytest.approx(models.real_peak(step), rel=0.03)
+    assert answer.recipe.make_fit.extra_percent > 0 and "make_fit" in str(answer)
 
 
 def test_what_a_dry_run_cannot_know_makes_the_verdict_unknown():
@@ -515,7 +512,7 @@ def test_compiled_code_keeps_what_inductors_own_partitioner_keeps():
 
         def make_step():
             model = compile(nn.Sequential(Block(), Block()).bfloat16())
-            inputs = torch.ones(4096, 256, dtype=torch.bfloat16, requires_grad=True)
+            inputs = torch.ones(1024, 256, dtype=torch.bfloat16, requires_grad=True)
             return lambda: (
                 loss := model(inputs).sum(),
                 torch.empty(1 << 26).sum(),

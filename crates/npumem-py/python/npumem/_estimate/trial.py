@@ -26,6 +26,9 @@ class Trial:
     settings: dict[str, int]
     accumulates: bool
     checkpoints: bool
+    # That of `make_fit`, if the job is to run under it, and the speed of a copy to the host.
+    budget: int | None
+    link_bytes_per_second: float
     # A script is ended after so many steps of its optimiser.
     most_steps: int | None
     # Even "cpu" names the card, for a step that would otherwise leave it empty.

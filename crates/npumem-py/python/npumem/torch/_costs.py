@@ -1,7 +1,6 @@
-"""How long a kernel takes, by a model: arithmetic or memory traffic, whichever is slower. Nothing is fused."""
+"""The work of a kernel, from which a model gives its time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,18 +8,6 @@ from torch.utils.flop_counter import flop_registry
 
 from . import _private
 from ._operands import bytes_of, span_bytes, tensors_in
-
-
-@dataclass(frozen=True)
-class Speeds:
-    flops: float
-    bytes: float
-    random_numbers: float
-
-
-CARD = Speeds(flops=300e12, bytes=1.6e12, random_numbers=1e12)
-# One core. Its generator is serial, so dropout is among its slowest kernels.
-CPU = Speeds(flops=60e9, bytes=10e9, random_numbers=1e8)
 
 
 def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,8 +49,3 @@ def of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> 
     is_random = draws_random_numbers(op, args, kwargs)
     drawn = max((tensor.numel() for tensor in tensors_in(result)), default=0) if is_random else 0
     return _flops(op, args, kwargs, result), moved, drawn
-
-
-def seconds(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, speeds: Speeds) -> float:
-    flops, moved, drawn = of(op, args, kwargs, result)
-    return max(flops / speeds.flops, moved / speeds.bytes, drawn / speeds.random_numbers)

@@ -4,7 +4,7 @@ import importlib
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -27,27 +27,20 @@ _NAMES = {
     "device_constructors": ("torch.utils._device", "_device_constructors"),
     "make_wrapper": ("torch", "_C.TensorBase._make_wrapper_subclass"),
     "mode_count": ("torch", "_C._len_torch_dispatch_stack"),
+    "no_torch_function": ("torch", "_C._disabled_torch_function_impl"),
+    "without_subclass_functions": ("torch", "_C.DisableTorchFunctionSubclass"),
     "push_mode": ("torch", "_C._push_on_torch_dispatch_stack"),
     "stop_scripting": ("torch.jit._state", "disable"),
     "swap_contents": ("torch", "_C._swap_tensor_impl"),
     "TorchDispatchMode": ("torch.utils._python_dispatch", "TorchDispatchMode"),
-    "aot_autograd": ("torch._dynamo.backends.common", "aot_autograd"),
-    "aot_function": ("torch._functorch.aot_autograd", "aot_function"),
-    "after_backward": ("torch.autograd", "Variable._execution_engine.queue_callback"),
-    "after_compiling": ("torch._dynamo.callback", "on_compile_end"),
-    "boxed_nop": ("torch._dynamo.backends.debugging", "boxed_nop"),
     "current_autograd_node": ("torch", "_C._current_autograd_node"),
     "disable_modes": ("torch.utils._python_dispatch", "_disable_current_modes"),
     "disable_profiler": ("torch.autograd", "_disable_profiler_legacy"),
     "dynamo_config": ("torch._dynamo", "config"),
     "dynamo_counters": ("torch._dynamo.utils", "counters"),
     "enable_profiler": ("torch.autograd", "_enable_profiler_legacy"),
-    "DispatchKey": ("torch", "_C.DispatchKey"),
     "profiler": ("torch.autograd.profiler_legacy", "profile"),
-    "is_concrete_int": ("torch.fx.experimental.symbolic_shapes", "is_concrete_int"),
     "next_node_number": ("torch", "_C._autograd._get_sequence_nr"),
-    "run_and_save_rng_state": ("torch._prims.rng_prims", "run_and_save_rng_state"),
-    "run_with_rng_state": ("torch._prims.rng_prims", "run_with_rng_state"),
 }
 
 
@@ -59,6 +52,8 @@ is_cpu = torch._C.TensorBase.is_cpu.__get__  # type: ignore[attr-defined]
 
 # In `torch.autograd`: what `backward` and `grad` both call.
 RUN_BACKWARD = "_engine_run_backward"
+# Of `nn.Module`: what runs its hooks and its `forward`.
+CALL_MODULE = "_call_impl"
 # Of `torch.Tensor`: how subclasses such as DTensor make their outside.
 MAKE_WRAPPER = "_make_wrapper_subclass"
 # In `torch`: whether a module may move a parameter by setting its `data`.
@@ -212,12 +207,6 @@ def node_number(autograd_node: Any) -> int:
     return int(autograd_node._sequence_nr())
 
 
-def taking_a_list(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-    """AOTAutograd then passes a list that the function may empty, so that inputs can be freed early."""
-    function._boxed_call = True  # type: ignore[attr-defined]
-    return function
-
-
 def start_watching_memory() -> None:
     """Unlike torch.profiler, this watches only the calling thread, and starts at once."""
     with warnings.catch_warnings():
@@ -231,35 +220,125 @@ def stop_watching_memory() -> list[int]:
     return [event.cpu_memory_usage() for thread in __getattr__("disable_profiler")() for event in thread]
 
 
-def is_compiled_call(file: str, function: str) -> bool:
-    """Whether this frame is the one that torch.compile puts around a function."""
-    return function == "compile_wrapper" and file.endswith("eval_frame.py")
+def is_wrapper(kind: type) -> bool:
+    """Whether a subclass of Tensor runs its own kernels."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__  # type: ignore[attr-defined]
 
 
-@contextmanager
-def without_decomposition(op: Any) -> Iterator[None]:
-    """While tracing, PyTorch replaces some operators with formulas written in Python. This keeps one whole."""
-    keys = __getattr__("DispatchKey")
-    formulas = {
-        key: op.py_kernels.pop(key)
-        for key in (keys.Autograd, keys.CompositeImplicitAutograd)
-        if key in op.py_kernels
+def wrapper_like(kind: Any, layout: torch.Tensor, device: torch.device) -> Any:
+    """An instance of such a subclass, with no bytes."""
+    make = getattr(torch.Tensor, MAKE_WRAPPER)
+    return make(
+        kind, layout.shape, layout.stride(), layout.storage_offset(), dtype=layout.dtype, device=device
+    )
+
+
+def version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def is_shared(storage: torch.UntypedStorage) -> bool:
+    """Whether any tensor has it."""
+    return torch._C._storage_Use_Count(storage._cdata) > 1
+
+
+def backward_pass() -> tuple[int, bool]:
+    """The number of the running pass, and whether it retains its graph."""
+    return torch._C._current_graph_task_id(), torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def without_any_autocast() -> Any:
+    return torch._C._DisableAutocast()
+
+
+def without_saving_hooks() -> Any:
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
+
+
+def _restack(change: Callable[[list[Any]], list[Any]]) -> None:
+    modes = [torch._C._pop_torch_dispatch_stack(None) for _ in range(torch._C._len_torch_dispatch_stack())]
+    for mode in change(modes[::-1]):
+        torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def put_mode_under(mode: Any) -> None:
+    """Below those of `with` blocks, which will pop their own. A dry run's stays below it."""
+    _restack(lambda modes: sorted([mode, *modes], key=lambda it: not getattr(it, "is_device", False)))
+
+
+def take_mode_out(mode: Any) -> None:
+    _restack(lambda modes: [it for it in modes if it is not mode])
+
+
+def is_compiled(model: torch.nn.Module) -> bool:
+    return hasattr(model, "_orig_mod") or getattr(model, "_compiled_call_impl", None) is not None
+
+
+def resting_parameters(model: torch.nn.Module) -> list[torch.nn.Parameter]:
+    """Those that its optimiser has. While a module runs, FSDP2 gives it gathered ones."""
+    shards = {
+        id(it._unsharded_param): it.sharded_param
+        for it in _fsdp_parameters(model)
+        if hasattr(it, "_unsharded_param")
     }
-    op._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        op.py_kernels.update(formulas)
-        op._dispatch_cache.clear()
+    return [shards.get(id(it), it) for it in model.parameters()]
 
 
-def graph_break_reason(module: Any) -> str | None:
-    """Why Dynamo ended this graph early, if it did."""
-    reason = getattr(module, "compile_subgraph_reason", None)
-    if not (reason and reason.graph_break):
-        return None
-    places = [f"at {frame.filename}:{frame.lineno}" for frame in reason.user_stack[-1:]]
-    return ", ".join([*places, str(reason.reason).partition("\n")[0]])
+def _fsdp_parameters(model: torch.nn.Module) -> Iterator[Any]:
+    for state in (it._get_fsdp_state() for it in model.modules() if hasattr(type(it), "_get_fsdp_state")):  # type: ignore[operator]
+        for group in getattr(state, "_fsdp_param_groups", None) or filter(None, [state._fsdp_param_group]):
+            yield from group.fsdp_params
+
+
+def is_sharded(model: torch.nn.Module) -> bool:
+    return next(_fsdp_parameters(model), None) is not None
+
+
+def hook_around_step(optimizer: Any, before: Any, after: Any) -> None:
+    """Closer to the step itself than any hook of the user's."""
+    optimizer._optimizer_step_pre_hooks["npumem"] = before
+    optimizer._optimizer_step_pre_hooks.move_to_end("npumem")
+    optimizer._optimizer_step_post_hooks["npumem"] = after
+    optimizer._optimizer_step_post_hooks.move_to_end("npumem", last=False)
+
+
+def on_loaded_state(change: Callable[[torch.Tensor, Any], Any]) -> None:
+    """It gets each parameter and each tensor of its state, as `load_state_dict` has put it on the device."""
+    cast = torch.optim.Optimizer._process_value_according_to_param_policy
+    torch.optim.Optimizer._process_value_according_to_param_policy = staticmethod(  # type: ignore[method-assign]
+        lambda param, *rest, **named: change(param, cast(param, *rest, **named))
+    )
+
+
+@cache
+def on_uncompiled_model(notice: Callable[[object, str], None]) -> None:
+    """It gets the backend and the place, when Dynamo gives up a method of a module that is being trained."""
+    frames = __getattr__("dynamo_counters")
+
+    def convert(real: Any, converter: Any, args: Any, kwargs: Any) -> Any:
+        before, frame = frames["frames"]["ok"], args[0]
+        result = real(*args, **kwargs)
+        module = frame.f_locals.get("self")
+        is_trained = isinstance(module, torch.nn.Module) and any(
+            it.requires_grad for it in module.parameters()
+        )
+        if frames["frames"]["ok"] == before and is_trained and torch.is_grad_enabled():
+            backend, names = (
+                converter,
+                ("_torchdynamo_orig_backend", "_torchdynamo_orig_callable", "compiler_fn"),
+            )
+            while name := next((it for it in names if it in getattr(backend, "__dict__", ())), None):
+                backend = getattr(backend, name)
+            notice(
+                backend, f"{frame.f_code.co_name} at {frame.f_code.co_filename}:{frame.f_code.co_firstlineno}"
+            )
+        return result
+
+    wrapt.wrap_function_wrapper("torch._dynamo.convert_frame", "ConvertFrame.__call__", convert)
+
+
+def ends_in_break(graph: Any) -> bool:
+    return bool(getattr(getattr(graph, "compile_subgraph_reason", None), "graph_break", False))
 
 
 def __getattr__(name: str) -> Any:

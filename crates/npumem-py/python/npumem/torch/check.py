@@ -1,9 +1,11 @@
-"""Compares estimates with real steps on this machine's card: `python -m npumem.torch.check`."""
+"""Tries estimates and `make_fit` on real steps of this machine's card: `python -m npumem.torch.check`."""
 
 import argparse
 import gc
 import itertools
+import math
 import sys
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,10 +14,11 @@ import torch
 from torch import nn
 
 from .._native import rough_size
-from . import _private, estimate
+from . import _private, estimate, make_fit
 
 TOLERANCE = 0.03
 VOCABULARY = 8192
+FITTED, FITTED_SHARE = "transformer", 0.8
 Job = tuple[nn.Module, Callable[[], torch.Tensor]]
 
 
@@ -66,19 +69,20 @@ JOBS: dict[str, Callable[[str, int], Job]] = {
 }
 
 
-def _make_step(job: Callable[[str, int], Job], device: str) -> Callable[[], None]:
+def _make_step(job: Callable[[str, int], Job], device: str) -> Callable[[], float]:
     model, loss = job(device, 1 if device == "cpu" else 8)
     optimizer = torch.optim.AdamW(model.parameters())
 
-    def step() -> None:
-        loss().backward()
+    def step() -> float:
+        (value := loss()).backward()
         optimizer.step()
         optimizer.zero_grad()
+        return value.item()
 
     return step
 
 
-def _real_peak(make_step: Callable[[], Callable[[], None]], device: str) -> int:
+def _real_peak(make_step: Callable[[], Callable[[], float]], device: str) -> int:
     def work() -> None:
         step = make_step()
         step()
@@ -93,6 +97,33 @@ def _real_peak(make_step: Callable[[], Callable[[], None]], device: str) -> int:
     card.reset_peak_memory_stats()
     work()
     return int(card.max_memory_allocated())
+
+
+def _fitted(job: Callable[[str, int], Job], budget: int, device: str, scale: int) -> Job:
+    model, loss = job(device, scale)
+    return make_fit(model, budget), loss
+
+
+def _last_loss(job: Callable[[str, int], Job], device: str) -> tuple[float, float]:
+    """That of a fourth step, and the seconds that it takes."""
+    torch.manual_seed(0)
+    step = _make_step(job, device)
+    for _ in range(3):
+        step()
+    began = time.perf_counter()
+    return step(), time.perf_counter() - began
+
+
+def _check_make_fit(device: str, plain_bytes: int) -> bool:
+    job, budget = JOBS[FITTED], int(FITTED_SHARE * plain_bytes)
+    fitted = partial(_fitted, job, budget)
+    (plain_loss, plain_seconds), (loss, seconds) = _last_loss(job, device), _last_loss(fitted, device)
+    print(f"make_fit, on the {FITTED}, with a budget of {rough_size(budget)}")
+    peak = _real_peak(partial(_make_step, fitted, device), device)
+    print(
+        f"{rough_size(peak):>11}  in {seconds / plain_seconds:.2f} times the time, with a loss of {loss:.5f} for {plain_loss:.5f}"
+    )
+    return peak <= budget and math.isclose(loss, plain_loss, rel_tol=1e-3)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -111,7 +142,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         real = _real_peak(step, device)
         errors.append(estimates[name] / real - 1)
         print(f"{rough_size(real):>11} {rough_size(estimates[name]):>11} {errors[-1]:>+7.1%}  {name}")
-    return int(max(map(abs, errors)) > TOLERANCE)
+    is_fitted = _check_make_fit(device, estimates[FITTED])
+    return int(max(map(abs, errors)) > TOLERANCE or not is_fitted)
 
 
 if __name__ == "__main__":

@@ -135,6 +135,7 @@ class DryRun:
         threading.Thread(target=self._show_progress, daemon=True).start()
         self._watch_this_thread()
         self._watch_new_threads()
+        libraries.make_fit.apply(self)
         failure, is_stopped = None, False
         try:
             work()

@@ -44,6 +44,8 @@ OUTSIDE_WEIGHT = (
 
 class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
+    # No other mode may go below it.
+    is_device = True
 
     def __init__(
         self, trial: Trial, ledger: Ledger, memories: Memories, owners: Owners, guesses: Guesses

@@ -79,10 +79,7 @@ class Owners:
 
     def describe(self) -> dict[str, Any]:
         """By the keys of `mem_analysis::Recipe`."""
-        return {
-            **self._setup,
-            "is_recurrent": any(isinstance(module, torch.nn.RNNBase) for module in self.names),
-        }
+        return self._setup
 
     def miss_idle_optimizers(self) -> None:
         for optimizer in self.idle_optimizers if self.passes or not self.work else ():

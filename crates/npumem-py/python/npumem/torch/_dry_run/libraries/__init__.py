@@ -2,16 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from . import attention, deepspeed, downloads, loaders, meshes, quantized, torch_npu, transformers
+from . import attention, deepspeed, downloads, loaders, make_fit, meshes, quantized, torch_npu, transformers
 
 if TYPE_CHECKING:
     from .. import DryRun
 
 
 def start(dry_run: "DryRun") -> None:
-    for library in (attention, deepspeed, downloads, loaders, meshes, quantized, torch_npu, transformers):
+    for library in (
+        attention,
+        deepspeed,
+        downloads,
+        loaders,
+        make_fit,
+        meshes,
+        quantized,
+        torch_npu,
+        transformers,
+    ):
         library.start(dry_run)
 
 
 def describe(dry_run: "DryRun") -> None:
+    make_fit.describe(dry_run)
     transformers.describe(dry_run)

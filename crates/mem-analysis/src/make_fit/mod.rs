@@ -1,0 +1,371 @@
+//! How a PyTorch step keeps to a budget. The Python package surveys one step, this decides, and the package obeys.
+//!
+//! The surveyed step ran as frugally as it can: all that autograd saved waited on the host. So the survey gives the
+//! least that the step needs, and all that a plan is made from. [`decide`] takes the first of these that fits:
+//!
+//! 1. The step as it is.
+//! 2. The same, with a loss that never holds all the logits.
+//! 3. Saved tensors are dropped and made again, or wait on the host, as [`mem_recompute::schedule`] chooses.
+//! 4. The same with the optimiser's state on the host, and then with the gradients too.
+//!
+//! Eager PyTorch can be steered only where autograd asks for a saved tensor. So the schedule is translated into
+//! [`Orders`] for those moments, and the orders are run against the survey. If they need more than the budget, the
+//! planner is asked for less.
+
+mod graph;
+mod launch;
+mod orders;
+mod rehearsal;
+mod survey;
+
+use mem_recompute::{Link, Means, Random, schedule};
+use mem_reuse::Search;
+use serde::{Deserialize, Serialize};
+
+pub use launch::{Launch, LaunchOptions};
+pub use orders::{Action, Orders};
+pub use survey::{Survey, SurveyStep, SurveyValue};
+
+use crate::card::{Card, Speeds};
+use crate::error::{AnalysisError, Result};
+use crate::estimate::Target;
+use graph::StepGraph;
+use rehearsal::{Need, rehearse};
+
+/// How often the planner is asked for less.
+const ATTEMPTS: u64 = 4;
+/// On a card, this part of the spare bytes is for copies that have not yet ended.
+const IN_FLIGHT_PART: u64 = 8;
+/// A plan for more than the link has waits long, and one for less loses little.
+const LINK_SHARE: f64 = 0.8;
+
+/// What waits on the host between its uses. Each includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnHost {
+    /// Only saved tensors, if any.
+    #[default]
+    Nothing,
+    /// The optimiser's state.
+    State,
+    /// The gradients too.
+    Gradients,
+}
+
+/// What a survey does not show. Sizes are in bytes.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Job {
+    /// The device. The CPU if none.
+    pub device: Option<Target>,
+    /// The most that the device may hold.
+    pub budget: u64,
+    /// The most that the host may hold, beside parked weights.
+    pub host: Option<u64>,
+    /// The measured speed of a copy.
+    pub link_bytes_per_second: f64,
+    /// How many times larger the batch's tensors may be than the surveyed ones. Less than 1 counts as 1.
+    pub growth: f64,
+    /// The same for the step as it is, which must also allow for layers that the survey skipped.
+    pub plain_growth: f64,
+    /// What stays on the device: weights, buffers, the batch, and whatever else cannot move.
+    pub resident: u64,
+    /// The gradients that can move.
+    pub gradients: u64,
+    /// Whether they are there as the step begins.
+    pub accumulates: bool,
+    /// The optimiser's state that can move.
+    pub state: u64,
+    /// The state that cannot.
+    pub fixed_state: u64,
+    /// The largest gradient.
+    pub largest_gradient: u64,
+    /// The largest parameter's state.
+    pub largest_state: u64,
+    /// What the optimiser needs while it works, beside gradients and state.
+    pub optimizer_scratch: u64,
+    /// What an ordinary loss would hold of the logits.
+    pub logits: u64,
+    /// The least that is on the host, as it is there already.
+    pub least_on_host: OnHost,
+    /// Whether state and gradients must stay on the device.
+    pub moves_only_saved: bool,
+    /// Whether the budget is for the passes alone, and not for what comes between them.
+    pub is_only_passes: bool,
+    /// Whether only the step as it is would be of use, so that no search is wanted.
+    pub must_be_plain: bool,
+    /// Kernels that gave other bytes when they were run again.
+    pub unrepeatable: Vec<usize>,
+}
+
+/// How to run steps that are like the surveyed one.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// If not, `needed_bytes` is a budget that works, and `host_bytes` a host that does.
+    pub fits: bool,
+    /// The device's peak.
+    pub needed_bytes: u64,
+    /// The host's peak.
+    pub host_bytes: u64,
+    /// What the step needs as it is.
+    pub plain_bytes: u64,
+    /// What waits on the host.
+    pub on_host: OnHost,
+    /// Whether the loss is computed in chunks.
+    pub chunks_loss: bool,
+    /// `None` if autograd keeps what it saves.
+    pub orders: Option<Orders>,
+    /// What may still be on its way to the host.
+    pub in_flight_bytes: u64,
+    /// By a model of the kernels' and copies' times.
+    pub extra_percent: f64,
+}
+
+impl Job {
+    fn speeds(&self) -> Speeds {
+        match self.device {
+            None | Some(Target::Cpu) => Speeds::CPU,
+            Some(target) => Card::usual(target.kind()).speeds,
+        }
+    }
+
+    /// Whether copies run beside the kernels.
+    fn overlaps(&self) -> bool {
+        self.device.is_some_and(|target| target != Target::Cpu)
+    }
+
+    fn link(&self, on_host: OnHost) -> Link {
+        let speed = (LINK_SHARE * self.link_bytes_per_second).max(1.0) as u64;
+        let room = self
+            .host
+            .map(|host| host.saturating_sub(self.lasting_on_host(on_host)));
+        Link::new(speed).with_host_bytes(room)
+    }
+
+    fn lasting_on_host(&self, on_host: OnHost) -> u64 {
+        match on_host {
+            OnHost::Nothing => 0,
+            OnHost::State => self.state,
+            OnHost::Gradients => self.state + self.gradients,
+        }
+    }
+
+    /// What the device holds from end to end of the passes, beside the survey's values.
+    fn base(&self, survey: &Survey, on_host: OnHost) -> u64 {
+        let unseen = self.gradients.saturating_sub(survey.gradient_bytes());
+        let gradients = if self.accumulates {
+            self.gradients
+        } else {
+            unseen
+        };
+        let movable = match on_host {
+            OnHost::Nothing => self.state + gradients,
+            OnHost::State => gradients,
+            OnHost::Gradients => 0,
+        };
+        // The last step's outputs live until this one's replace them.
+        let earlier = if self.is_only_passes {
+            0
+        } else {
+            survey.left_over()
+        };
+        self.resident + self.fixed_state + movable + earlier
+    }
+
+    /// From the end of the passes to the end of the optimiser's step, which takes one parameter at a time.
+    fn after_passes(&self, survey: &Survey, on_host: OnHost) -> u64 {
+        let lasting = match on_host {
+            OnHost::Nothing => self.state + self.gradients,
+            OnHost::State => self.largest_state + self.gradients,
+            OnHost::Gradients => self.largest_state + self.largest_gradient,
+        };
+        // Clipping may take a copy of a gradient.
+        let clipping = if self.is_only_passes {
+            0
+        } else {
+            self.largest_gradient
+        };
+        self.resident
+            + self.fixed_state
+            + survey.left_over()
+            + lasting
+            + self.optimizer_scratch.max(clipping)
+    }
+}
+
+/// One placement of the gradients and the state, for one growth.
+struct Case<'a> {
+    job: &'a Job,
+    on_host: OnHost,
+    survey: Survey,
+    base: u64,
+    after_passes: u64,
+}
+
+impl<'a> Case<'a> {
+    fn new(survey: &Survey, job: &'a Job, on_host: OnHost, growth: f64) -> Self {
+        let grown = survey.grown(growth.max(1.0));
+        Self {
+            job,
+            on_host,
+            base: job.base(&grown, on_host),
+            after_passes: job.after_passes(&grown, on_host),
+            survey: grown.with_gradients(on_host, job.accumulates),
+        }
+    }
+
+    fn need(&self, orders: &Orders) -> Need {
+        let need = rehearse(&self.survey, orders);
+        Need {
+            device: (self.base + need.device).max(self.after_passes),
+            host: need.host + self.job.lasting_on_host(self.on_host),
+        }
+    }
+
+    fn decision(&self, orders: Orders, in_flight_bytes: u64) -> Decision {
+        let need = self.need(&orders);
+        let (job, needed_bytes) = (self.job, need.device + in_flight_bytes);
+        let speeds = job.speeds();
+        let repeats = orders
+            .repeated()
+            .map(|step| self.survey.steps[step].seconds(&speeds));
+        let lasting = job.lasting_on_host(self.on_host);
+        let is_hidden = orders.is_planned() && job.overlaps();
+        // Each goes out and comes back.
+        let unhidden = 2 * if is_hidden { lasting } else { need.host };
+        let extra = repeats.sum::<f64>() + unhidden as f64 / job.link_bytes_per_second.max(1.0);
+        Decision {
+            fits: needed_bytes <= job.budget && job.host.is_none_or(|host| need.host <= host),
+            needed_bytes,
+            host_bytes: need.host,
+            on_host: self.on_host,
+            chunks_loss: true,
+            orders: Some(orders),
+            in_flight_bytes,
+            extra_percent: 100.0 * extra / self.survey.seconds(&speeds),
+            plain_bytes: 0,
+        }
+    }
+
+    /// `least` is what the step needs if it keeps nothing.
+    fn planned(&self, least: u64, link: Option<Link>, search: &Search) -> Result<Option<Decision>> {
+        let job = self.job;
+        let spare = job.budget - least;
+        let in_flight = if job.overlaps() {
+            spare / IN_FLIGHT_PART
+        } else {
+            0
+        };
+        let step = StepGraph::new(&self.survey, &job.speeds(), &job.unrepeatable)?;
+        let mut means = Means::from(Random::Replayed);
+        means.link = link;
+        means.keeps_order = true;
+        means.never_remade.clone_from(&step.never_remade);
+        means.never_moved.clone_from(&step.never_moved);
+        let mut capacity = (job.budget - in_flight).saturating_sub(self.base);
+        for attempt in 1..=ATTEMPTS {
+            let found = schedule(
+                &step.graph,
+                means.clone(),
+                &search.clone().capacity(capacity),
+            )
+            .map_err(AnalysisError::failed)?;
+            let mut decision =
+                self.decision(Orders::of(&found.schedule, &step, &self.survey), in_flight);
+            if decision.fits {
+                decision.extra_percent +=
+                    found.figures.wait_percent * f64::from(u8::from(job.overlaps()));
+                return Ok(Some(decision));
+            }
+            let excess = decision.needed_bytes.saturating_sub(job.budget);
+            if found.needed_bytes > capacity || excess == 0 {
+                break;
+            }
+            capacity = found.needed_bytes.saturating_sub(attempt * excess);
+        }
+        Ok(None)
+    }
+}
+
+/// Decides how steps like the surveyed one keep to the job's budget.
+///
+/// # Errors
+/// If the survey is not consistent.
+pub fn decide(survey: &Survey, job: &Job, search: &Search) -> Result<Decision> {
+    survey.validate()?;
+    let everything = Orders::keeping_all(survey);
+    let plain = Case::new(
+        survey,
+        job,
+        job.least_on_host,
+        job.plain_growth.max(job.growth),
+    );
+    let chunked = plain.decision(everything.clone(), 0);
+    let plain_bytes = chunked.needed_bytes + (job.logits as f64 * job.growth.max(1.0)) as u64;
+    let decision = if chunked.fits || job.must_be_plain {
+        let chunks_loss = plain_bytes > job.budget;
+        let needed_bytes = if chunks_loss {
+            chunked.needed_bytes
+        } else {
+            plain_bytes
+        };
+        Decision {
+            orders: None,
+            chunks_loss,
+            needed_bytes,
+            ..chunked
+        }
+    } else {
+        steered(survey, job, &everything, search)?
+    };
+    Ok(Decision {
+        plain_bytes,
+        ..decision
+    })
+}
+
+fn steered(survey: &Survey, job: &Job, everything: &Orders, search: &Search) -> Result<Decision> {
+    let most = if job.moves_only_saved {
+        OnHost::Nothing
+    } else {
+        OnHost::Gradients
+    };
+    let mut refusal: Option<Decision> = None;
+    for on_host in [OnHost::Nothing, OnHost::State, OnHost::Gradients] {
+        if on_host < job.least_on_host || on_host > most {
+            continue;
+        }
+        let case = Case::new(survey, job, on_host, job.growth);
+        let frugal = case.decision(Orders::default(), 0);
+        if frugal.needed_bytes <= job.budget {
+            let keeping = case.decision(everything.clone(), 0);
+            if keeping.fits {
+                return Ok(keeping);
+            }
+            let mut plans = Vec::from_iter(case.planned(
+                frugal.needed_bytes,
+                Some(job.link(on_host)),
+                search,
+            )?);
+            // The planner takes copies to be hidden behind kernels.
+            if !job.overlaps() {
+                plans.extend(case.planned(frugal.needed_bytes, None, search)?);
+            }
+            if let Some(best) = plans
+                .into_iter()
+                .min_by(|a, b| a.extra_percent.total_cmp(&b.extra_percent))
+            {
+                return Ok(best);
+            }
+            if frugal.fits {
+                return Ok(frugal);
+            }
+        }
+        refusal = refusal
+            .filter(|it| it.needed_bytes <= frugal.needed_bytes.max(job.budget))
+            .or(Some(frugal));
+    }
+    Ok(refusal.unwrap_or_default())
+}

@@ -1,0 +1,184 @@
+"""A model's weights, gradients and optimiser state, and where each of them waits."""
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from .. import _private
+from .._operands import bytes_of, tensors_in
+from . import optimizers
+from .hosted import Hosted
+from .link import Link, is_on_host
+from .operators import is_plain
+
+# Only PyTorch's own kernels read the weights of these.
+PARKABLE = (nn.Linear, nn.Embedding)
+
+
+def storages_of(tensors: Any, device: torch.device) -> dict[int, int]:
+    """The size of each that is on the device."""
+    parts = (_private.local_part(it) for it in tensors_in(tensors))
+    here = (
+        it.untyped_storage()
+        for it in parts
+        if _has_storage(it) and it.device == device and not is_on_host(it)
+    )
+    return {_private.storage_key(it): it.nbytes() for it in here}
+
+
+def _has_storage(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not _private.is_wrapper(type(tensor))
+
+
+def _as_plain_weights(_module: nn.Module, state: dict[str, Any], prefix: str, _metadata: Any) -> None:
+    if isinstance(weight := state.get(prefix + "weight"), Hosted):
+        state[prefix + "weight"] = weight.on_host()
+
+
+class Belongings:
+    def __init__(self, model: nn.Module, link: Link, on_gradient: Callable[[torch.Tensor], None]) -> None:
+        self.link = link
+        self.parameters = _private.resting_parameters(model)
+        self.ids = {id(it) for it in self.parameters}
+        self.trainable = [it for it in self.parameters if it.requires_grad]
+        self.movable = [it for it in self.trainable if is_plain(it) and it.device == link.device]
+        self.optimizers: weakref.WeakKeyDictionary[Optimizer, optimizers.Appetite] = (
+            weakref.WeakKeyDictionary()
+        )
+        # Where things are now, as a plan's `on_host` says it. None if some are here and some there.
+        self.on_host: str | None = None
+        self._model, self._on_gradient = model, on_gradient
+        self._hooks: list[Any] = []
+        self._figures: dict[str, Any] | None = None
+
+    def all_tensors(self) -> list[Any]:
+        states = [list(it.state.values()) for it in self.optimizers]
+        return [self.parameters, list(self._model.buffers()), [it.grad for it in self.trainable], states]
+
+    def adopt(self, optimizer: Optimizer) -> bool:
+        """Whether it is new, and steps any of these parameters."""
+        ours = [it for it in optimizers.parameters_of(optimizer) if id(it) in self.ids and it.requires_grad]
+        if optimizer in self.optimizers or not ours:
+            return False
+        self.optimizers[optimizer] = optimizers.appetite(optimizer, _private.local_part(ours[0]))
+        self._figures, self.on_host = None, None
+        return True
+
+    def figures(self) -> dict[str, Any]:
+        """By the keys of `mem_analysis::make_fit::Job`."""
+        if self._figures is None:
+            state = largest_state = scratch = fixed = 0.0
+            for optimizer, appetite in self.optimizers.items():
+                ours = [
+                    it
+                    for it in optimizers.parameters_of(optimizer)
+                    if id(it) in self.ids and it.requires_grad
+                ]
+                sizes = [bytes_of(_private.local_part(it)) for it in ours]
+                movable = [bytes_of(it) for it in ours if is_plain(it) and optimizers.is_separable(optimizer)]
+                state += appetite.state * sum(movable)
+                fixed += appetite.state * (sum(sizes) - sum(movable))
+                largest_state = max(largest_state, appetite.state * max(movable, default=0))
+                scratch = max(
+                    scratch, appetite.scratch * (max if optimizers.is_separable(optimizer) else sum)(sizes)
+                )
+            sizes = [bytes_of(it) for it in self.movable]
+            self._figures = {
+                "gradients": sum(sizes),
+                "largest_gradient": max(sizes, default=0),
+                "state": int(state),
+                "largest_state": int(largest_state),
+                "fixed_state": int(fixed),
+                "optimizer_scratch": int(scratch),
+                "moves_only_saved": not all(map(optimizers.is_separable, self.optimizers)),
+            }
+        return self._figures
+
+    def resident_bytes(self) -> int:
+        """All on the device but the gradients and the state, which the figures count."""
+        device = self.link.device
+        counted = storages_of([[it.grad for it in self.movable], self.all_tensors()[-1]], device)
+        if device.type == "cpu":
+            return sum((storages_of(self.all_tensors(), device)).values()) - sum(counted.values())
+        return int(getattr(torch, device.type).memory_allocated(device)) - sum(counted.values())
+
+    def has_gradients(self) -> bool:
+        return any(it.grad is not None for it in self.trainable)
+
+    def place(self, on_host: str, is_watched: bool = False) -> None:
+        if is_watched or on_host == "gradients":
+            self._hooks = self._hooks or [
+                it.register_post_accumulate_grad_hook(self._accumulated) for it in self.trainable
+            ]
+        else:
+            self.unhook()
+        if on_host == self.on_host:
+            return
+        self.on_host = on_host
+        for optimizer in self.optimizers:
+            for parameter in self.movable:
+                if on_host == "nothing" or not optimizers.is_separable(optimizer):
+                    optimizers.state_to_device(optimizer, parameter)
+                else:
+                    optimizers.state_to_host(optimizer, parameter, self.link, {})
+        for parameter in self.movable:
+            self._place_gradient(parameter)
+
+    def unhook(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+
+    def _accumulated(self, parameter: torch.Tensor) -> None:
+        self._on_gradient(parameter)
+        if is_plain(parameter):
+            self._place_gradient(parameter)
+
+    def _place_gradient(self, parameter: torch.Tensor) -> None:
+        gradient = parameter.grad
+        if self.on_host != "gradients" and isinstance(gradient, Hosted):
+            parameter.grad = gradient.on_device()
+        elif (
+            self.on_host == "gradients"
+            and gradient is not None
+            and is_plain(gradient)
+            and not gradient.requires_grad
+        ):
+            is_in_bucket = gradient.untyped_storage().nbytes() > gradient.nbytes
+            if (
+                gradient.device == self.link.device
+                and not is_in_bucket
+                and self.link.has_room(gradient.nbytes)
+            ):
+                parameter.grad = Hosted.of(gradient, self.link)
+
+    def frozen(self) -> dict[torch.Tensor, nn.Module]:
+        """The weights that can wait on the host, or do."""
+        found = {
+            it.weight: it
+            for it in self._model.modules()
+            if type(it) in PARKABLE and not it.weight.requires_grad
+        }
+        return {
+            weight: it
+            for weight, it in found.items()
+            if isinstance(weight, Hosted) or type(weight) is nn.Parameter
+        }
+
+    def park(self, wanted_bytes: int) -> None:
+        """The smallest first, as each must come back whole."""
+        for weight in sorted(self.frozen(), key=bytes_of):
+            if wanted_bytes > 0 and not isinstance(weight, Hosted) and self.link.has_room(weight.nbytes):
+                # A graph that is still alive may hold it.
+                with suppress(RuntimeError):
+                    torch.utils.swap_tensors(
+                        weight, nn.Parameter(Hosted.of(weight, self.link), requires_grad=False)
+                    )
+                    wanted_bytes -= bytes_of(weight)
+        for module in self._model.modules():
+            if isinstance(getattr(module, "weight", None), Hosted) and not vars(module).get("is_parked"):
+                vars(module)["is_parked"] = module.register_state_dict_post_hook(_as_plain_weights).id + 1

@@ -1,0 +1,41 @@
+"""Reads budgets, and says which one would work."""
+
+import math
+import os
+from typing import Any
+
+import torch
+
+from ..._native import Error, parse_size
+
+# A smaller number was surely not meant as bytes.
+FEWEST_BYTES = 1000
+# Of what a card can give, the allocator's waste and the libraries' own buffers may take this.
+ALLOCATORS_SHARE = 1 / 16
+# A budget that is named has this much to spare, for what differs from run to run.
+SPARE = 1.01
+
+
+def size(value: float | str, what: str) -> int:
+    found = parse_size(value) if isinstance(value, str) else value
+    if (
+        isinstance(found, bool)
+        or not isinstance(found, int | float)
+        or not (found == 0 or FEWEST_BYTES <= found < math.inf)
+    ):
+        raise Error(f"{value!r} is no size for the {what}; give one such as '8GiB'")
+    return int(found)
+
+
+def all_of(device: torch.device) -> int:
+    """What this process can have of it."""
+    if device.type == "cpu":
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    driver: Any = getattr(torch, device.type)
+    return int((driver.mem_get_info(device)[0] + driver.memory_reserved(device)) * (1 - ALLOCATORS_SHARE))
+
+
+def to_type(least: float) -> str:
+    """Rounded up."""
+    unit, shift = ("MiB", 20) if least >= 100 << 20 else ("KiB", 10)
+    return f"{math.ceil(least * SPARE / (1 << shift))}{unit}"

@@ -1,0 +1,284 @@
+"""Logits that are not computed until someone needs them all, and a cross-entropy that never does.
+
+The head's product is replaced below autograd, so the graph is eager's. Any use but the loss gets the real tensor.
+"""
+
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..._native import Error
+from .. import _private
+from .._operands import map_tensors, tensors_in
+from . import loss
+from .hosted import Hosted
+from .operators import kind_of
+from .watcher import Watcher, quiet
+
+# Each row of their result depends on that row alone.
+ROW_WISE = ("_to_copy", "clone", "tanh", "mul", "div")
+# Autograd's nodes for those, and for views. Behind any other, a gradient is not the plain one.
+PLAIN_NODES = (
+    "ToCopy Clone Tanh Mul Div View UnsafeView ReshapeAlias Slice Select Alias Transpose Permute Squeeze"
+)
+WATCHES = ("register_hook", "retain_grad")
+# A smaller head is no vocabulary.
+FEWEST_CLASSES = 1000
+STALE = "these logits were not computed, and the head's weight has changed since; read them before the weights change"
+
+
+def heads_of(model: nn.Module) -> list[nn.Linear]:
+    """The layers that give logits. To take another for one costs only a little time."""
+    linears = [it for it in model.modules() if type(it) is nn.Linear]
+    parts: list[Any] = [it for it in model.modules() if hasattr(type(it), "get_output_embeddings")]
+    named = [it.get_output_embeddings() for it in parts]
+    widest = max(reversed(linears), key=lambda it: it.out_features, default=None)
+    return [it for it in linears if (it in named or it is widest) and it.out_features >= FEWEST_CLASSES]
+
+
+@dataclass(eq=False)
+class Source:
+    """One call of the head."""
+
+    # As autograd knows them.
+    operands: tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
+    # Takes the loss's kernels off the tape.
+    untaped: Callable[[], AbstractContextManager[Any]]
+    # The product's operator, and its operands after autocast.
+    product: tuple[Any, list[torch.Tensor]] = (None, [])
+    version: int = 0
+    node: Any = None
+    # Someone wants the gradient of the logits themselves.
+    is_watched: bool = False
+    has_loss: bool = False
+
+    def rows(self, numbers: Any) -> torch.Tensor:
+        op, (*bias, hidden, weight) = self.product
+        if self.version >= 0 and (
+            _private.version(self.operands[1]) != self.version or not _has_bytes(weight)
+        ):
+            raise Error(STALE)
+        with _private.without_any_autocast():
+            rows: torch.Tensor = op(*bias, hidden[numbers], weight)
+        return rows
+
+    def keep_weights(self, host: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """Before they change."""
+        op, (*bias, hidden, weight) = self.product
+        if self.version >= 0:
+            self.product, self.version = (op, [*map(host, bias), hidden, host(weight)]), -1
+
+
+def _has_bytes(weight: torch.Tensor) -> bool:
+    return isinstance(weight, Hosted) or weight.untyped_storage().nbytes() > 0
+
+
+@dataclass(eq=False)
+class Rows:
+    """The storage of lazy logits: some rows of the product, after some operators."""
+
+    source: Source
+    # All, if None.
+    numbers: torch.Tensor | None
+    tail: list[Callable[[torch.Tensor], torch.Tensor]] = field(default_factory=list)
+    real: torch.Tensor | None = None
+
+    def compute(self, numbers: Any) -> torch.Tensor:
+        rows = self.source.rows(numbers)
+        for op in self.tail:
+            rows = op(rows)
+        return rows
+
+
+class Logits(torch.Tensor):
+    rows: Rows
+
+    @classmethod
+    def of(cls, layout: torch.Tensor, rows: Rows) -> "Logits":
+        logits: Logits = _private.wrapper_like(cls, layout, rows.source.operands[0].device)
+        logits.rows = rows
+        return logits
+
+    def _layout(self) -> torch.Tensor:
+        size = self.untyped_storage().nbytes() // self.element_size() + int(self.storage_offset())
+        return torch.empty(size, dtype=self.dtype, device="meta").as_strided(
+            self.shape, self.stride(), self.storage_offset()
+        )
+
+    def _numbers(self, dim: int) -> torch.Tensor | None:
+        """The product's row at each place, if `dim` runs along whole rows that have not been computed."""
+        total, classes = (self.rows.source.product[1][at].shape[at] for at in (-2, -1))
+        if (
+            self.rows.real is not None
+            or not self.dim()
+            or (self.shape[dim], self.stride(dim)) != (classes, 1)
+        ):
+            return None
+        others = [at for at in range(self.dim()) if at != dim % self.dim()]
+        shape, steps = (
+            [self.shape[at] for at in others],
+            [self.stride(at) * (self.shape[at] > 1) for at in others],
+        )
+        if any(step % classes for step in (*steps, self.storage_offset())):
+            return None
+        numbers = torch.arange(total, device=self.device) if self.rows.numbers is None else self.rows.numbers
+        return (
+            numbers.as_strided(shape, [step // classes for step in steps], self.storage_offset() // classes)
+            .flatten()
+            .contiguous()
+        )
+
+    def computed(self) -> torch.Tensor:
+        rows = self.rows
+        if rows.real is None:
+            rows.real = rows.compute(slice(None) if rows.numbers is None else rows.numbers)
+        return rows.real.as_strided(self.shape, self.stride(), self.storage_offset())
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return repr(self.detach().computed())  # type: ignore[attr-defined]
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        with _private.without_subclass_functions():
+            if function is nn.functional.cross_entropy and (value := _loss(*args, **kwargs)) is not None:
+                return value
+            if name in WATCHES:
+                args[0].rows.source.is_watched = True
+            if name in (
+                "numpy",
+                "tolist",
+                "data_ptr",
+                "untyped_storage",
+                "__array__",
+                "__reduce_ex__",
+                "__deepcopy__",
+            ):
+                args = (args[0].computed().requires_grad_(args[0].requires_grad), *args[1:])
+            return function(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kind, kwargs, first = kind_of(op), kwargs or {}, args[0]
+        with _private.without_subclass_functions():
+            is_alone = isinstance(first, cls) and len(tensors_in([args, kwargs])) == 1
+            if is_alone and (lazy := first._lazily(op, args[1:], kwargs)) is not None:
+                return lazy
+            real_args, real_kwargs = map_tensors(
+                lambda it: it.computed() if isinstance(it, cls) else it, (args, kwargs)
+            )
+            result = op(*real_args, **real_kwargs)
+            return first if kind.writes and result is real_args[0] else result
+
+    def _lazily(self, op: Any, rest: Any, kwargs: Any) -> Any:
+        kind, rows = kind_of(op), self.rows
+        if kind.is_view and not kind.writes and op is not torch.ops.aten.view.dtype:
+            with quiet:
+                return map_tensors(lambda view: self.of(view, rows), op(self._layout(), *rest, **kwargs))
+        is_here = kwargs.get("device") in (None, self.device)
+        if kind.name in ROW_WISE and is_here and (numbers := self._numbers(-1)) is not None:
+            with quiet:
+                layout = op(
+                    self._layout(), *rest, **{name: it for name, it in kwargs.items() if name != "device"}
+                )
+            if layout.is_contiguous():
+                return self.of(
+                    layout, Rows(rows.source, numbers, [*rows.tail, lambda it: op(it, *rest, **kwargs)])
+                )
+        is_last = rest[:1] in ((-1,), (self.dim() - 1,))
+        if kind.name == "argmax" and is_last and (numbers := self._numbers(-1)) is not None:
+            parts = [
+                rows.compute(part).argmax(-1)
+                for part in numbers.split(loss.chunk_rows(rows.source.operands[1]))
+            ]
+            return torch.cat(parts).view(op(self._layout(), *rest, **kwargs).shape)
+        return None
+
+
+def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch.Tensor | None:
+    """None if it cannot be computed in chunks."""
+    if not isinstance(input, Logits) or input.dim() < 2 or target.is_floating_point() or weight is not None:
+        return None
+    source = input.rows.source
+    is_ordinary = (
+        settings.get("size_average") is None
+        and settings.get("reduce") is None
+        and target.shape == input.shape[:1] + input.shape[2:]
+    )
+    wants_gradient = input.requires_grad and torch.is_grad_enabled()
+    node = input.grad_fn
+    while (
+        node is not None
+        and node is not source.node
+        and node.name().rstrip("01").removesuffix("Backward") in PLAIN_NODES.split()
+    ):
+        node = node.next_functions[0][0]
+    if (
+        not is_ordinary
+        or source.version < 0
+        or (wants_gradient and (source.is_watched or node is not source.node))
+    ):
+        return None
+    if (numbers := input._numbers(1)) is None:
+        return None
+    source.has_loss = True
+    with source.untaped(), _private.without_saving_hooks(), torch.set_grad_enabled(wants_gradient):
+        dtype = source.product[1][-1].dtype
+        return loss.cross_entropy(
+            *source.operands, target, loss.Settings(numbers, dtype, input.rows.tail, settings)
+        )
+
+
+class LazyHead:
+    """Within it, the head gives lazy logits."""
+
+    def __init__(self, head: nn.Linear) -> None:
+        self.head = head
+        self.sources: weakref.WeakSet[Source] = weakref.WeakSet()
+        # What the ordinary loss would have held.
+        self.logits_bytes = 0
+
+    def working_bytes(self) -> int:
+        weight = self.head.weight
+        return (
+            4 * len(weight) * (loss.COPIES * loss.chunk_rows(weight) + weight.shape[1] * weight.requires_grad)
+        )
+
+    def install(self, untaped: Callable[[], AbstractContextManager[Any]]) -> Callable[[], object]:
+        """Gives the function that undoes it."""
+        if "forward" in vars(self.head):
+            return lambda: None
+        self.head.forward = lambda input: self._forward(input, untaped)  # type: ignore[method-assign]
+        return lambda: vars(self.head).pop("forward")
+
+    def _forward(self, hidden: torch.Tensor, untaped: Any) -> torch.Tensor:
+        weight, bias = self.head.weight, self.head.bias
+        is_plain = type(hidden) is torch.Tensor and (
+            type(weight) is nn.Parameter or isinstance(weight, Hosted)
+        )
+        if (
+            not is_plain
+            or hidden.shape[:-1].numel() <= loss.chunk_rows(weight)
+            or torch.is_inference_mode_enabled()
+        ):
+            return nn.functional.linear(hidden, weight, bias)
+        source = Source((hidden, weight, bias), untaped, version=_private.version(weight))
+
+        def run(op: Any, args: Any, kwargs: Any) -> Any:
+            if kind_of(op).name not in ("mm", "addmm"):
+                return op(*args, **kwargs)
+            source.product = op, [it.detach() for it in args]
+            layout = torch.empty(len(args[-2]), len(weight), dtype=args[-1].dtype, device="meta")
+            return Logits.of(layout, Rows(source, None))
+
+        with Watcher(run, Hosted):
+            logits = nn.functional.linear(hidden.reshape(-1, hidden.shape[-1]), weight, bias)
+        source.node = logits.grad_fn
+        self.sources.add(source)
+        self.logits_bytes += logits.numel() * (logits.element_size() + loss.COPIES * 4)
+        return logits.view(*hidden.shape[:-1], -1)

@@ -1,0 +1,278 @@
+"""Keeps all of one model's tensors within a budget."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from ..._native import Error, rough_size
+from .. import _private
+from .._operands import bytes_of, span_bytes
+from . import budgets, optimizers
+from .belongings import Belongings, storages_of
+from .hosted import Hosted
+from .keeper import Job, Keeper, Plan
+from .link import Link
+from .logits import LazyHead, heads_of
+from .operators import is_plain
+from .shapes import Shapes, tensors_among
+from .step import Step
+from .survey import Survey
+from .watcher import Watcher, quiet
+
+# Before any survey, a step is taken to need so many of its widest layer's results at once, in float32.
+WIDEST_RESULTS = 4
+# An evaluation that is larger than all before it by this much is measured.
+NOTICED_GROWTH = 1.25
+
+
+class Fitted:
+    watches_between = True
+
+    def __init__(self, model: nn.Module, budget: int | None, host: int | None) -> None:
+        self.keeper = Keeper(self)
+        self._model, self._budget, self._host = model, budget, host
+        self._own: Belongings | None = None
+        self._fingerprint = 0
+        self._heads: list[LazyHead] = []
+        self._least_on_host = "nothing"
+        self._plan: Plan | None = None
+        self._evaluated: list[Shapes] = []
+        self._guess = 0
+        self._is_running = False
+        self._put_back: weakref.WeakKeyDictionary[Optimizer, Callable[[], None]] = weakref.WeakKeyDictionary()
+
+    @property
+    def own(self) -> Belongings:
+        assert self._own
+        return self._own
+
+    def forward(self, forward: Callable[..., Any], args: Any, kwargs: Any, part: int = 0) -> Any:
+        """`part` tells the modules apart that a script calls by themselves."""
+        if self._is_running or _private.current_autograd_node() or not self._look_at_model():
+            return forward(*args, **kwargs)
+        kind = self.own.link.device.type
+        precision = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+        shapes = Shapes.of((args, kwargs), self._fingerprint, precision, part)
+        self._is_running = True
+        try:
+            if torch.is_grad_enabled():
+                shapes = shapes.with_form(self._model.training)
+                return self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+            return self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+        finally:
+            self._is_running = False
+
+    def _look_at_model(self) -> bool:
+        """Its layers may have been moved, frozen or replaced. Says whether it has weights."""
+        parameters = list(self._model.parameters())
+        device = parameters[0].device if parameters else None
+        if device is None or any(isinstance(it, nn.UninitializedParameter) for it in parameters):
+            return False
+        # FSDP swaps its parameters in and out, so they are known by their shapes.
+        fingerprint = hash(
+            (device, parameters[0].dtype, *((it.shape, it.requires_grad) for it in parameters))
+        )
+        if fingerprint != self._fingerprint:
+            if self._own:
+                self._own.unhook()
+            link = (
+                self._own.link if self._own and self._own.link.device == device else Link(device, self._host)
+            )
+            self._own, self._fingerprint = Belongings(self._model, link, self._note_gradient), fingerprint
+            self._heads = [LazyHead(it) for it in heads_of(self._model)]
+        return True
+
+    def budget(self) -> int:
+        if self._budget is None:
+            self._budget = budgets.all_of(self.own.link.device)
+        return self._budget
+
+    def link(self) -> Link:
+        return self.own.link
+
+    def module_ids(self) -> set[int]:
+        return set(map(id, self._model.modules()))
+
+    def weights(self) -> list[torch.Tensor]:
+        return [it for it in self.own.parameters if is_plain(it)]
+
+    def _new_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, int]:
+        """With all that can wait on the host there. Also gives what stays."""
+        own, inputs = self.own, tensors_among(arguments)
+        device = own.link.device
+        for optimizer in optimizers.all_alive():
+            own.adopt(optimizer)
+        own.place("gradients", is_watched=True)
+        self._guess = self._guessed_need(inputs)
+        own.park(own.resident_bytes() + self._guess - self.budget())
+        batch = sum(span_bytes(it) for it in inputs if is_plain(it) and it.device == device) * (
+            device.type == "cpu"
+        )
+        known = storages_of([own.all_tensors(), inputs], device)
+        return Survey(device, set(known), self.weights(), scratch), own.resident_bytes() + batch
+
+    def _guessed_need(self, inputs: list[torch.Tensor]) -> int:
+        """It decides only how many frozen weights leave the device, which must be before the step shows what it needs."""
+        heads = [it.head for it in self._heads]
+        widest = max(
+            (
+                it.out_features
+                for it in self._model.modules()
+                if isinstance(it, nn.Linear) and it not in heads
+            ),
+            default=0,
+        )
+        rows = max(
+            (it.shape[:-1].numel() if it.is_floating_point() else it.numel() for it in inputs), default=0
+        )
+        largest = max(map(bytes_of, self.own.frozen()), default=0)
+        of_loss = max((it.working_bytes() for it in self._heads), default=0)
+        return max(WIDEST_RESULTS * 4 * rows * widest, of_loss) + largest * (
+            self.own.resident_bytes() > self.budget()
+        )
+
+    def begin_survey(self, _shapes: Shapes, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]:
+        survey, resident = self._new_survey(arguments, scratch)
+        link = self.own.link
+        for head in self._heads:
+            head.logits_bytes = 0
+        parked = sum(bytes_of(it) for it in self.own.frozen() if isinstance(it, Hosted))
+        return survey, {
+            "device": link.device.type,
+            "host": None if self._host is None else max(0, self._host - parked),
+            "link_bytes_per_second": link.speed(self.budget() - resident),
+            "resident": resident,
+            "accumulates": self.own.has_gradients(),
+        }
+
+    def _note_gradient(self, parameter: torch.Tensor) -> None:
+        if (step := self.keeper.step) and step.survey and step.survey.is_open:
+            step.has_gradients = True
+            if parameter.grad is not None and is_plain(parameter):
+                step.survey.note_gradient(parameter.grad)
+
+    def end_survey(self, step: Step) -> Job:
+        layers = [
+            id(it) for it in self._model.modules() if next(it.parameters(recurse=False), None) is not None
+        ]
+        called = step.called_modules.union([id(self._model)]).intersection(layers)
+        return {
+            "plain_growth": len(layers) / max(len(called), 1),
+            "logits": sum(it.logits_bytes for it in self._heads),
+        }
+
+    def job_now(self) -> Job:
+        return {
+            **self.own.figures(),
+            "accumulates": self.own.has_gradients(),
+            "least_on_host": self._least_on_host,
+        }
+
+    def budget_for(self, decide: Callable[[int], Plan]) -> Plan:
+        return decide(self.budget())
+
+    def refuse(self, plan: Plan, job: Job) -> Exception:
+        frozen = self.own.frozen()
+        parked = sum(bytes_of(it) for it in frozen if isinstance(it, Hosted))
+        works = plan.needed_bytes + parked
+        if plan.needed_bytes - job["resident"] <= self._guess and self._host is None and frozen:
+            works += max(map(bytes_of, frozen)) - sum(map(bytes_of, frozen))
+        if plan.needed_bytes <= self.budget():
+            return Error(
+                f"the host's share is too small for this step; give host={budgets.to_type(plan.host_bytes + parked)!r}, or leave it out"
+            )
+        beside = "" if self._host is None else ", with no limit on the host"
+        return Error(
+            f"this step cannot keep to its budget of {rough_size(self.budget())}, and no weight has been changed. "
+            f"A budget of {budgets.to_type(works)} works{beside}. A smaller batch needs less."
+        )
+
+    def arrange(self, plan: Plan) -> None:
+        self._plan, self._least_on_host = plan, plan.on_host
+        self.own.place(plan.on_host)
+
+    @contextmanager
+    def around(self, chunks_loss: bool, untaped: Callable[[], Any]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for head in self._heads if chunks_loss else ():
+                stack.callback(head.install(untaped))
+            yield
+        if chunks_loss and _private.is_sharded(self._model):
+            self._keep_logits()
+
+    def _keep_logits(self) -> None:
+        """Those that are still around can be computed after their weights have changed or gone."""
+        for source in [it for head in self._heads for it in head.sources]:
+            with quiet, torch.no_grad():
+                source.keep_weights(lambda it: it if isinstance(it, Hosted) else Hosted.of(it, self.own.link))
+
+    def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
+        is_plain_job = self._plan is not None and not self._plan.chunks_loss
+        is_known = self.keeper.has_surveyed(shapes.with_form(True))
+        is_within_step = self.keeper.step is not None and self.keeper.step.open_tape() is not None
+        if (
+            is_known
+            or is_within_step
+            or any(shapes.growth_over(it) <= NOTICED_GROWTH for it in self._evaluated)
+        ):
+            with self.around(not (is_plain_job and is_known), nullcontext):
+                return forward()
+        survey, resident = self._new_survey(arguments, self.keeper.scratch)
+        with self.around(True, nullcontext), Watcher(survey.run, Hosted):
+            result = forward()
+        needed = resident + survey.peak_bytes()
+        if needed > self.budget():
+            raise Error(
+                f"this evaluation cannot keep to its budget of {rough_size(self.budget())}. "
+                f"A budget of {budgets.to_type(needed)} works for it. A smaller batch needs less."
+            )
+        figures = self.own.figures()
+        if needed + figures["state"] + figures["gradients"] > self.budget():
+            is_tight = needed + figures["gradients"] > self.budget() or self._least_on_host == "gradients"
+            self._least_on_host = "gradients" if is_tight else "state"
+        self._evaluated.append(shapes.with_numbers_among(survey.dimensions))
+        self.own.place(self._least_on_host)
+        return result
+
+    def before_step(self, optimizer: Optimizer) -> None:
+        """Steps the parameters one by one, if the optimiser's own way would not fit."""
+        own = self.own
+        self.keeper.abandon_survey()
+        self._keep_logits()
+        own.link.drain()
+        if own.adopt(optimizer) and self.keeper.latest:
+            self.arrange(self.keeper.checked_plan(self.keeper.latest))
+        own.place(self._least_on_host)
+        figures = own.figures()
+        at_once = optimizers.scratch_at_once(optimizer, own.optimizers[optimizer], own.trainable)
+        whole = (self._plan.needed_bytes if self._plan else 0) + at_once
+        if not figures["moves_only_saved"] and (own.on_host != "nothing" or whole > self.budget()):
+            host = own.link if own.on_host != "nothing" else None
+            self._put_back[optimizer] = optimizers.step_each(optimizer, own.ids, host)
+
+    def after_step(self, optimizer: Optimizer) -> None:
+        self._put_back.pop(optimizer, lambda: None)()
+
+    def steps(self, optimizer: Optimizer) -> bool:
+        if self._own is None and not self._look_at_model():
+            return False
+        return optimizer in self.own.optimizers or any(
+            id(it) in self.own.ids and it.requires_grad for it in optimizers.parameters_of(optimizer)
+        )
+
+    def loaded_state(self, parameter: torch.Tensor, value: Any) -> Any:
+        """A part of a checkpoint, which waits on the host until there is known to be room."""
+        is_ours = self._look_at_model() and id(parameter) in self.own.ids
+        if (
+            not is_ours
+            or not optimizers.is_movable(parameter, value)
+            or not self.own.link.has_room(value.nbytes)
+        ):
+            return value
+        self.own.on_host = None
+        return Hosted.of(value, self.own.link).on_host()

@@ -1,0 +1,142 @@
+"""Steps the user's own optimiser one parameter at a time, so that gradients and state can wait on the host."""
+
+import copy
+import gc
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from .. import _private
+from .._operands import bytes_of, tensors_in
+from .hosted import Hosted
+from .link import Link, is_on_host
+from .operators import is_plain
+from .survey import SMALL_SCRATCH_BYTES, Survey
+from .watcher import Watcher
+
+# Their optimisers treat each parameter by itself. Others may share a norm or a counter.
+SEPARABLE = ("torch.optim", "transformers.optimization", "bitsandbytes.optim")
+SAMPLE = (128, 128)
+# Of another optimiser, for each byte of parameters.
+ASSUMED_STATE, ASSUMED_SCRATCH = 2, 2
+
+
+@dataclass(frozen=True)
+class Appetite:
+    """For each byte of a parameter."""
+
+    state: float
+    scratch: float
+
+
+def all_alive() -> list[Optimizer]:
+    return [
+        it
+        for it in gc.get_objects()
+        if issubclass(type(it), Optimizer) and "param_groups" in vars(it) and "optimizer" not in vars(it)
+    ]
+
+
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [it for group in optimizer.param_groups for it in group["params"]]
+
+
+def is_separable(optimizer: Optimizer) -> bool:
+    owner = next(kind for kind in type(optimizer).__mro__ if "step" in vars(kind))
+    return owner.__module__.startswith(SEPARABLE) and not isinstance(optimizer, torch.optim.LBFGS)
+
+
+def _step(optimizer: Optimizer) -> None:
+    """With none of its hooks."""
+    inspect.unwrap(type(optimizer).step, stop=lambda it: not hasattr(it, "hooked"))(optimizer)
+
+
+def appetite(optimizer: Optimizer, like: torch.Tensor) -> Appetite:
+    """Found by two steps of a copy of it, on one small parameter."""
+    if not is_separable(optimizer) or isinstance(optimizer, torch.optim.SparseAdam):
+        return Appetite(ASSUMED_STATE, ASSUMED_SCRATCH)
+    found = []
+    for group in optimizer.param_groups:
+        sample = torch.nn.Parameter(torch.ones(SAMPLE, dtype=like.dtype, device=like.device))
+        sample.grad = torch.ones_like(sample)
+        twin = copy.copy(optimizer)
+        vars(twin).update(
+            vars(optimizer), state=defaultdict(dict), param_groups=[{**group, "params": [sample]}]
+        )
+        _step(twin)
+        survey = Survey(sample.device, set(), [sample, sample.grad, *tensors_in(twin.state[sample])], {})
+        with Watcher(survey.run):
+            _step(twin)
+        state = bytes_of([it for it in tensors_in(twin.state[sample]) if it.dim()])
+        found.append(
+            (state / sample.nbytes, max(0, survey.peak_bytes() - SMALL_SCRATCH_BYTES) / sample.nbytes)
+        )
+    return Appetite(*map(max, zip(*found)))
+
+
+def scratch_at_once(optimizer: Optimizer, appetite: Appetite, parameters: list[torch.nn.Parameter]) -> float:
+    """What its own step takes. One parameter's temporaries last into the next one's turn."""
+    sizes = [_private.local_part(it).nbytes for it in parameters]
+    is_one_by_one = parameters[0].is_cpu and not any(it.get("foreach") for it in optimizer.param_groups)
+    return appetite.scratch * (2 * max(sizes) if is_one_by_one else sum(sizes))
+
+
+def is_movable(parameter: torch.Tensor, value: Any) -> bool:
+    return is_plain(parameter) and isinstance(value, torch.Tensor) and is_plain(value) and value.dim() > 0
+
+
+def state_to_host(
+    optimizer: Optimizer, parameter: torch.Tensor, link: Link, into: dict[str, torch.Tensor]
+) -> None:
+    """There it is a plain tensor, which `state_dict` can give as it is."""
+    state = optimizer.state.get(parameter, {})
+    for name, value in state.items():
+        if is_movable(parameter, value) and not is_on_host(value) and value.device == link.device:
+            earlier = into.get(name)
+            is_alike = earlier is not None and (earlier.shape, earlier.dtype) == (value.shape, value.dtype)
+            state[name] = into[name].copy_(value) if is_alike else Hosted.of(value, link).on_host()
+
+
+def state_to_device(optimizer: Optimizer, parameter: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Gives the copies that it leaves."""
+    state = optimizer.state.get(parameter, {})
+    away = {name: it for name, it in state.items() if is_movable(parameter, it) and is_on_host(it)}
+    state.update({name: it.to(parameter.device, copy=True) for name, it in away.items()})
+    return away
+
+
+def step_each(optimizer: Optimizer, ours: set[int], host: Link | None) -> Callable[[], None]:
+    """Steps our parameters, and hides them from the script's own call. Gives the function that puts them back."""
+    groups = optimizer.param_groups
+    try:
+        for group in groups:
+            for parameter in (it for it in group["params"] if id(it) in ours and it.grad is not None):
+                optimizer.param_groups = [{**group, "params": [parameter]}]
+                _step_one(optimizer, parameter, host)
+    finally:
+        optimizer.param_groups = groups
+    whole = [group["params"] for group in groups]
+    for group in groups:
+        group["params"] = [it for it in group["params"] if id(it) not in ours]
+
+    def put_back() -> None:
+        for group, parameters in zip(groups, whole):
+            group["params"] = parameters
+
+    return put_back
+
+
+def _step_one(optimizer: Optimizer, parameter: torch.Tensor, host: Link | None) -> None:
+    gradient = parameter.grad
+    if isinstance(gradient, Hosted):
+        parameter.grad = gradient.on_device()
+    away = state_to_device(optimizer, parameter)
+    _step(optimizer)
+    parameter.grad = gradient
+    if host:
+        state_to_host(optimizer, parameter, host, away)

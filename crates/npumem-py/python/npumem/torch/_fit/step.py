@@ -1,0 +1,142 @@
+"""One step under a tape: the calls of the model whose graphs are alive together, and their backward pass."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+import wrapt
+from torch.nn.modules import module as modules
+
+from .. import _private
+from .hosted import Hosted
+from .survey import Survey
+from .tape import Tape
+from .watcher import Watcher, call
+
+# The surveys that wait for their backward pass.
+_waiting: list["Step"] = []
+
+
+class _Call:
+    """All that a call saves refers to it."""
+
+
+class Step:
+    def __init__(self, tape: Tape, on_surveyed: Callable[["Step"], None], watches_between: bool) -> None:
+        """With `watches_between`, a survey also sees what runs outside the model, such as a loss."""
+        self.survey: Survey | None = tape.survey
+        self.calls = 0
+        self.called_modules: set[int] = set()
+        self.has_gradients = False
+        # The graph keeps it alive.
+        self._tape = weakref.ref(tape)
+        self._on_surveyed, self._watches_between = on_surveyed, watches_between
+        self._first_call: weakref.ref[_Call] | None = None
+        self._watcher = Watcher(call, Hosted)
+        self._is_in_model = False
+        if self.survey:
+            _watch_backward()
+            _waiting.append(self)
+
+    def open_tape(self) -> Tape | None:
+        """Its tape, if another call of the model belongs to this step."""
+        tape = self._tape()
+        return (
+            tape if tape and self._first_call and self._first_call() and not tape.has_begun_backward else None
+        )
+
+    def run(self, tape: Tape, forward: Callable[[], Any], lasting: set[int]) -> Any:
+        """Kernels are known by the `lasting` modules alone, as a loss may be a new one in each call."""
+        self._leave()
+        self.calls += 1
+        tape.call = _Call()
+        self._first_call = self._first_call or weakref.ref(tape.call)
+
+        def enter(module: torch.nn.Module, _: Any) -> None:
+            if id(module) in lasting:
+                tape.modules.append(id(module))
+                self.called_modules.add(id(module))
+
+        def leave(module: torch.nn.Module, *_: Any) -> None:
+            if tape.modules[-1] == id(module):
+                tape.modules.pop()
+
+        with ExitStack() as stack:
+            stack.enter_context(modules.register_module_forward_pre_hook(enter))
+            stack.enter_context(modules.register_module_forward_hook(leave, always_call=True))
+            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(tape.pack, tape.unpack))
+            stack.callback(tape.end_call)
+            stack.enter_context(self._running(tape.run))
+            stack.enter_context(self._watcher)
+            self._is_in_model = True
+            try:
+                result = forward()
+            finally:
+                self._is_in_model = False
+        self._stay()
+        return result
+
+    @contextmanager
+    def _running(self, run: Any) -> Iterator[None]:
+        outer, self._watcher.run = self._watcher.run, run
+        try:
+            yield
+        finally:
+            self._watcher.run = outer
+
+    def untaped(self) -> Any:
+        return self._running(self.survey.run if self.survey else call)
+
+    def _stay(self) -> None:
+        if self.survey and self.survey.is_open and self._watches_between:
+            self._watcher.run = self._between
+            _private.put_mode_under(self._watcher)
+
+    def _between(self, op: Any, args: Any, kwargs: Any) -> Any:
+        return self.survey.run(op, args, kwargs) if self.survey and self._tape() else op(*args, **kwargs)
+
+    def _leave(self) -> None:
+        _private.take_mode_out(self._watcher)
+        self._watcher.run = call
+
+    def abandon(self) -> None:
+        self._leave()
+        if self in _waiting:
+            _waiting.remove(self)
+        if self.survey:
+            self.survey.close()
+
+    def backward(self, run: Callable[[], Any], is_retained: bool) -> Any:
+        tape = self._tape()
+        if self._is_in_model or not self.survey:
+            return run()
+        self._leave()
+        self._is_in_model = True
+        try:
+            with self._running(self.survey.run), self._watcher:
+                result = run()
+        except BaseException:
+            self.abandon()
+            raise
+        finally:
+            self._is_in_model = False
+        if self.has_gradients or (tape and tape.has_begun_backward and not is_retained):
+            self.abandon()
+            self._on_surveyed(self)
+        else:
+            self._stay()
+        return result
+
+
+@cache
+def _watch_backward() -> None:
+    def run_backward(real: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        def within(steps: list[Step]) -> Any:
+            return steps[0].backward(lambda: within(steps[1:]), args[2]) if steps else real(*args, **kwargs)
+
+        return within(list(_waiting))
+
+    wrapt.wrap_function_wrapper(torch.autograd, _private.RUN_BACKWARD, run_backward)

@@ -1,0 +1,225 @@
+"""Notes the kernels of one step and the storages that they make, as `mem_analysis::make_fit::Survey` reads them."""
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import _costs, _private, _scratch
+from .._operands import bytes_of, map_tensors, span_bytes, tensors_in
+from .hosted import Hosted
+from .link import is_on_host
+from .operators import is_plain, kind_of
+from .orders import Keys
+from .values import KernelKey
+
+# Whatever a card's allocator hands out is a multiple of this.
+CARD_ROUNDING = 512
+# A number that a kernel takes becomes a tensor, and a random state is one.
+SMALL_SCRATCH_BYTES = 8 << 10
+
+
+class Survey:
+    def __init__(
+        self, device: torch.device, known: set[int], weights: list[torch.Tensor], scratch: dict[Any, int]
+    ) -> None:
+        """`known` are the storages that the job counts by itself. `scratch` is of the kernels that were measured."""
+        self._device, self._known, self._scratch = device, known, scratch
+        self._weights: set[int] = set()
+        self._weight_shapes: set[tuple[int, ...]] = set()
+        self.add_weights(weights, set())
+        self.values: list[dict[str, Any]] = []
+        self.steps: list[dict[str, Any]] = []
+        self.keys = Keys()
+        self.is_open = True
+        self.dimensions: set[int] = set()
+        # Whether what was there before the step counts, once a kernel reads it.
+        self.counts_strangers = device.type == "cpu"
+        # For each live storage: its value, its size, and what notices its end.
+        self._live: dict[int, tuple[int, int, weakref.ref[torch.UntypedStorage]]] = {}
+        self._loans: dict[int, tuple[int, weakref.ref[torch.UntypedStorage]]] = {}
+        self._strangers: dict[int, int] = {}
+        self._casts: set[int] = set()
+
+    def add_weights(self, weights: list[torch.Tensor], known: set[int]) -> None:
+        self._weights.update(_private.storage_key(it.untyped_storage()) for it in weights if is_plain(it))
+        self._weight_shapes.update(tuple(sorted(it.shape)) for it in weights)
+        self._known |= known
+
+    def _storages(self, operands: Any) -> dict[int, torch.Tensor]:
+        found = (it for it in tensors_in(operands) if is_plain(it) and it.device == self._device)
+        return {_private.storage_key(it.untyped_storage()): it for it in found}
+
+    def _on_end(
+        self, storage: torch.UntypedStorage, act: Callable[["Survey"], object]
+    ) -> weakref.ref[torch.UntypedStorage]:
+        survey = weakref.ref(self)
+        return weakref.ref(storage, lambda _: (it := survey()) and it.is_open and act(it))
+
+    def _make(self, storage: torch.UntypedStorage, size: int, **facts: Any) -> int:
+        key, number = _private.storage_key(storage), len(self.values)
+        rounded = size if self._device.type == "cpu" else -(-size // CARD_ROUNDING) * CARD_ROUNDING
+        self.values.append({"bytes": rounded, "made": len(self.steps), **facts})
+        self._live[key] = number, storage.nbytes(), self._on_end(storage, lambda survey: survey._end(key))
+        return number
+
+    def _end(self, key: int) -> None:
+        value = self.values[self._live.pop(key)[0]]
+        value["released"] = max(len(self.steps), value["made"] + 1)
+
+    def number_of(self, storage: torch.UntypedStorage) -> int | None:
+        live = self._live.get(_private.storage_key(storage))
+        return live[0] if live else None
+
+    def _follow_resizes(self) -> None:
+        """FSDP frees and fills its storages with no kernel."""
+        for key, (number, size, reference) in list(self._live.items()):
+            if (storage := reference()) is not None and storage.nbytes() != size:
+                self.values[number].update(
+                    made=self._strangers.get(number, self.values[number]["made"]), is_taped=False
+                )
+                self._end(key)
+                self._make(storage, storage.nbytes())
+
+    def _read(self, key: int, tensor: torch.Tensor, is_written: bool) -> int | None:
+        if key in self._weights or is_on_host(tensor):
+            return None
+        if key in self._loans:
+            return self._loans[key][0]
+        if key not in self._live:
+            # A batch may be a slice of all the data, but a part of a buffer is no use without the rest.
+            size = tensor.untyped_storage().nbytes() if is_written else span_bytes(tensor)
+            size *= self.counts_strangers and key not in self._known
+            self._strangers[self._make(tensor.untyped_storage(), size, made=0)] = len(self.steps)
+        return self._live[key][0]
+
+    def run(self, op: Any, args: Any, kwargs: Any, key: KernelKey | None = None) -> Any:
+        """With a key, the kernel is on a tape."""
+        kind = kind_of(op)
+        if kind.is_view or not self.is_open:
+            return op(*args, **kwargs)
+        self._follow_resizes()
+        operands = self._storages([args, kwargs])
+        written = kind.written(args, kwargs)
+        numbers = {at: self._read(at, it, at in self._storages(written)) for at, it in operands.items()}
+        result, scratch = self._measured(op, args, kwargs)
+        if not any(isinstance(it, Hosted) for it in written):
+            scratch += max(
+                (len(it.stored.bytes) for it in tensors_in([args, kwargs]) if isinstance(it, Hosted)),
+                default=0,
+            )
+        written = [it for it in written if self._storages(it).keys() - self._weights]
+        read = self._storages([kind.for_repeat(args)[kind.overwrites(args) :], kwargs])
+        reads = [number for storage in read if (number := numbers[storage]) is not None]
+        for place, tensor in enumerate(written if key and written else tensors_in(result)):
+            for storage in self._storages(tensor):
+                if storage in operands and not (
+                    key and written and self.values[numbers[storage] or 0].get("is_taped")
+                ):
+                    continue
+                if storage in self._live:
+                    self._end(storage)
+                self.dimensions.update(tensor.shape)
+                is_fixed = tuple(sorted(tensor.shape)) in self._weight_shapes
+                number = self._make(
+                    tensor.untyped_storage(),
+                    tensor.untyped_storage().nbytes(),
+                    is_taped=bool(key),
+                    is_fixed=is_fixed,
+                )
+                if key:
+                    self.keys.values[number] = key, place
+                if kind.name == "_to_copy" and not reads and torch.is_autocast_cache_enabled():
+                    self._casts.add(number)
+        is_on_device = all(
+            isinstance(it, Hosted) or not it.dim() or self._storages(it) for it in tensors_in([args, kwargs])
+        )
+        can_repeat = key and is_on_device and kind.can_repeat(args, kwargs) and (not kind.writes or written)
+        if key:
+            self.keys.kernels[len(self.steps)] = key
+        cost = _costs.of(op, args, kwargs, result) if is_on_device else (0, 0, 0)
+        self.steps.append(
+            {
+                "cost": cost,
+                "scratch_bytes": scratch + SMALL_SCRATCH_BYTES,
+                "reads": reads,
+                "can_repeat": bool(can_repeat),
+            }
+        )
+        return result
+
+    def _measured(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]:
+        """A kernel's result, and its scratch."""
+        tensors = tensors_in([args, kwargs])
+        is_simple = torch.Tag.pointwise in op.tags and len({it.dtype for it in tensors}) == 1
+        if (
+            is_simple
+            or op.namespace == "c10d"
+            or not all(is_plain(it) or isinstance(it, Hosted) for it in tensors)
+        ):
+            return op(*args, **kwargs), 0
+        signature = op, repr(map_tensors(lambda it: (it.shape, it.stride(), it.dtype), (args, kwargs)))
+        if signature not in self._scratch and self._device.type != "cpu":
+            before = self._allocated_so_far()
+            result = op(*args, **kwargs)
+            made = bytes_of(
+                [it for key, it in self._storages(result).items() if key not in self._storages(tensors)]
+            )
+            self._scratch[signature] = max(0, self._allocated_so_far() - before - made)
+            return result, self._scratch[signature]
+        if signature not in self._scratch:
+            is_harmless = (
+                op.namespace == "aten"
+                and tensors
+                and not any(isinstance(it, torch.Generator) for it in kwargs.values())
+            )
+            measurement = _scratch.measure(op, args, kwargs, torch.get_num_threads()) if is_harmless else None
+            self._scratch[signature] = measurement.scratch_bytes if measurement else 0
+        return op(*args, **kwargs), self._scratch[signature]
+
+    def _allocated_so_far(self) -> int:
+        statistics = getattr(torch, self._device.type).memory_stats(self._device)
+        return int(statistics.get("allocated_bytes.all.allocated", 0))
+
+    def end_call(self) -> None:
+        """What outlasts the model's call can be written unseen, so no kernel that reads it runs again."""
+        exposed = {number for number, *_ in self._live.values()} - self._casts
+        for step in self.steps:
+            if any(it in exposed or not self.values[it].get("is_taped") for it in step.get("reads", ())):
+                step["can_repeat"] = False
+
+    def borrow(self, number: int | None, storage: torch.UntypedStorage, key: KernelKey) -> None:
+        if number is None or not self.is_open:
+            return
+        place, storage_key = len(self.steps), _private.storage_key(storage)
+        is_new = storage_key not in self._live and storage_key not in self._loans
+        self.keys.saves[place] = key
+        self.steps.append({"borrows": (number, None if is_new else place + 1)})
+
+        def end(survey: Survey) -> None:
+            del survey._loans[storage_key]
+            survey.steps[place]["borrows"] = number, len(survey.steps)
+
+        if is_new:
+            self._loans[storage_key] = number, self._on_end(storage, end)
+
+    def note_gradient(self, gradient: torch.Tensor) -> None:
+        for key in self._storages(gradient).keys() & self._live.keys():
+            if (number := self._live[key][0]) not in self._strangers:
+                self.values[number]["is_gradient"] = True
+
+    def peak_bytes(self) -> int:
+        changes = [0] * (len(self.steps) + 2)
+        for value in self.values:
+            changes[value["made"]] += value["bytes"]
+            changes[value.get("released", -1)] -= value["bytes"]
+        totals = zip(itertools.accumulate(changes), self.steps)
+        return max((total + step.get("scratch_bytes", 0) for total, step in totals), default=0)
+
+    def close(self) -> dict[str, Any]:
+        self.is_open = False
+        self._live.clear()
+        self._loans.clear()
+        return {"values": self.values, "steps": [*self.steps, {}]}

@@ -1,0 +1,441 @@
+"""Under `make_fit`, training keeps to its budget by PyTorch's own profiler, and has eager's results."""
+
+import copy
+import io
+import random
+from functools import partial
+
+import architectures
+import npumem
+import pytest
+import safetensors.torch
+import torch
+from npumem.torch import make_fit, plans
+from npumem.torch._fit import link
+from torch import nn
+from torch.nn import functional
+from training import least_budget, named_budget, peak_of, train
+
+LLAMA, GPT2 = architectures.ALL["llama"], architectures.ALL["gpt2"]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def slow_link(monkeypatch):
+    """Kernels then run again wherever they can."""
+    monkeypatch.setattr(link, "CPU_BYTES_PER_SECOND", 1e6)
+
+
+def assert_fits_like_eager(build, shares=(0, 1 / 3), **settings):
+    """For budgets between the least that works and eager's peak."""
+    eager, least = train(build, **settings), least_budget(build, **settings)
+    for share in shares:
+        budget = int(least + share * (eager.peak - least))
+        run = train(build, budget, **settings)
+        assert run.peak <= budget < eager.peak
+        run.assert_like(eager)
+    return run
+
+
+@pytest.mark.parametrize("name", architectures.ALL)
+def test_any_architecture(name, monkeypatch):
+    build = architectures.ALL[name]
+    eager, least = train(build), least_budget(build)
+    assert least < 0.5 * eager.peak
+    for budget, speed in ((least, 3e9), ((3 * least + eager.peak) // 4, 1e6)):
+        monkeypatch.setattr(link, "CPU_BYTES_PER_SECOND", speed)
+        run = train(build, budget)
+        assert run.peak <= budget
+        run.assert_like(eager)
+
+
+def late_long_batch(model, loss, optimizer):
+    for length in (48, 48, 50, 30, 8, 96, 90, 96):
+        optimizer.zero_grad()
+        loss(model, length=length).backward()
+        optimizer.step()
+
+
+def accumulating_and_clipping(model, loss, optimizer):
+    for foreach in (None, True):
+        optimizer.zero_grad()
+        for _ in range(3):
+            (loss(model) / 3).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1, foreach=foreach)
+        optimizer.step()
+
+
+def evaluating(model, loss, optimizer):
+    for _ in range(2):
+        optimizer.zero_grad()
+        loss(model.train()).backward()
+        optimizer.step()
+        with torch.no_grad():
+            assert loss(model.eval(), rows=8) > 1
+
+
+def retaining(model, loss, optimizer):
+    for _ in range(3):
+        optimizer.zero_grad()
+        value = loss(model)
+        value.backward(retain_graph=True)
+        value.backward()
+        del value
+        optimizer.step()
+
+
+def two_calls_a_step(model, loss, optimizer):
+    for _ in range(3):
+        optimizer.zero_grad()
+        (loss(model) - 0.5 * loss(model)).backward()
+        optimizer.step()
+
+
+def by_closure(model, loss, optimizer):
+    def closure():
+        optimizer.zero_grad()
+        (value := loss(model)).backward()
+        return value
+
+    assert all(optimizer.step(closure) > 1 for _ in range(3))
+
+
+def scaling(model, loss, optimizer):
+    scaler = torch.amp.GradScaler("cpu", 64.0)
+    for _ in range(3):
+        optimizer.zero_grad()
+        scaler.scale(loss(model)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+@pytest.mark.parametrize(
+    "loop", [accumulating_and_clipping, retaining, two_calls_a_step, by_closure, scaling]
+)
+def test_any_loop(loop, slow_link):
+    assert_fits_like_eager(GPT2, loop=loop)
+
+
+def test_an_evaluation_with_a_larger_batch():
+    with pytest.raises(npumem.Error, match="this evaluation") as raised:
+        train(GPT2, least_budget(GPT2), loop=evaluating)
+    budget = named_budget(raised.value)
+    run = train(GPT2, budget, loop=evaluating)
+    assert run.peak <= budget
+    run.assert_like(train(GPT2, loop=evaluating))
+
+
+def test_a_longer_batch_that_comes_late():
+    budget = int(1.3 * least_budget(LLAMA))
+    run = train(LLAMA, budget, loop=late_long_batch)
+    assert run.peak <= budget
+    run.assert_like(train(LLAMA, loop=late_long_batch))
+
+
+def test_new_lengths_do_not_cost_a_search_each():
+    def lengths(model, loss, _):
+        for length in random.Random(0).sample(range(60, 97), 30):
+            loss(model, length=length).backward()
+
+    budget = 2 * least_budget(LLAMA)
+    run = train(LLAMA, budget, loop=lengths)
+    assert run.peak <= budget and len(run.plans) <= 8
+
+
+def perceptron(layer=nn.GELU, width=128, rows=512):
+    model = nn.Sequential(
+        *(part for _ in range(6) for part in (nn.Linear(width, width), layer(), nn.Dropout(0.1)))
+    )
+    return model, lambda model: model(torch.randn(rows, width)).float().square().mean()
+
+
+def test_autocast_keeps_its_bits(slow_link):
+    def build():
+        model, loss = perceptron()
+        model.append(model[0])
+        return model, torch.autocast("cpu", torch.bfloat16)(loss)
+
+    assert assert_fits_like_eager(build).plans[-1].recomputed_kernels
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        torch.optim.AdamW,
+        partial(torch.optim.Adam, amsgrad=True, weight_decay=0.1, foreach=True),
+        partial(torch.optim.AdamW, fused=True),
+        torch.optim.Adafactor,
+    ],
+)
+def test_gradients_and_state_on_the_host_keep_their_bits(optimizer):
+    run = assert_fits_like_eager(partial(perceptron, width=256, rows=16), shares=[0], optimizer=optimizer)
+    assert run.plans[-1].on_host == "gradients"
+
+
+def test_an_optimiser_that_cannot_be_split_steps_whole():
+    class Normalised(torch.optim.Optimizer):
+        def __init__(self, parameters):
+            super().__init__(parameters, {})
+
+        def step(self):
+            parameters = self.param_groups[0]["params"]
+            norm = sum(it.grad.norm() for it in parameters)
+            for parameter in parameters:
+                parameter.data -= parameter.grad / norm
+
+    assert assert_fits_like_eager(perceptron, optimizer=Normalised).plans[-1].on_host == "nothing"
+
+
+class Skipping(nn.Sequential):
+    def forward(self, x):
+        for layer in self:
+            x = layer(x) if torch.rand(()) < 0.6 else x
+        return x
+
+
+def test_layers_skipped_at_random(slow_link):
+    def ten_steps(model, loss, optimizer):
+        for _ in range(10):
+            optimizer.zero_grad()
+            loss(model).backward()
+            optimizer.step()
+
+    def build():
+        model, loss = perceptron()
+        return Skipping(*(model[at : at + 3] for at in range(0, 18, 3))), loss
+
+    assert_fits_like_eager(build, shares=(0.05, 0.3, 0.6, 0.9), loop=ten_steps)
+
+
+class RawWrite(nn.Module):
+    """As a Triton kernel would."""
+
+    def forward(self, x):
+        y = x * 2
+        y.detach().numpy()[:] += 1
+        return y.sin()
+
+
+class RawNoise(nn.Module):
+    def forward(self, x):
+        noise = torch.zeros_like(x)
+        noise.numpy()[:] = random.Random(int(torch.randint(1000, ()))).random()
+        return (x + noise).sin()
+
+
+class MovingBook(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("first", torch.randn(128))
+        self.register_buffer("second", torch.randn(128))
+
+    def forward(self, x):
+        y = (x + self.first + self.second).sin()
+        self.first.data = self.first * 0.5
+        self.second.data.mul_(0.5)
+        return y
+
+
+@torch.library.custom_op("test::noise", mutates_args=())
+def noise(x: torch.Tensor) -> torch.Tensor:
+    return x + torch.randn_like(x)
+
+
+noise.register_fake(torch.empty_like)
+noise.register_autograd(lambda _, gradient: gradient)
+
+
+class UntaggedNoise(nn.Module):
+    def forward(self, x):
+        return noise(x).sin()
+
+
+@pytest.mark.parametrize("layer", [RawWrite, RawNoise, MovingBook, UntaggedNoise])
+def test_a_kernel_that_cannot_be_repeated_is_found_out(layer, slow_link):
+    assert_fits_like_eager(partial(perceptron, layer))
+
+
+def test_a_saved_tensor_that_is_changed_fails_as_in_eager():
+    model = make_fit(nn.Sequential(nn.Linear(8, 8), nn.Sigmoid()), "1GiB")
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        model(torch.ones(4, 8)).mul_(2).sum().backward()
+
+
+def test_a_sparse_embedding():
+    def build():
+        model, _ = perceptron()
+        model.insert(0, nn.Embedding(100, 128, sparse=True))
+        return model, lambda model: model(torch.randint(100, (512,))).mean()
+
+    assert_fits_like_eager(build, shares=[0.1], optimizer=partial(torch.optim.SGD, lr=0.1))
+
+
+def test_the_models_own_checkpointing_stays():
+    def build():
+        model, loss = GPT2()
+        model.gradient_checkpointing_enable()
+        return model, loss
+
+    assert_fits_like_eager(build)
+
+
+def test_frozen_weights_wait_on_the_host_and_are_saved_whole():
+    def loop(model, loss, optimizer):
+        nonlocal peak
+        for _ in range(2):
+            loss(model).backward()
+        peak = sum(it.untyped_storage().nbytes() for it in model.parameters() if type(it) is nn.Parameter)
+        peak += peak_of(lambda: (loss(model).backward(), optimizer.step()))[0]
+
+    def run(budget):
+        torch.manual_seed(0)
+        model, loss = perceptron(width=512, rows=16)
+        model[3:].requires_grad_(False)
+        model[0].weight.requires_grad_(False)
+        if budget:
+            make_fit(model, budget)
+        loop(model, loss, torch.optim.SGD(model.parameters(), 0.1))
+        return safetensors.torch.load(safetensors.torch.save(model.state_dict()))
+
+    peak = 0
+    eager = run(None)
+    torch.testing.assert_close(run(3 << 20), eager, rtol=0, atol=0)
+    assert peak <= 3 << 20
+
+
+def test_a_budget_that_cannot_hold_fails_before_any_weight_changes():
+    model, loss = perceptron()
+    before = copy.deepcopy(model.state_dict())
+    optimizer = torch.optim.AdamW(make_fit(model, "100KiB").parameters())
+    for _ in range(2):
+        with pytest.raises(npumem.Error, match=r"A budget of \d+KiB works"):
+            loss(model).backward()
+            optimizer.step()
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_job_that_fits_anyway_runs_as_it_is():
+    run = train(LLAMA, "1GiB")
+    assert [(it.orders, it.chunks_loss, it.on_host) for it in run.plans] == [(None, False, "nothing")]
+    assert type(run.model(**architectures.tokens()).logits) is torch.Tensor
+
+
+def test_logits_are_there_for_metrics_even_after_the_step():
+    def seen(budget):
+        found = []
+
+        def loop(model, _, optimizer):
+            for _ in range(3):
+                optimizer.zero_grad()
+                outputs = model(**architectures.tokens())
+                outputs.loss.backward()
+                found.append(outputs.logits.argmax(-1))
+                optimizer.step()
+                found.extend(
+                    [outputs.logits[:, -1].detach() + 0, torch.from_numpy(outputs.logits.detach().numpy())]
+                )
+
+        train(architectures.ALL["gemma2"], budget, loop=loop)
+        return found
+
+    torch.testing.assert_close(seen("9MiB"), seen(None), rtol=1e-4, atol=1e-5)
+
+
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.view_as(x))
+    backward = staticmethod(lambda _, gradient: -gradient)
+
+
+def hooked(logits, labels):
+    logits.register_hook(lambda gradient: 3 * gradient)
+    return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+
+CHUNKED = {
+    "shifted": lambda z, y: functional.cross_entropy(
+        z[:, :-1].contiguous().view(-1, 2000), y[:, 1:].reshape(-1)
+    ),
+    "classes second": lambda z, y: nn.CrossEntropyLoss(label_smoothing=0.1, ignore_index=7)(
+        z.transpose(1, 2), y
+    ),
+    "each": lambda z, y: (
+        functional.cross_entropy((z / 2).flatten(0, 1), y.flatten(), reduction="none") * y.flatten() / 1e3
+    ).mean(),
+}
+WHOLE = {
+    "own": lambda z, y: z.log_softmax(-1).gather(-1, y[..., None]).mean(),
+    "both": lambda z, y: (
+        functional.cross_entropy(z.flatten(0, 1), y.flatten()) + z.logsumexp(-1).square().mean() / 100
+    ),
+    "reversed": lambda z, y: functional.cross_entropy(Reverse.apply(z).flatten(0, 1), y.flatten()),
+    "hooked": hooked,
+    "in place": lambda z, y: functional.cross_entropy(z.mul_(2).flatten(0, 1), y.flatten()),
+}
+
+
+@pytest.mark.parametrize("name", [*CHUNKED, *WHOLE])
+def test_a_loss_outside_the_model(name):
+    def build():
+        model = nn.Sequential(nn.Embedding(2000, 32), nn.Tanh(), nn.Linear(32, 2000))
+        model.get_output_embeddings = lambda: model[-1]
+        ids = torch.randint(2000, (4, 256))
+        return model, lambda model: {**CHUNKED, **WHOLE}[name](model(ids), ids)
+
+    eager, least = train(build), least_budget(build)
+    run = train(build, least)
+    run.assert_like(eager)
+    assert run.peak <= least and (least < eager.peak / 4) == (name in CHUNKED)
+
+
+def test_saving_and_resuming():
+    def steps(budget, checkpoint):
+        torch.manual_seed(0)
+        model, loss = perceptron(width=256, rows=16)
+        optimizer = torch.optim.AdamW(model.parameters())
+        if budget:
+            make_fit(model, budget)
+        for owner, state in zip((model, optimizer), torch.load(io.BytesIO(checkpoint)) if checkpoint else ()):
+            owner.load_state_dict(state)
+        for _ in range(2):
+            optimizer.zero_grad()
+            loss(model).backward()
+            optimizer.step()
+        torch.save([model.state_dict(), optimizer.state_dict()], file := io.BytesIO())
+        return file.getvalue()
+
+    ours, eager = (torch.load(io.BytesIO(steps(it, steps(it, None)))) for it in ("3.5MiB", None))
+    torch.testing.assert_close([ours[0], ours[1]["state"]], [eager[0], eager[1]["state"]], rtol=0, atol=0)
+
+
+def test_a_copy_of_the_model_is_an_ordinary_one():
+    model = make_fit(nn.Linear(4, 4), "1MiB")
+    model(torch.ones(4)).sum().backward()
+    torch.save(model, file := io.BytesIO())
+    for twin in (copy.deepcopy(model), torch.load(io.BytesIO(file.getvalue()), weights_only=False)):
+        nn.init.zeros_(twin.weight)
+        assert twin(torch.ones(4)).equal(twin.bias)
+
+
+def test_the_hosts_share_holds_or_is_refused():
+    budget = int(1.5 * least_budget(perceptron))
+    with pytest.raises(npumem.Error, match="no limit on the host"):
+        train(perceptron, budget, host="100KiB")
+    run = train(perceptron, budget, host="8MiB")
+    assert run.peak <= budget and 0 < run.plans[-1].host_bytes <= 8 << 20
+
+
+def test_bad_arguments_get_a_clear_error():
+    for model, budget, words in [
+        (len, "1GiB", "takes a torch.nn.Module"),
+        (nn.Linear(1, 1), 0.5, "is no size"),
+        (nn.Linear(1, 1), "much", "is no size"),
+        (make_fit(nn.Linear(1, 1)), None, "already"),
+    ]:
+        with pytest.raises(npumem.Error, match=words):
+            make_fit(model, budget)
+    with pytest.raises(npumem.Error, match="has not been applied"):
+        plans(nn.Linear(1, 1))

@@ -1,0 +1,117 @@
+"""The order of copies and waits, on a device whose side streams do nothing until someone waits for them."""
+
+from contextlib import contextmanager
+from functools import partial
+
+import architectures
+import pytest
+import torch
+from npumem import _native
+from npumem.torch._fit import link
+from npumem.torch._fit.watcher import quiet
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from training import least_budget, train
+
+GARBAGE = 0xFF
+
+
+class Event:
+    def __init__(self, stream):
+        self.stream, self.place = stream, len(stream.work)
+
+    def synchronize(self):
+        while self.stream.done < self.place:
+            work, self.stream.work[self.stream.done] = self.stream.work[self.stream.done], None
+            self.stream.done += 1
+            with quiet, _disable_current_modes():
+                work()
+
+
+class Stream:
+    def __init__(self, *_):
+        self.work, self.done = [], 0
+
+    def record_event(self):
+        return Event(self)
+
+    def wait_event(self, event):
+        self.work.append(event.synchronize)
+
+    def wait_stream(self, _):
+        """The kernels' stream is never behind."""
+
+
+class Kernels:
+    def wait_event(self, event):
+        event.synchronize()
+
+
+class Deferring(TorchDispatchMode):
+    """A copy has only addresses, as on a card. If their bytes were given back before it runs, that is a fault."""
+
+    def __init__(self, stream, driver):
+        super().__init__()
+        self.stream, self.driver = stream, driver
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        target, source = args[:2]
+        target.fill_(GARBAGE)
+        here, there = (source, target) if link.is_on_host(target) else (target, source)
+        alive = torch.multiprocessing.reductions.StorageWeakRef(here.untyped_storage())
+
+        def copy():
+            assert not alive.expired(), "a copy outlived its bytes on the device"
+            here = link.bytes_in(torch.UntypedStorage._new_with_weak_ptr(alive.cdata))
+            there.copy_(here) if is_store else here.copy_(there)
+
+        is_store = there is target
+        self.stream.work.append(copy)
+        self.driver.most_pending = max(self.driver.most_pending, len(self.stream.work) - self.stream.done)
+        return target
+
+
+class Driver:
+    Stream = Stream
+    most_pending = 0
+
+    def current_stream(self, _):
+        return Kernels()
+
+    @contextmanager
+    def stream(self, stream):
+        with Deferring(stream, self):
+            yield
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    driver, begin, decide = Driver(), link.Link.__init__, _native.make_fit
+
+    def with_streams(self, *arguments):
+        begin(self, *arguments)
+        self._driver = driver
+
+    monkeypatch.setattr(link.Link, "__init__", with_streams)
+    monkeypatch.setattr(link.Link, "speed", lambda *_: 2e10)
+    monkeypatch.setattr(_native, "make_fit", lambda survey, job: decide(survey, {**job, "device": "npu"}))
+    torch.set_num_threads(1)
+    return driver
+
+
+@pytest.mark.parametrize("name", ["gpt2", "resnet", "in place"])
+def test_no_kernel_runs_ahead_of_its_copy(name, driver):
+    build = architectures.ALL[name]
+    eager, least = train(build), least_budget(build)
+    for budget in (least, (least + eager.peak) // 2 if name != "gpt2" else 2 * least):
+        run = train(build, budget)
+        assert run.peak <= budget
+        run.assert_like(eager)
+    assert driver.most_pending > 1
+
+
+def test_this_device_notices_a_missing_wait(driver, monkeypatch):
+    build = architectures.ALL["in place"]
+    attempt = partial(train, build, 2 * least_budget(build))
+    monkeypatch.setattr(link.Link, "wait", lambda *_: None)
+    with pytest.raises(AssertionError):
+        attempt().assert_like(train(build))
