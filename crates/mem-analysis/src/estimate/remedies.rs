@@ -206,10 +206,21 @@ impl Search<'_> {
         {
             return Ok(());
         }
-        let mut variant = base.0.clone();
-        let budget = self.trials.usual_budget(variant.capacity);
-        variant.trial.budget = Some(budget);
-        let Ok(answer) = self.trials.judge(&variant)? else {
+        let mut found = None;
+        // The allocator may waste more than it is left by default.
+        for eighths in [8, 7, 6] {
+            let mut variant = base.0.clone();
+            let budget = self.trials.usual_budget(variant.capacity) / 8 * eighths;
+            variant.trial.budget = Some(budget);
+            let Ok(answer) = self.trials.judge(&variant)? else {
+                break;
+            };
+            if answer.fits != Some(false) {
+                found = Some((budget, answer));
+                break;
+            }
+        }
+        let Some((budget, answer)) = found else {
             return Ok(());
         };
         let Some(made) = &answer.recipe.make_fit else {

@@ -17,6 +17,8 @@ mod launch;
 mod orders;
 mod rehearsal;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use mem_recompute::{Link, Means, Random, schedule};
 use mem_reuse::Search;

@@ -1,5 +1,6 @@
 """Small models, each as a function that gives the model and a function that gives its loss."""
 
+import gc
 import json
 import tempfile
 from pathlib import Path
@@ -103,6 +104,8 @@ def training(build, prepare=lambda model: None, autocast=None, **optimizer_setti
 
 def profiled_totals(work):
     """What PyTorch's own profiler counts as allocated, after each event and with its time."""
+    # Or an earlier test's garbage would be taken off the totals.
+    gc.collect()
     with torch.profiler.profile(profile_memory=True) as profile:
         work()
     with tempfile.NamedTemporaryFile(suffix=".json") as file:

@@ -1,6 +1,7 @@
 """One model under each way of spreading it over ranks, as torchrun would start it."""
 
 import argparse
+import contextlib
 import os
 
 import torch
@@ -13,7 +14,14 @@ way, width = vars(parser.parse_args()).values()
 
 distributed.init_process_group("nccl")
 torch.cuda.set_device(rank := int(os.environ["LOCAL_RANK"]))
-model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width, bias=False), nn.GELU()) for _ in range(16)))
+building = contextlib.nullcontext()
+if way.startswith("zero3"):
+    import deepspeed
+
+    # Without it, autograd keeps each gathered weight.
+    building = deepspeed.zero.Init(dtype=torch.bfloat16)
+with building:
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width, bias=False), nn.GELU()) for _ in range(16)))
 if way == "ddp":
     model = nn.parallel.DistributedDataParallel(model.to(rank), device_ids=[rank])
 elif way == "fsdp1":

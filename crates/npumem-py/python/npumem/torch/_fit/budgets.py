@@ -16,6 +16,12 @@ ALLOCATORS_SHARE = 1 / 16
 SPARE = 1.01
 
 
+class BudgetError(Error):
+    """An estimate takes it for the job's own limit."""
+
+    is_in_code = True
+
+
 def size(value: float | str, what: str) -> int:
     found = parse_size(value) if isinstance(value, str) else value
     if (

@@ -43,7 +43,7 @@ class Hosted(torch.Tensor):
     def on_host(self) -> torch.Tensor:
         return self._over(self.stored.settled().untyped_storage())
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.on_host())
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -139,7 +139,7 @@ class Logits(torch.Tensor):
             rows.real = rows.compute(slice(None) if rows.numbers is None else rows.numbers)
         return rows.real.as_strided(self.shape, self.stride(), self.storage_offset())
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.detach().computed())  # type: ignore[attr-defined]
 
     @classmethod

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ..._native import Error, rough_size
+from ..._native import rough_size
 from .. import _private
 from .._operands import bytes_of, span_bytes
 from . import budgets, optimizers
@@ -183,11 +183,11 @@ class Fitted:
         if plan.needed_bytes - job["resident"] <= self._guess and self._host is None and frozen:
             works += max(map(bytes_of, frozen)) - sum(map(bytes_of, frozen))
         if plan.needed_bytes <= self.budget():
-            return Error(
+            return budgets.BudgetError(
                 f"the host's share is too small for this step; give host={budgets.to_type(plan.host_bytes + parked)!r}, or leave it out"
             )
         beside = "" if self._host is None else ", with no limit on the host"
-        return Error(
+        return budgets.BudgetError(
             f"this step cannot keep to its budget of {rough_size(self.budget())}, and no weight has been changed. "
             f"A budget of {budgets.to_type(works)} works{beside}. A smaller batch needs less."
         )
@@ -227,7 +227,7 @@ class Fitted:
             result = forward()
         needed = resident + survey.peak_bytes()
         if needed > self.budget():
-            raise Error(
+            raise budgets.BudgetError(
                 f"this evaluation cannot keep to its budget of {rough_size(self.budget())}. "
                 f"A budget of {budgets.to_type(needed)} works for it. A smaller batch needs less."
             )

@@ -2,7 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from . import attention, deepspeed, downloads, loaders, make_fit, meshes, quantized, torch_npu, transformers
+from . import (
+    attention,
+    deepspeed,
+    downloads,
+    loaders,
+    make_fit,
+    meshes,
+    pool,
+    quantized,
+    torch_npu,
+    transformers,
+)
 
 if TYPE_CHECKING:
     from .. import DryRun
@@ -16,6 +27,7 @@ def start(dry_run: "DryRun") -> None:
         loaders,
         make_fit,
         meshes,
+        pool,
         quantized,
         torch_npu,
         transformers,
