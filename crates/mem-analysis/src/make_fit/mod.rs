@@ -243,7 +243,7 @@ impl<'a> Case<'a> {
             needed_bytes,
             host_bytes: need.host,
             on_host: self.on_host,
-            chunks_loss: true,
+            chunks_loss: job.logits > 0,
             orders: Some(orders),
             in_flight_bytes,
             extra_percent: 100.0 * extra / self.survey.seconds(&speeds),
@@ -307,7 +307,7 @@ pub fn decide(survey: &Survey, job: &Job, search: &Search) -> Result<Decision> {
     let chunked = plain.decision(everything.clone(), 0);
     let plain_bytes = chunked.needed_bytes + (job.logits as f64 * job.growth.max(1.0)) as u64;
     let decision = if chunked.fits || job.must_be_plain {
-        let chunks_loss = plain_bytes > job.budget;
+        let chunks_loss = chunked.chunks_loss && plain_bytes > job.budget;
         let needed_bytes = if chunks_loss {
             chunked.needed_bytes
         } else {

@@ -56,7 +56,9 @@ def test_the_pool_is_guided_by_a_dry_run(tmp_path):
     (tmp_path / "train.py").write_text(Path(LOOPS).read_text() + ending)
     status, printed, errors = command_line("launch", "--pool", "train.py", "plain")
     live, reserved = map(int, printed.split()[-2:])
-    assert status == 0 and "will learn" not in errors and 50 << 20 < live <= reserved
+    assert status == 0 and "will learn" not in errors
+    # The dry run printed its own figures.
+    assert live == pytest.approx(int(errors.split()[-1]), rel=0.1) and live <= reserved
 
 
 def test_bad_input_gets_a_clear_error():

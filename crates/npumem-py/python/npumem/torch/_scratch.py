@@ -63,6 +63,10 @@ def watch(prepare: Callable[[], Callable[[], Any]], threads: int) -> Measurement
                 torch.set_rng_state(state)
         totals = list(accumulate(changes, initial=0))
         results = map_tensors(layout, result if type(result) is tuple else (result,))
+        # The profiler's running total would keep what is freed while it does not watch.
+        _private.start_watching_memory()
+        del result
+        _private.stop_watching_memory()
         return Measurement(max(totals) - totals[-1], results)
 
     # A new thread is free of modes, of a profiler that the user may have on, and of a fork's lost workers.

@@ -1,7 +1,6 @@
 """One model under each way of spreading it over ranks, as torchrun would start it."""
 
 import argparse
-import contextlib
 import os
 
 import torch
@@ -14,14 +13,7 @@ way, width = vars(parser.parse_args()).values()
 
 distributed.init_process_group("nccl")
 torch.cuda.set_device(rank := int(os.environ["LOCAL_RANK"]))
-building = contextlib.nullcontext()
-if way.startswith("zero3"):
-    import deepspeed
-
-    # Without it, autograd keeps each gathered weight.
-    building = deepspeed.zero.Init(dtype=torch.bfloat16)
-with building:
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width, bias=False), nn.GELU()) for _ in range(16)))
+model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width, bias=False), nn.GELU()) for _ in range(16)))
 if way == "ddp":
     model = nn.parallel.DistributedDataParallel(model.to(rank), device_ids=[rank])
 elif way == "fsdp1":
@@ -39,6 +31,7 @@ if way.startswith("zero"):
 
     zero = {"stage": int(way[4]), "reduce_bucket_size": width**2, "allgather_bucket_size": width**2}
     zero |= {"stage3_prefetch_bucket_size": width**2, "stage3_max_reuse_distance": 0}
+    zero["stage3_max_live_parameters"] = 2 * width**2
     if way.endswith("offload"):
         zero["offload_optimizer"] = {"device": "cpu"}
     config = {"train_micro_batch_size_per_gpu": 2, "bf16": {"enabled": True}, "zero_optimization": zero}

@@ -48,6 +48,8 @@ class Memory:
     is_guess_safe: bool = False
     # It is known only because something before it was made up.
     is_made_up: bool = False
+    # It is outside the allocator, as what `make_fit` keeps on the host is.
+    is_outside: bool = False
     block: Block | None = None
     # For what the iterations that were not run would have added to it.
     extra: Block | None = None
@@ -103,7 +105,7 @@ class Memories:
             self._ledger.free(older)
             category = older.category
         memory.block = None
-        if size and memory.place is self.counted:
+        if size and memory.place is self.counted and not memory.is_outside:
             memory.block = self._ledger.allocate(size, category, module, operator, self._ledger.stack())
         return memory.block
 

@@ -21,7 +21,7 @@ def start(dry_run: "DryRun") -> None:
         with dry_run.memories.uncounted(), torch.device("cpu"):
             made = hollow(args[0])
         memory = dry_run.memories.ensure(made)
-        memory.place = Place.HOST
+        memory.place, memory.is_outside = Place.HOST, True
         memory.forget()
         return made
 
