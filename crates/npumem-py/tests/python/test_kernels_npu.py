@@ -63,6 +63,10 @@ CASES = {
 }
 
 
+# A fake dropout has PyTorch's own rule, so the kernel that torch_npu runs for it is called by name.
+REAL_CASES = {**CASES, "dropout": lambda: torch.ops.npu._npu_dropout(tensor(1024, 1024), 0.1)[0]}
+
+
 def kept(work):
     """The result's type and layout, and the bytes that its derivative keeps."""
     storages = {}
@@ -88,7 +92,7 @@ def really_kept(work):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_dry_run_keeps_what_torch_npu_keeps(name, capsys):
-    *layout, size = in_child(really_kept, CASES[name])
+    *layout, size = in_child(really_kept, REAL_CASES[name])
     estimate(lambda: lambda: print(*kept(CASES[name])), "npu")
     *our_layout, our_size = capsys.readouterr().out.splitlines()[0].split()
     assert our_layout == list(map(str, layout))
