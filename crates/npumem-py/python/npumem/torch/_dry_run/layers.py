@@ -16,7 +16,7 @@ from .patching import replace_everywhere
 def open_up() -> None:
     """On a card they count as their separate operations, or as on one rank, which hold the same tensors."""
     torch.backends.mha.set_fastpath_enabled(False)
-    torch.nn.SyncBatchNorm.forward = torch.nn.BatchNorm1d.forward  # type: ignore[method-assign, assignment]
+    torch.nn.SyncBatchNorm.forward = torch.nn.BatchNorm1d.forward  # type: ignore[method-assign]
     torch.nn.RNNBase.flatten_parameters = lambda _: None  # type: ignore[method-assign, assignment]
 
 

@@ -46,7 +46,7 @@ class Saving:
                 values,
             )
 
-        torch.Tensor.__reduce_ex__ = reduced  # type: ignore[method-assign, assignment]
+        torch.Tensor.__reduce_ex__ = reduced  # type: ignore[method-assign]
         torch.serialization.add_safe_globals([_rebuild])
         wrapt.wrap_function_wrapper(torch, "save", self.as_a_phase)
         wrapt.wrap_function_wrapper(torch, "load", _load)

@@ -142,7 +142,7 @@ class Tensors:
         kind.record_stream = lambda tensor, stream: None  # type: ignore[method-assign, assignment]
         for name in NEW_METHODS:
             setattr(kind, name, self._factory(getattr(Base, name)))
-        kind.new_tensor = lambda tensor, data, dtype=None, device=None, **named: torch.tensor(  # type: ignore[method-assign, assignment]
+        kind.new_tensor = lambda tensor, data, dtype=None, device=None, **named: torch.tensor(  # type: ignore[method-assign]
             data, dtype=dtype or tensor.dtype, device=tensor.device if device is None else device, **named
         )
         make_wrapper = _private.make_wrapper
@@ -161,7 +161,7 @@ class Tensors:
                 self._memories.ensure(made).forget()
             return made
 
-        torch.nn.Parameter.__new__ = staticmethod(parameter)  # type: ignore[method-assign, assignment]
+        torch.nn.Parameter.__new__ = staticmethod(parameter)  # type: ignore[method-assign]
 
     def _route_moves(self) -> None:
         kind: Any = torch.Tensor
