@@ -231,6 +231,9 @@ def test_on_a_card_attention_keeps_no_scores_even_with_dropout():
 
 @pytest.mark.parametrize("device", ["cuda", "cpu"])
 def test_gpt2s_activations_grow_in_a_line_only_on_a_card(device):
+    if device == "cuda":
+        pytest.importorskip("transformers", "5", "before 5, GPT-2 without a cache has a dense mask")
+
     def activations(length):
         """At the end of the forward pass. A whole step peaks at different moments for different lengths."""
 

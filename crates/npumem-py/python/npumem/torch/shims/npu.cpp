@@ -203,6 +203,12 @@ class CardAllocator final : public Forwarding<Base> {
 
   void beginAllocateToPool(DeviceIndex index, MempoolId_t pool, std::function<bool(aclrtStream)> filter) {
     auto& card = opened(index);
+    // Older releases take any private pool for a capture, during which the pool can give nothing back.
+    if constexpr (!requires { theirs().markCaptureBegin(index); }) {
+      const auto counts = counts_of(index);
+      const size_t unused = counts.reserved_bytes.current - counts.active_bytes[0].current;
+      if (card.diversions == 0 && unused > card.free_and_total().first) card.trim_pool();
+    }
     card.share_limit();
     theirs().beginAllocateToPool(index, pool, std::move(filter));
     card.was_diverted = true;
