@@ -24,7 +24,7 @@ pub(crate) const STACKS: [Stack; 5] = [
     Stack {
         torch: "2.10",
         torch_npu: Some("2.10.0.post7"),
-        in_ci: &[],
+        in_ci: &["test_pool_cpu", "test_as_native_npu"],
     },
     Stack {
         torch: "2.13",

@@ -242,10 +242,12 @@ def test_the_profiler_sees_what_it_sees_by_default():
             install("cpu")
         with torch.profiler.profile(profile_memory=True) as profiler:
             train(transformer, 1)
-        return {event.key: event.self_cpu_memory_usage for event in profiler.key_averages()}
+        # Which operator gets an event depends on clocks in some versions.
+        events = profiler.profiler.kineto_results.events()
+        return sorted(event.nbytes() for event in events if event.name() == "[memory]")
 
     expected = in_child(profile, False)
-    assert expected["aten::empty"] > MIB and in_child(profile, True) == expected
+    assert expected[0] < -MIB and expected[-1] > MIB and in_child(profile, True) == expected
 
 
 def test_two_ranks_train_alike_on_loopback(tmp_path):
