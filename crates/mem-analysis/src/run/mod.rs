@@ -324,7 +324,6 @@ impl Session<'_> {
             None => None,
         };
         let streams = executor.streams().len();
-        drop(executor);
         Ok(Completed::new(&arena, streams, coverage, &outcome, dump))
     }
 }

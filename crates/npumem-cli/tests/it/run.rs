@@ -327,3 +327,10 @@ fn the_keys_of_the_json_are_frozen() {
             .for_each(|key| assert!(object.get(key).is_some(), "{key} is not in {object}"));
     }
 }
+
+#[test]
+fn the_arena_is_reported_with_the_weights_in_it() {
+    let (_, run) = Folder::new().run("--steps 1");
+    assert_eq!(run["weight_bytes"], 512);
+    assert_eq!(run["arena"]["static_bytes"], 512);
+}
