@@ -22,7 +22,7 @@
 //!
 //! **Invariant:** a file appears whole or not at all, and no length read from a file sizes an allocation
 //! before it is checked against the file.
-
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 pub mod analysis;

@@ -25,6 +25,7 @@
 //!
 //! **Invariant:** a device address is a number, which only the host device ever dereferences, and this crate
 //! launches no kernel on a real device. A framework does that itself, on [`Stream::raw`].
+#![doc = include_str!("details.md")]
 #![allow(unsafe_code)]
 
 pub mod ascend;

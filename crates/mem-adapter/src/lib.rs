@@ -24,6 +24,7 @@
 //!
 //! **Invariant:** a failed allocation leaves every block and every byte count as it was, and
 //! [`OutOfMemory`] says why it failed.
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 mod arena;

@@ -17,7 +17,7 @@
 //!
 //! **Invariant:** an answer holds its verdict and its caveats, so every front end says the same. No text here
 //! spells a flag: a [`Note`] names its options, and the front end writes them.
-
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 mod answer;

@@ -9,7 +9,7 @@
 //! Without the default feature `dump`, it cannot dump tensors.
 //!
 //! **Invariant:** this crate launches no kernel and chooses no device.
-
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 mod builder;

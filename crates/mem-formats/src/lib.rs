@@ -16,7 +16,7 @@
 //!
 //! **Invariant:** this crate opens no file, except for a database with the feature `sqlite`. An [`Error`] names the
 //! place in the file, and the caller adds the file's name.
-
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 mod detect;

@@ -36,6 +36,7 @@
 //!
 //! **Invariant:** a plan is only advice. The pool checks each planned range against its own holes, so a wrong
 //! guess here costs memory, and never corrupts it.
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 mod demand;

@@ -31,7 +31,7 @@
 //! ```
 //!
 //! **Invariant:** this crate touches no device and no file.
-
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 mod anneal;

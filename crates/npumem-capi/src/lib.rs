@@ -19,6 +19,7 @@
 //!
 //! **Invariant:** an allocator and its streams are never destroyed, so a block may be freed at any time, also
 //! while the process exits. No panic crosses the C ABI.
+#![doc = include_str!("details.md")]
 #![allow(unsafe_code)]
 
 mod allocator;

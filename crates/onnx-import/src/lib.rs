@@ -22,7 +22,7 @@
 //!
 //! **Invariant:** it never guesses. A shape that follows neither from the file nor from the [`Options`] is
 //! an [`Error`] that says what to add. It opens no file, and leaves to the planner whether sharing is safe.
-
+#![doc = include_str!("details.md")]
 #![forbid(unsafe_code)]
 
 // The three stages, in order.

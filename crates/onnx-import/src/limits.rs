@@ -1,4 +1,4 @@
-//! What a file may ask of the importer. `docs/onnx.md` states each figure.
+//! What a file may ask of the importer. `details.md` states each figure.
 
 /// How deeply bodies and function calls may nest.
 pub(crate) const MAX_NESTING: usize = 16;
