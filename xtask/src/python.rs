@@ -82,6 +82,8 @@ impl<'a> Environment<'a> {
         let mut files = self.shell.files("crates/*/tests/**/test_*.py")?;
         files.retain(|file| chosen.is_empty() || chosen.iter().any(|part| file.contains(part)));
         files.retain(|file| self.stack.torch_npu.is_some() || !needs_torch_npu(file));
+        // The manual shows the figures of the main stack.
+        files.retain(|file| self.stack.torch == MAIN.torch || !file.starts_with("crates/manual/"));
         ensure!(!files.is_empty(), "no test file matches {chosen:?}");
         Ok(files)
     }
