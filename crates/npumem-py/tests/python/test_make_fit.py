@@ -153,6 +153,19 @@ def perceptron(layer=nn.GELU, width=128, rows=512):
     return model, lambda model: model(torch.randn(rows, width)).float().square().mean()
 
 
+def test_a_gradient_penalty():
+    def loss(model):
+        inputs = torch.randn(512, 128, requires_grad=True)
+        outputs = model(inputs)
+        [slope] = torch.autograd.grad(outputs.sum(), inputs, create_graph=True)
+        return outputs.mean() + slope.square().mean()
+
+    build = lambda: (perceptron(nn.Tanh)[0], loss)
+    run = train(build, budget := least_budget(build))
+    assert run.peak <= budget
+    run.assert_like(train(build))
+
+
 def test_autocast_keeps_its_bits(slow_link):
     def build():
         model, loss = perceptron()

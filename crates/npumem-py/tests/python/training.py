@@ -13,10 +13,15 @@ from npumem.torch import make_fit, plans
 
 def peak_of(work):
     gc.collect()
+    # So that a cycle which holds tensors shows every time.
+    gc.disable()
     with torch.profiler.profile(
         activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
     ) as profile:
-        result = work()
+        try:
+            result = work()
+        finally:
+            gc.enable()
     events = (it for it in profile.profiler.kineto_results.events() if it.name() == "[memory]")
     changes = (it.nbytes() for it in sorted(events, key=lambda it: it.start_ns()))
     return max(itertools.accumulate(changes, initial=0)), result

@@ -28,7 +28,8 @@ class Orders:
     kept: dict[ValueKey, float] = field(default_factory=dict)
     stored: set[ValueKey] = field(default_factory=set)
     repeated: set[KernelKey] = field(default_factory=set)
-    segment_of: dict[KernelKey, int] = field(default_factory=dict)
+    # The segments that ask for each saved tensor. A gradient penalty has two passes in a step.
+    segments_of: dict[KernelKey, list[int]] = field(default_factory=dict)
     segments: list[list[Action]] = field(default_factory=list)
 
     @classmethod
@@ -53,5 +54,5 @@ class Orders:
         starts = {start for start, _ in decided["segments"]}
         for step, key in keys.saves.items():
             segment += step in starts
-            orders.segment_of.setdefault(key, segment)
+            orders.segments_of.setdefault(key, []).append(segment)
         return orders

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -134,9 +134,9 @@ class Step:
 @cache
 def _watch_backward() -> None:
     def run_backward(real: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-        def within(steps: list[Step]) -> Any:
-            return steps[0].backward(lambda: within(steps[1:]), args[2]) if steps else real(*args, **kwargs)
-
-        return within(list(_waiting))
+        run = partial(real, *args, **kwargs)
+        for step in _waiting:
+            run = partial(step.backward, run, args[2])
+        return run()
 
     wrapt.wrap_function_wrapper(torch.autograd, _private.RUN_BACKWARD, run_backward)

@@ -246,14 +246,18 @@ class Tape:
     def _obey(self, key: KernelKey) -> None:
         """Also the orders of earlier segments, whose layers may have been skipped."""
         number, is_retained = _private.backward_pass()
+        asking = self._orders.segments_of.get(key, [-1])
         if number != self._pass:
-            self._pass, self._next_segment = number, 0
+            self._pass = number
+            if asking[-1] < self._next_segment:
+                self._next_segment = 0
             # Autograd will not let go of what is kept.
             for value in list(self._by_key.values()) if is_retained else ():
                 if value.is_kept:
                     self._store(value)
                     self._release(value)
-        while self._next_segment <= self._orders.segment_of.get(key, -1):
+        segment = next((it for it in asking if it >= self._next_segment - 1), -1)
+        while self._next_segment <= segment:
             for verb, subject in self._orders.segments[self._next_segment]:
                 self._act(verb, subject, is_retained)
             self._next_segment += 1
@@ -286,14 +290,14 @@ class Tape:
         value.lent = weakref.ref(storage)
         return storage
 
-    def _repeat(self, recipe: Recipe) -> list[tuple[Value, torch.UntypedStorage]]:
-        def real(it: Any) -> Any:
-            if type(it) is Held:
-                return it.checked(it.tensor.shape)
-            if type(it) is View:
-                return it.over(self._fetch(it.value))
-            return list(map(real, it)) if type(it) in (list, tuple) else it
+    def _real(self, operand: Any) -> Any:
+        if type(operand) is Held:
+            return operand.checked(operand.tensor.shape)
+        if type(operand) is View:
+            return operand.over(self._fetch(operand.value))
+        return list(map(self._real, operand)) if type(operand) in (list, tuple) else operand
 
+    def _repeat(self, recipe: Recipe) -> list[tuple[Value, torch.UntypedStorage]]:
         args, kwargs = recipe.operands
         first = []
         if recipe.written_bytes > 0:
@@ -306,7 +310,10 @@ class Tape:
             ]
         elif recipe.written_bytes:
             first = [args[0].over(bytes_in(self._fetch(args[0].value)).clone().untyped_storage())]
-        args, kwargs = first + real(args[len(first) :]), {name: real(it) for name, it in kwargs.items()}
+        args, kwargs = (
+            first + self._real(args[len(first) :]),
+            {name: self._real(it) for name, it in kwargs.items()},
+        )
         with recipe.randomness():
             results = tensors_in(recipe.op(*args, **kwargs))
         made = [
