@@ -358,6 +358,25 @@ def test_logits_are_there_for_metrics_even_after_the_step():
     torch.testing.assert_close(seen("9MiB"), seen(None), rtol=1e-4, atol=1e-5)
 
 
+def test_a_metric_that_reads_the_logits_in_parts_needs_no_more():
+    def loop(model, _, optimizer):
+        for _ in range(2):
+            optimizer.zero_grad()
+            outputs = model(**architectures.tokens())
+            with torch.no_grad():
+                parts = outputs.logits[:, :-1].contiguous().flatten(0, 1).split(32)
+                entropies.append(sum(-(it.softmax(-1) * it.log_softmax(-1)).sum() for it in parts))
+            outputs.loss.backward()
+            optimizer.step()
+
+    entropies = []
+    budget, all_logits = least_budget(LLAMA, loop=loop), 4 * 96 * 1200 * 4
+    entropies.clear()
+    assert train(LLAMA, budget, loop=loop).peak <= budget < least_budget(LLAMA) + all_logits / 4
+    train(LLAMA, loop=loop)
+    torch.testing.assert_close(entropies[:2], entropies[2:])
+
+
 class Reverse(torch.autograd.Function):
     forward = staticmethod(lambda _, x: x.view_as(x))
     backward = staticmethod(lambda _, gradient: -gradient)
@@ -386,6 +405,7 @@ WHOLE = {
     ),
     "reversed": lambda z, y: functional.cross_entropy(Reverse.apply(z).flatten(0, 1), y.flatten()),
     "hooked": hooked,
+    "reshaped in place": lambda z, y: z.clone().transpose_(1, 2).log_softmax(1).gather(1, y[:, None]).mean(),
     "in place": lambda z, y: functional.cross_entropy(z.mul_(2).flatten(0, 1), y.flatten()),
 }
 

@@ -15,6 +15,8 @@ from .._native import Error
 
 TESTED_VERSION = "2.14"
 
+# CANN's numbers for NCHW, NHWC, ND and NCDHW.
+_PLAIN_FORMATS = (0, 1, 2, 30)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA)
 
@@ -230,6 +232,22 @@ def wrapper_like(kind: Any, layout: torch.Tensor, device: torch.device) -> Any:
     make = getattr(torch.Tensor, MAKE_WRAPPER)
     return make(
         kind, layout.shape, layout.stride(), layout.storage_offset(), dtype=layout.dtype, device=device
+    )
+
+
+def reshape_wrapper(op: Any, args: Any, kwargs: Any) -> Any:
+    """Runs an operator such as `squeeze_`, which changes only its layout."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunctionSubclass():
+        return op(*args, **kwargs)
+
+
+def has_private_format(tensor: torch.Tensor) -> bool:
+    """Ascend's kernels may lay a tensor out in tiles, which its strides do not show."""
+    if tensor.device.type != "npu" or torch._C.TensorBase.is_meta.__get__(tensor):  # type: ignore[attr-defined]
+        return False
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and torch.ops.npu.get_npu_format(tensor) not in _PLAIN_FORMATS
     )
 
 

@@ -65,6 +65,8 @@ class Hosted(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kind, kwargs = kind_of(op), kwargs or {}
+        if kind.is_view and kind.writes:
+            return _private.reshape_wrapper(op, args, kwargs)
         if kind.is_view and isinstance(first := args[0], cls):
             with quiet:
                 views = op(first._over(first.stored.bytes.untyped_storage()), *args[1:], **kwargs)

@@ -88,6 +88,9 @@ class Rows:
     tail: list[Callable[[torch.Tensor], torch.Tensor]] = field(default_factory=list)
     real: torch.Tensor | None = None
 
+    def count(self) -> int:
+        return len(self.source.product[1][-2] if self.numbers is None else self.numbers)
+
     def compute(self, numbers: Any) -> torch.Tensor:
         rows = self.source.rows(numbers)
         for op in self.tail:
@@ -139,6 +142,14 @@ class Logits(torch.Tensor):
             rows.real = rows.compute(slice(None) if rows.numbers is None else rows.numbers)
         return rows.real.as_strided(self.shape, self.stride(), self.storage_offset())
 
+    def _read(self) -> torch.Tensor:
+        """A metric that goes through them in parts never has them all."""
+        is_part = 2 * self.numel() <= self.rows.count() * self.shape[-1:].numel()
+        is_metric = not (self.requires_grad and torch.is_grad_enabled())
+        if is_part and is_metric and (numbers := self._numbers(-1)) is not None:
+            return self.rows.compute(numbers).view(self.shape)
+        return self.computed()
+
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.detach().computed())  # type: ignore[attr-defined]
 
@@ -165,19 +176,22 @@ class Logits(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kind, kwargs, first = kind_of(op), kwargs or {}, args[0]
+        if kind.is_view and kind.writes:
+            return _private.reshape_wrapper(op, args, kwargs)
         with _private.without_subclass_functions():
             is_alone = isinstance(first, cls) and len(tensors_in([args, kwargs])) == 1
             if is_alone and (lazy := first._lazily(op, args[1:], kwargs)) is not None:
                 return lazy
+            read = cls.computed if kind.writes or kind.is_view else cls._read
             real_args, real_kwargs = map_tensors(
-                lambda it: it.computed() if isinstance(it, cls) else it, (args, kwargs)
+                lambda it: read(it) if isinstance(it, cls) else it, (args, kwargs)
             )
             result = op(*real_args, **real_kwargs)
             return first if kind.writes and result is real_args[0] else result
 
     def _lazily(self, op: Any, rest: Any, kwargs: Any) -> Any:
         kind, rows = kind_of(op), self.rows
-        if kind.is_view and not kind.writes and op is not torch.ops.aten.view.dtype:
+        if kind.is_view and op is not torch.ops.aten.view.dtype:
             with quiet:
                 return map_tensors(lambda view: self.of(view, rows), op(self._layout(), *rest, **kwargs))
         is_here = kwargs.get("device") in (None, self.device)

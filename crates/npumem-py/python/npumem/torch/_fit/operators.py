@@ -80,6 +80,7 @@ def kind_of(op: Any) -> Kind:
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether its storage and its strides say all about it."""
     is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    is_dense = is_dense and not _private.has_private_format(tensor)
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and is_dense
