@@ -10,6 +10,7 @@ use crate::shell::{self, Shell};
 
 pub(crate) const TARGET: &str = "aarch64-unknown-linux-gnu";
 const COMPILER: &str = "aarch64-linux-gnu-gcc";
+const BEYOND_QEMU: &str = "a_c_program_and_its_forked_child_record";
 
 pub(crate) fn test(shell: &Shell<'_>, arguments: &[OsString]) -> Result<()> {
     for tool in [COMPILER, "qemu-aarch64"] {
@@ -19,7 +20,9 @@ pub(crate) fn test(shell: &Shell<'_>, arguments: &[OsString]) -> Result<()> {
     }
     let flags = format!("{} -Clinker={COMPILER}", rust_flags(shell)?);
     let mut test = shell.cargo("test --quiet --locked --workspace --no-fail-fast --tests");
+    println!("Left out: {BEYOND_QEMU}, as qemu aborts when a forked child starts a thread.");
     test.args(arguments)
+        .args(["--", "--skip", BEYOND_QEMU])
         .env("CARGO_BUILD_TARGET", TARGET)
         .env("RUSTFLAGS", flags)
         .env("CC_aarch64_unknown_linux_gnu", COMPILER)

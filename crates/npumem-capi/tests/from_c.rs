@@ -99,7 +99,14 @@ impl Program {
 
 fn on_the_host(launcher: &'static [&'static str]) {
     let program = Program::build("host", launcher);
-    for case in ["basics", "threads", "record", "follow", "fail"] {
+    for case in ["basics", "threads"] {
+        program.run(&[case]);
+    }
+}
+
+fn recording_on_the_host(launcher: &'static [&'static str]) {
+    let program = Program::build("host", launcher);
+    for case in ["record", "follow", "fail"] {
         program.run(&[case]);
     }
     let at_exit = Recording::open(program.path("run")).unwrap();
@@ -131,6 +138,11 @@ fn a_c_program_uses_the_host() {
 }
 
 #[test]
+fn a_c_program_and_its_forked_child_record() {
+    recording_on_the_host(&[]);
+}
+
+#[test]
 fn a_long_run_leaves_a_short_file_with_its_peak_and_its_failure_that_still_guides() {
     let program = Program::build("host", &[]);
     program.run(&["long"]);
@@ -151,6 +163,7 @@ fn a_c_program_uses_the_stand_in() {
 #[ignore = "needs valgrind"]
 fn the_host_is_clean_needs_valgrind() {
     on_the_host(VALGRIND);
+    recording_on_the_host(VALGRIND);
 }
 
 #[test]
