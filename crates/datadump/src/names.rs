@@ -5,6 +5,8 @@ use std::fmt;
 use crate::{DataType, Format, Io, Slot};
 
 pub(crate) const STATISTICS_FILE: &str = "statistic.csv";
+/// Marks a step of which the byte budget left tensors with neither a file nor statistics.
+pub(crate) const OVER_BUDGET_FILE: &str = "over_budget.txt";
 /// Lists the files whose names were too long, as `<file>,<name>`.
 pub(crate) const MAPPING_FILE: &str = "mapping.csv";
 

@@ -173,6 +173,7 @@ impl HostDumper {
             };
             let (desc, bytes) = actual_extent(tensor, buffer);
             let Some(mut staged) = Staged::admit(&self.shared, slot, desc, bytes) else {
+                job.step.skip();
                 continue;
             };
             if bytes > 0 {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::DumpReport;
 use crate::analysis::BadValues;
 use crate::files::{timestamp, write_parts, write_whole};
-use crate::names::{DumpedLaunch, STATISTICS_FILE};
+use crate::names::{DumpedLaunch, OVER_BUDGET_FILE, STATISTICS_FILE};
 use crate::npy::Encoder;
 use crate::table::{Row, host_header};
 use crate::{DumpConfig, DumpError, HostOrder, Io, Layout, Result, Slot, Statistics, TensorDesc};
@@ -101,6 +101,7 @@ pub(super) struct StepFolder {
     shared: Arc<Shared>,
     path: PathBuf,
     rows: Mutex<Vec<(u64, Slot, String)>>,
+    has_unseen: AtomicBool,
 }
 
 impl StepFolder {
@@ -109,12 +110,30 @@ impl StepFolder {
             shared: shared.clone(),
             path: shared.config.folder().join(step.to_string()),
             rows: Mutex::default(),
+            has_unseen: AtomicBool::new(false),
+        }
+    }
+
+    /// Notes a tensor that gets no file. Without its statistics, a scan must not call the step clean.
+    pub(super) fn skip(&self) {
+        if self.shared.config.statistics.is_none() {
+            self.has_unseen.store(true, Ordering::Relaxed);
         }
     }
 }
 
 impl Drop for StepFolder {
     fn drop(&mut self) {
+        if *self.has_unseen.get_mut() {
+            match write_parts(
+                &self.path,
+                OVER_BUDGET_FILE,
+                &[b"Tensors of this step were over the byte budget.\n"],
+            ) {
+                Ok(_) | Err(DumpError::EarlierDump { .. }) => {}
+                Err(error) => self.shared.fail(error),
+            }
+        }
         let rows = self.rows.get_mut();
         let (Some(categories), false) = (&self.shared.config.statistics, rows.is_empty()) else {
             return;
@@ -258,6 +277,8 @@ impl Staged {
             let mut report = shared.report.lock();
             report.tensors += 1;
             report.bytes += file_bytes;
+        } else {
+            step.skip();
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::source::{MOST_FILE_BYTES, Source, read_text_bytes};
 use super::{
     Data, DumpFile, DumpedLaunch, FileKind, KernelDump, StoredTensor, binary, msprobe, tables,
 };
-use crate::names::{DUMP_FILE, ERROR_FILE};
+use crate::names::{DUMP_FILE, ERROR_FILE, OVER_BUDGET_FILE};
 use crate::{DumpError, Result, npy};
 
 impl DumpFile {
@@ -49,6 +49,11 @@ impl DumpFile {
         }
         if name == ERROR_FILE {
             return Err(source.unreadable("msprobe failed to dump the calls that it lists"));
+        }
+        if name == OVER_BUDGET_FILE {
+            return Err(source.unreadable(
+                "tensors of this step were over the byte budget; raise it, or dump statistics too",
+            ));
         }
         let mut file = BufReader::new(File::open(path).map_err(DumpError::reading(path))?);
         let start = file.fill_buf().map_err(DumpError::reading(path))?;

@@ -151,9 +151,16 @@ fn a_tensor_over_the_budget_is_skipped_and_counted() {
             report.over_budget,
             files_in(rig.folder.path()).len()
         ),
-        (0, 1, 0)
+        (0, 1, 1)
     );
 
+    let rig = Rig::new(&NAMES[..1], 1024);
+    rig.run_on_host(config(Route::Host, json!({})).with_byte_budget(5000), 1)
+        .unwrap();
+    let scanned = scan(rig.folder.path(), &Options::default()).unwrap();
+    assert_eq!((scanned.tensors, scanned.gaps.len()), (1, 1));
+
+    let rig = Rig::new(&NAMES[..1], 1024);
     let report = rig
         .run_on_host(
             config(Route::Host, json!({"saved_data": "full"})).with_byte_budget(5000),

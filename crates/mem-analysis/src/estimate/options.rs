@@ -94,7 +94,7 @@ impl EstimateOptions {
             != 1
         {
             return Err(AnalysisError::usage(
-                "give a script or a model, and not both",
+                "give either a script or a model",
                 [Setting::any("model")],
             ));
         }

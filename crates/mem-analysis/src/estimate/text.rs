@@ -76,9 +76,15 @@ impl Answer for EstimateAnswer {
 
     fn closing_text(&self) -> Option<String> {
         let line = |remedy: &EstimateRemedy| {
-            let verdict = remedy
-                .fits
-                .map_or("unknown", |fits| if fits { "fits" } else { "too large" });
+            let is_within = self
+                .capacity
+                .is_some_and(|it| remedy.needed_bytes <= it.usable_bytes);
+            let verdict = match remedy.fits {
+                None => "unknown",
+                Some(true) => "fits",
+                Some(false) if is_within => "fragments",
+                Some(false) => "too large",
+            };
             format!(
                 "\n  {:>11}  {verdict:<9}  {}",
                 rough_size(remedy.needed_bytes),

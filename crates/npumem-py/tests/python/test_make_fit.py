@@ -287,10 +287,11 @@ def test_a_sparse_embedding():
     assert_fits_like_eager(build, shares=[0.1], optimizer=partial(torch.optim.SGD, lr=0.1))
 
 
-def test_the_models_own_checkpointing_stays():
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_the_models_own_checkpointing_stays(is_reentrant):
     def build():
         model, loss = GPT2()
-        model.gradient_checkpointing_enable()
+        model.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
         return model, loss
 
     assert_fits_like_eager(build)

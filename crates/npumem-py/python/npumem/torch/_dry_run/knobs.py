@@ -112,7 +112,9 @@ def checkpoint_layers(model: torch.nn.Module) -> None:
         (part for part in model.modules() if getattr(part, "supports_gradient_checkpointing", False)), None
     )
     if able:
-        able.gradient_checkpointing_enable({"use_reentrant": False})  # type: ignore[operator]
+        # transformers has renamed it.
+        names = ("activation_checkpointing_enable", "gradient_checkpointing_enable")
+        next(getattr(able, it) for it in names if hasattr(able, it))({"use_reentrant": False})
         return
     layers = [part for part in model.children() if next(part.children(), None)]
     if not isinstance(model, torch.nn.ModuleList | torch.nn.Sequential) or len(layers) < 2:

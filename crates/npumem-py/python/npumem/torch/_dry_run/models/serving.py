@@ -62,7 +62,7 @@ def _cache_bytes(dry_run: "DryRun", model: Any, length: int) -> list[int]:
     """Of each layer."""
     with torch.no_grad(), dry_run.memories.uncounted():
         output = model(torch.ones(1, length, dtype=torch.int64), use_cache=True)
-    cache = output.get("past_key_values") or output.get("cache_params")
+    cache = next(value for name, value in output.items() if "cache" in name or name == "past_key_values")
     if hasattr(cache, "layers"):
         return [bytes_of(vars(layer)) for layer in cache.layers]
     lists = (
