@@ -113,6 +113,8 @@ pub struct Decision {
     pub host_bytes: u64,
     /// What the step needs as it is.
     pub plain_bytes: u64,
+    /// What it needs if nothing that autograd saves stays on the device.
+    pub least_bytes: u64,
     /// What waits on the host.
     pub on_host: OnHost,
     /// Whether the loss is computed in chunks.
@@ -248,6 +250,7 @@ impl<'a> Case<'a> {
             in_flight_bytes,
             extra_percent: 100.0 * extra / self.survey.seconds(&speeds),
             plain_bytes: 0,
+            least_bytes: self.need(&Orders::default()).device,
         }
     }
 

@@ -81,10 +81,11 @@ def on_two_ranks(*command):
 
 
 def test_ddp_and_fsdp2_keep_to_the_budget_with_the_same_results():
-    on_two_ranks(SPREAD, "own", "ddp:", "fsdp2:", "ddp:5MiB", "fsdp2:6MiB")
+    on_two_ranks(SPREAD, "own", "ddp:", "fsdp2:", "ddp:5MiB", "fsdp2:6MiB", "by hand:", "by hand:2900KiB")
     on_two_ranks("-m", "npumem", "launch", "--budget", "6MiB", SPREAD, "launched", "ddp:", "fsdp2:")
     for rank in (0, 1):
         own, launched = torch.load(f"own.{rank}"), torch.load(f"launched.{rank}")
+        torch.testing.assert_close(own["by hand:2900KiB"][1], own["by hand:"][1], rtol=1e-4, atol=2e-6)
         for way, budget in (("ddp", 5), ("fsdp2", 6)):
             plain = own[f"{way}:"]
             for (peak, weights), most in ((own[f"{way}:{budget}MiB"], budget), (launched[f"{way}:"], 6)):

@@ -425,6 +425,97 @@ def test_a_loss_outside_the_model(name):
     assert run.peak <= least and (least < eager.peak / 4) == (name in CHUNKED)
 
 
+def headed():
+    model = nn.Sequential(nn.Embedding(2000, 32), nn.Tanh(), nn.Linear(32, 2000))
+    model[2].weight = model[0].weight
+    model.get_output_embeddings = lambda: model[-1]
+    ids = torch.randint(2000, (512,))
+    return (
+        model,
+        lambda model, more=lambda _: 0: functional.cross_entropy(logits := model(ids), ids) + more(logits),
+    )
+
+
+def test_a_chunked_loss_can_be_differentiated_twice():
+    def loop(model, loss, _):
+        gradients = torch.autograd.grad(loss(model), list(model.parameters()), create_graph=True)
+        sum(it.square().sum() for it in gradients).backward()
+
+    train(headed, "1GiB", loop=loop).assert_like(train(headed, loop=loop))
+
+
+def test_a_loss_that_needs_all_the_logits_late_is_refused_before_it_runs():
+    def loop(model, loss, optimizer):
+        for step in range(4):
+            optimizer.zero_grad()
+            loss(model, lambda logits: logits.logsumexp(-1).mean() if step > 1 else 0).backward()  # noqa: B023
+            optimizer.step()
+
+    with pytest.raises(npumem.Error) as raised:
+        train(headed, least_budget(headed), loop=loop)
+    assert train(headed, named_budget(raised.value), loop=loop).peak <= named_budget(raised.value)
+
+
+def test_logits_stay_as_they_were_when_their_operands_are_written():
+    def seen(budget):
+        torch.manual_seed(0)
+        model, _ = headed()
+        model = make_fit(model, budget) if budget else model
+        hidden, ids = torch.randn(512, 32), torch.arange(512)
+        with torch.no_grad():
+            early = model[2](hidden)
+            hidden += 1
+            early = early + 0
+        functional.cross_entropy(late := model(ids), ids).backward()
+        model[2].weight.data.add_(1)
+        return early, late.detach() + 0
+
+    torch.testing.assert_close(seen("16MiB"), seen(None))
+
+
+def test_a_gradient_on_the_host_can_be_given_new_data():
+    def loop(model, loss, optimizer):
+        for _ in range(2):
+            optimizer.zero_grad()
+            loss(model).backward()
+            for parameter in model.parameters():
+                parameter.grad.data = parameter.grad.data.clamp(-1e-6, 1e-6)
+            optimizer.step()
+
+    run = assert_fits_like_eager(partial(perceptron, width=256, rows=16), shares=[0], loop=loop)
+    assert run.plans[-1].on_host == "gradients"
+
+
+def test_a_script_may_call_only_the_models_parts():
+    class Task(nn.Module):
+        def __init__(self, body):
+            super().__init__()
+            self.body = body
+
+    def build():
+        model, loss = perceptron()
+        return Task(model), lambda task: loss(task.body)
+
+    assert_fits_like_eager(build)
+
+
+def test_a_size_that_the_data_decides():
+    class Masked(nn.Sequential):
+        def forward(self, rows, mask):
+            return super().forward(rows[mask]).square().mean()
+
+    def loop(model, _, optimizer):
+        for count in (100, 100, 1000, 1000, 1000):
+            optimizer.zero_grad()
+            model(torch.randn(1000, 128), torch.arange(1000) < count).backward()
+            optimizer.step()
+
+    build = lambda: (Masked(*perceptron()[0]), None)
+    run, eager = train(build, "6MiB", loop=loop), train(build, loop=loop)
+    assert run.peak <= 6 << 20 < eager.peak / 1.5
+    run.assert_like(eager)
+
+
 def test_saving_and_resuming():
     def steps(budget, checkpoint):
         torch.manual_seed(0)

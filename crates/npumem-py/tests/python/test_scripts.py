@@ -43,6 +43,29 @@ def test_cutting_a_loop_short_changes_no_byte(monkeypatch):
     assert short.fits and short.needed_bytes == ask().needed_bytes
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "kept += [result] * (step % 100 == 0)",
+        "rows = schedule.get(step, rows)",
+        "rows = 1 << 22 if step in [3000, 3001] else 1024",
+    ],
+)
+def test_what_comes_rarely_or_by_a_schedule_counts(line, tmp_path):
+    (tmp_path / "rare.py").write_text(f"""
+import torch
+model = torch.nn.Linear(8192, 8192).cuda()
+optimizer = torch.optim.SGD(model.parameters())
+kept, rows, schedule = [], 1024, {{10: 2048, 3000: 1 << 22, 6000: 1024}}
+for step in range(200_000):
+    result = model(torch.ones(rows, 8192, device="cuda"))
+    result.mean().backward()
+    optimizer.step()
+    {line}
+""")
+    assert npumem.estimate("rare.py", card="A100-40GB").fits is False
+
+
 def test_a_no_comes_with_remedies_in_the_scripts_own_flags():
     flags = ["estimate", "--json", "--device", "cuda", "--capacity", "160MiB", "--reserve", "0"]
     status, answer, _ = command_line(*flags, LOOPS, "plain", "--batch-size", 32)

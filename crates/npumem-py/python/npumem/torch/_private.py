@@ -235,6 +235,24 @@ def wrapper_like(kind: Any, layout: torch.Tensor, device: torch.device) -> Any:
     )
 
 
+def set_data(tensor: torch.Tensor, new: torch.Tensor) -> None:
+    torch._C.TensorBase.data.__set__(tensor, new)  # type: ignore[attr-defined]
+
+
+def wait_for_collective(op: Any, result: Any) -> None:
+    """Does nothing for another operator."""
+    for part in result if isinstance(result, tuple | list) else [result]:
+        if op.namespace == "c10d" and isinstance(part, torch.ScriptObject):
+            torch.distributed.Work.unbox(part).wait()
+        elif op.namespace == "_c10d_functional" and isinstance(part, torch.Tensor):
+            torch.ops._c10d_functional.wait_tensor(part)
+
+
+def is_in_transform() -> bool:
+    """Such as `torch.func.grad`."""
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
 def reshape_wrapper(op: Any, args: Any, kwargs: Any) -> Any:
     """Runs an operator such as `squeeze_`, which changes only its layout."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunctionSubclass():

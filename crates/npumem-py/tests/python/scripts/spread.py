@@ -30,6 +30,8 @@ def train(way, budget):
         optimizer.zero_grad()
         for _ in range(2):
             loss(whole).backward()
+        for parameter in model.parameters() if way == "by hand" else ():
+            distributed.all_reduce(parameter.grad)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
         optimizer.step()
     return [(it.to_local() if way == "fsdp2" else it).detach() for it in model.parameters()]

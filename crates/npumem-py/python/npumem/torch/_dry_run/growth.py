@@ -21,6 +21,7 @@ class Holding:
     count: int
     bytes: int
     newest: Block
+    oldest: Block
 
 
 # Both by the number of a stack.
@@ -32,7 +33,7 @@ def holdings(memories: Memories) -> Holdings:
     found: Holdings = {}
     for memory in list(memories.by_key.values()):
         if block := memory.block:
-            holding = found.setdefault(block.stack, Holding(0, 0, block))
+            holding = found.setdefault(block.stack, Holding(0, 0, block, block))
             holding.count += 1
             holding.bytes += block.bytes + (memory.extra.bytes if memory.extra else 0)
             holding.newest = block
@@ -45,7 +46,7 @@ def gains(before: Holdings, after: Holdings) -> Gains:
         return {}
     found = {}
     for stack, now in after.items():
-        earlier = before.get(stack, Holding(0, 0, now.newest))
+        earlier = before.get(stack, Holding(0, 0, now.newest, now.oldest))
         if now.bytes > earlier.bytes and (now.count > earlier.count or now.newest.operator in JOINS):
             found[stack] = now.bytes - earlier.bytes
     return found

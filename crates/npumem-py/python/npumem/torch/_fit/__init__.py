@@ -12,7 +12,7 @@ from torch.optim import optimizer as optimizer_module
 
 from ..._native import Error
 from .. import _private
-from . import budgets, optimizers
+from . import budgets, calls, optimizers
 from .keeper import Plan as Plan
 from .model import Fitted
 
@@ -60,8 +60,10 @@ def plans(model: nn.Module) -> list[Plan]:
 
 def fit_apart(model: nn.Module, budget: int | None, host: int | None) -> Fitted:
     """The caller sends the model's calls through it."""
-    _watch_optimizers()
-    return _fitted.setdefault(id(model), Fitted(model, budget, host))
+    _start_watching()
+    fitted = _fitted[id(model)] = Fitted(model, budget, host)
+    fitted.note_parts()
+    return fitted
 
 
 def has_any() -> bool:
@@ -73,7 +75,7 @@ def all_plans() -> list[Plan]:
 
 
 @functools.cache
-def _watch_optimizers() -> None:
+def _start_watching() -> None:
     def notice(optimizer: Optimizer, *_: Any) -> None:
         if any(it.steps(optimizer) for it in _fitted.values()):
             _private.hook_around_step(optimizer, _before_step, _after_step)
@@ -83,6 +85,10 @@ def _watch_optimizers() -> None:
             lambda value, fitted: fitted.loaded_state(parameter, value), list(_fitted.values()), value
         )
 
+    calls.watch()
+    calls.finders.append(
+        lambda module: next(filter(None, (it.runner_of(module) for it in list(_fitted.values()))), None)
+    )
     optimizer_module.register_optimizer_step_pre_hook(notice)
     _private.on_loaded_state(loaded)
 

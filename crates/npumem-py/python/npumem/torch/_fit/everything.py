@@ -2,14 +2,12 @@
 
 import gc
 from collections.abc import Callable
-from typing import Any
 
 import torch
-import wrapt
 from torch import nn
 
 from .. import _private
-from . import fit_apart, has_any
+from . import calls, fit_apart, has_any
 from .model import Fitted
 
 
@@ -18,25 +16,17 @@ class Everything:
         self._budget, self._host = budget, host
         self.fitted: Fitted | None = None
         self._known: set[int] = set()
-        self._is_running = False
 
     def start(self) -> None:
         # Its kernels would be hidden from the tape.
         torch.compiler.set_stance("force_eager")
-        wrapt.wrap_function_wrapper(nn.Module, _private.CALL_MODULE, self._call)
+        calls.watch()
+        calls.finders.insert(0, self._runner_of)
 
-    def _call(self, real: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
-        if self._is_running or _private.current_autograd_node():
-            return real(*args, **kwargs)
-        if id(module) not in self._known and torch.is_grad_enabled():
+    def _runner_of(self, module: nn.Module) -> calls.Run | None:
+        if id(module) not in self._known and torch.is_grad_enabled() and not _private.current_autograd_node():
             self._meet(module)
-        self._is_running = True
-        try:
-            if self.fitted and id(module) in self._known:
-                return self.fitted.forward(real, args, kwargs, id(module))
-            return real(*args, **kwargs)
-        finally:
-            self._is_running = False
+        return self.fitted.runner_of(module) if self.fitted else None
 
     def _meet(self, module: nn.Module) -> None:
         """All that are on its device share the budget, such as a reference model or a discriminator."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ..._native import Error
 from .. import _private
 from .._operands import map_tensors, tensors_in
 from .link import Link, Stored, view_of
@@ -56,6 +57,20 @@ class Hosted(torch.Tensor):
         copy = self.of(self.on_device(), self.link)
         return torch.nn.Parameter(copy, False) if isinstance(self, torch.nn.Parameter) else copy
 
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, new: torch.Tensor) -> None:
+        if new.device != self.link.device:
+            raise Error(
+                f"make_fit keeps this tensor on the host, so it cannot move to {new.device}; copy the model's state_dict instead"
+            )
+        hosted = new if isinstance(new, Hosted) else self.of(new.detach(), self.link)
+        _private.set_data(self, hosted)
+        self.stored = hosted.stored
+
     def numpy(self, *, force: bool = False) -> Any:
         return self.on_host().numpy(force=force)
 
@@ -80,9 +95,13 @@ class Hosted(torch.Tensor):
         loaded = {id(it): it.on_device() for it in tensors_in([args, kwargs]) if isinstance(it, cls)}
         real_args, real_kwargs = map_tensors(lambda it: loaded.get(id(it), it), (args, kwargs))
         result = op(*real_args, **real_kwargs)
-        for tensor in kind.written(args, kwargs):
+        is_own = op.namespace == "aten"
+        if not is_own:
+            _private.wait_for_collective(op, result)
+        # The schemas of collectives do not say what they write.
+        for tensor in kind.written(args, kwargs) if is_own else tensors_in([args, kwargs]):
             if isinstance(tensor, cls):
                 tensor.link.store(loaded[id(tensor)].untyped_storage(), tensor.stored)
                 tensor.link.drain()
-                result = tensor if result is loaded[id(tensor)] else result
+                result = map_tensors(lambda it: tensor if it is loaded[id(tensor)] else it, result)  # noqa: B023
         return result

@@ -35,6 +35,8 @@ class Plan:
     capacity_bytes: int
     # What they need if nothing is done.
     plain_bytes: int
+    # And if nothing that autograd saves stays on the device.
+    least_bytes: int
     host_bytes: int
     # "nothing", "state" or "gradients". The last includes the optimiser's state.
     on_host: str
@@ -140,7 +142,16 @@ class Keeper:
             with self._owner.around(self._chunks_loss, step.untaped):
                 return forward()
 
-        return step.run(tape, within_owner, self._owner.module_ids())
+        result = step.run(tape, within_owner, self._owner.module_ids())
+        if tape.is_outgrown:
+            self.forget(tape)
+        return result
+
+    def forget(self, tape: Tape | None) -> None:
+        """This step is unlike its survey. So it keeps nothing, and the next one is surveyed."""
+        if tape:
+            tape.keep_nothing()
+        self._surveyed = [it for it in self._surveyed if it is not self.latest]
 
     def _survey(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         survey, job = self._owner.begin_survey(shapes, arguments, self.scratch)
@@ -151,13 +162,17 @@ class Keeper:
                 survey.close(),
                 survey.keys,
                 step.calls,
-                {**job, **self._owner.end_survey(step)},
+                self._surveyed_job(job, step, survey),
             )
             self._surveyed.append(self.latest)
             self._owner.arrange(self.checked_plan(self.latest, accumulates=job["accumulates"]))
 
         self._owner.link().allowance, self._chunks_loss = 0, True
         return self._begin(Orders(), survey, forward, finish)
+
+    def _surveyed_job(self, job: Job, step: Step, survey: Survey) -> Job:
+        job = {**job, **self._owner.end_survey(step)}
+        return {**job, "plain_growth": job.get("plain_growth", 1) * survey.data_growth}
 
     def _find(self, shapes: Shapes) -> tuple[Surveyed, Plan] | None:
         ranked = (

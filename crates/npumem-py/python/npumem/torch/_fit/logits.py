@@ -15,7 +15,7 @@ from torch import nn
 from ..._native import Error
 from .. import _private
 from .._operands import map_tensors, tensors_in
-from . import loss
+from . import loss, tape
 from .hosted import Hosted
 from .operators import kind_of
 from .watcher import Watcher, quiet
@@ -29,6 +29,8 @@ PLAIN_NODES = (
 WATCHES = ("register_hook", "retain_grad")
 # A smaller head is no vocabulary.
 FEWEST_CLASSES = 1000
+# So many rows and columns of a weight show whether it has changed.
+SAMPLE = 32
 STALE = "these logits were not computed, and the head's weight has changed since; read them before the weights change"
 
 
@@ -49,19 +51,41 @@ class Source:
     operands: tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
     # Takes the loss's kernels off the tape.
     untaped: Callable[[], AbstractContextManager[Any]]
-    # The product's operator, and its operands after autocast.
+    # Hears that all the logits will be computed for a gradient, and the bytes that this takes.
+    on_whole: Callable[[int], None]
+    # The product's operator, and its operands after autocast. The hidden states are a copy, as they may be written.
     product: tuple[Any, list[torch.Tensor]] = (None, [])
-    version: int = 0
     node: Any = None
     # Someone wants the gradient of the logits themselves.
     is_watched: bool = False
-    has_loss: bool = False
+    # The product has weights of its own.
+    is_kept: bool = False
+
+    def __post_init__(self) -> None:
+        self._versions = self._versions_now()
+        self._sample = self._sample_now()
+
+    def _versions_now(self) -> list[int]:
+        return [_private.version(it) for it in self.operands if it is not None]
+
+    def _sample_now(self) -> torch.Tensor:
+        """A write through `.data` changes no version."""
+        weight = self.operands[1].detach()
+        with quiet:
+            weight = weight.on_host() if isinstance(weight, Hosted) else weight
+            return weight[:: len(weight) // SAMPLE, :SAMPLE].nan_to_num()
+
+    def has_same_weights(self) -> bool:
+        is_there = self._versions[1:] == self._versions_now()[1:] and _has_bytes(self.operands[1])
+        with quiet:
+            return is_there and tape.are_alike(self._sample.cpu(), self._sample_now())
+
+    def is_as_it_was(self) -> bool:
+        return self._versions == self._versions_now() and _has_bytes(self.operands[1])
 
     def rows(self, numbers: Any) -> torch.Tensor:
         op, (*bias, hidden, weight) = self.product
-        if self.version >= 0 and (
-            _private.version(self.operands[1]) != self.version or not _has_bytes(weight)
-        ):
+        if not (self.is_kept or self.has_same_weights()):
             raise Error(STALE)
         with _private.without_any_autocast():
             rows: torch.Tensor = op(*bias, hidden[numbers], weight)
@@ -70,8 +94,8 @@ class Source:
     def keep_weights(self, host: Callable[[torch.Tensor], torch.Tensor]) -> None:
         """Before they change."""
         op, (*bias, hidden, weight) = self.product
-        if self.version >= 0:
-            self.product, self.version = (op, [*map(host, bias), hidden, host(weight)]), -1
+        if not self.is_kept and self.has_same_weights():
+            self.product, self.is_kept = (op, [*map(host, bias), hidden, host(weight)]), True
 
 
 def _has_bytes(weight: torch.Tensor) -> bool:
@@ -139,6 +163,10 @@ class Logits(torch.Tensor):
     def computed(self) -> torch.Tensor:
         rows = self.rows
         if rows.real is None:
+            if self.requires_grad and torch.is_grad_enabled() and _private.current_autograd_node() is None:
+                rows.source.on_whole(
+                    rows.count() * len(rows.source.operands[1]) * (self.element_size() + loss.COPIES * 4)
+                )
             rows.real = rows.compute(slice(None) if rows.numbers is None else rows.numbers)
         return rows.real.as_strided(self.shape, self.stride(), self.storage_offset())
 
@@ -234,13 +262,12 @@ def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch
         node = node.next_functions[0][0]
     if (
         not is_ordinary
-        or source.version < 0
+        or not source.is_as_it_was()
         or (wants_gradient and (source.is_watched or node is not source.node))
     ):
         return None
     if (numbers := input._numbers(1)) is None:
         return None
-    source.has_loss = True
     with source.untaped(), _private.without_saving_hooks(), torch.set_grad_enabled(wants_gradient):
         dtype = source.product[1][-1].dtype
         return loss.cross_entropy(
@@ -251,8 +278,8 @@ def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch
 class LazyHead:
     """Within it, the head gives lazy logits."""
 
-    def __init__(self, head: nn.Linear) -> None:
-        self.head = head
+    def __init__(self, head: nn.Linear, on_whole: Callable[[int], None]) -> None:
+        self.head, self._on_whole = head, on_whole
         self.sources: weakref.WeakSet[Source] = weakref.WeakSet()
         # What the ordinary loss would have held.
         self.logits_bytes = 0
@@ -281,12 +308,12 @@ class LazyHead:
             or torch.is_inference_mode_enabled()
         ):
             return nn.functional.linear(hidden, weight, bias)
-        source = Source((hidden, weight, bias), untaped, version=_private.version(weight))
+        source = Source((hidden, weight, bias), untaped, self._on_whole)
 
         def run(op: Any, args: Any, kwargs: Any) -> Any:
             if kind_of(op).name not in ("mm", "addmm"):
                 return op(*args, **kwargs)
-            source.product = op, [it.detach() for it in args]
+            source.product = op, [it.clone() if it is args[-2] else it.detach() for it in args]
             layout = torch.empty(len(args[-2]), len(weight), dtype=args[-1].dtype, device="meta")
             return Logits.of(layout, Rows(source, None))
 

@@ -30,6 +30,9 @@ class Settings:
     # As `cross_entropy` takes them.
     named: dict[str, Any]
 
+    def of_each_row(self) -> dict[str, Any]:
+        return {key: self.named[key] for key in ("ignore_index", "label_smoothing") if key in self.named}
+
 
 def cross_entropy(
     hidden: torch.Tensor, weight: Any, bias: Any, target: torch.Tensor, settings: Settings
@@ -61,24 +64,49 @@ class _Chunked(torch.autograd.Function):
         needs = ctx.needs_input_grad[:3] if is_early else (False,) * 3
         losses, gradients = _in_chunks(hidden, weight, bias, target, settings, 1 / ctx.count, needs)
         ctx.is_early = is_early
-        ctx.save_for_backward(*(gradients if is_early else (hidden, weight, bias, target)))
+        ctx.save_for_backward(hidden, weight, bias, target, *gradients)
         if reduction == "none":
             return losses.view(target.shape)
         total: torch.Tensor = losses.sum(dtype=torch.promote_types(losses.dtype, torch.float32)) / count
         return total.to(losses.dtype)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> Any:
-        if ctx.is_early:
+        hidden, weight, bias, target, *gradients = ctx.saved_tensors
+        operands = hidden, weight, bias, target, ctx.settings, upstream / ctx.count, ctx.needs_input_grad[:3]
+        if torch.is_grad_enabled():
+            gradients = _with_graph(*operands)
+        elif ctx.is_early:
             scale = torch.mul if _private.backward_pass()[1] else torch.Tensor.mul_
-            gradients = [it if it is None else scale(it, upstream) for it in ctx.saved_tensors]
+            gradients = [it if it is None else scale(it, upstream) for it in gradients]
         else:
-            hidden, weight, bias, target = ctx.saved_tensors
-            _, gradients = _in_chunks(
-                hidden, weight, bias, target, ctx.settings, upstream / ctx.count, ctx.needs_input_grad[:3]
-            )
+            _, gradients = _in_chunks(*operands)
         return *gradients, None, None, None
+
+
+def _with_graph(
+    hidden: torch.Tensor,
+    weight: torch.Tensor,
+    bias: Any,
+    target: torch.Tensor,
+    settings: Settings,
+    upstream: torch.Tensor,
+    needs: tuple[bool, ...],
+) -> list[Any]:
+    """Gradients that will be differentiated again need all the logits."""
+    # Views, or a weight that also made the hidden states would get that gradient twice.
+    operands: list[Any] = [it if it is None else it.view_as(it) for it in (hidden, weight, bias)]
+    with _private.without_any_autocast():
+        rows, *weights = (it if it is None else it.to(settings.dtype) for it in operands)
+        logits = functional.linear(rows.reshape(-1, rows.shape[-1])[settings.numbers], *weights)
+        for op in settings.tail:
+            logits = op(logits)
+        losses = functional.cross_entropy(
+            logits, target.flatten(), reduction="none", **settings.of_each_row()
+        )
+    wanted = [it for it, is_needed in zip(operands, needs) if is_needed]
+    found = iter(torch.autograd.grad((losses * upstream.flatten()).sum(), wanted, create_graph=True))
+    return [next(found) if is_needed else None for is_needed in needs]
 
 
 def _in_chunks(
@@ -97,7 +125,7 @@ def _in_chunks(
         torch.zeros(like.shape, dtype=wide, device=hidden.device) if is_needed else None
         for like, is_needed in zip((flat, weight, bias), needs)
     ]
-    named = {key: settings.named[key] for key in ("ignore_index", "label_smoothing") if key in settings.named}
+    named = settings.of_each_row()
     parts = (settings.numbers, target.flatten(), upstream.flatten().expand(target.numel()))
     losses = []
     with _private.without_any_autocast():

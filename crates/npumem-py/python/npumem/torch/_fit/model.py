@@ -3,16 +3,18 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ..._native import rough_size
+from ..._native import Error, rough_size
 from .. import _private
 from .._operands import bytes_of, span_bytes
-from . import budgets, optimizers
+from . import budgets, calls, optimizers
 from .belongings import Belongings, storages_of
 from .hosted import Hosted
 from .keeper import Job, Keeper, Plan
@@ -43,6 +45,9 @@ class Fitted:
         self._plan: Plan | None = None
         self._evaluated: list[Shapes] = []
         self._guess = 0
+        # Whether a survey has counted them.
+        self._has_whole_logits = False
+        self._parts: dict[int, nn.Module] = {}
         self._is_running = False
         self._put_back: weakref.WeakKeyDictionary[Optimizer, Callable[[], None]] = weakref.WeakKeyDictionary()
 
@@ -55,6 +60,10 @@ class Fitted:
         """`part` tells the modules apart that a script calls by themselves."""
         if self._is_running or _private.current_autograd_node() or not self._look_at_model():
             return forward(*args, **kwargs)
+        if _private.is_in_transform():
+            raise Error(
+                "make_fit cannot follow the transforms of torch.func; use torch.autograd, or leave make_fit out"
+            )
         kind = self.own.link.device.type
         precision = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
         shapes = Shapes.of((args, kwargs), self._fingerprint, precision, part)
@@ -78,14 +87,29 @@ class Fitted:
             (device, parameters[0].dtype, *((it.shape, it.requires_grad) for it in parameters))
         )
         if fingerprint != self._fingerprint:
+            if len({it.device for it in parameters if it.device.type not in ("cpu", "meta")}) > 1:
+                raise Error(
+                    "make_fit keeps one device within a budget, and this model is on several; use FSDP2, or one card"
+                )
             if self._own:
                 self._own.unhook()
             link = (
                 self._own.link if self._own and self._own.link.device == device else Link(device, self._host)
             )
             self._own, self._fingerprint = Belongings(self._model, link, self._note_gradient), fingerprint
-            self._heads = [LazyHead(it) for it in heads_of(self._model)]
+            self.note_parts()
+            self._heads = [LazyHead(it, self._before_whole_logits) for it in heads_of(self._model)]
         return True
+
+    def runner_of(self, module: nn.Module) -> calls.Run | None:
+        """For a call of one of the model's parts from outside it."""
+        if self._is_running or self._parts.get(id(module)) is not module:
+            return None
+        return partial(self.forward, part=id(module))
+
+    def note_parts(self) -> None:
+        has_weights = (it for it in self._model.modules() if next(it.parameters(), None) is not None)
+        self._parts = {id(it): it for it in has_weights if it is not self._model}
 
     def budget(self) -> int:
         if self._budget is None:
@@ -202,8 +226,25 @@ class Fitted:
             for head in self._heads if chunks_loss else ():
                 stack.callback(head.install(untaped))
             yield
-        if chunks_loss and _private.is_sharded(self._model):
+        # With no optimiser, nothing tells when the weights will change.
+        is_unannounced = torch.is_grad_enabled() and not self.own.optimizers
+        if chunks_loss and (is_unannounced or _private.is_sharded(self._model)):
             self._keep_logits()
+
+    def _before_whole_logits(self, size: int) -> None:
+        step, plan, surveyed = self.keeper.step, self._plan, self.keeper.latest
+        if step and step.survey and step.survey.is_open:
+            self._has_whole_logits = True
+        elif plan and surveyed and not self._has_whole_logits:
+            self.keeper.forget(step.open_tape() if step else None)
+            # What the script will do with them is not known yet.
+            size *= 2
+            if plan.least_bytes + size > self.budget():
+                lasting = self.own.figures()["state"] + self.own.figures()["gradients"]
+                raise self.refuse(
+                    replace(plan, needed_bytes=max(plan.least_bytes, plan.needed_bytes) + size + lasting),
+                    surveyed.job,
+                )
 
     def _keep_logits(self) -> None:
         """Those that are still around can be computed after their weights have changed or gone."""

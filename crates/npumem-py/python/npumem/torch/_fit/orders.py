@@ -1,5 +1,6 @@
 """A decision's orders, by the keys that a later step can recognise."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,8 @@ class Orders:
 
     # With the most bytes that each may have.
     kept: dict[ValueKey, float] = field(default_factory=dict)
+    # The most that all of the forward pass's results may add up to.
+    made_bytes: float = math.inf
     stored: set[ValueKey] = field(default_factory=set)
     repeated: set[KernelKey] = field(default_factory=set)
     # The segments that ask for each saved tensor. A gradient penalty has two passes in a step.
@@ -36,6 +39,7 @@ class Orders:
     def of(cls, decided: Any, keys: Keys, sizes: list[float]) -> "Orders":
         orders = cls(
             {keys.values[it]: sizes[it] for it in decided["kept"] if it in keys.values},
+            sum(sizes[it] for it in keys.values),
             {keys.values[it] for it in decided["stored"]},
         )
         for _, actions in reversed(decided["segments"]):

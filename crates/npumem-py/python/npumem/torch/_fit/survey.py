@@ -34,6 +34,8 @@ class Survey:
         self.steps: list[dict[str, Any]] = []
         self.keys = Keys()
         self.is_open = True
+        # How many times larger a result could be whose size the data decides.
+        self.data_growth = 1.0
         self.dimensions: set[int] = set()
         # Whether what was there before the step counts, once a kernel reads it.
         self.counts_strangers = device.type == "cpu"
@@ -110,6 +112,8 @@ class Survey:
                 (len(it.stored.bytes) for it in tensors_in([args, kwargs]) if isinstance(it, Hosted)),
                 default=0,
             )
+        if key and torch.Tag.dynamic_output_shape in op.tags:
+            self._note_data_growth(kind.name, args, result)
         written = [it for it in written if self._storages(it).keys() - self._weights]
         read = self._storages([kind.for_repeat(args)[kind.overwrites(args) :], kwargs])
         reads = [number for storage in read if (number := numbers[storage]) is not None]
@@ -149,6 +153,11 @@ class Survey:
             }
         )
         return result
+
+    def _note_data_growth(self, name: str, args: Any, result: Any) -> None:
+        if name != "index" or any(it.element_size() == 1 for it in tensors_in(args[1])):
+            found = len(tensors_in(result)[0]) if name == "nonzero" else tensors_in(result)[0].numel()
+            self.data_growth = max(self.data_growth, tensors_in(args)[0].numel() / max(found, 1))
 
     def _measured(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]:
         """A kernel's result, and its scratch."""

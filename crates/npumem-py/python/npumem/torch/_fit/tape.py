@@ -20,6 +20,7 @@ from .survey import Survey
 from .values import KernelKey, Recipe, Value, ValueKey, View
 from .watcher import quiet
 
+NOTICED_EXCESS = 0.05
 MODIFIED = (
     "one of the variables needed for gradient computation has been modified by an inplace operation: "
     "a tensor of shape {} is at version {}; expected version {} instead"
@@ -74,6 +75,19 @@ class Tape:
         self._pending: list[weakref.ref[Value]] = []
         self._pass: int | None = None
         self._next_segment = 0
+        self._made_bytes = 0
+
+    @property
+    def is_outgrown(self) -> bool:
+        """Whether the step is larger than its orders allow for, although its arguments are not."""
+        return self._made_bytes > self._orders.made_bytes * (1 + NOTICED_EXCESS)
+
+    def keep_nothing(self) -> None:
+        for value in list(self._by_key.values()):
+            if value.is_kept:
+                value.is_kept = False
+                self._store(value)
+                self._release(value)
 
     @property
     def has_begun_backward(self) -> bool:
@@ -122,6 +136,7 @@ class Tape:
                 storage = tensor.untyped_storage()
                 value = self._by_storage[storage] = self._by_key[key, place] = Value((key, place))
                 value.is_kept = storage.nbytes() <= self._orders.kept.get((key, place), -1)
+                self._made_bytes += storage.nbytes()
                 value.recipe = recipe
             if recipe:
                 recipe.results.append(weakref.ref(value) if value else None)
@@ -252,10 +267,8 @@ class Tape:
             if asking[-1] < self._next_segment:
                 self._next_segment = 0
             # Autograd will not let go of what is kept.
-            for value in list(self._by_key.values()) if is_retained else ():
-                if value.is_kept:
-                    self._store(value)
-                    self._release(value)
+            if is_retained:
+                self.keep_nothing()
         segment = next((it for it in asking if it >= self._next_segment - 1), -1)
         while self._next_segment <= segment:
             for verb, subject in self._orders.segments[self._next_segment]:

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 
 from ..guesses import is_users
-from .watch import Watch
+from .watch import MOST_MILESTONES, Watch
 
 # Among the builtins: the object that rewritten code calls.
 HOOKS = "__npumem__"
@@ -78,6 +78,12 @@ class _Rewriter(ast.NodeTransformer):
         self._file = file
         self._watch = watch
         self._scopes: list[Any] = []
+        self._is_users = is_users(file)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        """An annotation may be read as text."""
+        node.value = node.value and self.visit(node.value)
+        return node
 
     def _in_scope(self, node: Any) -> Any:
         if any(COMPILERS.search(ast.unparse(it)) for it in node.decorator_list):
@@ -130,7 +136,36 @@ class _Rewriter(ast.NodeTransformer):
         self._remainder(node, [])
         return node
 
+    def _looked_up(self, key: ast.expr, table: ast.expr, is_index: bool) -> ast.expr:
+        is_literal = isinstance(table, ast.List | ast.Tuple | ast.Set) and all(
+            isinstance(it, ast.Constant) for it in table.elts
+        )
+        if (
+            not (_is_path(key) or isinstance(key, ast.BinOp))
+            or not (is_literal or _is_path(table))
+            or not self._is_users
+        ):
+            return key
+        site = self._watch.new_sites(2 * MOST_MILESTONES)
+        return ast.copy_location(_hook("look_up", site, key, table, is_index), key)
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.slice = self._looked_up(node.slice, node.value, is_index=True)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "get" and node.args:
+            node.args[0] = self._looked_up(node.args[0], node.func.value, is_index=False)
+        return node
+
     def visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            self.generic_visit(node)
+            node.left = self._looked_up(node.left, node.comparators[0], is_index=False)
+            return node
         operands = [node.left, *node.comparators]
         has_text = any(
             isinstance(it, ast.Constant) and not isinstance(it.value, int | float) for it in operands

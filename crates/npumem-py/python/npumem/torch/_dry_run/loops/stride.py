@@ -58,6 +58,7 @@ class Stride:
         self._gains: growth.Gains = {}
         # What the event of a remainder keeps.
         self._event_gains: dict[int, growth.Gains] = {}
+        self._last_event: int | None = None
         self._before: Moment | None = None
         self._now: Moment | None = None
 
@@ -89,8 +90,12 @@ class Stride:
         ]
         for site in come:
             self._visits[site].add(watch.operands[site] - watch.phase(site))
+        # What an event keeps shows only once the loop's own variable has let go of it.
+        if self._last_event is not None:
+            self._event_gains[self._last_event] |= self._gains
+        self._last_event = None
         if come and len(self._visits[rarest := max(come, key=watch.modulus)]) == VISITS:
-            self._event_gains[rarest] = self._gains
+            self._event_gains[rarest], self._last_event = dict(self._gains), rarest
 
     def _compare_sizes(self, before: Moment, now: Moment) -> None:
         """An inner loop is not always run as far, so then only the largest block of each stack tells."""
@@ -173,6 +178,7 @@ class Stride:
                     {stack: size for stack, size in gains.items() if stack not in self._gains},
                     events,
                     iterations,
+                    is_event=True,
                 )
             watch.operands[site] = now.operands[site] + moved
         self._dry_run.skipped_kernels += (
@@ -183,7 +189,7 @@ class Stride:
     def _grow(self, cycles: int, iterations: int | None) -> None:
         self._add(self._gains, cycles, iterations)
 
-    def _add(self, gains: growth.Gains, times: int, iterations: int | None) -> None:
+    def _add(self, gains: growth.Gains, times: int, iterations: int | None, is_event: bool = False) -> None:
         assert self._now
         ledger, holdings = self._dry_run.ledger, self._now.holdings
         gains = {stack: size for stack, size in gains.items() if stack in holdings}
@@ -193,4 +199,6 @@ class Stride:
         largest = holdings[max(gains, key=gains.__getitem__)].newest
         ledger.growth.append(Growth(ledger.clock, each, largest.number, self._now.index, iterations))
         for stack, size in gains.items():
-            growth.add(self._dry_run.memories, ledger, holdings[stack].newest, size * times)
+            # Between events, the newest is only this iteration's.
+            kept = holdings[stack].oldest if is_event else holdings[stack].newest
+            growth.add(self._dry_run.memories, ledger, kept, size * times)

@@ -12,6 +12,10 @@ from ..owners import Owners
 Adder = Callable[[int], Any]
 Operands = dict[int, int]
 
+TABLES = (dict, list, tuple, set, frozenset)
+# A larger table is data, and no schedule.
+MOST_MILESTONES, MOST_ENTRIES = 16, 1000
+
 
 class Event(NamedTuple):
     """A comparison that will come out otherwise, in so many cycles."""
@@ -44,6 +48,25 @@ class Watch:
         ) and not self._owners.is_working:
             self.operands[site] = int(value)
         return value
+
+    def look_up(self, site: int, key: Any, table: Any, is_index: bool) -> Any:
+        """A counter may be looked up in a schedule. That is like comparing it with each number at which that changes."""
+        if (
+            type(key) is not int
+            or self._owners.is_working
+            or type(table) not in TABLES
+            or len(table) > MOST_ENTRIES
+        ):
+            return key
+        if is_index and type(table) is not dict:
+            is_numbers = all(type(it) is int for it in table)
+            numbers = [at for at in range(1, len(table)) if table[at] != table[at - 1]] if is_numbers else []
+        else:
+            numbers = [it for it in table if type(it) is int]
+        for place, number in enumerate(sorted(numbers) if len(numbers) <= MOST_MILESTONES else ()):
+            self.comparisons.add(first := site + 2 * place)
+            self.operands[first], self.operands[first + 1] = key, number
+        return key
 
     def count_variable(self, key: Hashable, adder: Adder) -> None:
         if self._owners.is_working:
