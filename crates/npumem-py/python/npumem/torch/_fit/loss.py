@@ -97,7 +97,8 @@ def _with_graph(
     # Views, or a weight that also made the hidden states would get that gradient twice.
     operands: list[Any] = [it if it is None else it.view_as(it) for it in (hidden, weight, bias)]
     with _private.without_any_autocast():
-        rows, *weights = (it if it is None else it.to(settings.dtype) for it in operands)
+        cast: list[Any] = [it if it is None else it.to(settings.dtype) for it in operands]
+        rows, *weights = cast
         logits = functional.linear(rows.reshape(-1, rows.shape[-1])[settings.numbers], *weights)
         for op in settings.tail:
             logits = op(logits)
