@@ -34,10 +34,14 @@ pub(crate) struct Link {
     pub(crate) runs: Runs,
 }
 
+/// Most groups are small, and then take one allocation.
+type Members = SmallVec<[Replica; 3]>;
+type Links = SmallVec<[Link; 2]>;
+
 #[derive(Debug)]
 struct Inner {
-    members: Vec<Replica>,
-    links: Vec<Link>,
+    members: Members,
+    links: Links,
     marking: Mutex<()>,
 }
 
@@ -111,7 +115,7 @@ impl Groups {
         self.add(members, links);
     }
 
-    fn add(&mut self, mut members: Vec<Replica>, links: Vec<Link>) {
+    fn add(&mut self, mut members: Members, links: Links) {
         members.sort_by_key(Replica::id);
         members.dedup();
         let group = Group(Arc::new(Inner {
@@ -132,7 +136,7 @@ impl Groups {
         for member in group.iter() {
             self.by_member.remove(&member.id());
         }
-        let links = group.0.links.clone();
+        let links = group.0.links.to_vec();
         self.dissolved.push(group);
         links
     }
@@ -143,16 +147,18 @@ impl Groups {
 
     /// Dissolves the groups that have a link of `run`, and returns their other links.
     pub(crate) fn take_run(&mut self, run: Run) -> Vec<Link> {
-        let touched: Vec<Replica> = (self.by_member.iter())
-            .filter(|(id, group)| group[0].id() == **id)
-            .filter(|(_, group)| group.0.links.iter().any(|link| link.runs.contains(&run)))
-            .map(|(_, group)| group[0].clone())
-            .collect();
-        touched
-            .iter()
-            .flat_map(|first| self.take(first))
-            .filter(|link| !link.runs.contains(&run))
-            .collect()
+        let has_run = |link: &Link| link.runs.contains(&run);
+        let mut others = Vec::new();
+        for (id, group) in self
+            .by_member
+            .extract_if(|_, group| group.0.links.iter().any(has_run))
+        {
+            if group[0].id() == id {
+                others.extend(group.0.links.iter().filter(|link| !has_run(link)).cloned());
+                self.dissolved.push(group);
+            }
+        }
+        others
     }
 
     /// Makes a group of each connected part of `links`, none of whose ends is in a group.
@@ -169,7 +175,7 @@ impl Groups {
         for link in &links {
             leaders.join(link.ends[0].id(), link.ends[1].id());
         }
-        let mut parts: BTreeMap<u64, Vec<Link>> = BTreeMap::new();
+        let mut parts: BTreeMap<u64, Links> = BTreeMap::new();
         for link in links {
             parts
                 .entry(leaders.find(link.ends[0].id()))
