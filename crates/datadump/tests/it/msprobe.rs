@@ -432,8 +432,13 @@ fn real_dumps_give_the_kernel_where_the_fault_was_put_needs_corpus() {
     expected.retain(|name, _| name.starts_with("msprobe/"));
     assert!(!expected.is_empty());
     for (name, expected) in expected {
-        let answer = json!(scanned(&folder.join(&name)));
-        assert_eq!(answer["clean"], expected["clean"], "{name}");
+        let report = scanned(&folder.join(&name));
+        assert_eq!(
+            !report.found() && report.gaps.is_empty(),
+            expected["clean"],
+            "{name}"
+        );
+        let answer = json!(report);
         assert_eq!(answer["complete"], true, "{name}");
         assert_eq!(
             answer["mask"]["kernel"],

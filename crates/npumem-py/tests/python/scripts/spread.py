@@ -1,5 +1,7 @@
 """Trains on real ranks of the CPU, and saves each rank's peak and weights."""
 
+import gc
+import itertools
 import sys
 from pathlib import Path
 
@@ -9,7 +11,37 @@ from torch.distributed.fsdp import fully_shard
 
 sys.path.append(str(Path(__file__).parents[1]))
 import architectures
-from training import peak_of, sgd
+from training import sgd
+
+
+def peak_of(work):
+    """The profiler does not see what gloo's own threads free. So a collective's buffer that it never sees freed is left out."""
+    gc.collect()
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
+        result = work()
+    events, waiting = [], [(it, False) for it in profile.profiler.kineto_results.experimental_event_tree()]
+    while waiting:
+        event, is_collective = waiting.pop()
+        is_collective |= event.name.startswith(("c10d::", "FSDP::all_gather ", "FSDP::post_backward_reduce"))
+        waiting += ((child, is_collective) for child in event.children)
+        if event.tag == torch._C._profiler._EventType.Allocation:
+            events.append(
+                (event.start_time_ns, event.extra_fields.ptr, event.extra_fields.alloc_size, is_collective)
+            )
+    changes, next_at = [], {}
+    for _, address, size, is_collective in sorted(events, reverse=True):
+        is_unseen = size > 0 and is_collective and next_at.get(address, 0) >= 0
+        changes.append(0 if is_unseen else size)
+        next_at[address] = size
+    # An address whose first event is a free belongs to an earlier case.
+    earlier = {address for address, size in next_at.items() if size < 0}
+    for at, (_, address, *_) in enumerate(sorted(events), 1):
+        if address in earlier:
+            earlier.remove(address)
+            changes[-at] = 0
+    return max(itertools.accumulate(reversed(changes))), result
 
 
 def train(way, budget):

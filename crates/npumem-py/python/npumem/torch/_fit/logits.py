@@ -322,4 +322,6 @@ class LazyHead:
         source.node = logits.grad_fn
         self.sources.add(source)
         self.logits_bytes += logits.numel() * (logits.element_size() + loss.COPIES * 4)
-        return logits.view(*hidden.shape[:-1], -1)
+        # As `linear` does, so that they are no view.
+        shaped: torch.Tensor = torch.ops.aten._unsafe_view(logits, [*hidden.shape[:-1], len(weight)])
+        return shaped
