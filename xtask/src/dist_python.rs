@@ -31,8 +31,11 @@ pub(crate) fn run(shell: &Shell<'_>, folder: &Path, clone: &Path, model: &str) -
     )?;
     // Installing an sdist is building this wheel and installing that.
     shell::run(
-        tool("pip", "wheel --quiet --no-cache-dir --wheel-dir wheel")
-            .arg(first_file(&folder.join("sdist"))?),
+        tool(
+            "pip",
+            "wheel --quiet --no-cache-dir --no-deps --wheel-dir wheel",
+        )
+        .arg(first_file(&folder.join("sdist"))?),
     )?;
     let wheel = first_file(&folder.join("wheel"))?;
     ensure!(
