@@ -358,7 +358,9 @@ def on_uncompiled_model(notice: Callable[[object, str], None]) -> None:
         is_trained = isinstance(module, torch.nn.Module) and any(
             it.requires_grad for it in module.parameters()
         )
-        if frames["frames"]["ok"] == before and is_trained and torch.is_grad_enabled():
+        # Older versions count a frame that they skip as done.
+        is_skipped = frame.f_code.co_name == "forward" and not getattr(result, "guarded_code", result)
+        if (is_skipped or frames["frames"]["ok"] == before) and is_trained and torch.is_grad_enabled():
             backend, names = (
                 converter,
                 ("_torchdynamo_orig_backend", "_torchdynamo_orig_callable", "compiler_fn"),

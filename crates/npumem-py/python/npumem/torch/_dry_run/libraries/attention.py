@@ -22,6 +22,17 @@ HAS_FLASH = "flash-attn is taken to be installed."
 TRITON = "Triton's kernels are taken to hold nothing beside their operands."
 
 
+def _tune_without_driver(autotuner: Any) -> None:
+    """Older versions load the card's driver for its timer, as soon as a kernel is defined."""
+
+    def initialise(real: Any, _tuner: Any, args: Any, kwargs: Any) -> None:
+        real(
+            *args, **({**kwargs, "do_bench": lambda *_, **__: [1.0] * 3} if "do_bench" in kwargs else kwargs)
+        )
+
+    wrapt.wrap_function_wrapper(autotuner.Autotuner, "__init__", initialise)
+
+
 def start(dry_run: "DryRun") -> None:
     def flash(query: Any, key: Any, value: Any, dropout_p: float = 0.0, *_: Any, **__: Any) -> Any:
         if dry_run.trial.device == "npu":
@@ -50,6 +61,7 @@ def start(dry_run: "DryRun") -> None:
             "torch.nn.attention.flex_attention",
         )
         wrapt.register_post_import_hook(skip_launches, "triton.runtime.jit")
+        wrapt.register_post_import_hook(_tune_without_driver, "triton.runtime.autotuner")
     if dry_run.trial.device == "cuda":
         sys.meta_path.insert(0, _FlashForUsers(dry_run))
 
