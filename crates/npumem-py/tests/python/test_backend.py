@@ -62,7 +62,7 @@ def test_other_shapes_and_numbers_keep_the_size_and_need_few_plans():
         for step, rows in enumerate([1024, 1500, 1400, 1300, 2048, 2000, 1990, 1980])
     ]
     results, peak = train(blocks, chosen, calls)
-    assert peak <= 3 << 20 and len(chosen.plans) <= 5
+    assert peak <= 3 << 20 and len(chosen.plans) <= 4
     assert_identical(results, train(blocks, None, calls)[0])
 
 

@@ -515,7 +515,7 @@ def test_compiled_code_keeps_what_inductors_own_partitioner_keeps():
 
         def make_step():
             model = compile(nn.Sequential(Block(), Block()).bfloat16())
-            inputs = torch.ones(1024, 256, dtype=torch.bfloat16, requires_grad=True)
+            inputs = torch.ones(4096, 256, dtype=torch.bfloat16, requires_grad=True)
             return lambda: (
                 loss := model(inputs).sum(),
                 torch.empty(1 << 26).sum(),

@@ -101,8 +101,7 @@ def test_a_rank_holds_what_its_way_of_sharding_leaves_it(way, whole, shared):
     answer = npumem.estimate(RANKS, way, "--width", 4096, card="A100-80GB", ranks=8)
     lasting = (whole + shared / 8) * 16 * WEIGHTS
     # A few layers at a time are whole, with their gradients.
-    training = max(answer.by_phase.passes, answer.by_phase.optimizer)
-    assert answer.fits and lasting <= training <= lasting + 24 * WEIGHTS
+    assert answer.fits and lasting <= answer.needed_bytes <= lasting + 24 * WEIGHTS
 
 
 def test_a_model_by_name_is_the_step_that_peft_would_run():
