@@ -98,7 +98,7 @@ class _Graphs:
                 self._hooks[id(weight)] = weight.register_post_accumulate_grad_hook(note)
                 self._gradient_bytes += weight.nbytes
 
-    def begin_survey(self, _shapes: Shapes, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]:
+    def begin_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]:
         survey = Survey(self._device, set(storages_of(tensors_among(arguments), self._device)), [], scratch)
         self._unhook()
         self._watch(survey)

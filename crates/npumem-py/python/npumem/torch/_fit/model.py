@@ -160,7 +160,7 @@ class Fitted:
             self.own.resident_bytes() > self.budget()
         )
 
-    def begin_survey(self, _shapes: Shapes, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]:
+    def begin_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]:
         survey, resident = self._new_survey(arguments, scratch)
         link = self.own.link
         for head in self._heads:
