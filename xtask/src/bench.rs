@@ -23,6 +23,8 @@ pub(crate) enum Section {
     TorchSteps,
     /// `make_fit` beside checkpointing and a chunked loss.
     MakeFit,
+    /// Estimates beside real steps, if this machine has a card.
+    Card,
     /// The pool's speed, beside the offset-allocator crate.
     Pool,
     /// The executor, the recorder and the copy store, beside MindSpore's way of doing each.
@@ -63,6 +65,7 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             Section::Recordings => figures("recordings"),
             Section::TorchSteps => figures("pytorch_steps"),
             Section::MakeFit => figures("make_fit"),
+            Section::Card => figures("card"),
             Section::Pool => {
                 shell::run(&mut shell.cargo("bench --quiet --package benches --bench pool"))
             }

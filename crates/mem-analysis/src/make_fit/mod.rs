@@ -71,8 +71,10 @@ pub struct Job {
     pub growth: f64,
     /// The same for the step as it is, which must also allow for layers that the survey skipped.
     pub plain_growth: f64,
-    /// What stays on the device: weights, buffers, the batch, and whatever else cannot move.
+    /// Weights, buffers, the batch, and whatever else no plan moves.
     pub resident: u64,
+    /// The frozen weights among them that wait on the host.
+    pub parked: u64,
     /// The gradients that can move.
     pub gradients: u64,
     /// Whether they are there as the step begins.
@@ -83,6 +85,10 @@ pub struct Job {
     pub fixed_state: u64,
     /// The largest gradient.
     pub largest_gradient: u64,
+    /// The size of a weight of the layers.
+    pub usual_weight: u64,
+    /// How many times their size the gradients or the state take in pinned memory. Less than 1 counts as 1.
+    pub pinned_growth: f64,
     /// The largest parameter's state.
     pub largest_state: u64,
     /// What the optimiser needs while it works, beside gradients and state.
@@ -121,8 +127,10 @@ pub struct Decision {
     pub chunks_loss: bool,
     /// `None` if autograd keeps what it saves.
     pub orders: Option<Orders>,
-    /// What may still be on its way to the host.
+    /// What may be on its way to or from the host in the passes.
     pub in_flight_bytes: u64,
+    /// The same while the optimiser steps.
+    pub step_room_bytes: u64,
     /// By a model of the kernels' and copies' times.
     pub extra_percent: f64,
 }
@@ -140,12 +148,22 @@ impl Job {
         self.device.is_some_and(|target| target != Target::Cpu)
     }
 
-    fn link(&self, on_host: OnHost) -> Link {
-        let speed = (LINK_SHARE * self.link_bytes_per_second).max(1.0) as u64;
-        let room = self
-            .host
-            .map(|host| host.saturating_sub(self.lasting_on_host(on_host)));
-        Link::new(speed).with_host_bytes(room)
+    /// What the budget leaves beyond `needed`, if copies have a use for it.
+    fn room_for_copies(&self, needed: u64) -> u64 {
+        u64::from(self.overlaps()) * self.budget.saturating_sub(needed)
+    }
+
+    /// What these bytes take on the host. PyTorch pins powers of two.
+    fn footprint(&self, bytes: u64) -> u64 {
+        if self.overlaps() && bytes > 0 {
+            bytes.checked_next_power_of_two().unwrap_or(u64::MAX)
+        } else {
+            bytes
+        }
+    }
+
+    fn lasting_footprint(&self, on_host: OnHost) -> u64 {
+        (self.lasting_on_host(on_host) as f64 * self.pinned_growth.max(1.0)) as u64
     }
 
     fn lasting_on_host(&self, on_host: OnHost) -> u64 {
@@ -154,6 +172,10 @@ impl Job {
             OnHost::State => self.state,
             OnHost::Gradients => self.state + self.gradients,
         }
+    }
+
+    fn unmoved(&self) -> u64 {
+        self.resident.saturating_sub(self.parked) + self.fixed_state
     }
 
     /// What the device holds from end to end of the passes, beside the survey's values.
@@ -175,7 +197,7 @@ impl Job {
         } else {
             survey.left_over()
         };
-        self.resident + self.fixed_state + movable + earlier
+        self.unmoved() + movable + earlier
     }
 
     /// From the end of the passes to the end of the optimiser's step, which takes one parameter at a time.
@@ -191,11 +213,7 @@ impl Job {
         } else {
             self.largest_gradient
         };
-        self.resident
-            + self.fixed_state
-            + survey.left_over()
-            + lasting
-            + self.optimizer_scratch.max(clipping)
+        self.unmoved() + survey.left_over() + lasting + self.optimizer_scratch.max(clipping)
     }
 }
 
@@ -221,11 +239,24 @@ impl<'a> Case<'a> {
     }
 
     fn need(&self, orders: &Orders) -> Need {
-        let need = rehearse(&self.survey, orders);
+        let need = rehearse(&self.survey, orders, |it| self.job.footprint(it));
         Need {
             device: (self.base + need.device).max(self.after_passes),
-            host: need.host + self.job.lasting_on_host(self.on_host),
+            moved: need.moved + self.job.lasting_on_host(self.on_host),
+            host: need.host + self.job.lasting_footprint(self.on_host),
         }
+    }
+
+    /// The planner counts exact bytes, so it gets the host's share less the usual rounding.
+    fn link(&self) -> Link {
+        let job = self.job;
+        let speed = (LINK_SHARE * job.link_bytes_per_second).max(1.0) as u64;
+        let all = rehearse(&self.survey, &Orders::default(), |it| job.footprint(it));
+        let room = job.host.map(|host| {
+            let room = host.saturating_sub(job.lasting_footprint(self.on_host));
+            (room as f64 * all.moved as f64 / all.host.max(1) as f64) as u64
+        });
+        Link::new(speed).with_host_bytes(room)
     }
 
     fn decision(&self, orders: Orders, in_flight_bytes: u64) -> Decision {
@@ -238,7 +269,7 @@ impl<'a> Case<'a> {
         let lasting = job.lasting_on_host(self.on_host);
         let is_hidden = orders.is_planned() && job.overlaps();
         // Each goes out and comes back.
-        let unhidden = 2 * if is_hidden { lasting } else { need.host };
+        let unhidden = 2 * if is_hidden { lasting } else { need.moved };
         let extra = repeats.sum::<f64>() + unhidden as f64 / job.link_bytes_per_second.max(1.0);
         Decision {
             fits: needed_bytes <= job.budget && job.host.is_none_or(|host| need.host <= host),
@@ -248,6 +279,7 @@ impl<'a> Case<'a> {
             chunks_loss: job.logits > 0,
             orders: Some(orders),
             in_flight_bytes,
+            step_room_bytes: job.room_for_copies(self.after_passes) / 2,
             extra_percent: 100.0 * extra / self.survey.seconds(&speeds),
             plain_bytes: 0,
             least_bytes: self.need(&Orders::default()).device,
@@ -257,12 +289,10 @@ impl<'a> Case<'a> {
     /// `least` is what the step needs if it keeps nothing.
     fn planned(&self, least: u64, link: Option<Link>, search: &Search) -> Result<Option<Decision>> {
         let job = self.job;
-        let spare = job.budget - least;
-        let in_flight = if job.overlaps() {
-            spare / IN_FLIGHT_PART
-        } else {
-            0
-        };
+        let spare = job.room_for_copies(least);
+        // One weight or gradient may come while another leaves.
+        let travelling = 2 * u64::from(job.parked > 0 || self.on_host == OnHost::Gradients);
+        let in_flight = (travelling * job.usual_weight).clamp(spare / IN_FLIGHT_PART, spare / 2);
         let step = StepGraph::new(&self.survey, &job.speeds(), &job.unrepeatable)?;
         let mut means = Means::from(Random::Replayed);
         means.link = link;
@@ -325,8 +355,11 @@ pub fn decide(survey: &Survey, job: &Job, search: &Search) -> Result<Decision> {
     } else {
         steered(survey, job, &everything, search)?
     };
+    // Weights and gradients on the host travel even where no saved tensor does.
+    let unused = job.room_for_copies(decision.needed_bytes);
     Ok(Decision {
         plain_bytes,
+        in_flight_bytes: decision.in_flight_bytes + unused,
         ..decision
     })
 }
@@ -349,13 +382,10 @@ fn steered(survey: &Survey, job: &Job, everything: &Orders, search: &Search) -> 
             if keeping.fits {
                 return Ok(keeping);
             }
-            let mut plans = Vec::from_iter(case.planned(
-                frugal.needed_bytes,
-                Some(job.link(on_host)),
-                search,
-            )?);
-            // The planner takes copies to be hidden behind kernels.
-            if !job.overlaps() {
+            let mut plans =
+                Vec::from_iter(case.planned(frugal.needed_bytes, Some(case.link()), search)?);
+            // The planner takes copies to be hidden behind kernels, and the host's bytes to be exact.
+            if !job.overlaps() || plans.is_empty() {
                 plans.extend(case.planned(frugal.needed_bytes, None, search)?);
             }
             if let Some(best) = plans

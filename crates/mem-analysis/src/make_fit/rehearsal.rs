@@ -10,6 +10,8 @@ use super::survey::Survey;
 pub(super) struct Need {
     pub(super) device: u64,
     pub(super) host: u64,
+    /// The host's, without its rounding.
+    pub(super) moved: u64,
 }
 
 struct Device<'a> {
@@ -52,7 +54,7 @@ impl Device<'_> {
     }
 }
 
-pub(super) fn rehearse(survey: &Survey, orders: &Orders) -> Need {
+pub(super) fn rehearse(survey: &Survey, orders: &Orders, footprint: impl Fn(u64) -> u64) -> Need {
     let Survey { values, steps } = survey;
     let results = survey.results();
     let mut device = Device {
@@ -128,8 +130,10 @@ pub(super) fn rehearse(survey: &Survey, orders: &Orders) -> Need {
     stored.extend(asked.filter(|value| {
         values[*value].is_taped && !orders.kept.contains(value) && !remade.contains(value)
     }));
+    let sizes = stored.iter().map(|&value| values[value].bytes);
     Need {
         device: device.peak,
-        host: stored.into_iter().map(|value| values[value].bytes).sum(),
+        host: sizes.clone().map(footprint).sum(),
+        moved: sizes.sum(),
     }
 }

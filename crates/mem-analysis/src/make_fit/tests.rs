@@ -86,6 +86,28 @@ fn kernels_run_again_only_where_that_is_quicker_than_a_copy() {
 }
 
 #[test]
+fn a_cards_host_is_counted_in_powers_of_two() {
+    let mut survey = chain();
+    survey.values.iter_mut().for_each(|it| it.bytes += 1);
+    let job = |host| Job {
+        device: Some(Target::Cuda),
+        budget: 20 * SIZE,
+        host,
+        link_bytes_per_second: 1e13,
+        gradients: LAYERS as u64 * (SIZE + 1),
+        accumulates: true,
+        moves_only_saved: true,
+        ..Job::default()
+    };
+    let free = decide(&survey, &job(None), &Search::new()).unwrap();
+    assert!(free.fits && free.host_bytes > 0 && free.host_bytes.is_multiple_of(2 * SIZE));
+    for host in (0..free.host_bytes).step_by(SIZE as usize) {
+        let limited = decide(&survey, &job(Some(host)), &Search::new()).unwrap();
+        assert!(limited.fits && limited.host_bytes <= host, "{host}");
+    }
+}
+
+#[test]
 fn a_survey_that_names_what_it_lacks_is_an_error() {
     let mut survey = chain();
     survey.steps[0].reads.push(1000);

@@ -1,7 +1,11 @@
-"""Under `make_fit`, training keeps to its budget by PyTorch's own profiler, and has eager's results."""
+"""Under `make_fit`, training keeps to its budget by PyTorch's own count, and has eager's results.
+
+With NPUMEM_TEST_CARD=cuda or npu, they run on that card.
+"""
 
 import copy
 import io
+import os
 import random
 from functools import partial
 
@@ -11,23 +15,30 @@ import pytest
 import safetensors.torch
 import torch
 from npumem.torch import make_fit, plans
-from npumem.torch._fit import link
+from npumem.torch._fit import host, link
 from torch import nn
 from torch.nn import functional
-from training import least_budget, named_budget, peak_of, train
+from training import least_budget, named_budget, peak_of, three_steps, train
 
 LLAMA, GPT2 = architectures.ALL["llama"], architectures.ALL["gpt2"]
+CARD = os.environ.get("NPUMEM_TEST_CARD")
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
+@pytest.fixture(autouse=True, scope="module")
+def device():
     torch.set_num_threads(1)
+    if CARD:
+        # The usual workspaces are larger than these models.
+        os.environ.update(CUBLAS_WORKSPACE_CONFIG=":16:8", CUBLASLT_WORKSPACE_SIZE="128")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.set_default_device(CARD)
+        train(LLAMA)
 
 
 @pytest.fixture
 def slow_link(monkeypatch):
     """Kernels then run again wherever they can."""
-    monkeypatch.setattr(link, "CPU_BYTES_PER_SECOND", 1e6)
+    monkeypatch.setattr(link.Link, "speed", lambda *_: 1e6)
 
 
 def assert_fits_like_eager(build, shares=(0, 1 / 3), **settings):
@@ -47,7 +58,7 @@ def test_any_architecture(name, monkeypatch):
     eager, least = train(build), least_budget(build)
     assert least < 0.5 * eager.peak
     for budget, speed in ((least, 3e9), ((3 * least + eager.peak) // 4, 1e6)):
-        monkeypatch.setattr(link, "CPU_BYTES_PER_SECOND", speed)
+        monkeypatch.setattr(link.Link, "speed", lambda *_, speed=speed: speed)
         run = train(build, budget)
         assert run.peak <= budget
         run.assert_like(eager)
@@ -321,6 +332,24 @@ def test_frozen_weights_wait_on_the_host_and_are_saved_whole():
     assert peak <= 3 << 20
 
 
+@pytest.mark.parametrize(("spare", "stay_away"), [(2 << 20, False), (-1 << 19, True)])
+def test_frozen_weights_come_back_as_far_as_there_is_room(spare, stay_away):
+    def build():
+        model, loss = perceptron(width=512, rows=16)
+        for layer in model[::3]:
+            layer.weight.requires_grad_(False)
+        return model, loss
+
+    def loop(model, *others):
+        three_steps(model, *others)
+        away.append(sum(type(it) is not nn.Parameter for it in model.parameters()))
+
+    away = []
+    eager = train(build)
+    train(build, eager.peak + spare, loop=loop).assert_like(eager)
+    assert (0 < away[0] < 6) if stay_away else away == [0]
+
+
 def test_a_budget_that_cannot_hold_fails_before_any_weight_changes():
     model, loss = perceptron()
     before = copy.deepcopy(model.state_dict())
@@ -333,9 +362,12 @@ def test_a_budget_that_cannot_hold_fails_before_any_weight_changes():
 
 
 def test_a_job_that_fits_anyway_runs_as_it_is():
-    run = train(LLAMA, "1GiB")
+    def loop(model, *others):
+        three_steps(model, *others)
+        assert type(model(**architectures.tokens()).logits) is torch.Tensor
+
+    run = train(LLAMA, "1GiB", loop=loop)
     assert [(it.orders, it.chunks_loss, it.on_host) for it in run.plans] == [(None, False, "nothing")]
-    assert type(run.model(**architectures.tokens()).logits) is torch.Tensor
 
 
 def test_logits_are_there_for_metrics_even_after_the_step():
@@ -545,12 +577,27 @@ def test_a_copy_of_the_model_is_an_ordinary_one():
         assert twin(torch.ones(4)).equal(twin.bias)
 
 
-def test_the_hosts_share_holds_or_is_refused():
-    budget = int(1.5 * least_budget(perceptron))
-    with pytest.raises(npumem.Error, match="no limit on the host"):
+@pytest.mark.parametrize("share", [0, 1 << 20, 8 << 20])
+def test_the_hosts_share_holds_from_the_first_step(share, monkeypatch):
+    def new_bytes(self, size, place):
+        nonlocal most
+        most = max(most, self.used_bytes + size * (place != "file"))
+        return real(self, size, place)
+
+    eager, most, real = train(perceptron), 0, host.Host.new_bytes
+    budget = (least_budget(perceptron) + eager.peak) // 2
+    monkeypatch.setattr(host.Host, "new_bytes", new_bytes)
+    monkeypatch.setattr(link.Link, "speed", lambda *_: 3e9)
+    run = train(perceptron, budget, host=share)
+    assert run.peak <= budget and max(most, run.plans[-1].host_bytes) <= share
+    run.assert_like(eager)
+
+
+def test_a_share_of_the_host_that_is_too_small_names_one_that_works():
+    budget = least_budget(perceptron)
+    with pytest.raises(npumem.Error, match="give host=") as raised:
         train(perceptron, budget, host="100KiB")
-    run = train(perceptron, budget, host="8MiB")
-    assert run.peak <= budget and 0 < run.plans[-1].host_bytes <= 8 << 20
+    assert train(perceptron, budget, host=str(raised.value).split("'")[-2]).peak <= budget
 
 
 def test_bad_arguments_get_a_clear_error():

@@ -7,7 +7,7 @@ import architectures
 import pytest
 import torch
 from npumem import _native
-from npumem.torch._fit import link
+from npumem.torch._fit import host, link
 from npumem.torch._fit.watcher import quiet
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from training import least_budget, train
@@ -56,7 +56,7 @@ class Deferring(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         target, source = args[:2]
         target.fill_(GARBAGE)
-        here, there = (source, target) if link.is_on_host(target) else (target, source)
+        here, there = (source, target) if host.is_on_host(target) else (target, source)
         alive = torch.multiprocessing.reductions.StorageWeakRef(here.untyped_storage())
 
         def copy():
@@ -107,6 +107,36 @@ def test_no_kernel_runs_ahead_of_its_copy(name, driver):
         assert run.peak <= budget
         run.assert_like(eager)
     assert driver.most_pending > 1
+
+
+def accumulating(model, loss, optimizer):
+    for _ in range(3):
+        optimizer.zero_grad()
+        for _ in range(2):
+            loss(model).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_gradients_state_and_frozen_weights_travel_beside_the_kernels(is_frozen, driver, monkeypatch):
+    def build():
+        layers = [torch.nn.Linear(128, 128).requires_grad_(not is_frozen or at % 8 == 0) for at in range(32)]
+        return torch.nn.Sequential(*layers), lambda model: model(torch.randn(8, 128)).square().mean()
+
+    def fetch(self, stored):
+        were_ahead.append(stored in self._coming)
+        return real_fetch(self, stored)
+
+    were_ahead, real_fetch = [], link.Link.fetch
+    monkeypatch.setattr(link.Link, "fetch", fetch)
+    settings = {"loop": accumulating, "optimizer": torch.optim.AdamW}
+    budget = (1 << 20) * (2 if is_frozen else 3)
+    run = train(build, budget, **settings)
+    run.assert_like(train(build, **settings))
+    last_step = were_ahead[-len(were_ahead) // 8 :]
+    assert is_frozen or run.peak <= budget
+    assert sum(last_step) > len(last_step) / 2
 
 
 def test_this_device_notices_a_missing_wait(driver, monkeypatch):

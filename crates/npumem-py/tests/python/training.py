@@ -11,8 +11,17 @@ import torch
 from npumem.torch import make_fit, plans
 
 
-def peak_of(work):
+def card(kind=None):
+    kind = kind or torch.get_default_device().type
+    return None if kind == "cpu" else getattr(torch, kind)
+
+
+def peak_of(work, kind=None):
     gc.collect()
+    if driver := card(kind):
+        driver.reset_peak_memory_stats()
+        result = work()
+        return driver.max_memory_allocated(), result
     # So that a cycle which holds tensors shows every time.
     gc.disable()
     with torch.profiler.profile(
@@ -37,20 +46,24 @@ def three_steps(model, loss, optimizer):
 @dataclass
 class Run:
     peak: int
-    model: torch.nn.Module
     plans: list
+    tensors: list
+    is_chunked: bool
     random_state: torch.Tensor
 
-    def tensors(self):
-        gradients = [it.grad.to_dense() + 0 for it in self.model.parameters() if it.grad is not None]
-        return [*self.model.state_dict().values(), *gradients]
+    @classmethod
+    def of(cls, peak, model, plans):
+        """It holds nothing on a card, where that would count in the next run's peak."""
+        gradients = [it.grad.to_dense() + 0 for it in model.parameters() if it.grad is not None]
+        tensors = [it.cpu() for it in (*model.state_dict().values(), *gradients)]
+        is_chunked = getattr(model, "get_output_embeddings", lambda: None)() is not None
+        return cls(peak, plans, tensors, is_chunked, (card() or torch).get_rng_state())
 
     def assert_like(self, eager):
         """To the bit, but for the order of a chunked loss's sums."""
         assert self.random_state.equal(eager.random_state)
-        is_chunked = getattr(self.model, "get_output_embeddings", lambda: None)() is not None
-        tolerance = {"rtol": 1e-4, "atol": 2e-6} if is_chunked else {"rtol": 0, "atol": 0}
-        torch.testing.assert_close(self.tensors(), eager.tensors(), **tolerance)
+        tolerance = {"rtol": 1e-4, "atol": 2e-6} if self.is_chunked else {"rtol": 0, "atol": 0}
+        torch.testing.assert_close(self.tensors, eager.tensors, **tolerance)
 
 
 def sgd(parameters):
@@ -67,7 +80,7 @@ def train(build, budget=None, loop=three_steps, optimizer=sgd, **settings):
         return model
 
     peak, model = peak_of(work)
-    return Run(peak, model, plans(model) if budget else [], torch.get_rng_state())
+    return Run.of(peak, model, plans(model) if budget else [])
 
 
 def named_budget(error):

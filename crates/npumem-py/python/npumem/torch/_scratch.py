@@ -3,6 +3,7 @@
 That depends on the processor and its libraries, so the kernel is run, on zeros, and watched.
 """
 
+import mmap
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,10 +27,12 @@ def measure(op: Any, args: Any, kwargs: Any, threads: int) -> Measurement | None
     """Only the operands' layouts are used. None if zeros are no valid input, as for a Cholesky factorisation."""
 
     def zeros(tensor: torch.Tensor) -> Any:
-        elements = _private.empty(
-            span_bytes(tensor) // tensor.element_size(), dtype=tensor.dtype, device="cpu"
-        )
-        return elements.zero_().as_strided(tensor.shape, tensor.stride())
+        # Outside PyTorch's allocator, or they would count against a budget beside the real operands.
+        if size := span_bytes(tensor):
+            elements = torch.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype=tensor.dtype)
+        else:
+            elements = _private.empty(0, dtype=tensor.dtype, device="cpu")
+        return elements.as_strided(tensor.shape, tensor.stride())
 
     def prepare() -> Callable[[], Any]:
         real_args, real_kwargs = map_tensors(zeros, (args, kwargs))

@@ -164,6 +164,7 @@ class Driver:
             "set_per_process_memory_fraction": lambda fraction, *_, **__: ledger.recipe.update(
                 fraction=fraction
             ),
+            "get_per_process_memory_fraction": lambda *_, **__: ledger.recipe.get("fraction", 1.0),
             "_set_allocator_settings": lambda settings: setattr(self, "_allocator_settings", settings),
             "initial_seed": _giving(0),
             "get_rng_state": _giving(state),

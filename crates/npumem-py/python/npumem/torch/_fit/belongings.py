@@ -1,8 +1,9 @@
 """A model's weights, gradients and optimiser state, and where each of them waits."""
 
 import weakref
+from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -12,12 +13,11 @@ from torch.optim import Optimizer
 from .. import _private
 from .._operands import bytes_of, tensors_in
 from . import optimizers
+from .frozen import Frozen
+from .host import is_on_host
 from .hosted import Hosted
-from .link import Link, is_on_host
+from .link import Link
 from .operators import is_plain
-
-# Only PyTorch's own kernels read the weights of these.
-PARKABLE = (nn.Linear, nn.Embedding)
 
 
 def storages_of(tensors: Any, device: torch.device) -> dict[int, int]:
@@ -35,14 +35,15 @@ def _has_storage(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not _private.is_wrapper(type(tensor))
 
 
-def _as_plain_weights(_module: nn.Module, state: dict[str, Any], prefix: str, _metadata: Any) -> None:
-    if isinstance(weight := state.get(prefix + "weight"), Hosted):
-        state[prefix + "weight"] = weight.on_host()
+def _usual(sizes: list[int]) -> int:
+    """Half of all the bytes are in tensors that are no larger."""
+    sizes = sorted(sizes)
+    return sizes[bisect_left(list(accumulate(sizes)), sum(sizes) / 2)]
 
 
 class Belongings:
     def __init__(self, model: nn.Module, link: Link, on_gradient: Callable[[torch.Tensor], None]) -> None:
-        self.link = link
+        self.link, self.frozen = link, Frozen(model, link)
         self.parameters = _private.resting_parameters(model)
         self.ids = {id(it) for it in self.parameters}
         self.trainable = [it for it in self.parameters if it.requires_grad]
@@ -54,6 +55,7 @@ class Belongings:
         self.on_host: str | None = None
         self._model, self._on_gradient = model, on_gradient
         self._hooks: list[Any] = []
+        self._is_surveyed = False
         self._figures: dict[str, Any] | None = None
 
     def all_tensors(self) -> list[Any]:
@@ -91,6 +93,8 @@ class Belongings:
             self._figures = {
                 "gradients": sum(sizes),
                 "largest_gradient": max(sizes, default=0),
+                "usual_weight": _usual([bytes_of(it) for it in self.parameters]),
+                "pinned_growth": sum(map(self.link.host.footprint, sizes)) / max(sum(sizes), 1),
                 "state": int(state),
                 "largest_state": int(largest_state),
                 "fixed_state": int(fixed),
@@ -110,8 +114,9 @@ class Belongings:
     def has_gradients(self) -> bool:
         return any(it.grad is not None for it in self.trainable)
 
-    def place(self, on_host: str, is_watched: bool = False) -> None:
-        if is_watched or on_host == "gradients":
+    def place(self, on_host: str, is_surveyed: bool = False) -> None:
+        self._is_surveyed = is_surveyed
+        if on_host == "gradients":
             self._hooks = self._hooks or [
                 it.register_post_accumulate_grad_hook(self._accumulated) for it in self.trainable
             ]
@@ -128,6 +133,7 @@ class Belongings:
                     optimizers.state_to_host(optimizer, parameter, self.link, {})
         for parameter in self.movable:
             self._place_gradient(parameter)
+        self.link.settle()
 
     def unhook(self) -> None:
         while self._hooks:
@@ -149,36 +155,5 @@ class Belongings:
             and not gradient.requires_grad
         ):
             is_in_bucket = gradient.untyped_storage().nbytes() > gradient.nbytes
-            if (
-                gradient.device == self.link.device
-                and not is_in_bucket
-                and self.link.has_room(gradient.nbytes)
-            ):
-                parameter.grad = Hosted.of(gradient, self.link)
-
-    def frozen(self) -> dict[torch.Tensor, nn.Module]:
-        """The weights that can wait on the host, or do."""
-        found = {
-            it.weight: it
-            for it in self._model.modules()
-            if type(it) in PARKABLE and not it.weight.requires_grad
-        }
-        return {
-            weight: it
-            for weight, it in found.items()
-            if isinstance(weight, Hosted) or type(weight) is nn.Parameter
-        }
-
-    def park(self, wanted_bytes: int) -> None:
-        """The smallest first, as each must come back whole."""
-        for weight in sorted(self.frozen(), key=bytes_of):
-            if wanted_bytes > 0 and not isinstance(weight, Hosted) and self.link.has_room(weight.nbytes):
-                # A graph that is still alive may hold it.
-                with suppress(RuntimeError):
-                    torch.utils.swap_tensors(
-                        weight, nn.Parameter(Hosted.of(weight, self.link), requires_grad=False)
-                    )
-                    wanted_bytes -= bytes_of(weight)
-        for module in self._model.modules():
-            if isinstance(getattr(module, "weight", None), Hosted) and not vars(module).get("is_parked"):
-                vars(module)["is_parked"] = module.register_state_dict_post_hook(_as_plain_weights).id + 1
+            if gradient.device == self.link.device and not is_in_bucket:
+                parameter.grad = Hosted.in_place_of(gradient, self.link, id(parameter), self._is_surveyed)

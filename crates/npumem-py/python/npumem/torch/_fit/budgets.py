@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._native import Error, parse_size
+from ..._native import Error, parse_size, rough_size
 
 # A smaller number was surely not meant as bytes.
 FEWEST_BYTES = 1000
@@ -20,6 +20,21 @@ class BudgetError(Error):
     """An estimate takes it for the job's own limit."""
 
     is_in_code = True
+    needed_bytes: int | None = None
+
+
+class RanOut(BudgetError, torch.OutOfMemoryError):
+    """A script that halves its batch when memory runs out still does."""
+
+
+def refusal(work: str, budget: int, needed: int, condition: str = "") -> BudgetError:
+    unchanged = ", and no weight has been changed" * (work == "step")
+    error = BudgetError(
+        f"this {work} cannot keep to its budget of {rough_size(budget)}{unchanged}. "
+        f"A budget of {to_type(needed)} works{condition}. A smaller batch needs less."
+    )
+    error.needed_bytes = needed
+    return error
 
 
 def size(value: float | str, what: str) -> int:
@@ -38,7 +53,9 @@ def all_of(device: torch.device) -> int:
     if device.type == "cpu":
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     driver: Any = getattr(torch, device.type)
-    return int((driver.mem_get_info(device)[0] + driver.memory_reserved(device)) * (1 - ALLOCATORS_SHARE))
+    free, total = driver.mem_get_info(device)
+    fraction = getattr(driver, "get_per_process_memory_fraction", lambda _: 1)(device)
+    return int(min(free + driver.memory_reserved(device), fraction * total) * (1 - ALLOCATORS_SHARE))
 
 
 def to_type(least: float) -> str:

@@ -120,6 +120,9 @@ class _Graphs:
         self._unhook()
         return job
 
+    def use_room(self, _least_bytes: Callable[[], int]) -> None:
+        pass
+
     def job_now(self) -> Job:
         return {"accumulates": False}
 

@@ -20,13 +20,20 @@ class Hosted(torch.Tensor):
     __torch_function__ = _private.no_torch_function
 
     @classmethod
-    def of(cls, tensor: torch.Tensor, link: Link) -> "Hosted":
+    def of(cls, tensor: torch.Tensor, link: Link, owner: int | None = None) -> "Hosted":
+        hosted = cls.in_place_of(tensor, link, owner)
+        link.drain()
+        return hosted
+
+    @classmethod
+    def in_place_of(
+        cls, tensor: torch.Tensor, link: Link, owner: int | None = None, is_once: bool = False
+    ) -> "Hosted":
+        """Of a tensor that nobody will write again, so that kernels need not wait for its copy."""
         with quiet:
             if tensor.untyped_storage().nbytes() > tensor.nbytes:
                 tensor = tensor.detach().clone()
-            hosted = cls._like(tensor, link, link.store(tensor.untyped_storage()))
-        link.drain()
-        return hosted
+            return cls._like(tensor, link, link.store(tensor.untyped_storage(), owner, is_once))
 
     @classmethod
     def _like(cls, layout: torch.Tensor, link: Link, stored: Stored) -> "Hosted":
@@ -39,7 +46,7 @@ class Hosted(torch.Tensor):
             return view_of(storage, self.dtype, self.shape, self.stride(), int(self.storage_offset()))
 
     def on_device(self) -> torch.Tensor:
-        return self._over(self.link.load(self.stored).wait())
+        return self._over(self.link.fetch(self.stored))
 
     def on_host(self) -> torch.Tensor:
         return self._over(self.stored.settled().untyped_storage())
@@ -101,7 +108,6 @@ class Hosted(torch.Tensor):
         # The schemas of collectives do not say what they write.
         for tensor in kind.written(args, kwargs) if is_own else tensors_in([args, kwargs]):
             if isinstance(tensor, cls):
-                tensor.link.store(loaded[id(tensor)].untyped_storage(), tensor.stored)
-                tensor.link.drain()
+                tensor.link.store_into(tensor.stored, loaded[id(tensor)].untyped_storage())
                 result = map_tensors(lambda it: tensor if it is loaded[id(tensor)] else it, result)  # noqa: B023
         return result

@@ -13,7 +13,7 @@ from ... import _native
 from .link import Link
 from .orders import Keys, Orders
 from .shapes import Shapes, tensors_among
-from .step import Step
+from .step import Explain, Step
 from .survey import Survey
 from .tape import Tape, Trust
 
@@ -45,6 +45,8 @@ class Plan:
     extra_percent: float
     fits: bool = field(repr=False)
     in_flight_bytes: int = field(repr=False)
+    # What is free while the optimiser steps.
+    step_room_bytes: int = field(repr=False)
     orders: Orders | None = field(repr=False)
 
 
@@ -69,6 +71,7 @@ class Owner(Protocol):
     def weights(self) -> list[torch.Tensor]: ...
     def begin_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]: ...
     def end_survey(self, step: Step) -> Job: ...
+    def use_room(self, least_bytes: Callable[[], int]) -> None: ...
     def job_now(self) -> Job: ...
     def budget_for(self, decide: Callable[[int], Plan]) -> Plan: ...
     def refuse(self, plan: Plan, job: Job) -> Exception: ...
@@ -92,21 +95,23 @@ class Keeper:
     def has_surveyed(self, shapes: Shapes) -> bool:
         return any(shapes.growth_over(it.shapes) == 1 for it in self._surveyed)
 
-    def run(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
+    def run(
+        self, forward: Callable[[], Any], arguments: Any, shapes: Shapes, explain: Explain | None = None
+    ) -> Any:
         if self.step and (tape := self.step.open_tape()):
             return self._taped(self.step, tape, forward)
         self.abandon_survey()
         found = self._find(shapes)
         if not found:
-            return self._survey(forward, arguments, shapes)
+            return self._taped(*self._begin_survey(arguments, shapes, explain), forward)
         self.latest, plan = found
         self._owner.arrange(plan)
+        self._owner.link().allow(plan.in_flight_bytes)
         self._chunks_loss = plan.chunks_loss
         if plan.orders is None and len(self._plain_calls) < self.latest.calls:
             with self._owner.around(plan.chunks_loss, nullcontext):
                 return self._counted(forward())
-        self._owner.link().allowance = plan.in_flight_bytes
-        return self._begin(plan.orders or Orders(), None, forward, lambda _: None)
+        return self._taped(*self._begin(plan.orders or Orders(), None, lambda _: None), forward)
 
     def _counted(self, outputs: Any) -> Any:
         calls = self._plain_calls
@@ -125,15 +130,11 @@ class Keeper:
         self.step = None
 
     def _begin(
-        self,
-        orders: Orders,
-        survey: Survey | None,
-        forward: Callable[[], Any],
-        on_surveyed: Callable[[Step], None],
-    ) -> Any:
+        self, orders: Orders, survey: Survey | None, on_surveyed: Callable[[Step], None]
+    ) -> tuple[Step, Tape]:
         tape = Tape(self._owner.link(), orders, self._trust, survey)
         self.step = Step(tape, on_surveyed, self._owner.watches_between)
-        return self._taped(self.step, tape, forward)
+        return self.step, tape
 
     def _taped(self, step: Step, tape: Tape, forward: Callable[[], Any]) -> Any:
         tape.add_weights(self._owner.weights())
@@ -153,7 +154,8 @@ class Keeper:
             tape.keep_nothing()
         self._surveyed = [it for it in self._surveyed if it is not self.latest]
 
-    def _survey(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
+    def _begin_survey(self, arguments: Any, shapes: Shapes, explain: Explain | None) -> tuple[Step, Tape]:
+        self._owner.link().allow(0)
         survey, job = self._owner.begin_survey(arguments, self.scratch)
 
         def finish(step: Step) -> None:
@@ -164,11 +166,20 @@ class Keeper:
                 step.calls,
                 self._surveyed_job(job, step, survey),
             )
-            self._surveyed.append(self.latest)
+            self._surveyed.append(surveyed := self.latest)
+            self._owner.use_room(lambda: self._least_bytes(surveyed))
             self._owner.arrange(self.checked_plan(self.latest, accumulates=job["accumulates"]))
 
-        self._owner.link().allowance, self._chunks_loss = 0, True
-        return self._begin(Orders(), survey, forward, finish)
+        self._chunks_loss = True
+        step, tape = self._begin(Orders(), survey, finish)
+        step.explain = explain
+        return step, tape
+
+    def _least_bytes(self, surveyed: Surveyed) -> int:
+        """It is what the refusal of no budget names."""
+        return _decide(
+            surveyed, {**surveyed.job, **self._owner.job_now(), "growth": 1, "budget": 0}
+        ).needed_bytes
 
     def _surveyed_job(self, job: Job, step: Step, survey: Survey) -> Job:
         job = {**job, **self._owner.end_survey(step)}

@@ -1,26 +1,21 @@
-"""Copies to the host and back. On a card they run beside the kernels, from pinned memory."""
+"""Copies to the host and back. On a card they run beside the kernels."""
 
 import time
 import weakref
 from collections import deque
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 
 from .. import _private
+from .host import Host
 from .watcher import quiet
 
 MEASURED_BYTES = 32 << 20
 # A copy within the CPU's memory, into pages that are new.
 CPU_BYTES_PER_SECOND = 3e9
-
-_ON_HOST: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
-
-
-def is_on_host(tensor: torch.Tensor) -> bool:
-    """Whether a link has put it there."""
-    return tensor.untyped_storage() in _ON_HOST
 
 
 def bytes_in(storage: torch.UntypedStorage) -> torch.Tensor:
@@ -33,19 +28,15 @@ def view_of(
     return _private.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, stride)
 
 
+@dataclass(eq=False)
 class Stored:
-    """Bytes on the host. `done` is the event at which they have arrived, if they may not have."""
+    """Bytes on the host."""
 
-    def __init__(self, link: "Link", size: int) -> None:
-        self._link, self._size = link, 0
-        self.done: Any = None
-        self.bytes = link.new_bytes(size)
-        _ON_HOST.add(self.bytes.untyped_storage())
-        self._size = size
-        link.used_bytes += size
-
-    def __del__(self) -> None:
-        self._link.used_bytes -= self._size
+    bytes: torch.Tensor
+    # The weight that they are, or whose gradient they are.
+    owner: int | None = None
+    # The event at which they have arrived, if they may not have.
+    done: Any = None
 
     def settled(self) -> torch.Tensor:
         """For the host's own code to read."""
@@ -72,28 +63,34 @@ class Arrival:
         self.wait()
 
 
-class Link:
-    """On the CPU, the host is memory outside PyTorch's allocator."""
+class _Habits:
+    """Weights and gradients are wanted in the same order in every step."""
 
-    def __init__(self, device: torch.device, most_bytes: int | None) -> None:
-        self.device, self.most_bytes = device, most_bytes
-        self.used_bytes = 0
-        # So many bytes may stay on the device until their copies have ended.
-        self.allowance = 0
-        self._in_flight: deque[tuple[torch.UntypedStorage, Any]] = deque()
+    def __init__(self) -> None:
+        self.by_owner: weakref.WeakValueDictionary[int, Stored] = weakref.WeakValueDictionary()
+        # Two owners, as one alone would not tell the forward pass from the backward.
+        self._latest = 0, 0
+        self._followers: dict[tuple[int, int], int] = {}
+
+    def after(self, owner: int) -> Stored | None:
+        self._followers[self._latest] = owner
+        self._latest = self._latest[1], owner
+        return self.by_owner.get(self._followers.get(self._latest, 0))
+
+
+class Link:
+    def __init__(self, device: torch.device, host_bytes: int | None) -> None:
+        self.device, self.host = device, Host(device.type != "cpu", host_bytes)
+        # So many bytes on the device may be leaving, or coming before they are wanted.
+        self._allowance = 0
+        self._leaving: deque[tuple[torch.UntypedStorage, Any]] = deque()
+        self._coming: dict[Stored, Arrival] = {}
+        self._habits = _Habits()
         self._driver: Any = None if device.type == "cpu" else getattr(torch, device.type)
 
     @cached_property
     def _streams(self) -> tuple[Any, Any]:
         return self._driver.Stream(self.device), self._driver.Stream(self.device)
-
-    def new_bytes(self, size: int) -> torch.Tensor:
-        if self.device.type == "cpu":
-            return torch.frombuffer(bytearray(max(size, 1)), dtype=torch.uint8)[:size]
-        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
-
-    def has_room(self, size: int) -> bool:
-        return self.most_bytes is None or self.used_bytes + size <= self.most_bytes
 
     def wait(self, event: Any) -> None:
         self._driver.current_stream(self.device).wait_event(event)
@@ -110,33 +107,64 @@ class Link:
             target.copy_(source, non_blocking=True)
         return stream.record_event()
 
-    def store(self, storage: torch.UntypedStorage, into: Stored | None = None) -> Stored:
+    def store(self, storage: torch.UntypedStorage, owner: int | None = None, is_once: bool = False) -> Stored:
         """The storage must not be written before `drain`."""
-        with quiet, torch.no_grad():
-            stored = into or Stored(self, storage.nbytes())
-            stored.done = self._copy(0, stored.bytes, bytes_in(storage), None)
-        if stored.done:
-            self._in_flight.append((storage, stored.done))
-            self.drain(self.allowance)
+        stored = Stored(self.host.take(storage.nbytes(), is_once), owner)
+        if owner:
+            self._habits.by_owner[owner] = stored
+        self.store_into(stored, storage)
         return stored
 
-    def drain(self, allowance: int = 0) -> None:
+    def store_into(self, stored: Stored, storage: torch.UntypedStorage) -> None:
+        self._coming.pop(stored, None)
+        with quiet, torch.no_grad():
+            stored.done = self._copy(0, stored.bytes, bytes_in(storage), None)
+        if stored.done:
+            self._leaving.append((storage, stored.done))
+            self._leave_only(self._allowance - sum(len(it.bytes) for it in self._coming))
+
+    def _leave_only(self, allowance: int) -> None:
         """The kernels wait for the oldest copies, whose bytes may then be used again."""
-        while self._in_flight and sum(it.nbytes() for it, _ in self._in_flight) >= allowance:
-            self.wait(self._in_flight[0][1])
-            self._in_flight.popleft()
+        while self._leaving and sum(it.nbytes() for it, _ in self._leaving) >= allowance:
+            self.wait(self._leaving[0][1])
+            self._leaving.popleft()
+
+    def drain(self) -> None:
+        self._coming.clear()
+        self._leave_only(0)
+
+    def allow(self, allowance: int) -> None:
+        self.drain()
+        self._allowance = allowance
+
+    def settle(self) -> None:
+        """The host's own code may then read all that was stored."""
+        self.drain()
+        if self._driver:
+            self._streams[0].record_event().synchronize()
 
     def load(self, stored: Stored) -> Arrival:
         with quiet, torch.no_grad():
             target = torch.empty(len(stored.bytes), dtype=torch.uint8, device=self.device)
             return Arrival(self, target.untyped_storage(), self._copy(1, target, stored.bytes, stored.done))
 
+    def fetch(self, stored: Stored) -> torch.UntypedStorage:
+        """Also sends for the weight or gradient that came next the last time."""
+        arrival = self._coming.get(stored)
+        self._coming.clear()
+        arrival = arrival or self.load(stored)
+        likely = self._habits.after(stored.owner) if stored.owner else None
+        if likely and len(likely.bytes) <= self._allowance:
+            self._leave_only(self._allowance - len(likely.bytes))
+            self._coming[likely] = self.load(likely)
+        return arrival.wait()
+
     def speed(self, room: int) -> float:
         """Of the slower direction, in bytes a second. The copy that shows it takes at most `room`."""
         if not self._driver:
             return CPU_BYTES_PER_SECOND
         with quiet:
-            stored = Stored(self, max(1, min(MEASURED_BYTES, room)))
+            stored = Stored(self.host.new_bytes(max(1, min(MEASURED_BYTES, room)), "pinned"))
             storage = self.load(stored).wait()
             seconds = []
             for source, target in ((bytes_in(storage), stored.bytes), (stored.bytes, bytes_in(storage))):

@@ -27,20 +27,9 @@ PLAIN_NODES = (
     "ToCopy Clone Tanh Mul Div View UnsafeView ReshapeAlias Slice Select Alias Transpose Permute Squeeze"
 )
 WATCHES = ("register_hook", "retain_grad")
-# A smaller head is no vocabulary.
-FEWEST_CLASSES = 1000
 # So many rows and columns of a weight show whether it has changed.
 SAMPLE = 32
 STALE = "these logits were not computed, and the head's weight has changed since; read them before the weights change"
-
-
-def heads_of(model: nn.Module) -> list[nn.Linear]:
-    """The layers that give logits. To take another for one costs only a little time."""
-    linears = [it for it in model.modules() if type(it) is nn.Linear]
-    parts: list[Any] = [it for it in model.modules() if hasattr(type(it), "get_output_embeddings")]
-    named = [it.get_output_embeddings() for it in parts]
-    widest = max(reversed(linears), key=lambda it: it.out_features, default=None)
-    return [it for it in linears if (it in named or it is widest) and it.out_features >= FEWEST_CLASSES]
 
 
 @dataclass(eq=False)

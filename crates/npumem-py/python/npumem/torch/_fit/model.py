@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,23 +11,27 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ..._native import Error, rough_size
+from ..._native import Error
 from .. import _private
-from .._operands import bytes_of, span_bytes
-from . import budgets, calls, optimizers
+from .._operands import span_bytes
+from . import budgets, calls, optimizers, shortfall
 from .belongings import Belongings, storages_of
+from .heads import Heads
 from .hosted import Hosted
 from .keeper import Job, Keeper, Plan
 from .link import Link
-from .logits import LazyHead, heads_of
 from .operators import is_plain
 from .shapes import Shapes, tensors_among
 from .step import Step
 from .survey import Survey
-from .watcher import Watcher, quiet
+from .watcher import Watcher
 
 # Before any survey, a step is taken to need so many of its widest layer's results at once, in float32.
 WIDEST_RESULTS = 4
+# Frozen weights make room for so many times that, and come back if the survey shows less.
+CAUTION = 4
+# If some must stay on the host, this part of the budget is left for saved tensors, and two weights' room for copies.
+WORKING_PART = 10
 # An evaluation that is larger than all before it by this much is measured.
 NOTICED_GROWTH = 1.25
 
@@ -40,11 +44,13 @@ class Fitted:
         self._model, self._budget, self._host = model, budget, host
         self._own: Belongings | None = None
         self._fingerprint = 0
-        self._heads: list[LazyHead] = []
+        self._heads = Heads(nn.Module(), self._before_whole_logits)
         self._least_on_host = "nothing"
         self._plan: Plan | None = None
         self._evaluated: list[Shapes] = []
         self._guess = 0
+        # What was on the device as the last survey began, beside the model and its batch.
+        self._strangers_bytes = 0
         # Whether a survey has counted them.
         self._has_whole_logits = False
         self._parts: dict[int, nn.Module] = {}
@@ -71,7 +77,11 @@ class Fitted:
         try:
             if torch.is_grad_enabled():
                 shapes = shapes.with_form(self._model.training)
-                return self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+                call = shortfall.Call(
+                    self._model, self._parts.get(part, self._model), args, kwargs, [], precision or None
+                )
+                explain = partial(self._ran_out, call)
+                return self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes, explain)
             return self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
         finally:
             self._is_running = False
@@ -98,7 +108,7 @@ class Fitted:
             )
             self._own, self._fingerprint = Belongings(self._model, link, self._note_gradient), fingerprint
             self.note_parts()
-            self._heads = [LazyHead(it, self._before_whole_logits) for it in heads_of(self._model)]
+            self._heads = Heads(self._model, self._before_whole_logits)
         return True
 
     def runner_of(self, module: nn.Module) -> calls.Run | None:
@@ -131,46 +141,42 @@ class Fitted:
         device = own.link.device
         for optimizer in optimizers.all_alive():
             own.adopt(optimizer)
-        own.place("gradients", is_watched=True)
+        own.place("gradients", is_surveyed=True)
         self._guess = self._guessed_need(inputs)
-        own.park(own.resident_bytes() + self._guess - self.budget())
+        own.frozen.park(own.resident_bytes() + self._guess - self.budget())
         batch = sum(span_bytes(it) for it in inputs if is_plain(it) and it.device == device) * (
             device.type == "cpu"
         )
         known = storages_of([own.all_tensors(), inputs], device)
+        self._strangers_bytes = max(0, own.resident_bytes() - sum(known.values()))
         return Survey(device, set(known), self.weights(), scratch), own.resident_bytes() + batch
 
     def _guessed_need(self, inputs: list[torch.Tensor]) -> int:
         """It decides only how many frozen weights leave the device, which must be before the step shows what it needs."""
-        heads = [it.head for it in self._heads]
         widest = max(
             (
                 it.out_features
                 for it in self._model.modules()
-                if isinstance(it, nn.Linear) and it not in heads
+                if isinstance(it, nn.Linear) and it not in self._heads.layers
             ),
             default=0,
         )
         rows = max(
             (it.shape[:-1].numel() if it.is_floating_point() else it.numel() for it in inputs), default=0
         )
-        largest = max(map(bytes_of, self.own.frozen()), default=0)
-        of_loss = max((it.working_bytes() for it in self._heads), default=0)
-        return max(WIDEST_RESULTS * 4 * rows * widest, of_loss) + largest * (
-            self.own.resident_bytes() > self.budget()
-        )
+        working = max(WIDEST_RESULTS * 4 * rows * widest, self._heads.working_bytes())
+        figures = self.own.figures()
+        stepping = figures["largest_gradient"] + figures["largest_state"] + figures["optimizer_scratch"]
+        return int(CAUTION * (max(working, stepping) + self.own.frozen.largest_bytes))
 
     def begin_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]:
         survey, resident = self._new_survey(arguments, scratch)
         link = self.own.link
-        for head in self._heads:
-            head.logits_bytes = 0
-        parked = sum(bytes_of(it) for it in self.own.frozen() if isinstance(it, Hosted))
+        self._heads.take_logits_bytes()
         return survey, {
             "device": link.device.type,
-            "host": None if self._host is None else max(0, self._host - parked),
             "link_bytes_per_second": link.speed(self.budget() - resident),
-            "resident": resident,
+            "resident": resident + self.own.frozen.parked_bytes,
             "accumulates": self.own.has_gradients(),
         }
 
@@ -187,11 +193,21 @@ class Fitted:
         called = step.called_modules.union([id(self._model)]).intersection(layers)
         return {
             "plain_growth": len(layers) / max(len(called), 1),
-            "logits": sum(it.logits_bytes for it in self._heads),
+            "logits": self._heads.take_logits_bytes(),
         }
 
+    def use_room(self, least_bytes: Callable[[], int]) -> None:
+        if latest := self.own.frozen.latest_bytes:
+            room = self.budget() - least_bytes()
+            self._heads.keep_logits(self.own.link)
+            working = self.budget() // WORKING_PART + 2 * self.own.figures()["usual_weight"]
+            self.own.frozen.bring_back(room if latest <= room else room - working)
+
     def job_now(self) -> Job:
+        frozen = self.own.frozen
         return {
+            "parked": frozen.parked_bytes,
+            "host": None if self._host is None else max(0, self._host - frozen.host_bytes),
             **self.own.figures(),
             "accumulates": self.own.has_gradients(),
             "least_on_host": self._least_on_host,
@@ -201,20 +217,25 @@ class Fitted:
         return decide(self.budget())
 
     def refuse(self, plan: Plan, job: Job) -> Exception:
-        frozen = self.own.frozen()
-        parked = sum(bytes_of(it) for it in frozen if isinstance(it, Hosted))
-        works = plan.needed_bytes + parked
-        if plan.needed_bytes - job["resident"] <= self._guess and self._host is None and frozen:
-            works += max(map(bytes_of, frozen)) - sum(map(bytes_of, frozen))
+        frozen = self.own.frozen
+        works = plan.needed_bytes + frozen.parked_bytes
+        if works - job["resident"] <= self._guess and self._host is None:
+            works -= frozen.total_bytes - frozen.largest_bytes * (frozen.parked_bytes < frozen.total_bytes)
         if plan.needed_bytes <= self.budget():
             return budgets.BudgetError(
-                f"the host's share is too small for this step; give host={budgets.to_type(plan.host_bytes + parked)!r}, or leave it out"
+                f"the host's share is too small for this step; give host={budgets.to_type(plan.host_bytes + frozen.host_bytes)!r}, or leave it out"
             )
         beside = "" if self._host is None else ", with no limit on the host"
-        return budgets.BudgetError(
-            f"this step cannot keep to its budget of {rough_size(self.budget())}, and no weight has been changed. "
-            f"A budget of {budgets.to_type(works)} works{beside}. A smaller batch needs less."
-        )
+        return budgets.refusal("step", self.budget(), works, beside)
+
+    def _ran_out(self, call: shortfall.Call, error: torch.OutOfMemoryError) -> Exception:
+        own, device = self.own, self.own.link.device
+        need = shortfall.needed_bytes(replace(call, optimizers=list(own.optimizers)), device.type)
+        # If it should have fitted, something else has taken the memory.
+        if need is None or need + self._strangers_bytes <= self.budget():
+            return error
+        refusal = budgets.refusal("step", self.budget(), need + self._strangers_bytes, ", by a dry run")
+        return budgets.RanOut(f"{refusal}\n{error}")
 
     def arrange(self, plan: Plan) -> None:
         self._plan, self._least_on_host = plan, plan.on_host
@@ -222,14 +243,12 @@ class Fitted:
 
     @contextmanager
     def around(self, chunks_loss: bool, untaped: Callable[[], Any]) -> Iterator[None]:
-        with ExitStack() as stack:
-            for head in self._heads if chunks_loss else ():
-                stack.callback(head.install(untaped))
+        with self._heads.lazy(untaped) if chunks_loss else nullcontext():
             yield
         # With no optimiser, nothing tells when the weights will change.
         is_unannounced = torch.is_grad_enabled() and not self.own.optimizers
         if chunks_loss and (is_unannounced or _private.is_sharded(self._model)):
-            self._keep_logits()
+            self._heads.keep_logits(self.own.link)
 
     def _before_whole_logits(self, size: int) -> None:
         step, plan, surveyed = self.keeper.step, self._plan, self.keeper.latest
@@ -246,16 +265,12 @@ class Fitted:
                     surveyed.job,
                 )
 
-    def _keep_logits(self) -> None:
-        """Those that are still around can be computed after their weights have changed or gone."""
-        for source in [it for head in self._heads for it in head.sources]:
-            with quiet, torch.no_grad():
-                source.keep_weights(lambda it: it if isinstance(it, Hosted) else Hosted.of(it, self.own.link))
-
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         is_plain_job = self._plan is not None and not self._plan.chunks_loss
         is_known = self.keeper.has_surveyed(shapes.with_form(True))
         is_within_step = self.keeper.step is not None and self.keeper.step.open_tape() is not None
+        if not (is_known or is_within_step):
+            self.own.link.allow(0)
         if (
             is_known
             or is_within_step
@@ -268,10 +283,10 @@ class Fitted:
             result = forward()
         needed = resident + survey.peak_bytes()
         if needed > self.budget():
-            raise budgets.BudgetError(
-                f"this evaluation cannot keep to its budget of {rough_size(self.budget())}. "
-                f"A budget of {budgets.to_type(needed)} works for it. A smaller batch needs less."
-            )
+            raise budgets.refusal("evaluation", self.budget(), needed, " for it")
+        parked = self.own.frozen.parked_bytes
+        self.use_room(lambda: needed)
+        needed += parked - self.own.frozen.parked_bytes
         figures = self.own.figures()
         if needed + figures["state"] + figures["gradients"] > self.budget():
             is_tight = needed + figures["gradients"] > self.budget() or self._least_on_host == "gradients"
@@ -284,7 +299,7 @@ class Fitted:
         """Steps the parameters one by one, if the optimiser's own way would not fit."""
         own = self.own
         self.keeper.abandon_survey()
-        self._keep_logits()
+        self._heads.keep_logits(own.link)
         own.link.drain()
         if own.adopt(optimizer) and self.keeper.latest:
             self.arrange(self.keeper.checked_plan(self.keeper.latest))
@@ -294,7 +309,9 @@ class Fitted:
         whole = (self._plan.needed_bytes if self._plan else 0) + at_once
         if not figures["moves_only_saved"] and (own.on_host != "nothing" or whole > self.budget()):
             host = own.link if own.on_host != "nothing" else None
+            own.link.allow(self._plan.step_room_bytes if self._plan else 0)
             self._put_back[optimizer] = optimizers.step_each(optimizer, own.ids, host)
+            own.link.allow(self._plan.in_flight_bytes if self._plan else 0)
 
     def after_step(self, optimizer: Optimizer) -> None:
         self._put_back.pop(optimizer, lambda: None)()
@@ -308,12 +325,13 @@ class Fitted:
 
     def loaded_state(self, parameter: torch.Tensor, value: Any) -> Any:
         """A part of a checkpoint, which waits on the host until there is known to be room."""
-        is_ours = self._look_at_model() and id(parameter) in self.own.ids
-        if (
-            not is_ours
-            or not optimizers.is_movable(parameter, value)
-            or not self.own.link.has_room(value.nbytes)
-        ):
+        is_known = (
+            self._own is not None
+            and id(parameter) in self.own.ids
+            and parameter.device == self.own.link.device
+        )
+        is_ours = is_known or (self._look_at_model() and id(parameter) in self.own.ids)
+        if not (is_ours and optimizers.is_movable(parameter, value)):
             return value
         self.own.on_host = None
         return Hosted.of(value, self.own.link).on_host()

@@ -13,8 +13,9 @@ from torch.optim import Optimizer
 
 from .. import _private
 from .._operands import bytes_of, tensors_in
+from .host import is_on_host
 from .hosted import Hosted
-from .link import Link, is_on_host
+from .link import Link, Stored, bytes_in
 from .operators import is_plain
 from .survey import SMALL_SCRATCH_BYTES, Survey
 from .watcher import Watcher
@@ -93,20 +94,26 @@ def is_movable(parameter: torch.Tensor, value: Any) -> bool:
 def state_to_host(
     optimizer: Optimizer, parameter: torch.Tensor, link: Link, into: dict[str, torch.Tensor]
 ) -> None:
-    """There it is a plain tensor, which `state_dict` can give as it is."""
+    """There it is a plain tensor, which `state_dict` can give as it is once the link has settled."""
     state = optimizer.state.get(parameter, {})
     for name, value in state.items():
         if is_movable(parameter, value) and not is_on_host(value) and value.device == link.device:
-            earlier = into.get(name)
-            is_alike = earlier is not None and (earlier.shape, earlier.dtype) == (value.shape, value.dtype)
-            state[name] = into[name].copy_(value) if is_alike else Hosted.of(value, link).on_host()
+            if name in into and _layout(into[name]) == _layout(value):
+                link.store_into(Stored(bytes_in(into[name].untyped_storage())), value.untyped_storage())
+                state[name] = into[name]
+            else:
+                state[name] = Hosted.of(value, link).on_host()
+
+
+def _layout(tensor: torch.Tensor) -> Any:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.untyped_storage().nbytes()
 
 
 def state_to_device(optimizer: Optimizer, parameter: torch.Tensor) -> dict[str, torch.Tensor]:
     """Gives the copies that it leaves."""
     state = optimizer.state.get(parameter, {})
     away = {name: it for name, it in state.items() if is_movable(parameter, it) and is_on_host(it)}
-    state.update({name: it.to(parameter.device, copy=True) for name, it in away.items()})
+    state.update({name: it.to(parameter.device, copy=True, non_blocking=True) for name, it in away.items()})
     return away
 
 
@@ -120,6 +127,8 @@ def step_each(optimizer: Optimizer, ours: set[int], host: Link | None) -> Callab
                 _step_one(optimizer, parameter, host)
     finally:
         optimizer.param_groups = groups
+        if host:
+            host.settle()
     whole = [group["params"] for group in groups]
     for group in groups:
         group["params"] = [it for it in group["params"] if id(it) not in ours]

@@ -20,6 +20,9 @@ from .watcher import Watcher, call
 _waiting: list["Step"] = []
 
 
+Explain = Callable[[torch.OutOfMemoryError], Exception]
+
+
 class _Call:
     """All that a call saves refers to it."""
 
@@ -31,6 +34,8 @@ class Step:
         self.calls = 0
         self.called_modules: set[int] = set()
         self.has_gradients = False
+        # Gives the error to raise if the device runs out under a survey.
+        self.explain: Explain | None = None
         # The graph keeps it alive.
         self._tape = weakref.ref(tape)
         self._on_surveyed, self._watches_between = on_surveyed, watches_between
@@ -64,7 +69,7 @@ class Step:
             if tape.modules[-1] == id(module):
                 tape.modules.pop()
 
-        with ExitStack() as stack:
+        with self._explaining(), ExitStack() as stack:
             stack.enter_context(modules.register_module_forward_pre_hook(enter))
             stack.enter_context(modules.register_module_forward_hook(leave, always_call=True))
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(tape.pack, tape.unpack))
@@ -78,6 +83,16 @@ class Step:
                 self._is_in_model = False
         self._stay()
         return result
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            explain, self.explain = self.explain, None
+            if explain:
+                raise explain(error) from None
+            raise
 
     @contextmanager
     def _running(self, run: Any) -> Iterator[None]:
@@ -96,13 +111,17 @@ class Step:
             _private.put_mode_under(self._watcher)
 
     def _between(self, op: Any, args: Any, kwargs: Any) -> Any:
-        return self.survey.run(op, args, kwargs) if self.survey and self._tape() else op(*args, **kwargs)
+        if not (self.survey and self._tape()):
+            return op(*args, **kwargs)
+        with self._explaining():
+            return self.survey.run(op, args, kwargs)
 
     def _leave(self) -> None:
         _private.take_mode_out(self._watcher)
         self._watcher.run = call
 
     def abandon(self) -> None:
+        self.explain = None
         self._leave()
         if self in _waiting:
             _waiting.remove(self)
@@ -116,7 +135,7 @@ class Step:
         self._leave()
         self._is_in_model = True
         try:
-            with self._running(self.survey.run), self._watcher:
+            with self._explaining(), self._running(self.survey.run), self._watcher:
                 result = run()
         except BaseException:
             self.abandon()

@@ -9,8 +9,8 @@ import torch
 
 from .. import _costs, _private, _scratch
 from .._operands import bytes_of, map_tensors, span_bytes, tensors_in
+from .host import is_on_host
 from .hosted import Hosted
-from .link import is_on_host
 from .operators import is_plain, kind_of
 from .orders import Keys
 from .values import KernelKey

@@ -195,22 +195,16 @@ class Tape:
     def _settle(self, value: Value) -> None:
         value.is_pending = False
         is_doubted = value.recipe is not None and value.key not in self._trust.proved
-        if is_doubted or value.key in self._orders.stored or not (value.is_kept or value.recipe):
-            self._store(value)
-        if is_doubted and not value.stored:
-            value.recipe = None
+        is_planned = value.key in self._orders.stored or not (value.is_kept or value.recipe)
+        if is_planned or is_doubted:
+            self._store(value, is_once=bool(self.survey) or not is_planned)
         if not value.is_kept:
             self._release(value)
 
-    def _store(self, value: Value) -> None:
+    def _store(self, value: Value, is_once: bool = False) -> None:
         storage = value.at_hand()
-        if (
-            storage is not None
-            and not value.stored
-            and not value.is_pending
-            and self._link.has_room(storage.nbytes())
-        ):
-            value.stored = self._link.store(storage)
+        if storage is not None and not value.stored and not value.is_pending:
+            value.stored = self._link.store(storage, is_once=is_once)
 
     def _release(self, value: Value) -> None:
         if (value.stored or value.recipe) and not value.is_pending:

@@ -6,7 +6,7 @@ import torch
 import wrapt
 
 from ... import _fit
-from ..._fit import link, tape
+from ..._fit import host, link, tape
 from ..._fit.everything import Everything
 from ..memory import Place, hollow
 
@@ -17,7 +17,7 @@ _applied: list[Everything] = []
 
 
 def start(dry_run: "DryRun") -> None:
-    def host_bytes(_real: Any, _link: Any, args: Any, _kwargs: Any) -> torch.Tensor:
+    def host_bytes(_real: Any, _host: Any, args: Any, _kwargs: Any) -> torch.Tensor:
         with dry_run.memories.uncounted(), torch.device("cpu"):
             made = hollow(args[0])
         memory = dry_run.memories.ensure(made)
@@ -25,7 +25,7 @@ def start(dry_run: "DryRun") -> None:
         memory.forget()
         return made
 
-    wrapt.wrap_function_wrapper(link.Link, "new_bytes", host_bytes)
+    wrapt.wrap_function_wrapper(host.Host, "new_bytes", host_bytes)
     if dry_run.trial.device != "cpu":
         link.Link.speed = lambda *_: dry_run.trial.link_bytes_per_second  # type: ignore[method-assign]
     # There are no values to compare.

@@ -1,0 +1,74 @@
+"""Frozen weights, which wait on the host if they leave no room for a step."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._operands import bytes_of
+from .hosted import Hosted
+from .link import Link
+
+# Only PyTorch's own kernels read the weights of these.
+PARKABLE = (nn.Linear, nn.Embedding)
+
+
+def _as_plain_weights(_module: nn.Module, state: dict[str, Any], prefix: str, _metadata: Any) -> None:
+    if isinstance(weight := state.get(prefix + "weight"), Hosted):
+        state[prefix + "weight"] = weight.on_host()
+
+
+def _replace(weight: torch.Tensor, new: torch.Tensor) -> bool:
+    # A graph that is still alive may hold it.
+    with suppress(RuntimeError):
+        torch.utils.swap_tensors(weight, nn.Parameter(new, requires_grad=False))
+        return True
+    return False
+
+
+class Frozen:
+    def __init__(self, model: nn.Module, link: Link) -> None:
+        self._link = link
+        self._layers: list[Any] = [
+            it
+            for it in model.modules()
+            if type(it) in PARKABLE
+            and type(it.weight) in (nn.Parameter, Hosted)
+            and not it.weight.requires_grad
+        ]
+        # The smallest first, as each must come back whole.
+        self._weights = sorted({id(it.weight): it.weight for it in self._layers}.values(), key=bytes_of)
+        self.total_bytes = sum(map(bytes_of, self._weights))
+        self.largest_bytes = max(map(bytes_of, self._weights), default=0)
+        # Those that the latest `park` moved.
+        self._latest: list[Any] = []
+        self._count()
+
+    def _count(self) -> None:
+        sizes = [bytes_of(it) for it in self._weights if isinstance(it, Hosted)]
+        self.parked_bytes, self.host_bytes = sum(sizes), sum(map(self._link.host.footprint, sizes))
+
+    def park(self, wanted_bytes: int) -> None:
+        self._latest = []
+        for weight in self._weights:
+            can_move = not isinstance(weight, Hosted) and self._link.host.has_room(bytes_of(weight))
+            if wanted_bytes > 0 and can_move and _replace(weight, Hosted.of(weight, self._link, id(weight))):
+                self._latest.append(weight)
+                wanted_bytes -= bytes_of(weight)
+        for layer in self._layers:
+            if isinstance(layer.weight, Hosted) and not vars(layer).get("is_parked"):
+                vars(layer)["is_parked"] = layer.register_state_dict_post_hook(_as_plain_weights).id + 1
+        self._count()
+
+    @property
+    def latest_bytes(self) -> int:
+        return sum(map(bytes_of, self._latest))
+
+    def bring_back(self, room: int) -> None:
+        """Only of the latest, as an earlier step needed the others gone."""
+        while self._latest:
+            weight = self._latest.pop()
+            if bytes_of(weight) <= room and _replace(weight, weight.on_device()):
+                room -= bytes_of(weight)
+        self._count()
