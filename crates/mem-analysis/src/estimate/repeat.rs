@@ -1,4 +1,4 @@
-//! The iterations that a dry run left out, for the allocator's model: those of one that it ran, each grown in a line.
+//! The iterations that a dry run left out, for the allocator's model: those of one that it ran, each grown to its size.
 
 use hashbrown::HashMap;
 use mem_trace::RecordingBuilder;
@@ -32,6 +32,18 @@ struct Request {
     slope: u64,
     /// Its size at the end, where a window may have stopped its growth.
     most: u64,
+}
+
+impl Request {
+    /// What the line falls short of at the end grew with the square of the length, as attention's scores do.
+    fn bytes(self, turn: u64, count: u64) -> u64 {
+        let line = |turn: u64| self.first.saturating_add(self.slope.saturating_mul(turn));
+        let square = |turn: u64| turn as f64 * (turn as f64 + 1.0);
+        let bend = self.most.saturating_sub(line(count)) as f64 * square(turn) / square(count);
+        line(turn)
+            .saturating_add(bend.round() as u64)
+            .min(self.most)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -78,10 +90,12 @@ impl Pattern {
                 Event::Alloc(_) => actions.push(Action::Alloc(own_places[&event])),
                 Event::Scratch(_) => actions
                     .extend([Action::Alloc, Action::Free].map(|action| action(own_places[&event]))),
-                Event::Free(block) => actions.push(match own_places.get(&Event::Alloc(block)) {
-                    Some(&place) => Action::Free(place),
-                    None => Action::FreeEarlier(*earlier_places.get(&Event::Alloc(block))?),
-                }),
+                // That of a still older block, as by Python's collector, is no part of the pattern.
+                Event::Free(block) => {
+                    let own = own_places.get(&Event::Alloc(block)).copied();
+                    let earlier = earlier_places.get(&Event::Alloc(block)).copied();
+                    actions.extend(own.map(Action::Free).or(earlier.map(Action::FreeEarlier)));
+                }
                 Event::Mark(_) => {}
             }
         }
@@ -140,8 +154,7 @@ impl Pattern {
             for &action in &actions {
                 match action {
                     Action::Alloc(place) => {
-                        let Request { first, slope, most } = self.requests[place].1;
-                        let bytes = first.saturating_add(slope.saturating_mul(turn)).min(most);
+                        let bytes = self.requests[place].1.bytes(turn, self.count);
                         now[place] = builder.alloc(bytes, origins[place].0, origins[place].1);
                     }
                     Action::Free(place) => builder.free(now[place]),

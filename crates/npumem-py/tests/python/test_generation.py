@@ -21,6 +21,10 @@ CASES = {
     "sampling": (transformers.LlamaConfig(**SIZES), {"do_sample": True, "top_p": 0.9}),
     "beams": (transformers.LlamaConfig(**SIZES), {"num_beams": 3}),
     "no cache": (transformers.LlamaConfig(**SIZES), {"use_cache": False}),
+    "scores that grow with the square": (
+        transformers.LlamaConfig(**SIZES, attn_implementation="eager"),
+        {"use_cache": False},
+    ),
     "a window that fills": (transformers.MistralConfig(**SIZES, sliding_window=80), {}),
     "positions": (
         transformers.GPT2Config(n_embd=256, n_layer=2, n_head=4, vocab_size=512, eos_token_id=0),

@@ -1,7 +1,6 @@
 """The order of copies and waits, on a device whose side streams do nothing until someone waits for them."""
 
 from contextlib import contextmanager
-from functools import partial
 
 import architectures
 import pytest
@@ -10,7 +9,7 @@ from npumem import _native
 from npumem.torch._fit import host, link
 from npumem.torch._fit.watcher import quiet
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from training import least_budget, train
+from training import least_budget, three_steps, train
 
 GARBAGE = 0xFF
 
@@ -140,8 +139,12 @@ def test_gradients_state_and_frozen_weights_travel_beside_the_kernels(is_frozen,
 
 
 def test_this_device_notices_a_missing_wait(driver, monkeypatch):
+    def loop(model, loss, optimizer):
+        loss(model).backward()
+        monkeypatch.setattr(link.Link, "wait", lambda *_: None)
+        three_steps(model, loss, optimizer)
+
     build = architectures.ALL["in place"]
-    attempt = partial(train, build, 2 * least_budget(build))
-    monkeypatch.setattr(link.Link, "wait", lambda *_: None)
+    budget = 2 * least_budget(build)
     with pytest.raises(AssertionError):
-        attempt().assert_like(train(build))
+        train(build, budget, loop=loop).assert_like(train(build, loop=loop))
