@@ -15,7 +15,6 @@ class Everything:
     def __init__(self, budget: int | None, host: int | None) -> None:
         self._budget, self._host = budget, host
         self.fitted: Fitted | None = None
-        self._known: set[int] = set()
 
     def start(self) -> None:
         # Its kernels would be hidden from the tape.
@@ -24,7 +23,8 @@ class Everything:
         calls.finders.insert(0, self._runner_of)
 
     def _runner_of(self, module: nn.Module) -> calls.Run | None:
-        if id(module) not in self._known and torch.is_grad_enabled() and not _private.current_autograd_node():
+        is_known = self.fitted is not None and self.fitted.has_part(module)
+        if not is_known and torch.is_grad_enabled() and not _private.current_autograd_node():
             self._meet(module)
         return self.fitted.runner_of(module) if self.fitted else None
 
@@ -43,5 +43,4 @@ class Everything:
             it.device == weight.device for it in root.parameters()
         )
         whole = nn.ModuleList(it for it in alive if id(it) not in parts and is_here(it))
-        self._known = {id(it) for it in whole.modules() if next(it.parameters(), None) is not None}
         self.fitted = fit_apart(whole, self._budget, self._host)

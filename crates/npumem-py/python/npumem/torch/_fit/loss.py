@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
@@ -34,6 +34,13 @@ class Settings:
         return {key: self.named[key] for key in ("ignore_index", "label_smoothing") if key in self.named}
 
 
+class _Operands(NamedTuple):
+    hidden: torch.Tensor
+    weight: torch.Tensor
+    bias: Any
+    target: torch.Tensor
+
+
 def cross_entropy(
     hidden: torch.Tensor, weight: Any, bias: Any, target: torch.Tensor, settings: Settings
 ) -> torch.Tensor:
@@ -62,7 +69,9 @@ class _Chunked(torch.autograd.Function):
         is_early = wants and reduction != "none" and settings.dtype != torch.float16
         ctx.settings, ctx.count = settings, count.clamp(min=1)
         needs = ctx.needs_input_grad[:3] if is_early else (False,) * 3
-        losses, gradients = _in_chunks(hidden, weight, bias, target, settings, 1 / ctx.count, needs)
+        losses, gradients = _in_chunks(
+            _Operands(hidden, weight, bias, target), settings, 1 / ctx.count, needs
+        )
         ctx.is_early = is_early
         ctx.save_for_backward(hidden, weight, bias, target, *gradients)
         if reduction == "none":
@@ -73,7 +82,12 @@ class _Chunked(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> Any:
         hidden, weight, bias, target, *gradients = ctx.saved_tensors
-        operands = hidden, weight, bias, target, ctx.settings, upstream / ctx.count, ctx.needs_input_grad[:3]
+        operands = (
+            _Operands(hidden, weight, bias, target),
+            ctx.settings,
+            upstream / ctx.count,
+            ctx.needs_input_grad[:3],
+        )
         if torch.is_grad_enabled():
             gradients = _with_graph(*operands)
         elif ctx.is_early:
@@ -85,15 +99,10 @@ class _Chunked(torch.autograd.Function):
 
 
 def _with_graph(
-    hidden: torch.Tensor,
-    weight: torch.Tensor,
-    bias: Any,
-    target: torch.Tensor,
-    settings: Settings,
-    upstream: torch.Tensor,
-    needs: tuple[bool, ...],
+    given: _Operands, settings: Settings, upstream: torch.Tensor, needs: tuple[bool, ...]
 ) -> list[Any]:
     """Gradients that will be differentiated again need all the logits."""
+    hidden, weight, bias, target = given
     # Views, or a weight that also made the hidden states would get that gradient twice.
     operands: list[Any] = [it if it is None else it.view_as(it) for it in (hidden, weight, bias)]
     with _private.without_any_autocast():
@@ -111,15 +120,10 @@ def _with_graph(
 
 
 def _in_chunks(
-    hidden: torch.Tensor,
-    weight: torch.Tensor,
-    bias: Any,
-    target: torch.Tensor,
-    settings: Settings,
-    upstream: torch.Tensor,
-    needs: tuple[bool, ...],
+    given: _Operands, settings: Settings, upstream: torch.Tensor, needs: tuple[bool, ...]
 ) -> tuple[torch.Tensor, list[Any]]:
     """Each row's loss, and the gradients that are needed. Those of the weights are summed in float32 at least."""
+    hidden, weight, bias, target = given
     operands, flat, dtype = (hidden, weight, bias), hidden.reshape(-1, hidden.shape[-1]), settings.dtype
     wide = torch.promote_types(dtype, torch.float32)
     sums: list[Any] = [

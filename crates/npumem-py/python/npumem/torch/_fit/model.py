@@ -113,9 +113,12 @@ class Fitted:
 
     def runner_of(self, module: nn.Module) -> calls.Run | None:
         """For a call of one of the model's parts from outside it."""
-        if self._is_running or self._parts.get(id(module)) is not module:
+        if self._is_running or not self.has_part(module):
             return None
         return partial(self.forward, part=id(module))
+
+    def has_part(self, module: nn.Module) -> bool:
+        return self._parts.get(id(module)) is module
 
     def note_parts(self) -> None:
         has_weights = (it for it in self._model.modules() if next(it.parameters(), None) is not None)
