@@ -37,6 +37,12 @@ pub enum Gap {
         /// How many pairs.
         tensors: u64,
     },
+    /// The statistics of these tensors agree and their checksums do not, as when values have changed places.
+    #[display("{} had the same statistics but another checksum", counted(*tensors, "tensor"))]
+    OtherChecksums {
+        /// How many pairs.
+        tensors: u64,
+    },
 }
 
 impl Gap {
@@ -52,6 +58,9 @@ impl Gap {
             }
             Self::Uncompared { .. } => {
                 "dump their values or the same statistics in both runs, or ignore their kernels"
+            }
+            Self::OtherChecksums { .. } => {
+                "set both tolerances to 0 to find the first, or compare their values"
             }
         }
     }

@@ -74,8 +74,10 @@ impl fmt::Display for Difference {
 pub(super) enum Outcome {
     Same,
     Different(Difference),
-    /// The two have no figure in common.
+    /// The two have no figure of their values in common.
     Unknown,
+    /// The figures agree and the checksums do not, so values differ by an unknown amount.
+    OtherBytes,
     /// A file ends early, and no difference shows before that.
     Cut,
 }
@@ -314,23 +316,22 @@ fn compare_figures(a: &StoredTensor, b: &StoredTensor, options: &Options) -> Res
     let counts = counts
         .into_iter()
         .filter_map(|(name, a, b)| Some((name, a? == b?, a?.to_string(), b?.to_string())));
-    let mut checks: Vec<_> = reals.chain(counts).collect();
-    // A hash knows no tolerance, so it counts only when none is wanted or there is nothing else.
-    if checks.is_empty() || options.relative_tolerance == 0.0 && options.absolute_tolerance == 0.0 {
-        checks.extend(
-            a.hash
-                .zip(b.hash)
-                .filter(|(a, b)| a.len() == b.len())
-                .map(|(a, b)| ("hash", a == b, a, b)),
-        );
+    let mut checks: Vec<_> = reals.collect();
+    // Counts of NaN and infinity say nothing of the other values.
+    let has_reals = !checks.is_empty();
+    checks.extend(counts);
+    if let Some((name, _, a, b)) = checks.into_iter().find(|(_, same, ..)| !same) {
+        return Ok(Outcome::Different(Difference::Figure(name, a, b)));
     }
-    let otherwise = if checks.is_empty() {
-        Outcome::Unknown
-    } else {
-        Outcome::Same
-    };
-    let failed = checks.into_iter().find(|(_, same, ..)| !same);
-    Ok(failed.map_or(otherwise, |(name, _, a, b)| {
-        Outcome::Different(Difference::Figure(name, a, b))
-    }))
+    // A hash knows no tolerance, so it decides only when none is wanted or there is nothing else.
+    let is_exact = options.relative_tolerance == 0.0 && options.absolute_tolerance == 0.0;
+    let hashes = a.hash.zip(b.hash).filter(|(a, b)| a.len() == b.len());
+    Ok(match hashes {
+        Some((a, b)) if a != b && (is_exact || !has_reals) => {
+            Outcome::Different(Difference::Figure("hash", a, b))
+        }
+        Some((a, b)) if a != b => Outcome::OtherBytes,
+        None if !has_reals => Outcome::Unknown,
+        _ => Outcome::Same,
+    })
 }

@@ -97,6 +97,7 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
         },
         by_figures: 0,
         uncompared: 0,
+        other_bytes: 0,
         has_pairs: false,
     };
 
@@ -128,6 +129,7 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
         mut report,
         by_figures,
         uncompared,
+        other_bytes,
         has_pairs,
         ..
     } = diff;
@@ -154,6 +156,8 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>, options: &Options) -> Resu
     gaps.extend((tensors > 0).then_some(Gap::Unmatched { tensors }));
     let tensors = uncompared;
     gaps.extend((tensors > 0).then_some(Gap::Uncompared { tensors }));
+    let tensors = other_bytes;
+    gaps.extend((tensors > 0).then_some(Gap::OtherChecksums { tensors }));
     Ok(DiffReport {
         gaps,
         unmatched_patterns: pass.unmatched_patterns(),
@@ -197,6 +201,8 @@ struct Diff<'a> {
     by_figures: u64,
     /// The pairs with no figure in common.
     uncompared: u64,
+    /// The pairs that differ only in their checksums.
+    other_bytes: u64,
     has_pairs: bool,
 }
 
@@ -252,6 +258,7 @@ impl Diff<'_> {
                     differing.push(pair[clock].at);
                 }
                 Ok(Outcome::Unknown) => self.uncompared += 1,
+                Ok(Outcome::OtherBytes) => self.other_bytes += 1,
                 Ok(Outcome::Cut) => {}
                 Err(error) => self.pass.skipped.push(error),
             }

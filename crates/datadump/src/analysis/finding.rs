@@ -14,6 +14,10 @@ pub enum Provenance {
     /// The kernel made it: its inputs are clean, or hold only deliberate values.
     #[display("this kernel made it: its inputs have no such value")]
     Kernel,
+    /// The kernel made some: it took in deliberate values, and gave more.
+    #[display("this kernel made some: the deliberate values in its inputs are too few")]
+    #[serde(rename = "kernel")]
+    KernelBesideMask,
     /// It is first seen in an output, and the dump lacks some or all of that kernel's inputs.
     #[display(
         "this kernel made it, unless it came in an input that the dump lacks or the kernel wrote over"

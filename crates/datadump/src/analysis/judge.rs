@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::order::Position;
-use super::{BadValues, Fate, Options, Provenance};
+use super::{BadValue, BadValues, Fate, Options, Provenance};
 use crate::read::StoredTensor;
 use crate::{Io, Result, Statistics};
 
@@ -102,6 +102,32 @@ impl Kernel<'_> {
             .any(|(tensor, examined)| tensor.is_one_number() && !examined.kinds().is_empty())
     }
 
+    /// The index of an output in which more values are infinite or saturated than its inputs can explain.
+    ///
+    /// Broadcasting and moving keep their share of a tensor. A smaller output may have picked them out.
+    fn adds_to_infinities(&self) -> Option<usize> {
+        let share = |it: &Statistics| {
+            let unbounded = it.negative_infinity + it.positive_infinity + it.saturated;
+            unbounded as f64 / it.count as f64
+        };
+        let mut explained = 0.0;
+        let mut largest = 0;
+        for (_, input) in self.side(Io::Input) {
+            if matches!(input, Examined::Mask | Examined::Bad(..)) {
+                let statistics = input.statistics()?;
+                explained += share(&statistics);
+                largest = largest.max(statistics.count);
+            }
+        }
+        // Half a value is room for rounding.
+        let has_more =
+            |it: Statistics| it.count >= largest && share(&it) > explained + 0.5 / it.count as f64;
+        let mut all = self.at.kernel().tensors.iter().zip(&self.tensors);
+        all.position(|(tensor, examined)| {
+            tensor.slot().io == Io::Output && examined.statistics().is_some_and(has_more)
+        })
+    }
+
     /// For a kernel before the first suspect, where any bad value is deliberate.
     pub(super) fn has_deliberate_values(&self) -> bool {
         let is_unusual = |it: &Examined| matches!(it, Examined::Mask | Examined::Bad(..));
@@ -155,7 +181,22 @@ impl Judge {
         };
         let arrived = inputs.without(self.deliberate);
         let made = outputs.without(taken_in);
-        if kernel.ignored || arrived.with(made).is_empty() {
+        let is_explained = arrived.with(made).is_empty();
+        let infinities = outputs.without(BadValue::Nan.into());
+        if is_explained
+            && has_all_inputs
+            && !kernel.ignored
+            && !infinities.is_empty()
+            && let Some(tensor) = kernel.adds_to_infinities()
+        {
+            return Some(Suspect {
+                kernel,
+                tensor,
+                kinds: kernel.tensors[tensor].kinds().among(infinities),
+                origin: Provenance::KernelBesideMask,
+            });
+        }
+        if kernel.ignored || is_explained {
             self.deliberate = self.deliberate.with(inputs.with(outputs).consequences());
             return None;
         }

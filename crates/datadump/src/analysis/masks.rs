@@ -30,6 +30,8 @@ pub(super) struct Trail {
     did_harm: bool,
     /// Its latest tensor is a single number, such as the loss.
     ends_in_scalar: bool,
+    /// The later trail that carries it on, as when two masks are added.
+    merged_into: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,12 +125,18 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
             && !has(Io::Output, Class::Faulty);
         for id in taken_in {
             let trail = &mut trails[id];
-            if trail.died_out_in.is_none() {
+            if trail.died_out_in.is_none() && trail.merged_into.is_none() {
                 trail.did_harm |= makes_fault;
-                // Where two trails meet, as when two masks are added, the later one carries both.
-                let merges = Some(id) != latest && has(Io::Output, Class::MaskLike);
-                trail.died_out_in = (absorbs || merges).then_some(at);
+                trail.died_out_in = absorbs.then_some(at);
+                if Some(id) != latest && has(Io::Output, Class::MaskLike) {
+                    trail.merged_into = latest;
+                }
             }
+        }
+    }
+    for id in (0..trails.len()).rev() {
+        if let Some(carrier) = trails[id].merged_into {
+            trails[id].died_out_in = trails[carrier].died_out_in;
         }
     }
     // NaN from elsewhere may swallow a mask before anything absorbs it.
@@ -137,5 +145,12 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
         let is_innocent = trail.additive || came_to_nothing && !trail.did_harm;
         trail.requested || is_innocent && !trail.ends_in_scalar
     });
+    // A mask that was asked for is still a fault where it becomes a result, such as the loss.
+    let is_array = |&(at, index): &TensorIndex| !kernels[at].tensors[index].is_one_number();
+    for trail in trails.iter_mut().filter(|trail| trail.ends_in_scalar) {
+        if let Some(last) = trail.tensors.iter().rposition(is_array) {
+            trail.tensors.truncate(last + 1);
+        }
+    }
     trails
 }

@@ -152,6 +152,38 @@ fn tensors_that_one_run_lacks_are_a_gap_unless_they_are_ignored() {
 }
 
 #[test]
+fn figures_that_cannot_show_equal_values_are_a_gap() {
+    let root = tempfile::tempdir().unwrap();
+    let compared = |columns: &str, rows: [&str; 2], options: &Options| {
+        let [a, b] = [0, 1].map(|side| {
+            let row = rows[side];
+            let text = format!("Op Name,IO,Slot,Data Type,{columns}\nk,output,0,float32,{row}\n");
+            write(root.path().join(format!("{side}/statistic.csv")), text)
+        });
+        let report = diff(a, b, options).unwrap();
+        (report.found(), report.gaps)
+    };
+    let usual = Options::default();
+    let exact = Options::default().tolerance(0.0, 0.0);
+    let hashed = "Max Value,MD5";
+    assert_eq!(compared(hashed, ["1,aa"; 2], &usual), (false, vec![]));
+    assert_eq!(
+        compared(hashed, ["1,aa", "1,bb"], &usual),
+        (false, vec![Gap::OtherChecksums { tensors: 1 }])
+    );
+    assert_eq!(compared(hashed, ["1,aa", "1,bb"], &exact), (true, vec![]));
+    assert_eq!(
+        compared("NaN Count", ["0"; 2], &usual),
+        (false, vec![Gap::Uncompared { tensors: 1 }])
+    );
+    assert_eq!(compared("NaN Count", ["0", "1"], &usual), (true, vec![]));
+    assert_eq!(
+        compared("NaN Count,MD5", ["0,aa", "0,bb"], &usual),
+        (true, vec![])
+    );
+}
+
+#[test]
 #[cfg(unix)]
 fn a_linked_folder_is_read_once() {
     use std::os::unix::fs::symlink;

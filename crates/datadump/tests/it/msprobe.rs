@@ -64,7 +64,7 @@ fn masks_are_told_from_faults() {
     let softmax = ("softmax", "-inf..1", "0..1");
     let sqrt = ("sqrt", "-1..1", "NaN");
     let log = ("log", "0..9", "-inf..2");
-    let cases: [(&[Entry<'_>], &str); 16] = [
+    let cases: [(&[Entry<'_>], &str); 21] = [
         (&[fill, softmax], "- - -"),
         (&[add, softmax], "- - -"),
         (
@@ -109,6 +109,26 @@ fn masks_are_told_from_faults() {
             "log - lasted",
         ),
         (&[log], "log - lasted"),
+        // A mask that reaches the loss.
+        (&[fill, ("mean", "-inf..1", "!-inf")], "mean - lasted"),
+        (&[("full", "=-inf", "!-inf")], "- - -"),
+        (
+            &[
+                ("full", "=-inf", "!-inf"),
+                ("where", "0..1 !-inf", "-inf..1"),
+                softmax,
+            ],
+            "- - -",
+        ),
+        // A fault that joins a mask has died out only if the mask then does.
+        (
+            &[log, ("add", "-inf..2 -inf..0", "-inf..1")],
+            "log - lasted",
+        ),
+        (
+            &[log, ("add", "-inf..2 -inf..0", "-inf..1"), softmax],
+            "- - -",
+        ),
         (&[("cast", "0..1", "0..65504")], "cast - lasted"),
         (
             &[("exp", "0..99", "1..inf"), ("tanh", "1..inf", "0..1"), sqrt],

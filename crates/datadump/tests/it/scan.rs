@@ -76,6 +76,30 @@ fn an_overflow_beside_a_masks_infinity_is_found() {
 }
 
 #[test]
+fn more_infinities_than_the_mask_has_are_found() {
+    let masked: &[f32] = &[1.0, -3e38, -INF, -INF];
+    let cases: [(&[f32], bool); 5] = [
+        (&[2.0, -INF, -INF, -INF], true),
+        (&[-INF, 2.0, 2.0, -INF], false),
+        // A slice, and a broadcast without and with a fault.
+        (&[-INF, -INF], false),
+        (&[1.0, 1.0, -INF, -INF, 1.0, 1.0, -INF, -INF], false),
+        (&[1.0, 1.0, -INF, -INF, 1.0, -INF, -INF, -INF], true),
+    ];
+    for (output, is_fault) in cases {
+        let root = tempfile::tempdir().unwrap();
+        let kernels = [("mask", &[1.0; 4][..], masked), ("mul", masked, output)];
+        write_step(root.path(), 0, &kernels);
+        let place = "output 0 of mul (Op), step 0, rank 0";
+        assert_eq!(
+            first(root.path(), Options::default().ignore("mask").unwrap()),
+            found(place, Provenance::KernelBesideMask).filter(|_| is_fault),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
 fn a_mask_can_be_ignored_without_hiding_what_comes_of_it() {
     let root = tempfile::tempdir().unwrap();
     let kernels: [(_, &[f32], &[f32]); 4] = [

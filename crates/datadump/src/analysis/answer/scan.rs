@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{EndingKeys, Real, counted, gap_keys, write_ending, write_list, write_site};
-use crate::analysis::{BadValue, Fate, Finding, Mask, Overflow, ScanReport};
+use crate::analysis::{BadValue, Fate, Finding, Mask, Overflow, Provenance, ScanReport};
 use crate::read::six_digits;
 
 impl fmt::Display for ScanReport {
@@ -98,6 +98,9 @@ fn write_finding(f: &mut fmt::Formatter<'_>, title: &str, finding: &Finding) -> 
         }
         None if finding.is_flag => {
             writeln!(f, "the device flagged the kernel, so it may be an infinity")?
+        }
+        None if finding.origin == Provenance::KernelBesideMask => {
+            writeln!(f, "some are deliberate, so no index")?
         }
         None => writeln!(f, "only its statistics were read, so no index")?,
     }

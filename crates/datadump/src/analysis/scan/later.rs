@@ -37,8 +37,10 @@ impl Scan<'_> {
         }
 
         let is_backward = |it: &Suspect<'_>| it.kernel.at.launch().is_backward();
-        let may_be_in_weights =
-            |it: &Suspect<'_>| !is_backward(it) && it.origin != Provenance::Kernel;
+        let may_be_in_weights = |it: &Suspect<'_>| {
+            !is_backward(it)
+                && !matches!(it.origin, Provenance::Kernel | Provenance::KernelBesideMask)
+        };
         self.settle_overflow(!sources.iter().any(may_be_in_weights));
 
         let began_backward = !sources.is_empty() && sources.iter().all(is_backward);

@@ -79,7 +79,7 @@ impl ScanReport {
 /// Finds the first tensor, in execution order, with NaN, infinity or saturated float16 values.
 ///
 /// The bad values of an ignored kernel are deliberate, and later kernels may take them in and pass them on.
-/// One that turns a deliberate infinity into NaN, or adds one of the other sign, is still found.
+/// One that turns a deliberate infinity into NaN, or adds to the infinities, is still found.
 /// In a dump of msprobe, a [`Mask`] needs no ignoring.
 ///
 /// It reads to the end of the first step in which a NaN that did not begin in the backward pass lasts.
@@ -304,7 +304,8 @@ impl Scan<'_> {
         let at = suspect.kernel.at;
         let tensor = &at.kernel().tensors[suspect.tensor];
         let mut element = None;
-        if with_element {
+        // Beside a mask, the first such element may be the mask's.
+        if with_element && suspect.origin != Provenance::KernelBesideMask {
             match suspect.kinds.first_in(tensor, self.options.order) {
                 Ok(found) => element = found,
                 Err(error) => self.pass.skipped.push(error),
