@@ -40,12 +40,6 @@ impl Inference<'_> {
         Err(self.needs_shape(id, self.program.main.producer(id), &reason, None))
     }
 
-    pub(super) fn values_vary(&self, id: ValueId) -> bool {
-        self.cases
-            .of(id)
-            .any(|(_, other)| other.data != self.facts[id].data)
-    }
-
     /// By output: what it is in the cases in which the node's inputs differ from their bounds.
     pub(super) fn variants(
         &mut self,

@@ -39,6 +39,8 @@ pub(crate) struct Cases {
     by_value: HashMap<ValueId, Variants>,
     /// Those that made shapes clash, and so cannot happen in the current block.
     pub(crate) impossible: HashSet<Case>,
+    /// The values that come from a bound by way of rounding.
+    pub(crate) rounded: HashSet<ValueId>,
 }
 
 impl Cases {
@@ -57,9 +59,7 @@ impl Cases {
             .operands()
             .flat_map(|id| self.of(id))
             .map(|&(case, _)| case);
-        all.filter(|&case| seen.insert(case))
-            .take(MAX_CASES)
-            .collect()
+        all.filter(|&case| seen.insert(case)).collect()
     }
 
     /// Keeps the first variant of each case, if it differs from the bound.
@@ -68,7 +68,11 @@ impl Cases {
         variants.retain(|(case, fact)| {
             !(fact.same_layout(bound) && fact.data == bound.data) && seen.insert(*case)
         });
-        variants.truncate(MAX_CASES);
+        if variants.len() > MAX_CASES {
+            // The cases that go past the bound are those that can show it to be none.
+            variants.sort_by_key(|(_, fact)| !exceeds(fact, bound));
+            variants.truncate(MAX_CASES);
+        }
         if variants.is_empty() {
             self.by_value.remove(&id);
         } else {
@@ -106,6 +110,15 @@ impl Cases {
         }
         variants
     }
+}
+
+fn exceeds(fact: &Fact, bound: &Fact) -> bool {
+    let [values, bounds] = [fact, bound].map(|it| it.data.as_deref().unwrap_or_default());
+    !fact.fits(bound)
+        || values
+            .iter()
+            .zip(bounds)
+            .any(|(value, bound)| value > bound)
 }
 
 /// A new bound at a few shorter lengths: along the axis that the data decides, or else along each in turn.

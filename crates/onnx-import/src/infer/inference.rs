@@ -248,6 +248,7 @@ impl Inference<'_> {
                 return self.without_rule(node, &reason, extent);
             }
         };
+        let turns = bounded_input && self.may_turn_between_cases(node);
         for (position, id) in node.outputs.iter().enumerate() {
             match (*id, outputs.next()) {
                 (Some(id), Some(fact)) => {
@@ -266,8 +267,7 @@ impl Inference<'_> {
                         variants = cases::shorter(id, &fact, None);
                         fact = fact.without_data();
                     }
-                    // A remainder rises and falls, so a few cases say nothing of its largest value.
-                    if node.is("Mod") && node.operands().any(|operand| self.values_vary(operand)) {
+                    if turns {
                         fact = fact.without_data();
                     }
                     self.settle(node, id, fact.with_extent(extent), variants)?;

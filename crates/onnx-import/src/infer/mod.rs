@@ -9,6 +9,7 @@ pub(crate) mod dims;
 mod facts;
 mod inference;
 mod loops;
+mod turns;
 mod unknown;
 
 pub(crate) use facts::Facts;

@@ -68,6 +68,70 @@ fn a_shape_that_falls_as_a_bound_grows_is_asked_for() {
 }
 
 #[test]
+fn a_shape_that_is_large_only_between_the_trials_is_asked_for() {
+    let scaled_if = |comparison| {
+        let graph = counting().op(comparison, "n c7", "holds");
+        graph
+            .op("Mul", "n c50", "many")
+            .op("Where", "holds many n", "size")
+    };
+    let table = Vec::from_iter((0..=100).map(|at| if at == 37 { 500 } else { 1 }));
+    let turning = [
+        scaled_if("Equal"),
+        scaled_if("Less"),
+        counting()
+            .op("Div", "n c7", "whole")
+            .op("Mul", "whole c7", "most")
+            .op("Sub", "n most", "size"),
+        counting()
+            .vector("c8", &[8])
+            .op("BitwiseAnd", "n c8", "size"),
+        counting()
+            .vector("table", &table)
+            .op("Gather", "table n", "size"),
+    ];
+    for graph in turning {
+        let graph = graph.op("ConstantOfShape", "size", "y").outputs("y");
+        assert_eq!(asked_for(&graph, &Options::new().worst_case(true)), "y");
+    }
+
+    // How exporters write Expand, and a guard against no hits.
+    for other in [-1, 0] {
+        let guarded = counting()
+            .vector("other", &[other])
+            .op("Equal", "n other", "holds")
+            .op("Where", "holds c1 n", "size")
+            .op("ConstantOfShape", "size", "y")
+            .outputs("y");
+        let graph = guarded.import(&Options::new().worst_case(true));
+        assert_eq!(shape(&graph, "y"), [100]);
+    }
+}
+
+#[test]
+fn a_falling_shape_is_found_behind_many_other_bounds() {
+    let mut graph = counting();
+    let mut counts = String::new();
+    for at in 0..80 {
+        let [input, hits, count] = ["x", "h", "k"].map(|name| format!("{name}{at}"));
+        graph = graph
+            .input(&input, FLOAT, "100")
+            .op("NonZero", &input, &hits)
+            .with(node("Shape", &hits, &count).int("start", 1));
+        counts += &format!("{count} ");
+    }
+    let graph = graph
+        .op("Sum", &counts, "all")
+        .input("z", FLOAT, "10")
+        .op("NonZero", "z", "late")
+        .with(node("Shape", "late", "few").int("start", 1))
+        .op("Sub", "all few", "size")
+        .op("ConstantOfShape", "size", "y")
+        .outputs("y");
+    assert_eq!(asked_for(&graph, &Options::new().worst_case(true)), "y");
+}
+
+#[test]
 fn a_shape_that_grows_with_a_bound_is_one() {
     let options = Options::new().worst_case(true);
     for (op, operands, length) in [
