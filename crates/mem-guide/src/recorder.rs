@@ -120,6 +120,13 @@ impl Recorder {
         self.0.lock().log.add_origin(origin) as u32
     }
 
+    /// Notes that the job already holds `bytes` outside the pool. Call it before the first request.
+    pub fn note_earlier(&self, bytes: u64) {
+        if bytes > 0 {
+            self.0.lock().log.note_earlier(bytes);
+        }
+    }
+
     /// Looks at its log. The pool waits meanwhile.
     pub fn read<T>(&self, look: impl FnOnce(&Log) -> T) -> T {
         look(&self.0.lock().log)

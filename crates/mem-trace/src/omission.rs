@@ -53,11 +53,20 @@ pub enum Omission {
         "On the CPU, PyTorch counts only what was allocated while some profile ran. Older tensors, such as the weights, may be missing."
     )]
     OnlyProfiledBlocks,
-    /// A pool's recording lacks what was allocated before the pool was installed.
+    /// A profile of the CPU runs a model, and counts nothing that could be its weights.
     #[display(
-        "A pool records only its own blocks. Tensors that were made before it was installed are missing."
+        "The model's weights are missing, as on the CPU PyTorch counts only what was allocated while some profile ran. Build the model inside the profile, or estimate the job."
     )]
+    NoWeights,
+    /// A pool's recording lacks what the job took from elsewhere.
+    #[display("A pool records only its own blocks.")]
     OnlyPoolBlocks,
+    /// Tensors were alive when the pool was installed. It is not known when they were freed.
+    #[display("The figures leave out {} bytes of tensors from before the pool was installed.", user_files::count(*bytes))]
+    EarlierTensors {
+        /// Their size.
+        bytes: u64,
+    },
     /// A profiler trace does not show streams.
     #[display("A profiler trace does not show streams, so all blocks count as one stream's.")]
     NoStreams,
@@ -91,6 +100,7 @@ impl Omission {
             Self::NoHistory
                 | Self::HistoryCut
                 | Self::NoTotals
+                | Self::NoWeights
                 | Self::OnlyGraphEngine
                 | Self::EventsDropped { .. }
                 | Self::CutShort

@@ -71,6 +71,7 @@ impl Allocator {
         let mut journal = None;
         if let Some(path) = &settings.recording {
             let recorder = Recorder::on_device(device::recorded(device), extra_bytes);
+            recorder.note_earlier(settings.earlier_bytes);
             builder = recorder.attach(builder);
             let guide = source.map(|source| source.named.as_path());
             journal = Some(Journal::new(recorder, path, suffix, guide, settings.rank)?.into());

@@ -34,6 +34,9 @@ pub struct Settings {
     /// What the job needs at its peak, for a pool that then [learns](npumem::guide::Learner::expecting).
     #[setters(generate)]
     pub(crate) expected_bytes: Option<u64>,
+    /// What the job's tensors from before the pool take, for the recording.
+    #[setters(generate)]
+    pub(crate) earlier_bytes: u64,
     pub(crate) framework: Option<NpumemFramework>,
     #[debug(skip)]
     pub(crate) flush: Option<Arc<dyn Fn(RawStream) + Send + Sync>>,

@@ -97,6 +97,12 @@ impl Pools {
         ))
     }
 
+    /// Tells the recording of the tensors from before the pool.
+    fn note_earlier(&self, py: Python<'_>, bytes: u64) -> PyResult<()> {
+        let note = || Allocator::configure(self.0[0], |settings| settings.earlier_bytes(bytes));
+        py.detach(note).map_err(raise)
+    }
+
     /// The fields of `NpumemStats`, for the first of them.
     fn stats(&self, py: Python<'_>) -> PyResult<BTreeMap<String, u64>> {
         let allocator = Allocator::get(self.0[0]).map_err(raise)?;

@@ -216,7 +216,7 @@ fn conclude(failure: &LoggedFailure, capacity: Option<&Capacity>, conclusion: &m
         return conclusion.find(Finding::Fails, "The job failed, and would on any card.");
     }
     let Some(capacity) = capacity else {
-        return conclusion.find(Finding::Fails, "Does not fit: the job ran out of memory.");
+        return conclusion.find(Finding::Fails, failure.cause.as_verdict(false));
     };
     // vLLM's share is a part of its card, and no need of the job's.
     let request = failure
@@ -225,8 +225,7 @@ fn conclude(failure: &LoggedFailure, capacity: Option<&Capacity>, conclusion: &m
     let needed = failure.live_bytes.unwrap_or(0) + request.unwrap_or(0);
     let is_no_larger = |own: u64| capacity.device_bytes() <= own + own / SAME_CARD_SHARE;
     if failure.device_bytes.is_some_and(is_no_larger) {
-        let text = "Does not fit: the job ran out of memory, on a card that was no smaller.";
-        conclusion.find(Finding::Fails, text);
+        conclusion.find(Finding::Fails, failure.cause.as_verdict(true));
     } else if needed > capacity.usable_bytes {
         let text = format!(
             "Does not fit, with any allocator: {} is needed at once.",

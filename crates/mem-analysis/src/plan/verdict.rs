@@ -100,6 +100,9 @@ fn judge(
                     size(scores)
                 )));
             }
+            if let Some(recorded) = &answer.recorded {
+                recorded.qualify_fit(spare, conclusion);
+            }
             let spare = size(spare);
             match &answer.recorded {
                 Some(recorded) if recorded.judge_death(Some(&capacity), conclusion) => {}

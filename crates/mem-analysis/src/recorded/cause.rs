@@ -42,6 +42,28 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// The no of a job that died of it, on a card that is no smaller than any that is asked about.
+    pub(crate) fn as_verdict(self, is_card_asked: bool) -> String {
+        let card = if is_card_asked {
+            ", on a card that was no smaller"
+        } else {
+            ""
+        };
+        let otherwise = match self {
+            Self::OtherProcess => {
+                " With the card to itself, it would get past that failure, and may fit."
+            }
+            Self::Limit => " Without its limit, it would get past that failure, and may fit.",
+            _ => "",
+        };
+        let how = if otherwise.is_empty() {
+            ""
+        } else {
+            " as it was run"
+        };
+        format!("Does not fit{how}: the job ran out of memory{card}.{otherwise}")
+    }
+
     pub(crate) fn words(self) -> &'static str {
         match self {
             Self::LiveData => "live data",

@@ -60,11 +60,7 @@ impl Recorded {
             conclusion.gaps.push(gap.into());
             return false;
         }
-        let card = capacity.map_or("", |_| ", on a card that was no smaller");
-        conclusion.find(
-            Finding::Fails,
-            format!("Does not fit: the job ran out of memory{card}."),
-        );
+        conclusion.find(Finding::Fails, death.cause.as_verdict(capacity.is_some()));
         true
     }
 
@@ -135,12 +131,29 @@ impl Recorded {
         }
     }
 
+    /// Adds a gap if what the file is known to leave out is more than `spare_bytes`.
+    pub(crate) fn qualify_fit(&self, spare_bytes: u64, conclusion: &mut Conclusion) {
+        for omission in &self.omissions {
+            if let Omission::EarlierTensors { bytes } = *omission
+                && bytes > spare_bytes
+            {
+                conclusion.add_late_gap(format!(
+                    "It needs up to {} more for tensors from before the pool. Install the pool before they are made.",
+                    rough_size(bytes)
+                ));
+            }
+        }
+    }
+
     /// Whether the job's true peak of live bytes is known.
     pub(crate) fn shows_its_peak(&self) -> bool {
         !self.omissions.iter().any(|it| {
             matches!(
                 it,
-                Omission::NoHistory | Omission::NoTotals | Omission::OnlyGraphEngine
+                Omission::NoHistory
+                    | Omission::NoTotals
+                    | Omission::NoWeights
+                    | Omission::OnlyGraphEngine
             )
         })
     }

@@ -47,10 +47,12 @@ pub(super) fn conclude(answer: &ReplayAnswer, is_device_chosen: bool, conclusion
             format!("Does not fit with {allocator}{place}. Its live blocks would."),
         );
     };
+    let spare = usable.saturating_sub(reserved);
     conclusion.find_fit(&format!(
         " with {allocator}, with {} to spare.",
-        size(usable.saturating_sub(reserved))
+        size(spare)
     ));
+    recorded.inspect(|recorded| recorded.qualify_fit(spare, conclusion));
     if allocator == POOL && answer.fits_default_limit == Some(false) {
         conclusion
             .reasons

@@ -44,7 +44,7 @@ use mem_reuse::{Placement, Profile, Rules};
 use checker::Checker;
 use scope::Scope;
 
-/// How much of each tensor is checked. Weights that no kernel writes are checked at their ends only.
+/// How much of each tensor is checked. Weights that stay on the device lie where no plan reaches, and are always sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {

@@ -128,7 +128,7 @@ impl Scope {
         let staging = stream.context().alloc(largest)?;
         for (id, bytes) in weights {
             let buffer = staging.slice(0, bytes)?;
-            self.contents[id.index()] = checker.value(self.tensors[id.index()], &buffer, true);
+            self.contents[id.index()] = checker.value(self.tensors[id.index()], &buffer, false);
             checker.write(&stream, &buffer, &self.contents[id.index()])?;
             let source = Replica::on_device("first value", buffer, &stream)?;
             let weight = executor.replica(id)?;

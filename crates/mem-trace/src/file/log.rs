@@ -63,6 +63,11 @@ impl Log {
         self.origins - 1
     }
 
+    /// Notes the size of the tensors from before the pool. Call it before the first event.
+    pub fn note_earlier(&mut self, bytes: u64) {
+        self.newest.push(&Entry::EarlierBytes(bytes));
+    }
+
     /// How many blocks have been allocated, and so the number that the next must have.
     pub fn blocks(&self) -> u64 {
         self.newest.blocks

@@ -72,6 +72,7 @@ impl Recording {
         for omission in &self.omissions {
             match omission {
                 Omission::EventsDropped { events } => dropped_events = *events,
+                Omission::EarlierTensors { bytes } => writer.push(&Entry::EarlierBytes(*bytes)),
                 other => is_whole &= !other.could_overturn_fit(),
             }
         }

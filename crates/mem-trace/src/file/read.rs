@@ -62,6 +62,7 @@ fn add(entry: Entry, assembler: &mut Assembler) -> Result<(), &'static str> {
             builder.set_padding(padding);
         }
         Entry::Process(process) => builder.recording.process = Some(process),
+        Entry::EarlierBytes(bytes) => builder.omit(Omission::EarlierTensors { bytes }),
         Entry::BeginBridge { dropped_events } => {
             if builder.recording.dropped.replace(next..i64::MAX).is_some() {
                 return Err("events are dropped in two places");

@@ -17,6 +17,7 @@
 //! | `d` | name, padding | The device, and the padding that each size includes | 2 |
 //! | `p` | rank + 1 or 0, ranks, parent, started, recorded | The process | 2 |
 //! | `(`, `)` | events, after `(` | Those between stand in for that many dropped events. | 2 |
+//! | `b` | bytes | Tensors from before the pool took so much. | 2 |
 //! | `n` | blocks | So many blocks were allocated and freed unseen. | 2 |
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ pub(super) enum Entry {
     Origin(Box<Origin>),
     Device(Device, u64),
     Process(Process),
+    EarlierBytes(u64),
     BeginBridge {
         dropped_events: u64,
     },
@@ -72,6 +74,7 @@ impl Writer {
                     [rank, ranks, parent, process.started_at, process.recorded_at],
                 );
             }
+            Entry::EarlierBytes(bytes) => self.write(b'b', [*bytes]),
             Entry::BeginBridge { dropped_events } => self.write(b'(', [*dropped_events]),
             Entry::EndBridge => self.write(b')', []),
         }
@@ -179,6 +182,7 @@ impl Reader<'_> {
                 started_at: self.number()?,
                 recorded_at: self.number()?,
             }),
+            b'b' => Entry::EarlierBytes(self.number()?),
             b'(' => Entry::BeginBridge {
                 dropped_events: self.number()?,
             },

@@ -12,6 +12,28 @@ const GRAPH: &str = r#"{"version": 1,
              {"name": "k2", "outputs": ["b"]}]}"#;
 
 #[test]
+fn a_plan_of_a_somas_graph_may_not_move_an_update_past_a_reader_on_its_stream() {
+    let graph = |stream: u32| {
+        let text = r#"{"version": 1,
+            "tensors": [{"name": "w", "bytes": 512, "role": "weight"}, {"name": "%0T", "bytes": 512, "role": "output"}],
+            "kernels": [{"name": "read", "inputs": ["w"], "outputs": ["%0T"]},
+                        {"name": "update", "stream": STREAM, "inputs": ["w"], "updates": ["w"]}]}"#;
+        text.replace("STREAM", &stream.to_string())
+    };
+    for (stream, order, status) in [
+        (0, r#"["read", "update"]"#, 0),
+        (0, r#"["update", "read"]"#, 1),
+        (1, r#"["update", "read"]"#, 0),
+    ] {
+        let plan = format!(
+            r#"{{"version": 1, "peak_bytes": 1024, "order": {order}, "tensors": [{{"name": "%0T", "offset": 0}}]}}"#
+        );
+        let user = User::with(&[("graph.json", &graph(stream)), ("plan.json", &plan)]);
+        user.text(status, "check graph.json plan.json");
+    }
+}
+
+#[test]
 fn a_plan_is_checked_under_the_options_it_records_unless_flags_override_them() {
     let user = User::with(&[("graph.json", GRAPH)]);
     assert_eq!(user.peak("plan graph.json"), 1024 + 2 * 1536);

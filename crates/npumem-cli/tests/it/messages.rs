@@ -197,6 +197,13 @@ fn a_larger_card_is_at_best_unknown() {
 }
 
 #[test]
+fn a_no_does_not_blame_the_job_for_a_card_that_others_held() {
+    let user = User::with(&[("log", &npu([0.13, 60.96, 4.1, 0.06, 4.31]))]);
+    user.says(1, "replay log --card 910B", "Does not fit as it was run");
+    user.says(1, "replay log", "With the card to itself");
+}
+
+#[test]
 fn a_log_without_a_failure_is_no_answer() {
     let healthy = "INFO Free memory on device (60.10/60.96 GiB) on startup. Desired GPU memory utilization is (0.9, 54.86 GiB).\nUsing max seq len (4096)\n";
     let user = User::with(&[

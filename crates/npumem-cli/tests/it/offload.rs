@@ -56,6 +56,20 @@ fn a_schedule_with_moves_is_planned_checked_and_run() {
 }
 
 #[test]
+fn a_weight_that_is_loaded_into_the_plan_is_checked_whole() {
+    const BYTES: u64 = 64 << 10;
+    let graph = json!({"version": 1,
+        "tensors": [{"name": "v", "bytes": BYTES, "role": "weight"}, {"name": "w", "bytes": BYTES, "role": "weight"},
+                    {"name": "a", "bytes": 8}, {"name": "b", "bytes": 8, "role": "output"}],
+        "kernels": [{"name": "f", "inputs": ["v"], "outputs": ["a"]},
+                    {"name": "g", "inputs": ["w", "a"], "outputs": ["b"]}]});
+    let user = User::with(&[("step.json", &graph.to_string())]);
+    let flags = "--capacity 80KiB --recompute --link 1GB --device mock --steps 1";
+    let ran = user.json(0, &format!("run step.json {flags}"));
+    assert!(ran["checked_bytes"].as_u64() >= Some(2 * BYTES), "{ran}");
+}
+
+#[test]
 fn a_missing_wait_is_caught_by_the_verifier_and_by_the_run() {
     let user = User::with(&[("step.json", &step(true))]);
     user.text(

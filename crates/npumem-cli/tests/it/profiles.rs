@@ -40,6 +40,33 @@ fn what_was_held_before_a_trace_is_in_its_peak() {
 }
 
 #[test]
+fn a_trace_of_the_cpu_without_its_weights_gives_no_yes() {
+    // Each step is an operator, and the bytes that it takes. A block's address is its size.
+    let fits = |held: i64, steps: &[(&str, i64)]| {
+        let mut total = held;
+        let mut events = Vec::new();
+        for (time, &(name, bytes)) in (0..).step_by(10).zip(steps) {
+            total += bytes;
+            let args = json!({"Bytes": bytes, "Addr": bytes.abs(), "Total Allocated": total});
+            events.push(json!({"name": name, "cat": "cpu_op", "ts": time, "dur": 5}));
+            events.push(json!({"name": "[memory]", "ts": time + 1, "args": args}));
+        }
+        let user = User::with(&[("trace", &json!({"traceEvents": events}).to_string())]);
+        let run = user.command("replay trace --capacity 1GiB --json").output();
+        serde_json::from_slice::<Value>(&run.unwrap().stdout).unwrap()["fits"].clone()
+    };
+    let linear = ("aten::linear", 1 << 20);
+    let batch = ("aten::randn", 1 << 19);
+    assert_eq!(fits(0, &[batch, linear]), Value::Null);
+    assert_eq!(fits(0, &[("aten::empty", 64), linear]), Value::Null);
+    // An earlier profile counted only the gradients.
+    assert_eq!(fits(1 << 18, &[("zero", -(1 << 18)), linear]), Value::Null);
+    assert_eq!(fits(0, &[("aten::empty", 1 << 18), batch, linear]), true);
+    assert_eq!(fits(1 << 18, &[batch, linear]), true);
+    assert_eq!(fits(0, &[batch]), true);
+}
+
+#[test]
 fn a_refused_request_is_on_top_of_what_was_live() {
     let user = with_recording("oom_trace.json");
     let answer = user.json(1, "replay trace --capacity 64GiB");

@@ -52,6 +52,20 @@ def named_file(error):
     return file
 
 
+def test_tensors_from_before_the_pool_leave_a_tight_fit_unknown(tmp_path):
+    def job():
+        weight = torch.zeros(8 * MIB, requires_grad=True)
+        weight.sum().backward()
+        others = [weight[1:], torch.eye(2).to_sparse(), torch.empty(MIB, device="meta"), torch.nn.LazyLinear(1)]
+        run(4, record=tmp_path / "run")
+        return len(others)
+
+    in_child(job)
+    for ask in (npumem.replay, npumem.plan):
+        verdicts = [ask(tmp_path / "run", capacity=size * MIB, reserve=0).fits for size in (2, 60, 90)]
+        assert verdicts == [False, None, True]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_job_leaves_all_but_its_last_second_and_still_guides(number, tmp_path):
     def job():

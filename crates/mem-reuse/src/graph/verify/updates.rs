@@ -9,9 +9,6 @@ use super::ordering::{Claim, Ordering};
 
 /// The graph's own order says on which side each user belongs, and the plan's must keep it there.
 pub(super) fn check(graph: &Graph, ordering: &Ordering<'_>) -> Result<(), GraphViolation> {
-    if graph.has_unordered_updates() {
-        return Ok(());
-    }
     let updates = graph.kernels().flat_map(|(_, kernel)| kernel.updates());
     let roots: HashSet<TensorId> = updates.map(|&updated| graph.root(updated).0).collect();
     let mut history = History::default();
@@ -31,7 +28,10 @@ pub(super) fn check(graph: &Graph, ordering: &Ordering<'_>) -> Result<(), GraphV
             true => (user, update.0),
             false => (update.0, user),
         };
-        if earlier != later {
+        // Where the framework orders the streams, a plan can still turn two kernels of one stream round.
+        let is_reversed =
+            || earlier > later && ordering.stream_at(earlier) == ordering.stream_at(later);
+        if earlier != later && (!graph.has_unordered_updates() || is_reversed()) {
             let about = (user, update);
             claims.push(Claim {
                 earlier,

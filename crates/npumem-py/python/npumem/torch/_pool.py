@@ -1,12 +1,14 @@
 """Puts PyTorch's tensors on our pool."""
 
 import atexit
+import gc
 import importlib
 import multiprocessing.util
 import os
 import sys
 import threading
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -88,6 +90,8 @@ def install(
         cards = _cards() if kind == "npu" else []
         pools = Pools(cards)
         notes, sharing = pools.configure(recording, guiding, limit_bytes, learn, _rank())
+        if recording is not None and kind == "cpu":
+            pools.note_earlier(_host_tensor_bytes())
         shim.install("" if recording else NO_RECORDING, repr(str(guiding))[1:-1], sharing)
         shim.name_owners(id(torch.nn.Module.__call__.__code__))
         atexit.register(shim.name_owners, 0)
@@ -120,6 +124,20 @@ def empty_cache() -> None:
         Pools([]).trim()
     if "npu" in _installed:
         torch.get_device_module("npu").empty_cache()
+
+
+def _host_tensor_bytes() -> int:
+    """What the tensors that Python can reach take on the CPU."""
+    # `isinstance` would wake lazy modules.
+    tensors = [it for it in gc.get_objects() if issubclass(type(it), torch.Tensor)]
+    sizes: dict[int, int] = {}
+    for tensor in tensors:
+        # Some kinds, such as a sparse or a lazy one, have no storage to ask.
+        with suppress(RuntimeError, ValueError):
+            for part in (tensor, tensor.grad if tensor.is_leaf else None):
+                if part is not None and (storage := part.untyped_storage()).device.type == "cpu":
+                    sizes[storage.data_ptr()] = storage.nbytes()
+    return sum(size for address, size in sizes.items() if address)
 
 
 def _rank() -> int | None:
