@@ -30,8 +30,10 @@ pub(super) struct Trail {
     did_harm: bool,
     /// Its latest tensor is a single number, such as the loss.
     ends_in_scalar: bool,
-    /// The later trail that carries it on, as when two masks are added.
-    merged_into: Option<usize>,
+    /// The later trail that carries it on, as when two masks are added, and the kernel in which they met.
+    merged_into: Option<(usize, usize)>,
+    /// It carries on a trail that is no mask.
+    carries_fault: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -129,25 +131,43 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
                 trail.did_harm |= makes_fault;
                 trail.died_out_in = absorbs.then_some(at);
                 if Some(id) != latest && has(Io::Output, Class::MaskLike) {
-                    trail.merged_into = latest;
+                    trail.merged_into = latest.map(|carrier| (carrier, at));
                 }
             }
         }
     }
+    keep_harmless(trails, kernels, has_fault)
+}
+
+/// Drops the trails that are faults, and the parts of the others that hold one.
+fn keep_harmless(mut trails: Vec<Trail>, kernels: &[KernelDump], has_fault: bool) -> Vec<Trail> {
+    let tensor = |&(at, index): &TensorIndex| &kernels[at].tensors[index];
     for id in (0..trails.len()).rev() {
-        if let Some(carrier) = trails[id].merged_into {
+        if let Some((carrier, _)) = trails[id].merged_into {
             trails[id].died_out_in = trails[carrier].died_out_in;
         }
     }
-    // NaN from elsewhere may swallow a mask before anything absorbs it.
-    trails.retain(|trail| {
+    let is_harmless = |trail: &Trail| {
+        // NaN from elsewhere may swallow a mask before anything absorbs it.
         let came_to_nothing = trail.died_out_in.is_some() || has_fault;
         let is_innocent = trail.additive || came_to_nothing && !trail.did_harm;
         trail.requested || is_innocent && !trail.ends_in_scalar
-    });
+    };
+    for id in 0..trails.len() {
+        if let Some((carrier, met_in)) = trails[id].merged_into
+            && (trails[id].carries_fault || !is_harmless(&trails[id]))
+        {
+            let is_before = |it: &TensorIndex| {
+                it.0 < met_in || it.0 == met_in && tensor(it).slot().io == Io::Input
+            };
+            trails[carrier].tensors.retain(is_before);
+            trails[carrier].carries_fault = true;
+        }
+    }
+    trails.retain(is_harmless);
     // A mask that was asked for is still a fault where it becomes a result, such as the loss.
-    let is_array = |&(at, index): &TensorIndex| !kernels[at].tensors[index].is_one_number();
     for trail in trails.iter_mut().filter(|trail| trail.ends_in_scalar) {
+        let is_array = |it: &TensorIndex| !tensor(it).is_one_number();
         if let Some(last) = trail.tensors.iter().rposition(is_array) {
             trail.tensors.truncate(last + 1);
         }
