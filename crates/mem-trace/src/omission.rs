@@ -102,7 +102,6 @@ impl Omission {
                 | Self::NoTotals
                 | Self::NoWeights
                 | Self::OnlyGraphEngine
-                | Self::EventsDropped { .. }
                 | Self::CutShort
         )
     }

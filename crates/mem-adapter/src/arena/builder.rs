@@ -2,7 +2,6 @@
 
 use device_abstraction::{Context, DeviceBuffer, MemoryInfo};
 
-use super::Arena;
 use crate::{ALIGNMENT, Error, Result, footprint, round_down};
 
 pub(crate) const HUGE_PAGE: u64 = 2 << 20;
@@ -21,7 +20,7 @@ enum Sizing {
     Exact(u64),
 }
 
-/// The settings of an [`Arena`].
+/// The settings of an [`Arena`](super::Arena).
 ///
 /// By default it takes 15/16 of the free memory, rounded down to 2 MiB, less 10 MiB. The rest is for
 /// collectives and the runtime.
@@ -30,7 +29,7 @@ enum Sizing {
 #[setters(generate = false)]
 pub struct ArenaBuilder {
     sizing: Sizing,
-    /// In recycle mode [`Arena::reset_dynamic`] drops the high-water mark too, so static blocks can have the room.
+    /// In recycle mode [`Arena::reset_dynamic`](super::Arena::reset_dynamic) drops the high-water mark too, so static blocks can have the room.
     #[setters(generate)]
     pub(super) recycle: bool,
     /// A dry run takes no memory and refuses no block, so [`ArenaStats::needed_bytes`](crate::ArenaStats) can
@@ -54,7 +53,7 @@ pub(super) struct Memory {
 }
 
 /// The default share of `available` bytes; 0 if they are too few.
-fn default_share(available: u64) -> u64 {
+pub(super) fn default_share(available: u64) -> u64 {
     round_down(available - available.div_ceil(RESERVE_DIVISOR), HUGE_PAGE)
         .saturating_sub(EXTRA_RESERVE)
 }
@@ -64,13 +63,6 @@ pub(crate) fn too_full_for_default(device: MemoryInfo) -> Error {
     Error::DeviceTooFull {
         needed: (EXTRA_RESERVE + HUGE_PAGE) * RESERVE_DIVISOR / (RESERVE_DIVISOR - 1),
         device,
-    }
-}
-
-impl Arena {
-    /// The size of an arena that is given none, on a device with so many bytes free.
-    pub fn default_size(free_bytes: u64) -> u64 {
-        default_share(free_bytes)
     }
 }
 
@@ -90,12 +82,6 @@ impl ArenaBuilder {
             sizing: Sizing::Exact(bytes),
             ..self
         }
-    }
-
-    /// Takes the memory, in one driver allocation.
-    pub fn build(self, context: &Context) -> Result<Arena> {
-        let arena = Arena::new(context, self);
-        arena.initialize().map(|()| arena)
     }
 
     pub(super) fn acquire(&self, context: &Context) -> Result<Memory> {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use device_abstraction::{DeviceBuffer, MemoryInfo};
 
 use super::Arena;
-use super::state::{End, Holder, State};
+use super::block::End;
+use super::state::{Holder, State};
 use crate::Result;
 use crate::error::Room;
 use crate::gaps::Gaps;

@@ -1,5 +1,6 @@
 //! One driver allocation, handed out from both ends.
 
+mod block;
 mod builder;
 mod lease;
 mod report;
@@ -10,35 +11,15 @@ use std::sync::Arc;
 use device_abstraction::{Context, DeviceAddress, DeviceBuffer};
 use parking_lot::{Mutex, MutexGuard};
 
+pub use block::ArenaBlock;
 pub use builder::ArenaBuilder;
 pub(crate) use builder::{HUGE_PAGE, too_full_for_default};
 pub(crate) use lease::Lease;
 pub use report::{ArenaBlockInfo, ArenaDetails, ArenaStats};
 
 use crate::{ALIGNMENT, Error, Result, footprint};
-use state::{End, Holder, State};
-
-/// A block of an [`Arena`]. It is a name, not an owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ArenaBlock {
-    arena: u32,
-    end: End,
-    epoch: u64,
-    address: DeviceAddress,
-    size: u64,
-}
-
-impl ArenaBlock {
-    /// Its first byte.
-    pub fn address(self) -> DeviceAddress {
-        self.address
-    }
-
-    /// The bytes that were asked for.
-    pub fn size(self) -> u64 {
-        self.size
-    }
-}
+use block::End;
+use state::{Holder, State};
 
 /// A device's memory with static blocks growing down from the top and dynamic ones up from the bottom.
 ///
@@ -78,10 +59,23 @@ impl Shared {
     }
 }
 
+impl ArenaBuilder {
+    /// Takes the memory, in one driver allocation.
+    pub fn build(self, context: &Context) -> Result<Arena> {
+        let arena = Arena::new(context, self);
+        arena.initialize().map(|()| arena)
+    }
+}
+
 impl Arena {
     /// The default settings, to change.
     pub fn builder() -> ArenaBuilder {
         ArenaBuilder::default()
+    }
+
+    /// The size of an arena that is given none, on a device with so many bytes free.
+    pub fn default_size(free_bytes: u64) -> u64 {
+        builder::default_share(free_bytes)
     }
 
     fn new(context: &Context, settings: ArenaBuilder) -> Self {

@@ -5,17 +5,12 @@ use std::ops::Range;
 
 use device_abstraction::{Context, DeviceAddress, MemoryInfo};
 
+use super::block::End;
 use super::builder::{MOST_BYTES, Memory};
 use super::{ArenaBlock, ArenaBlockInfo, ArenaDetails, ArenaStats};
 use crate::error::{Room, largest_owners};
 use crate::gaps::Gaps;
 use crate::{Cause, OutOfMemory};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum End {
-    Static,
-    Dynamic,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Holder {

@@ -34,10 +34,7 @@ impl Pool {
     /// otherwise unused.
     #[inline]
     pub fn is_small(size: u64, allocated_bytes: u64) -> bool {
-        const LARGEST_SMALL_BYTES: u64 = 1 << 20;
-        /// In a small job, the two ends would each have a peak of their own.
-        const ALLOCATED_PER_SMALL_BYTE: u64 = 128;
-        size <= LARGEST_SMALL_BYTES.min(allocated_bytes / ALLOCATED_PER_SMALL_BYTE)
+        super::class::is_small(size, allocated_bytes)
     }
 
     /// The limit of a pool that maps pages and is given none, on a device of this size: all its pages of 2 MiB.

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::cache::StreamCache;
-use super::calls::Pool;
-use super::class::Class;
+use super::class::{Class, is_small};
 use crate::Allocation;
 
 /// What to allocate. A number of bytes converts into one.
@@ -69,7 +68,7 @@ impl Request {
     /// Allocates from the holes at hand, unless that might raise the pool's peak.
     #[inline(always)]
     pub(super) fn serve_from(&mut self, cache: &mut StreamCache, size: u64) -> Option<Allocation> {
-        if self.may_be_small && Pool::is_small(size, cache.allocated) {
+        if self.may_be_small && is_small(size, cache.allocated) {
             self.class = Class::Persistent;
         }
         if self.bytes > cache.allowance - cache.live {

@@ -10,8 +10,6 @@ use serde::{Serialize, Serializer};
 
 use super::graph;
 use super::observed::{Observed, Phase, Recipe};
-use super::remedies::EstimateRemedy;
-use super::serving::ServingFigures;
 use super::timeline::{Build, Timeline};
 use crate::card::{Card, Speeds};
 use crate::error::Result;
@@ -22,6 +20,41 @@ use crate::plan::{PlanAnswer, PlanOptions};
 use crate::question::Asker;
 use crate::replay::{ReplayAnswer, ReplayOptions};
 use crate::verdict::{Conclusion, Verdict};
+
+/// A change to a job that does not fit.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct EstimateRemedy {
+    /// What it changes: `batch`, `evaluation_batch`, `checkpointing`, `optimizer`, `precision`, `method`, `sharding`,
+    /// `context`, `card` or `make_fit`. Several are joined by `+`.
+    pub name: String,
+    /// How, in the job's own settings.
+    pub change: String,
+    /// The job's peak then, in any phase.
+    pub needed_bytes: u64,
+    /// Whether it then fits.
+    pub fits: Option<bool>,
+}
+
+/// What is left for the KV cache. All figures are of one card.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ServingFigures {
+    /// The weights.
+    pub weight_bytes: u64,
+    /// What the pass at the engine's start holds beside them.
+    pub activation_bytes: u64,
+    /// In all layers, while no window is full.
+    pub kv_cache_bytes_per_token: u64,
+    /// The longest sequence.
+    pub context: u64,
+    /// What one such sequence keeps.
+    pub sequence_bytes: u64,
+    /// What the cache gets, if there is a capacity.
+    pub kv_cache_bytes: Option<u64>,
+    /// The tokens that it holds, in sequences of that length.
+    pub kv_cache_tokens: Option<u64>,
+}
 
 const NAME: &str = "step";
 

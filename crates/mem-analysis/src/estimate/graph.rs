@@ -3,19 +3,10 @@
 use hashbrown::{HashMap, HashSet};
 use kernel_graph::{Graph, GraphBuilder, KernelSpec, Role, TensorId, TensorSpec};
 
-use super::observed::{Block, Cost, Observed};
+use super::cost::{is_random, seconds};
+use super::observed::{Block, Observed};
 use crate::card::Speeds;
 use crate::error::{AnalysisError, Result};
-
-/// A kernel takes as long as its slowest part. Nothing is fused.
-pub fn seconds((flops, moved_bytes, random_numbers): (f64, f64, f64), speeds: &Speeds) -> f64 {
-    let working = (flops / speeds.flops).max(random_numbers / speeds.random_numbers);
-    working.max(moved_bytes / speeds.memory_bytes_per_second)
-}
-
-fn is_random((.., random_numbers): Cost) -> bool {
-    random_numbers > 0.0
-}
 
 /// It has a tensor for each value of each block, so views need no kernels.
 pub(super) fn of_step(observed: &Observed, speeds: &Speeds) -> Result<Graph> {

@@ -2,13 +2,16 @@
 
 mod answer;
 mod changes;
+mod cost;
 mod graph;
 mod model;
 mod observed;
 mod options;
+mod recording;
 mod remedies;
 mod repeat;
 mod search;
+mod served;
 mod serving;
 mod text;
 mod timeline;
@@ -17,15 +20,13 @@ mod verdict;
 
 use std::path::Path;
 
-pub use answer::EstimateAnswer;
-pub use graph::seconds;
+pub use answer::{EstimateAnswer, EstimateRemedy, ServingFigures};
+pub use cost::seconds;
 pub use model::{ModelRecipe, NamedModel, Optimizer, Precision, Training};
 pub use observed::{
     DryRunFailure, DryRunner, Knob, Knobs, MadeToFit, Observed, Phase, Recipe, Trial,
 };
 pub use options::{EstimateOptions, Target};
-pub use remedies::EstimateRemedy;
-pub use serving::ServingFigures;
 
 use crate::error::{AnalysisError, Result};
 use crate::note::Setting;

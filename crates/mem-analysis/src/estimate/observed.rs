@@ -10,9 +10,9 @@ use crate::units::rough_size;
 use mem_trace::Category;
 use serde::{Deserialize, Serialize};
 
+use super::cost::Cost;
 use super::model::ModelRecipe;
-use super::repeat::Repeat;
-use super::serving::Served;
+use super::served::Served;
 
 /// Runs the user's code once, with no card and no data.
 pub type DryRunner = Arc<dyn Fn(&Trial) -> Result<Observed, DryRunFailure> + Send + Sync>;
@@ -140,8 +140,6 @@ impl Block {
     }
 }
 
-/// A kernel's arithmetic, the bytes that it moves, and the random numbers that it draws.
-pub(super) type Cost = (f64, f64, f64);
 type KernelRow = (
     Time,
     String,
@@ -184,6 +182,18 @@ impl From<KernelRow> for Kernel {
             is_once,
         }
     }
+}
+
+/// Iterations of a loop that were left out.
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Repeat {
+    /// When the iteration before the pattern began, when the pattern began, and when it ended.
+    pub(super) times: [Time; 3],
+    pub(super) count: u64,
+    /// The last of them was run apart, between these times.
+    pub(super) last: [Time; 2],
+    /// The span of all that was run in order to get there.
+    pub(super) apart: [Time; 2],
 }
 
 type GrowthRow = (Time, u64, usize, u64, Option<u64>);

@@ -1,9 +1,8 @@
 //! What would make a job fit, in its own settings. Each remedy is estimated as the job itself was.
 
 use mem_trace::{Category, DeviceKind};
-use serde::Serialize;
 
-use super::answer::EstimateAnswer;
+use super::answer::{EstimateAnswer, EstimateRemedy};
 use super::model::{Optimizer, Precision, Training};
 use super::observed::{Knob, Mark, Phase};
 use super::timeline::{Build, Timeline};
@@ -16,21 +15,6 @@ use crate::options::{CapacityOptions, Subject};
 const RANKS: [u64; 6] = [2, 4, 8, 16, 32, 64];
 /// A remedy for what is less than this part of the peak is not worth a line.
 const WORTHWHILE_PART: u64 = 20;
-
-/// A change to a job that does not fit.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct EstimateRemedy {
-    /// What it changes: `batch`, `evaluation_batch`, `checkpointing`, `optimizer`, `precision`, `method`, `sharding`,
-    /// `context`, `card` or `make_fit`. Several are joined by `+`.
-    pub name: String,
-    /// How, in the job's own settings.
-    pub change: String,
-    /// The job's peak then, in any phase.
-    pub needed_bytes: u64,
-    /// Whether it then fits.
-    pub fits: Option<bool>,
-}
 
 /// A variant, and the names and words of its changes.
 #[derive(Clone)]

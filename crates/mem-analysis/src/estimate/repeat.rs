@@ -2,9 +2,8 @@
 
 use hashbrown::HashMap;
 use mem_trace::RecordingBuilder;
-use serde::Deserialize;
 
-use super::observed::Time;
+use super::observed::{Repeat, Time};
 use super::timeline::{Event, Timeline};
 
 /// Up to so many events in all, every one is made.
@@ -13,17 +12,6 @@ const MOST_EXACT: usize = 200_000;
 const SMALL_BYTES: u64 = 1 << 20;
 /// Beyond so many of the others, only some iterations are made, and the last.
 const MOST_EVENTS: usize = 4_000_000;
-
-#[derive(Clone, Debug, Deserialize)]
-pub(super) struct Repeat {
-    /// When the iteration before the pattern began, when the pattern began, and when it ended.
-    times: [Time; 3],
-    count: u64,
-    /// The last of them was run apart, between these times.
-    last: [Time; 2],
-    /// The span of all that was run in order to get there.
-    pub(super) apart: [Time; 2],
-}
 
 /// A request of the pattern.
 #[derive(Clone, Copy)]

@@ -1,10 +1,10 @@
 //! How much KV cache a served model has left, as vLLM works it out at its start.
 
 use mem_trace::DeviceKind;
-use serde::{Deserialize, Serialize};
 
-use super::answer::EstimateAnswer;
+use super::answer::{EstimateAnswer, ServingFigures};
 use super::model::NamedModel;
+use super::served::Served;
 use crate::card::Card;
 use crate::error::{AnalysisError, Result};
 use crate::note::{Note, Setting};
@@ -15,74 +15,6 @@ use crate::verdict::{Conclusion, Finding};
 const USUAL_UTILIZATION: f64 = 0.92;
 /// For a model that states no limit.
 const USUAL_CONTEXT: u64 = 8192;
-
-/// What one rank keeps of a layer, for one sequence.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-struct Layer {
-    token_bytes: u64,
-    /// The state of a recurrent layer.
-    fixed_bytes: u64,
-    window: Option<u64>,
-}
-
-/// What a dry run finds of a served model, on one rank.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub(super) struct Served {
-    layers: Vec<Layer>,
-    pub(super) weight_bytes: u64,
-    attention_heads: Option<u64>,
-    longest_context: Option<u64>,
-    dtype: String,
-}
-
-/// What is left for the KV cache. All figures are of one card.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct ServingFigures {
-    /// The weights.
-    pub weight_bytes: u64,
-    /// What the pass at the engine's start holds beside them.
-    pub activation_bytes: u64,
-    /// In all layers, while no window is full.
-    pub kv_cache_bytes_per_token: u64,
-    /// The longest sequence.
-    pub context: u64,
-    /// What one such sequence keeps.
-    pub sequence_bytes: u64,
-    /// What the cache gets, if there is a capacity.
-    pub kv_cache_bytes: Option<u64>,
-    /// The tokens that it holds, in sequences of that length.
-    pub kv_cache_tokens: Option<u64>,
-}
-
-impl Served {
-    fn sequence_bytes(&self, tokens: u64) -> u64 {
-        let of = |layer: &Layer| {
-            layer
-                .token_bytes
-                .saturating_mul(tokens.min(layer.window.unwrap_or(tokens)))
-                .saturating_add(layer.fixed_bytes)
-        };
-        self.layers.iter().map(of).fold(0, u64::saturating_add)
-    }
-
-    pub(super) fn divides_among(&self, ranks: u64) -> bool {
-        self.attention_heads
-            .is_none_or(|heads| heads.is_multiple_of(ranks))
-    }
-
-    /// The longest sequence that `bytes` hold.
-    fn longest_within(&self, bytes: u64, most: u64) -> u64 {
-        (0..u64::BITS).rev().fold(0, |found, bit| {
-            let more = found | 1 << bit;
-            if more <= most && self.sequence_bytes(more) <= bytes {
-                more
-            } else {
-                found
-            }
-        })
-    }
-}
 
 /// The engine's share of the card, less what lies outside its allocator.
 fn budget(capacity: &Capacity, utilization: f64) -> u64 {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use mem_report::Report;
 
 use super::answer::EstimateAnswer;
-use super::remedies::EstimateRemedy;
+use super::answer::EstimateRemedy;
 use crate::answer::{Answer, to_json};
 use crate::note::Spelling;
 use crate::question::Asker;

@@ -6,7 +6,7 @@
 
 use mem_formats::{Message, MessageFigures, Shortage};
 
-use super::cause::{Found, found, how_to_record, process_lister};
+use super::found::{Found, found, how_to_record, process_lister};
 use crate::recorded::{Cause, DRIVER_SHARE, FEWER_TENSORS, Phase, SEGMENT_SLACK};
 use crate::replay::expandable_setting;
 use crate::units::rough_size;

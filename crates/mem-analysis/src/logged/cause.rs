@@ -4,6 +4,7 @@ use mem_formats::{Message, MessageFigures, Obstacle, Shortage};
 use mem_trace::DeviceKind;
 
 use super::allocator;
+use super::found::{Found, found, how_to_record, process_lister};
 use crate::recorded::{BEYOND_ANY_DEVICE, Cause, DRIVER_SHARE, FEWER_TENSORS};
 use crate::units::{count, rough_size};
 
@@ -11,44 +12,6 @@ use crate::units::{count, rough_size};
 const ROUNDING_BYTES: u64 = (1 << 30) / 200;
 /// A context that is advised is a multiple of vLLM's block of tokens.
 const BLOCK_TOKENS: u64 = 16;
-
-pub(super) struct Found {
-    pub(super) cause: Cause,
-    pub(super) text: String,
-    pub(super) advice: String,
-}
-
-pub(super) fn found(cause: Cause, text: impl Into<String>, advice: impl Into<String>) -> Found {
-    Found {
-        cause,
-        text: text.into(),
-        advice: advice.into(),
-    }
-}
-
-/// The command that lists a card's processes.
-pub(super) fn process_lister(kind: DeviceKind) -> &'static str {
-    match kind {
-        DeviceKind::Npu => "npu-smi info",
-        DeviceKind::Cuda => "nvidia-smi",
-        _ => "npu-smi info or nvidia-smi",
-    }
-}
-
-/// How to record what a message leaves out.
-pub(super) fn how_to_record(message: &Message) -> &'static str {
-    match (message.program, message.device_kind) {
-        ("MindSpore", _) => {
-            "run it with GLOG_v=1, which logs the pool's figures, or profile it with profile_memory=True, and give that log or profile"
-        }
-        (_, DeviceKind::Npu) => {
-            "run it with OOM_SNAPSHOT_ENABLE=1, and give the snapshot that torch_npu then writes"
-        }
-        _ => {
-            "call `torch.cuda.memory._record_memory_history()` before the work and `_dump_snapshot(FILE)` on the failure, and give that file"
-        }
-    }
-}
 
 pub(super) fn explain(message: &Message, is_expandable: bool) -> Found {
     let figures = &message.figures;

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod cause;
+mod found;
 mod text;
 
 use std::sync::Arc;

@@ -1,9 +1,9 @@
 //! `plan` for plain lifetimes and recordings.
 
 use mem_reuse::{Buffer, PackError};
-use serde::Serialize;
 
 use super::answer::Planned;
+use super::figures::LifetimeFigures;
 use super::job::Job;
 use super::{MaxLoad, PlanAnswer};
 use crate::error::{AnalysisError, Result};
@@ -11,18 +11,6 @@ use crate::input::Input;
 use crate::note::{Note, Setting};
 use crate::recorded::Recorded;
 use crate::units::count;
-
-/// What only plain lifetimes have.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct LifetimeFigures {
-    /// The most that is live at once, without padding and refused requests if the input is a recording.
-    pub peak_live_bytes: u64,
-    /// How many offsets the input fixes.
-    pub fixed_offsets: usize,
-    /// The columns that mean nothing here.
-    pub ignored_columns: Vec<String>,
-}
 
 pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
     let options = job.options;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use kernel_graph::Graph;
 use mem_reuse::{Occupant, Placement, Plan, Rules, Streams};
-use serde::Serialize;
 
 use super::answer::Planned;
+use super::figures::{GraphFigures, Totals};
 use super::job::Job;
 use super::{Explanation, MaxLoad, PlanAnswer, explain};
 use crate::error::{InFile, Result};
@@ -15,43 +15,6 @@ use crate::note::Note;
 use crate::options::describe_rules;
 use crate::recompute::RecomputeFigures;
 use crate::units::{count, percent, rough_size, size};
-
-/// What only a graph has.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct GraphFigures {
-    /// The weights that stay on the device, which lie outside the planned region.
-    pub weight_bytes: u64,
-    /// The region and the weights.
-    pub total_bytes: u64,
-    /// Sums over all tensors and workspaces.
-    pub totals: Totals,
-    /// After reordering: the peak in the order that was given.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub given_order_peak_bytes: Option<u64>,
-    /// For a SOMAS dump: the peak of MindSpore's own plan.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub somas_peak_bytes: Option<u64>,
-    /// The tensors that were asked about.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub explain: Vec<Explanation>,
-    #[serde(skip)]
-    is_comparable_with_somas: bool,
-}
-
-/// Sums over a graph, whatever is alive at once.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Totals {
-    /// All planned tensors.
-    pub tensor_bytes: u64,
-    /// All workspaces.
-    pub workspace_bytes: u64,
-    /// The workspaces that lie on reused bytes.
-    pub reused_workspace_bytes: u64,
-    /// The sizes of the largest workspaces.
-    pub largest_workspaces: Vec<u64>,
-}
 
 pub(super) fn plan(job: &Job<'_>, input: Input) -> Result<PlanAnswer> {
     let loaded = input.into_graph(&job.options.model)?;

@@ -3,6 +3,7 @@
 mod answer;
 mod buffers;
 mod explain;
+mod figures;
 mod graph;
 mod job;
 mod model;
@@ -13,12 +14,11 @@ mod verdict;
 mod weights;
 
 pub use answer::{LiveBuffer, MaxLoad, PlanAnswer};
-pub use buffers::LifetimeFigures;
 pub use explain::{Explanation, ReusedBytes};
-pub use graph::{GraphFigures, Totals};
-pub use model::{ModelFigures, SavingStep};
+pub use figures::{
+    CapacityFigures, GraphFigures, LifetimeFigures, ModelFigures, PlanFit, SavingStep, Totals,
+};
 pub use options::PlanOptions;
-pub use verdict::{CapacityFigures, PlanFit};
 
 use std::path::Path;
 

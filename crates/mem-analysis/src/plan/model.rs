@@ -1,13 +1,13 @@
 //! `plan` for ONNX models: where the memory goes, and what each saving is worth.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use kernel_graph::{Role, TensorId};
 use mem_reuse::{Fit, Rules};
 use onnx_import::{Imported, Model};
-use serde::Serialize;
 
 use super::PlanAnswer;
+use super::figures::{ByClass, Class, ModelFigures, SavingStep};
 use super::graph::GraphPlan;
 use super::job::Job;
 use crate::attention::Attention;
@@ -17,68 +17,6 @@ use crate::model::{Saving, Scores, savings, smallest_import};
 use crate::note::Note;
 use crate::options::Fold;
 use crate::units::{count, rough_size};
-
-/// What only a model has.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct ModelFigures {
-    /// The value of each dimension.
-    pub dims: BTreeMap<String, u64>,
-    /// The folding that was used.
-    pub fold: Fold,
-    /// All inputs, without the KV cache.
-    pub input_bytes: u64,
-    /// All outputs, without the KV cache.
-    pub output_bytes: u64,
-    /// The KV cache, past and present.
-    pub kv_cache_bytes: u64,
-    /// All else that is alive at the peak.
-    pub activation_bytes: u64,
-    /// What each saving is worth, taken in turn.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub savings: Vec<SavingStep>,
-    /// How many sizes are only upper bounds.
-    pub bounded_tensors: usize,
-    /// The importer's warnings.
-    pub warnings: Vec<String>,
-    /// What fused attention may need beside the plan.
-    #[serde(flatten)]
-    pub attention: Attention,
-    #[serde(skip)]
-    at_peak: ByClass,
-    #[serde(skip)]
-    has_kv_cache: bool,
-}
-
-/// The need with one more saving than the step before.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct SavingStep {
-    /// What this step adds.
-    pub name: &'static str,
-    /// The least peak.
-    pub lower_bound_bytes: u64,
-    /// That and the weights.
-    pub total_bytes: u64,
-    /// How much lower the least peak is than before.
-    pub saved_bytes: i64,
-    /// How much lower the total is.
-    pub total_saved_bytes: i64,
-}
-
-/// What a tensor is. A buffer that holds several counts as the first of their classes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Class {
-    KvCache,
-    Input,
-    Output,
-    /// One that is loaded from the host.
-    Weight,
-    Activation,
-}
-
-/// Bytes, indexed by [`Class`].
-type ByClass = [u64; 5];
 
 pub(super) fn plan(job: &Job<'_>, model: &Model) -> Result<PlanAnswer> {
     let mut settings = job.options.model.clone();

@@ -1,10 +1,10 @@
 //! Whether a plan fits, and why not.
 
 use mem_reuse::Fit;
-use serde::Serialize;
 
 use super::PlanAnswer;
 use super::answer::Planned;
+use super::figures::{CapacityFigures, PlanFit};
 use super::job::Job;
 use crate::attention::Attention;
 use crate::note::{Note, Setting};
@@ -12,37 +12,6 @@ use crate::options::Capacity;
 use crate::recompute;
 use crate::units::size;
 use crate::verdict::{Conclusion, Finding};
-
-/// Whether the plan itself fits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum PlanFit {
-    /// It does.
-    Fits,
-    /// No plan can.
-    DoesNotFit,
-    /// The bound fits, but the best plan found does not.
-    NotFound,
-}
-
-/// A plan against a capacity.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct CapacityFigures {
-    /// The memory that it had.
-    #[serde(flatten)]
-    pub capacity: Capacity,
-    /// What the plan and the weights need.
-    pub needed_bytes: u64,
-    /// How much that is too much.
-    pub short_bytes: u64,
-    /// With fused attention: whether its scores fit too.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fits_with_attention_scores: Option<bool>,
-    /// Whether the plan itself fits.
-    pub verdict: PlanFit,
-}
 
 pub(super) fn conclude(answer: &mut PlanAnswer, job: &Job<'_>) {
     let mut conclusion = std::mem::take(&mut answer.conclusion);

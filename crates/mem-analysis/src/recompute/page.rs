@@ -3,12 +3,9 @@
 use mem_report::Report;
 
 use super::text::label;
-use super::words::{least_time, time};
+use super::words::{CURVE_CAVEAT, least_time, time};
 use super::{BudgetPoint, MovedGroup, RecomputeFigures, RepeatedGroup};
 use crate::units::{count, rough_size};
-
-pub(super) const CURVE_CAVEAT: &str =
-    "Other budgets had a short search and count live bytes; their addresses may need more.";
 
 impl RecomputeFigures {
     pub(crate) fn add_to(&self, mut report: Report) -> Report {

@@ -262,7 +262,7 @@ impl RecomputeFigures {
             );
             text += line.trim_end();
         }
-        text + "\n  " + super::page::CURVE_CAVEAT
+        text + "\n  " + super::words::CURVE_CAVEAT
     }
 }
 

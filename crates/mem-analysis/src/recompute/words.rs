@@ -27,3 +27,6 @@ pub(crate) fn without_numbers(module: &str) -> String {
     });
     parts.collect()
 }
+
+pub(super) const CURVE_CAVEAT: &str =
+    "Other budgets had a short search and count live bytes; their addresses may need more.";

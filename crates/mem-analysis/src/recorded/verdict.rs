@@ -92,10 +92,7 @@ impl Recorded {
     /// Adds what the file could not show.
     pub(crate) fn qualify(&self, conclusion: &mut Conclusion, has_capacity: bool) {
         for omission in &self.omissions {
-            // The middle of a long run is only dropped if it sets no new peak.
-            match omission.could_overturn_fit()
-                && !matches!(omission, Omission::EventsDropped { .. })
-            {
+            match omission.could_overturn_fit() {
                 true => conclusion.gaps.push(omission.to_string().into()),
                 false => conclusion.caveat(omission.to_string()),
             }

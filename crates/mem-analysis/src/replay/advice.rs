@@ -3,7 +3,8 @@
 use mem_trace::Allocator;
 
 use super::answer::ReplayAnswer;
-use super::remedies::{Remedy, expandable_setting, room};
+use super::figures::Remedy;
+use super::remedies::{expandable_setting, room};
 use crate::note::{Note, Setting};
 use crate::recorded::{Cause, FEWER_TENSORS, GrowingOwner, Recorded, RecordedFailure};
 use crate::units::{percent, rough_size};

@@ -2,40 +2,15 @@
 
 use std::io::{self, Write};
 
-use mem_sim::{Failure, PoolRun, Request, Setup, Usage};
+use mem_sim::{Failure, PoolRun, Request, Setup};
 use mem_trace::{Allocator, DeviceKind, Recording};
 use serde::Serialize;
 
-use super::comparison::Comparison;
-use super::guided::GuideFigures;
-use super::ranks::Rank;
-use super::remedies::Remedy;
+use super::figures::{AllocatorFigures, Comparison, GuideFigures, Rank, Remedy};
 use crate::input::LoadedBuffers;
 use crate::options::Capacity;
 use crate::recorded::Recorded;
 use crate::verdict::Conclusion;
-
-/// What an allocator needed, up to the end or its first failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct AllocatorFigures {
-    /// The most that it held from the device.
-    pub peak_reserved_bytes: u64,
-    /// Its calls to obtain, move or return memory.
-    pub driver_calls: u64,
-    /// Whether it served every request.
-    pub fits: bool,
-}
-
-impl From<Usage> for AllocatorFigures {
-    fn from(usage: Usage) -> Self {
-        Self {
-            peak_reserved_bytes: usage.peak_reserved_bytes,
-            driver_calls: usage.driver_calls,
-            fits: usage.fits(),
-        }
-    }
-}
 
 /// The request that the pool could not serve.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

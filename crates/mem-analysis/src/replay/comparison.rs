@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use serde::Serialize;
 
 use super::answer::ReplayAnswer;
+use super::figures::{Comparison, Difference};
 use crate::input::OtherDevice;
 use crate::units::{count, rough_size};
 
@@ -55,36 +55,6 @@ impl Load {
             other_devices: cards.cloned().collect(),
         }
     }
-}
-
-/// An owner that holds more or less here than on the other ranks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Difference {
-    /// The owner.
-    pub name: Arc<str>,
-    /// Its bytes here, with the refused request if it made that.
-    pub bytes: u64,
-    /// The median of its bytes on the others.
-    pub usual_bytes: u64,
-}
-
-/// The explained rank beside the others or, for one file, its device beside the file's others.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Comparison {
-    /// What it needed at its failure, or else at its peak.
-    pub needed_bytes: u64,
-    /// The median of the others.
-    pub usual_bytes: u64,
-    /// Whether it needed at least twice as much as any other.
-    pub full_among_idle: bool,
-    /// The owners that differ most.
-    pub differences: Vec<Difference>,
-    /// That in words.
-    pub text: String,
-    #[serde(skip)]
-    pub(super) advice: Vec<String>,
 }
 
 fn median(values: impl Iterator<Item = u64>) -> u64 {

@@ -2,28 +2,11 @@
 
 use mem_guide::Guide;
 use mem_sim::PoolRun;
-use serde::Serialize;
 
-use super::answer::AllocatorFigures;
+use super::figures::GuideFigures;
 use crate::error::{InFile, Result};
 use crate::input::Input;
 use crate::units::{count, percent};
-
-/// How well a guide served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct GuideFigures {
-    /// The requests that the pool served.
-    pub requests: u64,
-    /// Those that got their planned place.
-    pub followed_requests: u64,
-    /// What the plan needs.
-    pub planned_bytes: u64,
-    /// The requests of one step; `None` if no step was found to repeat.
-    pub step_requests: Option<usize>,
-    /// What the pool needs without the guide.
-    pub unguided: AllocatorFigures,
-}
 
 /// Plans any input that `replay` reads. `device` applies if that has several.
 pub(super) fn plan(input: Input, device: Option<&str>, padding_bytes: u64) -> Result<Guide> {

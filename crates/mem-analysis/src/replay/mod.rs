@@ -4,6 +4,7 @@ mod advice;
 mod answer;
 mod comparison;
 mod diagnosis;
+mod figures;
 mod guided;
 mod options;
 mod page;
@@ -12,13 +13,10 @@ mod remedies;
 mod text;
 mod verdict;
 
-pub use answer::{AllocatorFigures, PoolFailure, ReplayAnswer};
-pub use comparison::{Comparison, Difference};
+pub use answer::{PoolFailure, ReplayAnswer};
 pub use diagnosis::Diagnosis;
-pub use guided::GuideFigures;
+pub use figures::{AllocatorFigures, Comparison, Difference, GuideFigures, Rank, Remedy};
 pub use options::ReplayOptions;
-pub use ranks::Rank;
-pub use remedies::Remedy;
 pub(crate) use remedies::expandable_setting;
 
 use std::path::Path;

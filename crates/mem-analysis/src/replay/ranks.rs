@@ -1,37 +1,11 @@
 //! Many ranks: a row for each, and the one to explain.
 
-use serde::Serialize;
-
 use super::answer::ReplayAnswer;
-use super::comparison::{Comparison, Load};
+use super::comparison::Load;
+use super::figures::{Comparison, Rank};
 use crate::note::Note;
-use crate::recorded::Cause;
 use crate::units::rough_size;
 use crate::verdict::{Finding, Verdict};
-
-/// What one file shows. A figure is `None` if the file lacks it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Rank {
-    /// The file.
-    pub file: String,
-    /// The rank that it or its name gives.
-    pub rank: Option<u32>,
-    /// Its device that ran out of memory, or else its fullest.
-    pub device: Option<String>,
-    /// The most that was live there, without a refused request.
-    pub peak_live_bytes: Option<u64>,
-    /// The most that its allocator held.
-    pub recorded_peak_reserved_bytes: Option<u64>,
-    /// Whether it died of a refusal.
-    pub ran_out_of_memory: bool,
-    /// Why.
-    pub cause: Option<Cause>,
-    /// Its own verdict, if it has one.
-    pub fits: Option<bool>,
-    /// Whether the rest of the answer is about it.
-    pub explained: bool,
-}
 
 impl Rank {
     pub(crate) fn of_file(file: &str) -> Self {

@@ -3,21 +3,11 @@
 use mem_reuse::{Buffer, Fit, Search};
 use mem_sim::{Refusals, Setup, TorchPolicy, replay_pool};
 use mem_trace::DeviceKind;
-use serde::Serialize;
 
 use super::answer::ReplayAnswer;
+use super::figures::Remedy;
 use crate::error::{InFile, Result};
 use crate::recorded::{Cause, RecordedFailure};
-
-/// Another way to allocate, tried up to the recorded failure in the memory that the job had.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Remedy {
-    /// The allocator.
-    pub allocator: &'static str,
-    /// Whether it serves the refused request, and all before it.
-    pub gets_past: bool,
-}
 
 pub(crate) fn expandable_setting(kind: DeviceKind) -> &'static str {
     match kind {

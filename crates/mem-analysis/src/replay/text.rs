@@ -2,7 +2,8 @@
 
 use mem_report::Report;
 
-use super::answer::{AllocatorFigures, ReplayAnswer};
+use super::answer::ReplayAnswer;
+use super::figures::AllocatorFigures;
 use super::{Comparison, Rank};
 use crate::answer::{Answer, to_json};
 use crate::note::Spelling;

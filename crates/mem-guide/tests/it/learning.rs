@@ -1,13 +1,10 @@
 //! Pools that guide themselves. With `--nocapture`, the tests on the corpus print the figures of docs/performance.md.
 
-use std::collections::HashMap;
-
 use fastrand::Rng;
-use mem_adapter::device_abstraction::Stream;
-use mem_adapter::device_abstraction::mock::MockDevice;
-use mem_adapter::{Block, Pool, PoolStats};
+use mem_adapter::{Pool, PoolStats};
 use mem_guide::{Event, Guide, Learner};
 
+use crate::Player;
 use crate::corpus::{OTHERS, REPEATING, Trace};
 use crate::jobs::{FULL, Job, interleave, with_logging};
 
@@ -18,25 +15,17 @@ const CARD: u64 = 61 << 30;
 
 /// A pool that maps pages.
 struct Run {
-    pool: Pool,
-    streams: [Stream; 2],
+    player: Player,
     learner: Option<Learner>,
-    live: HashMap<u64, Block>,
 }
 
 impl Run {
     fn new(capacity: u64, learner: Option<Learner>, guide: Option<&Guide>) -> Self {
-        let mock = MockDevice::builder()
-            .capacity(capacity)
-            .backed(false)
-            .build();
         let attach = |builder, learner: &Learner| learner.attach(builder, guide);
         let builder = learner.iter().fold(Pool::builder(), attach);
         Self {
-            pool: builder.build(mock.context()).unwrap(),
-            streams: [(); 2].map(|()| mock.context().create_stream().unwrap()),
+            player: Player::new(builder, capacity),
             learner,
-            live: HashMap::new(),
         }
     }
 
@@ -47,32 +36,15 @@ impl Run {
 
     fn play(&mut self, events: &[Event]) -> PoolStats {
         for event in events {
-            match *event {
-                Event::Allocate {
-                    block,
-                    stream,
-                    bytes,
-                } => {
-                    let new = self.pool.alloc(&self.streams[stream as usize], bytes);
-                    assert!(self.live.insert(block, new.unwrap()).is_none());
-                }
-                Event::Free { block } => {
-                    self.live
-                        .remove(&block)
-                        .into_iter()
-                        .for_each(|it| self.pool.free(it).unwrap());
-                }
-                Event::Use { block, stream } => {
-                    let user = &self.streams[stream as usize];
-                    self.pool.record_use(self.live[&block], user).unwrap();
-                }
-                _ => {}
+            // A round that is played again may free a block twice.
+            if !matches!(event, Event::Free { block } if !self.player.live.contains_key(block)) {
+                self.player.play(event);
             }
             if let Some(learner) = self.learner.as_ref().filter(|it| it.is_due()) {
-                learner.learn(&self.pool);
+                learner.learn(&self.player.pool);
             }
         }
-        self.pool.stats()
+        self.player.pool.stats()
     }
 }
 
@@ -263,8 +235,14 @@ fn requests_that_never_repeat_are_served_as_without_a_learner() {
     let [learned, plain] = Run::pair(CARD).map(|mut run| {
         run.play(&events);
         (
-            run.pool.stats().driver_calls,
-            Vec::from_iter(run.pool.segments().iter().map(|it| (it.address, it.size))),
+            run.player.pool.stats().driver_calls,
+            Vec::from_iter(
+                run.player
+                    .pool
+                    .segments()
+                    .iter()
+                    .map(|it| (it.address, it.size)),
+            ),
         )
     });
     assert_eq!(learned, plain);

@@ -10,8 +10,9 @@ mod steps;
 
 use std::collections::HashMap;
 
+use mem_adapter::device_abstraction::Stream;
 use mem_adapter::device_abstraction::mock::MockDevice;
-use mem_adapter::{Pool, PoolBuilder, PoolStats};
+use mem_adapter::{Block, Pool, PoolBuilder, PoolStats};
 use mem_guide::{Event, Guide, Recording};
 
 fn guide_of(events: &[Event]) -> Guide {
@@ -24,33 +25,52 @@ fn play(events: &[Event], guide: Option<&Guide>) -> PoolStats {
 }
 
 fn play_on(builder: PoolBuilder, events: &[Event], guide: Option<&Guide>) -> PoolStats {
-    let mock = MockDevice::builder()
-        .capacity(1 << 40)
-        .backed(false)
-        .build();
     let builder = guide
         .into_iter()
         .fold(builder, |builder, guide| guide.attach(builder));
-    let pool = builder.build(mock.context()).unwrap();
-    let streams = [(); 3].map(|()| mock.context().create_stream().unwrap());
-    let mut live = HashMap::new();
-    for event in events {
+    let mut player = Player::new(builder, 1 << 40);
+    events.iter().for_each(|event| player.play(event));
+    player.pool.stats()
+}
+
+/// A pool on a mock of its own, and its blocks by their numbers.
+struct Player {
+    pool: Pool,
+    streams: [Stream; 3],
+    live: HashMap<u64, Block>,
+}
+
+impl Player {
+    fn new(builder: PoolBuilder, capacity: u64) -> Self {
+        let mock = MockDevice::builder()
+            .capacity(capacity)
+            .backed(false)
+            .build();
+        Self {
+            pool: builder.build(mock.context()).unwrap(),
+            streams: [(); 3].map(|()| mock.context().create_stream().unwrap()),
+            live: HashMap::new(),
+        }
+    }
+
+    fn play(&mut self, event: &Event) {
         match *event {
             Event::Allocate {
                 block,
                 stream,
                 bytes,
             } => {
-                live.insert(block, pool.alloc(&streams[stream as usize], bytes).unwrap());
+                let new = self.pool.alloc(&self.streams[stream as usize], bytes);
+                assert!(self.live.insert(block, new.unwrap()).is_none());
             }
-            Event::Free { block } => pool.free(live.remove(&block).unwrap()).unwrap(),
-            Event::Use { block, stream } => pool
-                .record_use(live[&block], &streams[stream as usize])
-                .unwrap(),
+            Event::Free { block } => self.pool.free(self.live.remove(&block).unwrap()).unwrap(),
+            Event::Use { block, stream } => {
+                let user = &self.streams[stream as usize];
+                self.pool.record_use(self.live[&block], user).unwrap();
+            }
             _ => {}
         }
     }
-    pool.stats()
 }
 
 fn overhead(stats: &PoolStats) -> f64 {
