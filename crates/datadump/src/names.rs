@@ -15,7 +15,8 @@ pub(crate) const DUMP_FILE: &str = "dump.json";
 pub(crate) const STACK_FILE: &str = "stack.json";
 pub(crate) const PARENT_FILE: &str = "construct.json";
 /// What lies beside it. None of these is read as a dump of its own.
-pub(crate) const COMPANIONS: [&str; 3] = [STACK_FILE, PARENT_FILE, "dump_tensor_data"];
+pub(crate) const COMPANIONS: [&str; 3] = [STACK_FILE, PARENT_FILE, VALUES_FOLDER];
+pub(crate) const VALUES_FOLDER: &str = "dump_tensor_data";
 /// Where msprobe notes the calls that it could not dump.
 pub(crate) const ERROR_FILE: &str = "dump_error_info.log";
 

@@ -60,7 +60,7 @@ impl Gap {
                 "dump their values or the same statistics in both runs, or ignore their kernels"
             }
             Self::OtherChecksums { .. } => {
-                "set both tolerances to 0 to find the first, or compare their values"
+                "set both tolerances to 0 to find the first, or dump their values"
             }
         }
     }

@@ -241,7 +241,7 @@ impl Diff<'_> {
 
         self.has_pairs |= !pairs.is_empty();
         let outcomes: Vec<_> = self.pass.map(&pairs, |[a, b]| {
-            let outcome = compare(a.tensor, b.tensor, self.options);
+            let outcome = compare_closely(a.tensor, b.tensor, self.options);
             self.pass
                 .advance(a.tensor.stored_bytes() + b.tensor.stored_bytes());
             outcome
@@ -251,15 +251,15 @@ impl Diff<'_> {
         let mut differing = Vec::new();
         for (pair @ [a, b], outcome) in pairs.into_iter().zip(outcomes) {
             match outcome {
-                Ok(Outcome::Same) => self.count(pair),
-                Ok(Outcome::Different(difference)) => {
-                    self.count(pair);
+                Ok((Outcome::Same, by_figures)) => self.count(by_figures),
+                Ok((Outcome::Different(difference), by_figures)) => {
+                    self.count(by_figures);
                     self.differs(a, b, difference);
                     differing.push(pair[clock].at);
                 }
-                Ok(Outcome::Unknown) => self.uncompared += 1,
-                Ok(Outcome::OtherBytes) => self.other_bytes += 1,
-                Ok(Outcome::Cut) => {}
+                Ok((Outcome::Unknown, _)) => self.uncompared += 1,
+                Ok((Outcome::OtherBytes, _)) => self.other_bytes += 1,
+                Ok((Outcome::Cut, _)) => {}
                 Err(error) => self.pass.skipped.push(error),
             }
         }
@@ -286,9 +286,9 @@ impl Diff<'_> {
         Ok(Some(run))
     }
 
-    fn count(&mut self, pair: [Located<'_>; 2]) {
+    fn count(&mut self, by_figures: bool) {
         self.report.compared += 1;
-        self.by_figures += u64::from(pair.iter().any(|it| it.tensor.figures().is_some()));
+        self.by_figures += u64::from(by_figures);
     }
 
     fn pair_up<'t>(
@@ -350,6 +350,18 @@ impl Diff<'_> {
         self.report.unmatched[side] += 1;
         self.report.first_unmatched[side].get_or_insert_with(|| tensor.place());
     }
+}
+
+/// By values, if both runs saved them. Also says whether it had to go by figures.
+fn compare_closely(
+    a: &StoredTensor,
+    b: &StoredTensor,
+    options: &Options,
+) -> Result<(Outcome, bool)> {
+    let saved = a.with_saved_values()?.zip(b.with_saved_values()?);
+    let (a, b) = saved.as_ref().map_or((a, b), |(a, b)| (a, b));
+    let by_figures = a.figures().is_some() || b.figures().is_some();
+    Ok((compare(a, b, options)?, by_figures))
 }
 
 /// Tensors of one name are paired in their order, which is wrong for different kernels.

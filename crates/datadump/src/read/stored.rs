@@ -43,6 +43,8 @@ pub struct StoredTensor {
     /// or an input in a dump that flags whole kernels.
     pub(crate) unjudged: bool,
     pub(super) operand: Option<Box<str>>,
+    /// The name of the file in which msprobe saved its values.
+    pub(super) values_file: Option<Box<str>>,
 }
 
 impl StoredTensor {
@@ -71,6 +73,7 @@ impl StoredTensor {
             overwritten: false,
             unjudged: false,
             operand: None,
+            values_file: None,
         }
     }
 

@@ -444,6 +444,48 @@ fn diff_follows_the_files_order_and_uses_every_digit() {
 }
 
 #[test]
+fn diff_compares_saved_values_whose_statistics_agree() {
+    // `torch.save(torch.tensor([1.0, 2.0, 3.0]), "t.pt")`
+    let saved = include_bytes!("../data/one_two_three.pt");
+    let bytes_of = |values: [f32; 3]| values.map(f32::to_le_bytes).concat();
+    let at = saved
+        .windows(12)
+        .position(|it| it == bytes_of([1.0, 2.0, 3.0]));
+    let mut swapped = saved.to_vec();
+    swapped[at.unwrap()..][..12].copy_from_slice(&bytes_of([1.0, 3.0, 2.0]));
+
+    let root = tempfile::tempdir().unwrap();
+    let dump = |run: &str, length: u64, file: &[u8]| {
+        let tensor = json!({"type": "torch.Tensor", "dtype": "torch.float32", "shape": [length],
+                            "Max": 3.0, "Min": 1.0, "data_name": "t.pt"});
+        write(root.path().join(run).join("dump_tensor_data/t.pt"), file);
+        let text = json!({"data": {"Torch.flip.0.forward": {"output": [tensor]}}});
+        write(root.path().join(run).join("dump.json"), text.to_string());
+        root.path().join(run)
+    };
+    let compared = |length, file: &[u8]| {
+        let options = Options::default().threads(1);
+        diff(dump("a", length, saved), dump("b", length, file), &options).unwrap()
+    };
+    let same = compared(3, saved);
+    assert!(!same.found() && same.gaps.is_empty() && same.caveats.is_empty());
+    assert_eq!(json!(compared(3, &swapped))["first"]["index"], json!([1]));
+    // The file holds a slice.
+    let sliced = compared(4, &swapped);
+    assert!(!sliced.found() && sliced.to_string().contains("by statistics"));
+    for length in (0..saved.len()).step_by(7) {
+        let cut = compared(3, &saved[..length]);
+        assert_eq!(cut.gaps, [Gap::Unread { files: 1 }], "{length}");
+    }
+    for at in 0..saved.len() {
+        let mut damaged = saved.to_vec();
+        damaged[at] ^= 0xFF;
+        let report = compared(3, &damaged);
+        assert_eq!(report.compared + report.skipped.len() as u64, 1, "{at}");
+    }
+}
+
+#[test]
 #[ignore = "needs NPUMEM_CORPUS"]
 fn real_dumps_give_the_kernel_where_the_fault_was_put_needs_corpus() {
     let folder = crate::required("NPUMEM_CORPUS").join("recordings");

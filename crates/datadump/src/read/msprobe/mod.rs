@@ -5,6 +5,7 @@
 
 mod json;
 mod sites;
+mod values;
 
 use jiter::{Jiter, JiterError, JsonValue, Peek};
 
@@ -233,6 +234,7 @@ impl Operands<'_> {
         );
         tensor.unjudged = is_uninitialised(&self.kernel.launch, name);
         tensor.operand = Some(name.into());
+        tensor.values_file = text("data_name").map(Into::into);
         self.kernel.tensors.push(tensor);
     }
 }
