@@ -36,7 +36,7 @@ impl Run {
 
     fn play(&mut self, events: &[Event]) -> PoolStats {
         for event in events {
-            // A round that is played again may free a block twice.
+            // A part of a trace may free blocks that it did not allocate.
             if !matches!(event, Event::Free { block } if !self.player.live.contains_key(block)) {
                 self.player.play(event);
             }

@@ -56,7 +56,12 @@ def test_tensors_from_before_the_pool_leave_a_tight_fit_unknown(tmp_path):
     def job():
         weight = torch.zeros(8 * MIB, requires_grad=True)
         weight.sum().backward()
-        others = [weight[1:], torch.eye(2).to_sparse(), torch.empty(MIB, device="meta"), torch.nn.LazyLinear(1)]
+        others = [
+            weight[1:],
+            torch.eye(2).to_sparse(),
+            torch.empty(MIB, device="meta"),
+            torch.nn.LazyLinear(1),
+        ]
         run(4, record=tmp_path / "run")
         return len(others)
 

@@ -132,8 +132,8 @@ def _host_tensor_bytes() -> int:
     tensors = [it for it in gc.get_objects() if issubclass(type(it), torch.Tensor)]
     sizes: dict[int, int] = {}
     for tensor in tensors:
-        # Some kinds, such as a sparse or a lazy one, have no storage to ask.
-        with suppress(RuntimeError, ValueError):
+        # Some kinds, such as a sparse or a lazy one, have no storage to ask, and a subclass may raise anything.
+        with suppress(Exception):
             for part in (tensor, tensor.grad if tensor.is_leaf else None):
                 if part is not None and (storage := part.untyped_storage()).device.type == "cpu":
                     sizes[storage.data_ptr()] = storage.nbytes()
