@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::OnHost;
+use super::on_host::OnHost;
 use crate::card::Speeds;
 use crate::error::{AnalysisError, Result};
 use crate::estimate::seconds;

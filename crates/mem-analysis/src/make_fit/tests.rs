@@ -1,4 +1,5 @@
 use super::*;
+use crate::estimate::Target;
 
 const LAYERS: usize = 12;
 const SIZE: u64 = 1 << 20;
