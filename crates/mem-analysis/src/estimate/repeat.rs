@@ -37,16 +37,20 @@ impl Request {
 #[derive(Clone, Copy)]
 enum Action {
     Alloc(usize),
-    Free(usize),
-    /// Of the request in that place in the iteration before.
-    FreeEarlier(usize),
+    /// Of the request in that place, so many iterations before.
+    Free {
+        place: usize,
+        age: usize,
+    },
 }
 
 /// A [`Repeat`] whose iterations are alike.
 pub(super) struct Pattern {
     pub(super) end: Time,
     count: u64,
-    requests: Vec<(Event, Request)>,
+    /// What made each request, in the pattern and in the iteration before.
+    events: [Vec<Event>; 2],
+    requests: Vec<Request>,
     actions: Vec<Action>,
 }
 
@@ -68,39 +72,44 @@ impl Pattern {
         if earlier.len() != own.len() || last.len() != own.len() {
             return None;
         }
-        let places = |requests: &[(Event, u64)]| {
-            HashMap::<Event, usize>::from_iter(requests.iter().map(|it| it.0).zip(0..))
-        };
-        let (own_places, earlier_places) = (places(&own), places(&earlier));
+        // A block may be freed two iterations later, as the text is by older versions of transformers.
+        let before = requests(earliest.saturating_sub(2 * (end - start)), earliest);
+        let mut places = HashMap::new();
+        for (age, requests) in [&own, &earlier, &before].into_iter().enumerate() {
+            let from_the_end = requests.iter().rev().zip((0..own.len()).rev());
+            places.extend(from_the_end.map(|(it, place)| (it.0, (place, age))));
+        }
         let mut actions = Vec::new();
+        let mut is_freed = vec![false; own.len()];
         for event in timeline.between(start, end) {
-            match event {
-                Event::Alloc(_) => actions.push(Action::Alloc(own_places[&event])),
-                Event::Scratch(_) => actions
-                    .extend([Action::Alloc, Action::Free].map(|action| action(own_places[&event]))),
-                // That of a still older block, as by Python's collector, is no part of the pattern.
-                Event::Free(block) => {
-                    let own = own_places.get(&Event::Alloc(block)).copied();
-                    let earlier = earlier_places.get(&Event::Alloc(block)).copied();
-                    actions.extend(own.map(Action::Free).or(earlier.map(Action::FreeEarlier)));
+            let block = match event {
+                Event::Alloc(_) | Event::Scratch(_) => {
+                    actions.push(Action::Alloc(places[&event].0));
+                    event
                 }
-                Event::Mark(_) => {}
+                Event::Free(block) => Event::Alloc(block),
+                Event::Mark(_) => continue,
+            };
+            if !matches!(event, Event::Alloc(_)) {
+                let &(place, age) = places.get(&block)?;
+                if std::mem::replace(&mut is_freed[place], true) {
+                    return None;
+                }
+                actions.push(Action::Free { place, age });
             }
         }
         let request = |place: usize| {
-            let (event, first) = own[place];
-            (
-                event,
-                Request {
-                    first,
-                    slope: first.saturating_sub(earlier[place].1),
-                    most: last[place].1,
-                },
-            )
+            let first = own[place].1;
+            Request {
+                first,
+                slope: first.saturating_sub(earlier[place].1),
+                most: last[place].1,
+            }
         };
         Some(Self {
             end,
             count: repeat.count,
+            events: [&own, &earlier].map(|requests| requests.iter().map(|it| it.0).collect()),
             requests: (0..own.len()).map(request).collect(),
             actions,
         })
@@ -115,43 +124,47 @@ impl Pattern {
     ) {
         let is_exact = self.actions.len().saturating_mul(self.count as usize) <= MOST_EXACT;
         let matters = |action: &Action| {
-            let (Action::Alloc(place) | Action::Free(place) | Action::FreeEarlier(place)) = *action;
-            let request = self.requests[place].1;
+            let (Action::Alloc(place) | Action::Free { place, .. }) = *action;
+            let request = self.requests[place];
             is_exact || request.slope > 0 || request.first > SMALL_BYTES
         };
         let actions = Vec::from_iter(self.actions.iter().copied().filter(matters));
-        let origins = Vec::from_iter(
-            self.requests
-                .iter()
-                .map(|&(event, _)| origin(builder, event)),
-        );
-        let block_of = |place: usize| match self.requests[place].0 {
+        let origins = Vec::from_iter(self.events[0].iter().map(|&event| origin(builder, event)));
+        let block_of = |event: &Event| match *event {
             Event::Alloc(block) => Some(block),
             _ => None,
         };
-        let mut now = Vec::from_iter(
-            (0..self.requests.len()).map(|place| block_of(place).map_or(0, |block| placed[block])),
-        );
+        // For each age, the builder's number of the request in each place.
+        let numbers = |events: &Vec<Event>| {
+            Vec::from_iter(
+                events
+                    .iter()
+                    .map(|it| block_of(it).map_or(0, |block| placed[block])),
+            )
+        };
+        let [own, earlier] = self.events.each_ref().map(numbers);
+        let mut by_age = [own.clone(), earlier, own];
         let stride = actions
             .len()
             .saturating_mul(self.count as usize)
             .div_ceil(MOST_EVENTS)
             .max(1) as u64;
         for turn in (1..=self.count).filter(|turn| (self.count - turn).is_multiple_of(stride)) {
-            let earlier = now.clone();
+            by_age.rotate_right(1);
             for &action in &actions {
                 match action {
                     Action::Alloc(place) => {
-                        let bytes = self.requests[place].1.bytes(turn, self.count);
-                        now[place] = builder.alloc(bytes, origins[place].0, origins[place].1);
+                        let bytes = self.requests[place].bytes(turn, self.count);
+                        by_age[0][place] = builder.alloc(bytes, origins[place].0, origins[place].1);
                     }
-                    Action::Free(place) => builder.free(now[place]),
-                    Action::FreeEarlier(place) => builder.free(earlier[place]),
+                    Action::Free { place, age } => builder.free(by_age[age][place]),
                 }
             }
         }
-        for (place, number) in now.into_iter().enumerate() {
-            block_of(place).inspect(|&block| placed[block] = number);
+        for (events, numbers) in self.events.iter().zip(by_age) {
+            for (event, number) in events.iter().zip(numbers) {
+                block_of(event).inspect(|&block| placed[block] = number);
+            }
         }
     }
 }
