@@ -1,5 +1,6 @@
 //! A recording as each stream sees it. Time is counted in that stream's requests.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use hashbrown::HashMap;
@@ -19,12 +20,34 @@ const PEAK_PER_SMALL_BYTE: u64 = 1024;
 pub(crate) struct Demand {
     /// The bytes that it occupies.
     pub(crate) size: u64,
-    /// The first request after its free. Frees after the last request say nothing, and do not count.
-    pub(crate) death: Option<usize>,
+    /// Narrow, as a long run has millions of requests.
+    death: Option<NonZeroU32>,
     /// Whether another stream uses it, so that nobody knows when its memory comes back.
     pub(crate) is_shared: bool,
     /// When it was made, in the recording's own time.
     pub(crate) recorded_at: i64,
+}
+
+impl Demand {
+    pub(crate) fn new(size: u64, death: Option<usize>) -> Self {
+        let mut demand = Self {
+            size,
+            death: None,
+            is_shared: false,
+            recorded_at: 0,
+        };
+        demand.set_death(death);
+        demand
+    }
+
+    /// The first request after its free. Frees after the last request say nothing, and do not count.
+    pub(crate) fn death(&self) -> Option<usize> {
+        self.death.map(|death| death.get() as usize)
+    }
+
+    fn set_death(&mut self, death: Option<usize>) {
+        self.death = death.and_then(|death| NonZeroU32::new(death.try_into().ok()?));
+    }
 }
 
 /// The requests of each stream, in the order in which the streams first appear, at these times.
@@ -57,7 +80,7 @@ pub(crate) fn by_stream(
                 let allocation = &recording.allocations()[block as usize];
                 // Neither reaches the pool, unless the pool itself says so.
                 let is_nothing = bytes == 0 && recording.kind() != RecordingKind::Pool;
-                if is_nothing || allocation.pool.is_some() {
+                if is_nothing || recording.pool_of(block as usize).is_some() {
                     continue;
                 }
                 let place = *places.entry(stream).or_insert_with(|| {
@@ -75,7 +98,7 @@ pub(crate) fn by_stream(
             Event::Free { block } => {
                 if let Some((place, index)) = live.remove(&block) {
                     let now = streams[place].len();
-                    streams[place][index].death = Some(now);
+                    streams[place][index].set_death(Some(now));
                 }
             }
             Event::Use { block, stream } => {
@@ -93,7 +116,7 @@ pub(crate) fn by_stream(
     for demands in &mut streams {
         let end = demands.len();
         for demand in demands {
-            demand.death.take_if(|death| *death == end);
+            demand.death.take_if(|death| death.get() as usize == end);
         }
     }
     // The request that ended a run is the one that most needs room, unless it dwarfs the run.
@@ -123,7 +146,7 @@ fn levels_of(demands: &[Demand], is_chosen: impl Fn(&Demand) -> bool) -> impl It
         live -= freed[index];
         if is_chosen(demand) {
             live += demand.size;
-            freed[demand.death.unwrap_or(usize::MAX).min(demands.len())] += demand.size;
+            freed[demand.death().unwrap_or(usize::MAX).min(demands.len())] += demand.size;
         }
         live
     })
@@ -151,9 +174,9 @@ pub(crate) fn larger_than(demands: &[Demand], limit: u64) -> Vec<Demand> {
     demands
         .iter()
         .filter(|demand| demand.size > limit)
-        .map(|demand| Demand {
-            death: demand.death.and_then(new_death),
-            ..*demand
+        .map(|&(mut demand)| {
+            demand.set_death(demand.death().and_then(new_death));
+            demand
         })
         .collect()
 }

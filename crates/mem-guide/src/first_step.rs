@@ -16,15 +16,17 @@ const PEAK_PER_CARRIED_BYTE: u64 = 2;
 pub(crate) fn guess(demands: &[Demand], small_limit: u64) -> Option<Period> {
     let step = find(demands, small_limit)?;
     let freed: Vec<usize> = (step.clone())
-        .filter(|&birth| demands[birth].death.is_some())
+        .filter(|&birth| demands[birth].death().is_some())
         .collect();
     let rank = |time: usize| freed.partition_point(|&birth| birth < time);
     let phases = freed.iter().enumerate().map(|(index, &birth)| {
         let demand = demands[birth];
-        let death = demand.death.map(|death| match death.checked_sub(step.end) {
-            Some(into_next) => freed.len() + into_next,
-            None => rank(death),
-        });
+        let death = demand
+            .death()
+            .map(|death| match death.checked_sub(step.end) {
+                Some(into_next) => freed.len() + into_next,
+                None => rank(death),
+            });
         Phase {
             size: demand.size,
             varies: false,
@@ -44,10 +46,10 @@ fn find(demands: &[Demand], small_limit: u64) -> Option<Range<usize>> {
     let sizes: Vec<u64> = demands.iter().map(|demand| demand.size).collect();
     let first_freed = demands
         .iter()
-        .position(|demand| demand.death.is_some() && demand.size > small_limit)?;
+        .position(|demand| demand.death().is_some() && demand.size > small_limit)?;
     let repeats = ANCHOR_HUNDREDTHS.into_iter().flat_map(|hundredths| {
         let anchor = sizes.len() * hundredths / 100;
-        let earlier = matches(&sizes, anchor).take(anchor).enumerate();
+        let earlier = matches(&sizes, anchor, 0..anchor);
         earlier.map(move |(other, again)| {
             let distance = anchor - other;
             (again.start.max(first_freed + distance)..again.end, distance)
@@ -59,12 +61,12 @@ fn find(demands: &[Demand], small_limit: u64) -> Option<Range<usize>> {
         .filter(|(again, distance)| (FEWEST_REPEATED_REQUESTS..=*distance).contains(&again.len()))
         .max_by_key(|(again, distance)| (again.len(), *distance))?;
     let step = again.start - distance..again.start;
-    let outlives = |demand: &&Demand| demand.death.is_some_and(|death| death > step.end);
+    let outlives = |demand: &&Demand| demand.death().is_some_and(|death| death > step.end);
     let carried: u64 = demands[..step.end]
         .iter()
         .filter(outlives)
         .map(|it| it.size)
         .sum();
-    let peak = peak_of(&demands[..step.end], |demand| demand.death.is_some());
+    let peak = peak_of(&demands[..step.end], |demand| demand.death().is_some());
     (carried <= peak / PEAK_PER_CARRIED_BYTE).then_some(step)
 }

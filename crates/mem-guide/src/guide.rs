@@ -62,7 +62,11 @@ impl Guide {
     /// # Errors
     /// [`GuideError::Empty`] if it shows no request, as that is not the file that its user meant.
     pub fn with_padding(recording: &Recording, padding_bytes: u64) -> Result<Self> {
-        if recording.allocations().iter().all(|it| it.number.is_none()) {
+        if recording
+            .allocations()
+            .iter()
+            .all(|it| it.number().is_none())
+        {
             return Err(GuideError::Empty);
         }
         Self::plan(recording, padding_bytes, usual_search)

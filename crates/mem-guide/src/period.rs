@@ -51,7 +51,7 @@ pub(crate) struct Phase {
 pub(crate) fn shapes(demands: &[Demand]) -> Vec<u64> {
     let mut tokens = vec![0u64; demands.len()];
     for (birth, demand) in demands.iter().enumerate() {
-        if let Some(death) = demand.death.filter(|death| *death < demands.len()) {
+        if let Some(death) = demand.death().filter(|death| *death < demands.len()) {
             let age = (death - birth).min(OLDEST_AGE);
             tokens[death] = tokens[death].wrapping_add(scatter(age as u64));
         }
@@ -91,14 +91,14 @@ pub(crate) fn find_leaking(demands: &[Demand]) -> Option<Period> {
 type Test = fn(&[Demand], &Period, u64) -> bool;
 
 fn find_where(demands: &[Demand], is_wanted: Test) -> Option<Period> {
-    let shapes = shapes(demands);
-    let with_sizes: Vec<u64> = shapes
-        .iter()
-        .zip(demands)
-        .map(|(shape, demand)| scatter(shape ^ demand.size))
-        .collect();
-    let exact = longest(demands, &with_sizes, is_wanted);
-    let loose = longest(demands, &shapes, is_wanted);
+    let peak = peak_of(demands, |_| true);
+    let is_wanted = |period: &Period| is_wanted(demands, period, peak);
+    let mut tokens = shapes(demands);
+    let loose = candidates(demands, &tokens).find(is_wanted);
+    for (token, demand) in tokens.iter_mut().zip(demands) {
+        *token = scatter(*token ^ demand.size);
+    }
+    let exact = candidates(demands, &tokens).find(is_wanted);
     // The exact step is the better one, unless it misses much or leaves out the largest sizes.
     match (exact, loose) {
         (Some(exact), Some(loose))
@@ -110,31 +110,27 @@ fn find_where(demands: &[Demand], is_wanted: Test) -> Option<Period> {
     }
 }
 
-fn longest(demands: &[Demand], tokens: &[u64], is_wanted: Test) -> Option<Period> {
+/// The steps by which the tokens repeat, the best first.
+fn candidates(demands: &[Demand], tokens: &[u64]) -> impl Iterator<Item = Period> {
     let mut candidates = Vec::new();
     for anchor in ANCHOR_TENTHS.map(|tenths| tokens.len() * tenths / 10) {
-        let mut found: Vec<(usize, Range<usize>)> = matches(tokens, anchor)
-            .take(anchor)
-            .enumerate()
-            .map(|(other, matched)| {
-                let length = anchor - other;
-                (length, matched.start - length..matched.end)
-            })
-            .filter(|(length, stretch)| {
-                2 * stretch.len() >= 3 * length
-                    && stretch.len() >= tokens.len() / RECORDING_PER_STRETCH
-            })
-            .collect();
-        found.sort_unstable_by_key(rank);
-        candidates.extend(found.into_iter().take(CANDIDATES_PER_ANCHOR));
+        let mut best = Vec::new();
+        for (other, matched) in matches(tokens, anchor, 0..anchor) {
+            let length = anchor - other;
+            let stretch = matched.start - length..matched.end;
+            if 2 * stretch.len() >= 3 * length
+                && stretch.len() >= tokens.len() / RECORDING_PER_STRETCH
+            {
+                best.push((length, stretch));
+                best.sort_unstable_by_key(rank);
+                best.truncate(CANDIDATES_PER_ANCHOR);
+            }
+        }
+        candidates.extend(best);
     }
     candidates.sort_unstable_by_key(rank);
     candidates.dedup();
-    let peak = peak_of(demands, |_| true);
-    candidates
-        .into_iter()
-        .map(|(length, stretch)| fold(demands, length, stretch))
-        .find(|period| is_wanted(demands, period, peak))
+    (candidates.into_iter()).map(|(length, stretch)| fold(demands, length, stretch))
 }
 
 /// The layers of one pass repeat too, but they pile blocks up or use them up, or the peak comes after them.
@@ -160,7 +156,7 @@ fn is_step(demands: &[Demand], period: &Period, peak: u64) -> bool {
             .end
             .saturating_sub(MOST_STEPS_IN_CYCLE * phases.len());
     let afterwards = stretch.end..demands.len().saturating_sub(phases.len());
-    let is_piled = |it: &&Demand| it.death.is_some_and(|death| afterwards.contains(&death));
+    let is_piled = |it: &&Demand| it.death().is_some_and(|death| afterwards.contains(&death));
     let piled = demands.get(early).into_iter().flatten().filter(is_piled);
     let piled_up: u64 = piled.map(|demand| demand.size).sum();
     2 * stretch.len() >= demands.len()
@@ -171,7 +167,7 @@ fn is_step(demands: &[Demand], period: &Period, peak: u64) -> bool {
 fn used_up(demands: &[Demand], Period { stretch, phases }: &Period) -> u64 {
     let longest_life = phases.iter().filter_map(|phase| phase.life).max();
     let late = stretch.start + longest_life.unwrap_or(0) + 1..stretch.end;
-    let is_used_up = |demand: &&Demand| demand.death.is_some_and(|death| late.contains(&death));
+    let is_used_up = |demand: &&Demand| demand.death().is_some_and(|death| late.contains(&death));
     let older = demands[..stretch.start].iter();
     older.filter(is_used_up).map(|demand| demand.size).sum()
 }
@@ -185,7 +181,7 @@ fn rank((length, stretch): &(usize, Range<usize>)) -> (Reverse<usize>, usize, us
 fn fold(demands: &[Demand], length: usize, mut stretch: Range<usize>) -> Period {
     let mut phases = vec![Phase::default(); length];
     for birth in stretch.clone() {
-        let death = demands[birth].death.filter(|death| *death <= stretch.end);
+        let death = demands[birth].death().filter(|death| *death <= stretch.end);
         let phase = &mut phases[birth % length];
         phase.life = phase.life.max(death.map(|death| death - birth));
     }
@@ -194,7 +190,7 @@ fn fold(demands: &[Demand], length: usize, mut stretch: Range<usize>) -> Period 
         let earlier = birth - length;
         let phase = &mut phases[birth % length];
         if phase.life.is_none() && earlier < stretch.start {
-            let death = demands[earlier].death;
+            let death = demands[earlier].death();
             let is_due_later =
                 |death: &usize| (stretch.end..=stretch.end + length).contains(&(death + length));
             phase.life = death.filter(is_due_later).map(|death| death - earlier);
@@ -203,7 +199,7 @@ fn fold(demands: &[Demand], length: usize, mut stretch: Range<usize>) -> Period 
     // Blocks that stay, such as an optimiser's state, can look like the first requests of the stretch.
     let stays = |&birth: &usize| {
         let life = phases[birth % length].life;
-        demands[birth].death.is_none() && life.is_some_and(|life| birth + life < stretch.end)
+        demands[birth].death().is_none() && life.is_some_and(|life| birth + life < stretch.end)
     };
     if let Some(last) = (stretch.start..stretch.start + length).rfind(stays) {
         stretch.start = (last + 1).min(stretch.end - length);
@@ -220,36 +216,93 @@ fn fold(demands: &[Demand], length: usize, mut stretch: Range<usize>) -> Period 
     Period { stretch, phases }
 }
 
-/// For each place, the stretch around `anchor` that matches the stretch around that place.
-pub(crate) fn matches(tokens: &[u64], anchor: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let end = tokens.len();
-    let after = common_prefixes(&tokens[anchor..], tokens);
-    let reversed: Vec<u64> = tokens.iter().rev().copied().collect();
-    let before = common_prefixes(&reversed[end - anchor..], &reversed);
-    (0..end).map(move |other| {
-        anchor - before.get(end - other).copied().unwrap_or(0)..anchor + after[other]
+/// For each of `places`, the stretch around `anchor` that matches the stretch around that place.
+pub(crate) fn matches(
+    tokens: &[u64],
+    anchor: usize,
+    places: Range<usize>,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let Range { start, end } = places;
+    let back_from = |place: usize| move |at: usize| tokens[place - 1 - at];
+    let on_from = |place: usize| move |at: usize| tokens[place + at];
+    let last = end.saturating_sub(1);
+    let before = common_prefixes((anchor, back_from(anchor)), (last, back_from(last)));
+    let before = Vec::from_iter(before.take(places.len()).map(|length| length as u32));
+    let after = common_prefixes(
+        (tokens.len() - anchor, on_from(anchor)),
+        (tokens.len().saturating_sub(start), on_from(start)),
+    );
+    places.zip(after).map(move |(place, after)| {
+        let before = before.get(last - place).map_or(0, |&it| it as usize);
+        (place, anchor - before..anchor + after)
     })
 }
 
-/// For each suffix of `text`, the length of its common prefix with `pattern`.
-fn common_prefixes(pattern: &[u64], text: &[u64]) -> Vec<usize> {
-    let joined = [pattern, text].concat();
-    let mut lengths = vec![0; joined.len()];
+/// For each suffix of a text, the length of its common prefix with a pattern. Each is a length and its tokens.
+fn common_prefixes(
+    (pattern_len, pattern): (usize, impl Fn(usize) -> u64),
+    (text_len, text): (usize, impl Fn(usize) -> u64),
+) -> impl Iterator<Item = usize> {
+    let overlaps = self_overlaps(pattern_len, &pattern);
     let mut known = 0..0;
-    for at in 1..joined.len() {
-        let mut length = if at < known.end {
-            lengths[at - known.start].min(known.end - at)
-        } else {
-            0
-        };
-        while joined.get(at + length) == Some(&joined[length]) {
-            length += 1;
-        }
-        if at + length > known.end {
-            known = at..at + length;
-        }
-        lengths[at] = length;
+    (0..text_len).map(move |at| {
+        let most = pattern_len.min(text_len - at);
+        let goes_on = |length| length < most && text(at + length) == pattern(length);
+        common_prefix(at, &overlaps, &mut known, goes_on)
+    })
+}
+
+/// For each proper suffix of a pattern, the length of its common prefix with the whole.
+fn self_overlaps(len: usize, token: impl Fn(usize) -> u64) -> Vec<u32> {
+    let mut lengths = vec![0; len];
+    let mut known = 0..0;
+    for at in 1..len {
+        let goes_on = |length| at + length < len && token(at + length) == token(length);
+        lengths[at] = common_prefix(at, &lengths, &mut known, goes_on) as u32;
     }
-    let of_text = lengths.into_iter().skip(pattern.len());
-    of_text.map(|length| length.min(pattern.len())).collect()
+    lengths
+}
+
+/// How far a text matches a pattern from `at` on. `known` is the earlier match that reaches furthest.
+fn common_prefix(
+    at: usize,
+    overlaps: &[u32],
+    known: &mut Range<usize>,
+    goes_on: impl Fn(usize) -> bool,
+) -> usize {
+    let mut length = known.end.saturating_sub(at);
+    if length > 0 && (overlaps[at - known.start] as usize) < length {
+        return overlaps[at - known.start] as usize;
+    }
+    while goes_on(length) {
+        length += 1;
+    }
+    *known = at..at + length;
+    length
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn matches_are_those_that_comparing_token_by_token_finds() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let tokens = Vec::from_iter((0..rng.usize(..30)).map(|_| rng.u64(..5) / 4));
+            let [anchor, start, end] = [(); 3].map(|()| rng.usize(..=tokens.len()));
+            let same = |(one, other): &(&u64, &u64)| one == other;
+            let naive = (start..end).map(|place| {
+                let before = tokens[..anchor]
+                    .iter()
+                    .rev()
+                    .zip(tokens[..place].iter().rev());
+                let after = tokens[anchor..].iter().zip(&tokens[place..]);
+                (
+                    place,
+                    anchor - before.take_while(same).count()
+                        ..anchor + after.take_while(same).count(),
+                )
+            });
+            assert!(super::matches(&tokens, anchor, start..end).eq(naive));
+        }
+    }
 }

@@ -89,13 +89,13 @@ impl Timeline {
             Some(_) => cycle_start,
             None => {
                 let large = demands.iter().filter(|it| it.size > small_limit);
-                large.filter_map(|it| it.death).min().unwrap_or(0)
+                large.filter_map(|it| it.death()).min().unwrap_or(0)
             }
         };
         let known_until = period.as_ref().map_or(demands.len(), |it| it.stretch.end);
         let once = demands[..cycle_start].iter().enumerate();
         let requests = once.map(|(birth, demand)| {
-            let death = demand.death.filter(|death| *death <= known_until);
+            let death = demand.death().filter(|death| *death <= known_until);
             Expected {
                 size: demand.size,
                 varies: false,
@@ -141,9 +141,7 @@ impl Timeline {
                 break;
             };
             let anchor = piece[piece.len() / 2];
-            let best = period::matches(&shapes, anchor)
-                .enumerate()
-                .skip(self.cycle_start)
+            let best = period::matches(&shapes, anchor, self.cycle_start..shapes.len())
                 .max_by_key(|(_, matched)| matched.len());
             let Some((other, matched)) = best else {
                 break;
@@ -285,11 +283,9 @@ impl Timeline {
 
     /// The most that the requests of these kinds hold at once.
     pub(crate) fn peak_of(&self, kinds: &[Kind]) -> u64 {
-        let demand = |request: &Expected| Demand {
-            size: request.size * u64::from(kinds.contains(&request.kind)),
-            death: request.death,
-            is_shared: false,
-            recorded_at: 0,
+        let demand = |request: &Expected| {
+            let size = request.size * u64::from(kinds.contains(&request.kind));
+            Demand::new(size, request.death)
         };
         demand::peak_of(&Vec::from_iter(self.requests.iter().map(demand)), |_| true)
     }

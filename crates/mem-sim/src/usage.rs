@@ -1,7 +1,7 @@
 //! What every allocator reports.
 
 /// A request of a recording, by its index there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Request {
     /// One of its allocations.
     Block(usize),

@@ -3,6 +3,8 @@
 //! A private pool belongs to its graph, whichever allocator serves the rest. So it takes just the segments that it
 //! was recorded with, for as long as it had them, and its blocks ask for nothing more.
 
+use std::ops::ControlFlow;
+
 use mem_trace::{Event, Recording};
 
 use crate::setup::Refusals;
@@ -21,10 +23,6 @@ pub(crate) struct Ask {
 }
 
 impl Ask {
-    pub(crate) fn is_segment(&self) -> bool {
-        matches!(self.request, Request::Segment(_))
-    }
-
     pub(crate) fn failure(&self) -> Failure {
         Failure {
             request: self.request,
@@ -34,76 +32,69 @@ impl Ask {
     }
 }
 
-/// With an index into [`Workload::asks`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Call {
-    Alloc(usize),
-    Free(usize),
+    Alloc(Ask),
+    /// With the bytes that were asked for.
+    Free(Request, u64),
     EmptyCache,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Workload {
-    pub(crate) asks: Vec<Ask>,
-    /// Each with its time.
-    pub(crate) calls: Vec<(i64, Call)>,
+/// The calls are made anew for each run, as a list of them would be larger than the recording.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Workload<'a> {
+    recording: &'a Recording,
+    refusals: Refusals,
 }
 
-impl Workload {
-    pub(crate) fn new(recording: &Recording, refusals: Refusals) -> Self {
-        let mut workload = Self::default();
-        workload.add_private_pools(recording);
-        let has_private_pools = !workload.calls.is_empty();
-        workload.add_events(recording, refusals);
-        if has_private_pools {
-            workload.calls.sort_by_key(|&(time, _)| time);
+impl<'a> Workload<'a> {
+    pub(crate) fn new(recording: &'a Recording, refusals: Refusals) -> Self {
+        Self {
+            recording,
+            refusals,
         }
-        if let Refusals::UpTo(index) = refusals
-            && let Some(last) = recording.refusals().get(index)
-        {
-            workload.calls.retain(|&(time, _)| time <= last.time);
-        }
-        workload
     }
 
-    fn add_private_pools(&mut self, recording: &Recording) {
-        for (index, segment) in recording.segments().iter().enumerate() {
-            if segment.pool.is_some() && !segment.during.is_empty() {
-                let ask = self.alloc(
-                    Request::Segment(index),
-                    segment.bytes(),
-                    segment.during.start,
-                    0,
-                );
-                if segment.during.end <= recording.end() {
-                    // A change of segments has the time of the event after it.
-                    self.calls.push((segment.during.end, Call::Free(ask)));
-                }
-            }
-        }
-        let is_alloc = |call| matches!(call, Call::Alloc(_));
-        self.calls
-            .sort_by_key(|&(time, call)| (time, is_alloc(call)));
-    }
-
-    fn add_events(&mut self, recording: &Recording, refusals: Refusals) {
-        let mut asks = vec![None; recording.allocations().len()];
+    /// Hands `make` each call in order, with its time, until that breaks off.
+    pub(crate) fn try_each<T>(
+        self,
+        mut make: impl FnMut(i64, Call) -> ControlFlow<T>,
+    ) -> ControlFlow<T> {
+        let Self {
+            recording,
+            refusals,
+        } = self;
+        let last = match refusals {
+            Refusals::UpTo(index) => recording.refusals().get(index),
+            _ => None,
+        };
+        let end = last.map_or(i64::MAX, |refusal| refusal.time);
+        let asked = |block: u64| {
+            let bytes = recording.allocations()[block as usize].bytes;
+            let is_asked = bytes > 0 && recording.pool_of(block as usize).is_none();
+            is_asked.then_some((Request::Block(block as usize), bytes))
+        };
+        let mut of_pools = self.calls_of_private_pools();
+        of_pools.retain(|&(time, _)| time <= end);
+        of_pools.reverse();
         let mut refused = recording.refusals().iter().enumerate();
-        for (time, event) in recording.timed_events() {
+        for (time, event) in recording
+            .timed_events()
+            .take_while(|&(time, _)| time <= end)
+        {
+            while let Some((time, call)) = of_pools.pop_if(|(at, _)| *at <= time) {
+                make(time, call)?;
+            }
             match event {
-                Event::Allocate {
-                    block,
-                    stream,
-                    bytes,
-                } => {
-                    let block = block as usize;
-                    if bytes > 0 && recording.allocations()[block].pool.is_none() {
-                        asks[block] = Some(self.alloc(Request::Block(block), bytes, time, stream));
+                Event::Allocate { block, stream, .. } => {
+                    if let Some((request, bytes)) = asked(block) {
+                        make(time, alloc(request, bytes, time, stream))?;
                     }
                 }
                 Event::Free { block } => {
-                    let ask = asks[block as usize];
-                    self.calls.extend(ask.map(|ask| (time, Call::Free(ask))));
+                    if let Some((request, bytes)) = asked(block) {
+                        make(time, Call::Free(request, bytes))?;
+                    }
                 }
                 Event::Refuse { stream, bytes } => {
                     let asked = refused.next().filter(|(index, refusal)| match refusals {
@@ -112,47 +103,57 @@ impl Workload {
                         Refusals::UpTo(last) => *index == last,
                     });
                     if let Some((index, _)) = asked.filter(|_| bytes > 0) {
-                        let ask = self.alloc(Request::Refusal(index), bytes, time, stream);
-                        self.calls.push((time, Call::Free(ask)));
+                        make(time, alloc(Request::Refusal(index), bytes, time, stream))?;
+                        make(time, Call::Free(Request::Refusal(index), bytes))?;
                     }
                 }
-                Event::EmptyCache => self.calls.push((time, Call::EmptyCache)),
+                Event::EmptyCache => make(time, Call::EmptyCache)?,
                 _ => {}
             }
         }
+        (of_pools.into_iter().rev()).try_for_each(|(time, call)| make(time, call))
     }
 
-    fn alloc(&mut self, request: Request, bytes: u64, time: i64, stream: u32) -> usize {
-        self.calls.push((time, Call::Alloc(self.asks.len())));
-        self.asks.push(Ask {
-            request,
-            bytes,
-            time,
-            stream: (stream % MAX_STREAMS) as usize,
-        });
-        self.asks.len() - 1
-    }
-
-    pub(crate) fn stream_count(&self) -> usize {
-        self.asks
-            .iter()
-            .map(|ask| ask.stream + 1)
-            .max()
-            .unwrap_or(1)
+    fn calls_of_private_pools(self) -> Vec<(i64, Call)> {
+        let mut calls = Vec::new();
+        for (index, segment) in self.recording.segments().iter().enumerate() {
+            if segment.pool.is_some() && !segment.during.is_empty() {
+                let (request, bytes) = (Request::Segment(index), segment.bytes());
+                let time = segment.during.start;
+                calls.push((time, alloc(request, bytes, time, 0)));
+                if segment.during.end <= self.recording.end() {
+                    // A change of segments has the time of the event after it.
+                    calls.push((segment.during.end, Call::Free(request, bytes)));
+                }
+            }
+        }
+        calls.sort_by_key(|&(time, call)| (time, matches!(call, Call::Alloc(_))));
+        calls
     }
 
     /// The most that is asked for at once.
-    pub(crate) fn needed_bytes(&self) -> u64 {
+    pub(crate) fn needed_bytes(self) -> u64 {
         let mut live = 0u128;
         let mut peak = 0;
-        for &(_, call) in &self.calls {
+        _ = self.try_each(|_, call| {
             match call {
-                Call::Alloc(ask) => live += u128::from(self.asks[ask].bytes),
-                Call::Free(ask) => live -= u128::from(self.asks[ask].bytes),
+                Call::Alloc(ask) => live += u128::from(ask.bytes),
+                Call::Free(_, bytes) => live -= u128::from(bytes),
                 Call::EmptyCache => {}
             }
             peak = peak.max(live);
-        }
+            ControlFlow::<()>::Continue(())
+        });
         u64::try_from(peak).unwrap_or(u64::MAX)
     }
+}
+
+fn alloc(request: Request, bytes: u64, time: i64, stream: u32) -> Call {
+    let stream = (stream % MAX_STREAMS) as usize;
+    Call::Alloc(Ask {
+        request,
+        bytes,
+        time,
+        stream,
+    })
 }

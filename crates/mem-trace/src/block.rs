@@ -18,12 +18,25 @@ pub struct Allocation {
     pub stream: u32,
     /// An index into [`Recording::origins`](crate::Recording::origins).
     pub origin: usize,
+    /// [`NO_BLOCK`] if it has none. A long run has millions of blocks, so this is no `Option`.
+    pub(crate) number: u32,
+}
+
+/// No block has this index or number.
+pub(crate) const NO_BLOCK: u32 = u32::MAX;
+
+impl Allocation {
     /// Its place among the allocations that the file lists; `None` if it is only inferred.
-    pub number: Option<usize>,
-    /// The private pool that it lies in.
-    pub pool: Option<PrivatePool>,
-    /// The addresses that it occupied, if the file says.
-    pub addresses: Option<Range<u64>>,
+    pub fn number(&self) -> Option<usize> {
+        (self.number != NO_BLOCK).then_some(self.number as usize)
+    }
+}
+
+/// Where a block lay.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(crate) addresses: Range<u64>,
+    pub(crate) pool: Option<PrivatePool>,
 }
 
 /// PyTorch's id of the memory of a captured graph or a `MemPool`. No other request can have that memory.

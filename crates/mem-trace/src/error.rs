@@ -33,6 +33,9 @@ pub enum TraceError {
     /// Its sizes are absurd.
     #[error("its sizes add up past 2^61, so it is damaged or in the wrong unit")]
     TooLarge,
+    /// It has more blocks than can be numbered.
+    #[error("it has more than 4 billion blocks; record fewer steps")]
+    TooManyBlocks,
     /// Reading or writing failed.
     #[error(transparent)]
     Io(#[from] io::Error),

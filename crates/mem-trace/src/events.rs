@@ -2,6 +2,7 @@
 
 use hashbrown::HashMap;
 
+use crate::block::{Allocation, NO_BLOCK};
 use crate::builder::RecordingBuilder;
 use crate::error::{Result, TraceError};
 use crate::facts::{Allocator, Device, RecordingKind};
@@ -104,22 +105,33 @@ impl Recording {
 
     /// Its [`events`](Self::events), each with its time.
     pub fn timed_events(&self) -> impl Iterator<Item = (i64, Event)> {
-        // One event has each time from 1 on. The others, which are few, come before or after it.
-        let mut ticks = vec![None; self.end as usize + 1];
+        // Each time from 1 on has a block's allocation or its free. Other events are few, and come after the
+        // one of their time.
+        let mut ticks = vec![NO_BLOCK; self.end as usize + 1];
         let mut between = Vec::new();
-        for (block, allocation) in (0..).zip(&self.allocations) {
-            let event = Event::Allocate {
-                block,
-                stream: allocation.stream,
-                bytes: allocation.bytes,
-            };
-            match allocation.allocated_at {
-                0 => between.push((0, event)),
-                time => ticks[time as usize] = Some(event),
+        let allocate = |block: u32| {
+            let Allocation { stream, bytes, .. } = self.allocations[block as usize];
+            Event::Allocate {
+                block: block.into(),
+                stream,
+                bytes,
             }
-            ticks[allocation.reusable_at as usize] = Some(Event::Free { block });
+        };
+        for (block, allocation) in (0..).zip(&self.allocations) {
+            match allocation.allocated_at {
+                // The parts of an inferred block that was freed piece by piece share its time.
+                time if time == 0 || ticks[time as usize] != NO_BLOCK => {
+                    between.push((time, allocate(block)))
+                }
+                time => ticks[time as usize] = block,
+            }
+            ticks[allocation.reusable_at as usize] = block;
         }
         ticks.pop();
+        between.extend(self.refusals.iter().map(|it| {
+            let (stream, bytes) = (it.stream, it.bytes);
+            (it.time, Event::Refuse { stream, bytes })
+        }));
         between.extend(self.uses.iter().map(|it| {
             let (block, stream) = (it.block as u64, it.stream);
             (it.time, Event::Use { block, stream })
@@ -127,22 +139,32 @@ impl Recording {
         between.extend((self.cache_emptied_at.iter()).map(|&time| (time, Event::EmptyCache)));
         between.extend(self.steps.iter().map(|&time| (time, Event::Step)));
         for refusal in &self.refusals {
-            let (stream, bytes) = (refusal.stream, refusal.bytes);
-            ticks[refusal.time as usize] = Some(Event::Refuse { stream, bytes });
             between.extend(refusal.room.map(|room| {
                 let (limit, available) = (room.limit_bytes, room.available_bytes);
                 (refusal.time - 1, Event::Room { limit, available })
             }));
         }
         between.sort_by_key(|&(time, _)| time);
+        between.reverse();
 
-        let ticks = (0..).zip(ticks);
-        let mut ticks = ticks.filter_map(|(time, it)| Some((time, it?))).peekable();
-        let mut between = between.into_iter().peekable();
+        let mut next_tick = 0;
         std::iter::from_fn(move || {
-            let next_tick = ticks.peek().map_or(i64::MAX, |&(time, _)| time);
-            let earlier = between.next_if(|&(time, _)| time < next_tick);
-            earlier.or_else(|| ticks.next())
+            while between.last().is_none_or(|&(time, _)| time >= next_tick) {
+                let Some(&block) = ticks.get(next_tick as usize) else {
+                    break;
+                };
+                let time = next_tick;
+                next_tick += 1;
+                let free = Event::Free {
+                    block: block.into(),
+                };
+                match self.allocations.get(block as usize) {
+                    Some(it) if it.allocated_at == time => return Some((time, allocate(block))),
+                    Some(_) => return Some((time, free)),
+                    None => {}
+                }
+            }
+            between.pop()
         })
     }
 }

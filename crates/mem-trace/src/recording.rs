@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::block::{Allocation, Refusal, StreamUse};
+use crate::block::{Allocation, Place, PrivatePool, Refusal, StreamUse};
 use crate::facts::{Allocator, Device, DeviceKind, OtherPools, Process, RecordingKind};
 use crate::omission::Omission;
 use crate::origin::Origin;
@@ -20,6 +20,8 @@ pub struct Recording {
     pub(crate) padding_bytes: u64,
     pub(crate) process: Option<Process>,
     pub(crate) allocations: Vec<Allocation>,
+    /// By block, up to the last that has one. Most files have none.
+    pub(crate) places: Vec<Option<Place>>,
     pub(crate) origins: Vec<Origin>,
     pub(crate) uses: Vec<StreamUse>,
     pub(crate) refusals: Vec<Refusal>,
@@ -86,6 +88,24 @@ impl Recording {
         &self.allocations
     }
 
+    /// The addresses that the block with this index occupied, if the file says.
+    pub fn addresses_of(&self, block: usize) -> Option<Range<u64>> {
+        Some(self.places.get(block)?.as_ref()?.addresses.clone())
+    }
+
+    /// The private pool that the block with this index lies in.
+    #[inline]
+    pub fn pool_of(&self, block: usize) -> Option<PrivatePool> {
+        self.places.get(block)?.as_ref()?.pool
+    }
+
+    /// The blocks with addresses that are live at `time`.
+    fn placed_at(&self, time: i64) -> impl Iterator<Item = (&Allocation, &Place)> {
+        (self.allocations.iter().zip(&self.places))
+            .filter(move |(block, _)| self.live_span(block).contains(&time))
+            .filter_map(|(block, place)| Some((block, place.as_ref()?)))
+    }
+
     /// Who made the allocations.
     pub fn origins(&self) -> &[Origin] {
         &self.origins
@@ -118,16 +138,16 @@ impl Recording {
 
     /// The index of each block of a private pool, with that of the segment in which it starts.
     pub fn private_homes(&self) -> Vec<(usize, usize)> {
-        segments::private_homes(&self.segments, &self.allocations)
+        segments::private_homes(&self.segments, self)
     }
 
     /// What private pools held at `time` beyond their live blocks. No other request could have it.
     pub fn private_unused_bytes(&self, time: i64) -> u64 {
         let is_private = |it: &&Segment| it.pool.is_some() && it.during.contains(&time);
         let held = self.segments.iter().filter(is_private).map(Segment::bytes);
-        let live = self.live_at(time).filter(|block| block.pool.is_some());
+        let live = self.placed_at(time).filter(|(_, it)| it.pool.is_some());
         held.fold(0, u64::saturating_add)
-            .saturating_sub(live.map(|block| block.bytes).sum())
+            .saturating_sub(live.map(|(block, _)| block.bytes).sum())
     }
 
     /// What the job's allocator held from the device, from each time on. Empty if the file does not say.
@@ -227,7 +247,7 @@ impl Recording {
     /// The pieces of reserved memory that no block occupied at `time`, largest first, without those of private
     /// pools. Only a snapshot has the addresses for this.
     pub fn unused_pieces(&self, time: i64) -> Option<Vec<u64>> {
-        let blocks = self.live_at(time).filter_map(|live| live.addresses.clone());
+        let blocks = self.placed_at(time).map(|(_, it)| it.addresses.clone());
         (!self.segments.is_empty()).then(|| segments::holes(&self.segments, time, blocks))
     }
 }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::block::{Allocation, PrivatePool};
+use crate::block::PrivatePool;
+use crate::recording::Recording;
 
 /// Memory that the job's allocator held from the driver.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,13 +28,13 @@ impl Segment {
 }
 
 /// The index of each block that starts in a private pool's segment, with the index of that.
-pub(crate) fn private_homes(segments: &[Segment], blocks: &[Allocation]) -> Vec<(usize, usize)> {
+pub(crate) fn private_homes(segments: &[Segment], recording: &Recording) -> Vec<(usize, usize)> {
     let mut ahead = Vec::from_iter((0..segments.len()).filter(|&at| segments[at].pool.is_some()));
     if ahead.is_empty() {
         return Vec::new();
     }
     ahead.sort_by_key(|&at| Reverse(segments[at].during.start));
-    let mut by_birth = Vec::from_iter(blocks.iter().enumerate());
+    let mut by_birth = Vec::from_iter(recording.allocations.iter().enumerate());
     by_birth.sort_by_key(|(_, block)| block.allocated_at);
     let mut present = BTreeMap::new();
     let mut homes = Vec::new();
@@ -42,7 +43,7 @@ pub(crate) fn private_homes(segments: &[Segment], blocks: &[Allocation]) -> Vec<
         while let Some(at) = ahead.pop_if(|at| segments[*at].during.start <= now) {
             present.insert(segments[at].addresses.start, at);
         }
-        let Some(addresses) = &block.addresses else {
+        let Some(addresses) = recording.addresses_of(index) else {
             continue;
         };
         while let Some((&start, &at)) = present.range(..=addresses.start).next_back() {

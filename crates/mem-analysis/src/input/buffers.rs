@@ -1,6 +1,7 @@
 //! Plain lifetimes, from a CSV or from one device of a recording.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use mem_formats::Lifetimes;
 use mem_reuse::{Buffer, Profile};
@@ -18,7 +19,9 @@ pub(crate) struct LoadedBuffers {
     pub(crate) recording: Option<Recording>,
     pub(crate) other_devices: Vec<OtherDevice>,
     /// What replaces the file's own buffers: padded ones, or a recording's allocations and then its refusals.
-    derived: Option<Vec<Buffer>>,
+    /// Those are made when they are first asked for, as their names are larger than the recording.
+    derived: OnceLock<Vec<Buffer>>,
+    has_refusals: bool,
 }
 
 /// A device that an answer is not about.
@@ -90,10 +93,9 @@ impl Input {
                 );
                 Ok(LoadedBuffers {
                     file,
-                    lifetimes: None,
-                    derived: Some(allocations(&recording)),
                     recording: Some(recording),
                     other_devices: devices.iter().map(OtherDevice::of).collect(),
+                    ..Default::default()
                 })
             }
             _ => Err(self.wrong("give a lifetime CSV, a memory snapshot or a profile")),
@@ -129,22 +131,16 @@ pub(super) fn choose(devices: &[Recording], name: Option<&str>) -> Result<usize,
     })
 }
 
-/// Each is named by its owner and its number in the file. One that is only inferred has a `b` before its number.
-fn allocations(recording: &Recording) -> Vec<Buffer> {
-    let mut buffers = Vec::with_capacity(recording.allocations().len());
-    for (index, block) in recording.allocations().iter().enumerate() {
-        let owner = &recording.origins()[block.origin].name;
-        let name = match block.number {
-            Some(number) => format!("{owner} #{number}"),
-            None => format!("{owner} #b{index}"),
-        };
-        buffers.push(Buffer::new(
-            name.replace(char::is_control, " "),
-            block.allocated_at..block.reusable_at,
-            block.bytes,
-        ));
-    }
-    buffers
+/// It is named by its owner and its number in the file. One that is only inferred has a `b` before its number.
+fn allocation(recording: &Recording, index: usize) -> Buffer {
+    let block = &recording.allocations()[index];
+    let owner = &recording.origins()[block.origin].name;
+    let name = match block.number() {
+        Some(number) => format!("{owner} #{number}"),
+        None => format!("{owner} #b{index}"),
+    };
+    let life = block.allocated_at..block.reusable_at;
+    Buffer::new(name.replace(char::is_control, " "), life, block.bytes)
 }
 
 /// Plans of the first release name a trace's buffers by their number alone.
@@ -154,8 +150,41 @@ pub(crate) fn legacy_name(name: &str) -> Option<&str> {
 
 impl LoadedBuffers {
     pub(crate) fn buffers(&self) -> &[Buffer] {
+        if let Some(recording) = &self.recording {
+            return self.derived.get_or_init(|| {
+                let blocks = (0..recording.allocations().len()).map(|it| allocation(recording, it));
+                blocks.chain(self.refusals()).collect()
+            });
+        }
         let own = self.lifetimes.as_ref().map(Lifetimes::buffers);
-        self.derived.as_deref().or(own).unwrap_or_default()
+        let derived = self.derived.get().map(Vec::as_slice);
+        derived.or(own).unwrap_or_default()
+    }
+
+    /// How many buffers there are, without making them.
+    pub(crate) fn count(&self) -> usize {
+        match &self.recording {
+            Some(recording) => recording.allocations().len() + self.refusals().count(),
+            None => self.buffers().len(),
+        }
+    }
+
+    /// The name of an allocation's buffer.
+    pub(crate) fn name(&self, index: usize) -> String {
+        match &self.recording {
+            Some(recording) => allocation(recording, index).name().into(),
+            None => self.buffers()[index].name().into(),
+        }
+    }
+
+    /// The buffers that follow a recording's allocations.
+    pub(crate) fn refusals(&self) -> impl Iterator<Item = Buffer> {
+        let recording = self.recording.iter().filter(|_| self.has_refusals);
+        let refusals = recording.flat_map(Recording::refusals).enumerate();
+        let fatal = refusals.filter(|(_, it)| !it.was_survived);
+        fatal.map(|(number, &Refusal { time, bytes, .. })| {
+            Buffer::new(format!("refused request #r{number}"), time..time + 1, bytes)
+        })
     }
 
     /// Its allocations are its buffers, in the same order.
@@ -184,18 +213,8 @@ impl LoadedBuffers {
 
     /// Adds each request that the job died of, alive for its instant.
     pub(crate) fn add_refusals(&mut self) {
-        let (Some(recording), Some(buffers)) = (&self.recording, &mut self.derived) else {
-            return;
-        };
-        buffers.truncate(recording.allocations().len());
-        let refusals = recording.refusals().iter().enumerate();
-        for (number, Refusal { time, bytes, .. }) in refusals.filter(|(_, it)| !it.was_survived) {
-            buffers.push(Buffer::new(
-                format!("refused request #r{number}"),
-                *time..time + 1,
-                *bytes,
-            ));
-        }
+        self.has_refusals = true;
+        self.derived.take();
     }
 
     /// Names the file and, if they are known, the rows of these buffers.
@@ -222,13 +241,8 @@ impl LoadedBuffers {
                 AnalysisError::content(self.place(&[index]), problem)
             })
         };
-        self.derived = Some(
-            self.buffers()
-                .iter()
-                .enumerate()
-                .map(pad)
-                .collect::<Result<_>>()?,
-        );
+        let padded = self.buffers().iter().enumerate().map(pad);
+        self.derived = padded.collect::<Result<Vec<_>>>()?.into();
         Ok(())
     }
 }

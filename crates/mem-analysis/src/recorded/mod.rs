@@ -121,7 +121,7 @@ impl Recorded {
         Some(Self {
             recorded_device: recording.device().into(),
             device_kind: recording.device_kind(),
-            allocations: blocks.iter().filter_map(|block| block.number).count(),
+            allocations: blocks.iter().filter_map(|block| block.number()).count(),
             streams: blocks
                 .iter()
                 .map(|block| block.stream as usize + 1)

@@ -74,7 +74,7 @@ pub(super) fn by_name(
         });
         owner.bytes += block.bytes;
         owner.blocks +=
-            usize::from(block.number.is_some() || recording.kind() == RecordingKind::Snapshot);
+            usize::from(block.number().is_some() || recording.kind() == RecordingKind::Snapshot);
         for (shared, own) in [
             (&mut owner.called_from, &origin.called_from),
             (&mut owner.module, &origin.module),

@@ -132,7 +132,7 @@ impl PoolFailure {
     ) -> Self {
         Self {
             buffer: match failure.request {
-                Request::Block(index) => loaded.buffers()[index].name().into(),
+                Request::Block(index) => loaded.name(index),
                 Request::Refusal(index) => format!("refused request #r{index}"),
                 Request::Segment(_) => "a private pool's segment".into(),
             },

@@ -9,6 +9,7 @@ mod options;
 mod page;
 mod ranks;
 mod remedies;
+mod static_plan;
 mod text;
 mod verdict;
 
@@ -24,19 +25,15 @@ pub(crate) use remedies::expandable_setting;
 use std::path::Path;
 
 use mem_adapter::Arena;
-use mem_reuse::Search;
 use mem_sim::{Refusals, Setup, TorchPolicy, replay_pool};
 use mem_trace::DeviceKind;
 
 use crate::error::{InFile, Result};
-use crate::input::{Input, LoadedBuffers};
+use crate::input::Input;
 use crate::output::{check_writable, write_file, write_page};
 use crate::question::{Asker, Question};
 use crate::recorded::Recorded;
 use crate::verdict::Conclusion;
-
-/// Beyond this, the static plan is a first one, with no search.
-const MAX_SEARCHED_BUFFERS: usize = 50_000;
 
 impl Question for ReplayOptions {
     type Answer = Diagnosis;
@@ -198,8 +195,9 @@ impl ReplayOptions {
 
     /// Adds what only the rank that is explained needs.
     fn explain(&self, mut answer: ReplayAnswer, asker: &Asker) -> Result<ReplayAnswer> {
-        if answer.recorded.is_some() {
-            answer.static_plan_bytes = Some(static_plan_bytes(&answer.loaded, asker)?);
+        if let Some(recording) = &answer.loaded.recording {
+            let bytes = static_plan::peak_bytes(recording, answer.loaded.refusals(), asker);
+            answer.static_plan_bytes = Some(bytes.in_file(&answer.loaded.file)?);
         }
         asker.go_on()?;
         answer.remedies = remedies::try_each(&answer, &answer.setup)?;
@@ -211,16 +209,4 @@ impl ReplayOptions {
         answer.conclusion = conclusion;
         Ok(answer)
     }
-}
-
-fn static_plan_bytes(loaded: &LoadedBuffers, asker: &Asker) -> Result<u64> {
-    let effort = if loaded.buffers().len() <= MAX_SEARCHED_BUFFERS {
-        1.0
-    } else {
-        0.0
-    };
-    let search = Search::new().effort(effort).cancel_on(asker.cancel.clone());
-    Ok(mem_reuse::pack(loaded.buffers(), &search)
-        .in_file(&loaded.file)?
-        .peak_bytes())
 }

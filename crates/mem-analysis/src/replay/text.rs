@@ -122,7 +122,7 @@ impl Answer for ReplayAnswer {
         paragraphs.push(format!(
             "{}: {} buffers{}, replayed on the mock device {} virtual memory",
             self.loaded.file,
-            count(self.loaded.buffers().len()),
+            count(self.loaded.count()),
             recorded
                 .map(|recorded| recorded.source())
                 .unwrap_or_default(),

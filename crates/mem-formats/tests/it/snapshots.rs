@@ -82,7 +82,8 @@ fn a_snapshot_without_history_says_so_and_gives_its_settings() {
 #[test]
 fn a_private_pool_is_known_with_its_blocks_and_its_unused_bytes() {
     let recording = only(GRAPH_POOL);
-    let pools = Vec::from_iter(recording.allocations().iter().map(|block| block.pool));
+    let pools =
+        Vec::from_iter((0..recording.allocations().len()).map(|block| recording.pool_of(block)));
     let graph = Some(PrivatePool(0, 1));
     assert_eq!(pools, [None, graph, graph, graph, graph]);
     let time = recording.fatal_refusal().unwrap().time;

@@ -53,12 +53,13 @@ impl History {
 
     /// Each has its number as its recorded time.
     pub(super) fn demands(&self) -> Vec<Demand> {
-        let demand = |(birth, seen): (usize, &Seen)| Demand {
-            size: seen.size,
-            death: Some(birth + seen.life as usize)
-                .filter(|death| seen.life != LIVE && *death < self.seen.len()),
-            is_shared: seen.is_shared,
-            recorded_at: (self.first + birth as u64) as i64,
+        let demand = |(birth, seen): (usize, &Seen)| {
+            let death = Some(birth + seen.life as usize)
+                .filter(|death| seen.life != LIVE && *death < self.seen.len());
+            let mut demand = Demand::new(seen.size, death);
+            demand.is_shared = seen.is_shared;
+            demand.recorded_at = (self.first + birth as u64) as i64;
+            demand
         };
         self.seen.iter().enumerate().map(demand).collect()
     }

@@ -18,8 +18,8 @@ pub(super) fn find(recording: &Recording, start: i64) -> Option<(usize, Vec<i64>
     let bytes = |demands: &Vec<Demand>| demands.iter().map(|it| it.size).sum::<u64>();
     let all = streams.into_iter().max_by_key(bytes)?;
     // Irregular logging hides the step, but makes only small requests.
-    let large = || demand::larger_than(&all, demand::small_limit(&all));
-    find_in(&all).or_else(|| find_in(&large()))
+    let large = |all: Vec<Demand>| demand::larger_than(&all, demand::small_limit(&all));
+    find_in(&all).or_else(|| find_in(&large(all)))
 }
 
 fn find_in(demands: &[Demand]) -> Option<(usize, Vec<i64>)> {
@@ -37,7 +37,7 @@ fn find_in(demands: &[Demand]) -> Option<(usize, Vec<i64>)> {
         demands.iter().map(|demand| demand.size).collect()
     };
     // Weights have the sizes of their gradients, and come before any block that is freed.
-    let work = demands.iter().position(|demand| demand.death.is_some());
+    let work = demands.iter().position(|demand| demand.death().is_some());
     let earliest = first
         .saturating_sub(ODD_STEPS * step)
         .max(work.unwrap_or(0));

@@ -14,7 +14,7 @@ pub(super) fn find(recording: &Recording, start: i64) -> Option<Vec<i64>> {
     let listed: Vec<_> = recording
         .allocations()
         .iter()
-        .filter(|block| block.number.is_some() && block.allocated_at >= start)
+        .filter(|block| block.number().is_some() && block.allocated_at >= start)
         .collect();
     let mut positions: HashMap<(usize, Option<u64>), Vec<usize>> = HashMap::new();
     for (position, block) in listed.iter().enumerate() {

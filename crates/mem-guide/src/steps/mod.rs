@@ -42,7 +42,7 @@ impl Steps {
         let mut listed = recording
             .allocations()
             .iter()
-            .filter(|it| it.number.is_some());
+            .filter(|it| it.number().is_some());
         let are_steps =
             |times: &Vec<i64>| times.len() >= MIN_BOUNDARIES && !is_one_batch(recording, times);
         let by_owner = || {

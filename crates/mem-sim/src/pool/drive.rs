@@ -1,7 +1,10 @@
 //! Makes a workload's calls of one pool.
 
+use std::ops::ControlFlow;
+
 use device_abstraction::mock::MockDevice;
-use mem_adapter::{self as adapter, ALIGNMENT, Block, Pool};
+use hashbrown::HashMap;
+use mem_adapter::{self as adapter, ALIGNMENT, Pool};
 use mem_guide::{Guide, Learner};
 use mem_trace::Recording;
 
@@ -14,21 +17,23 @@ pub(super) const SPARE_BYTES: u64 = 64 << 20;
 
 pub(super) struct Driver<'a> {
     pub(super) recording: &'a Recording,
-    pub(super) workload: &'a Workload,
+    pub(super) workload: Workload<'a>,
     pub(super) setup: &'a Setup,
     pub(super) guide: Option<&'a Guide>,
 }
 
 impl Driver<'_> {
     pub(super) fn run(&self, limit: u64) -> adapter::Result<PoolRun> {
-        let Workload { asks, calls } = self.workload;
         let mut run = PoolRun {
-            needed_bytes: self.workload.needed_bytes(),
             offsets: vec![None; self.recording.allocations().len()],
             ..PoolRun::default()
         };
         if limit < ALIGNMENT {
-            run.usage.failure = asks.iter().min_by_key(|ask| ask.time).map(Ask::failure);
+            let first = self.workload.try_each(|_, call| match call {
+                Call::Alloc(ask) => ControlFlow::Break(ask.failure()),
+                _ => ControlFlow::Continue(()),
+            });
+            run.usage.failure = first.break_value();
             return Ok(run);
         }
         // With room beside the pool, as an arena warns if it takes nearly the whole device.
@@ -45,19 +50,21 @@ impl Driver<'_> {
             None => builder,
         };
         let pool = builder.build(mock.context())?;
-        let streams = (0..self.workload.stream_count()).map(|_| mock.context().create_stream());
-        let streams = streams.collect::<Result<Vec<_>, _>>()?;
-        let mut blocks: Vec<Option<Block>> = vec![None; asks.len()];
+        let mut streams = Vec::new();
+        let mut blocks = HashMap::new();
         let mut segment_addresses = vec![None; self.recording.segments().len()];
-        for &(time, call) in calls {
+        // Says whether the pool served it.
+        let mut make = |time, call| -> adapter::Result<bool> {
             match call {
-                Call::Free(index) => {
-                    blocks[index].take().map_or(Ok(()), |it| pool.free(it))?;
-                    continue;
+                Call::Free(request, _) => {
+                    blocks.remove(&request).map_or(Ok(()), |it| pool.free(it))?;
+                    return Ok(true);
                 }
                 Call::EmptyCache => _ = pool.trim()?,
-                Call::Alloc(index) => {
-                    let ask = &asks[index];
+                Call::Alloc(ref ask) => {
+                    while streams.len() <= ask.stream {
+                        streams.push(mock.context().create_stream()?);
+                    }
                     let stream = &streams[ask.stream];
                     // A group takes no advice, and a private pool's segment is no request that a guide knows.
                     let served = match ask.request {
@@ -70,11 +77,11 @@ impl Driver<'_> {
                         Ok(block) => block,
                         Err(adapter::Error::OutOfMemory(diagnosis)) => {
                             run.fail(ask.failure(), *diagnosis);
-                            break;
+                            return Ok(false);
                         }
                         Err(error) => return Err(error),
                     };
-                    blocks[index] = Some(block);
+                    blocks.insert(ask.request, block);
                     let address = Some(block.address().get());
                     match ask.request {
                         Request::Block(block) => run.offsets[block] = address,
@@ -88,7 +95,13 @@ impl Driver<'_> {
                 }
             }
             run.note_reserved(time, pool.stats().reserved_bytes);
-        }
+            Ok(true)
+        };
+        let stop = self.workload.try_each(|time, call| match make(time, call) {
+            Ok(true) => ControlFlow::Continue(()),
+            other => ControlFlow::Break(other),
+        });
+        stop.break_value().transpose()?;
         let stats = pool.stats();
         run.usage.peak_reserved_bytes = stats.peak_reserved_bytes;
         run.usage.driver_calls = stats.driver_calls;

@@ -40,13 +40,14 @@ pub fn replay_pool(
 ) -> Result<PoolRun, SimError> {
     let workload = Workload::new(recording, setup.refusals);
     let capacity = setup.capacity.unwrap_or(u64::MAX);
-    let most_held = workload.needed_bytes().min(capacity);
+    let needed_bytes = workload.needed_bytes();
+    let most_held = needed_bytes.min(capacity);
     if most_held > MAX_LIVE_BYTES {
         return Err(SimError::BeyondTheMock);
     }
     let driver = Driver {
         recording,
-        workload: &workload,
+        workload,
         setup,
         guide,
     };
@@ -55,7 +56,10 @@ pub fn replay_pool(
     loop {
         let run = driver.run(capacity.min(roomy))?;
         if run.usage.fits() || capacity <= roomy {
-            return Ok(run);
+            return Ok(PoolRun {
+                needed_bytes,
+                ..run
+            });
         }
         roomy *= 2;
     }

@@ -47,7 +47,7 @@ impl PoolRun {
         let end = self.usage.failure.map_or(i64::MAX, |failure| failure.time);
         for (index, home) in recording.private_homes() {
             let block = &recording.allocations()[index];
-            if let (Some(start), Some(recorded)) = (segments[home], &block.addresses)
+            if let (Some(start), Some(recorded)) = (segments[home], recording.addresses_of(index))
                 && block.allocated_at < end
             {
                 let within = recorded.start - recording.segments()[home].addresses.start;

@@ -1,201 +1,123 @@
 //! Expandable segments: one range of addresses for each size class, mapped page by page.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
+use std::ops::Range;
 
+use super::blocks::{BlockId, Blocks, State};
 use super::parts::{Allocator, Driver, MIB, SizeClass};
 
-/// More addresses than any trace uses.
-const ENDLESS: u128 = 1 << 120;
+/// More addresses than any recording uses, as its sizes add up to 2^61 at most.
+const ENDLESS: u64 = 1 << 63;
 /// Obtaining and mapping, or unmapping and returning.
-const CALLS_PER_PAGE: u128 = 2;
+const CALLS_PER_PAGE: u64 = 2;
 
 /// torch_npu starts a block of at least this size at a multiple of [`NPU_BLOCK_ALIGNMENT`], if its hole has room.
-const ALIGNED_FROM: u128 = 2 * MIB;
-const NPU_BLOCK_ALIGNMENT: u128 = 16 << 10;
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Live,
-    Free,
-    Unmapped,
-}
+const ALIGNED_FROM: u64 = 2 * MIB;
+const NPU_BLOCK_ALIGNMENT: u64 = 16 << 10;
 
 struct Segment {
-    page: u128,
-    block_alignment: u128,
-    /// Size and state by address. They tile the segment.
-    blocks: BTreeMap<u128, (u128, State)>,
-    /// The free blocks, by size and address.
-    free: BTreeSet<(u128, u128)>,
-    unmapped: BTreeSet<u128>,
+    page: u64,
+    block_alignment: u64,
+    blocks: Blocks,
 }
 
 impl Segment {
-    fn new(class: SizeClass, block_alignment: u128) -> Self {
+    fn new(class: SizeClass, block_alignment: u64) -> Self {
+        let mut blocks = Blocks::default();
+        blocks.add_segment(0, ENDLESS, State::Unmapped);
         Self {
             page: class.growth(),
             block_alignment,
-            blocks: BTreeMap::from([(0, (ENDLESS, State::Unmapped))]),
-            free: BTreeSet::new(),
-            unmapped: BTreeSet::from([0]),
+            blocks,
         }
     }
 
-    fn remove(&mut self, address: u128) -> (u128, State) {
-        let (size, state) = self.blocks.remove(&address).expect("a block starts here");
-        self.unlist(address, size, state);
-        (size, state)
-    }
-
-    fn unlist(&mut self, address: u128, size: u128, state: State) {
-        match state {
-            State::Live => {}
-            State::Free => _ = self.free.remove(&(size, address)),
-            State::Unmapped => _ = self.unmapped.remove(&address),
-        }
-    }
-
-    /// Adds a block, in place of a live one that starts there. Unless it is live, it merges with neighbours in the same state.
-    fn insert(&mut self, mut address: u128, mut size: u128, state: State) {
-        if size == 0 {
-            return;
-        }
-        if state != State::Live {
-            if self.size_if(address + size, state) > 0 {
-                size += self.remove(address + size).0;
-            }
-            if let Some(before) = self.start_before(address, state) {
-                self.blocks.remove(&address);
-                self.unlist(before, address - before, state);
-                size += address - before;
-                address = before;
-            }
-        }
-        self.put(address, size, state);
-    }
-
-    /// Adds a block that has no neighbour to merge with, in place of any that starts there.
-    fn put(&mut self, address: u128, size: u128, state: State) {
-        if size == 0 {
-            return;
-        }
-        self.blocks.insert(address, (size, state));
-        match state {
-            State::Live => {}
-            State::Free => _ = self.free.insert((size, address)),
-            State::Unmapped => _ = self.unmapped.insert(address),
-        }
-    }
-
-    /// Puts the first `size` bytes of the block at `address` in another state.
-    fn change_front(&mut self, address: u128, size: u128, state: State) {
-        let (whole, old_state) = self.remove(address);
-        self.insert(address, size, state);
-        self.insert(address + size, whole - size, old_state);
-    }
-
-    /// Cuts a live block from the free one at `hole`, and returns its address.
-    fn take(&mut self, hole: u128, size: u128) -> u128 {
-        let (whole, _) = self.blocks[&hole];
-        self.unlist(hole, whole, State::Free);
-        let end = hole + whole;
-        let aligned = hole.next_multiple_of(self.block_alignment);
-        let start = if size >= ALIGNED_FROM && aligned + size <= end {
-            aligned
-        } else {
-            hole
-        };
-        self.put(start, size, State::Live);
-        self.put(hole, start - hole, State::Free);
-        self.put(start + size, end - start - size, State::Free);
-        start
-    }
-
-    /// The size of the block at `address` if it is in `state`, or else 0.
-    fn size_if(&self, address: u128, state: State) -> u128 {
-        match self.blocks.get(&address) {
-            Some(&(size, found)) if found == state => size,
-            _ => 0,
-        }
-    }
-
-    /// The start of the block that ends at `address`, if it is in `state`.
-    fn start_before(&self, address: u128, state: State) -> Option<u128> {
-        let (&start, &(size, found)) = self.blocks.range(..address).next_back()?;
-        (start + size == address && found == state).then_some(start)
+    /// Cuts a live block from a free one.
+    fn take(&mut self, hole: BlockId, size: u64) -> BlockId {
+        let block = self.blocks[hole];
+        let start = Some(block.address)
+            .filter(|_| size >= ALIGNED_FROM)
+            .map(|address| address.next_multiple_of(self.block_alignment))
+            .filter(|aligned| aligned + size <= block.end())
+            .unwrap_or(block.address);
+        self.blocks
+            .change_part(hole, start..start + size, State::Live)
     }
 
     /// Best fit, where a block counts with the unmapped addresses that it could grow into.
-    fn best_fit(&self, size: u128) -> Option<u128> {
-        let reach =
-            |&(size, address): &(u128, u128)| size + self.size_if(address + size, State::Unmapped);
-        let mut fitting = self.free.range((size, 0)..).peekable();
+    fn best_fit(&self, size: u64) -> Option<BlockId> {
+        let blocks = &self.blocks;
+        let reach = |id: BlockId| {
+            let after = blocks[id].after.map(|after| &blocks[after]);
+            let room = after.filter(|after| after.state == State::Unmapped);
+            blocks[id].size + room.map_or(0, |room| room.size)
+        };
+        let mut fitting = blocks.free_from(size);
         let mut best = fitting.next()?;
         // A block reaches at least its own size, so only one that can grow is ever passed over.
-        while reach(best) > best.0
-            && let Some(next) = fitting.next_if(|next| reach(next) < reach(best))
+        while reach(best) > blocks[best].size
+            && let Some(next) = fitting.next().filter(|&next| reach(next) < reach(best))
         {
             best = next;
         }
-        Some(best.1)
+        Some(best)
     }
 
-    /// The lowest place where mapping pages makes a free block of `size`, and the start and size of each mapping.
-    fn growth(&self, size: u128) -> (u128, Vec<(u128, u128)>) {
-        let from = |&unmapped: &u128| {
-            let start = self.start_before(unmapped, State::Free).unwrap_or(unmapped);
-            let end = start + size;
+    /// What to map of which blocks, at the lowest place where that makes a free block of `size`.
+    fn growth(&self, size: u64) -> Option<Vec<(BlockId, Range<u64>)>> {
+        let blocks = &self.blocks;
+        blocks.unmapped().find_map(|unmapped| {
+            let free = blocks[unmapped]
+                .before
+                .filter(|&it| blocks[it].state == State::Free);
+            let end = blocks[free.unwrap_or(unmapped)].address.checked_add(size);
+            let end = end.filter(|&end| end <= ENDLESS)?;
+            let onwards = successors(Some(unmapped), |&id| blocks[id].after);
             let mut mappings = Vec::new();
-            for (&address, &(len, state)) in self.blocks.range(start..end) {
-                match state {
+            for id in onwards.take_while(|&id| blocks[id].address < end) {
+                let block = blocks[id];
+                let needed = (end - block.address).next_multiple_of(self.page);
+                match block.state {
                     State::Live => return None,
                     State::Free => {}
                     State::Unmapped => {
-                        mappings.push((
-                            address,
-                            len.min((end - address).next_multiple_of(self.page)),
-                        ));
+                        mappings.push((id, block.address..block.address + block.size.min(needed)))
                     }
                 }
             }
-            Some((start, mappings))
-        };
-        self.unmapped
-            .iter()
-            .find_map(from)
-            .expect("the last block is endless")
+            Some(mappings)
+        })
     }
 
-    fn grow(&mut self, size: u128, driver: &mut Driver) -> Option<u128> {
-        let (start, mappings) = self.growth(size);
-        let bytes = mappings.iter().map(|(_, len)| len).sum();
+    fn grow(&mut self, size: u64, driver: &mut Driver) -> Option<BlockId> {
+        let mappings = self.growth(size)?;
+        let bytes = mappings.iter().map(|(_, it)| it.end - it.start).sum();
         if !driver.has_room(bytes) {
             return None;
         }
         driver.take(bytes, self.calls_for(bytes));
-        for (address, len) in mappings {
-            self.change_front(address, len, State::Free);
+        // Each merges with those before it.
+        let mut hole = None;
+        for (id, pages) in mappings {
+            hole = Some(self.blocks.change_part(id, pages, State::Free));
         }
-        Some(start)
+        hole
     }
 
     fn unmap_free_pages(&mut self, driver: &mut Driver) {
-        for (size, address) in self.free.clone() {
-            let end = address + size;
+        for id in Vec::from_iter(self.blocks.free_from(self.page)) {
+            let (address, end) = (self.blocks[id].address, self.blocks[id].end());
             let pages = address.next_multiple_of(self.page)..end - end % self.page;
             if !pages.is_empty() {
                 let bytes = pages.end - pages.start;
                 driver.give(bytes, self.calls_for(bytes));
-                self.remove(address);
-                self.insert(pages.start, bytes, State::Unmapped);
-                self.insert(address, pages.start - address, State::Free);
-                self.insert(pages.end, end - pages.end, State::Free);
+                self.blocks.change_part(id, pages, State::Unmapped);
             }
         }
     }
 
-    fn calls_for(&self, bytes: u128) -> u64 {
-        (CALLS_PER_PAGE * bytes / self.page) as u64
+    fn calls_for(&self, bytes: u64) -> u64 {
+        CALLS_PER_PAGE * (bytes / self.page)
     }
 }
 
@@ -216,7 +138,7 @@ impl ExpandableSegments {
 }
 
 impl Allocator for ExpandableSegments {
-    fn alloc(&mut self, size: u128, driver: &mut Driver) -> Option<u128> {
+    fn alloc(&mut self, size: u64, driver: &mut Driver) -> Option<BlockId> {
         let segment = &mut self.0[SizeClass::of(size) as usize];
         let hole = segment
             .best_fit(size)
@@ -230,9 +152,7 @@ impl Allocator for ExpandableSegments {
         }
     }
 
-    fn free(&mut self, address: u128, class: SizeClass) {
-        let segment = &mut self.0[class as usize];
-        let (size, _) = segment.blocks[&address];
-        segment.insert(address, size, State::Free);
+    fn free(&mut self, block: BlockId, class: SizeClass) {
+        self.0[class as usize].blocks.free(block);
     }
 }

@@ -1,121 +1,84 @@
 //! The default policy: blocks are cut from driver allocations, and never merge across two of them.
 
-use std::collections::{BTreeMap, BTreeSet};
-
+use super::blocks::{BlockId, Blocks, State};
 use super::parts::{Allocator, Driver, MIB, MIN_BLOCK, SizeClass};
 
 /// A request of at least this size gets a segment of its own.
-const OWN_SEGMENT: u128 = 10 * MIB;
-const SEGMENT_ROUNDING: u128 = 2 * MIB;
-
-#[derive(Clone, Copy)]
-struct Block {
-    size: u128,
-    segment: u128,
-}
+const OWN_SEGMENT: u64 = 10 * MIB;
+const SEGMENT_ROUNDING: u64 = 2 * MIB;
 
 #[derive(Default)]
 pub(super) struct FixedSegments {
-    blocks: BTreeMap<u128, Block>,
-    /// Free blocks by class, size and address.
-    free: BTreeSet<(SizeClass, u128, u128)>,
-    /// Sizes by address.
-    segments: BTreeMap<u128, u128>,
-    next_address: u128,
+    /// By [`SizeClass`].
+    blocks: [Blocks; 2],
+    next_address: u64,
     /// A block of this size or more is never split, nor given to a much smaller request.
-    max_split: u128,
+    max_split: u64,
 }
 
 impl FixedSegments {
     pub(super) fn new(max_split_bytes: Option<u64>) -> Self {
         Self {
-            max_split: max_split_bytes.unwrap_or(u64::MAX).into(),
+            max_split: max_split_bytes.unwrap_or(u64::MAX),
             ..Self::default()
         }
     }
 
-    fn may_serve(&self, block: u128, request: u128) -> bool {
+    fn may_serve(&self, block: u64, request: u64) -> bool {
         if request < self.max_split {
             block < self.max_split
         } else {
-            block < request + SizeClass::Large.growth()
+            block - request < SizeClass::Large.growth()
         }
     }
 
-    fn add_segment(&mut self, request: u128, driver: &mut Driver) -> Option<u128> {
+    fn add_segment(&mut self, request: u64, driver: &mut Driver) -> Option<BlockId> {
+        let class = SizeClass::of(request);
         let size = if request < OWN_SEGMENT {
-            SizeClass::of(request).growth()
+            class.growth()
         } else {
-            request.next_multiple_of(SEGMENT_ROUNDING)
+            request.checked_next_multiple_of(SEGMENT_ROUNDING)?
         };
         if !driver.has_room(size) {
             return None;
         }
         driver.take(size, 1);
-        let segment = self.next_address;
-        self.next_address += size;
-        self.segments.insert(segment, size);
-        self.blocks.insert(segment, Block { size, segment });
-        Some(segment)
+        // Addresses only break ties, so they may repeat once they run out.
+        let address = self.next_address.min(u64::MAX - size);
+        self.next_address = address + size;
+        Some(self.blocks[class as usize].add_segment(address, size, State::Free))
     }
 }
 
 impl Allocator for FixedSegments {
     fn empty_cache(&mut self, driver: &mut Driver) {
-        self.free.retain(|&(_, size, address)| {
-            let is_whole_segment = self.segments.get(&address) == Some(&size);
-            if is_whole_segment {
-                self.segments.remove(&address);
-                self.blocks.remove(&address);
-                driver.give(size, 1);
+        for blocks in &mut self.blocks {
+            let is_whole = |&id: &BlockId| blocks[id].before.or(blocks[id].after).is_none();
+            for id in Vec::from_iter(blocks.free_from(0).filter(is_whole)) {
+                driver.give(blocks[id].size, 1);
+                blocks.remove_segment(id);
             }
-            !is_whole_segment
-        });
+        }
     }
 
-    fn alloc(&mut self, size: u128, driver: &mut Driver) -> Option<u128> {
+    fn alloc(&mut self, size: u64, driver: &mut Driver) -> Option<BlockId> {
         let class = SizeClass::of(size);
-        let mut fitting = self.free.range((class, size, 0)..=(class, u128::MAX, 0));
-        let best = fitting.next().copied();
-        let address = match best.filter(|&(_, block, _)| self.may_serve(block, size)) {
-            Some(found) => self.free.take(&found)?.2,
-            None => self.add_segment(size, driver)?,
-        };
-        let block = self.blocks[&address];
+        let blocks = &self.blocks[class as usize];
+        let best = blocks.free_from(size).next();
+        let best = best.filter(|&id| self.may_serve(blocks[id].size, size));
+        let id = best.or_else(|| self.add_segment(size, driver))?;
+        let blocks = &mut self.blocks[class as usize];
+        let block = blocks[id];
         let rest = block.size - size;
         let splits = match class {
             SizeClass::Small => rest >= MIN_BLOCK,
             SizeClass::Large => rest > MIB && size < self.max_split,
         };
-        if splits {
-            self.blocks.insert(address, Block { size, ..block });
-            self.blocks.insert(
-                address + size,
-                Block {
-                    size: rest,
-                    ..block
-                },
-            );
-            self.free.insert((class, rest, address + size));
-        }
-        Some(address)
+        let end = block.end() - if splits { rest } else { 0 };
+        Some(blocks.change_part(id, block.address..end, State::Live))
     }
 
-    fn free(&mut self, mut address: u128, class: SizeClass) {
-        let mut block = self.blocks[&address];
-        let neighbours = [
-            self.blocks.range(address + 1..).next(),
-            self.blocks.range(..address).next_back(),
-        ];
-        let neighbours = neighbours.map(|found| found.map(|(&at, &other)| (at, other)));
-        for (at, other) in neighbours.into_iter().flatten() {
-            if other.segment == block.segment && self.free.remove(&(class, other.size, at)) {
-                self.blocks.remove(&at.max(address));
-                address = at.min(address);
-                block.size += other.size;
-            }
-        }
-        self.blocks.insert(address, block);
-        self.free.insert((class, block.size, address));
+    fn free(&mut self, block: BlockId, class: SizeClass) {
+        self.blocks[class as usize].free(block);
     }
 }

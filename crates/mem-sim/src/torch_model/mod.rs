@@ -1,13 +1,17 @@
 //! Models of PyTorch's caching allocator, which keeps each stream's blocks apart. They run none of PyTorch's code.
 
+mod blocks;
 mod expandable;
 mod fixed;
 mod parts;
 
+use std::ops::ControlFlow;
+
+use hashbrown::HashMap;
 use mem_trace::{DeviceKind, Recording};
 
 use crate::setup::Setup;
-use crate::usage::Usage;
+use crate::usage::{Request, Usage};
 use crate::workload::{Ask, Call, Workload};
 use expandable::ExpandableSegments;
 use fixed::FixedSegments;
@@ -59,66 +63,70 @@ impl TorchPolicy {
         let workload = Workload::new(recording, setup.refusals);
         let size_of = |ask: &Ask| {
             let padded = recording.repadded(ask.bytes, kind.padding_bytes());
-            u128::from(padded.max(1)).next_multiple_of(MIN_BLOCK)
+            padded.max(1).next_multiple_of(MIN_BLOCK)
         };
         match self {
             Self::Cuda | Self::Npu => run(
                 || FixedSegments::new(max_split_bytes),
-                &workload,
+                workload,
                 size_of,
                 setup,
             ),
-            Self::CudaExpandable => run(ExpandableSegments::on_cuda, &workload, size_of, setup),
-            Self::NpuExpandable => run(ExpandableSegments::on_npu, &workload, size_of, setup),
+            Self::CudaExpandable => run(ExpandableSegments::on_cuda, workload, size_of, setup),
+            Self::NpuExpandable => run(ExpandableSegments::on_npu, workload, size_of, setup),
         }
     }
 }
 
 fn run<Stream: Allocator>(
     new_stream: impl Fn() -> Stream,
-    workload: &Workload,
-    size_of: impl Fn(&Ask) -> u128,
+    workload: Workload<'_>,
+    size_of: impl Fn(&Ask) -> u64,
     setup: &Setup,
 ) -> Usage {
-    let mut streams = Vec::from_iter((0..workload.stream_count()).map(|_| new_stream()));
+    let mut streams = Vec::new();
     let mut driver = Driver {
-        capacity: setup.capacity.unwrap_or(u64::MAX).into(),
+        capacity: setup.capacity.unwrap_or(u64::MAX),
         reserved: 0,
         usage: Usage::default(),
     };
     let empty_cache = |streams: &mut [Stream], driver: &mut Driver| {
         streams.iter_mut().for_each(|any| any.empty_cache(driver));
     };
-    let alloc = |ask: &Ask, streams: &mut [Stream], driver: &mut Driver| {
-        if !ask.is_segment() {
-            return streams[ask.stream].alloc(size_of(ask), driver);
-        }
-        driver.has_room(ask.bytes.into()).then(|| {
-            driver.take(ask.bytes.into(), 1);
-            0
-        })
-    };
-    let mut addresses = vec![0; workload.asks.len()];
-    for &(_, call) in &workload.calls {
+    let mut live = HashMap::new();
+    let outcome = workload.try_each(|_, call| {
         match call {
-            Call::Alloc(index) => {
-                let ask = &workload.asks[index];
-                let address = alloc(ask, &mut streams, &mut driver).or_else(|| {
-                    empty_cache(&mut streams, &mut driver);
-                    alloc(ask, &mut streams, &mut driver)
-                });
-                let Some(address) = address else {
-                    driver.usage.failure = Some(ask.failure());
-                    break;
+            Call::Alloc(ask) => {
+                streams.resize_with(streams.len().max(ask.stream + 1), &new_stream);
+                let mut alloc = |streams: &mut [Stream], driver: &mut Driver| {
+                    if let Request::Segment(_) = ask.request {
+                        return driver
+                            .has_room(ask.bytes)
+                            .then(|| driver.take(ask.bytes, 1));
+                    }
+                    let size = size_of(&ask);
+                    let block = streams[ask.stream].alloc(size, driver)?;
+                    live.insert(ask.request, (ask.stream, block, SizeClass::of(size)));
+                    Some(())
                 };
-                addresses[index] = address;
+                let served = alloc(&mut streams, &mut driver).or_else(|| {
+                    empty_cache(&mut streams, &mut driver);
+                    alloc(&mut streams, &mut driver)
+                });
+                if served.is_none() {
+                    return ControlFlow::Break(ask.failure());
+                }
             }
-            Call::Free(index) => match &workload.asks[index] {
-                ask if ask.is_segment() => driver.give(ask.bytes.into(), 1),
-                ask => streams[ask.stream].free(addresses[index], SizeClass::of(size_of(ask))),
+            Call::Free(request, bytes) => match live.remove(&request) {
+                Some((stream, block, class)) => streams[stream].free(block, class),
+                None => driver.give(bytes, 1),
             },
             Call::EmptyCache => empty_cache(&mut streams, &mut driver),
         }
+        ControlFlow::Continue(())
+    });
+    Usage {
+        failure: outcome.break_value(),
+        ..driver.usage
     }
-    driver.usage
 }

@@ -3,10 +3,19 @@
 use std::ops::Range;
 
 use super::RecordingBuilder;
-use crate::error::Result;
+use crate::block::Allocation;
+use crate::error::{Result, TraceError};
 use crate::facts::{Device, RecordingKind};
 use crate::origin::Origin;
 use crate::recording::Recording;
+
+/// What happens at one instant, in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Action {
+    Free,
+    Allocate,
+    FreeAtOnce,
+}
 
 impl Recording {
     /// One block for each name, lifetime and size, in this order and on one stream. At one instant, frees come
@@ -18,41 +27,52 @@ impl Recording {
     pub fn from_lifetimes<'a>(
         lifetimes: impl IntoIterator<Item = (&'a str, Range<i64>, u64)>,
     ) -> Result<Self> {
-        #[derive(PartialEq, Eq, PartialOrd, Ord)]
-        enum Action {
-            Free,
-            Allocate,
-            FreeAtOnce,
-        }
         let mut builder = RecordingBuilder::new(RecordingKind::Lifetimes, Device::default());
-        let mut actions = Vec::new();
+        let lifetimes = lifetimes.into_iter();
+        (builder.recording.allocations).reserve_exact(lifetimes.size_hint().0);
+        // Each block holds the file's times until it gets the recording's.
         for (name, life, bytes) in lifetimes {
             let origin = match name {
                 "" => RecordingBuilder::UNKNOWN,
                 name => builder.add_origin(Origin::named(name)),
             };
-            let block = builder.push(if life.is_empty() { 0 } else { bytes }, 0, 0, origin);
-            actions.push((life.start, Action::Allocate, block));
-            actions.push(if life.is_empty() {
-                (life.start, Action::FreeAtOnce, block)
-            } else {
-                (life.end, Action::Free, block)
-            });
+            let bytes = if life.is_empty() { 0 } else { bytes };
+            let block = builder.push(bytes, life.start, 0, origin);
+            builder.recording.allocations[block].reusable_at = life.end.max(life.start);
         }
-        actions.sort_unstable();
-        let times = actions.iter().map(|&(time, ..)| time);
-        let (first, last) = (times.clone().next(), times.clone().next_back());
-        builder.recording.file_times = first.into_iter().chain(times).chain(last).collect();
-        for (_, action, block) in actions {
-            if action == Action::Allocate {
-                let now = builder.tick();
-                let allocation = &mut builder.recording.allocations[block];
-                allocation.allocated_at = now;
-                allocation.number = Some(block);
-            } else {
-                builder.free(block);
+        let blocks = &builder.recording.allocations;
+        let count = u32::try_from(blocks.len()).or(Err(TraceError::TooManyBlocks))?;
+        let birth = |block: &Allocation| (block.allocated_at, Action::Allocate);
+        let death = |block: &Allocation| match block.reusable_at {
+            time if time == block.allocated_at => (time, Action::FreeAtOnce),
+            time => (time, Action::Free),
+        };
+        let in_order = |event: fn(&Allocation) -> (i64, Action)| {
+            let mut order = Vec::from_iter(0..count);
+            order.sort_by_key(|&block| event(&blocks[block as usize]));
+            order.into_iter().map(|block| block as usize).peekable()
+        };
+        let (mut births, deaths) = (in_order(birth), in_order(death));
+        // `freed_at` keeps the tick of a birth, as the file's time is needed until the death.
+        let mut times = Vec::with_capacity(2 * count as usize + 2);
+        times.extend(births.peek().map(|&first| blocks[first].allocated_at));
+        let blocks = &mut builder.recording.allocations;
+        for dying in deaths {
+            let end = death(&blocks[dying]);
+            while let Some(born) = births.next_if(|&next| birth(&blocks[next]) < end) {
+                blocks[born].freed_at = times.len() as i64;
+                times.push(blocks[born].allocated_at);
             }
+            let block = &mut blocks[dying];
+            block.number = dying as u32;
+            block.allocated_at = block.freed_at;
+            block.freed_at = times.len() as i64;
+            block.reusable_at = block.freed_at;
+            times.push(end.0);
         }
+        times.extend(times.last().copied());
+        builder.now = 2 * i64::from(count);
+        builder.recording.file_times = times;
         builder.finish()
     }
 }

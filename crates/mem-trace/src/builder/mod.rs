@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use crate::block::{Allocation, Refusal, Room, StreamUse};
+use crate::block::{Allocation, NO_BLOCK, Place, Refusal, Room, StreamUse};
 use crate::error::{Result, TraceError};
 use crate::facts::{Allocator, Device, OtherPools, RecordingKind};
 use crate::omission::Omission;
@@ -68,6 +68,7 @@ impl RecordingBuilder {
                 padding_bytes: 0,
                 process: None,
                 allocations: Vec::new(),
+                places: Vec::new(),
                 origins: names.map(Origin::named).into(),
                 uses: Vec::new(),
                 refusals: Vec::new(),
@@ -100,7 +101,7 @@ impl RecordingBuilder {
         let born = self.tick();
         let stream = self.stream(stream);
         let index = self.push(bytes, born, stream, origin);
-        self.recording.allocations[index].number = Some(self.listed);
+        self.recording.allocations[index].number = self.listed as u32;
         self.listed += 1;
         index
     }
@@ -113,7 +114,12 @@ impl RecordingBuilder {
 
     /// Says where a block lies.
     pub fn place(&mut self, block: usize, addresses: Range<u64>) {
-        self.recording.allocations[block].addresses = Some(addresses);
+        let places = &mut self.recording.places;
+        places.resize(places.len().max(block + 1), None);
+        places[block] = Some(Place {
+            addresses,
+            pool: None,
+        });
     }
 
     /// Notes that a live block is used on `stream` too. Its own stream is ignored.
@@ -198,9 +204,10 @@ impl RecordingBuilder {
     /// Gives all that the job's allocator ever held, in place of [`note_reserved`](Self::note_reserved).
     /// Call it last: the blocks that lie in a private pool's segment are then known to be that pool's.
     pub fn set_segments(&mut self, segments: Vec<Segment>) {
-        let blocks = &mut self.recording.allocations;
-        for (block, segment) in segments::private_homes(&segments, blocks) {
-            blocks[block].pool = segments[segment].pool;
+        for (block, segment) in segments::private_homes(&segments, &self.recording) {
+            if let Some(place) = &mut self.recording.places[block] {
+                place.pool = segments[segment].pool;
+            }
         }
         self.recording.reserved = segments::curve(&segments);
         self.recording.segments = segments;
@@ -248,10 +255,15 @@ impl RecordingBuilder {
         &self.recording.allocations
     }
 
+    /// Where a block was said to lie.
+    pub fn addresses_of(&self, block: usize) -> Option<Range<u64>> {
+        self.recording.addresses_of(block)
+    }
+
     /// Ends the recording.
     ///
     /// # Errors
-    /// If the sizes add up past 2^61.
+    /// If the sizes add up past 2^61, or the blocks number 2^32.
     pub fn finish(mut self) -> Result<Recording> {
         if let events @ 1.. = self.totals.short {
             self.omit(Omission::TotalsBelowBlocks { events });
@@ -263,6 +275,9 @@ impl RecordingBuilder {
         let sizes = recording.allocations.iter().map(|block| block.bytes);
         if sizes.fold(0, u64::saturating_add) > MAX_TOTAL_BYTES {
             return Err(TraceError::TooLarge);
+        }
+        if recording.allocations.len() > NO_BLOCK as usize {
+            return Err(TraceError::TooManyBlocks);
         }
         recording.end = self.now + 1;
         for block in &mut recording.allocations {
@@ -294,9 +309,7 @@ impl RecordingBuilder {
             reusable_at: NEVER,
             stream,
             origin,
-            number: None,
-            pool: None,
-            addresses: None,
+            number: NO_BLOCK,
         };
         self.live_bytes += u128::from(bytes);
         self.recording.allocations.push(allocation);

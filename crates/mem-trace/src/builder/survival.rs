@@ -17,7 +17,7 @@ pub(super) fn judge(recording: &mut Recording) {
     let listed = recording
         .allocations
         .iter()
-        .filter(|it| it.number.is_some());
+        .filter(|it| it.number().is_some());
     let mut bytes = 0;
     let mut newest_first = listed.rev().zip(1..);
     let last_work = newest_first.find_map(|(block, blocks)| {

@@ -1,6 +1,6 @@
 //! What a recording makes of its events.
 
-use mem_trace::{Event, Recording, TraceError};
+use mem_trace::{Device, Event, Recording, RecordingBuilder, RecordingKind, TraceError};
 
 use crate::allocate;
 
@@ -38,4 +38,18 @@ fn events_that_contradict_each_other_are_named() {
     assert_eq!(twice.to_string(), "event 1 allocates a live block");
     let huge = Recording::from_events([allocate(0, u64::MAX)]);
     assert!(matches!(huge, Err(TraceError::TooLarge)));
+}
+
+#[test]
+fn every_part_of_an_inferred_block_is_allocated_among_the_events() {
+    let mut builder = RecordingBuilder::new(RecordingKind::AscendProfile, Device::default());
+    for total in [0, 1000, 700, 0] {
+        builder.match_total(total);
+    }
+    let events = Vec::from_iter(builder.finish().unwrap().events());
+    let free = |block| Event::Free { block };
+    assert_eq!(
+        events,
+        [allocate(0, 700), allocate(1, 300), free(1), free(0)]
+    );
 }

@@ -34,26 +34,23 @@ pub(super) struct Read {
 }
 
 impl Read {
+    /// The size and the addresses of each block that is live at the end.
+    fn last_blocks(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
+        (self.builder.allocations().iter().enumerate())
+            .filter(|(_, block)| block.reusable_at > self.builder.now())
+            .filter_map(|(index, block)| Some((block.bytes, self.builder.addresses_of(index)?)))
+    }
+
     /// A request fills its block exactly, which none does under torch_npu, and lies where CUDA maps memory.
     pub(super) fn is_laid_out_as_on_cuda(&self) -> bool {
-        let mut last = (self.builder.allocations().iter())
-            .filter(|block| block.reusable_at > self.builder.now());
-        last.any(|block| {
-            (block.addresses.as_ref()).is_some_and(|it| {
-                it.end - it.start == block.bytes && CUDA_ADDRESSES.contains(&it.start)
-            })
-        })
+        (self.last_blocks())
+            .any(|(bytes, at)| at.end - at.start == bytes && CUDA_ADDRESSES.contains(&at.start))
     }
 
     /// torch_npu adds 32 bytes to a request, so none fills its block exactly, and round ones get 512 more.
     pub(super) fn is_padded_as_on_npu(&self) -> bool {
         let paddings = || {
-            let blocks = self.builder.allocations().iter();
-            let last = blocks.filter(|block| block.reusable_at > self.builder.now());
-            last.filter_map(|live| {
-                let addresses = live.addresses.as_ref()?;
-                (addresses.end - addresses.start).checked_sub(live.bytes)
-            })
+            (self.last_blocks()).filter_map(|(bytes, at)| (at.end - at.start).checked_sub(bytes))
         };
         paddings().any(|padding| padding == BLOCK_BYTES) && paddings().all(|padding| padding > 0)
     }

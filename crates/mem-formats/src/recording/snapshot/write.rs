@@ -46,13 +46,14 @@ struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     fn new(recording: &'a Recording) -> Self {
         let blocks = recording.allocations();
-        let are_placed = blocks.iter().all(|block| block.addresses.is_some());
+        let own: Option<Vec<_>> = (0..blocks.len())
+            .map(|block| recording.addresses_of(block))
+            .collect();
         let mut next = BLOCK_BYTES;
         let place = |block: &Allocation| {
             let start = next;
             next += block.bytes.max(1).next_multiple_of(BLOCK_BYTES);
-            let own = block.addresses.clone().filter(|_| are_placed);
-            own.unwrap_or(start..next)
+            start..next
         };
         let mut other_streams = BTreeMap::<_, Vec<_>>::new();
         for used in recording.uses() {
@@ -63,7 +64,7 @@ impl<'a> Snapshot<'a> {
         }
         Self {
             recording,
-            addresses: blocks.iter().map(place).collect(),
+            addresses: own.unwrap_or_else(|| blocks.iter().map(place).collect()),
             other_streams,
         }
     }
