@@ -3,6 +3,7 @@
 mod blocks;
 mod data_type;
 mod format;
+mod lanes;
 mod layout;
 mod scalar;
 mod statistics;

@@ -49,7 +49,7 @@ fn signed(byte: u8, significand: u8, exponent: i32) -> f32 {
 
 /// Without branches, so that a loop over it is vectorised, and without subnormal arithmetic, which is slow.
 #[inline(always)]
-fn float16(bits: u16) -> f32 {
+pub(super) fn float16(bits: u16) -> f32 {
     const EXPONENT: u32 = 0x1F << 23;
     const REBIAS: u32 = (127 - 15) << 23;
     const LEAST_NORMAL: u32 = REBIAS + (1 << 23);

@@ -1,8 +1,8 @@
 //! Every figure of a tensor in one pass.
 
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f32x8, f64x4, i32x8};
+use fearless_simd::{Level, Simd, dispatch};
 
+use super::lanes::{self, Totals, VECTOR_BYTES};
 use super::{DataType, FLOAT16_MAX, Scalar};
 
 /// The figures of a tensor, summed in double precision. A complex element counts as two values.
@@ -62,60 +62,53 @@ impl Statistics {
         if self.scalar.fits_f32() {
             dispatch!(Level::new(), simd => self.push_narrow(simd, bytes));
         } else {
-            bytes
-                .chunks(Scalar::BATCH * self.scalar.width())
-                .for_each(|batch| self.push_each(batch));
+            self.push_each(bytes);
         }
     }
 
     #[inline(always)]
     fn push_narrow<S: Simd>(&mut self, simd: S, bytes: &[u8]) {
         let width = self.scalar.width();
-        let (vectors, tail) = bytes.split_at(bytes.len() - bytes.len() % (8 * width));
+        let (vectors, tail) = bytes.split_at(bytes.len() - bytes.len() % VECTOR_BYTES);
         let mut decoded = [0.0; Scalar::BATCH];
-        for batch in vectors.chunks(Scalar::BATCH * width) {
-            let mut lanes = Lanes::new(simd);
-            if self.scalar == Scalar::F32 {
-                for vector in batch.as_chunks::<4>().0.as_chunks::<8>().0 {
-                    lanes.add(f32x8::load_array(
-                        simd,
-                        std::array::from_fn(|i| f32::from_le_bytes(vector[i])),
-                    ));
+        let batch_bytes = match self.scalar {
+            Scalar::F16 | Scalar::Bf16 => lanes::MOST_HALVES * width,
+            _ => Scalar::BATCH * width,
+        };
+        for batch in vectors.chunks(batch_bytes) {
+            let totals = match self.scalar {
+                Scalar::F32 => lanes::of_float32(simd, batch),
+                Scalar::F16 => lanes::of_float16(simd, batch),
+                Scalar::Bf16 => lanes::of_bfloat16(simd, batch),
+                _ => {
+                    let values = &mut decoded[..batch.len() / width];
+                    self.scalar.to_f32(batch, values);
+                    lanes::of_values(simd, values)
                 }
-            } else {
-                let values = &mut decoded[..batch.len() / width];
-                self.scalar.to_f32(batch, values);
-                for vector in values.as_chunks::<8>().0 {
-                    lanes.add(f32x8::load_array_ref(simd, vector));
-                }
-            }
-            if !self.merge_if_ordinary(lanes) {
-                self.push_each(batch);
-            } else {
+            };
+            if self.merge_if_ordinary(totals) {
                 self.count += (batch.len() / width) as u64;
+            } else {
+                self.push_each(batch);
             }
         }
-        if !tail.is_empty() {
-            self.push_each(tail);
-        }
+        self.push_each(tail);
     }
 
     /// Adds a batch's totals, unless it holds a value that has to be counted on its own.
     #[inline(always)]
-    fn merge_if_ordinary<S: Simd>(&mut self, lanes: Lanes<S>) -> bool {
-        // Squares of finite floats cannot overflow a double, so this one test finds every NaN and infinity.
-        let squares = (lanes.squares.0 + lanes.squares.1).reduce_sum();
-        let least = f64::from(lanes.least.reduce_min());
-        let greatest = f64::from(lanes.greatest.reduce_max());
-        if !squares.is_finite() || self.is_saturated(least) || self.is_saturated(greatest) {
+    fn merge_if_ordinary(&mut self, totals: Totals) -> bool {
+        let [least, greatest] = [totals.least, totals.greatest].map(f64::from);
+        let is_ordinary = |value: f64| value.is_finite() && !self.is_saturated(value);
+        if !(totals.squares.is_finite() && is_ordinary(least) && is_ordinary(greatest)) {
             return false;
         }
         self.least = self.least.min(least);
         self.greatest = self.greatest.max(greatest);
-        self.sum += (lanes.sum.0 + lanes.sum.1).reduce_sum();
-        self.squares += squares;
-        self.negative += lanes.negative.reduce_sum() as u64;
-        self.positive += lanes.positive.reduce_sum() as u64;
+        self.sum += totals.sum;
+        self.squares += totals.squares;
+        self.negative += totals.negative;
+        self.positive += totals.positive;
         true
     }
 
@@ -123,8 +116,13 @@ impl Statistics {
         self.scalar == Scalar::F16 && value.abs() == FLOAT16_MAX
     }
 
+    fn push_each(&mut self, bytes: &[u8]) {
+        let batches = bytes.chunks(Scalar::BATCH * self.scalar.width());
+        batches.for_each(|batch| self.push_batch(batch));
+    }
+
     #[inline(never)]
-    fn push_each(&mut self, batch: &[u8]) {
+    fn push_batch(&mut self, batch: &[u8]) {
         let values = &mut [0.0; Scalar::BATCH][..batch.len() / self.scalar.width()];
         self.scalar.to_f64(batch, values);
         self.count += values.len() as u64;
@@ -206,46 +204,5 @@ impl Statistics {
         } else {
             value
         }
-    }
-}
-
-/// The running totals of one batch.
-struct Lanes<S: Simd> {
-    least: f32x8<S>,
-    greatest: f32x8<S>,
-    sum: (f64x4<S>, f64x4<S>),
-    squares: (f64x4<S>, f64x4<S>),
-    negative: i32x8<S>,
-    positive: i32x8<S>,
-}
-
-impl<S: Simd> Lanes<S> {
-    #[inline(always)]
-    fn new(simd: S) -> Self {
-        let zeros = f64x4::splat(simd, 0.0);
-        let none = i32x8::splat(simd, 0);
-        Self {
-            least: f32x8::splat(simd, f32::INFINITY),
-            greatest: f32x8::splat(simd, f32::NEG_INFINITY),
-            sum: (zeros, zeros),
-            squares: (zeros, zeros),
-            negative: none,
-            positive: none,
-        }
-    }
-
-    #[inline(always)]
-    fn add(&mut self, values: f32x8<S>) {
-        self.least = self.least.min(values);
-        self.greatest = self.greatest.max(values);
-        let (low, high) = values.widen();
-        self.sum = (self.sum.0 + low, self.sum.1 + high);
-        self.squares = (
-            low.mul_add(low, self.squares.0),
-            high.mul_add(high, self.squares.1),
-        );
-        // A true lane is −1.
-        self.negative -= values.simd_lt(0.0).to_vector();
-        self.positive -= values.simd_gt(0.0).to_vector();
     }
 }

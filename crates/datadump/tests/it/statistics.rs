@@ -136,3 +136,45 @@ fn eight_bit_floats_have_their_published_extremes() {
         );
     }
 }
+
+#[test]
+fn every_16_bit_float_counts_in_any_lane_and_beside_either_sign() {
+    type Decode = fn(u16) -> f64;
+    let types: [(DataType, Decode); 2] = [
+        (DataType::FLOAT16, |bits| f16::from_bits(bits).into()),
+        (DataType::BFLOAT16, |bits| bf16::from_bits(bits).into()),
+    ];
+    for (data_type, decode) in types {
+        for bits in 0..=u16::MAX {
+            let other = [0, 0x8000, 0x3C00, 0xBC00, bits][usize::from(bits) % 5];
+            let mut vector = [other; 16];
+            vector[usize::from(bits) % 16] = bits;
+            let got =
+                Statistics::of(data_type, vector.map(u16::to_le_bytes).as_flattened()).unwrap();
+            let (value, other) = (decode(bits), decode(other));
+            if value.is_nan() {
+                assert!(got.nan > 0 && got.mean().is_nan(), "{bits:#x}");
+                continue;
+            }
+            assert_eq!(
+                [got.min(), got.max()],
+                [value.min(other), value.max(other)],
+                "{bits:#x}"
+            );
+            let negative = u64::from(value < 0.0) + 15 * u64::from(other < 0.0);
+            let positive = u64::from(value > 0.0) + 15 * u64::from(other > 0.0);
+            assert_eq!(
+                [got.negative, got.positive],
+                [negative, positive],
+                "{bits:#x}"
+            );
+            if other == 0.0 {
+                assert_eq!(
+                    [got.mean(), got.l2_norm()],
+                    [value / 16.0, value.abs()],
+                    "{bits:#x}"
+                );
+            }
+        }
+    }
+}
