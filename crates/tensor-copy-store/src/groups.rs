@@ -1,12 +1,12 @@
 //! Links between replicas, and the groups that they make.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
+use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::Replica;
@@ -25,168 +25,184 @@ impl Run {
 }
 
 /// Sorted.
-type Runs = SmallVec<[Run; 1]>;
+pub(crate) type Runs = SmallVec<[Run; 1]>;
 
-#[derive(Clone, Debug)]
-pub(crate) struct Link {
-    pub(crate) ends: [Replica; 2],
+#[derive(Debug, PartialEq)]
+pub(crate) struct Link<End = Replica> {
+    pub(crate) ends: [End; 2],
     /// Clearing any of them cuts the link.
     pub(crate) runs: Runs,
 }
 
-/// Most groups are small, and then take one allocation.
-type Members = SmallVec<[Replica; 3]>;
-type Links = SmallVec<[Link; 2]>;
-
-#[derive(Debug)]
-struct Inner {
-    members: Members,
-    links: Links,
-    marking: Mutex<()>,
-}
-
 /// Two or more replicas that are copies of one another, oldest first, as they were when it was fetched.
 #[derive(Clone, Debug)]
-pub struct Group(Arc<Inner>);
+pub struct Group(Arc<SmallVec<[Replica; 4]>>);
 
 impl Deref for Group {
     type Target = [Replica];
     fn deref(&self) -> &[Replica] {
-        &self.0.members
+        &self.0
     }
 }
 
 impl Group {
-    pub(crate) fn make_others_stale(&self, current: &Replica) {
-        let _marking = self.0.marking.lock();
-        // In this order, a refresh on another thread always finds a current member.
-        current.set_stale(false);
-        self.iter()
-            .filter(|member| *member != current)
-            .for_each(|member| member.set_stale(true));
+    fn position(&self, id: u64) -> usize {
+        self.partition_point(|member| member.id() < id)
     }
 }
 
-/// Groups never change. An edit takes their links out, and makes new groups from what is left of them.
+/// A group, and the links between the ids of its members.
+#[derive(Debug)]
+struct Linked {
+    group: Group,
+    links: SmallVec<[Link<u64>; 2]>,
+    marking: Mutex<()>,
+}
+
+impl Linked {
+    fn of_pair(members: [&Replica; 2]) -> Self {
+        Self {
+            group: Group(Arc::new(members.into_iter().cloned().collect())),
+            links: SmallVec::new(),
+            marking: Mutex::new(()),
+        }
+    }
+
+    fn links(&self, is_wanted: impl Fn(&Runs) -> bool) -> impl Iterator<Item = Link> {
+        let wanted = self.links.iter().filter(move |link| is_wanted(&link.runs));
+        wanted.map(|link| Link {
+            ends: link
+                .ends
+                .map(|id| self.group[self.group.position(id)].clone()),
+            runs: link.runs.clone(),
+        })
+    }
+}
+
+/// A new link grows a group in place, unless somebody holds that. Any other edit takes the links out, and makes
+/// new groups from what is left of them.
 #[derive(Debug, Default)]
 pub(crate) struct Groups {
-    by_member: HashMap<u64, Group>,
+    all: Slab<Linked>,
+    by_member: HashMap<u64, usize>,
     /// The groups that the present edit has dissolved. They keep their members alive until it is over.
-    dissolved: SmallVec<[Group; 2]>,
+    dissolved: Vec<Group>,
 }
 
 impl Groups {
+    fn key_of(&self, replica: &Replica) -> Option<usize> {
+        self.by_member.get(&replica.id()).copied()
+    }
+
     pub(crate) fn of(&self, replica: &Replica) -> Option<&Group> {
-        self.by_member.get(&replica.id())
+        Some(&self.all[self.key_of(replica)?].group)
     }
 
     pub(crate) fn len(&self) -> usize {
         self.by_member.len()
     }
 
-    /// Adds a link, which can only join groups, and so needs no search for connected parts.
-    pub(crate) fn link(&mut self, link: Link) {
-        let [first, second] = link
-            .ends
-            .each_ref()
-            .map(|end| self.of(end).map(|group| &*group.0));
-        let second =
-            second.filter(|second| first.is_none_or(|first| !std::ptr::eq(first, *second)));
-        let groups = first.iter().chain(&second);
-        let repeats = |other: &Link| {
-            other.runs == link.runs && link.ends.iter().all(|end| other.ends.contains(end))
-        };
-        if link.ends[0] == link.ends[1]
-            || first.is_some_and(|group| group.links.iter().any(repeats))
-        {
-            return;
-        }
-        let members = groups
-            .clone()
-            .flat_map(|group| &group.members)
-            .chain(&link.ends)
-            .cloned()
-            .collect();
-        let links = groups
-            .flat_map(|group| &group.links)
-            .cloned()
-            .chain([link])
-            .collect();
-        self.add(members, links);
+    /// Makes a replica current, and its copies stale.
+    pub(crate) fn mark_modified(&self, current: &Replica) {
+        let linked = self.key_of(current).map(|key| &self.all[key]);
+        let _marking = linked.map(|linked| linked.marking.lock());
+        // In this order, a refresh on another thread always finds a current member.
+        current.set_stale(false);
+        let members = linked.iter().flat_map(|linked| linked.group.iter());
+        members
+            .filter(|member| *member != current)
+            .for_each(|member| member.set_stale(true));
     }
 
-    fn add(&mut self, mut members: Members, links: Links) {
-        members.sort_by_key(Replica::id);
-        members.dedup();
-        let group = Group(Arc::new(Inner {
-            members,
-            links,
-            marking: Mutex::new(()),
-        }));
-        for member in group.iter() {
-            self.by_member.insert(member.id(), group.clone());
+    /// Adds a link, which can only join groups, and so needs no search for connected parts.
+    pub(crate) fn link(&mut self, mut ends: [&Replica; 2], runs: Runs) {
+        if ends[0] == ends[1] {
+            return;
         }
+        if ends[0].id() > ends[1].id() {
+            ends.swap(0, 1);
+        }
+        let link = Link {
+            ends: ends.map(Replica::id),
+            runs,
+        };
+        let key = match ends.map(|end| self.key_of(end)) {
+            [None, None] => {
+                let key = self.all.insert(Linked::of_pair(ends));
+                self.by_member.extend(link.ends.map(|id| (id, key)));
+                key
+            }
+            [Some(key), None] => self.admit(key, ends[1]),
+            [None, Some(key)] => self.admit(key, ends[0]),
+            [Some(first), Some(second)] if first != second => self.join(first, second),
+            [Some(key), _] if self.all[key].links.contains(&link) => return,
+            [Some(key), _] => key,
+        };
+        self.all[key].links.push(link);
+    }
+
+    /// Moves the smaller group into the larger, and returns that.
+    fn join(&mut self, mut key: usize, mut other: usize) -> usize {
+        if self.all[key].group.len() < self.all[other].group.len() {
+            (key, other) = (other, key);
+        }
+        let Linked { group, links, .. } = self.all.remove(other);
+        self.all[key].links.extend(links);
+        group
+            .iter()
+            .fold(key, |key, member| self.admit(key, member))
+    }
+
+    /// Returns `key`.
+    fn admit(&mut self, key: usize, replica: &Replica) -> usize {
+        self.by_member.insert(replica.id(), key);
+        let group = &mut self.all[key].group;
+        let at = group.position(replica.id());
+        Arc::make_mut(&mut group.0).insert(at, replica.clone());
+        key
+    }
+
+    /// Dissolves a group, and adds the links that are wanted to `links`.
+    fn dissolve(&mut self, key: usize, is_wanted: impl Fn(&Runs) -> bool, links: &mut Vec<Link>) {
+        let linked = self.all.remove(key);
+        for member in linked.group.iter() {
+            self.by_member.remove(&member.id());
+        }
+        links.extend(linked.links(is_wanted));
+        self.dissolved.push(linked.group);
     }
 
     /// Dissolves a replica's group, and returns its links.
     pub(crate) fn take(&mut self, replica: &Replica) -> Vec<Link> {
-        let Some(group) = self.of(replica).cloned() else {
-            return Vec::new();
-        };
-        for member in group.iter() {
-            self.by_member.remove(&member.id());
+        let mut links = Vec::new();
+        if let Some(key) = self.key_of(replica) {
+            self.dissolve(key, |_| true, &mut links);
         }
-        let links = group.0.links.to_vec();
-        self.dissolved.push(group);
         links
     }
 
-    pub(crate) fn take_dissolved(&mut self) -> SmallVec<[Group; 2]> {
+    pub(crate) fn take_dissolved(&mut self) -> Vec<Group> {
         std::mem::take(&mut self.dissolved)
     }
 
     /// Dissolves the groups that have a link of `run`, and returns their other links.
     pub(crate) fn take_run(&mut self, run: Run) -> Vec<Link> {
-        let has_run = |link: &Link| link.runs.contains(&run);
+        let has_run = |linked: &Linked| linked.links.iter().any(|link| link.runs.contains(&run));
+        let keys = self
+            .all
+            .iter()
+            .filter_map(|(key, linked)| has_run(linked).then_some(key));
         let mut others = Vec::new();
-        for (id, group) in self
-            .by_member
-            .extract_if(|_, group| group.0.links.iter().any(has_run))
-        {
-            if group[0].id() == id {
-                others.extend(group.0.links.iter().filter(|link| !has_run(link)).cloned());
-                self.dissolved.push(group);
-            }
+        for key in Vec::from_iter(keys) {
+            self.dissolve(key, |runs| !runs.contains(&run), &mut others);
         }
         others
     }
 
-    /// Makes a group of each connected part of `links`, none of whose ends is in a group.
-    pub(crate) fn install(&mut self, mut links: Vec<Link>) {
-        links.retain(|link| link.ends[0] != link.ends[1]);
-        links
-            .iter_mut()
-            .for_each(|link| link.ends.sort_by_key(Replica::id));
-        let key = |link: &Link| (link.ends[0].id(), link.ends[1].id(), link.runs.clone());
-        links.sort_by_key(key);
-        links.dedup_by_key(|link| key(link));
-
-        let mut leaders = Leaders::default();
-        for link in &links {
-            leaders.join(link.ends[0].id(), link.ends[1].id());
-        }
-        let mut parts: BTreeMap<u64, Links> = BTreeMap::new();
-        for link in links {
-            parts
-                .entry(leaders.find(link.ends[0].id()))
-                .or_default()
-                .push(link);
-        }
-        for links in parts.into_values() {
-            self.add(
-                links.iter().flat_map(|link| link.ends.clone()).collect(),
-                links,
-            );
+    /// Makes a group of each connected part of `links`.
+    pub(crate) fn install(&mut self, links: Vec<Link>) {
+        for Link { ends, runs } in links {
+            self.link(ends.each_ref(), runs);
         }
     }
 }
@@ -220,30 +236,5 @@ pub(crate) fn bypass(links: &mut Vec<Link>, leaving: &Replica) {
             });
         }
         hubs.push((neighbour, runs));
-    }
-}
-
-/// Union-find. An id with no entry leads its own set.
-#[derive(Default)]
-struct Leaders(HashMap<u64, u64>);
-
-impl Leaders {
-    fn find(&mut self, id: u64) -> u64 {
-        let mut leader = id;
-        while let Some(&above) = self.0.get(&leader) {
-            leader = above;
-        }
-        if leader != id {
-            self.0.insert(id, leader);
-        }
-        leader
-    }
-
-    fn join(&mut self, first: u64, second: u64) {
-        let first = self.find(first);
-        let second = self.find(second);
-        if first != second {
-            self.0.insert(first.max(second), first.min(second));
-        }
     }
 }

@@ -7,7 +7,7 @@ use crossbeam::sync::{ShardedLock, ShardedLockReadGuard};
 use device_abstraction::Stream;
 
 use crate::conversion::Converter;
-use crate::groups::{Groups, Link, bypass};
+use crate::groups::{Groups, Runs, bypass};
 use crate::transfer::{End, Staging, room_for};
 use crate::{Conversion, ConversionResult, Error, Group, Replica, Result, Run};
 
@@ -83,10 +83,10 @@ impl CopyStore {
             for joining in self.admit(groups, copy, original, None)? {
                 joining.set_stale(true);
             }
-            groups.link(Link {
-                ends: [copy.clone(), original.clone()],
-                runs: run.into_iter().collect(),
-            });
+            groups.link(
+                [copy, original],
+                run.map_or_else(Runs::new, |run| [run].into()),
+            );
             Ok(())
         })
     }
@@ -198,10 +198,7 @@ impl CopyStore {
 
     /// Declares that a write to the replica has been made or queued. It is now current, and its copies stale.
     pub fn mark_modified(&self, replica: &Replica) {
-        match self.groups().of(replica) {
-            Some(group) => group.make_others_stale(replica),
-            None => replica.set_stale(false),
-        }
+        self.groups().mark_modified(replica);
     }
 
     /// Copies to the stale members of the replica's group from a current one, and returns how many there were.
