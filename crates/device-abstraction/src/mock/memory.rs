@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::findings::Findings;
 use super::shadow::{Actor, Mode, Shadow};
-use super::storage::Storage;
+use super::storage::{LastSource, Storage};
 use super::{Call, MockBuilder};
 use super::{Finding, FindingKind};
 use crate::raw::{MIN_ALIGNMENT, RawPage};
@@ -53,6 +53,7 @@ pub(super) struct Memory {
     mappings: BTreeMap<u64, usize>,
     /// The length of each released region.
     tombstones: BTreeMap<u64, u64>,
+    last_source: LastSource,
     pub(super) findings: Findings,
 }
 
@@ -68,6 +69,7 @@ impl Memory {
             regions: BTreeMap::new(),
             mappings: BTreeMap::new(),
             tombstones: BTreeMap::new(),
+            last_source: LastSource::default(),
             findings: Findings::default(),
         }
     }
@@ -398,7 +400,8 @@ impl Memory {
 
     pub(super) fn write(&mut self, actor: &Actor, mode: Mode, at: u64, data: &[u8]) -> Result<()> {
         let backed = self.settings.backed;
-        self.access(
+        let mut last = std::mem::take(&mut self.last_source);
+        let written = self.access(
             actor,
             mode,
             (at, data.len() as u64),
@@ -407,10 +410,13 @@ impl Memory {
                     bytes.write(
                         inside.start,
                         &data[from..][..(inside.end - inside.start) as usize],
+                        &mut last,
                     );
                 }
             },
-        )
+        );
+        self.last_source = last;
+        written
     }
 
     pub(super) fn fill(&mut self, actor: &Actor, at: u64, len: u64, value: u8) -> Result<()> {
