@@ -1,5 +1,7 @@
 //! What a pool hands out.
 
+use std::hash::{Hash, Hasher};
+
 use device_abstraction::DeviceAddress;
 
 use super::class::Class;
@@ -7,7 +9,7 @@ use super::table::Slot;
 use crate::Allocation;
 
 /// A block of a [`Pool`](crate::Pool). It must be freed by hand; after that, every copy of it is refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
     pub(super) pool: u32,
     pub(super) slot: Slot,
@@ -15,6 +17,14 @@ pub struct Block {
     pub(super) allocation: Allocation,
     pub(super) address: DeviceAddress,
     pub(super) size: u64,
+}
+
+/// No two live blocks have one address, so the other fields would only slow a table down.
+impl Hash for Block {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.address.hash(state);
+    }
 }
 
 impl Block {
