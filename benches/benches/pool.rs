@@ -165,6 +165,12 @@ fn on_trace(criterion: &mut Criterion, ratios: &mut Ratios, trace: &Trace) {
         pool,
     );
     ratios.add(
+        &format!("guided pool, {}", trace.name),
+        guided,
+        PEER,
+        theirs,
+    );
+    ratios.add(
         &format!("recorded pool, {}", trace.name),
         recording,
         "pool",

@@ -31,6 +31,8 @@ pub(crate) enum Section {
     Dump,
     /// Time and memory of each command at one and ten times the usual size.
     Scaling,
+    /// Time and memory of `replay`, `plan` and `run` on large inputs.
+    Commands,
     /// PyTorch's training steps on the pool, beside glibc, tcmalloc and jemalloc.
     Torch,
     /// The pool under torch_npu on the stand-in for CANN, beside torch_npu's own allocator.
@@ -71,6 +73,9 @@ pub(crate) fn run(shell: &Shell<'_>, sections: &[Section]) -> Result<()> {
             }
             Section::Dump => figures("dump"),
             Section::Scaling => figures("scaling"),
+            Section::Commands => {
+                shell::run(&mut std::process::Command::new(binaries.join("commands")))
+            }
             Section::Torch => figures("torch_cpu").and_then(|()| figures("torch_recording")),
             Section::TorchNpu => figures("torch_npu_traces"),
         }?;
