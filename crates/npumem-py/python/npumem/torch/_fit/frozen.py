@@ -9,6 +9,7 @@ from torch import nn
 from .._operands import bytes_of
 from .hosted import Hosted
 from .link import Link
+from .operators import is_plain
 
 # Only PyTorch's own kernels read the weights of these.
 PARKABLE = (nn.Linear, nn.Embedding)
@@ -17,6 +18,15 @@ PARKABLE = (nn.Linear, nn.Embedding)
 def _as_plain_weights(_module: nn.Module, state: dict[str, Any], prefix: str, _metadata: Any) -> None:
     if isinstance(weight := state.get(prefix + "weight"), Hosted):
         state[prefix + "weight"] = weight.on_host()
+
+
+def _has_own_bytes(weight: torch.Tensor) -> bool:
+    """Or its leaving would free nothing."""
+    return (
+        type(weight) is nn.Parameter
+        and is_plain(weight)
+        and weight.untyped_storage().nbytes() == weight.nbytes
+    )
 
 
 def _replace(weight: torch.Tensor, new: torch.Tensor) -> bool:
@@ -34,15 +44,15 @@ class Frozen:
             it
             for it in model.modules()
             if type(it) in PARKABLE
-            and type(it.weight) in (nn.Parameter, Hosted)
+            and (isinstance(it.weight, Hosted) or _has_own_bytes(it.weight))
             and not it.weight.requires_grad
         ]
         # The smallest first, as each must come back whole.
         self._weights = sorted({id(it.weight): it.weight for it in self._layers}.values(), key=bytes_of)
         self.total_bytes = sum(map(bytes_of, self._weights))
         self.largest_bytes = max(map(bytes_of, self._weights), default=0)
-        # Those that the latest `park` moved.
-        self._latest: list[Any] = []
+        # Those that the latest `park` moved, each with its old self if that is mapped from a file.
+        self._latest: list[tuple[Any, torch.Tensor | None]] = []
         self._count()
 
     def _count(self) -> None:
@@ -52,9 +62,15 @@ class Frozen:
     def park(self, wanted_bytes: int) -> None:
         self._latest = []
         for weight in self._weights:
-            can_move = not isinstance(weight, Hosted) and self._link.host.has_room(bytes_of(weight))
-            if wanted_bytes > 0 and can_move and _replace(weight, Hosted.of(weight, self._link, id(weight))):
-                self._latest.append(weight)
+            if (
+                wanted_bytes <= 0
+                or isinstance(weight, Hosted)
+                or not self._link.host.has_room(bytes_of(weight))
+            ):
+                continue
+            mapped = weight.detach() if weight.is_cpu and not weight.untyped_storage().resizable() else None
+            if _replace(weight, Hosted.of(weight, self._link, id(weight))):
+                self._latest.append((weight, mapped))
                 wanted_bytes -= bytes_of(weight)
         for layer in self._layers:
             if isinstance(layer.weight, Hosted) and not vars(layer).get("is_parked"):
@@ -63,12 +79,15 @@ class Frozen:
 
     @property
     def latest_bytes(self) -> int:
-        return sum(map(bytes_of, self._latest))
+        return sum(bytes_of(it) for it, _ in self._latest)
 
     def bring_back(self, room: int) -> None:
         """Only of the latest, as an earlier step needed the others gone."""
         while self._latest:
-            weight = self._latest.pop()
-            if bytes_of(weight) <= room and _replace(weight, weight.on_device()):
+            weight, mapped = self._latest.pop()
+            # The file's other weights keep all of it mapped, so a copy would come on top.
+            if bytes_of(weight) <= room and _replace(
+                weight, weight.on_device() if mapped is None else mapped
+            ):
                 room -= bytes_of(weight)
         self._count()
