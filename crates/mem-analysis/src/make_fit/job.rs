@@ -125,7 +125,7 @@ impl Job {
         self.unmoved() + movable + earlier
     }
 
-    /// From the end of the passes to the end of the optimiser's step, which takes one parameter at a time.
+    /// From the end of the passes to the end of the optimiser's step, which takes at most the largest parameter's bytes at a time.
     pub(super) fn after_passes(&self, survey: &Survey, on_host: OnHost) -> u64 {
         let lasting = match on_host {
             OnHost::Nothing => self.state + self.gradients,

@@ -200,6 +200,24 @@ def test_gradients_and_state_on_the_host_keep_their_bits(optimizer):
     assert run.plans[-1].on_host == "gradients"
 
 
+def test_an_optimiser_may_know_its_parameters_by_their_places():
+    """As bitsandbytes does, for those that Trainer keeps in 32 bits."""
+
+    class ByPlace(torch.optim.Optimizer):
+        __module__ = "bitsandbytes.optim"
+
+        def __init__(self, parameters):
+            super().__init__(parameters, {})
+
+        def step(self):
+            for place, parameter in enumerate(self.param_groups[0]["params"]):
+                if parameter.grad is not None:
+                    parameter.data.sub_(parameter.grad, alpha=place)
+
+    run = assert_fits_like_eager(partial(perceptron, width=256, rows=16), shares=[0], optimizer=ByPlace)
+    assert run.plans[-1].on_host == "gradients"
+
+
 def test_an_optimiser_that_cannot_be_split_steps_whole():
     class Normalised(torch.optim.Optimizer):
         def __init__(self, parameters):
@@ -341,13 +359,15 @@ def test_frozen_weights_come_back_as_far_as_there_is_room(spare, stay_away):
         return model, loss
 
     def loop(model, *others):
+        with torch.inference_mode():
+            model(torch.ones(16, 512))
         three_steps(model, *others)
         away.append(sum(type(it) is not nn.Parameter for it in model.parameters()))
 
     away = []
-    eager = train(build)
+    eager = train(build, loop=loop)
     train(build, eager.peak + spare, loop=loop).assert_like(eager)
-    assert (0 < away[0] < 6) if stay_away else away == [0]
+    assert (0 < away[-1] < 6) if stay_away else away[-1] == 0
 
 
 def test_a_budget_that_cannot_hold_fails_before_any_weight_changes():
@@ -364,6 +384,7 @@ def test_a_budget_that_cannot_hold_fails_before_any_weight_changes():
 def test_a_job_that_fits_anyway_runs_as_it_is():
     def loop(model, *others):
         three_steps(model, *others)
+        model.zero_grad()
         assert type(model(**architectures.tokens()).logits) is torch.Tensor
 
     run = train(LLAMA, "1GiB", loop=loop)
@@ -488,6 +509,28 @@ def test_a_loss_that_needs_all_the_logits_late_is_refused_before_it_runs():
     assert train(headed, named_budget(raised.value), loop=loop).peak <= named_budget(raised.value)
 
 
+def test_a_row_of_the_logits_may_be_read_with_no_detach():
+    def loop(model, loss, optimizer):
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss(model, lambda logits: rows.append(logits[-1].max().item()) or 0).backward()
+            optimizer.step()
+
+    rows, budget = [], least_budget(headed)
+    assert train(headed, int(1.05 * budget), loop=loop).peak <= 1.05 * budget
+    train(headed, loop=loop)
+    torch.testing.assert_close(rows[:3], rows[3:], rtol=1e-4, atol=0)
+
+
+def test_a_loss_on_a_part_of_the_logits_has_its_gradient():
+    def loop(model, loss, optimizer):
+        three_steps(model, lambda model: loss(model, lambda logits: logits[:8].square().mean()), optimizer)
+
+    run = train(headed, budget := least_budget(headed, loop=loop), loop=loop)
+    run.assert_like(train(headed, loop=loop))
+    assert run.peak <= budget
+
+
 def test_logits_stay_as_they_were_when_their_operands_are_written():
     def seen(budget):
         torch.manual_seed(0)
@@ -598,6 +641,8 @@ def test_a_share_of_the_host_that_is_too_small_names_one_that_works():
     with pytest.raises(npumem.Error, match="give host=") as raised:
         train(perceptron, budget, host="100KiB")
     assert train(perceptron, budget, host=str(raised.value).split("'")[-2]).peak <= budget
+    larger = named_budget(raised.value)
+    assert train(perceptron, larger, host="100KiB").peak <= larger < train(perceptron).peak
 
 
 def test_bad_arguments_get_a_clear_error():

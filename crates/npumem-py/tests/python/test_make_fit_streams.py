@@ -72,9 +72,10 @@ class Deferring(TorchDispatchMode):
 class Driver:
     Stream = Stream
     most_pending = 0
+    current = Kernels()
 
     def current_stream(self, _):
-        return Kernels()
+        return self.current
 
     @contextmanager
     def stream(self, stream):
@@ -136,6 +137,29 @@ def test_gradients_state_and_frozen_weights_travel_beside_the_kernels(is_frozen,
     last_step = were_ahead[-len(were_ahead) // 8 :]
     assert is_frozen or run.peak <= budget
     assert sum(last_step) > len(last_step) / 2
+
+
+def test_what_a_model_does_on_another_stream_is_left_alone(driver, monkeypatch):
+    class Aside(torch.nn.Module):
+        def forward(self, x):
+            main, driver.current = driver.current, Kernels()
+            y = x.tanh().tanh().tanh()
+            driver.current = main
+            return y
+
+    def store_into(self, *arguments):
+        streams.add(driver.current)
+        real(self, *arguments)
+
+    def build():
+        layers = (it for _ in range(4) for it in (torch.nn.Linear(64, 64), torch.nn.GELU(), Aside()))
+        return torch.nn.Sequential(*layers), lambda model: model(torch.randn(512, 64)).square().mean()
+
+    streams, real = set(), link.Link.store_into
+    monkeypatch.setattr(link.Link, "store_into", store_into)
+    run = train(build, budget := least_budget(build))
+    run.assert_like(train(build))
+    assert run.peak <= budget and streams == {Driver.current}
 
 
 def test_this_device_notices_a_missing_wait(driver, monkeypatch):

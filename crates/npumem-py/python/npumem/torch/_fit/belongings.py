@@ -56,6 +56,7 @@ class Belongings:
         self._model, self._on_gradient = model, on_gradient
         self._hooks: list[Any] = []
         self._is_surveyed = False
+        self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._figures: dict[str, Any] | None = None
 
     def all_tensors(self) -> list[Any]:
@@ -71,6 +72,11 @@ class Belongings:
         self._figures, self.on_host = None, None
         return True
 
+    def note_step(self, optimizer: Optimizer) -> None:
+        if optimizer not in self._stepped:
+            self._stepped.add(optimizer)
+            self._figures = None
+
     def figures(self) -> dict[str, Any]:
         """By the keys of `mem_analysis::make_fit::Job`."""
         if self._figures is None:
@@ -82,10 +88,15 @@ class Belongings:
                     if id(it) in self.ids and it.requires_grad
                 ]
                 sizes = [bytes_of(_private.local_part(it)) for it in ours]
-                movable = [bytes_of(it) for it in ours if is_plain(it) and optimizers.is_separable(optimizer)]
-                state += appetite.state * sum(movable)
-                fixed += appetite.state * (sum(sizes) - sum(movable))
-                largest_state = max(largest_state, appetite.state * max(movable, default=0))
+                movable = [it for it in ours if is_plain(it) and optimizers.is_separable(optimizer)]
+                # Some parameters may have settings of their own.
+                states = [
+                    max(appetite.state * bytes_of(it), optimizers.state_bytes(optimizer, it))
+                    for it in movable
+                ]
+                state += sum(states)
+                fixed += appetite.state * (sum(sizes) - bytes_of(movable))
+                largest_state = max([largest_state, *states])
                 scratch = max(
                     scratch, appetite.scratch * (max if optimizers.is_separable(optimizer) else sum)(sizes)
                 )
@@ -114,6 +125,7 @@ class Belongings:
     def has_gradients(self) -> bool:
         return any(it.grad is not None for it in self.trainable)
 
+    @torch.inference_mode(False)
     def place(self, on_host: str, is_surveyed: bool = False) -> None:
         self._is_surveyed = is_surveyed
         if on_host == "gradients":

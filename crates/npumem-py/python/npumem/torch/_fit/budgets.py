@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -56,6 +57,14 @@ def all_of(device: torch.device) -> int:
     free, total = driver.mem_get_info(device)
     fraction = getattr(driver, "get_per_process_memory_fraction", lambda _: 1)(device)
     return int(min(free + driver.memory_reserved(device), fraction * total) * (1 - ALLOCATORS_SHARE))
+
+
+def least_that(fits: Callable[[int], bool], too_few: int, enough: int) -> int:
+    """Each try is a search, so it stops within a tenth. It tries the budgets as they will be typed."""
+    while enough > 1.1 * too_few:
+        middle = math.isqrt(too_few * enough)
+        too_few, enough = (too_few, middle) if fits(parse_size(to_type(middle))) else (middle, enough)
+    return enough
 
 
 def to_type(least: float) -> str:

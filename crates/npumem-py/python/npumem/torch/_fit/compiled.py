@@ -13,7 +13,7 @@ from ..._native import Error, parse_size, rough_size
 from .. import _private, _transformers
 from . import budgets
 from .belongings import storages_of
-from .keeper import Job, Keeper, Plan
+from .keeper import Job, Keeper, Plan, Surveyed
 from .link import Link
 from .operators import is_plain
 from .shapes import Shapes, tensors_among
@@ -115,7 +115,7 @@ class _Graphs:
         while self._hooks:
             self._hooks.popitem()[1].remove()
 
-    def end_survey(self, _step: Step) -> Job:
+    def end_survey(self, _step: Step, _job: Job) -> Job:
         job = {"gradients": self._gradient_bytes, "is_only_passes": True}
         self._unhook()
         return job
@@ -134,7 +134,7 @@ class _Graphs:
         granted = max((it.capacity_bytes for it in self.keeper.plans), default=0)
         return decide(granted) if not plan.fits and plan.needed_bytes <= granted else plan
 
-    def refuse(self, plan: Plan, _job: Job) -> Exception:
+    def refuse(self, plan: Plan, _surveyed: Surveyed) -> Exception:
         split = (
             "PyTorch split the model, and the code between its graphs keeps its own activations. "
             * self.has_break

@@ -59,6 +59,7 @@ class Frozen:
         sizes = [bytes_of(it) for it in self._weights if isinstance(it, Hosted)]
         self.parked_bytes, self.host_bytes = sum(sizes), sum(map(self._link.host.footprint, sizes))
 
+    @torch.inference_mode(False)
     def park(self, wanted_bytes: int) -> None:
         self._latest = []
         for weight in self._weights:
@@ -81,6 +82,7 @@ class Frozen:
     def latest_bytes(self) -> int:
         return sum(bytes_of(it) for it, _ in self._latest)
 
+    @torch.inference_mode(False)
     def bring_back(self, room: int) -> None:
         """Only of the latest, as an earlier step needed the others gone."""
         while self._latest:

@@ -70,11 +70,11 @@ class Owner(Protocol):
     def module_ids(self) -> set[int]: ...
     def weights(self) -> list[torch.Tensor]: ...
     def begin_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]: ...
-    def end_survey(self, step: Step) -> Job: ...
+    def end_survey(self, step: Step, job: Job) -> Job: ...
     def use_room(self, least_bytes: Callable[[], int]) -> None: ...
     def job_now(self) -> Job: ...
     def budget_for(self, decide: Callable[[int], Plan]) -> Plan: ...
-    def refuse(self, plan: Plan, job: Job) -> Exception: ...
+    def refuse(self, plan: Plan, surveyed: Surveyed) -> Exception: ...
     def arrange(self, plan: Plan) -> None: ...
     def around(self, chunks_loss: bool, untaped: Callable[[], Any]) -> Any: ...
 
@@ -177,12 +177,13 @@ class Keeper:
 
     def _least_bytes(self, surveyed: Surveyed) -> int:
         """It is what the refusal of no budget names."""
-        return _decide(
-            surveyed, {**surveyed.job, **self._owner.job_now(), "growth": 1, "budget": 0}
-        ).needed_bytes
+        return self.try_budget(surveyed, 0).needed_bytes
+
+    def try_budget(self, surveyed: Surveyed, budget: int) -> Plan:
+        return _decide(surveyed, {**surveyed.job, **self._owner.job_now(), "growth": 1, "budget": budget})
 
     def _surveyed_job(self, job: Job, step: Step, survey: Survey) -> Job:
-        job = {**job, **self._owner.end_survey(step)}
+        job = {**job, **self._owner.end_survey(step, job)}
         return {**job, "plain_growth": job.get("plain_growth", 1) * survey.data_growth}
 
     def _find(self, shapes: Shapes) -> tuple[Surveyed, Plan] | None:
@@ -203,7 +204,7 @@ class Keeper:
     def checked_plan(self, surveyed: Surveyed, **changes: Any) -> Plan:
         plan = self._plan(surveyed, growth=1, must_be_plain=False, **changes)
         if not plan.fits:
-            raise self._owner.refuse(plan, surveyed.job)
+            raise self._owner.refuse(plan, surveyed)
         return plan
 
     def _plan(self, surveyed: Surveyed, **changes: Any) -> Plan:

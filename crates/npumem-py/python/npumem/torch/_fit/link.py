@@ -92,15 +92,18 @@ class Link:
     def _streams(self) -> tuple[Any, Any]:
         return self._driver.Stream(self.device), self._driver.Stream(self.device)
 
+    def current_stream(self) -> Any:
+        return self._driver and self._driver.current_stream(self.device)
+
     def wait(self, event: Any) -> None:
-        self._driver.current_stream(self.device).wait_event(event)
+        self.current_stream().wait_event(event)
 
     def _copy(self, way: int, target: torch.Tensor, source: torch.Tensor, after: Any) -> Any:
         if not self._driver:
             target.copy_(source)
             return None
         stream = self._streams[way]
-        stream.wait_stream(self._driver.current_stream(self.device))
+        stream.wait_stream(self.current_stream())
         if after:
             stream.wait_event(after)
         with self._driver.stream(stream):

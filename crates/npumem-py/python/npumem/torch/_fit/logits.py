@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -49,6 +50,8 @@ class Source:
     is_watched: bool = False
     # The product has weights of its own.
     is_kept: bool = False
+    # The loss's backward pass has freed the graph.
+    is_spent: bool = False
 
     def __post_init__(self) -> None:
         self._versions = self._versions_now()
@@ -149,21 +152,31 @@ class Logits(torch.Tensor):
             .contiguous()
         )
 
+    def _may_get_gradient(self) -> bool:
+        is_recorded = (
+            self.requires_grad and torch.is_grad_enabled() and _private.current_autograd_node() is None
+        )
+        return is_recorded and not self.rows.source.is_spent
+
+    def _whole_bytes(self) -> int:
+        return self.rows.count() * len(self.rows.source.operands[1]) * (self.element_size() + loss.COPIES * 4)
+
     def computed(self) -> torch.Tensor:
         rows = self.rows
         if rows.real is None:
-            if self.requires_grad and torch.is_grad_enabled() and _private.current_autograd_node() is None:
-                rows.source.on_whole(
-                    rows.count() * len(rows.source.operands[1]) * (self.element_size() + loss.COPIES * 4)
-                )
+            if self._may_get_gradient():
+                rows.source.on_whole(self._whole_bytes())
             rows.real = rows.compute(slice(None) if rows.numbers is None else rows.numbers)
         return rows.real.as_strided(self.shape, self.stride(), self.storage_offset())
 
     def _read(self) -> torch.Tensor:
         """A metric that goes through them in parts never has them all."""
         is_part = 2 * self.numel() <= self.rows.count() * self.shape[-1:].numel()
-        is_metric = not (self.requires_grad and torch.is_grad_enabled())
-        if is_part and is_metric and (numbers := self._numbers(-1)) is not None:
+        if is_part and (numbers := self._numbers(-1)) is not None:
+            if self._may_get_gradient():
+                # Only a gradient that comes shows that this was no metric.
+                on_whole, size = self.rows.source.on_whole, self._whole_bytes()
+                self.rows.source.node.register_prehook(lambda _: on_whole(size))
             return self.rows.compute(numbers).view(self.shape)
         return self.computed()
 
@@ -259,9 +272,17 @@ def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch
         return None
     with source.untaped(), _private.without_saving_hooks(), torch.set_grad_enabled(wants_gradient):
         dtype = source.product[1][-1].dtype
-        return loss.cross_entropy(
+        value = loss.cross_entropy(
             *source.operands, target, loss.Settings(numbers, dtype, input.rows.tail, settings)
         )
+    if value.grad_fn:
+        value.grad_fn.register_prehook(partial(_spend, weakref.ref(source)))
+    return value
+
+
+def _spend(source: weakref.ref[Source], _gradients: Any) -> None:
+    if alive := source():
+        alive.is_spent = not _private.backward_pass()[1]
 
 
 class LazyHead:

@@ -18,7 +18,7 @@ from . import budgets, calls, optimizers, shortfall
 from .belongings import Belongings, storages_of
 from .heads import Heads
 from .hosted import Hosted
-from .keeper import Job, Keeper, Plan
+from .keeper import Job, Keeper, Plan, Surveyed
 from .link import Link
 from .operators import is_plain
 from .shapes import Shapes, tensors_among
@@ -78,7 +78,13 @@ class Fitted:
             if torch.is_grad_enabled():
                 shapes = shapes.with_form(self._model.training)
                 call = shortfall.Call(
-                    self._model, self._parts.get(part, self._model), args, kwargs, [], precision or None
+                    self._model,
+                    self._parts.get(part, self._model),
+                    args,
+                    kwargs,
+                    [],
+                    precision or None,
+                    self._host,
                 )
                 explain = partial(self._ran_out, call)
                 return self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes, explain)
@@ -189,12 +195,19 @@ class Fitted:
             if parameter.grad is not None and is_plain(parameter):
                 step.survey.note_gradient(parameter.grad)
 
-    def end_survey(self, step: Step) -> Job:
+    def end_survey(self, step: Step, job: Job) -> Job:
         layers = [
             id(it) for it in self._model.modules() if next(it.parameters(recurse=False), None) is not None
         ]
         called = step.called_modules.union([id(self._model)]).intersection(layers)
+        # A library's workspace comes with its first kernel, and stays.
+        lasting = (
+            self.own.resident_bytes() + self.own.frozen.parked_bytes - step.survey.left_bytes()
+            if step.survey
+            else 0
+        )
         return {
+            "resident": max(job["resident"], lasting),
             "plain_growth": len(layers) / max(len(called), 1),
             "logits": self._heads.take_logits_bytes(),
         }
@@ -219,19 +232,24 @@ class Fitted:
     def budget_for(self, decide: Callable[[int], Plan]) -> Plan:
         return decide(self.budget())
 
-    def refuse(self, plan: Plan, job: Job) -> Exception:
-        frozen = self.own.frozen
-        works = plan.needed_bytes + frozen.parked_bytes
-        if works - job["resident"] <= self._guess and self._host is None:
-            works -= frozen.total_bytes - frozen.largest_bytes * (frozen.parked_bytes < frozen.total_bytes)
-        if plan.needed_bytes <= self.budget():
-            return budgets.BudgetError(
-                f"the host's share is too small for this step; give host={budgets.to_type(plan.host_bytes + frozen.host_bytes)!r}, or leave it out"
-            )
-        beside = "" if self._host is None else ", with no limit on the host"
-        return budgets.refusal("step", self.budget(), works, beside)
+    def refuse(self, plan: Plan, surveyed: Surveyed) -> Exception:
+        if self._host is None:
+            return self._refuse_device(plan.needed_bytes, surveyed)
+        works = budgets.least_that(
+            lambda it: self.keeper.try_budget(surveyed, it).fits, plan.needed_bytes, plan.plain_bytes
+        )
+        host = budgets.to_type(plan.host_bytes + self.own.frozen.host_bytes)
+        other_way = f"; or give host={host!r}" * (plan.needed_bytes <= self.budget())
+        return budgets.refusal("step", self.budget(), works, f" with this share of the host{other_way}")
 
-    def _ran_out(self, call: shortfall.Call, error: torch.OutOfMemoryError) -> Exception:
+    def _refuse_device(self, needed: int, surveyed: Surveyed) -> Exception:
+        frozen = self.own.frozen
+        works = needed + frozen.parked_bytes
+        if works - surveyed.job["resident"] <= self._guess and self._host is None:
+            works -= frozen.total_bytes - frozen.largest_bytes * (frozen.parked_bytes < frozen.total_bytes)
+        return budgets.refusal("step", self.budget(), works)
+
+    def _ran_out(self, call: shortfall.Call, error: RuntimeError) -> Exception:
         own, device = self.own, self.own.link.device
         need = shortfall.needed_bytes(replace(call, optimizers=list(own.optimizers)), device.type)
         # If it should have fitted, something else has taken the memory.
@@ -263,10 +281,7 @@ class Fitted:
             size *= 2
             if plan.least_bytes + size > self.budget():
                 lasting = self.own.figures()["state"] + self.own.figures()["gradients"]
-                raise self.refuse(
-                    replace(plan, needed_bytes=max(plan.least_bytes, plan.needed_bytes) + size + lasting),
-                    surveyed.job,
-                )
+                raise self._refuse_device(max(plan.least_bytes, plan.needed_bytes) + size + lasting, surveyed)
 
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         is_plain_job = self._plan is not None and not self._plan.chunks_loss
@@ -299,7 +314,7 @@ class Fitted:
         return result
 
     def before_step(self, optimizer: Optimizer) -> None:
-        """Steps the parameters one by one, if the optimiser's own way would not fit."""
+        """Steps the parameters a few at a time, if the optimiser's own way would not fit."""
         own = self.own
         self.keeper.abandon_survey()
         self._heads.keep_logits(own.link)
@@ -318,6 +333,8 @@ class Fitted:
 
     def after_step(self, optimizer: Optimizer) -> None:
         self._put_back.pop(optimizer, lambda: None)()
+        if self._own and optimizer in self._own.optimizers:
+            self._own.note_step(optimizer)
 
     def steps(self, optimizer: Optimizer) -> bool:
         if self._own is None and not self._look_at_model():

@@ -1,10 +1,10 @@
-"""Steps the user's own optimiser one parameter at a time, so that gradients and state can wait on the host."""
+"""Steps the user's own optimiser a few parameters at a time, so that gradients and state can wait on the host."""
 
 import copy
 import gc
 import inspect
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +87,10 @@ def scratch_at_once(optimizer: Optimizer, appetite: Appetite, parameters: list[t
     return appetite.scratch * (2 * max(sizes) if is_one_by_one else sum(sizes))
 
 
+def state_bytes(optimizer: Optimizer, parameter: torch.Tensor) -> int:
+    return sum(it.nbytes for it in optimizer.state.get(parameter, {}).values() if is_movable(parameter, it))
+
+
 def is_movable(parameter: torch.Tensor, value: Any) -> bool:
     return is_plain(parameter) and isinstance(value, torch.Tensor) and is_plain(value) and value.dim() > 0
 
@@ -117,35 +121,50 @@ def state_to_device(optimizer: Optimizer, parameter: torch.Tensor) -> dict[str, 
     return away
 
 
+def _in_batches(parameters: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """None is larger than the largest parameter."""
+    sizes = [bytes_of(_private.local_part(it)) for it in parameters]
+    most, first, total = max(sizes, default=0), 0, 0
+    for place, size in enumerate(sizes):
+        if total + size > most:
+            yield parameters[first:place]
+            first, total = place, 0
+        total += size
+    yield parameters[first:]
+
+
 def step_each(optimizer: Optimizer, ours: set[int], host: Link | None) -> Callable[[], None]:
-    """Steps our parameters, and hides them from the script's own call. Gives the function that puts them back."""
-    groups = optimizer.param_groups
+    """Steps our parameters, and hides their gradients from the script's own call. Gives the function that puts them back.
+
+    The groups stay as they are, since an optimiser may know a parameter by its place.
+    """
+    gradients = {it: it.grad for it in parameters_of(optimizer) if it.grad is not None}
+
+    def show(is_shown: Callable[[torch.Tensor], bool]) -> None:
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient if is_shown(parameter) else None
+
+    show(lambda _: False)
     try:
-        for group in groups:
-            for parameter in (it for it in group["params"] if id(it) in ours and it.grad is not None):
-                optimizer.param_groups = [{**group, "params": [parameter]}]
-                _step_one(optimizer, parameter, host)
+        for batch in _in_batches([it for it in gradients if id(it) in ours]):
+            _step_some(optimizer, {it: gradients[it] for it in batch}, host)
+    except BaseException:
+        show(lambda _: True)
+        raise
     finally:
-        optimizer.param_groups = groups
         if host:
             host.settle()
-    whole = [group["params"] for group in groups]
-    for group in groups:
-        group["params"] = [it for it in group["params"] if id(it) not in ours]
-
-    def put_back() -> None:
-        for group, parameters in zip(groups, whole):
-            group["params"] = parameters
-
-    return put_back
+    show(lambda it: id(it) not in ours)
+    return lambda: show(lambda _: True)
 
 
-def _step_one(optimizer: Optimizer, parameter: torch.Tensor, host: Link | None) -> None:
-    gradient = parameter.grad
-    if isinstance(gradient, Hosted):
-        parameter.grad = gradient.on_device()
-    away = state_to_device(optimizer, parameter)
+def _step_some(optimizer: Optimizer, gradients: dict[torch.Tensor, Any], host: Link | None) -> None:
+    away = {}
+    for parameter, gradient in gradients.items():
+        parameter.grad = gradient.on_device() if isinstance(gradient, Hosted) else gradient
+        away[parameter] = state_to_device(optimizer, parameter)
     _step(optimizer)
-    parameter.grad = gradient
-    if host:
-        state_to_host(optimizer, parameter, host, away)
+    for parameter in gradients:
+        parameter.grad = None
+        if host:
+            state_to_host(optimizer, parameter, host, away[parameter])

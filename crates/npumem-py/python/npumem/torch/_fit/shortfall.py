@@ -34,6 +34,7 @@ class Call:
     optimizers: list[Optimizer]
     # That of autocast, if it is on.
     precision: torch.dtype | None
+    host: int | None
 
 
 def _same(value: Any) -> Any:
@@ -83,7 +84,7 @@ def _refused_need(sent: bytes, device: str) -> int | None:
 
     def make_step() -> Any:
         call = _read(sent)
-        make_fit(call.model, budgets.FEWEST_BYTES)
+        make_fit(call.model, budgets.FEWEST_BYTES, host=call.host)
         forward = torch.autocast(device, call.precision, call.precision is not None)(call.module)
         return lambda: _loss_of(forward(*call.args, **call.kwargs)).backward()
 

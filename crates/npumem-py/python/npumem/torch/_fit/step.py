@@ -20,7 +20,7 @@ from .watcher import Watcher, call
 _waiting: list["Step"] = []
 
 
-Explain = Callable[[torch.OutOfMemoryError], Exception]
+Explain = Callable[[RuntimeError], Exception]
 
 
 class _Call:
@@ -88,9 +88,10 @@ class Step:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except torch.OutOfMemoryError as error:
-            explain, self.explain = self.explain, None
-            if explain:
+        except RuntimeError as error:
+            # Some versions of torch_npu raise no `OutOfMemoryError`.
+            if "out of memory" in str(error) and (explain := self.explain):
+                self.explain = None
                 raise explain(error) from None
             raise
 

@@ -219,6 +219,10 @@ class Survey:
             if (number := self._live[key][0]) not in self._strangers:
                 self.values[number]["is_gradient"] = True
 
+    def left_bytes(self) -> int:
+        """What the step has made and not yet released, but for gradients."""
+        return sum(it["bytes"] for it in self.values if not {"released", "is_gradient"} & it.keys())
+
     def peak_bytes(self) -> int:
         changes = [0] * (len(self.steps) + 2)
         for value in self.values:

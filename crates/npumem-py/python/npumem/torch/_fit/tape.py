@@ -65,6 +65,8 @@ class Saved(NamedTuple):
 class Tape:
     def __init__(self, link: Link, orders: Orders, trust: Trust, survey: Survey | None) -> None:
         self._link, self._orders, self._trust, self.survey = link, orders, trust, survey
+        # What the model does on another stream is left alone, as copies are ordered against this one.
+        self._stream = link.current_stream()
         self._weights: set[int] = set()
         self.modules = [0]
         self.call: object = None
@@ -111,14 +113,20 @@ class Tape:
         kind = kind_of(op)
         if kind.is_view:
             return op(*args, **kwargs)
-        self._look_for_released()
+        is_here = self._link.current_stream() == self._stream
+        if is_here:
+            self._look_for_released()
         key = self._key(kind.name)
-        is_repeated = key in self._orders.repeated and kind.can_repeat(args, kwargs)
+        is_repeated = is_here and key in self._orders.repeated and kind.can_repeat(args, kwargs)
         recipe = self._recipe(op, kind, args, kwargs) if is_repeated else None
         written = [it for it in kind.written(args, kwargs) if self._is_ours(it)] if kind.writes else []
         for tensor in written:
             self._before_write(tensor.untyped_storage())
-        result = self.survey.run(op, args, kwargs, key) if self.survey else op(*args, **kwargs)
+        result = (
+            self.survey.run(op, args, kwargs, key if is_here else None)
+            if self.survey
+            else op(*args, **kwargs)
+        )
         if self._orders.segments:
             self._note_results(key, written or self._new_in(result, args), recipe)
         return result
@@ -233,7 +241,7 @@ class Tape:
         with quiet:
             key, alias = self._key("save"), tensor.detach()
             held = Held(alias, _private.version(alias))
-            if not self._is_ours(tensor):
+            if not self._is_ours(tensor) or self._link.current_stream() != self._stream:
                 return Saved(held, None, key, None, self.call)
             storage = tensor.untyped_storage()
             alias.data = alias.new_empty(0)
