@@ -101,6 +101,7 @@ impl Inner {
             cache.label(request.class, allocation, label, place);
             return Ok((slot, allocation));
         }
+        cache.guidance.iter_mut().for_each(|it| it.unplaced += 1);
         drop(guard);
         self.follow_after_miss(stream, slot, request, size, (place, label))
     }
@@ -212,15 +213,14 @@ impl Inner {
         let outcome = outcome
             .transpose()
             .unwrap_or_else(|| self.alloc_unadvised(stream, request, size));
-        match outcome {
-            Ok((slot, allocation)) => {
-                let mut cache = self.caches[slot].lock();
-                cache.label(request.class, allocation, label, place);
-            }
-            Err(_) => {
-                if let Some(guidance) = &mut self.caches[slot].lock().guidance {
-                    guidance.advisor.freed(label, false);
-                }
+        let mut cache = self.caches[slot].lock();
+        if let Ok((_, allocation)) = outcome {
+            cache.label(request.class, allocation, label, place);
+        }
+        if let Some(guidance) = &mut cache.guidance {
+            guidance.unplaced -= 1;
+            if outcome.is_err() {
+                guidance.advisor.freed(label, false);
             }
         }
         outcome

@@ -12,6 +12,8 @@ pub(super) struct Guidance {
     pub(super) region: Option<Range<u64>>,
     /// By spot, the [`Allocation::index`] of the block that was last put there.
     pub(super) occupants: Vec<u32>,
+    /// The requests that it has labelled, and that are being placed with no lock held. The cache must stay for them.
+    pub(super) unplaced: u32,
 }
 
 /// How many requests were advised, and how many of them went where the plan says.
@@ -28,6 +30,7 @@ impl Guidance {
         Self {
             occupants: vec![0; advisor.spot_count() as usize],
             region: None,
+            unplaced: 0,
             advisor,
         }
     }

@@ -121,7 +121,8 @@ impl<'a> LockedPool<'a> {
 
     pub(super) fn remove_empty_caches(&mut self) {
         for index in (0..self.caches.len()).rev() {
-            if self.caches[index].held == 0 {
+            let cache = &self.caches[index];
+            if cache.held == 0 && cache.guidance.as_ref().is_none_or(|it| it.unplaced == 0) {
                 self.central.tally.requests += self.caches[index].tally.requests;
                 self.central.tally.followed += self.caches[index].tally.followed;
                 let slot = self.central.slots.remove(index);

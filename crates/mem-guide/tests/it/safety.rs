@@ -1,6 +1,8 @@
 //! No advice may corrupt memory. The mock reports any two unordered accesses to the same bytes.
 
+use std::collections::HashSet;
 use std::num::NonZeroU64;
+use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use mem_adapter::device_abstraction::mock::MockDevice;
@@ -125,4 +127,55 @@ fn a_run_that_strays_from_its_recording_corrupts_nothing() {
         }
     }
     assert!(followed > 2000, "{followed}");
+}
+
+/// Knows the labels that it has given out.
+#[derive(Default)]
+struct Bookkeeper(HashSet<NonZeroU64>);
+
+impl Advisor for Bookkeeper {
+    fn region_bytes(&self) -> u64 {
+        0
+    }
+
+    fn spot_count(&self) -> u32 {
+        0
+    }
+
+    fn advise(&mut self, size: u64, _: bool) -> (Place, NonZeroU64) {
+        let label = NonZeroU64::new(size).unwrap();
+        assert!(self.0.insert(label));
+        (Place::Anywhere, label)
+    }
+
+    fn missed(&mut self, _: u64, _: bool, _: NonZeroU64) -> Place {
+        Place::Anywhere
+    }
+
+    fn freed(&mut self, label: NonZeroU64, _: bool) {
+        assert!(self.0.remove(&label), "another advisor's label");
+    }
+}
+
+#[test]
+fn an_advisor_outlasts_a_trim_while_its_first_request_is_placed() {
+    let mock = MockDevice::new(1 << 30);
+    let [first, second] = [(); 2].map(|()| mock.context().create_stream().unwrap());
+    let hoard: Arc<Mutex<Option<(Arc<Pool>, Block)>>> = Arc::default();
+    let relief = hoard.clone();
+    // As another thread might do at any time.
+    let builder = Pool::builder().limit(LIMIT).before_refusing(move || {
+        let (pool, block) = relief.lock().unwrap().take().unwrap();
+        pool.free(block).unwrap();
+        pool.trim().unwrap();
+    });
+    let bookkeepers = builder.advisors(|_| Some(Box::new(Bookkeeper::default())));
+    let pool = Arc::new(bookkeepers.build(mock.context()).unwrap());
+    *hoard.lock().unwrap() = Some((pool.clone(), pool.alloc(&first, LIMIT / 2).unwrap()));
+
+    let blocks = [LIMIT / 4 * 3, UNIT].map(|bytes| pool.alloc(&second, bytes).unwrap());
+    for block in blocks {
+        pool.free(block).unwrap();
+    }
+    assert!(hoard.lock().unwrap().is_none());
 }
