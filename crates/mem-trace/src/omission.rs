@@ -50,14 +50,9 @@ pub enum Omission {
     RoundedTimes,
     /// A profile of the CPU lacks what was allocated under no profile.
     #[display(
-        "On the CPU, PyTorch counts only what was allocated while some profile ran. Older tensors, such as the weights, may be missing."
+        "On the CPU, a profile does not show the tensors from before it, such as the weights. Estimate the job, or record it on npumem's pool from its start."
     )]
     OnlyProfiledBlocks,
-    /// A profile of the CPU runs a model, and counts nothing that could be its weights.
-    #[display(
-        "The model's weights are missing, as on the CPU PyTorch counts only what was allocated while some profile ran. Build the model inside the profile, or estimate the job."
-    )]
-    NoWeights,
     /// A pool's recording lacks what the job took from elsewhere.
     #[display("A pool records only its own blocks.")]
     OnlyPoolBlocks,
@@ -93,14 +88,14 @@ pub enum Omission {
 }
 
 impl Omission {
-    /// Whether the job may have needed more than the recording shows, beyond what every file of its kind lacks.
+    /// Whether the job may have needed more than the recording shows, by an amount that nothing bounds.
     pub fn could_overturn_fit(self) -> bool {
         matches!(
             self,
             Self::NoHistory
                 | Self::HistoryCut
                 | Self::NoTotals
-                | Self::NoWeights
+                | Self::OnlyProfiledBlocks
                 | Self::OnlyGraphEngine
                 | Self::CutShort
         )

@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::order::Position;
 use super::{BadValue, BadValues, Fate, Options, Provenance};
 use crate::read::StoredTensor;
-use crate::{Io, Result, Statistics};
+use crate::{DumpError, Io, Result, Statistics};
 
 /// What is known of one tensor.
 pub(super) enum Examined {
@@ -23,6 +23,10 @@ pub(super) enum Examined {
 impl Examined {
     pub(super) fn is_known(&self) -> bool {
         !matches!(self, Self::Skipped | Self::Unchecked)
+    }
+
+    pub(super) fn is_unchecked(&self) -> bool {
+        matches!(self, Self::Unchecked | Self::PartlyChecked)
     }
 
     pub(super) fn kinds(&self) -> BadValues {
@@ -65,10 +69,29 @@ pub(super) fn examine(tensor: &StoredTensor, options: &Options) -> Result<Examin
     })
 }
 
+/// What the values that msprobe saved add to `by_figures`. `None` if they are not there, or show less.
+pub(super) fn examine_saved(
+    tensor: &StoredTensor,
+    by_figures: &Examined,
+    options: &Options,
+) -> Result<Option<Examined>> {
+    let Some(saved) = tensor.with_saved_values()? else {
+        return Ok(None);
+    };
+    if saved.is_cut() {
+        return Err(DumpError::unreadable(saved.path(), "it is cut short"));
+    }
+    let by_values = examine(&saved, options)?;
+    let shows_all = by_figures.kinds().without(by_values.kinds()).is_empty();
+    Ok((by_values.is_known() && shows_all).then_some(by_values))
+}
+
 /// A kernel whose tensors have been examined.
 pub(super) struct Kernel<'a> {
     pub(super) at: Position<'a>,
     pub(super) ignored: bool,
+    /// An output has more infinities than the masks that it took in.
+    pub(super) adds_to_mask: bool,
     /// In the order of the kernel's own.
     pub(super) tensors: Vec<Examined>,
 }
@@ -105,7 +128,7 @@ impl Kernel<'_> {
     /// The index of an output in which more values are infinite or saturated than its inputs can explain.
     ///
     /// Broadcasting and moving keep their share of a tensor. A smaller output may have picked them out.
-    fn adds_to_infinities(&self) -> Option<usize> {
+    pub(super) fn adds_to_infinities(&self) -> Option<usize> {
         let share = |it: &Statistics| {
             let unbounded = it.negative_infinity + it.positive_infinity + it.saturated;
             unbounded as f64 / it.count as f64
@@ -206,6 +229,7 @@ impl Judge {
             _ if kernel.at.launch().op_type == "Parameter" => {
                 (Io::Output, made, Provenance::GraphInput)
             }
+            _ if kernel.adds_to_mask => (Io::Output, made, Provenance::KernelBesideMask),
             (true, true) => (Io::Output, made, Provenance::Kernel),
             (true, false) => (Io::Output, made, Provenance::KernelOrItsInputs),
         };

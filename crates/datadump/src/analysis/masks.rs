@@ -13,6 +13,9 @@ use crate::tensor::{FLOAT16_MAX, element_count};
 /// The two values that masks are filled with.
 const FILLS: [f64; 2] = [f64::NEG_INFINITY, -FLOAT16_MAX];
 
+/// Operators that sum products. No mask is made that way, so their −infinity is an overflow.
+const PRODUCTS: [&str; 6] = ["matmul", "__matmul__", "mm", "bmm", "einsum", "linear"];
+
 /// A tensor by the index of its kernel, and its own index there.
 pub(super) type TensorIndex = (usize, usize);
 
@@ -26,6 +29,8 @@ pub(super) struct Trail {
     requested: bool,
     /// It arrived ready-made with 0 as its greatest value, as a mask that is added to scores does.
     additive: bool,
+    /// It began as an overflow, whatever became of it.
+    overflowed: bool,
     /// A kernel made NaN or +infinity of it before any had absorbed it.
     did_harm: bool,
     /// Its latest tensor is a single number, such as the loss.
@@ -71,14 +76,46 @@ fn fingerprint(tensor: &StoredTensor) -> (Option<u64>, u64) {
     (max.map(f64::to_bits), element_count(tensor.desc().shape()))
 }
 
+fn is_product(kernel: &KernelDump) -> bool {
+    let op_type = &kernel.launch.op_type;
+    PRODUCTS.iter().any(|it| it.eq_ignore_ascii_case(op_type))
+}
+
 fn asks_for_fill(kernel: &KernelDump) -> bool {
     kernel.attributes.iter().any(|(name, value)| {
         name.starts_with("input") && value.parse().is_ok_and(|value| FILLS.contains(&value))
     })
 }
 
-/// The trails of one step on one rank that did no harm.
-pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
+/// The tensors whose values must be counted to tell whether the kernel overflowed beside a mask that it passes on.
+/// The figures are the same either way.
+pub(super) fn undecided_tensors(kernel: &KernelDump) -> Vec<usize> {
+    let all = kernel.tensors.iter().enumerate();
+    let masked = Vec::from_iter(all.filter(|(_, it)| classify(it) == Class::MaskLike));
+    let has = |io| masked.iter().any(|(_, it)| it.slot().io == io);
+    if !has(Io::Input) || !has(Io::Output) || may_widen_mask(kernel) {
+        return Vec::new();
+    }
+    masked.into_iter().map(|(index, _)| index).collect()
+}
+
+/// Whether it can mask more than its inputs do: by a fill, by indices, by other ranks' tensors, or inside a module.
+fn may_widen_mask(kernel: &KernelDump) -> bool {
+    let is_indices = |it: &StoredTensor| it.desc().data_type.is_always_finite() && !it.is_bool();
+    asks_for_fill(kernel)
+        || kernel.tensors.iter().any(is_indices)
+        || kernel.launch.is_collective()
+        || matches!(
+            kernel.launch.name.split_once('.'),
+            Some(("Module" | "Cell", _))
+        )
+}
+
+/// The trails of one step on one rank that did no harm. The outputs in `overflows` hold more than their kernel's masks.
+pub(super) fn harmless_trails(
+    kernels: &[KernelDump],
+    overflows: &HashSet<TensorIndex>,
+) -> Vec<Trail> {
     let mut trails = Vec::<Trail>::new();
     let mut trail_of = HashMap::new();
     let mut has_fault = false;
@@ -97,7 +134,9 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
         for io in [Io::Input, Io::Output] {
             for (index, tensor) in side(io, Class::MaskLike) {
                 let known = trail_of.get(&fingerprint(tensor)).copied();
+                let is_beside_mask = overflows.contains(&(at, index));
                 let inherited = match io {
+                    _ if is_beside_mask => None,
                     Io::Input => known,
                     Io::Output => latest.or(known),
                 };
@@ -106,6 +145,7 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
                         requested: io == Io::Output && asks_for_fill(kernel),
                         additive: io == Io::Input
                             && tensor.figures().is_some_and(|it| it.max == Some(0.0)),
+                        overflowed: is_beside_mask || io == Io::Output && is_product(kernel),
                         ..Trail::default()
                     });
                     trails.len() - 1
@@ -117,6 +157,9 @@ pub(super) fn harmless_trails(kernels: &[KernelDump]) -> Vec<Trail> {
                     latest = latest.max(Some(id));
                 } else {
                     trails[id].ends_in_scalar = tensor.is_one_number();
+                    if is_beside_mask {
+                        latest = Some(id);
+                    }
                 }
             }
         }
@@ -151,7 +194,7 @@ fn keep_harmless(mut trails: Vec<Trail>, kernels: &[KernelDump], has_fault: bool
         // NaN from elsewhere may swallow a mask before anything absorbs it.
         let came_to_nothing = trail.died_out_in.is_some() || has_fault;
         let is_innocent = trail.additive || came_to_nothing && !trail.did_harm;
-        trail.requested || is_innocent && !trail.ends_in_scalar
+        trail.requested || is_innocent && !trail.ends_in_scalar && !trail.overflowed
     };
     for id in 0..trails.len() {
         if let Some((carrier, met_in)) = trails[id].merged_into

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use datadump::DumpError;
-use datadump::analysis::{Fate, Gap, Options, ScanReport, convert, diff, scan, show};
+use datadump::analysis::{Fate, Gap, Options, Provenance, ScanReport, convert, diff, scan, show};
 use datadump::read::DumpFile;
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ fn masks_are_told_from_faults() {
     let softmax = ("softmax", "-inf..1", "0..1");
     let sqrt = ("sqrt", "-1..1", "NaN");
     let log = ("log", "0..9", "-inf..2");
-    let cases: [(&[Entry<'_>], &str); 21] = [
+    let cases: [(&[Entry<'_>], &str); 23] = [
         (&[fill, softmax], "- - -"),
         (&[add, softmax], "- - -"),
         (
@@ -83,6 +83,22 @@ fn masks_are_told_from_faults() {
                 ("add", "NaN -inf..0", "NaN"),
             ],
             "sqrt sqrt lasted",
+        ),
+        // A product makes no mask.
+        (
+            &[
+                ("Torch.matmul.0.forward", "0..99", "-inf..1"),
+                ("fill", "-inf..1 =-inf", "-inf..1"),
+                softmax,
+            ],
+            "Torch.matmul.0.forward - died_out",
+        ),
+        (
+            &[
+                ("Torch.matmul.0.forward", "0..1 -inf..0", "-inf..1"),
+                softmax,
+            ],
+            "- - -",
         ),
         // A row that is masked whole.
         (
@@ -443,16 +459,138 @@ fn diff_follows_the_files_order_and_uses_every_digit() {
     );
 }
 
-#[test]
-fn diff_compares_saved_values_whose_statistics_agree() {
+/// The file that `torch.save` writes for three float32 values.
+fn saved_file(values: [f32; 3]) -> Vec<u8> {
     // `torch.save(torch.tensor([1.0, 2.0, 3.0]), "t.pt")`
-    let saved = include_bytes!("../data/one_two_three.pt");
+    let mut file = include_bytes!("../data/one_two_three.pt").to_vec();
     let bytes_of = |values: [f32; 3]| values.map(f32::to_le_bytes).concat();
-    let at = saved
+    let at = file
         .windows(12)
         .position(|it| it == bytes_of([1.0, 2.0, 3.0]));
-    let mut swapped = saved.to_vec();
-    swapped[at.unwrap()..][..12].copy_from_slice(&bytes_of([1.0, 3.0, 2.0]));
+    file[at.unwrap()..][..12].copy_from_slice(&bytes_of(values));
+    file
+}
+
+/// A kernel's name, the JSON of an argument after its inputs, and its tensors, of which the last is the output.
+type SavedEntry<'a> = (&'a str, &'a str, &'a [[f32; 3]]);
+
+/// Writes a dump of the task `tensor`. The values are in `KERNEL_TENSOR.pt`, by their numbers.
+fn write_saved(root: &Path, entries: &[SavedEntry<'_>]) -> PathBuf {
+    let entry = |(kernel, (name, argument, tensors)): (usize, &SavedEntry<'_>)| {
+        let mut operands = Vec::new();
+        for (index, values) in tensors.iter().enumerate() {
+            let file = format!("{kernel}_{index}.pt");
+            write(
+                root.join("dump_tensor_data").join(&file),
+                saved_file(*values),
+            );
+            let [min, max] =
+                [f32::min, f32::max].map(|pick| values.iter().copied().reduce(pick).unwrap());
+            let figures = format!(r#""Max": {max:?}, "Min": {min:?}"#).replace("inf", "Infinity");
+            operands.push(format!(r#"{{"type": "torch.Tensor", "dtype": "torch.float32", "shape": [3], {figures}, "data_name": "{file}"}}"#));
+        }
+        let output = operands.pop().unwrap();
+        let inputs = operands.join(", ");
+        format!(r#""{name}": {{"input_args": [{inputs}, {argument}], "output": [{output}]}}"#)
+    };
+    let entries = Vec::from_iter(entries.iter().enumerate().map(entry)).join(",");
+    write(
+        root.join("dump.json"),
+        format!(r#"{{"task": "tensor", "data": {{{entries}}}}}"#),
+    )
+}
+
+#[test]
+fn saved_values_show_an_overflow_beside_a_mask() {
+    const INF: f32 = f32::INFINITY;
+    let (plain, mask) = ([1.0, 2.0, 3.0], [0.0, 0.0, -INF]);
+    let (masked, wider) = ([1.0, 2.0, -INF], [1.0, -INF, -INF]);
+    let fill = r#"{"type": "float", "value": -Infinity}"#;
+    let indices =
+        r#"{"type": "torch.Tensor", "dtype": "torch.int64", "shape": [3], "Max": 2, "Min": 0}"#;
+    let starts: [SavedEntry<'_>; 3] = [
+        ("add", "null", &[plain, mask, masked]),
+        ("fill", fill, &[plain, masked]),
+        ("log", "null", &[plain, masked]),
+    ];
+    let cases: [(SavedEntry<'_>, bool); 7] = [
+        (("mul", "null", &[masked, wider]), true),
+        (("mul", "null", &[masked, masked]), false),
+        (
+            ("add_second", "null", &[masked, [0.0, -INF, 0.0], wider]),
+            false,
+        ),
+        (("fill_second", fill, &[masked, wider]), false),
+        (("gather", indices, &[masked, wider]), false),
+        (
+            ("Module.head.Head.forward.0", "null", &[masked, wider]),
+            false,
+        ),
+        (
+            ("Distributed.all_reduce.0.forward", "null", &[masked, wider]),
+            false,
+        ),
+    ];
+    let root = tempfile::tempdir().unwrap();
+    let dump = |start: SavedEntry<'_>, middle: SavedEntry<'_>| {
+        let entries = [
+            start,
+            middle,
+            ("softmax", "null", &[*middle.2.last().unwrap(), plain]),
+            // The next layer has the same mask.
+            ("next_add", "null", &[plain, mask, [4.0, 5.0, -INF]]),
+            ("next_softmax", "null", &[[4.0, 5.0, -INF], plain]),
+        ];
+        write_saved(root.path(), &entries)
+    };
+    for start in starts {
+        for (middle, is_fault) in cases {
+            let report = scanned(&dump(start, middle));
+            assert!(report.gaps.is_empty() && report.mask.is_some(), "{report}");
+            let found = report.first().map(|it| (&*it.place.launch.name, it.origin));
+            let expected = is_fault.then_some(("mul", Provenance::KernelBesideMask));
+            assert_eq!(found, expected, "{start:?} {middle:?}");
+            assert_eq!(
+                json!(report)["fate"]["kernel"],
+                json!(is_fault.then_some("softmax"))
+            );
+        }
+    }
+
+    // Only the files that decide are read.
+    let file = dump(starts[0], cases[1].0);
+    for (damaged, gaps) in [("0_0.pt", 0), ("2_0.pt", 0), ("1_1.pt", 1)] {
+        write(root.path().join("dump_tensor_data").join(damaged), "PK");
+        let report = scanned(&file);
+        assert_eq!(
+            (report.found(), report.gaps.len()),
+            (false, gaps),
+            "{damaged}"
+        );
+    }
+}
+
+#[test]
+fn saved_values_stand_in_for_figures_that_are_missing() {
+    let root = tempfile::tempdir().unwrap();
+    let tensor = json!({"type": "torch.Tensor", "dtype": "torch.float32", "shape": [3], "data_name": "t.pt"});
+    let text = json!({"data": {"Torch.log.0.forward": {"output": [tensor]}}});
+    let file = write(root.path().join("dump.json"), text.to_string());
+    for (value, index) in [(2.0, Value::Null), (f32::NAN, json!([1]))] {
+        write(
+            root.path().join("dump_tensor_data/t.pt"),
+            saved_file([1.0, value, 3.0]),
+        );
+        let report = scanned(&file);
+        assert_eq!(report.gaps, []);
+        assert_eq!(json!(report)["first"]["index"], index);
+    }
+}
+
+#[test]
+fn diff_compares_saved_values_whose_statistics_agree() {
+    let saved = &saved_file([1.0, 2.0, 3.0])[..];
+    let swapped = saved_file([1.0, 3.0, 2.0]);
 
     let root = tempfile::tempdir().unwrap();
     let dump = |run: &str, length: u64, file: &[u8]| {

@@ -69,11 +69,9 @@ fn judge(
                     size(scores)
                 )));
             }
-            if let Some(recorded) = &answer.recorded {
-                recorded.qualify_fit(spare, conclusion);
-            }
-            let spare = size(spare);
-            match &answer.recorded {
+            let recorded = answer.recorded.as_ref();
+            let spare = size(recorded.map_or(spare, |it| it.spare_of(spare, conclusion)));
+            match recorded {
                 Some(recorded) if recorded.judge_death(Some(&capacity), conclusion) => {}
                 Some(recorded) if recorded.judge_other_devices(job.options.reading.trace_device.is_some(), usable, conclusion) => {}
                 Some(_) => conclusion.find_fit(&format!(" as a static plan, with {spare} to spare. `npumem replay` answers for the job's own allocator.")),

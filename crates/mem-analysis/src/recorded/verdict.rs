@@ -128,18 +128,26 @@ impl Recorded {
         }
     }
 
-    /// Adds a gap if what the file is known to leave out is more than `spare_bytes`.
-    pub(crate) fn qualify_fit(&self, spare_bytes: u64, conclusion: &mut Conclusion) {
-        for omission in &self.omissions {
-            if let Omission::EarlierTensors { bytes } = *omission
-                && bytes > spare_bytes
-            {
-                conclusion.add_late_gap(format!(
-                    "It needs up to {} more for tensors from before the pool. Install the pool before they are made.",
-                    rough_size(bytes)
-                ));
-            }
-        }
+    /// What is left of `spare_bytes` beside the tensors that the file is known to leave out. If they take more, that
+    /// is a gap, and the spare is only that of what was seen.
+    pub(crate) fn spare_of(&self, spare_bytes: u64, conclusion: &mut Conclusion) -> u64 {
+        let earlier = self.earlier_bytes();
+        spare_bytes.checked_sub(earlier).unwrap_or_else(|| {
+            conclusion.gaps.push(format!(
+                "It needs up to {} more for tensors from before the pool. Install the pool before they are made.",
+                rough_size(earlier)
+            ).into());
+            spare_bytes
+        })
+    }
+
+    /// The size of the tensors from before the pool, which no figure includes.
+    fn earlier_bytes(&self) -> u64 {
+        let sizes = self.omissions.iter().map(|omission| match *omission {
+            Omission::EarlierTensors { bytes } => bytes,
+            _ => 0,
+        });
+        sizes.fold(0, u64::saturating_add)
     }
 
     /// Whether the job's true peak of live bytes is known.
@@ -149,7 +157,7 @@ impl Recorded {
                 it,
                 Omission::NoHistory
                     | Omission::NoTotals
-                    | Omission::NoWeights
+                    | Omission::OnlyProfiledBlocks
                     | Omission::OnlyGraphEngine
             )
         })

@@ -48,11 +48,11 @@ pub(super) fn conclude(answer: &ReplayAnswer, is_device_chosen: bool, conclusion
         );
     };
     let spare = usable.saturating_sub(reserved);
+    let spare = recorded.map_or(spare, |it| it.spare_of(spare, conclusion));
     conclusion.find_fit(&format!(
         " with {allocator}, with {} to spare.",
         size(spare)
     ));
-    recorded.inspect(|recorded| recorded.qualify_fit(spare, conclusion));
     if allocator == POOL && answer.fits_default_limit == Some(false) {
         conclusion
             .reasons

@@ -40,9 +40,9 @@ fn what_was_held_before_a_trace_is_in_its_peak() {
 }
 
 #[test]
-fn a_trace_of_the_cpu_without_its_weights_gives_no_yes() {
+fn a_trace_of_the_cpu_gives_no_yes() {
     // Each step is an operator, and the bytes that it takes. A block's address is its size.
-    let fits = |held: i64, steps: &[(&str, i64)]| {
+    let check = |held: i64, steps: &[(&str, i64)]| {
         let mut total = held;
         let mut events = Vec::new();
         for (time, &(name, bytes)) in (0..).step_by(10).zip(steps) {
@@ -52,18 +52,31 @@ fn a_trace_of_the_cpu_without_its_weights_gives_no_yes() {
             events.push(json!({"name": "[memory]", "ts": time + 1, "args": args}));
         }
         let user = User::with(&[("trace", &json!({"traceEvents": events}).to_string())]);
-        let run = user.command("replay trace --capacity 1GiB --json").output();
-        serde_json::from_slice::<Value>(&run.unwrap().stdout).unwrap()["fits"].clone()
+        for command in ["replay", "plan"] {
+            user.says(
+                3,
+                &format!("{command} trace --capacity 1GiB"),
+                "Estimate the job",
+            );
+            user.says(
+                1,
+                &format!("{command} trace --capacity 64KiB"),
+                "Does not fit",
+            );
+            user.text(0, &format!("{command} trace"));
+        }
     };
     let linear = ("aten::linear", 1 << 20);
     let batch = ("aten::randn", 1 << 19);
-    assert_eq!(fits(0, &[batch, linear]), Value::Null);
-    assert_eq!(fits(0, &[("aten::empty", 64), linear]), Value::Null);
-    // An earlier profile counted only the gradients.
-    assert_eq!(fits(1 << 18, &[("zero", -(1 << 18)), linear]), Value::Null);
-    assert_eq!(fits(0, &[("aten::empty", 1 << 18), batch, linear]), true);
-    assert_eq!(fits(1 << 18, &[batch, linear]), true);
-    assert_eq!(fits(0, &[batch]), true);
+    check(0, &[batch, linear]);
+    check(0, &[("aten::empty", 64), linear]);
+    // An earlier profile counted only the gradients, or only its result.
+    check(1 << 18, &[("zero", -(1 << 18)), linear]);
+    check(1 << 18, &[batch, linear]);
+    // A head that is built inside looks like the whole model.
+    check(0, &[("aten::empty", 1 << 18), batch, linear]);
+    // Any operator may read an older tensor.
+    check(0, &[batch]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::process::Command;
 use npumem::adapter::Pool;
 use npumem::device::mock::MockDevice;
 use npumem::guide::{Event, Recorder, Recording};
+use npumem::trace::{Allocator, Omission, RecordingBuilder, RecordingKind};
 use serde_json::json;
 
 use crate::user::{User, workload};
@@ -223,6 +224,22 @@ fn a_short_recording_in_any_format_guides_a_long_run() {
         assert_eq!(answer["peak_reserved_bytes"], 40 << 20, "{guide}");
         assert_eq!(answer["guide"]["unguided"]["peak_reserved_bytes"], 60 << 20);
         assert_eq!(answer["guide"]["followed_requests"], 150, "{guide}");
+    }
+}
+
+#[test]
+fn the_spare_allows_for_tensors_from_before_the_pool() {
+    let mut builder = RecordingBuilder::new(RecordingKind::Pool, Default::default());
+    builder.set_allocator(Allocator::Pool);
+    builder.omit(Omission::EarlierTensors { bytes: 128 << 20 });
+    builder.alloc(4 << 20, 0, RecordingBuilder::UNKNOWN);
+    let user = User::with(&[]);
+    builder.finish().unwrap().save(user.path("late")).unwrap();
+    for command in ["replay", "plan"] {
+        let ask = |mebibytes| format!("{command} late --reserve 0 --capacity {mebibytes}MiB");
+        user.says(0, &ask(200), "with 68.00 MiB");
+        user.says(0, &ask(132), "with 0 bytes to spare");
+        user.says(3, &ask(130), "up to 128.00 MiB more");
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use hashbrown::HashSet;
 
 use super::index::Pass;
-use super::judge::{Examined, Judge, Kernel, Suspect, examine, follow};
-use super::masks::{TensorIndex, harmless_trails};
+use super::judge::{Examined, Judge, Kernel, Suspect, examine, examine_saved, follow};
+use super::masks::{TensorIndex, harmless_trails, undecided_tensors};
 use super::order::{Run, is_one_kernel, keep_earliest, keep_earliest_in_program};
 use super::{
     BadValue, BadValues, Caveat, Fate, Finding, Gap, Mask, Options, Overflow, Place, Provenance,
@@ -95,6 +95,7 @@ pub fn scan(path: impl AsRef<Path>, options: &Options) -> Result<ScanReport> {
         any_kind: Judge::new(BadValues::all()),
         nan: Judge::new(BadValue::Nan.into()),
         has_read_values: false,
+        unread_values: Vec::new(),
         has_seen_nan: false,
         overflow: None,
         is_done_with_nan: options.allowed.contains(BadValue::Nan),
@@ -148,6 +149,8 @@ struct Scan<'a> {
     nan: Judge,
     /// Also part of a tensor counts.
     has_read_values: bool,
+    /// The files of msprobe's values that failed in this step. Their figures still stand.
+    unread_values: Vec<DumpError>,
     has_seen_nan: bool,
     /// Set if the last step's gradients overflowed.
     overflow: Option<GradientOverflow>,
@@ -199,54 +202,76 @@ impl Scan<'_> {
         if !self.is_done_with_nan {
             self.seek_lasting(&suspects, &kernels, is_later);
         }
-        self.pass.fail_if_alone(tree, skipped)
+        self.pass.fail_if_alone(tree, skipped)?;
+        self.pass.skipped.append(&mut self.unread_values);
+        Ok(())
     }
 
     fn examine<'r>(&mut self, run: &'r Run<'r>) -> Vec<Kernel<'r>> {
-        let masks = self.find_masks(run);
-        let tensors: Vec<_> = run.kernels.iter().flat_map(|it| &it.tensors).collect();
-        let results: Vec<_> = self.pass.map(&tensors, |tensor| {
+        let mut tensors = Vec::new();
+        for kernel in &run.kernels {
+            let undecided = undecided_tensors(kernel);
+            let all = kernel.tensors.iter().enumerate();
+            tensors.extend(all.map(|(index, tensor)| (tensor, undecided.contains(&index))));
+        }
+        let results: Vec<_> = self.pass.map(&tensors, |&(tensor, is_undecided)| {
             let result = examine(tensor, self.options);
             self.pass.advance(tensor.stored_bytes());
-            result
+            match result {
+                Ok(examined) if is_undecided || examined.is_unchecked() => {
+                    match examine_saved(tensor, &examined, self.options) {
+                        Ok(by_values) => (by_values.unwrap_or(examined), None),
+                        Err(error) => (examined, Some(error)),
+                    }
+                }
+                Ok(examined) => (examined, None),
+                Err(error) => (Examined::Skipped, Some(error)),
+            }
         });
         self.has_read_values |= tensors
             .iter()
-            .any(|it| it.is_cut() && it.stored_bytes() > 0);
+            .any(|(it, _)| it.is_cut() && it.stored_bytes() > 0);
         let mut results = results.into_iter();
         let mut kernels = Vec::new();
         for at in run.positions() {
             let mut tensors = Vec::new();
-            let own_results = results.by_ref().take(at.kernel().tensors.len());
-            for (index, result) in own_results.enumerate() {
-                tensors.push(match result {
-                    Ok(_) if masks.contains(&(at.index, index)) => Examined::Mask,
-                    Ok(examined) => examined,
-                    Err(error) => {
-                        self.pass.skipped.push(error);
-                        Examined::Skipped
-                    }
-                });
+            for (examined, error) in results.by_ref().take(at.kernel().tensors.len()) {
+                match examined {
+                    Examined::Skipped => self.pass.skipped.extend(error),
+                    _ => self.unread_values.extend(error),
+                }
+                tensors.push(examined);
             }
             let ignored = self.pass.ignores(at.launch());
             if !tensors.is_empty() {
                 kernels.push(Kernel {
                     at,
                     ignored,
+                    adds_to_mask: false,
                     tensors,
                 });
             }
         }
+        self.mark_masks(run, &mut kernels);
         kernels
     }
 
-    /// The tensors that hold only a mask's values. Only msprobe's dumps have any.
-    fn find_masks(&mut self, run: &Run<'_>) -> HashSet<TensorIndex> {
+    /// Marks the tensors that hold only a mask's values. Only msprobe's dumps have any.
+    fn mark_masks(&mut self, run: &Run<'_>, kernels: &mut [Kernel<'_>]) {
         let mut tensors = run.kernels.iter().flat_map(|kernel| &kernel.tensors);
         if !tensors.all(|tensor| tensor.operand().is_some()) {
-            return HashSet::new();
+            return;
         }
-        let trails = harmless_trails(&run.kernels);
+        let mut overflows = HashSet::new();
+        for kernel in kernels.iter_mut() {
+            if !undecided_tensors(kernel.at.kernel()).is_empty()
+                && let Some(output) = kernel.adds_to_infinities()
+            {
+                kernel.adds_to_mask = true;
+                overflows.insert((kernel.at.index, output));
+            }
+        }
+        let trails = harmless_trails(&run.kernels, &overflows);
         if let Some(trail) = trails.first()
             && self.report.mask.is_none()
         {
@@ -257,7 +282,14 @@ impl Scan<'_> {
             let died_out_in = trail.died_out_in.map(|at| run.kernels[at].launch.clone());
             self.report.mask = Some(Mask { place, died_out_in });
         }
-        trails.into_iter().flat_map(|trail| trail.tensors).collect()
+        let masks: HashSet<TensorIndex> = trails.into_iter().flat_map(|it| it.tensors).collect();
+        for kernel in kernels {
+            for (index, examined) in kernel.tensors.iter_mut().enumerate() {
+                if masks.contains(&(kernel.at.index, index)) {
+                    *examined = Examined::Mask;
+                }
+            }
+        }
     }
 
     fn seek_first(&mut self, mut suspects: Vec<Suspect<'_>>, kernels: &[Kernel<'_>]) {
@@ -294,19 +326,21 @@ impl Scan<'_> {
     fn count(&mut self, kernel: &Kernel<'_>) {
         self.report.kernels += 1;
         for examined in &kernel.tensors {
-            let is_unchecked = matches!(examined, Examined::Unchecked | Examined::PartlyChecked);
             self.report.tensors += u64::from(examined.is_known());
-            self.report.unchecked += u64::from(is_unchecked && !kernel.ignored);
+            self.report.unchecked += u64::from(examined.is_unchecked() && !kernel.ignored);
         }
     }
 
     fn describe(&mut self, suspect: &Suspect<'_>, with_element: bool) -> Finding {
         let at = suspect.kernel.at;
         let tensor = &at.kernel().tensors[suspect.tensor];
+        let statistics = suspect.kernel.tensors[suspect.tensor].statistics();
         let mut element = None;
         // Beside a mask, the first such element may be the mask's.
         if with_element && suspect.origin != Provenance::KernelBesideMask {
-            match suspect.kinds.first_in(tensor, self.options.order) {
+            let saved = statistics.map_or(Ok(None), |_| tensor.with_saved_values());
+            let first_in = |it: &_| suspect.kinds.first_in(it, self.options.order);
+            match saved.and_then(|saved| first_in(saved.as_ref().unwrap_or(tensor))) {
                 Ok(found) => element = found,
                 Err(error) => self.pass.skipped.push(error),
             }
@@ -318,7 +352,7 @@ impl Scan<'_> {
             desc: tensor.desc().clone(),
             origin: suspect.origin,
             kinds: suspect.kinds,
-            statistics: suspect.kernel.tensors[suspect.tensor].statistics(),
+            statistics,
             element,
             is_flag: tensor.figures().is_some_and(|it| it.flagged.is_some()),
         }

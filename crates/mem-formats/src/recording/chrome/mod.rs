@@ -1,7 +1,6 @@
 //! The memory events of a `torch.profiler` trace in Chrome's format.
 
 mod spans;
-mod weights;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,7 +15,6 @@ use serde_json::value::RawValue;
 use super::stacks::Stacks;
 use crate::{Error, json};
 use spans::{Spans, ThreadId};
-use weights::Weights;
 
 #[derive(Deserialize)]
 #[serde(expecting = "a trace")]
@@ -178,8 +176,6 @@ struct Device {
     /// For traces without addresses.
     by_size: HashMap<u64, Vec<usize>>,
     marked_steps: usize,
-    /// Only for the CPU.
-    weights: Option<Weights>,
 }
 
 impl Device {
@@ -196,17 +192,16 @@ impl Device {
         {
             builder.set_device_bytes(card.bytes);
         }
-        let weights = (kind == DeviceKind::Cpu).then(Weights::default);
-        if weights.is_none() {
-            builder.omit(Omission::NoStreams);
-        }
+        builder.omit(match kind {
+            DeviceKind::Cpu => Omission::OnlyProfiledBlocks,
+            _ => Omission::NoStreams,
+        });
         Self {
             builder,
             stacks: Stacks::default(),
             by_address: HashMap::new(),
             by_size: HashMap::new(),
             marked_steps: 0,
-            weights,
         }
     }
 
@@ -224,9 +219,6 @@ impl Device {
         };
         if let Some(older) = older {
             self.builder.free(older);
-            if let Some(weights) = &mut self.weights {
-                weights.free(older);
-            }
         }
         if !(is_free && older.is_some()) {
             let change = if event.is_refusal { 0 } else { record.bytes };
@@ -242,9 +234,6 @@ impl Device {
         } else if !is_free && bytes > 0 {
             self.request(event, spans);
         }
-        if let (Some(weights), Some(total)) = (&mut self.weights, record.allocated) {
-            weights.note_total(total.max(0) as u64);
-        }
         if let Some(reserved) = record.reserved {
             self.builder.note_reserved(reserved.max(0) as u64);
         }
@@ -259,9 +248,6 @@ impl Device {
             return self.builder.refuse(bytes, 0, origin, None);
         }
         let index = self.builder.alloc(bytes, 0, origin);
-        if let Some(weights) = &mut self.weights {
-            weights.alloc(index, bytes, &stack, &spans.frames);
-        }
         match event.record.address {
             Some(address) => _ = self.by_address.insert(address, index),
             None => self.by_size.entry(bytes).or_default().push(index),
@@ -281,12 +267,6 @@ impl Device {
 
     fn finish(mut self, spans: &Spans<'_>) -> Result<Recording, Error> {
         self.mark_steps(spans, f64::INFINITY);
-        if let Some(weights) = &self.weights {
-            self.builder.omit(match weights.are_missing(&spans.frames) {
-                true => Omission::NoWeights,
-                false => Omission::OnlyProfiledBlocks,
-            });
-        }
         if spans.frames.iter().any(|it| matches!(it, Frame::Python(_))) {
             self.builder.omit(Omission::NoLines);
         }
