@@ -253,6 +253,15 @@ def test_layers_skipped_at_random(slow_link):
     assert_fits_like_eager(build, shares=(0.05, 0.3, 0.6, 0.9), loop=ten_steps)
 
 
+def test_an_empty_view_keeps_nothing_alive(slow_link):
+    class Rotary(nn.Module):
+        def forward(self, x):
+            wide = x.repeat(1, 4)
+            return torch.cat([wide[:, :128] * 2, wide[:, :0]], 1).sin().sin()
+
+    assert_fits_like_eager(partial(perceptron, Rotary), shares=(0.2, 0.4))
+
+
 class RawWrite(nn.Module):
     """As a Triton kernel would."""
 

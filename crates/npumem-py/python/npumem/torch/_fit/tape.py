@@ -153,6 +153,8 @@ class Tape:
     def _recipe(self, op: Any, kind: Kind, args: Any, kwargs: Any) -> Recipe | None:
         def operand(tensor: torch.Tensor) -> View | Held:
             if not self._is_ours(tensor):
+                # An empty view would keep all of its storage.
+                tensor = tensor if tensor.numel() else torch.empty_like(tensor)
                 return Held(tensor, _private.version(tensor))
             value = self._claim(tensor.untyped_storage())
             value.is_read = True
