@@ -539,3 +539,18 @@ def test_the_check_for_a_users_own_card_passes_on_the_cpu(capsys):
 
     assert check.main(["--device", "cpu"]) == 0
     assert capsys.readouterr().out.count("%") >= 4
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_results_that_share_a_storage_count_once(device):
+    def halves(x):
+        return tuple(x.new_empty(2 * len(x)).chunk(2))
+
+    def make_step():
+        library = torch.library.Library("shared", "DEF")
+        library.define("halves(Tensor x) -> (Tensor, Tensor)")
+        library.impl("halves", halves, "CompositeExplicitAutograd")
+        x = torch.randn(1 << 20)
+        return lambda: library and torch.ops.shared.halves(x)
+
+    assert estimate(make_step, device).peak_live_bytes == 12 << 20

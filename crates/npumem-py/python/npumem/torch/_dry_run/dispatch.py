@@ -247,12 +247,11 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
         made: list[torch.Tensor] = []
         if is_on_host and real is not None and is_known and not ignores_values(operator):
             result = real[0]
-            made = [
-                tensor
-                for tensor in tensors_in(result)
-                if all(tensor is not other for other in operands) and not self._memories.of(tensor)
-            ]
-            new = [self._memories.add(tensor.untyped_storage(), place, True) for tensor in made]
+            new = []
+            for tensor in tensors_in(result):
+                if all(tensor is not other for other in operands) and not self._memories.of(tensor):
+                    made.append(tensor)
+                    new.append(self._memories.add(tensor.untyped_storage(), place, True))
         else:
             result = recipe.make(operands, CPU if place is Place.HOST else META, made)
             new = [self._memories.add(tensor.untyped_storage(), place, False) for tensor in made]

@@ -59,9 +59,18 @@ class Alias(NamedTuple):
     offset: int
 
 
+class Sibling(NamedTuple):
+    """A result in the storage of an earlier new one."""
+
+    made: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
 @dataclass(slots=True)
 class Recipe:
-    # The results, with a `Layout`, an `Operand` or an `Alias` for each tensor.
+    # The results, with a `Layout`, an `Operand`, an `Alias` or a `Sibling` for each tensor.
     results: Any
     cost: Cost
     # The most elements that a new or written tensor has, of floats and of others.
@@ -77,16 +86,30 @@ class Recipe:
         places = {id(tensor): place for place, tensor in enumerate(operands)}
         storages = {_private.storage_key(it.untyped_storage()): place for place, it in enumerate(operands)}
 
-        def describe(tensor: torch.Tensor) -> Layout | Operand | Alias:
+        results = tensors_in(result)
+        made: list[tuple[int, torch.dtype]] = []
+
+        def describe_new(tensor: torch.Tensor) -> Layout | Sibling:
+            key = _private.storage_key(tensor.untyped_storage()), tensor.dtype
+            # A rule may give one tensor for several results that are alike.
+            is_repeated = sum(it is tensor for it in results) > 1
+            if key in made and not is_repeated:
+                return Sibling(
+                    made.index(key), tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+                )
+            made.append(key)
+            return Layout.of(tensor)
+
+        def describe(tensor: torch.Tensor) -> Layout | Operand | Alias | Sibling:
             if (place := places.get(id(tensor))) is None:
                 place = storages.get(_private.storage_key(tensor.untyped_storage()))
                 if place is None or operands[place].dtype != tensor.dtype:
-                    return Layout.of(tensor)
+                    return describe_new(tensor)
                 offset = tensor.storage_offset() - operands[place].storage_offset()
                 return Alias(place, tuple(tensor.shape), tensor.stride(), int(offset))
             return Operand(place, None if tensor.shape == shapes[place] else tuple(tensor.shape))
 
-        changed = tensors_in(result) + operator.written(args, kwargs)
+        changed = results + operator.written(args, kwargs)
         sizes = [(tensor.is_floating_point() or tensor.is_complex(), tensor.numel()) for tensor in changed]
         return Recipe(
             map_tensors(describe, tuple(result) if isinstance(result, tuple) else result),
@@ -105,6 +128,8 @@ def _build(part: Any, operands: list[torch.Tensor], device: torch.device, made: 
     if kind is Layout:
         made.append(part.make(device))
         return made[-1]
+    if kind is Sibling:
+        return made[part.made].as_strided(part.shape, part.strides, part.offset)
     if kind is Alias:
         base = operands[part.operand]
         return base.as_strided(part.shape, part.strides, base.storage_offset() + part.offset)
