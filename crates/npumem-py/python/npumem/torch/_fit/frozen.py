@@ -20,7 +20,7 @@ def _as_plain_weights(_module: nn.Module, state: dict[str, Any], prefix: str, _m
         state[prefix + "weight"] = weight.on_host()
 
 
-def _has_own_bytes(weight: torch.Tensor) -> bool:
+def _has_own_bytes(weight: Any) -> bool:
     """Or its leaving would free nothing."""
     return (
         type(weight) is nn.Parameter
