@@ -161,7 +161,7 @@ impl Advisor for Bookkeeper {
 fn an_advisor_outlasts_a_trim_while_its_first_request_is_placed() {
     let mock = MockDevice::new(1 << 30);
     let [first, second] = [(); 2].map(|()| mock.context().create_stream().unwrap());
-    let hoard: Arc<Mutex<Option<(Arc<Pool>, Block)>>> = Arc::default();
+    let hoard = Arc::new(Mutex::new(None::<(Arc<Pool>, Block)>));
     let relief = hoard.clone();
     // As another thread might do at any time.
     let builder = Pool::builder().limit(LIMIT).before_refusing(move || {
