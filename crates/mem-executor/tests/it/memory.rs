@@ -22,6 +22,13 @@ fn layer(bytes: u64) -> (Graph, [TensorId; 3]) {
 }
 
 #[test]
+fn the_planner_pads_as_ascends_allocators_do() {
+    let filling = 512 - device_abstraction::ASCEND_PADDING_BYTES;
+    let padded = [filling, filling + 1].map(|bytes| Profile::Ascend.padded(bytes));
+    assert_eq!(padded, [Some(512), Some(1024)]);
+}
+
+#[test]
 fn weights_are_padded_in_the_static_end_and_folded_ones_take_nothing() {
     let (graph, [w, half, v, folded, y]) = graph_of(
         [

@@ -1,9 +1,9 @@
 //! The assumptions under which a plan is safe.
 
-use device_abstraction::ASCEND_PADDING_BYTES;
-
 const DEVICE_ALIGNMENT: u64 = 512;
 const COLLECTIVE_GUARD_BYTES: u64 = 512;
+/// `device_abstraction::ASCEND_PADDING_BYTES`, as the planner knows no device. A test of the executor compares them.
+const SPARE_BYTES: u64 = 32;
 
 /// How sizes are padded and offsets aligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -53,7 +53,7 @@ impl Profile {
     pub fn padded(self, bytes: u64) -> Option<u64> {
         bytes
             .checked_add(if self == Profile::Ascend {
-                ASCEND_PADDING_BYTES
+                SPARE_BYTES
             } else {
                 0
             })?
