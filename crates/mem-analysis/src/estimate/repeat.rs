@@ -123,12 +123,12 @@ impl Pattern {
         mut origin: impl FnMut(&mut RecordingBuilder, Event) -> (u64, usize),
     ) {
         let is_exact = self.actions.len().saturating_mul(self.count as usize) <= MOST_EXACT;
-        let matters = |action: &Action| {
-            let (Action::Alloc(place) | Action::Free { place, .. }) = *action;
+        let matters = |place: usize| {
             let request = self.requests[place];
             is_exact || request.slope > 0 || request.first > SMALL_BYTES
         };
-        let actions = Vec::from_iter(self.actions.iter().copied().filter(matters));
+        let mut actions = self.actions.clone();
+        actions.retain(|&(Action::Alloc(place) | Action::Free { place, .. })| matters(place));
         let origins = Vec::from_iter(self.events[0].iter().map(|&event| origin(builder, event)));
         let block_of = |event: &Event| match *event {
             Event::Alloc(block) => Some(block),
@@ -150,8 +150,13 @@ impl Pattern {
             .div_ceil(MOST_EVENTS)
             .max(1) as u64;
         for turn in (1..=self.count).filter(|turn| (self.count - turn).is_multiple_of(stride)) {
-            by_age.rotate_right(1);
-            for &action in &actions {
+            // The last is made whole, as it has the peak.
+            let is_last = turn == self.count;
+            for place in (0..self.requests.len()).filter(|&place| is_last || matters(place)) {
+                by_age[2][place] = by_age[1][place];
+                by_age[1][place] = by_age[0][place];
+            }
+            for &action in if is_last { &self.actions } else { &actions } {
                 match action {
                     Action::Alloc(place) => {
                         let bytes = self.requests[place].bytes(turn, self.count);
