@@ -359,7 +359,7 @@ def test_frozen_weights_wait_on_the_host_and_are_saved_whole():
     assert peak <= 3 << 20
 
 
-@pytest.mark.parametrize(("spare", "stay_away"), [(2 << 20, False), (-1 << 19, True)])
+@pytest.mark.parametrize(("spare", "stay_away"), [(2 << 20, False), (-1 << 19, True), (-2 << 20, True)])
 def test_frozen_weights_come_back_as_far_as_there_is_room(spare, stay_away):
     def build():
         model, loss = perceptron(width=512, rows=16)

@@ -136,6 +136,7 @@ def test_gradients_state_and_frozen_weights_travel_beside_the_kernels(is_frozen,
     run.assert_like(train(build, **settings))
     last_step = were_ahead[-len(were_ahead) // 8 :]
     assert is_frozen or run.peak <= budget
+    assert sum(were_ahead) > len(were_ahead) / 2
     assert sum(last_step) > len(last_step) / 2
 
 

@@ -167,17 +167,14 @@ class Keeper:
                 self._surveyed_job(job, step, survey),
             )
             self._surveyed.append(surveyed := self.latest)
-            self._owner.use_room(lambda: self._least_bytes(surveyed))
+            # The least that it needs is what the refusal of no budget names.
+            self._owner.use_room(lambda: self.try_budget(surveyed, 0).needed_bytes)
             self._owner.arrange(self.checked_plan(self.latest, accumulates=job["accumulates"]))
 
         self._chunks_loss = True
         step, tape = self._begin(Orders(), survey, finish)
         step.explain = explain
         return step, tape
-
-    def _least_bytes(self, surveyed: Surveyed) -> int:
-        """It is what the refusal of no budget names."""
-        return self.try_budget(surveyed, 0).needed_bytes
 
     def try_budget(self, surveyed: Surveyed, budget: int) -> Plan:
         return _decide(surveyed, {**surveyed.job, **self._owner.job_now(), "growth": 1, "budget": budget})

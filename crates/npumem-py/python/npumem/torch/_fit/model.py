@@ -30,7 +30,7 @@ from .watcher import Watcher
 WIDEST_RESULTS = 4
 # Frozen weights make room for so many times that, and come back if the survey shows less.
 CAUTION = 4
-# If some must stay on the host, this part of the budget is left for saved tensors, and two weights' room for copies.
+# If some must stay on the host, this part of the budget is left for saved tensors, and on a card two weights' room for copies.
 WORKING_PART = 10
 # An evaluation that is larger than all before it by this much is measured.
 NOTICED_GROWTH = 1.25
@@ -216,7 +216,8 @@ class Fitted:
         if latest := self.own.frozen.latest_bytes:
             room = self.budget() - least_bytes()
             self._heads.keep_logits(self.own.link)
-            working = self.budget() // WORKING_PART + 2 * self.own.figures()["usual_weight"]
+            travelling = 0 if self.own.link.current_stream() is None else 2
+            working = self.budget() // WORKING_PART + travelling * self.own.figures()["usual_weight"]
             self.own.frozen.bring_back(room if latest <= room else room - working)
 
     def job_now(self) -> Job:
