@@ -1,5 +1,6 @@
 //! How many steps a search may take.
 
+use super::meter::Stop;
 use crate::Search;
 
 /// The default effort is this many steps for each item, within the limits below.
@@ -19,6 +20,8 @@ const NEGLIGIBLE_GAP_FACTOR: f64 = 0.5;
 const CLOSABLE_GAPS: std::ops::Range<f64> = 1e-4..0.025;
 const CLOSABLE_GAP_MIN_BYTES: u64 = 64 << 10;
 const CLOSABLE_GAP_STEPS: u64 = 4 * MAX_STEPS;
+/// On a timeline, a wider gap counts as closable if it has shrunk within this share of the usual steps.
+const RECENT_SHARE: f64 = 0.5;
 /// Smaller instances have had many passes by then.
 const CLOSABLE_GAP_MIN_ITEMS: u64 = 1_000;
 
@@ -26,6 +29,7 @@ const CLOSABLE_GAP_MIN_ITEMS: u64 = 1_000;
 pub(super) struct Budget {
     usual: f64,
     for_closable_gap: f64,
+    recent: f64,
 }
 
 impl Budget {
@@ -47,6 +51,11 @@ impl Budget {
         Self {
             usual,
             for_closable_gap: usual.max(extended as f64 * search.effort),
+            recent: if is_partial_order {
+                0.0
+            } else {
+                usual * RECENT_SHARE
+            },
         }
     }
 
@@ -54,17 +63,34 @@ impl Budget {
         self.usual as u64
     }
 
-    /// The steps to spend in all on a search that stands at `peak`.
-    pub(super) fn steps(&self, peak: u64, lower_bound: u64, is_undecided: bool) -> f64 {
+    /// The steps to spend in all on a search that has stood at `peak` for `idle_steps`.
+    pub(super) fn steps(
+        &self,
+        peak: u64,
+        lower_bound: u64,
+        idle_steps: u64,
+        is_undecided: bool,
+    ) -> f64 {
         let gap = peak.saturating_sub(lower_bound) as f64 / lower_bound as f64;
+        let is_shrinking = gap >= CLOSABLE_GAPS.end && (idle_steps as f64) < self.recent;
+        let is_closable = CLOSABLE_GAPS.contains(&gap) || is_shrinking;
         if is_undecided {
             self.usual * UNDECIDED_FACTOR
         } else if gap <= NEGLIGIBLE_GAP {
             self.usual * NEGLIGIBLE_GAP_FACTOR
-        } else if CLOSABLE_GAPS.contains(&gap) && peak - lower_bound >= CLOSABLE_GAP_MIN_BYTES {
+        } else if is_closable && peak - lower_bound >= CLOSABLE_GAP_MIN_BYTES {
             self.for_closable_gap
         } else {
             self.usual
         }
     }
+}
+
+/// What a round may use.
+pub(super) struct Means<'a> {
+    pub(super) budget: &'a Budget,
+    pub(super) threads: usize,
+    /// How often each strategy runs side by side, with other seeds.
+    pub(super) copies: usize,
+    pub(super) stop: &'a Stop,
 }

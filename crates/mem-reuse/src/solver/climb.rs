@@ -47,16 +47,7 @@ impl Climb {
             left.is_none()
         });
         members.sort_unstable();
-        let mut coarse = Instance {
-            clocks: instance.clocks.clone(),
-            ..Instance::default()
-        };
-        members.iter().for_each(|&item| {
-            coarse.push(
-                instance.items[item],
-                instance.pieces_of(item).iter().copied(),
-            )
-        });
+        let coarse = instance.subset(&members);
         let sizes_to = coarse.items.iter().scan(0, |sum, item| {
             *sum += item.size;
             Some(*sum)

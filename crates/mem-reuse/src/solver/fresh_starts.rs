@@ -22,12 +22,7 @@ const CLOSE_ENOUGH: u64 = 2_000;
 const TARGET_SHARE_OF_GAP: u64 = 4;
 
 pub(super) fn suit(instance: &Instance) -> bool {
-    instance.clocks.is_none()
-        && instance.items.len() >= MIN_ITEMS
-        && instance
-            .items
-            .iter()
-            .all(|item| item.fixed_offset().is_none())
+    instance.items.len() >= MIN_ITEMS && instance.is_free_timeline()
 }
 
 /// A sweep and two passes, with no searching. Returns whether the sweep helped.

@@ -146,6 +146,18 @@ impl Instance {
         });
     }
 
+    /// These items alone, in this order.
+    pub(crate) fn subset(&self, members: &[usize]) -> Self {
+        let mut subset = Self {
+            clocks: self.clocks.clone(),
+            ..Self::default()
+        };
+        for &item in members {
+            subset.push(self.items[item], self.pieces_of(item).iter().copied());
+        }
+        subset
+    }
+
     pub(crate) fn pieces_of(&self, item: usize) -> &[Piece] {
         &self.pieces[self.items[item].pieces()]
     }
@@ -178,6 +190,11 @@ impl Instance {
     /// Whether the item is one rectangle, as large as itself.
     pub(crate) fn is_solid(&self, item: usize) -> bool {
         matches!(self.pieces_of(item), [piece] if piece.start == 0 && piece.end == self.items[item].size)
+    }
+
+    /// Whether time is a line, and no item is fixed.
+    pub(crate) fn is_free_timeline(&self) -> bool {
+        self.clocks.is_none() && self.items.iter().all(|item| item.fixed_offset().is_none())
     }
 
     /// The end of time.

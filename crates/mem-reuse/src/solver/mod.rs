@@ -10,6 +10,7 @@ mod branching;
 mod budget;
 mod climb;
 mod clocks;
+mod coarse;
 mod first_fit;
 mod first_plan;
 mod fresh_starts;
@@ -26,6 +27,7 @@ mod repair;
 mod skyline;
 mod slot_set;
 mod split;
+mod stacking;
 mod strategy;
 mod threads;
 mod waiting;
@@ -37,12 +39,12 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 pub(crate) use antichain::heaviest_antichain;
-use budget::Budget;
+use budget::{Budget, Means};
 pub(crate) use clocks::{Clocks, Stamp};
 pub(crate) use instance::{Instance, Item, Piece, lcm};
 pub(crate) use meter::{Meter, Stop};
 pub use threads::map_in_order;
-use work::{Means, Work};
+use work::Work;
 
 use crate::{Progress, Search};
 
@@ -107,6 +109,7 @@ pub(crate) fn solve(
     });
     let mut highest: BinaryHeap<(u64, usize)> = works.iter().map(Work::top).zip(0..).collect();
     let mut spent = 0;
+    let mut spent_at_last_gain = 0;
     while let Some((peak, index)) = highest.pop() {
         let undecided = search
             .capacity
@@ -115,7 +118,15 @@ pub(crate) fn solve(
             Some(limit) => started
                 .elapsed()
                 .div_duration_f64(limit.max(Duration::from_nanos(1))),
-            None => spent as f64 / budget.steps(peak, lower_bound, undecided.is_some()),
+            None => {
+                spent as f64
+                    / budget.steps(
+                        peak,
+                        lower_bound,
+                        spent - spent_at_last_gain,
+                        undecided.is_some(),
+                    )
+            }
         };
         // Not a number if the budget is 0.
         let fraction = if fraction >= 0.0 {
@@ -135,6 +146,9 @@ pub(crate) fn solve(
         }
         let (proved, steps) = works[index].advance(undecided.unwrap_or(lower_bound), &means);
         spent += steps;
+        if works[index].top() < peak {
+            spent_at_last_gain = spent;
+        }
         lower_bound = lower_bound.max(proved);
         highest.push((works[index].top(), index));
     }

@@ -144,7 +144,8 @@ pub(super) struct Portfolio {
 
 impl Portfolio {
     /// `pass_steps` is what a skyline pass costs here. With `copies` above 1, contenders repeat with other seeds.
-    pub(super) fn new(instance: &Instance, pass_steps: u64, copies: usize) -> Self {
+    /// Each `attempt` has seeds of its own.
+    pub(super) fn new(instance: &Instance, pass_steps: u64, copies: usize, attempt: u32) -> Self {
         let board = (instance.items.len() <= MAX_BRANCHING_ITEMS)
             .then(|| Board::new(instance))
             .flatten()
@@ -183,7 +184,10 @@ impl Portfolio {
             }
         };
         Self {
-            contenders: (0..).zip(kinds).map(contender).collect(),
+            contenders: (u64::from(attempt) << 32..)
+                .zip(kinds)
+                .map(contender)
+                .collect(),
             granted: 0,
         }
     }

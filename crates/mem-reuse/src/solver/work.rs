@@ -1,16 +1,21 @@
 //! The search on one part: a first plan, rounds of the portfolio, and fresh starts in between.
 
-use super::budget::Budget;
+use super::budget::Means;
 use super::instance::Layout;
 use super::meter::{Meter, Stop};
 use super::portfolio::Portfolio;
 use super::split::Part;
 use super::strategy::{Outcome, Task};
-use super::{first_plan, fresh_starts};
+use super::{coarse, first_plan, fresh_starts};
 
 /// The quick fresh starts come once the portfolio has had this many passes, or this share of the budget.
 const PASSES_BEFORE_FRESH_START: u64 = 3;
 const BUDGET_SHARE_BEFORE_FRESH_START: u64 = 16;
+/// The largest items are first solved alone after this share of the budget, and again after so many times as long.
+const BUDGET_SHARE_BEFORE_COARSE_SEARCH: u64 = 8;
+const COARSE_SEARCH_SPACING: u64 = 4;
+/// A smaller gap is the small items' doing.
+const GOAL_PER_COARSE_GAP: u64 = 10_000;
 /// The thorough sweep may take this many budgets.
 const THOROUGH_SWEEP_BUDGETS: u64 = 2;
 
@@ -31,15 +36,8 @@ pub(super) struct Work {
     spent: u64,
     portfolio: Option<Portfolio>,
     next: Next,
-}
-
-/// What a round may use.
-pub(super) struct Means<'a> {
-    pub(super) budget: &'a Budget,
-    pub(super) threads: usize,
-    /// How often each strategy runs side by side, with other seeds.
-    pub(super) copies: usize,
-    pub(super) stop: &'a Stop,
+    /// How often the largest items have been solved alone.
+    coarse_searches: u32,
 }
 
 impl Work {
@@ -60,11 +58,20 @@ impl Work {
             spent: 0,
             portfolio: None,
             next,
+            coarse_searches: 0,
         }
     }
 
     pub(super) fn top(&self) -> u64 {
         self.part.base + self.best.peak
+    }
+
+    fn is_coarse_search_due(&self, task: &Task<'_>, budget: u64) -> bool {
+        let first = (budget / BUDGET_SHARE_BEFORE_COARSE_SEARCH).max(1);
+        self.spent
+            >= first.saturating_mul(COARSE_SEARCH_SPACING.saturating_pow(self.coarse_searches))
+            && task.best.peak - task.goal > task.goal / GOAL_PER_COARSE_GAP
+            && task.instance.is_free_timeline()
     }
 
     /// Tries to get down to `goal`. Returns a lower bound, and the steps that count against the budget.
@@ -90,6 +97,11 @@ impl Work {
                     Next::Nothing
                 };
             }
+            _ if self.is_coarse_search_due(&task, usual) => {
+                let steps = usual.saturating_mul(u64::from(self.coarse_searches) + 1);
+                outcome = coarse::refine(&task, self.coarse_searches, steps, means);
+                self.coarse_searches += 1;
+            }
             Next::ThoroughSweep(earlier_peak)
                 if self.spent >= thorough_from(&task, earlier_peak, usual) =>
             {
@@ -102,9 +114,9 @@ impl Work {
                 steps = meter.spent() / 2;
             }
             _ => {
-                let portfolio = self
-                    .portfolio
-                    .get_or_insert_with(|| Portfolio::new(instance, self.pass_steps, means.copies));
+                let portfolio = self.portfolio.get_or_insert_with(|| {
+                    Portfolio::new(instance, self.pass_steps, means.copies, 0)
+                });
                 (outcome, steps) = portfolio.round(&task, means.threads, means.stop);
                 self.spent += steps;
             }

@@ -108,6 +108,22 @@ fn a_growing_cache_is_packed_within_a_thousandth_of_its_bound() {
 }
 
 #[test]
+fn a_small_cache_is_packed_within_a_hundredth_of_a_proved_bound() {
+    let mut beyond_max_load = 0;
+    for seed in 0..12 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut trace, layers) = (Trace::default(), rng.usize(1..=2));
+        let request = [rng.u64(1..33), rng.u64(1..20), rng.u64(60..160)];
+        trace.generate(&mut rng, layers, request);
+        let packing = pack(&trace.buffers(), &Search::new()).unwrap();
+        let bound = packing.lower_bound_bytes();
+        assert!(packing.peak_bytes() <= bound + bound / 100, "seed {seed}");
+        beyond_max_load += usize::from(bound > packing.max_load().bytes());
+    }
+    assert!(beyond_max_load > 0);
+}
+
+#[test]
 fn however_little_the_effort_no_plan_is_above_largest_first() {
     for seed in 0..40 {
         let mut rng = Rng::with_seed(seed);
