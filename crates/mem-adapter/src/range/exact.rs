@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{ABSENT, Allocation, END, HOLE, NONE, RangeAllocator};
+use super::node::{ABSENT, END, HOLE, NONE};
+use super::{Allocation, RangeAllocator};
 
 impl RangeAllocator {
     /// Takes `range` if it lies in one hole. The search walks from the allocation with index `near`, or from the

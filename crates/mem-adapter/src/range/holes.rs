@@ -4,25 +4,16 @@
 //! bin, distinct sizes form a trie on their remaining bits, and equal sizes a ring. So the search is exact, and
 //! no step depends on how many holes there are.
 
-use super::{NONE, Node};
+use super::node::{Links, NONE, Node};
 
 const MANTISSA_BITS: u32 = 5;
 const BINS: usize = 2048;
 /// The `parent` of a hole that is in a ring, but is not the ring's member in the trie.
 const IN_RING: u32 = u32::MAX;
 
-/// A hole's place in the index.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Links {
-    bin: u32,
-    parent: u32,
-    children: [u32; 2],
-    /// The ring runs from the member in the trie, which is the oldest, to the newest, and on to older ones.
-    ring_next: u32,
-    ring_prev: u32,
-}
-
 pub(super) struct Holes {
+    /// The newest hole waits outside the bins, as it is often the next to be cut or merged.
+    newest: u32,
     words_in_use: u32,
     bins_in_use: [u64; BINS / 64],
     roots: [u32; BINS],
@@ -41,6 +32,7 @@ fn classify(size: u64) -> (usize, u64) {
 impl Holes {
     pub(super) fn new() -> Self {
         Self {
+            newest: NONE,
             words_in_use: 0,
             bins_in_use: [0; _],
             roots: [NONE; _],
@@ -49,6 +41,14 @@ impl Holes {
 
     #[inline(always)]
     pub(super) fn insert(&mut self, nodes: &mut [Node], id: u32) {
+        let older = std::mem::replace(&mut self.newest, id);
+        if older != NONE {
+            self.put_in_bin(nodes, older);
+        }
+    }
+
+    #[inline(always)]
+    fn put_in_bin(&mut self, nodes: &mut [Node], id: u32) {
         let node = &mut nodes[id as usize];
         let (bin, key) = classify(node.size);
         node.links = Links {
@@ -69,6 +69,10 @@ impl Holes {
 
     #[inline(always)]
     pub(super) fn remove(&mut self, nodes: &mut [Node], id: u32) {
+        if id == self.newest {
+            self.newest = NONE;
+            return;
+        }
         let links = &nodes[id as usize].links;
         let bin = links.bin as usize % BINS;
         if links.ring_next == id && links.parent | links.children[0] | links.children[1] == NONE {
@@ -83,6 +87,20 @@ impl Holes {
     /// The newest of the smallest holes of at least `size`, or `NONE`.
     #[inline(always)]
     pub(super) fn best_fit(&self, nodes: &[Node], size: u64) -> u32 {
+        let newest_size = nodes[self.newest as usize].size;
+        if newest_size == size {
+            return self.newest;
+        }
+        let binned = self.best_in_bins(nodes, size);
+        if newest_size > size && (binned == NONE || newest_size <= nodes[binned as usize].size) {
+            self.newest
+        } else {
+            binned
+        }
+    }
+
+    #[inline(always)]
+    fn best_in_bins(&self, nodes: &[Node], size: u64) -> u32 {
         let (bin, mut key) = classify(size);
         let mut best = NONE;
         let mut best_size = u64::MAX;

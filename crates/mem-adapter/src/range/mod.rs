@@ -2,31 +2,13 @@
 
 mod exact;
 mod holes;
+mod node;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use holes::{Holes, Links};
-
-/// The node before the first range. It is never a hole, so in the index it can stand for "no node".
-const NONE: u32 = 0;
-/// The node after the last range. Its offset is where that range ends.
-const END: u32 = 1;
-
-// A node's state is one of these, or the serial number of its allocation.
-const HOLE: u64 = 0;
-const ABSENT: u64 = 1;
-
-/// A stretch of numbers. Nodes tile `0..END`, linked in order.
-#[derive(Clone, Copy, Default)]
-struct Node {
-    offset: u64,
-    size: u64,
-    state: u64,
-    prev: u32,
-    next: u32,
-    links: Links,
-}
+use holes::Holes;
+use node::{ABSENT, END, HOLE, NONE, Node};
 
 /// A range that a [`RangeAllocator`] handed out. Once it is freed, every copy of it is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
