@@ -11,8 +11,11 @@ use mem_trace::{Allocation, Event, Recording};
 
 use crate::question::Asker;
 
-/// Beyond this, the static plan is a first one, with no search.
+/// Beyond this, the static plan is a first one, with no search, unless that is far over its bound.
 const MAX_SEARCHED_BUFFERS: usize = 50_000;
+const BOUND_PER_UNSEARCHED_GAP: u64 = 10;
+const BOUND_PER_SEARCHED_GAP: u64 = 100;
+const LONG_EFFORT: f64 = 0.125;
 /// Up to here, a recording is packed whole, in about 600 MB.
 const MAX_WHOLE_BLOCKS: usize = 2_000_000;
 /// So many events make a window, on average. That is more than most steps have.
@@ -37,7 +40,14 @@ pub(super) fn peak_bytes(
         return Ok(peak);
     }
     let buffers = Vec::from_iter(blocks.iter().map(buffer).chain(refusals));
-    Ok(pack(&buffers, &search)?.peak_bytes())
+    let packing = pack(&buffers, &search)?;
+    let bound = packing.lower_bound_bytes();
+    if is_searched || packing.peak_bytes() - bound <= bound / BOUND_PER_UNSEARCHED_GAP {
+        return Ok(packing.peak_bytes());
+    }
+    drop(packing);
+    let near_enough = bound.saturating_add(bound / BOUND_PER_SEARCHED_GAP);
+    Ok(pack(&buffers, &search.effort(LONG_EFFORT).capacity(near_enough))?.peak_bytes())
 }
 
 fn buffer(block: &Allocation) -> Buffer {
