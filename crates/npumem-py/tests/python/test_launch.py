@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from programs import HERE, LOOPS, SPREAD, TRAINER, command_line, real_run, small_llama
-from training import named_budget
+from programs import LOOPS, SPREAD, TRAINER, command_line, real_run, small_llama
 
 
 @pytest.fixture(autouse=True)
@@ -92,33 +91,3 @@ def test_ddp_and_fsdp2_keep_to_the_budget_with_the_same_results():
             for (peak, weights), most in ((own[f"{way}:{budget}MiB"], budget), (launched[f"{way}:"], 6)):
                 assert peak <= most << 20 < plain[0] / 2
                 torch.testing.assert_close(weights, plain[1], rtol=1e-4, atol=2e-6)
-
-
-RUNS_OUT = """
-import sys, npumem.torch, torch, architectures
-npumem.torch.install("cpu", limit=int(sys.argv[3]))
-model, loss = architectures.ALL[sys.argv[1]]()
-npumem.torch.make_fit(model, int(sys.argv[2]))
-optimizer = torch.optim.AdamW(model.parameters())
-try:
-    for _ in range(2):
-        optimizer.zero_grad()
-        (loss(model, rows=256) if sys.argv[1] == "llama" else model(torch.randn(256, 64, 32)).square().mean()).backward()
-        optimizer.step()
-except torch.OutOfMemoryError as error:
-    print(isinstance(error, npumem.Error), error)
-else:
-    print(npumem.torch.stats().peak_live_bytes)
-"""
-
-
-@pytest.mark.parametrize("name", ["llama", "encoder"])
-def test_a_device_that_runs_out_in_the_first_step_still_names_a_budget(name):
-    def run(budget, device_bytes):
-        command = [sys.executable, "-c", RUNS_OUT, name, str(budget), str(device_bytes)]
-        return subprocess.run(command, cwd=HERE, capture_output=True, text=True, check=True).stdout
-
-    printed = run(32 << 20, 32 << 20)
-    assert printed.startswith("True this step cannot keep to its budget") and "by a dry run" in printed
-    budget = named_budget(printed)
-    assert 0.8 * budget < int(run(budget, 1 << 30)) <= budget

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from . import _private
+
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
@@ -23,6 +25,15 @@ def map_tensors(function: Any, value: Any) -> Any:
     if isinstance(value, list) or type(value) is tuple:
         return (tuple if type(value) is tuple else list)(map_tensors(function, item) for item in value)
     return value
+
+
+def signature_of(op: Any, args: Any, kwargs: Any) -> tuple[Any, str]:
+    """Calls with the same one take the same memory."""
+    return op, repr(map_tensors(lambda it: (it.shape, it.stride(), it.dtype), (args, kwargs)))
+
+
+def meta_like(tensor: torch.Tensor) -> Any:
+    return _private.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 def bytes_of(value: Any) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from . import _private
-from ._operands import map_tensors, span_bytes
+from ._operands import map_tensors, meta_like, span_bytes
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,6 @@ def watch(prepare: Callable[[], Callable[[], Any]], threads: int) -> Measurement
     """Watches the function that `prepare` gives."""
     is_grad_enabled = torch.is_grad_enabled()
 
-    def layout(tensor: torch.Tensor) -> Any:
-        return _private.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
     def run() -> Measurement:
         torch.set_num_threads(threads)
         work = prepare()
@@ -65,7 +62,7 @@ def watch(prepare: Callable[[], Callable[[], Any]], threads: int) -> Measurement
                 changes = _private.stop_watching_memory()
                 torch.set_rng_state(state)
         totals = list(accumulate(changes, initial=0))
-        results = map_tensors(layout, result if type(result) is tuple else (result,))
+        results = map_tensors(meta_like, result if type(result) is tuple else (result,))
         # The profiler's running total would keep what is freed while it does not watch.
         _private.start_watching_memory()
         del result

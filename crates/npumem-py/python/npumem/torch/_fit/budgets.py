@@ -21,7 +21,10 @@ class BudgetError(Error):
     """An estimate takes it for the job's own limit."""
 
     is_in_code = True
-    needed_bytes: int | None = None
+
+    def __init__(self, message: str, needed_bytes: int | None = None) -> None:
+        super().__init__(message)
+        self.needed_bytes = needed_bytes
 
 
 class RanOut(BudgetError, torch.OutOfMemoryError):
@@ -30,12 +33,11 @@ class RanOut(BudgetError, torch.OutOfMemoryError):
 
 def refusal(work: str, budget: int, needed: int, condition: str = "") -> BudgetError:
     unchanged = ", and no weight has been changed" * (work == "step")
-    error = BudgetError(
+    return BudgetError(
         f"this {work} cannot keep to its budget of {rough_size(budget)}{unchanged}. "
-        f"A budget of {to_type(needed)} works{condition}. A smaller batch needs less."
+        f"A budget of {to_type(needed)} works{condition}. A smaller batch needs less.",
+        needed,
     )
-    error.needed_bytes = needed
-    return error
 
 
 def size(value: float | str, what: str) -> int:

@@ -120,7 +120,7 @@ class _Graphs:
         self._unhook()
         return job
 
-    def use_room(self, _least_bytes: Callable[[], int]) -> None:
+    def use_room(self, survey: Survey, least_bytes: Callable[[], int]) -> None:
         pass
 
     def job_now(self) -> Job:

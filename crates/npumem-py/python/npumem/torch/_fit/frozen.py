@@ -83,8 +83,9 @@ class Frozen:
         return sum(bytes_of(it) for it, _ in self._latest)
 
     @torch.inference_mode(False)
-    def bring_back(self, room: int) -> None:
-        """Only of the latest, as an earlier step needed the others gone."""
+    def bring_back(self, room: int) -> set[int]:
+        """Only of the latest, as an earlier step needed the others gone. Gives their ids."""
+        returned = set()
         while self._latest:
             weight, mapped = self._latest.pop()
             # The file's other weights keep all of it mapped, so a copy would come on top.
@@ -92,4 +93,6 @@ class Frozen:
                 weight, weight.on_device() if mapped is None else mapped
             ):
                 room -= bytes_of(weight)
+                returned.add(id(weight))
         self._count()
+        return returned

@@ -13,7 +13,7 @@ from ... import _native
 from .link import Link
 from .orders import Keys, Orders
 from .shapes import Shapes, tensors_among
-from .step import Explain, Step
+from .step import Step
 from .survey import Survey
 from .tape import Tape, Trust
 
@@ -71,7 +71,7 @@ class Owner(Protocol):
     def weights(self) -> list[torch.Tensor]: ...
     def begin_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]: ...
     def end_survey(self, step: Step, job: Job) -> Job: ...
-    def use_room(self, least_bytes: Callable[[], int]) -> None: ...
+    def use_room(self, survey: Survey, least_bytes: Callable[[], int]) -> None: ...
     def job_now(self) -> Job: ...
     def budget_for(self, decide: Callable[[int], Plan]) -> Plan: ...
     def refuse(self, plan: Plan, surveyed: Surveyed) -> Exception: ...
@@ -95,15 +95,13 @@ class Keeper:
     def has_surveyed(self, shapes: Shapes) -> bool:
         return any(shapes.growth_over(it.shapes) == 1 for it in self._surveyed)
 
-    def run(
-        self, forward: Callable[[], Any], arguments: Any, shapes: Shapes, explain: Explain | None = None
-    ) -> Any:
+    def run(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         if self.step and (tape := self.step.open_tape()):
             return self._taped(self.step, tape, forward)
         self.abandon_survey()
         found = self._find(shapes)
         if not found:
-            return self._taped(*self._begin_survey(arguments, shapes, explain), forward)
+            return self._taped(*self._begin_survey(arguments, shapes), forward)
         self.latest, plan = found
         self._owner.arrange(plan)
         self._owner.link().allow(plan.in_flight_bytes)
@@ -154,7 +152,7 @@ class Keeper:
             tape.keep_nothing()
         self._surveyed = [it for it in self._surveyed if it is not self.latest]
 
-    def _begin_survey(self, arguments: Any, shapes: Shapes, explain: Explain | None) -> tuple[Step, Tape]:
+    def _begin_survey(self, arguments: Any, shapes: Shapes) -> tuple[Step, Tape]:
         self._owner.link().allow(0)
         survey, job = self._owner.begin_survey(arguments, self.scratch)
 
@@ -168,13 +166,11 @@ class Keeper:
             )
             self._surveyed.append(surveyed := self.latest)
             # The least that it needs is what the refusal of no budget names.
-            self._owner.use_room(lambda: self.try_budget(surveyed, 0).needed_bytes)
+            self._owner.use_room(survey, lambda: self.try_budget(surveyed, 0).needed_bytes)
             self._owner.arrange(self.checked_plan(self.latest, accumulates=job["accumulates"]))
 
         self._chunks_loss = True
-        step, tape = self._begin(Orders(), survey, finish)
-        step.explain = explain
-        return step, tape
+        return self._begin(Orders(), survey, finish)
 
     def try_budget(self, surveyed: Surveyed, budget: int) -> Plan:
         return _decide(surveyed, {**surveyed.job, **self._owner.job_now(), "growth": 1, "budget": budget})

@@ -285,6 +285,10 @@ def _spend(source: weakref.ref[Source], _gradients: Any) -> None:
         alive.is_spent = not _private.backward_pass()[1]
 
 
+def is_lazy(head: nn.Linear) -> bool:
+    return getattr(vars(head).get("forward"), "__module__", None) == __name__
+
+
 class LazyHead:
     """Within it, the head gives lazy logits."""
 

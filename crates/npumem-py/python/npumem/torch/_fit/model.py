@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from .. import _private
 from .._operands import span_bytes
 from . import budgets, calls, optimizers, shortfall
 from .belongings import Belongings, storages_of
+from .guard import Guard
 from .heads import Heads
 from .hosted import Hosted
 from .keeper import Job, Keeper, Plan, Surveyed
@@ -49,12 +49,11 @@ class Fitted:
         self._plan: Plan | None = None
         self._evaluated: list[Shapes] = []
         self._guess = 0
-        # What was on the device as the last survey began, beside the model and its batch.
-        self._strangers_bytes = 0
         # Whether a survey has counted them.
         self._has_whole_logits = False
         self._parts: dict[int, nn.Module] = {}
-        self._is_running = False
+        # The model or its part, while it is being called.
+        self._running: nn.Module | None = None
         self._put_back: weakref.WeakKeyDictionary[Optimizer, Callable[[], None]] = weakref.WeakKeyDictionary()
 
     @property
@@ -64,33 +63,25 @@ class Fitted:
 
     def forward(self, forward: Callable[..., Any], args: Any, kwargs: Any, part: int = 0) -> Any:
         """`part` tells the modules apart that a script calls by themselves."""
-        if self._is_running or _private.current_autograd_node() or not self._look_at_model():
+        if self._running is not None or _private.current_autograd_node() or not self._look_at_model():
             return forward(*args, **kwargs)
         if _private.is_in_transform():
             raise Error(
                 "make_fit cannot follow the transforms of torch.func; use torch.autograd, or leave make_fit out"
             )
-        kind = self.own.link.device.type
-        precision = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
-        shapes = Shapes.of((args, kwargs), self._fingerprint, precision, part)
-        self._is_running = True
+        shapes = Shapes.of((args, kwargs), self._fingerprint, self._precision(), part)
+        self._running = self._parts.get(part, self._model)
         try:
             if torch.is_grad_enabled():
                 shapes = shapes.with_form(self._model.training)
-                call = shortfall.Call(
-                    self._model,
-                    self._parts.get(part, self._model),
-                    args,
-                    kwargs,
-                    [],
-                    precision or None,
-                    self._host,
-                )
-                explain = partial(self._ran_out, call)
-                return self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes, explain)
+                return self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
             return self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
         finally:
-            self._is_running = False
+            self._running = None
+
+    def _precision(self) -> torch.dtype | None:
+        kind = self.own.link.device.type
+        return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
     def _look_at_model(self) -> bool:
         """Its layers may have been moved, frozen or replaced. Says whether it has weights."""
@@ -119,7 +110,7 @@ class Fitted:
 
     def runner_of(self, module: nn.Module) -> calls.Run | None:
         """For a call of one of the model's parts from outside it."""
-        if self._is_running or not self.has_part(module):
+        if self._running is not None or not self.has_part(module):
             return None
         return partial(self.forward, part=id(module))
 
@@ -157,8 +148,25 @@ class Fitted:
             device.type == "cpu"
         )
         known = storages_of([own.all_tensors(), inputs], device)
-        self._strangers_bytes = max(0, own.resident_bytes() - sum(known.values()))
-        return Survey(device, set(known), self.weights(), scratch), own.resident_bytes() + batch
+        survey, resident = Survey(device, set(known), self.weights(), scratch), own.resident_bytes() + batch
+        survey.guard = self._guard(arguments, resident, max(0, own.resident_bytes() - sum(known.values())))
+        return survey, resident
+
+    def _guard(self, arguments: Any, resident: int, strangers: int) -> Guard:
+        """The `strangers` are the bytes on the device beside the model and its batch."""
+        assert self._running is not None
+        is_step = torch.is_grad_enabled()
+        call = shortfall.Call(
+            self._model,
+            self._running,
+            arguments,
+            list(self.own.optimizers),
+            self._precision(),
+            self._host,
+            is_step,
+        )
+        find_need = partial(shortfall.needed_bytes, call, self.own.link.device.type, strangers)
+        return Guard("step" if is_step else "evaluation", self.budget(), resident, find_need)
 
     def _guessed_need(self, inputs: list[torch.Tensor]) -> int:
         """It decides only how many frozen weights leave the device, which must be before the step shows what it needs."""
@@ -212,13 +220,13 @@ class Fitted:
             "logits": self._heads.take_logits_bytes(),
         }
 
-    def use_room(self, least_bytes: Callable[[], int]) -> None:
+    def use_room(self, survey: Survey, least_bytes: Callable[[], int]) -> None:
         if latest := self.own.frozen.latest_bytes:
             room = self.budget() - least_bytes()
             self._heads.keep_logits(self.own.link)
             travelling = 0 if self.own.link.current_stream() is None else 2
             working = self.budget() // WORKING_PART + travelling * self.own.figures()["usual_weight"]
-            self.own.frozen.bring_back(room if latest <= room else room - working)
+            survey.forget_loads(self.own.frozen.bring_back(room if latest <= room else room - working))
 
     def job_now(self) -> Job:
         frozen = self.own.frozen
@@ -249,15 +257,6 @@ class Fitted:
         if works - surveyed.job["resident"] <= self._guess and self._host is None:
             works -= frozen.total_bytes - frozen.largest_bytes * (frozen.parked_bytes < frozen.total_bytes)
         return budgets.refusal("step", self.budget(), works)
-
-    def _ran_out(self, call: shortfall.Call, error: RuntimeError) -> Exception:
-        own, device = self.own, self.own.link.device
-        need = shortfall.needed_bytes(replace(call, optimizers=list(own.optimizers)), device.type)
-        # If it should have fitted, something else has taken the memory.
-        if need is None or need + self._strangers_bytes <= self.budget():
-            return error
-        refusal = budgets.refusal("step", self.budget(), need + self._strangers_bytes, ", by a dry run")
-        return budgets.RanOut(f"{refusal}\n{error}")
 
     def arrange(self, plan: Plan) -> None:
         self._plan, self._least_on_host = plan, plan.on_host
@@ -298,13 +297,13 @@ class Fitted:
             with self.around(not (is_plain_job and is_known), nullcontext):
                 return forward()
         survey, resident = self._new_survey(arguments, self.keeper.scratch)
-        with self.around(True, nullcontext), Watcher(survey.run, Hosted):
+        with survey.explaining(), self.around(True, nullcontext), Watcher(survey.run, Hosted):
             result = forward()
         needed = resident + survey.peak_bytes()
         if needed > self.budget():
             raise budgets.refusal("evaluation", self.budget(), needed, " for it")
         parked = self.own.frozen.parked_bytes
-        self.use_room(lambda: needed)
+        self.use_room(survey, lambda: needed)
         needed += parked - self.own.frozen.parked_bytes
         figures = self.own.figures()
         if needed + figures["state"] + figures["gradients"] > self.budget():

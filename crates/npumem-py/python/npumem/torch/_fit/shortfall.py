@@ -1,4 +1,4 @@
-"""What a step needs, if the device ran out before its survey could tell. A dry run of the same call does."""
+"""What a call needs, if its survey must stop before it can tell. A dry run of the same call does."""
 
 import io
 import pickle
@@ -15,8 +15,9 @@ from torch.optim import Optimizer
 from ..._apart.interpreter import Interpreter
 from . import budgets
 from .hosted import Hosted
-from .logits import Logits
+from .logits import Logits, is_lazy
 from .shapes import tensors_among
+from .watcher import quiet
 
 # A dry run's figure is a model's.
 SPARE = 1.05
@@ -29,12 +30,13 @@ class Call:
     model: nn.Module
     # The model, or one of its parts.
     module: nn.Module
-    args: Any
-    kwargs: Any
+    arguments: tuple[Any, Any]
     optimizers: list[Optimizer]
     # That of autocast, if it is on.
     precision: torch.dtype | None
     host: int | None
+    # Or else it is an evaluation.
+    is_step: bool
 
 
 def _same(value: Any) -> Any:
@@ -53,6 +55,12 @@ class _WithoutBytes(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, MethodType) and (plain := getattr(value, PLAIN_FORWARD, None)):
             return _same, (plain,)
+        if isinstance(value, nn.Linear) and is_lazy(value):
+            return (
+                object.__new__,
+                (type(value),),
+                {key: it for key, it in vars(value).items() if key != "forward"},
+            )
         return super().reducer_override(value)
 
 
@@ -86,7 +94,8 @@ def _refused_need(sent: bytes, device: str) -> int | None:
         call = _read(sent)
         make_fit(call.model, budgets.FEWEST_BYTES, host=call.host)
         forward = torch.autocast(device, call.precision, call.precision is not None)(call.module)
-        return lambda: _loss_of(forward(*call.args, **call.kwargs)).backward()
+        run = partial(forward, *call.arguments[0], **call.arguments[1])
+        return (lambda: _loss_of(run()).backward()) if call.is_step else torch.no_grad()(lambda: run())
 
     try:
         estimate(make_step, device)
@@ -95,12 +104,13 @@ def _refused_need(sent: bytes, device: str) -> int | None:
     return None
 
 
-def needed_bytes(call: Call, device: str) -> int | None:
-    """None if the call cannot be sent to another process, or cannot run there."""
+def needed_bytes(call: Call, device: str, strangers: int) -> int | None:
+    """With the bytes of `strangers`. None if the call cannot be sent to another process, or cannot run there."""
     try:
-        _WithoutBytes(file := io.BytesIO()).dump(call)
+        with quiet:
+            _WithoutBytes(file := io.BytesIO()).dump(call)
         with Interpreter() as interpreter:
             need = interpreter.call(partial(_refused_need, file.getvalue(), device))
     except Exception:  # noqa: BLE001
         return None
-    return need and int(SPARE * need)
+    return need and int(SPARE * need) + strangers

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -20,9 +20,6 @@ from .watcher import Watcher, call
 _waiting: list["Step"] = []
 
 
-Explain = Callable[[RuntimeError], Exception]
-
-
 class _Call:
     """All that a call saves refers to it."""
 
@@ -34,8 +31,6 @@ class Step:
         self.calls = 0
         self.called_modules: set[int] = set()
         self.has_gradients = False
-        # Gives the error to raise if the device runs out under a survey.
-        self.explain: Explain | None = None
         # The graph keeps it alive.
         self._tape = weakref.ref(tape)
         self._on_surveyed, self._watches_between = on_surveyed, watches_between
@@ -79,21 +74,16 @@ class Step:
             self._is_in_model = True
             try:
                 result = forward()
+            except BaseException:
+                self._end_survey()
+                raise
             finally:
                 self._is_in_model = False
         self._stay()
         return result
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except RuntimeError as error:
-            # Some versions of torch_npu raise no `OutOfMemoryError`.
-            if "out of memory" in str(error) and (explain := self.explain):
-                self.explain = None
-                raise explain(error) from None
-            raise
+    def _explaining(self) -> AbstractContextManager[None]:
+        return self.survey.explaining() if self.survey else nullcontext()
 
     @contextmanager
     def _running(self, run: Any) -> Iterator[None]:
@@ -122,8 +112,10 @@ class Step:
         self._watcher.run = call
 
     def abandon(self) -> None:
-        self.explain = None
         self._leave()
+        self._end_survey()
+
+    def _end_survey(self) -> None:
         if self in _waiting:
             _waiting.remove(self)
         if self.survey:

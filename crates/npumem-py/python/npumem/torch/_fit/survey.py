@@ -3,12 +3,14 @@
 import itertools
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
 from .. import _costs, _private, _scratch
-from .._operands import bytes_of, map_tensors, span_bytes, tensors_in
+from .._operands import bytes_of, signature_of, span_bytes, tensors_in
+from .guard import Guard
 from .host import is_on_host
 from .hosted import Hosted
 from .operators import is_plain, kind_of
@@ -34,6 +36,8 @@ class Survey:
         self.steps: list[dict[str, Any]] = []
         self.keys = Keys()
         self.is_open = True
+        self.guard: Guard | None = None
+        self._held_bytes = 0
         # How many times larger a result could be whose size the data decides.
         self.data_growth = 1.0
         self.dimensions: set[int] = set()
@@ -44,6 +48,8 @@ class Survey:
         self._loans: dict[int, tuple[int, weakref.ref[torch.UntypedStorage]]] = {}
         self._strangers: dict[int, int] = {}
         self._casts: set[int] = set()
+        # A weight on the host, a step that read it, and its bytes.
+        self._loads: list[tuple[int | None, int, int]] = []
 
     def add_weights(self, weights: list[torch.Tensor], known: set[int]) -> None:
         self._weights.update(_private.storage_key(it.untyped_storage()) for it in weights if is_plain(it))
@@ -64,11 +70,13 @@ class Survey:
         key, number = _private.storage_key(storage), len(self.values)
         rounded = size if self._device.type == "cpu" else -(-size // CARD_ROUNDING) * CARD_ROUNDING
         self.values.append({"bytes": rounded, "made": len(self.steps), **facts})
+        self._held_bytes += rounded
         self._live[key] = number, storage.nbytes(), self._on_end(storage, lambda survey: survey._end(key))
         return number
 
     def _end(self, key: int) -> None:
         value = self.values[self._live.pop(key)[0]]
+        self._held_bytes -= value["bytes"]
         value["released"] = max(len(self.steps), value["made"] + 1)
 
     def number_of(self, storage: torch.UntypedStorage) -> int | None:
@@ -106,12 +114,8 @@ class Survey:
         operands = self._storages([args, kwargs])
         written = kind.written(args, kwargs)
         numbers = {at: self._read(at, it, at in self._storages(written)) for at, it in operands.items()}
-        result, scratch = self._measured(op, args, kwargs)
-        if not any(isinstance(it, Hosted) for it in written):
-            scratch += max(
-                (len(it.stored.bytes) for it in tensors_in([args, kwargs]) if isinstance(it, Hosted)),
-                default=0,
-            )
+        loaded = 0 if any(isinstance(it, Hosted) for it in written) else self._note_load(args, kwargs)
+        result, scratch = self._measured(op, args, kwargs, loaded)
         if key and torch.Tag.dynamic_output_shape in op.tags:
             self._note_data_growth(kind.name, args, result)
         written = [it for it in written if self._storages(it).keys() - self._weights]
@@ -147,38 +151,40 @@ class Survey:
         self.steps.append(
             {
                 "cost": cost,
-                "scratch_bytes": scratch + SMALL_SCRATCH_BYTES,
+                "scratch_bytes": scratch + loaded + SMALL_SCRATCH_BYTES,
                 "reads": reads,
                 "can_repeat": bool(can_repeat),
             }
         )
         return result
 
+    def _note_load(self, args: Any, kwargs: Any) -> int:
+        """The bytes that come from the host for the next kernel."""
+        hosted = [it.stored for it in tensors_in([args, kwargs]) if isinstance(it, Hosted)]
+        if len(hosted) == 1:
+            self._loads.append((hosted[0].owner, len(self.steps), len(hosted[0].bytes)))
+        return max((len(it.bytes) for it in hosted), default=0)
+
+    def forget_loads(self, returned: set[int]) -> None:
+        """Of the weights that were on the host only for this survey."""
+        for owner, step, size in self._loads:
+            if owner in returned:
+                self.steps[step]["scratch_bytes"] -= size
+
     def _note_data_growth(self, name: str, args: Any, result: Any) -> None:
         if name != "index" or any(it.element_size() == 1 for it in tensors_in(args[1])):
             found = len(tensors_in(result)[0]) if name == "nonzero" else tensors_in(result)[0].numel()
             self.data_growth = max(self.data_growth, tensors_in(args)[0].numel() / max(found, 1))
 
-    def _measured(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]:
-        """A kernel's result, and its scratch."""
+    def _measured(self, op: Any, args: Any, kwargs: Any, loaded: int) -> tuple[Any, int]:
+        """A kernel's result, and its scratch. So many bytes of its operands are `loaded` from the host for it."""
         tensors = tensors_in([args, kwargs])
-        is_simple = torch.Tag.pointwise in op.tags and len({it.dtype for it in tensors}) == 1
-        if (
-            is_simple
-            or op.namespace == "c10d"
-            or not all(is_plain(it) or isinstance(it, Hosted) for it in tensors)
-        ):
+        if op.namespace == "c10d" or not all(is_plain(it) or isinstance(it, Hosted) for it in tensors):
             return op(*args, **kwargs), 0
-        signature = op, repr(map_tensors(lambda it: (it.shape, it.stride(), it.dtype), (args, kwargs)))
-        if signature not in self._scratch and self._device.type != "cpu":
-            before = self._allocated_so_far()
-            result = op(*args, **kwargs)
-            made = bytes_of(
-                [it for key, it in self._storages(result).items() if key not in self._storages(tensors)]
-            )
-            self._scratch[signature] = max(0, self._allocated_so_far() - before - made)
-            return result, self._scratch[signature]
-        if signature not in self._scratch:
+        is_simple = torch.Tag.pointwise in op.tags and len({it.dtype for it in tensors}) == 1
+        signature = signature_of(op, args, kwargs)
+        is_unknown = not is_simple and signature not in self._scratch
+        if is_unknown and self._device.type == "cpu":
             is_harmless = (
                 op.namespace == "aten"
                 and tensors
@@ -186,7 +192,18 @@ class Survey:
             )
             measurement = _scratch.measure(op, args, kwargs, torch.get_num_threads()) if is_harmless else None
             self._scratch[signature] = measurement.scratch_bytes if measurement else 0
-        return op(*args, **kwargs), self._scratch[signature]
+        if self.guard:
+            held = self._held_bytes + loaded + self._scratch.get(signature, 0) + SMALL_SCRATCH_BYTES
+            self.guard.expect_kernel(held, signature, args, kwargs)
+        if not is_unknown or self._device.type == "cpu":
+            return op(*args, **kwargs), self._scratch.get(signature, 0)
+        before = self._allocated_so_far()
+        result = op(*args, **kwargs)
+        made = bytes_of(
+            [it for key, it in self._storages(result).items() if key not in self._storages(tensors)]
+        )
+        self._scratch[signature] = max(0, self._allocated_so_far() - before - made)
+        return result, self._scratch[signature]
 
     def _allocated_so_far(self) -> int:
         statistics = getattr(torch, self._device.type).memory_stats(self._device)
@@ -199,6 +216,13 @@ class Survey:
             if any(it in exposed or not self.values[it].get("is_taped") for it in step.get("reads", ())):
                 step["can_repeat"] = False
 
+    def explaining(self) -> AbstractContextManager[None]:
+        return self.guard.explaining() if self.guard else nullcontext()
+
+    def expect_loan(self, number: int | None) -> None:
+        if self.guard and number is not None:
+            self.guard.expect(self._held_bytes + self.values[number]["bytes"])
+
     def borrow(self, number: int | None, storage: torch.UntypedStorage, key: KernelKey) -> None:
         if number is None or not self.is_open:
             return
@@ -209,9 +233,11 @@ class Survey:
 
         def end(survey: Survey) -> None:
             del survey._loans[storage_key]
+            survey._held_bytes -= survey.values[number]["bytes"]
             survey.steps[place]["borrows"] = number, len(survey.steps)
 
         if is_new:
+            self._held_bytes += self.values[number]["bytes"]
             self._loans[storage_key] = number, self._on_end(storage, end)
 
     def note_gradient(self, gradient: torch.Tensor) -> None:
@@ -232,7 +258,7 @@ class Survey:
         return max((total + step.get("scratch_bytes", 0) for total, step in totals), default=0)
 
     def close(self) -> dict[str, Any]:
-        self.is_open = False
+        self.is_open, self.guard = False, None
         self._live.clear()
         self._loans.clear()
         return {"values": self.values, "steps": [*self.steps, {}]}

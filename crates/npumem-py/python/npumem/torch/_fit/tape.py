@@ -257,6 +257,8 @@ class Tape:
         with quiet, torch.no_grad(), _private.without_any_autocast():
             self._look_for_released()
             self._obey(saved.key)
+            if self.survey and saved.view.value.at_hand() is None:
+                self.survey.expect_loan(saved.number)
             storage = self._fetch(saved.view.value)
             if self.survey:
                 self.survey.borrow(saved.number, storage, saved.key)

@@ -1,0 +1,64 @@
+"""Stops a survey before the kernel that would pass the budget, and says which budget would work."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from .. import _private
+from .._operands import bytes_of, map_tensors, meta_like, tensors_in
+from . import budgets
+from .operators import kind_of
+
+
+class Guard:
+    def __init__(self, work: str, budget: int, resident: int, find_need: Callable[[], int | None]) -> None:
+        """`find_need` tells what the work needs without running it here, if it can."""
+        self._work, self._budget, self._find_need = work, budget, find_need
+        self._free_bytes = budget - resident
+        self._result_bytes: dict[Any, int] = {}
+
+    @cached_property
+    def _need(self) -> int | None:
+        return self._find_need()
+
+    def _refuse(self, cause: str = "") -> None:
+        """If the need is not known, the survey goes on to find it."""
+        if self._need is not None and self._need > self._budget:
+            refusal = budgets.refusal(self._work, self._budget, self._need, ", by a dry run")
+            raise budgets.RanOut(f"{refusal}{cause}", needed_bytes=self._need) from None
+
+    def expect(self, size: int) -> None:
+        """The work is about to hold so much. Once the weights alone have passed the budget, there is nothing to save."""
+        if 0 < self._free_bytes < size:
+            self._refuse()
+
+    def expect_kernel(self, held: int, signature: tuple[Any, str], args: Any, kwargs: Any) -> None:
+        if self._free_bytes > 0:
+            if signature not in self._result_bytes:
+                self._result_bytes[signature] = _result_bytes(signature[0], args, kwargs)
+            self.expect(held + self._result_bytes[signature])
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """For a device that runs out before the budget does."""
+        try:
+            yield
+        except RuntimeError as error:
+            # Some versions of torch_npu raise no `OutOfMemoryError`.
+            if "out of memory" in str(error) and not isinstance(error, budgets.BudgetError):
+                self._refuse(f"\n{error}")
+            raise
+
+
+def _result_bytes(op: Any, args: Any, kwargs: Any) -> int:
+    """0 if only running it would tell."""
+    has_device = "device" in kwargs or tensors_in(args)
+    if op.namespace != "aten" or kind_of(op).writes or not has_device:
+        return 0
+    with _private.disable_modes():
+        args, kwargs = map_tensors(meta_like, (args, kwargs))
+        try:
+            return bytes_of(op(*args, **{**kwargs, **({"device": "meta"} if "device" in kwargs else {})}))
+        except Exception:  # noqa: BLE001
+            return 0
