@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{self, Shell};
 use crate::stacks::{MAIN, Stack};
 
+const FILES_AT_ONCE: usize = 2;
 pub(crate) const UV: &str = "uv==0.14.0";
 /// Its descriptors check the dump formats. It is only read as a zip file, so one for any Python will do.
 const MINDSPORE: &str = "--no-deps --only-binary=:all: --python-version 3.9 --platform manylinux1_x86_64 \
@@ -108,29 +109,43 @@ impl<'a> Environment<'a> {
         programs.extend(self.python.parent().map(Path::to_owned));
         programs.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
 
-        let mut failed = Vec::new();
+        let cores = std::thread::available_parallelism()?.get();
+        let cann = tempfile::tempdir()?;
+        if files.iter().any(|file| needs_torch_npu(file)) {
+            cann_standin::install(cann_standin::Form::TorchNpu, &self.folder, cann.path())?;
+        }
+        let mut commands = Vec::new();
         for file in files {
+            // Each worker imports PyTorch anew, so a file gets few. The last has no other to wait beside.
+            let workers = match cores / FILES_AT_ONCE {
+                _ if Some(file) == files.last() => cores,
+                1 => 0,
+                share => share,
+            };
             let mut pytest =
                 self.python("-m pytest --verbose --no-header -rfEs -p no:cacheprovider");
             pytest
-                .args(["--numprocesses=auto", "--dist=loadgroup", file])
+                .args([
+                    &format!("--numprocesses={workers}"),
+                    "--dist=loadgroup",
+                    file,
+                ])
                 .args(arguments)
                 .envs(shell::BUILD_ONCE)
                 .env("PATH", env::join_paths(&programs)?)
                 .env("PYTHONPATH", &site)
                 // Where the compiled allocators are kept.
                 .env("XDG_CACHE_HOME", self.folder.join("cache"))
+                // Threads that spin would take the cores from the other tests.
+                .env("OMP_WAIT_POLICY", "PASSIVE")
                 // PyTorch's modules would be compiled again by every process.
                 .env_remove("PYTHONDONTWRITEBYTECODE");
-            let cann = tempfile::tempdir()?;
             if needs_torch_npu(file) {
                 self.offer_stand_in(&mut pytest, &site, cann.path())?;
             }
-            if shell::run(&mut pytest).is_err() {
-                failed.push(file.clone());
-            }
+            commands.push((file.clone(), pytest));
         }
-        Ok(failed)
+        shell::run_side_by_side(commands, FILES_AT_ONCE)
     }
 
     /// The path in `variable`, which is for the main stack, or else `path`, which `fetch` makes once.
@@ -149,9 +164,8 @@ impl<'a> Environment<'a> {
         Ok(path)
     }
 
-    /// Lets `pytest` import torch_npu on the stand-in for CANN, which is put in `cann`.
+    /// Lets `pytest` import torch_npu on the stand-in for CANN, which is in `cann`.
     fn offer_stand_in(&self, pytest: &mut Command, site: &Path, cann: &Path) -> Result<()> {
-        cann_standin::install(cann_standin::Form::TorchNpu, &self.folder, cann)?;
         let importer = self.shell.root.join("crates/cann-standin/python");
         let path = env::join_paths([site, &self.torch_npu()?, &importer])?;
         pytest

@@ -4,9 +4,10 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use cargo_metadata::{Metadata, MetadataCommand, Package};
 
 /// A task builds everything once, so incremental state and debug information only cost time.
@@ -125,6 +126,43 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     ensure!(status.success(), "`{line}` failed");
     eprintln!("  took {:.0} s", started.elapsed().as_secs_f64());
     Ok(())
+}
+
+/// Runs so many commands at once, in order, and prints what each said when it has ended. Gives those that failed.
+pub(crate) fn run_side_by_side<Name: Send>(
+    commands: Vec<(Name, Command)>,
+    at_once: usize,
+) -> Result<Vec<Name>> {
+    let waiting = Mutex::new(commands.into_iter());
+    let next = || waiting.lock().ok()?.next();
+    let lane = || -> Result<Vec<Name>> {
+        let mut failed = Vec::new();
+        while let Some((name, mut command)) = next() {
+            let (line, started) = (describe(&command), Instant::now());
+            let output = command
+                .output()
+                .with_context(|| format!("cannot start `{line}`"))?;
+            let [out, errors] =
+                [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+            println!(
+                "$ {line}\n{out}{errors}  took {:.0} s",
+                started.elapsed().as_secs_f64()
+            );
+            failed.extend((!output.status.success()).then_some(name));
+        }
+        Ok(failed)
+    };
+    std::thread::scope(|scope| {
+        let lanes = Vec::from_iter((0..at_once).map(|_| scope.spawn(lane)));
+        let mut failed = Vec::new();
+        for lane in lanes {
+            failed.extend(
+                lane.join()
+                    .map_err(|_| anyhow!("a thread has panicked"))??,
+            );
+        }
+        Ok(failed)
+    })
 }
 
 pub(crate) fn output(command: &mut Command) -> Result<String> {

@@ -88,9 +88,6 @@ class Owners:
     def is_in_backward(self) -> bool:
         return self._backward_depth > 0
 
-    def has_open_graph(self) -> bool:
-        return self._has_open_graph
-
     def module(self) -> str:
         if self._running:
             return self._running[-1]
