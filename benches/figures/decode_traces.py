@@ -22,11 +22,11 @@ class Trace:
             self.clock += 1
             self.rows[row][1] = self.clock
 
-    def generate(self, rng: random.Random, layers: int, small: int) -> str:
+    def generate(self, rng: random.Random, layers: int, small: int, is_short: bool) -> str:
         """Adds one request of random size, and describes it."""
         batch = rng.choice([1, 2, 4, 8, 16])
-        prompt = rng.randint(50, 2000)
-        new = rng.randint(20, 100)
+        prompt = rng.randint(1, 24) if is_short else rng.randint(50, 2000)
+        new = rng.randint(20, 160 if is_short else 100)
         cache: dict[tuple[int, str], int] = {}
         logits: list[int] = []
         for step in range(new + 1):
@@ -54,14 +54,17 @@ class Trace:
         return f"{batch}x{prompt}+{new}"
 
 
-def write(seed: int, folder: Path) -> Path:
-    """The file's name gives the layers, and each request as batch x prompt + new tokens."""
+def write(seed: int, folder: Path, is_short: bool = False) -> Path:
+    """The file's name gives the layers, and each request as batch x prompt + new tokens.
+
+    A short one has few layers and prompts of a few tokens, so that its logits are as large as its cache.
+    """
     rng = random.Random(seed)
-    layers = rng.choice([6, 12, 24, 32])
+    layers = rng.choice([1, 2, 3, 4] if is_short else [6, 12, 24, 32])
     small = rng.randint(0, 20)
     trace = Trace()
     weights = [trace.alloc(TOKEN_BYTES * TOKEN_BYTES) for _ in range(layers)]
-    requests = [trace.generate(rng, layers, small) for _ in range(rng.randint(1, 3))]
+    requests = [trace.generate(rng, layers, small, is_short) for _ in range(rng.randint(1, 3))]
     trace.free(*weights)
     path = folder / f"{layers} layers, {' '.join(requests)}.csv"
     rows = (f"{name},{lower},{upper},{size}" for name, (lower, upper, size) in enumerate(trace.rows))

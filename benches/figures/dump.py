@@ -83,7 +83,9 @@ def statistics_row(file: Path, dtype: str) -> list[object]:
     )
     seconds = ours["seconds"]
     # The quicker of two plain reads stands for what one core can draw from memory.
-    read = min(ours["read_seconds"], least_seconds(values.view(np.uint32).max))
+    # NumPy's own arrays lie in huge pages, which are read faster, and our input does not.
+    words = np.frombuffer(file.read_bytes(), np.uint32)
+    read = min(ours["read_seconds"], least_seconds(words.max))
     speeds = [f"{values.nbytes / seconds / 1e9:.1f} GB/s", f"{read / seconds:.0%}"]
     return [dtype, *speeds, f"{same / seconds:.1f}x", f"{rough / seconds:.1f}x"]
 

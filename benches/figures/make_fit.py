@@ -6,7 +6,6 @@ The model is small on the CPU. Where there is a card, it has Llama 3.2 1B's size
 import gc
 import importlib
 import itertools
-import statistics
 import sys
 import tempfile
 import time
@@ -38,7 +37,7 @@ SMALL = {"hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 8, "
 LARGE = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_key_value_heads": 8}
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 SCALE = (
-    Scale({**SMALL, "vocab_size": 16000}, torch.float32, length=256, chunk_rows=128, rounds=2)
+    Scale({**SMALL, "vocab_size": 16000}, torch.float32, length=256, chunk_rows=128, rounds=3)
     if DEVICE.type == "cpu"
     else Scale(
         {**LARGE, "vocab_size": 128256, "tie_word_embeddings": True},
@@ -147,7 +146,8 @@ def compare(has_lora: bool) -> Iterator[list[str]]:
         measure(f"`make_fit` {name}", fitted(budget))
     for _, (name, way) in itertools.product(range(SCALE.rounds - len(runs["plain"])), ways.items()):
         runs[name].append(timed(way, has_lora))
-    steady = {name: statistics.median(it for run in runs[name] for it in run[WARM_STEPS:]) for name in ways}
+    # Other work on the machine only ever adds time.
+    steady = {name: min(it for run in runs[name] for it in run[WARM_STEPS:]) for name in ways}
     for name in ways:
         yield [
             "LoRA" if has_lora else "Full",

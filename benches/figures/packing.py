@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import decode_traces
-from harness import BENCHES, CORPUS, Run, binary, corpus_files, measure, plan, stem, table
+from harness import BENCHES, CORPUS, Run, binary, corpus_files, excess, measure, plan, stem, table
 
 CAPACITY = 1_048_576
 TIME_LIMIT = 10
 DECODE_SEEDS = range(7000, 7006)
+SHORT_DECODE_SEEDS = range(8000, 8030)
 # Beyond these sizes a peer needs many gigabytes or minutes.
 MAX_SUPERMALLOC_BUFFERS = 20_000
 MAX_GREEDY_BUFFERS = 200_000
@@ -66,6 +67,12 @@ def compare(path: Path, with_time_limit: bool) -> list[object]:
     return [stem(path), f"{buffers:,}", *(run.cell(bound) if run else "not run" for run in runs)]
 
 
+def beside_proved_bound(path: Path) -> list[object]:
+    ours, greedy = plan(path), measure([binary("greedy"), path])
+    load, bound = ours.result["max_load"]["bytes"], ours.result["lower_bound_bytes"]
+    return [stem(path), excess(bound, load), ours.cell(bound), greedy.cell(bound)]
+
+
 def fits(files: list[Path], folder: Path) -> Iterator[list[object]]:
     for name, shuffle, reverse in [
         ("as given", False, False),
@@ -94,6 +101,11 @@ def main() -> None:
         table("Traces", quick, (compare(rewrite(path, folder), False) for path in traces))
         decoding = (compare(decode_traces.write(seed, folder), False) for seed in DECODE_SEEDS)
         table("Generated decoding", quick, decoding)
+        table(
+            "Generated decoding with short prompts, over the proved bound",
+            ["Instance", "That bound over the max load", "npumem", "Greedy"],
+            (beside_proved_bound(decode_traces.write(seed, folder, True)) for seed in SHORT_DECODE_SEEDS),
+        )
         table(
             "Tilings, shuffled",
             quick,
