@@ -316,14 +316,13 @@ mod tests {
     #[test]
     fn a_long_sweep_proves_no_more_than_another_search_reaches() {
         let mut beyond_max_load = 0;
-        for seed in 0..60 {
+        for seed in 0..400 {
             let mut rng = Rng::with_seed(seed);
-            // Chains whose links overlap are as tight at every instant as at the fullest.
-            let row = |start: u32| {
-                (
-                    start..start + 2 + 3 * (start % 2),
-                    rng.u64(40..50) + u64::from(start),
-                )
+            // Two caches that grow and a result that does not, each replaced at every step.
+            let (cache, growth, result) = (rng.u64(5..40), rng.u64(1..4), rng.u64(20..80));
+            let row = |start: u32| match start % 3 {
+                0 => (start..start + 4, result),
+                _ => (start..start + 4, cache + growth * u64::from(start / 3)),
             };
             let rows = Vec::from_iter((0..48).map(row));
             let buffer =
