@@ -15,7 +15,7 @@ const BUDGET_SHARE_BEFORE_FRESH_START: u64 = 16;
 const BUDGET_SHARE_BEFORE_COARSE_SEARCH: u64 = 8;
 const COARSE_SEARCH_SPACING: u64 = 4;
 /// A smaller gap is the small items' doing.
-const GOAL_PER_COARSE_GAP: u64 = 10_000;
+const PEAK_PER_COARSE_GAP: u64 = 10_000;
 /// The thorough sweep may take this many budgets.
 const THOROUGH_SWEEP_BUDGETS: u64 = 2;
 
@@ -70,8 +70,8 @@ impl Work {
         let first = (budget / BUDGET_SHARE_BEFORE_COARSE_SEARCH).max(1);
         self.spent
             >= first.saturating_mul(COARSE_SEARCH_SPACING.saturating_pow(self.coarse_searches))
-            && task.best.peak - task.goal > task.goal / GOAL_PER_COARSE_GAP
             && task.instance.is_free_timeline()
+            && task.best.peak - task.instance.max_load().0 > task.best.peak / PEAK_PER_COARSE_GAP
     }
 
     /// Tries to get down to `goal`. Returns a lower bound, and the steps that count against the budget.
@@ -98,8 +98,9 @@ impl Work {
                 };
             }
             _ if self.is_coarse_search_due(&task, usual) => {
-                let steps = usual.saturating_mul(u64::from(self.coarse_searches) + 1);
-                outcome = coarse::refine(&task, self.coarse_searches, steps, means);
+                // Its steps come on top, so that the other strategies lose none.
+                let allowance = usual.saturating_mul(u64::from(self.coarse_searches) + 1);
+                outcome = coarse::refine(&task, self.coarse_searches, allowance, means);
                 self.coarse_searches += 1;
             }
             Next::ThoroughSweep(earlier_peak)

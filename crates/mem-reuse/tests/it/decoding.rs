@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use fastrand::Rng;
-use mem_reuse::{Buffer, Search, pack};
+use mem_reuse::{Buffer, Fit, Search, pack};
 
 use crate::naive;
 
@@ -118,7 +118,11 @@ fn a_small_cache_is_packed_within_a_hundredth_of_a_proved_bound() {
         let packing = pack(&trace.buffers(), &Search::new()).unwrap();
         let bound = packing.lower_bound_bytes();
         assert!(packing.peak_bytes() <= bound + bound / 100, "seed {seed}");
-        beyond_max_load += usize::from(bound > packing.max_load().bytes());
+        if bound > packing.max_load().bytes() {
+            beyond_max_load += 1;
+            let just_under = pack(&trace.buffers(), &Search::new().capacity(bound - 1)).unwrap();
+            assert_eq!(just_under.fit(bound - 1), Fit::DoesNotFit, "seed {seed}");
+        }
     }
     assert!(beyond_max_load > 0);
 }
