@@ -42,6 +42,10 @@ def launch(command: list[str], budget: int | None, host: int | None, pool: bool)
 
 def _guide(command: list[str], kind: str, budget: int | None) -> Estimate | None:
     ranks = int(os.environ.get("WORLD_SIZE", "1"))
+    print(
+        "npumem: a dry run comes first, to guide the pool. Values that it prints are made up.",
+        file=sys.stderr,
+    )
     try:
         return estimate(*command, device=kind, budget=budget, ranks=ranks if ranks > 1 else None)
     except Error as error:

@@ -3,12 +3,16 @@
 import subprocess
 import sys
 from functools import partial
+from types import MethodType
 
 import architectures
 import npumem
 import pytest
 import torch
+from accelerate.utils import convert_outputs_to_fp32
+from accelerate.utils.memory import should_reduce_batch_size
 from programs import HERE
+from torch import nn
 from training import least_budget, named_budget, three_steps, train
 
 
@@ -28,39 +32,68 @@ def evaluating(model, loss, optimizer):
         loss(model.eval(), rows=64)
 
 
-def own_loss():
-    model, _ = architectures.ALL["encoder"]()
-    return model, lambda model, rows=4: (model(torch.randn(rows, 64, 32)) - 1).abs().mean()
+class Wide(nn.Module):
+    """Adam's state for its one layer is much of what a step needs."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(1024, 1024)
+
+    def forward(self, rows):
+        return self.layer(torch.randn(rows * 16, 1024)).tanh().mean()
+
+
+def wide():
+    return Wide(), lambda model, rows=4: model(rows)
+
+
+def mixed_precision():
+    model, loss = architectures.ALL["llama"]()
+    model.forward = MethodType(convert_outputs_to_fp32(torch.autocast("cpu")(type(model).forward)), model)
+    return model, loss
+
+
+def refusal(build, budget, loop, **settings):
+    """The peak up to the error, and the budget that it names."""
+
+    def refused(*arguments):
+        with pytest.raises(torch.OutOfMemoryError, match="cannot keep to its budget") as raised:
+            loop(*arguments)
+        assert should_reduce_batch_size(raised.value)
+        named.append(named_budget(raised.value))
+
+    named = []
+    return train(build, budget, loop=refused, **settings).peak, named[0]
 
 
 @pytest.mark.parametrize(
-    ("build", "loop"),
-    [
-        (architectures.ALL["llama"], late_batch),
-        (architectures.ALL["gpt2"], evaluating),
-        (own_loss, late_batch),
-    ],
+    ("build", "loop", "share"),
+    [(mixed_precision, late_batch, 2), (architectures.ALL["gpt2"], evaluating, 2), (wide, three_steps, 0.3)],
 )
-def test_the_error_comes_before_the_budget_is_passed(build, loop):
-    def refused(*arguments):
-        with pytest.raises(npumem.Error, match="cannot keep to its budget") as raised:
-            loop(*arguments)
-        named.append(named_budget(raised.value))
-
-    named, budget = [], 2 * least_budget(build)
-    assert train(build, budget, loop=refused).peak <= budget
-    assert 0.8 * named[0] < train(build, named[0], loop=loop).peak <= named[0]
+def test_the_error_comes_before_the_budget_is_passed(build, loop, share):
+    adam = {"optimizer": torch.optim.Adam}
+    budget = int(share * least_budget(build, **adam))
+    peak, named = refusal(build, budget, loop, **adam)
+    assert peak <= budget and 0.8 * named < train(build, named, loop=loop, **adam).peak <= named
 
 
-def test_a_model_that_cannot_be_sent_to_a_dry_run_is_still_refused():
+def test_a_loss_that_the_script_computes_is_not_guessed_and_training_goes_on():
     def build():
-        model, loss = own_loss()
-        model.rows = (it for it in range(3))
-        return model, loss
+        model = nn.Sequential(*(part for _ in range(4) for part in (nn.Linear(256, 256), nn.Tanh())))
+        model[2:].requires_grad_(False)
+        triplet = lambda model, rows=4: [model(torch.randn(rows * 16, 256)) for _ in range(3)]
+        return model, lambda *args, **sizes: nn.functional.triplet_margin_loss(*triplet(*args, **sizes))
 
-    with pytest.raises(npumem.Error, match="cannot keep to its budget") as raised:
-        train(build, 2 * least_budget(build), loop=late_batch)
-    assert train(build, named_budget(raised.value), loop=late_batch).peak <= named_budget(raised.value)
+    def going_on(model, *others):
+        with pytest.raises(npumem.Error) as raised:
+            late_batch(model, *others)
+        named.append(named_budget(raised.value))
+        three_steps(model, *others)
+        assert all(type(it) is nn.Parameter for it in model.parameters())
+
+    named = []
+    train(build, "4MiB", loop=going_on)
+    assert train(build, named[0], loop=late_batch).peak <= named[0]
 
 
 RUNS_OUT = """

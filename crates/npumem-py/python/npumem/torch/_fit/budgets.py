@@ -17,8 +17,8 @@ ALLOCATORS_SHARE = 1 / 16
 SPARE = 1.01
 
 
-class BudgetError(Error):
-    """An estimate takes it for the job's own limit."""
+class BudgetError(Error, torch.OutOfMemoryError):
+    """An estimate takes it for the job's own limit. A script that halves its batch when memory runs out still does."""
 
     is_in_code = True
 
@@ -27,15 +27,12 @@ class BudgetError(Error):
         self.needed_bytes = needed_bytes
 
 
-class RanOut(BudgetError, torch.OutOfMemoryError):
-    """A script that halves its batch when memory runs out still does."""
-
-
-def refusal(work: str, budget: int, needed: int, condition: str = "") -> BudgetError:
-    unchanged = ", and no weight has been changed" * (work == "step")
+def refusal(work: str, budget: int, needed: int, condition: str = "", cause: str = "") -> BudgetError:
+    unchanged = " No weight has been changed." * (work == "step")
+    # accelerate knows the error by " out of memory."
     return BudgetError(
-        f"this {work} cannot keep to its budget of {rough_size(budget)}{unchanged}. "
-        f"A budget of {to_type(needed)} works{condition}. A smaller batch needs less.",
+        f"this {work} cannot keep to its budget of {rough_size(budget)}, and so is out of memory.{unchanged} "
+        f"A budget of {to_type(needed)} works{condition}. A smaller batch needs less.{cause}",
         needed,
     )
 

@@ -51,7 +51,7 @@ class Frozen:
         self._weights = sorted({id(it.weight): it.weight for it in self._layers}.values(), key=bytes_of)
         self.total_bytes = sum(map(bytes_of, self._weights))
         self.largest_bytes = max(map(bytes_of, self._weights), default=0)
-        # Those that the latest `park` moved, each with its old self if that is mapped from a file.
+        # Those that were parked for a survey that has not ended, each with its old self if that is mapped from a file.
         self._latest: list[tuple[Any, torch.Tensor | None]] = []
         self._count()
 
@@ -61,7 +61,6 @@ class Frozen:
 
     @torch.inference_mode(False)
     def park(self, wanted_bytes: int) -> None:
-        self._latest = []
         for weight in self._weights:
             if (
                 wanted_bytes <= 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 from .. import _private
@@ -12,26 +12,23 @@ from .operators import kind_of
 
 
 class Guard:
-    def __init__(self, work: str, budget: int, resident: int, find_need: Callable[[], int | None]) -> None:
-        """`find_need` tells what the work needs without running it here, if it can."""
-        self._work, self._budget, self._find_need = work, budget, find_need
+    def __init__(
+        self, work: str, budget: int, resident: int, find_need: Callable[[bool], int | None]
+    ) -> None:
+        """`find_need` tells what the work needs without running it here, if it can. It is told whether to guess."""
+        self._work, self._budget, self._find_need = work, budget, cache(find_need)
         self._free_bytes = budget - resident
         self._result_bytes: dict[Any, int] = {}
 
-    @cached_property
-    def _need(self) -> int | None:
-        return self._find_need()
-
-    def _refuse(self, cause: str = "") -> None:
-        """If the need is not known, the survey goes on to find it."""
-        if self._need is not None and self._need > self._budget:
-            refusal = budgets.refusal(self._work, self._budget, self._need, ", by a dry run")
-            raise budgets.RanOut(f"{refusal}{cause}", needed_bytes=self._need) from None
+    def _refuse(self, may_guess: bool, condition: str, cause: str = "") -> None:
+        if (need := self._find_need(may_guess)) and need > self._budget:
+            raise budgets.refusal(self._work, self._budget, need, condition, cause) from None
 
     def expect(self, size: int) -> None:
-        """The work is about to hold so much. Once the weights alone have passed the budget, there is nothing to save."""
+        """The work is about to hold so much. If its need is not known, only going on can find a budget that works."""
+        # Once the weights alone have passed the budget, there is nothing to save.
         if 0 < self._free_bytes < size:
-            self._refuse()
+            self._refuse(False, ", by a dry run")
 
     def expect_kernel(self, held: int, signature: tuple[Any, str], args: Any, kwargs: Any) -> None:
         if self._free_bytes > 0:
@@ -47,7 +44,7 @@ class Guard:
         except RuntimeError as error:
             # Some versions of torch_npu raise no `OutOfMemoryError`.
             if "out of memory" in str(error) and not isinstance(error, budgets.BudgetError):
-                self._refuse(f"\n{error}")
+                self._refuse(True, ", by a dry run of this call with a usual loss", f"\n{error}")
             raise
 
 

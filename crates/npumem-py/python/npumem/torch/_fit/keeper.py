@@ -95,6 +95,9 @@ class Keeper:
     def has_surveyed(self, shapes: Shapes) -> bool:
         return any(shapes.growth_over(it.shapes) == 1 for it in self._surveyed)
 
+    def is_within_step(self) -> bool:
+        return self.step is not None and self.step.open_tape() is not None
+
     def run(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         if self.step and (tape := self.step.open_tape()):
             return self._taped(self.step, tape, forward)

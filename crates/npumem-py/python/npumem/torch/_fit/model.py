@@ -70,6 +70,7 @@ class Fitted:
                 "make_fit cannot follow the transforms of torch.func; use torch.autograd, or leave make_fit out"
             )
         shapes = Shapes.of((args, kwargs), self._fingerprint, self._precision(), part)
+        self._undo_refused_survey()
         self._running = self._parts.get(part, self._model)
         try:
             if torch.is_grad_enabled():
@@ -78,6 +79,13 @@ class Fitted:
             return self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
         finally:
             self._running = None
+
+    def _undo_refused_survey(self) -> None:
+        """The weights that left for it come back, as the steps before it had room for them."""
+        latest = self.own.frozen.latest_bytes
+        if latest and self._plan and not self.keeper.is_within_step():
+            self._heads.keep_logits(self.own.link)
+            self.own.frozen.bring_back(latest)
 
     def _precision(self) -> torch.dtype | None:
         kind = self.own.link.device.type
@@ -221,8 +229,7 @@ class Fitted:
         }
 
     def use_room(self, survey: Survey, least_bytes: Callable[[], int]) -> None:
-        if latest := self.own.frozen.latest_bytes:
-            room = self.budget() - least_bytes()
+        if (latest := self.own.frozen.latest_bytes) and (room := self.budget() - least_bytes()) >= 0:
             self._heads.keep_logits(self.own.link)
             travelling = 0 if self.own.link.current_stream() is None else 2
             working = self.budget() // WORKING_PART + travelling * self.own.figures()["usual_weight"]
@@ -286,7 +293,7 @@ class Fitted:
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         is_plain_job = self._plan is not None and not self._plan.chunks_loss
         is_known = self.keeper.has_surveyed(shapes.with_form(True))
-        is_within_step = self.keeper.step is not None and self.keeper.step.open_tape() is not None
+        is_within_step = self.keeper.is_within_step()
         if not (is_known or is_within_step):
             self.own.link.allow(0)
         if (

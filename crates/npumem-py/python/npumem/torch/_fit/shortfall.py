@@ -4,7 +4,7 @@ import io
 import pickle
 from dataclasses import dataclass
 from functools import cache, partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import cloudpickle
@@ -43,6 +43,10 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _unbound(method: Any) -> Any:
+    return lambda _, *args, **kwargs: method(*args, **kwargs)
+
+
 class _WithoutBytes(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: object) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -53,8 +57,11 @@ class _WithoutBytes(cloudpickle.Pickler):  # type: ignore[misc]
         return id(value), tuple(value.shape), value.dtype, value.device.type, *kind
 
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, MethodType) and (plain := getattr(value, PLAIN_FORWARD, None)):
-            return _same, (plain,)
+        if isinstance(value, MethodType | FunctionType) and (plain := getattr(value, PLAIN_FORWARD, None)):
+            return _same if isinstance(value, MethodType) else _unbound, (plain,)
+        # accelerate wraps a mixed-precision model's `forward` in this, which refuses to be pickled.
+        if type(value).__name__ == "ConvertOutputsToFp32":
+            return type(value), (vars(value)["model_forward"],)
         if isinstance(value, nn.Linear) and is_lazy(value):
             return (
                 object.__new__,
@@ -78,24 +85,35 @@ def _read(sent: bytes) -> Call:
     return call
 
 
-def _loss_of(outputs: Any) -> torch.Tensor:
+def _loss_of(outputs: Any, may_guess: bool) -> torch.Tensor:
     """The model's own, or else a usual one in place of the script's."""
     output = min((it for it in tensors_among(outputs) if it.requires_grad), key=lambda it: it.dim() > 0)
+    if output.dim() and not may_guess:
+        raise LookupError("the script computes the loss")
     if isinstance(output, Logits):
         rows = output.flatten(0, -2)
         return nn.functional.cross_entropy(rows, torch.zeros(len(rows), dtype=torch.long, device=rows.device))
     return output.float().square().mean()
 
 
-def _refused_need(sent: bytes, device: str) -> int | None:
+def _refused_need(sent: bytes, device: str, may_guess: bool) -> int | None:
     from .. import estimate, make_fit
 
     def make_step() -> Any:
         call = _read(sent)
         make_fit(call.model, budgets.FEWEST_BYTES, host=call.host)
         forward = torch.autocast(device, call.precision, call.precision is not None)(call.module)
-        run = partial(forward, *call.arguments[0], **call.arguments[1])
-        return (lambda: _loss_of(run()).backward()) if call.is_step else torch.no_grad()(lambda: run())
+
+        # It keeps all of `call` alive, as `make_fit` holds neither a model nor its optimisers.
+        def step() -> None:
+            with torch.set_grad_enabled(call.is_step):
+                outputs = forward(*call.arguments[0], **call.arguments[1])
+            if call.is_step:
+                loss = _loss_of(outputs, may_guess)
+                del outputs
+                loss.backward()
+
+        return step
 
     try:
         estimate(make_step, device)
@@ -104,13 +122,13 @@ def _refused_need(sent: bytes, device: str) -> int | None:
     return None
 
 
-def needed_bytes(call: Call, device: str, strangers: int) -> int | None:
+def needed_bytes(call: Call, device: str, strangers: int, may_guess: bool) -> int | None:
     """With the bytes of `strangers`. None if the call cannot be sent to another process, or cannot run there."""
     try:
         with quiet:
             _WithoutBytes(file := io.BytesIO()).dump(call)
         with Interpreter() as interpreter:
-            need = interpreter.call(partial(_refused_need, file.getvalue(), device))
+            need = interpreter.call(partial(_refused_need, file.getvalue(), device, may_guess))
     except Exception:  # noqa: BLE001
         return None
     return need and int(SPARE * need) + strangers
