@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from .. import _private
-from .._operands import bytes_of, map_tensors, meta_like, tensors_in
+from .._operands import bytes_of, map_tensors, meta_like
 from . import budgets
 from .operators import kind_of
 
@@ -50,8 +50,7 @@ class Guard:
 
 def _result_bytes(op: Any, args: Any, kwargs: Any) -> int:
     """0 if only running it would tell."""
-    has_device = "device" in kwargs or tensors_in(args)
-    if op.namespace != "aten" or kind_of(op).writes or not has_device:
+    if op.namespace != "aten" or kind_of(op).writes:
         return 0
     with _private.disable_modes():
         args, kwargs = map_tensors(meta_like, (args, kwargs))

@@ -192,7 +192,7 @@ class Survey:
             )
             measurement = _scratch.measure(op, args, kwargs, torch.get_num_threads()) if is_harmless else None
             self._scratch[signature] = measurement.scratch_bytes if measurement else 0
-        if self.guard:
+        if self.guard and self._is_for_device(tensors, kwargs):
             held = self._held_bytes + loaded + self._scratch.get(signature, 0) + SMALL_SCRATCH_BYTES
             self.guard.expect_kernel(held, signature, args, kwargs)
         if not is_unknown or self._device.type == "cpu":
@@ -204,6 +204,10 @@ class Survey:
         )
         self._scratch[signature] = max(0, self._allocated_so_far() - before - made)
         return result, self._scratch[signature]
+
+    def _is_for_device(self, operands: list[torch.Tensor], kwargs: Any) -> bool:
+        places = [kwargs["device"]] if kwargs.get("device") else [it.device for it in operands]
+        return any(it.type == self._device.type for it in places)
 
     def _allocated_so_far(self) -> int:
         statistics = getattr(torch, self._device.type).memory_stats(self._device)
