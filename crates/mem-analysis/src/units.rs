@@ -13,7 +13,7 @@ pub fn rough_size(bytes: u64) -> String {
 /// `1.00 MiB (1,048,576 bytes)`.
 pub(crate) fn size(bytes: u64) -> String {
     if bytes < 1024 {
-        format!("{bytes} bytes")
+        format!("{bytes} byte{}", if bytes == 1 { "" } else { "s" })
     } else {
         format!("{} ({} bytes)", rough_size(bytes), count(bytes))
     }
