@@ -94,7 +94,9 @@ class Shadow:
                 args = (*args[:place], path, *args[place + 1 :])
             return function(*args, **kwargs)
 
-        wrapt.wrap_function_wrapper(module, name, redirect)
+        # PyTorch 2.16 has no `jit.save`. Landlock refuses whatever is not redirected.
+        if hasattr(module, name.partition(".")[0]):
+            wrapt.wrap_function_wrapper(module, name, redirect)
 
     def _names(self, path: Any) -> tuple[str, str] | None:
         """The real path and its twin in the shadow. None for what needs no shadow."""
