@@ -63,6 +63,7 @@ class Stream:
     device: torch.device
     numbers = itertools.count()
     known: list["Stream"] = []  # noqa: RUF012
+    device_index = device_type = 0
 
     def __init__(self, *_: Any, **__: Any) -> None:
         self.stream_id = self.cuda_stream = self.npu_stream = next(self.numbers)
