@@ -28,6 +28,7 @@ from .values import (
     Values,
     ignores_values,
     is_float,
+    is_vast,
 )
 
 CARD_RULES = {"cuda": cuda, "npu": npu}
@@ -240,6 +241,7 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
             and place is not Place.NOWHERE
             and recipe.floats <= (MOST_HOST_FLOATS if is_free else MOST_FLOATS)
             and recipe.integers <= (MOST_HOST_INTEGERS if is_free else MOST_INTEGERS)
+            and (is_free or ignores_values(operator) or not any(map(is_vast, operands)))
         )
         is_made_up = is_known and any(memory and memory.is_made_up for memory in memories)
         if is_computed and real is None:

@@ -32,6 +32,11 @@ def is_float(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
+def is_vast(tensor: torch.Tensor) -> bool:
+    """Such as the gradient of a mean, which is one known value expanded. Its sum could take minutes."""
+    return tensor.numel() > MOST_HOST_INTEGERS and is_float(tensor)
+
+
 def ignores_values(operator: Operator) -> bool:
     return operator.name.endswith("_like") or operator.name.startswith("new_")
 
