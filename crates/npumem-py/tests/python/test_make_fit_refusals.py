@@ -120,8 +120,10 @@ def test_a_device_that_runs_out_in_the_first_step_still_names_a_budget(name):
         command = [sys.executable, "-c", RUNS_OUT, name, str(budget), str(device_bytes)]
         return subprocess.run(command, cwd=HERE, capture_output=True, text=True, check=True).stdout
 
-    printed = run(32 << 20, 24 << 20)
-    assert printed.startswith("True this step cannot keep to its budget") and "by a dry run" in printed
-    assert "out of memory" in printed
-    budget = named_budget(printed)
-    assert 0.8 * budget < int(run(budget, 1 << 30)) <= budget
+    as_large, smaller = run(32 << 20, 32 << 20), run(32 << 20, 24 << 20)
+    for printed in (as_large, smaller):
+        assert printed.startswith("True this step cannot keep to its budget") and "by a dry run" in printed
+    # Only a device that has run out makes the dry run guess.
+    assert "with a usual loss" in smaller
+    for budget in {named_budget(as_large), named_budget(smaller)}:
+        assert 0.8 * budget < int(run(budget, 1 << 30)) <= budget
