@@ -25,7 +25,6 @@ pub(crate) fn test(shell: &Shell<'_>, arguments: &[OsString]) -> Result<()> {
         .args(["--", "--skip", BEYOND_QEMU])
         .env("CARGO_BUILD_TARGET", TARGET)
         .env("RUSTFLAGS", flags)
-        .envs(shell::BUILD_ONCE)
         // Unoptimised, the tests take most of an hour under qemu.
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
         .env("CC_aarch64_unknown_linux_gnu", COMPILER)

@@ -156,9 +156,9 @@ class Fitted:
             device.type == "cpu"
         )
         known = storages_of([own.all_tensors(), inputs], device)
-        survey, resident = Survey(device, set(known), self.weights(), scratch), own.resident_bytes() + batch
-        survey.guard = self._guard(arguments, resident, max(0, own.resident_bytes() - sum(known.values())))
-        return survey, resident
+        survey, resident = Survey(device, set(known), self.weights(), scratch), own.resident_bytes()
+        survey.guard = self._guard(arguments, resident + batch, max(0, resident - sum(known.values())))
+        return survey, resident + batch
 
     def _guard(self, arguments: Any, resident: int, strangers: int) -> Guard:
         """The `strangers` are the bytes on the device beside the model and its batch."""
