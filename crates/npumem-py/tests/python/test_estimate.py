@@ -489,6 +489,15 @@ def test_code_may_name_a_card_by_its_number():
     assert estimate(lambda: step, torch.device("cuda", 0)).peak_live_bytes == 4000
 
 
+@pytest.mark.parametrize("make", ["tensor", "as_tensor", "LongTensor"])
+def test_a_batch_from_a_list_counts_until_it_is_sent_to_the_host(make):
+    def step():
+        on_host = getattr(torch, make)([7] * 1000).cpu()
+        return on_host, getattr(torch, make)([7] * 2000)
+
+    assert estimate(lambda: step).peak_live_bytes == 16_000
+
+
 def test_a_slice_of_a_tensor_from_outside_keeps_its_values():
     lengths = torch.tensor([1 << 10, 1 << 20])
     answer = estimate(lambda: lambda: torch.empty(int(lengths[1:][0]), dtype=torch.uint8))

@@ -156,6 +156,11 @@ def prepare_thread(has_card: bool) -> None:
     torch.autograd.set_multithreading_enabled(False)
 
 
+def ends_a_lift(name: str, kwargs: dict[str, Any]) -> bool:
+    """From 2.16, `torch.tensor` moves what a mode has lifted back to the CPU. A move by `to` also names a dtype."""
+    return name == "_to_copy" and kwargs == {"device": torch.device("cpu")}
+
+
 def pretend_accelerator(kind: torch.device) -> None:
     torch._C._get_accelerator = lambda *_: kind
     torch._C._cuda_clearCublasWorkspaces = lambda: None

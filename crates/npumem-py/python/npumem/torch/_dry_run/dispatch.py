@@ -113,6 +113,8 @@ class Dispatcher(_private.TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
         if operator.is_lift:
             return self._lift(args[0])
+        if _private.ends_a_lift(operator.name, kwargs):
+            return args[0]
         return self._run(operator, args, kwargs)
 
     def _meet(self, op: Any) -> Operator:
