@@ -18,8 +18,11 @@ def launch(command: list[str], budget: int | None, host: int | None, pool: bool)
     import torch
 
     from .torch import install
+    from .torch._fit import budgets
     from .torch._fit.everything import Everything
 
+    for size, name in ((budget, "budget"), (host, "host")):
+        budgets.size(size or 0, name)
     kind = next(
         (it for it in ("npu", "cuda") if hasattr(torch, it) and getattr(torch, it).device_count()), "cpu"
     )

@@ -66,6 +66,8 @@ def test_bad_input_gets_a_clear_error():
     assert status == 2 and "missing.py: cannot read it" in printed
     status, _, printed = command_line("launch", "--budget", "1MiB", LOOPS, "plain")
     assert status == 2 and "A budget of" in printed
+    status, _, printed = command_line("launch", "--budget", "20", LOOPS, "plain")
+    assert status == 2 and "20 is no size for the budget" in printed
 
 
 def on_two_ranks(*command):
@@ -78,6 +80,17 @@ def on_two_ranks(*command):
         "--nproc-per-node=2",
     ]
     subprocess.run([*torchrun, *command], check=True, timeout=600)
+
+
+def test_ranks_stop_a_batch_that_is_too_large_in_time_and_train_on():
+    on_two_ranks(SPREAD, "own", "ddp:", "fsdp2:", "ddp:5MiB:32", "fsdp2:6MiB:32")
+    for own in map(torch.load, ("own.0", "own.1")):
+        for way, budget in (("ddp", 5), ("fsdp2", 6)):
+            peak, weights = own[f"{way}:{budget}MiB:32"]
+            # The CPU has no count of what is there, so DDP's buckets are unknown until a kernel reads them.
+            buckets = sum(it.nbytes for it in weights) * (way == "ddp")
+            assert peak - buckets <= budget << 20
+            torch.testing.assert_close(weights, own[f"{way}:"][1], rtol=1e-4, atol=2e-6)
 
 
 def test_ddp_and_fsdp2_keep_to_the_budget_with_the_same_results():

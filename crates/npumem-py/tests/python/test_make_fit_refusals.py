@@ -1,7 +1,13 @@
 """A budget that cannot hold is refused before it is passed, and the error names one that works."""
 
+import gc
+import io
+import math
 import subprocess
 import sys
+import threading
+import weakref
+from contextlib import nullcontext
 from functools import partial
 from types import MethodType
 
@@ -11,8 +17,10 @@ import pytest
 import torch
 from accelerate.utils import convert_outputs_to_fp32
 from accelerate.utils.memory import should_reduce_batch_size
+from npumem.torch._fit import sizer
 from programs import HERE
 from torch import nn
+from torch.nn import functional
 from training import least_budget, named_budget, three_steps, train
 
 
@@ -21,9 +29,21 @@ def one_thread():
     torch.set_num_threads(1)
 
 
-def late_batch(model, loss, optimizer):
-    three_steps(model, loss, optimizer)
+@pytest.fixture(autouse=True, scope="module")
+def one_dry_run():
+    """Each refusal would take seconds to start its own."""
+    with sizer.Interpreter() as interpreter, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sizer, "Interpreter", partial(nullcontext, interpreter))
+        yield
+
+
+def large_batch(model, loss, optimizer):
     three_steps(model, partial(loss, rows=64), optimizer)
+
+
+def late_batch(*job):
+    three_steps(*job)
+    large_batch(*job)
 
 
 def evaluating(model, loss, optimizer):
@@ -77,23 +97,193 @@ def test_the_error_comes_before_the_budget_is_passed(build, loop, share):
     assert peak <= budget and 0.8 * named < train(build, named, loop=loop, **adam).peak <= named
 
 
-def test_a_loss_that_the_script_computes_is_not_guessed_and_training_goes_on():
-    def build():
-        model = nn.Sequential(*(part for _ in range(4) for part in (nn.Linear(256, 256), nn.Tanh())))
-        model[2:].requires_grad_(False)
-        triplet = lambda model, rows=4: [model(torch.randn(rows * 16, 256)) for _ in range(3)]
-        return model, lambda *args, **sizes: nn.functional.triplet_margin_loss(*triplet(*args, **sizes))
+@pytest.mark.parametrize("name", architectures.ALL)
+def test_any_architecture_stops_in_time_and_names_the_least_budget(name):
+    build = architectures.ALL[name]
+    least, weights = least_budget(build), sum(it.nbytes for it in build()[0].parameters())
+    budget = (weights + 2 * least) // 3
+    peak, named = refusal(build, budget, three_steps)
+    assert peak <= budget and least <= named <= 1.07 * least
 
-    def going_on(model, *others):
-        with pytest.raises(npumem.Error) as raised:
-            late_batch(model, *others)
-        named.append(named_budget(raised.value))
-        three_steps(model, *others)
+
+def embedder(loss, layer=nn.Tanh):
+    """`loss` gets a function that embeds a new batch."""
+
+    def build():
+        model = nn.Sequential(*(part for _ in range(4) for part in (nn.Linear(256, 256), layer())))
+        model[2:].requires_grad_(False)
+        return model, lambda model, rows=4: loss(lambda: model(torch.randn(rows * 16, 256)))
+
+    return build
+
+
+def contrastive(embed):
+    both = functional.normalize(torch.cat([embed(), embed()]))
+    return functional.cross_entropy(both @ both.T, torch.arange(len(both)).roll(len(both) // 2))
+
+
+def summed_in_place(embed):
+    total = torch.zeros(())
+    for _ in range(2):
+        total += embed().square().mean()
+    return total
+
+
+def checked_first(embed):
+    loss = contrastive(embed)
+    assert math.isfinite(loss.item())
+    return loss
+
+
+def of_some_rows(embed):
+    rows = embed()
+    mask = torch.arange(len(rows)) % 3 == 0
+    return functional.cross_entropy(rows[mask], torch.zeros(len(rows), dtype=torch.long)[mask])
+
+
+LOSSES = {
+    "triplet": lambda embed: functional.triplet_margin_loss(embed(), embed(), embed()),
+    "contrastive": contrastive,
+    "summed in place": summed_in_place,
+    "read before its backward pass": checked_first,
+    "printed": lambda embed: (loss := embed().mean(), f"{loss:.3f}")[0],
+    "of some rows": of_some_rows,
+    "autocast": torch.autocast("cpu")(contrastive),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_that_the_script_computes_counts_as_it_is(name):
+    build = embedder(LOSSES[name])
+    peak, named = refusal(build, 3 << 20, late_batch)
+    _, by_a_real_step = refusal(build, "0", large_batch)
+    assert peak <= 3 << 20 and by_a_real_step <= named <= 1.07 * by_a_real_step
+    assert train(build, named, loop=late_batch).peak <= named
+
+
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.router, self.lock = nn.Linear(256, 4), threading.Lock()
+        self.experts = nn.ModuleList(nn.Linear(256, 256) for _ in range(4))
+
+    def forward(self, rows):
+        assert torch.isfinite(rows).all()
+        choices = self.router(rows).argmax(-1)
+        parts = rows[choices.argsort()].split(choices.bincount(minlength=4).tolist())
+        return torch.cat([expert(part) for expert, part in zip(self.experts, parts)])
+
+
+def test_a_model_that_reads_its_values_and_cannot_be_pickled():
+    build = embedder(contrastive, Experts)
+    peak, named = refusal(build, 8 << 20, late_batch)
+    assert peak <= 8 << 20 and train(build, named, loop=late_batch).peak <= named
+
+
+class Remembering(nn.Module):
+    """It changes itself in each of the usual ways, whatever the batch's size."""
+
+    def __init__(self):
+        super().__init__()
+        for name in ("written", "replaced", "given_data"):
+            self.register_buffer(name, torch.zeros(256))
+        self.norm, self.calls = nn.BatchNorm1d(256), 0
+
+    def forward(self, rows):
+        mean = rows.detach().mean(0)
+        self.calls += 1
+        self.written.lerp_(mean, 0.1)
+        self.replaced = self.replaced.lerp(mean, 0.1)
+        self.given_data.data = self.given_data.lerp(mean, 0.1)
+        self.latest = getattr(self, "latest", 0) + mean
+        return self.norm(rows) + (self.written + self.replaced + self.given_data + self.latest) / self.calls
+
+
+@pytest.mark.parametrize("name", ["contrastive", "read before its backward pass"])
+def test_training_goes_on_as_if_the_refused_batch_had_not_come(name):
+    def going_on(model, loss, optimizer, rows):
+        loss(model).backward()
+        with torch.random.fork_rng(), pytest.raises(npumem.Error) if rows else nullcontext():
+            # Its first kernel is over the budget.
+            rows and loss(model, rows=rows).backward()
+        optimizer.step()
+        three_steps(model, loss, optimizer)
         assert all(type(it) is nn.Parameter for it in model.parameters())
 
-    named = []
-    train(build, "4MiB", loop=going_on)
-    assert train(build, named[0], loop=late_batch).peak <= named[0]
+    build = embedder(LOSSES[name], Remembering)
+    eager = train(build, loop=partial(going_on, rows=0))
+    train(build, "4MiB", loop=partial(going_on, rows=160)).assert_like(eager)
+
+
+READS = {
+    "item": lambda it: it.detach().sum().item(),
+    "branch": lambda it: bool(it.argmax() > 0),
+    "list": lambda it: it.tolist(),
+    "numpy": lambda it: it.detach().cpu().numpy(),
+    "saved": lambda it: torch.save(it.detach(), io.BytesIO()),
+    "part of a new tensor": lambda it: torch.zeros(256).copy_(it[0].detach()).tolist(),
+    "saved as a part": lambda it: torch.save(torch.zeros(256).copy_(it[0].detach()), io.BytesIO()),
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_the_script_gets_no_value_that_was_not_computed(name):
+    outputs = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB")(torch.ones(512, 256))
+    with pytest.raises(torch.OutOfMemoryError, match="needs at least 1.26 MiB.*before it has a loss"):
+        READS[name](outputs)
+    with pytest.raises(npumem.Error, match="never computed"):
+        READS[name](outputs)
+
+
+def test_nor_one_that_the_model_read():
+    class Scoring(nn.Linear):
+        def forward(self, rows):
+            loss = super().forward(rows).mean()
+            return loss, {"score": loss.item()}
+
+    with pytest.raises(torch.OutOfMemoryError, match="A budget of"):
+        npumem.torch.make_fit(Scoring(256, 256), "1MiB")(torch.ones(512, 256))
+
+
+def test_a_step_with_no_backward_pass_is_refused_at_the_next_call():
+    model = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB")
+    model(torch.ones(512, 256))
+    with pytest.raises(torch.OutOfMemoryError, match="no backward pass followed"):
+        model(torch.ones(1, 256))
+    assert model(torch.zeros(256)).equal(model.bias)
+
+
+def test_what_the_script_makes_beside_a_step_is_not_held_back():
+    model = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB")
+    outputs = model(torch.ones(4, 256))
+    assert torch.ones(1 << 20).cumsum(0)[-1] == 1 << 20
+    with pytest.raises(torch.OutOfMemoryError, match="A budget of 8"):
+        outputs.sum().backward()
+
+
+def test_a_model_whose_backward_pass_never_comes_leaves_others_alone_and_is_freed():
+    model, other = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB"), nn.Linear(256, 4096)
+    outputs = model(torch.ones(4, 256))
+    other(torch.ones(512, 256)).sum().backward()
+    assert other.bias.grad.eq(512).all()
+    alive = weakref.ref(model)
+    del model, outputs
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_kernel_that_needs_an_address_leaves_the_need_unknown_and_a_budget_of_0_finds_it():
+    class Raw(nn.Module):
+        def forward(self, rows):
+            rows = rows.sin()
+            assert rows.data_ptr()
+            return rows
+
+    build = embedder(contrastive, Raw)
+    with pytest.raises(torch.OutOfMemoryError, match="needs at least.*With a budget of 0"):
+        train(build, "3MiB", loop=late_batch)
+    _, named = refusal(build, "0", large_batch)
+    assert train(build, named, loop=large_batch).peak <= named
 
 
 RUNS_OUT = """
@@ -122,8 +312,6 @@ def test_a_device_that_runs_out_in_the_first_step_still_names_a_budget(name):
 
     as_large, smaller = run(32 << 20, 32 << 20), run(32 << 20, 24 << 20)
     for printed in (as_large, smaller):
-        assert printed.startswith("True this step cannot keep to its budget") and "by a dry run" in printed
-    # Only a device that has run out makes the dry run guess.
-    assert "with a usual loss" in smaller
+        assert printed.startswith("True this step cannot keep to its budget")
     for budget in {named_budget(as_large), named_budget(smaller)}:
         assert 0.8 * budget < int(run(budget, 1 << 30)) <= budget

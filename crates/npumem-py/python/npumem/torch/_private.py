@@ -28,6 +28,9 @@ _NAMES = {
     "custom_backend_name": ("torch", "_C._get_privateuse1_backend_name"),
     "device_constructors": ("torch.utils._device", "_device_constructors"),
     "make_wrapper": ("torch", "_C.TensorBase._make_wrapper_subclass"),
+    "forbid_address": ("torch", "_C._set_throw_on_mutable_data_ptr"),
+    "leaves": ("torch.utils._pytree", "tree_leaves"),
+    "map_only": ("torch.utils._pytree", "tree_map_only"),
     "mode_count": ("torch", "_C._len_torch_dispatch_stack"),
     "no_torch_function": ("torch", "_C._disabled_torch_function_impl"),
     "without_subclass_functions": ("torch", "_C.DisableTorchFunctionSubclass"),
@@ -183,10 +186,12 @@ def around_rebuilding(wrapper: Any) -> Any:
     )
 
 
-def finished_work(tensors: list[torch.Tensor]) -> Any:
+def finished_collective(op: Any, args: Any) -> Any:
+    """What an operator of c10d returns: the tensors that it wrote, if any, and work that is done."""
     future: Any = torch.futures.Future()
-    future.set_result(tensors)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    future.set_result([it for it in __getattr__("leaves")(args[0]) if isinstance(it, torch.Tensor)])
+    work = torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return [None, work, (args[0], work)][len(schema(op).returns)]
 
 
 def group_name(named: dict[str, Any]) -> str:
@@ -251,6 +256,11 @@ def wait_for_collective(op: Any, result: Any) -> None:
             torch.distributed.Work.unbox(part).wait()
         elif op.namespace == "_c10d_functional" and isinstance(part, torch.Tensor):
             torch.ops._c10d_functional.wait_tensor(part)
+
+
+def is_faking() -> bool:
+    """As when DTensor works out shapes. Nothing then takes memory."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def is_in_transform() -> bool:
@@ -325,10 +335,28 @@ def resting_parameters(model: torch.nn.Module) -> list[torch.nn.Parameter]:
     return [shards.get(id(it), it) for it in model.parameters()]
 
 
-def _fsdp_parameters(model: torch.nn.Module) -> Iterator[Any]:
+def _fsdp_groups(model: torch.nn.Module) -> Iterator[Any]:
     for state in (it._get_fsdp_state() for it in model.modules() if hasattr(type(it), "_get_fsdp_state")):  # type: ignore[operator]
-        for group in getattr(state, "_fsdp_param_groups", None) or filter(None, [state._fsdp_param_group]):
-            yield from group.fsdp_params
+        yield from getattr(state, "_fsdp_param_groups", None) or filter(None, [state._fsdp_param_group])
+
+
+def _fsdp_parameters(model: torch.nn.Module) -> Iterator[Any]:
+    return (it for group in _fsdp_groups(model) for it in group.fsdp_params)
+
+
+def forget_gathered(model: torch.nn.Module, is_useless: Callable[[torch.Tensor], bool]) -> None:
+    """FSDP2 will gather each weight again, and into a new tensor if the one that it keeps for that is useless."""
+    for group in _fsdp_groups(model):
+        group._to_sharded()
+        group._all_gather_result = None
+    for it in _fsdp_parameters(model):
+        if any(map(is_useless, it.all_gather_outputs)):
+            it.all_gather_outputs = []
+            vars(it).pop("_unsharded_param", None)
+
+
+def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
+    return module._buffers
 
 
 def is_sharded(model: torch.nn.Module) -> bool:

@@ -13,14 +13,20 @@ from typing import Any
 import torch
 
 from . import _private
-from ._operands import map_tensors, meta_like, span_bytes
+from ._operands import map_tensors, meta_like, span_bytes, tensors_in
 
 
 @dataclass(frozen=True)
 class Measurement:
     scratch_bytes: int
+    made_bytes: int
     # With their layouts, on "meta".
     results: tuple[Any, ...]
+
+
+def may_have_any(op: Any, args: Any, kwargs: Any) -> bool:
+    """On any device."""
+    return torch.Tag.pointwise not in op.tags or len({it.dtype for it in tensors_in([args, kwargs])}) != 1
 
 
 def measure(op: Any, args: Any, kwargs: Any, threads: int) -> Measurement | None:
@@ -67,7 +73,7 @@ def watch(prepare: Callable[[], Callable[[], Any]], threads: int) -> Measurement
         _private.start_watching_memory()
         del result
         _private.stop_watching_memory()
-        return Measurement(max(totals) - totals[-1], results)
+        return Measurement(max(totals) - totals[-1], totals[-1], results)
 
     # A new thread is free of modes, of a profiler that the user may have on, and of a fork's lost workers.
     with _private.disable_modes(), ThreadPoolExecutor(1) as thread:

@@ -5,6 +5,7 @@ import itertools
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from torch import distributed
 from torch.distributed.fsdp import fully_shard
@@ -44,7 +45,7 @@ def peak_of(work):
     return max(itertools.accumulate(reversed(changes))), result
 
 
-def train(way, budget):
+def train(way, budget, refused_rows=0):
     torch.manual_seed(0)
     model, loss = architectures.ALL["llama"]()
     if way == "fsdp2":
@@ -58,7 +59,10 @@ def train(way, budget):
     whole = torch.nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
     optimizer = sgd(model.parameters())
     torch.manual_seed(distributed.get_rank())
-    for _ in range(3):
+    for step in range(3):
+        if refused_rows and step < 2:
+            with torch.random.fork_rng(), pytest.raises(torch.OutOfMemoryError, match="A budget of"):
+                loss(whole, rows=int(refused_rows)).backward()
         optimizer.zero_grad()
         for _ in range(2):
             loss(whole).backward()

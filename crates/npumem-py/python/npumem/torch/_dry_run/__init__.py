@@ -98,7 +98,7 @@ class DryRun:
         layers.draw_once()
         torch.distributions.Distribution.set_default_validate_args(False)
 
-    def _watch_this_thread(self) -> None:
+    def watch_this_thread(self) -> None:
         _private.prepare_thread(has_card=self.trial.device != "cpu")
         _private.push_mode(self.dispatcher)
 
@@ -107,7 +107,7 @@ class DryRun:
             work = thread.run
 
             def watched() -> None:
-                self._watch_this_thread()
+                self.watch_this_thread()
                 work()
 
             if _private.mode_count():
@@ -133,7 +133,7 @@ class DryRun:
         gc.freeze()
         self.ledger.anchors.append((sys._getframe(), NO_STACK))
         threading.Thread(target=self._show_progress, daemon=True).start()
-        self._watch_this_thread()
+        self.watch_this_thread()
         self._watch_new_threads()
         libraries.make_fit.apply(self)
         failure, is_stopped = None, False

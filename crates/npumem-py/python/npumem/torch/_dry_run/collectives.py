@@ -34,7 +34,7 @@ class Collectives:
         operands = tensors_in(args)
         if operator.op.namespace == "c10d":
             written = tensors_in(args[0]) if "send" not in operator.name else []
-            result = _finished(operator, args)
+            result = _private.finished_collective(operator.op, args)
         elif operator.writes:
             written = operator.written(args, kwargs)
             result = named.get("out", args[0])
@@ -87,9 +87,3 @@ class Collectives:
             self._values.real(target).detach().copy_(values)
         elif bytes_of(target) == target.untyped_storage().nbytes():
             self._values.keep(target, values, is_made_up=False)
-
-
-def _finished(operator: Operator, args: Any) -> Any:
-    """The tensors that it wrote, if it returns them, and work that is done."""
-    work = _private.finished_work(tensors_in(args[0]))
-    return [None, work, (args[0], work)][len(_private.schema(operator.op).returns)]

@@ -15,7 +15,6 @@ from .. import _private
 from . import budgets, calls, optimizers
 from .keeper import Plan as Plan
 from .model import Fitted
-from .shortfall import PLAIN_FORWARD
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -48,7 +47,6 @@ def make_fit(model: Model, budget: float | str | None = None, *, host: float | s
             return type(module).forward(module, *args, **kwargs)
         return fitted.forward(inner, args, kwargs)
 
-    setattr(forward, PLAIN_FORWARD, inner)
     model.forward = MethodType(forward, model)
     return model
 

@@ -114,13 +114,17 @@ class Belongings:
             }
         return self._figures
 
+    def device_bytes(self) -> int:
+        """All that is known to be on the device now."""
+        device = self.link.device
+        if device.type == "cpu":
+            return sum(storages_of(self.all_tensors(), device).values())
+        return int(getattr(torch, device.type).memory_allocated(device))
+
     def resident_bytes(self) -> int:
         """All on the device but the gradients and the state, which the figures count."""
-        device = self.link.device
-        counted = storages_of([[it.grad for it in self.movable], self.all_tensors()[-1]], device)
-        if device.type == "cpu":
-            return sum((storages_of(self.all_tensors(), device)).values()) - sum(counted.values())
-        return int(getattr(torch, device.type).memory_allocated(device)) - sum(counted.values())
+        counted = storages_of([[it.grad for it in self.movable], self.all_tensors()[-1]], self.link.device)
+        return self.device_bytes() - sum(counted.values())
 
     def has_gradients(self) -> bool:
         return any(it.grad is not None for it in self.trainable)
@@ -129,8 +133,13 @@ class Belongings:
     def place(self, on_host: str, is_surveyed: bool = False) -> None:
         self._is_surveyed = is_surveyed
         if on_host == "gradients":
+            # The collector does not see through a parameter's hooks, so they must not hold the model.
+            accumulated = weakref.WeakMethod(self._accumulated)
+            hook: Callable[[torch.Tensor], None] = lambda it: (
+                method(it) if (method := accumulated()) else None
+            )
             self._hooks = self._hooks or [
-                it.register_post_accumulate_grad_hook(self._accumulated) for it in self.trainable
+                it.register_post_accumulate_grad_hook(hook) for it in self.trainable
             ]
         else:
             self.unhook()

@@ -22,18 +22,26 @@ class BudgetError(Error, torch.OutOfMemoryError):
 
     is_in_code = True
 
-    def __init__(self, message: str, needed_bytes: int | None = None) -> None:
-        super().__init__(message)
-        self.needed_bytes = needed_bytes
 
-
-def refusal(work: str, budget: int, needed: int, condition: str = "", cause: str = "") -> BudgetError:
+def _refusal(work: str, budget: int, remedy: str) -> BudgetError:
     unchanged = " No weight has been changed." * (work == "step")
     # accelerate knows the error by " out of memory."
     return BudgetError(
         f"this {work} cannot keep to its budget of {rough_size(budget)}, and so is out of memory.{unchanged} "
-        f"A budget of {to_type(needed)} works{condition}. A smaller batch needs less.{cause}",
-        needed,
+        f"{remedy} A smaller batch needs less."
+    )
+
+
+def refusal(work: str, budget: int, needed: int, condition: str = "") -> BudgetError:
+    return _refusal(work, budget, f"A budget of {to_type(needed)} works{condition}.")
+
+
+def unsized_refusal(work: str, budget: int, least: int, cause: str) -> BudgetError:
+    return _refusal(
+        work,
+        budget,
+        f"It needs at least {rough_size(least)}, and the rest could not be sized without running it ({cause}). "
+        "With a budget of 0, it runs to its end if the device has room, and the error names a budget that works.",
     )
 
 

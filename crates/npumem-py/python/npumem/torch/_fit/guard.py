@@ -1,60 +1,157 @@
-"""Stops a survey before the kernel that would pass the budget, and says which budget would work."""
+"""Keeps a survey within the budget: from the first kernel that would pass it, the rest runs dry."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from .. import _private
-from .._operands import bytes_of, map_tensors, meta_like
-from . import budgets
-from .operators import kind_of
+from .._operands import map_tensors, meta_like, signature_of, tensors_in
+from . import budgets, hollow
+from .hosted import Hosted
+from .operators import is_plain, kind_of
+from .remainder import Remainder
+
+# What a dry run says of a kernel is a model's.
+SPARE = 1.05
+
+
+@dataclass
+class Guarded:
+    """A step or an evaluation."""
+
+    name: str
+    device: torch.device
+    budget: int
+    # What is on the device as it begins, and the batch if that is not a part of it.
+    resident_bytes: int
+    batch_bytes: int
+    is_in_model: Callable[[], bool]
+    # At its end, the model is as it was at its start.
+    undoing: Callable[[], AbstractContextManager[None]]
 
 
 class Guard:
-    def __init__(
-        self, work: str, budget: int, resident: int, find_need: Callable[[bool], int | None]
-    ) -> None:
-        """`find_need` tells what the work needs without running it here, if it can. It is told whether to guess."""
-        self._work, self._budget, self._find_need = work, budget, cache(find_need)
-        self._free_bytes = budget - resident
-        self._result_bytes: dict[Any, int] = {}
-
-    def _refuse(self, may_guess: bool, condition: str, cause: str = "") -> None:
-        if (need := self._find_need(may_guess)) and need > self._budget:
-            raise budgets.refusal(self._work, self._budget, need, condition, cause) from None
-
-    def expect(self, size: int) -> None:
-        """The work is about to hold so much. If its need is not known, only going on can find a budget that works."""
+    def __init__(self, work: Guarded, is_from_before: Callable[[torch.Tensor], bool]) -> None:
+        self._is_from_before = is_from_before
+        self.remainder: Remainder | None = None
+        self._work = work
+        self._base_bytes = work.resident_bytes + work.batch_bytes
         # Once the weights alone have passed the budget, there is nothing to save.
-        if 0 < self._free_bytes < size:
-            self._refuse(False, ", by a dry run")
+        self._is_lost = work.resident_bytes >= work.budget
+        self.result_bytes: dict[Any, int] = {}
+        # The most that it was seen to need.
+        self._least_bytes = 0
+        # The device's own, if it ran out before the budget did.
+        self._device_error: Exception | None = None
 
-    def expect_kernel(self, held: int, signature: tuple[Any, str], args: Any, kwargs: Any) -> None:
-        if self._free_bytes > 0:
-            if signature not in self._result_bytes:
-                self._result_bytes[signature] = _result_bytes(signature[0], args, kwargs)
-            self.expect(held + self._result_bytes[signature])
+    def is_in_model(self) -> bool:
+        return _private.current_autograd_node() is not None or self._work.is_in_model()
+
+    def allows(self, size: int) -> bool:
+        """Whether the work may hold so much."""
+        if self._is_lost or self._base_bytes + size <= self._work.budget:
+            return True
+        self._least_bytes = max(self._least_bytes, self._base_bytes + size)
+        self._run_dry()
+        return False
+
+    def allows_kernel(self, held: int, op: Any, args: Any, kwargs: Any) -> bool:
+        tensors = tensors_in([args, kwargs])
+        if any(map(hollow.blank_of, tensors)):
+            # Or else they are of another model's step, which sees to them.
+            return not self.remainder
+        if self.remainder and self._must_stay_dry(op, args, kwargs):
+            return False
+        if self._is_lost or not self._is_for_device(op, tensors, kwargs):
+            return True
+        if (signature := signature_of(op, args, kwargs)) not in self.result_bytes:
+            self.result_bytes[signature] = _result_bytes(op, args, kwargs)
+        return self.allows(held + self.result_bytes[signature])
+
+    def _must_stay_dry(self, op: Any, args: Any, kwargs: Any) -> bool:
+        """Once one collective is left out, another would meet the wrong one of the other ranks."""
+        kind = kind_of(op)
+        changes_model = self.is_in_model() and any(
+            is_plain(it) and self._is_from_before(it) for it in kind.written(args, kwargs)
+        )
+        return (
+            kind.is_collective
+            or changes_model
+            or any(isinstance(it, Hosted) for it in tensors_in([args, kwargs]))
+        )
+
+    def _is_for_device(self, op: Any, tensors: list[torch.Tensor], kwargs: Any) -> bool:
+        places = [kwargs["device"]] if kwargs.get("device") else [it.device for it in tensors]
+        is_ordinary = not kind_of(op).is_collective and all(
+            is_plain(it) or isinstance(it, Hosted) for it in tensors
+        )
+        return (
+            is_ordinary
+            and not _private.is_faking()
+            and any(it.type == self._work.device.type for it in places)
+        )
+
+    def _run_dry(self) -> None:
+        if not self.remainder:
+            self.remainder = Remainder(self._work.device, self)
+            self.remainder.enter_context(self._work.undoing())
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
-        """For a device that runs out before the budget does."""
+    def trying(self) -> Iterator[None]:
+        """If the device runs out within it, the rest runs dry."""
         try:
             yield
         except RuntimeError as error:
             # Some versions of torch_npu raise no `OutOfMemoryError`.
-            if "out of memory" in str(error) and not isinstance(error, budgets.BudgetError):
-                self._refuse(True, ", by a dry run of this call with a usual loss", f"\n{error}")
+            if "out of memory" not in str(error) or isinstance(error, budgets.BudgetError):
+                raise
+            self._device_error = self._device_error or error.with_traceback(None)
+            self._run_dry()
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Code that fails on hollow tensors is not to blame."""
+        try:
+            yield
+        except Exception as error:
+            if self.remainder:
+                raise self.give_up(f"{type(error).__name__}: {error}") from error
             raise
+        except BaseException:
+            self._end()
+            raise
+
+    def _end(self) -> None:
+        remainder, self.remainder = self.remainder, None
+        if remainder:
+            remainder.close()
+
+    def give_up(self, cause: str) -> Exception:
+        self._end()
+        if self._device_error and not self._least_bytes:
+            return self._device_error
+        return budgets.unsized_refusal(self._work.name, self._work.budget, self._least_bytes, cause)
+
+    def refuse(self, needed_bytes: int, refusal: Callable[[int], Exception]) -> Exception:
+        """`needed_bytes` is what the survey shows, now that it has ended."""
+        self._end()
+        if self._device_error and max(needed_bytes, self._least_bytes) <= self._work.budget:
+            return self._device_error
+        return refusal(int(SPARE * max(needed_bytes, self._least_bytes)))
 
 
 def _result_bytes(op: Any, args: Any, kwargs: Any) -> int:
     """0 if only running it would tell."""
-    if op.namespace != "aten" or kind_of(op).writes:
+    if kind_of(op).writes:
         return 0
     with _private.disable_modes():
         args, kwargs = map_tensors(meta_like, (args, kwargs))
         try:
-            return bytes_of(op(*args, **{**kwargs, **({"device": "meta"} if "device" in kwargs else {})}))
+            results = op(*args, **{**kwargs, **({"device": "meta"} if "device" in kwargs else {})})
         except Exception:  # noqa: BLE001
             return 0
+    made = {it.untyped_storage() for it in tensors_in(results) if is_plain(it)}
+    return sum(it.nbytes() for it in made - {it.untyped_storage() for it in tensors_in([args, kwargs])})

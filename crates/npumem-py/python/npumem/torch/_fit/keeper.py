@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import torch
@@ -12,6 +12,7 @@ import torch
 from ... import _native
 from .link import Link
 from .orders import Keys, Orders
+from .remainder import Remainder
 from .shapes import Shapes, tensors_among
 from .step import Step
 from .survey import Survey
@@ -98,6 +99,11 @@ class Keeper:
     def is_within_step(self) -> bool:
         return self.step is not None and self.step.open_tape() is not None
 
+    def remainder(self) -> Remainder | None:
+        """If the step has reached the budget."""
+        guard = self.step and self.step.survey and self.step.survey.guard
+        return guard.remainder if guard else None
+
     def run(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         if self.step and (tape := self.step.open_tape()):
             return self._taped(self.step, tape, forward)
@@ -126,9 +132,11 @@ class Keeper:
         return outputs
 
     def abandon_survey(self) -> None:
-        if self.step:
-            self.step.abandon()
-        self.step = None
+        step, self.step = self.step, None
+        if step:
+            step.abandon()
+        if step and step.survey and step.survey.guard and step.survey.is_dry:
+            raise step.survey.guard.give_up("no backward pass followed")
 
     def _begin(
         self, orders: Orders, survey: Survey | None, on_surveyed: Callable[[Step], None]
@@ -160,23 +168,31 @@ class Keeper:
         survey, job = self._owner.begin_survey(arguments, self.scratch)
 
         def finish(step: Step) -> None:
-            self.latest = Surveyed(
+            surveyed = Surveyed(
                 shapes.with_numbers_among(survey.dimensions),
                 survey.close(),
                 survey.keys,
                 step.calls,
                 self._surveyed_job(job, step, survey),
             )
-            self._surveyed.append(surveyed := self.latest)
+            if survey.guard and survey.is_dry:
+                least = self.try_budget(surveyed, 0, accumulates=job["accumulates"])
+                raise survey.guard.refuse(
+                    least.needed_bytes,
+                    lambda it: self._owner.refuse(replace(least, needed_bytes=it), surveyed),
+                )
+            self.latest = surveyed
+            self._surveyed.append(surveyed)
             # The least that it needs is what the refusal of no budget names.
             self._owner.use_room(survey, lambda: self.try_budget(surveyed, 0).needed_bytes)
-            self._owner.arrange(self.checked_plan(self.latest, accumulates=job["accumulates"]))
+            self._owner.arrange(self.checked_plan(surveyed, accumulates=job["accumulates"]))
 
         self._chunks_loss = True
         return self._begin(Orders(), survey, finish)
 
-    def try_budget(self, surveyed: Surveyed, budget: int) -> Plan:
-        return _decide(surveyed, {**surveyed.job, **self._owner.job_now(), "growth": 1, "budget": budget})
+    def try_budget(self, surveyed: Surveyed, budget: int, **changes: Any) -> Plan:
+        now = {**self._owner.job_now(), **changes}
+        return _decide(surveyed, {**surveyed.job, **now, "growth": 1, "budget": budget})
 
     def _surveyed_job(self, job: Job, step: Step, survey: Survey) -> Job:
         job = {**job, **self._owner.end_survey(step, job)}

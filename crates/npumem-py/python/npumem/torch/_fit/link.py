@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import _private
+from . import hollow
 from .host import Host
 from .watcher import quiet
 
@@ -25,7 +26,14 @@ def bytes_in(storage: torch.UntypedStorage) -> torch.Tensor:
 def view_of(
     storage: torch.UntypedStorage, dtype: torch.dtype, shape: Any, stride: Any, offset: int
 ) -> torch.Tensor:
-    return _private.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, stride)
+    view: torch.Tensor = _private.empty(0, dtype=dtype, device=storage.device).set_(
+        storage, offset, shape, stride
+    )
+    return hollow.Hollow.of(view) if hollow.is_hollow(storage) else view
+
+
+def _hollow_copy(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    return hollow.new_storage(storage.nbytes(), hollow.blanks[storage])
 
 
 @dataclass(eq=False)
@@ -112,6 +120,9 @@ class Link:
 
     def store(self, storage: torch.UntypedStorage, owner: int | None = None, is_once: bool = False) -> Stored:
         """The storage must not be written before `drain`."""
+        if storage in hollow.blanks:
+            with quiet:
+                return Stored(bytes_in(_hollow_copy(storage)), owner)
         stored = Stored(self.host.take(storage.nbytes(), is_once), owner)
         if owner:
             self._habits.by_owner[owner] = stored
@@ -147,6 +158,8 @@ class Link:
             self._streams[0].record_event().synchronize()
 
     def load(self, stored: Stored) -> Arrival:
+        if isinstance(stored.bytes, hollow.Hollow):
+            return Arrival(self, _hollow_copy(stored.bytes.untyped_storage()), None)
         with quiet, torch.no_grad():
             target = torch.empty(len(stored.bytes), dtype=torch.uint8, device=self.device)
             return Arrival(self, target.untyped_storage(), self._copy(1, target, stored.bytes, stored.done))

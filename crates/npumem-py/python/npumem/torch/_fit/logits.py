@@ -17,6 +17,7 @@ from ..._native import Error
 from .. import _private
 from .._operands import map_tensors, tensors_in
 from . import loss, tape
+from .hollow import Hollow
 from .hosted import Hosted
 from .operators import kind_of
 from .watcher import Watcher, quiet
@@ -285,10 +286,6 @@ def _spend(source: weakref.ref[Source], _gradients: Any) -> None:
         alive.is_spent = not _private.backward_pass()[1]
 
 
-def is_lazy(head: nn.Linear) -> bool:
-    return getattr(vars(head).get("forward"), "__module__", None) == __name__
-
-
 class LazyHead:
     """Within it, the head gives lazy logits."""
 
@@ -313,7 +310,7 @@ class LazyHead:
 
     def _forward(self, hidden: torch.Tensor, untaped: Any) -> torch.Tensor:
         weight, bias = self.head.weight, self.head.bias
-        is_plain = type(hidden) is torch.Tensor and (
+        is_plain = type(hidden) in (torch.Tensor, Hollow) and (
             type(weight) is nn.Parameter or isinstance(weight, Hosted)
         )
         if (

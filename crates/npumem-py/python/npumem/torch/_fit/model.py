@@ -13,9 +13,9 @@ from torch.optim import Optimizer
 from ..._native import Error
 from .. import _private
 from .._operands import span_bytes
-from . import budgets, calls, optimizers, shortfall
+from . import budgets, calls, optimizers
 from .belongings import Belongings, storages_of
-from .guard import Guard
+from .guard import Guard, Guarded
 from .heads import Heads
 from .hosted import Hosted
 from .keeper import Job, Keeper, Plan, Surveyed
@@ -24,6 +24,7 @@ from .operators import is_plain
 from .shapes import Shapes, tensors_among
 from .step import Step
 from .survey import Survey
+from .undoing import undoing
 from .watcher import Watcher
 
 # Before any survey, a step is taken to need so many of its widest layer's results at once, in float32.
@@ -38,6 +39,7 @@ NOTICED_GROWTH = 1.25
 
 class Fitted:
     watches_between = True
+    is_guarded = True
 
     def __init__(self, model: nn.Module, budget: int | None, host: int | None) -> None:
         self.keeper = Keeper(self)
@@ -70,15 +72,21 @@ class Fitted:
                 "make_fit cannot follow the transforms of torch.func; use torch.autograd, or leave make_fit out"
             )
         shapes = Shapes.of((args, kwargs), self._fingerprint, self._precision(), part)
+        if self.keeper.remainder() and not self.keeper.is_within_step():
+            self.keeper.abandon_survey()
         self._undo_refused_survey()
         self._running = self._parts.get(part, self._model)
         try:
             if torch.is_grad_enabled():
                 shapes = shapes.with_form(self._model.training)
-                return self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
-            return self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+                result = self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+            else:
+                result = self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
         finally:
             self._running = None
+        if remainder := self.keeper.remainder():
+            remainder.hand_over(result)
+        return result
 
     def _undo_refused_survey(self) -> None:
         """The weights that left for it come back, as the steps before it had room for them."""
@@ -157,24 +165,20 @@ class Fitted:
         )
         known = storages_of([own.all_tensors(), inputs], device)
         survey, resident = Survey(device, set(known), self.weights(), scratch), own.resident_bytes()
-        survey.guard = self._guard(arguments, resident + batch, max(0, resident - sum(known.values())))
+        # Those that FSDP has gathered.
+        survey.meet([it for it in self._model.parameters() if id(it) not in own.ids])
+        if self.is_guarded:
+            work = Guarded(
+                "step" if torch.is_grad_enabled() else "evaluation",
+                device,
+                self.budget(),
+                own.device_bytes(),
+                batch,
+                lambda: self._running is not None,
+                partial(undoing, self._model),
+            )
+            survey.guard = Guard(work, survey.is_from_before)
         return survey, resident + batch
-
-    def _guard(self, arguments: Any, resident: int, strangers: int) -> Guard:
-        """The `strangers` are the bytes on the device beside the model and its batch."""
-        assert self._running is not None
-        is_step = torch.is_grad_enabled()
-        call = shortfall.Call(
-            self._model,
-            self._running,
-            arguments,
-            list(self.own.optimizers),
-            self._precision(),
-            self._host,
-            is_step,
-        )
-        find_need = partial(shortfall.needed_bytes, call, self.own.link.device.type, strangers)
-        return Guard("step" if is_step else "evaluation", self.budget(), resident, find_need)
 
     def _guessed_need(self, inputs: list[torch.Tensor]) -> int:
         """It decides only how many frozen weights leave the device, which must be before the step shows what it needs."""
@@ -307,8 +311,11 @@ class Fitted:
         with survey.explaining(), self.around(True, nullcontext), Watcher(survey.run, Hosted):
             result = forward()
         needed = resident + survey.peak_bytes()
+        refusal = partial(budgets.refusal, "evaluation", self.budget(), condition=" for it")
+        if survey.guard and survey.is_dry:
+            raise survey.guard.refuse(needed, refusal)
         if needed > self.budget():
-            raise budgets.refusal("evaluation", self.budget(), needed, " for it")
+            raise refusal(needed)
         parked = self.own.frozen.parked_bytes
         self.use_room(survey, lambda: needed)
         needed += parked - self.own.frozen.parked_bytes

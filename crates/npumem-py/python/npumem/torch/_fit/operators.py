@@ -8,6 +8,7 @@ import torch
 
 from .. import _private
 from .._operands import tensors_in
+from .hollow import Hollow
 
 # A kernel that the dispatcher cannot see may fill these, and the others add in no fixed order on a card.
 NEVER_REPEATED = (
@@ -35,6 +36,7 @@ IS_TRAINING = 5
 class Kind:
     name: str
     is_view: bool
+    is_collective: bool
     # The places and names of the arguments that it writes.
     writes: tuple[tuple[int, str], ...]
     is_random: bool
@@ -71,6 +73,7 @@ def kind_of(op: Any) -> Kind:
         or name == "_unsafe_view"
         or op.namespace == "prim"
         or (torch.Tag.inplace_view in op.tags and not name.startswith("resize")),
+        is_collective="c10d" in op.namespace,
         writes=writes,
         is_random=torch.Tag.nondeterministic_seeded in op.tags,
         is_repeatable=op.namespace == "aten" and writes_only_itself and not name.startswith(NEVER_REPEATED),
@@ -82,7 +85,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
     is_dense = is_dense and not _private.has_private_format(tensor)
     return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        type(tensor) in (torch.Tensor, torch.nn.Parameter, Hollow)
         and is_dense
         and not (tensor.is_conj() or tensor.is_neg())
     )

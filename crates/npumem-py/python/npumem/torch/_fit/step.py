@@ -17,7 +17,7 @@ from .tape import Tape
 from .watcher import Watcher, call
 
 # The surveys that wait for their backward pass.
-_waiting: list["Step"] = []
+_waiting: weakref.WeakValueDictionary[int, "Step"] = weakref.WeakValueDictionary()
 
 
 class _Call:
@@ -39,7 +39,7 @@ class Step:
         self._is_in_model = False
         if self.survey:
             _watch_backward()
-            _waiting.append(self)
+            _waiting[id(self)] = self
 
     def open_tape(self) -> Tape | None:
         """Its tape, if another call of the model belongs to this step."""
@@ -98,14 +98,15 @@ class Step:
 
     def _stay(self) -> None:
         if self.survey and self.survey.is_open and self._watches_between:
-            self._watcher.run = self._between
+            # If no backward pass comes, the stack of modes must not keep the model alive.
+            between = weakref.WeakMethod(self._between)
+            self._watcher.run = lambda *kernel: (between() or call)(*kernel)
             _private.put_mode_under(self._watcher)
 
     def _between(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if not (self.survey and self._tape()):
+        if not (self.survey and (self._tape() or self.survey.is_dry)):
             return op(*args, **kwargs)
-        with self._explaining():
-            return self.survey.run(op, args, kwargs)
+        return self.survey.run(op, args, kwargs, is_scripts=True)
 
     def _leave(self) -> None:
         _private.take_mode_out(self._watcher)
@@ -116,8 +117,7 @@ class Step:
         self._end_survey()
 
     def _end_survey(self) -> None:
-        if self in _waiting:
-            _waiting.remove(self)
+        _waiting.pop(id(self), None)
         if self.survey:
             self.survey.close()
 
@@ -125,10 +125,16 @@ class Step:
         tape = self._tape()
         if self._is_in_model or not self.survey:
             return run()
+        survey = self.survey
+
+        def run_kernel(op: Any, args: Any, kwargs: Any) -> Any:
+            # It may be another model's backward pass.
+            return survey.run(op, args, kwargs, is_scripts=not (tape and tape.has_begun_backward))
+
         self._leave()
         self._is_in_model = True
         try:
-            with self._explaining(), self._running(self.survey.run), self._watcher:
+            with self._explaining(), self._running(run_kernel), self._watcher:
                 result = run()
         except BaseException:
             self.abandon()
@@ -147,7 +153,9 @@ class Step:
 def _watch_backward() -> None:
     def run_backward(real: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
         run = partial(real, *args, **kwargs)
-        for step in _waiting:
+        steps = list(_waiting.values())
+        # Another model's survey would learn nothing from hollow tensors.
+        for step in [it for it in steps if it.survey and it.survey.is_dry] or steps:
             run = partial(step.backward, run, args[2])
         return run()
 

@@ -11,8 +11,10 @@ import torch
 from .. import _costs, _private, _scratch
 from .._operands import bytes_of, signature_of, span_bytes, tensors_in
 from .guard import Guard
+from .hollow import blank_of, is_hollow
 from .host import is_on_host
 from .hosted import Hosted
+from .link import Arrival
 from .operators import is_plain, kind_of
 from .orders import Keys
 from .values import KernelKey
@@ -37,6 +39,8 @@ class Survey:
         self.keys = Keys()
         self.is_open = True
         self.guard: Guard | None = None
+        # The bytes of each storage that is really on the device, and their sum.
+        self._held: dict[int, int] = {}
         self._held_bytes = 0
         # How many times larger a result could be whose size the data decides.
         self.data_growth = 1.0
@@ -48,6 +52,7 @@ class Survey:
         self._loans: dict[int, tuple[int, weakref.ref[torch.UntypedStorage]]] = {}
         self._strangers: dict[int, int] = {}
         self._casts: set[int] = set()
+        self._involved: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         # A weight on the host, a step that read it, and its bytes.
         self._loads: list[tuple[int | None, int, int]] = []
 
@@ -55,6 +60,11 @@ class Survey:
         self._weights.update(_private.storage_key(it.untyped_storage()) for it in weights if is_plain(it))
         self._weight_shapes.update(tuple(sorted(it.shape)) for it in weights)
         self._known |= known
+
+    def meet(self, tensors: list[torch.Tensor]) -> None:
+        """They are there already, and count before a kernel reads them."""
+        for key, tensor in self._storages(tensors).items():
+            self._read(key, tensor, True)
 
     def _storages(self, operands: Any) -> dict[int, torch.Tensor]:
         found = (it for it in tensors_in(operands) if is_plain(it) and it.device == self._device)
@@ -70,14 +80,26 @@ class Survey:
         key, number = _private.storage_key(storage), len(self.values)
         rounded = size if self._device.type == "cpu" else -(-size // CARD_ROUNDING) * CARD_ROUNDING
         self.values.append({"bytes": rounded, "made": len(self.steps), **facts})
-        self._held_bytes += rounded
+        self._hold(key, 0 if is_hollow(storage) else rounded)
         self._live[key] = number, storage.nbytes(), self._on_end(storage, lambda survey: survey._end(key))
         return number
 
     def _end(self, key: int) -> None:
         value = self.values[self._live.pop(key)[0]]
-        self._held_bytes -= value["bytes"]
+        self._hold(key, 0)
         value["released"] = max(len(self.steps), value["made"] + 1)
+
+    def _hold(self, key: int, size: int) -> None:
+        self._held_bytes += size - self._held.pop(key, 0)
+        if size:
+            self._held[key] = size
+
+    def is_from_before(self, tensor: torch.Tensor) -> bool:
+        storage = tensor.untyped_storage()
+        number = self.number_of(storage)
+        return number in self._strangers or (
+            number is None and _private.storage_key(storage) not in self._loans
+        )
 
     def number_of(self, storage: torch.UntypedStorage) -> int | None:
         live = self._live.get(_private.storage_key(storage))
@@ -105,8 +127,10 @@ class Survey:
             self._strangers[self._make(tensor.untyped_storage(), size, made=0)] = len(self.steps)
         return self._live[key][0]
 
-    def run(self, op: Any, args: Any, kwargs: Any, key: KernelKey | None = None) -> Any:
-        """With a key, the kernel is on a tape."""
+    def run(
+        self, op: Any, args: Any, kwargs: Any, key: KernelKey | None = None, is_scripts: bool = False
+    ) -> Any:
+        """With a key, the kernel is on a tape. One of the script's may have nothing to do with the step."""
         kind = kind_of(op)
         if kind.is_view or not self.is_open:
             return op(*args, **kwargs)
@@ -115,7 +139,12 @@ class Survey:
         written = kind.written(args, kwargs)
         numbers = {at: self._read(at, it, at in self._storages(written)) for at, it in operands.items()}
         loaded = 0 if any(isinstance(it, Hosted) for it in written) else self._note_load(args, kwargs)
-        result, scratch = self._measured(op, args, kwargs, loaded)
+        is_involved = not is_scripts or kind.is_collective or self._is_involved(tensors_in([args, kwargs]))
+        result, scratch = (
+            self._guarded(op, args, kwargs, loaded) if is_involved else self._measured(op, args, kwargs)
+        )
+        if is_involved:
+            self._involved.update(it.untyped_storage() for it in self._storages([result, written]).values())
         if key and torch.Tag.dynamic_output_shape in op.tags:
             self._note_data_growth(kind.name, args, result)
         written = [it for it in written if self._storages(it).keys() - self._weights]
@@ -158,6 +187,12 @@ class Survey:
         )
         return result
 
+    def _is_involved(self, operands: list[torch.Tensor]) -> bool:
+        """What the script makes from nothing of the step's, such as its next batch, is never held back."""
+        plain = [it for it in operands if is_plain(it)]
+        is_made_of_it = any(it.untyped_storage() in self._involved or blank_of(it) for it in plain)
+        return is_made_of_it or not self._weights.isdisjoint(self._storages(plain))
+
     def _note_load(self, args: Any, kwargs: Any) -> int:
         """The bytes that come from the host for the next kernel."""
         hosted = [it.stored for it in tensors_in([args, kwargs]) if isinstance(it, Hosted)]
@@ -176,15 +211,29 @@ class Survey:
             found = len(tensors_in(result)[0]) if name == "nonzero" else tensors_in(result)[0].numel()
             self.data_growth = max(self.data_growth, tensors_in(args)[0].numel() / max(found, 1))
 
-    def _measured(self, op: Any, args: Any, kwargs: Any, loaded: int) -> tuple[Any, int]:
+    def _guarded(self, op: Any, args: Any, kwargs: Any, loaded: int) -> tuple[Any, int]:
         """A kernel's result, and its scratch. So many bytes of its operands are `loaded` from the host for it."""
+        if not (guard := self.guard):
+            return self._measured(op, args, kwargs)
+        held = self._held_bytes + loaded + SMALL_SCRATCH_BYTES
+        if guard.allows_kernel(held, op, args, kwargs):
+            # On the CPU, it is now measured.
+            scratch = self._known_scratch(op, args, kwargs) or 0
+            if guard.allows_kernel(held + scratch, op, args, kwargs):
+                with guard.trying():
+                    return self._measured(op, args, kwargs)
+        assert guard.remainder
+        result, scratch = guard.remainder.run(op, args, kwargs)
+        return result, self._scratch.get(signature_of(op, args, kwargs), scratch)
+
+    def _known_scratch(self, op: Any, args: Any, kwargs: Any) -> int | None:
+        """None if only the kernel's own run will show it."""
         tensors = tensors_in([args, kwargs])
-        if op.namespace == "c10d" or not all(is_plain(it) or isinstance(it, Hosted) for it in tensors):
-            return op(*args, **kwargs), 0
-        is_simple = torch.Tag.pointwise in op.tags and len({it.dtype for it in tensors}) == 1
+        is_real = all(isinstance(it, Hosted) or (is_plain(it) and not blank_of(it)) for it in tensors)
+        if op.namespace == "c10d" or not is_real or not _scratch.may_have_any(op, args, kwargs):
+            return 0
         signature = signature_of(op, args, kwargs)
-        is_unknown = not is_simple and signature not in self._scratch
-        if is_unknown and self._device.type == "cpu":
+        if signature not in self._scratch and self._device.type == "cpu":
             is_harmless = (
                 op.namespace == "aten"
                 and tensors
@@ -192,22 +241,18 @@ class Survey:
             )
             measurement = _scratch.measure(op, args, kwargs, torch.get_num_threads()) if is_harmless else None
             self._scratch[signature] = measurement.scratch_bytes if measurement else 0
-        if self.guard and self._is_for_device(tensors, kwargs):
-            held = self._held_bytes + loaded + self._scratch.get(signature, 0) + SMALL_SCRATCH_BYTES
-            self.guard.expect_kernel(held, signature, args, kwargs)
-        if not is_unknown or self._device.type == "cpu":
-            return op(*args, **kwargs), self._scratch.get(signature, 0)
-        before = self._allocated_so_far()
-        result = op(*args, **kwargs)
-        made = bytes_of(
-            [it for key, it in self._storages(result).items() if key not in self._storages(tensors)]
-        )
+            if measurement and self.guard:
+                self.guard.result_bytes[signature] = measurement.made_bytes
+        return self._scratch.get(signature)
+
+    def _measured(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]:
+        if (scratch := self._known_scratch(op, args, kwargs)) is not None:
+            return op(*args, **kwargs), scratch
+        before, old = self._allocated_so_far(), self._storages([args, kwargs])
+        signature, result = signature_of(op, args, kwargs), op(*args, **kwargs)
+        made = bytes_of([it for key, it in self._storages(result).items() if key not in old])
         self._scratch[signature] = max(0, self._allocated_so_far() - before - made)
         return result, self._scratch[signature]
-
-    def _is_for_device(self, operands: list[torch.Tensor], kwargs: Any) -> bool:
-        places = [kwargs["device"]] if kwargs.get("device") else [it.device for it in operands]
-        return any(it.type == self._device.type for it in places)
 
     def _allocated_so_far(self) -> int:
         statistics = getattr(torch, self._device.type).memory_stats(self._device)
@@ -223,9 +268,20 @@ class Survey:
     def explaining(self) -> AbstractContextManager[None]:
         return self.guard.explaining() if self.guard else nullcontext()
 
-    def expect_loan(self, number: int | None) -> None:
-        if self.guard and number is not None:
-            self.guard.expect(self._held_bytes + self.values[number]["bytes"])
+    def load(self, size: int, load: Callable[[], Arrival]) -> torch.UntypedStorage:
+        """A saved tensor that comes back from the host."""
+        if not (guard := self.guard):
+            return load().wait()
+        if guard.allows(self._held_bytes + size):
+            with guard.trying():
+                return load().wait()
+        assert guard.remainder
+        return guard.remainder.new_storage(size)
+
+    @property
+    def is_dry(self) -> bool:
+        """Whether it has reached the budget, and will end in a refusal."""
+        return bool(self.guard and self.guard.remainder)
 
     def borrow(self, number: int | None, storage: torch.UntypedStorage, key: KernelKey) -> None:
         if number is None or not self.is_open:
@@ -237,11 +293,11 @@ class Survey:
 
         def end(survey: Survey) -> None:
             del survey._loans[storage_key]
-            survey._held_bytes -= survey.values[number]["bytes"]
+            survey._hold(storage_key, 0)
             survey.steps[place]["borrows"] = number, len(survey.steps)
 
         if is_new:
-            self._held_bytes += self.values[number]["bytes"]
+            self._hold(storage_key, 0 if is_hollow(storage) else self.values[number]["bytes"])
             self._loans[storage_key] = number, self._on_end(storage, end)
 
     def note_gradient(self, gradient: torch.Tensor) -> None:
@@ -262,7 +318,7 @@ class Survey:
         return max((total + step.get("scratch_bytes", 0) for total, step in totals), default=0)
 
     def close(self) -> dict[str, Any]:
-        self.is_open, self.guard = False, None
+        self.is_open = False
         self._live.clear()
         self._loans.clear()
         return {"values": self.values, "steps": [*self.steps, {}]}

@@ -7,6 +7,7 @@ orders cost memory or time, and never a wrong value.
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -257,8 +258,6 @@ class Tape:
         with quiet, torch.no_grad(), _private.without_any_autocast():
             self._look_for_released()
             self._obey(saved.key)
-            if self.survey and saved.view.value.at_hand() is None:
-                self.survey.expect_loan(saved.number)
             storage = self._fetch(saved.view.value)
             if self.survey:
                 self.survey.borrow(saved.number, storage, saved.key)
@@ -302,7 +301,8 @@ class Tape:
     def _fetch(self, value: Value) -> torch.UntypedStorage:
         storage = value.at_hand()
         if storage is None and value.stored:
-            storage = self._link.load(value.stored).wait()
+            load = partial(self._link.load, value.stored)
+            storage = self.survey.load(len(value.stored.bytes), load) if self.survey else load().wait()
         elif storage is None and value.recipe:
             storage = next(made for other, made in self._repeat(value.recipe) if other is value)
         assert storage is not None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _private
+from .hollow import Hollow
 
 
 class _Quiet(threading.local):
@@ -28,7 +29,7 @@ def call(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 class Watcher(_private.TorchDispatchMode):  # type: ignore[misc]
-    """Gives each kernel to `run`. A subclass of Tensor goes first, unless it is `whole`."""
+    """Gives each kernel to `run`. A subclass of Tensor goes first, unless it is `whole` or hollow."""
 
     def __init__(self, run: Run, whole: type | None = None) -> None:
         super().__init__()
@@ -36,6 +37,6 @@ class Watcher(_private.TorchDispatchMode):  # type: ignore[misc]
         self._whole = whole
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and any(kind is not self._whole and _private.is_wrapper(kind) for kind in types):
+        if types and any(kind not in (self._whole, Hollow) and _private.is_wrapper(kind) for kind in types):
             return NotImplemented
         return (call if quiet.depth else self.run)(op, args, kwargs or {})

@@ -6,7 +6,7 @@ import torch
 import wrapt
 
 from ... import _fit
-from ..._fit import host, link, shortfall, tape
+from ..._fit import host, link, model, tape
 from ..._fit.everything import Everything
 from ..memory import Place, hollow
 
@@ -29,7 +29,7 @@ def start(dry_run: "DryRun") -> None:
     if dry_run.trial.device != "cpu":
         link.Link.speed = lambda *_: dry_run.trial.link_bytes_per_second  # type: ignore[method-assign]
     # Here a survey can pass the budget at no cost.
-    shortfall.needed_bytes = lambda *_, **__: None
+    model.Fitted.is_guarded = False
     # There are no values to compare.
     tape.are_alike = lambda *_: True
 
