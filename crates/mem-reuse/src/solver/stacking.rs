@@ -25,7 +25,6 @@ const WORDS_BESIDE_ROOMS: usize = 64;
 const STACK_STEPS: usize = 100;
 
 /// A floor, the live items from the lowest up, and a ceiling.
-#[derive(Clone)]
 struct Stack {
     /// Places in the sweep, with `EDGE` at both ends.
     members: Vec<u32>,
@@ -153,8 +152,11 @@ struct Reached {
 /// Proves a bound, and gives a layout if the sweep gets to its end. The instance is a timeline with no fixed item.
 pub(super) fn search(task: &Task<'_>, meter: &mut Meter<'_>) -> Outcome {
     let mut outcome = Outcome::default();
+    if task.instance.loads(|_| 1).into_iter().max() > Some(MAX_ALIVE) {
+        return outcome;
+    }
     let sweep = Sweep::new(task.instance);
-    if sweep.0.is_empty() || task.instance.loads(|_| 1).into_iter().max() > Some(MAX_ALIVE) {
+    if sweep.0.is_empty() {
         return outcome;
     }
     // Heights within the goal count as equal, so the search dives while it can.

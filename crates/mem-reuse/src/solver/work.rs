@@ -1,5 +1,7 @@
 //! The search on one part: a first plan, rounds of the portfolio, and fresh starts in between.
 
+use std::sync::OnceLock;
+
 use super::budget::Means;
 use super::instance::Layout;
 use super::meter::{Meter, Stop};
@@ -38,6 +40,7 @@ pub(super) struct Work {
     next: Next,
     /// How often the largest items have been solved alone.
     coarse_searches: u32,
+    max_load: OnceLock<u64>,
 }
 
 impl Work {
@@ -59,6 +62,7 @@ impl Work {
             portfolio: None,
             next,
             coarse_searches: 0,
+            max_load: OnceLock::new(),
         }
     }
 
@@ -71,7 +75,8 @@ impl Work {
         self.spent
             >= first.saturating_mul(COARSE_SEARCH_SPACING.saturating_pow(self.coarse_searches))
             && task.instance.is_free_timeline()
-            && task.best.peak - task.instance.max_load().0 > task.best.peak / PEAK_PER_COARSE_GAP
+            && task.best.peak - *self.max_load.get_or_init(|| task.instance.max_load().0)
+                > task.best.peak / PEAK_PER_COARSE_GAP
     }
 
     /// Tries to get down to `goal`. Returns a lower bound, and the steps that count against the budget.

@@ -23,10 +23,7 @@ from torch import nn
 from torch.nn import functional
 from training import least_budget, named_budget, three_steps, train
 
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    torch.set_num_threads(1)
+pytestmark = pytest.mark.usefixtures("training_device")
 
 
 @pytest.fixture(autouse=True, scope="module")
