@@ -489,6 +489,18 @@ def test_code_may_name_a_card_by_its_number():
     assert estimate(lambda: step, torch.device("cuda", 0)).peak_live_bytes == 4000
 
 
+@pytest.mark.parametrize("name", ["mse_loss", "smooth_l1_loss", "binary_cross_entropy"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_reduced_loss_keeps_the_bytes_of_its_terms(name, device):
+    """CUDA's kernels size their results as the CPU's do."""
+
+    def make_step():
+        guess = torch.rand(1 << 20, requires_grad=True)
+        return lambda: [getattr(nn.functional, name)(guess, guess.detach()) for _ in range(4)]
+
+    assert estimate(make_step, device).needed_bytes >= 0.98 * models.real_peak(make_step) > 16 << 20
+
+
 @pytest.mark.parametrize("make", ["tensor", "as_tensor", "LongTensor"])
 def test_a_batch_from_a_list_counts_until_it_is_sent_to_the_host(make):
     def step():

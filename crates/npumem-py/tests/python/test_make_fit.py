@@ -10,6 +10,7 @@ from functools import partial
 
 import architectures
 import npumem
+import peft
 import pytest
 import safetensors.torch
 import torch
@@ -301,6 +302,28 @@ def test_a_saved_tensor_that_is_changed_fails_as_in_eager():
     model = make_fit(nn.Sequential(nn.Linear(8, 8), nn.Sigmoid()), "1GiB")
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         model(torch.ones(4, 8)).mul_(2).sum().backward()
+
+
+def test_a_reference_pass_may_switch_the_adapters_off():
+    def build(is_first=False):
+        model = peft.get_peft_model(
+            perceptron()[0], peft.LoraConfig(target_modules=["0", "6"], init_lora_weights=False)
+        )
+
+        def loss(model):
+            rows = torch.randn(512, 128)
+            policy = None if is_first else model(rows)
+            with torch.no_grad(), model.disable_adapter():
+                reference = model(rows)
+            return ((model(rows) if is_first else policy) - reference).square().mean()
+
+        return model, loss
+
+    budget = least_budget(build) + (1 << 19)
+    for order in (build, partial(build, is_first=True)):
+        run, eager = train(order, budget), train(order)
+        assert run.peak <= budget < eager.peak
+        run.assert_like(eager)
 
 
 def test_a_sparse_embedding():

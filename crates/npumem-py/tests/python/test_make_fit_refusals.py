@@ -14,6 +14,7 @@ from types import MethodType
 import architectures
 import npumem
 import pytest
+import safetensors.torch
 import torch
 from accelerate.utils import convert_outputs_to_fp32
 from accelerate.utils.memory import should_reduce_batch_size
@@ -21,6 +22,7 @@ from npumem.torch._fit import sizer
 from programs import HERE
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 from training import least_budget, named_budget, three_steps, train
 
 pytestmark = pytest.mark.usefixtures("training_device")
@@ -145,6 +147,10 @@ LOSSES = {
     "read before its backward pass": checked_first,
     "printed": lambda embed: (loss := embed().mean(), f"{loss:.3f}")[0],
     "of some rows": of_some_rows,
+    "that keeps its terms' bytes": lambda embed: functional.mse_loss(rows := embed(), torch.ones_like(rows)),
+    "of the entries that it picks": lambda embed: (rows := embed())[rows > -2].mean(),
+    "of a distribution": lambda embed: torch.distributions.Normal(embed(), 1).rsample().square().mean(),
+    "complex": lambda embed: torch.fft.rfft(embed()).abs().mean(),
     "autocast": torch.autocast("cpu")(contrastive),
 }
 
@@ -219,27 +225,99 @@ READS = {
     "numpy": lambda it: it.detach().cpu().numpy(),
     "saved": lambda it: torch.save(it.detach(), io.BytesIO()),
     "part of a new tensor": lambda it: torch.zeros(256).copy_(it[0].detach()).tolist(),
-    "saved as a part": lambda it: torch.save(torch.zeros(256).copy_(it[0].detach()), io.BytesIO()),
+    "a number of its own": lambda it: torch.zeros(()).add_(it[0, 0].detach()).numpy(),
+    "in a list": lambda it: torch.tensor([it[0, 0].detach()]),
+    "a count": lambda it: len(it.argmax(-1).unique()),
+    "safetensors": lambda it: safetensors.torch.save({"it": it.detach()}),
 }
 
 
 @pytest.mark.parametrize("name", READS)
 def test_the_script_gets_no_value_that_was_not_computed(name):
-    outputs = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB")(torch.ones(512, 256))
+    model = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB")
+    outputs = model(torch.ones(512, 256))
     with pytest.raises(torch.OutOfMemoryError, match="needs at least 1.26 MiB.*before it has a loss"):
         READS[name](outputs)
     with pytest.raises(npumem.Error, match="never computed"):
         READS[name](outputs)
+    model(torch.ones(4, 256)).sum().backward()
+    assert model.bias.grad.eq(4).all()
 
 
-def test_nor_one_that_the_model_read():
+def test_nor_does_another_models_optimiser():
+    model, critic = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB"), nn.Linear(256, 1)
+    optimizer = torch.optim.SGD(critic.parameters(), momentum=0.9)
+    critic((outputs := model(torch.ones(512, 256))).detach()).sum().backward()
+    with pytest.raises(torch.OutOfMemoryError):
+        optimizer.step()
+    assert outputs.requires_grad and critic.bias.grad is None and not optimizer.state
+
+
+@pytest.mark.parametrize(
+    "score",
+    [
+        lambda _, loss: (loss, {"count": (loss > 0).sum().item()}),
+        lambda model, loss: setattr(model, "last", loss.item()) or loss,
+    ],
+)
+def test_nor_one_that_the_model_read(score):
     class Scoring(nn.Linear):
         def forward(self, rows):
             loss = super().forward(rows).mean()
-            return loss, {"score": loss.item()}
+            return score(self, loss)
 
-    with pytest.raises(torch.OutOfMemoryError, match="A budget of"):
+    with pytest.raises(torch.OutOfMemoryError, match="works for the losses that the script had"):
         npumem.torch.make_fit(Scoring(256, 256), "1MiB")(torch.ones(512, 256))
+
+
+def test_two_models_that_pass_their_budgets_leave_pytorch_as_it_was():
+    before = dict(vars(torch.Tensor))
+    first, second = (npumem.torch.make_fit(nn.Linear(256, 256), "2MiB") for _ in range(2))
+    for join in (lambda rows: second(first(rows)), lambda rows: first(rows) + second(rows)):
+        with pytest.raises(torch.OutOfMemoryError):
+            join(torch.ones(1024, 256)).sum().backward()
+        join(torch.ones(4, 256)).sum().backward()
+        assert vars(torch.Tensor) == before
+
+
+def test_what_a_refused_step_left_in_other_modules_is_taken_back_and_the_rest_says_what_it_is():
+    model, criterion = npumem.torch.make_fit(nn.Linear(256, 256), "1MiB"), nn.Module()
+    criterion.queue, scale = [], torch.ones(256, requires_grad=True)
+    with pytest.raises(torch.OutOfMemoryError):
+        criterion.queue.append(state := model(torch.ones(512, 256)))
+        (state * scale).sum().backward()
+    assert criterion.queue == [] and scale.grad is None
+    with pytest.raises(npumem.Error, match="reset what the script kept"):
+        state + 1
+
+
+def test_the_budget_that_is_named_allows_for_gradients_that_are_cleared_late():
+    class Checkpointed(nn.Sequential):
+        def forward(self, rows):
+            for part in self:
+                rows = checkpoint(part, rows, use_reentrant=True)
+            return rows.square().mean()
+
+    def late(model, _, optimizer):
+        for _ in range(2):
+            loss = model(torch.randn(2048, 256, requires_grad=True))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+    part = lambda: nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 256))
+    build = lambda: (Checkpointed(part(), part()), None)
+    assert train(build, budget := least_budget(build, loop=late), loop=late).peak <= budget
+
+
+def test_generation_is_refused_when_its_cache_outgrows_the_budget():
+    def generating(model, *_):
+        model.eval().generate(torch.ones(32, 2, dtype=torch.long), min_new_tokens=200, max_new_tokens=200)
+
+    build = architectures.causal("llama")
+    build.keywords["use_cache"] = True
+    peak, _ = refusal(build, 4 << 20, generating)
+    assert peak <= 4 << 20 < train(build, loop=generating).peak / 2
 
 
 def test_a_step_with_no_backward_pass_is_refused_at_the_next_call():

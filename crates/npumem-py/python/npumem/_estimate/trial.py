@@ -15,22 +15,22 @@ class Trial:
     card_name: str
     card_bytes: int
     # What is being tried, in a search for the largest.
-    value: int | None
+    value: int | None = None
     # When it is stopped.
-    seconds: float
+    seconds: float = 0
     # A script and its arguments, or else a model and its recipe, or else the code is a `make_step`.
-    command: list[str]
-    model: dict[str, Any] | None
-    ranks: int | None
+    command: list[str] = field(default_factory=list)
+    model: dict[str, Any] | None = None
+    ranks: int | None = None
     # What a remedy changes: settings that are no flags, whether gradients stay from batch to batch, and layers.
-    settings: dict[str, int]
-    accumulates: bool
-    checkpoints: bool
+    settings: dict[str, int] = field(default_factory=dict)
+    accumulates: bool = False
+    checkpoints: bool = False
     # That of `make_fit`, if the job is to run under it, and the speed of a copy to the host.
-    budget: int | None
-    link_bytes_per_second: float
+    budget: int | None = None
+    link_bytes_per_second: float = 0
     # A script is ended after so many steps of its optimiser.
-    most_steps: int | None
+    most_steps: int | None = None
     # Even "cpu" names the card, for a step that would otherwise leave it empty.
     is_all_on_card: bool = False
     # The branches on made-up values that go the other way.

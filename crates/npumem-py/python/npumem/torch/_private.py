@@ -57,6 +57,8 @@ is_cpu = torch._C.TensorBase.is_cpu.__get__  # type: ignore[attr-defined]
 
 # In `torch.autograd`: what `backward` and `grad` both call.
 RUN_BACKWARD = "_engine_run_backward"
+# Of a `Distribution`: whether it checks its arguments.
+VALIDATES = "_validate_args"
 # Of `nn.Module`: what runs its hooks and its `forward`.
 CALL_MODULE = "_call_impl"
 # Of `torch.Tensor`: how subclasses such as DTensor make their outside.

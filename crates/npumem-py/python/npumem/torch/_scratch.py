@@ -4,7 +4,7 @@ That depends on the processor and its libraries, so the kernel is run, on zeros,
 """
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from . import _private
-from ._operands import map_tensors, meta_like, span_bytes, tensors_in
+from . import _masks, _private
+from ._operands import map_tensors, signature_of, span_bytes, tensors_in
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,18 @@ class Measurement:
 
 def may_have_any(op: Any, args: Any, kwargs: Any) -> bool:
     """On any device."""
-    return torch.Tag.pointwise not in op.tags or len({it.dtype for it in tensors_in([args, kwargs])}) != 1
+    dtypes = {it.dtype for it in tensors_in([args, kwargs])}
+    return torch.Tag.pointwise not in op.tags or len(dtypes) != 1 or dtypes.pop().is_complex
 
 
-def measure(op: Any, args: Any, kwargs: Any, threads: int) -> Measurement | None:
+def key_of(op: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    """For real operands: their signature, and the true entries of each mask."""
+    return *signature_of(op, args, kwargs), *_masks.counts(op, args)
+
+
+def measure(
+    op: Any, args: Any, kwargs: Any, threads: int, mask_counts: Sequence[int] = ()
+) -> Measurement | None:
     """Only the operands' layouts are used. None if zeros are no valid input, as for a Cholesky factorisation."""
 
     def zeros(tensor: torch.Tensor) -> Any:
@@ -42,6 +50,10 @@ def measure(op: Any, args: Any, kwargs: Any, threads: int) -> Measurement | None
 
     def prepare() -> Callable[[], Any]:
         real_args, real_kwargs = map_tensors(zeros, (args, kwargs))
+        for mask, count in zip(_masks.of(op, real_args), mask_counts):
+            mask.as_strided((span_bytes(mask),), (1,))[: count * span_bytes(mask) // max(mask.numel(), 1)] = (
+                True
+            )
         return lambda: op(
             *real_args, **{**real_kwargs, **({"device": "cpu"} if kwargs.get("device") else {})}
         )
@@ -50,6 +62,18 @@ def measure(op: Any, args: Any, kwargs: Any, threads: int) -> Measurement | None
         return watch(prepare, threads)
     except (RuntimeError, IndexError):
         return None
+
+
+def _twin(result: torch.Tensor) -> torch.Tensor:
+    """On "meta". A reduced loss may keep the storage of all its terms."""
+    size = (
+        result.untyped_storage().nbytes()
+        if result.layout == torch.strided and not result.storage_offset()
+        else 0
+    )
+    storage = torch.UntypedStorage(max(size, span_bytes(result)), device="meta")
+    twin: torch.Tensor = _private.empty(0, dtype=result.dtype, device="meta")
+    return twin.set_(storage, 0, result.shape, result.stride())
 
 
 def watch(prepare: Callable[[], Callable[[], Any]], threads: int) -> Measurement:
@@ -68,7 +92,7 @@ def watch(prepare: Callable[[], Callable[[], Any]], threads: int) -> Measurement
                 changes = _private.stop_watching_memory()
                 torch.set_rng_state(state)
         totals = list(accumulate(changes, initial=0))
-        results = map_tensors(meta_like, result if type(result) is tuple else (result,))
+        results = map_tensors(_twin, result if type(result) is tuple else (result,))
         # The profiler's running total would keep what is freed while it does not watch.
         _private.start_watching_memory()
         del result

@@ -9,7 +9,7 @@ import torch
 
 from ..._estimate.trial import Device, Trial
 from ..._native import Error
-from .. import _private, _scratch
+from .. import _masks, _private, _scratch
 from .._fit.sizer import Answer, Described, describe_results
 from .._operands import signature_of, tensors_in
 from . import DryRun
@@ -20,10 +20,11 @@ from .values import is_float
 
 class SingleKernels:
     def __init__(self, device: Device) -> None:
-        trial = Trial(device, "", sys.maxsize, None, 0, [], None, None, {}, False, False, None, 1, None)
+        trial = Trial(device, card_name="", card_bytes=sys.maxsize)
         self._dry_run = DryRun(trial)
         self._dry_run.start()
         self._dry_run.watch_this_thread()
+        self._dry_run.ledger.enter("passes")
         # Choices are then spread as a model's are.
         self._dry_run.owners.is_working = True
         # Floats have no values to remember.
@@ -56,8 +57,13 @@ class SingleKernels:
         """As a survey on the CPU would find it."""
         if self._dry_run.trial.device != "cpu" or not _scratch.may_have_any(op, args, kwargs):
             return 0
-        if (signature := signature_of(op, args, kwargs)) not in self._scratch:
-            measurement = _scratch.measure(op, args, kwargs, cpu.THREADS)
+        values = self._dry_run.dispatcher.values
+        with _private.disable_modes():
+            counts = [
+                int(it.count_nonzero()) if values.knows(it) else it.numel() for it in _masks.of(op, args)
+            ]
+        if (signature := (*signature_of(op, args, kwargs), *counts)) not in self._scratch:
+            measurement = _scratch.measure(op, args, kwargs, cpu.THREADS, counts)
             self._scratch[signature] = measurement.scratch_bytes if measurement else 0
         return self._scratch[signature]
 

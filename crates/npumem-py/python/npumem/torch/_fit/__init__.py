@@ -77,6 +77,9 @@ def all_plans() -> list[Plan]:
 @functools.cache
 def _start_watching() -> None:
     def notice(optimizer: Optimizer, *_: Any) -> None:
+        # Any optimiser may have gradients that were not computed.
+        for keeper in [it.keeper for it in _fitted.values() if it.keeper.remainder()]:
+            keeper.abandon_survey()
         if any(it.steps(optimizer) for it in _fitted.values()):
             _private.hook_around_step(optimizer, _before_step, _after_step)
 

@@ -22,6 +22,10 @@ class BudgetError(Error, torch.OutOfMemoryError):
 
     is_in_code = True
 
+    def only(self, condition: str) -> "BudgetError":
+        """The same, where the budget that it names may not be enough for all of the step."""
+        return BudgetError(str(self).replace("iB works", f"iB works{condition}"))
+
 
 def _refusal(work: str, budget: int, remedy: str) -> BudgetError:
     unchanged = " No weight has been changed." * (work == "step")

@@ -1,21 +1,24 @@
 """Keeps a survey within the budget: from the first kernel that would pass it, the rest runs dry."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from .. import _private
-from .._operands import map_tensors, meta_like, signature_of, tensors_in
+from .. import _masks, _private, _scratch
+from .._operands import map_tensors, meta_like, tensors_in
 from . import budgets, hollow
 from .hosted import Hosted
 from .operators import is_plain, kind_of
 from .remainder import Remainder
 
 # What a dry run says of a kernel is a model's.
-SPARE = 1.05
+DRY_RUNS_SPARE = 1.05
+# At most one, as a remainder changes PyTorch for the whole process.
+_dry: weakref.WeakSet["Guard"] = weakref.WeakSet()
 
 
 @dataclass
@@ -33,11 +36,17 @@ class Guarded:
     undoing: Callable[[], AbstractContextManager[None]]
 
 
+class Watched(Protocol):
+    def is_from_before(self, tensor: torch.Tensor) -> bool: ...
+    def close(self) -> object: ...
+
+
 class Guard:
-    def __init__(self, work: Guarded, is_from_before: Callable[[torch.Tensor], bool]) -> None:
-        self._is_from_before = is_from_before
+    def __init__(self, work: Guarded, survey: Watched) -> None:
+        self._survey = survey
         self.remainder: Remainder | None = None
         self._work = work
+        self._is_in_loss = False
         self._base_bytes = work.resident_bytes + work.batch_bytes
         # Once the weights alone have passed the budget, there is nothing to save.
         self._is_lost = work.resident_bytes >= work.budget
@@ -46,9 +55,19 @@ class Guard:
         self._least_bytes = 0
         # The device's own, if it ran out before the budget did.
         self._device_error: Exception | None = None
+        # Why it gave up, if it did.
+        self._cause = ""
 
     def is_in_model(self) -> bool:
-        return _private.current_autograd_node() is not None or self._work.is_in_model()
+        return self._is_in_loss or _private.current_autograd_node() is not None or self._work.is_in_model()
+
+    @contextmanager
+    def in_our_loss(self) -> Iterator[None]:
+        self._is_in_loss = True
+        try:
+            yield
+        finally:
+            self._is_in_loss = False
 
     def allows(self, size: int) -> bool:
         """Whether the work may hold so much."""
@@ -61,13 +80,15 @@ class Guard:
     def allows_kernel(self, held: int, op: Any, args: Any, kwargs: Any) -> bool:
         tensors = tensors_in([args, kwargs])
         if any(map(hollow.blank_of, tensors)):
-            # Or else they are of another model's step, which sees to them.
+            if not self.remainder:
+                # They are of another model's step, which sees to them. Nothing can be learned from this one.
+                self._survey.close()
             return not self.remainder
         if self.remainder and self._must_stay_dry(op, args, kwargs):
             return False
         if self._is_lost or not self._is_for_device(op, tensors, kwargs):
             return True
-        if (signature := signature_of(op, args, kwargs)) not in self.result_bytes:
+        if (signature := _scratch.key_of(op, args, kwargs)) not in self.result_bytes:
             self.result_bytes[signature] = _result_bytes(op, args, kwargs)
         return self.allows(held + self.result_bytes[signature])
 
@@ -75,7 +96,7 @@ class Guard:
         """Once one collective is left out, another would meet the wrong one of the other ranks."""
         kind = kind_of(op)
         changes_model = self.is_in_model() and any(
-            is_plain(it) and self._is_from_before(it) for it in kind.written(args, kwargs)
+            is_plain(it) and self._survey.is_from_before(it) for it in kind.written(args, kwargs)
         )
         return (
             kind.is_collective
@@ -86,7 +107,9 @@ class Guard:
     def _is_for_device(self, op: Any, tensors: list[torch.Tensor], kwargs: Any) -> bool:
         places = [kwargs["device"]] if kwargs.get("device") else [it.device for it in tensors]
         is_ordinary = not kind_of(op).is_collective and all(
-            is_plain(it) or isinstance(it, Hosted) for it in tensors
+            isinstance(it, Hosted)
+            or (it.layout == torch.strided and not (it.is_nested or _private.is_wrapper(type(it))))
+            for it in tensors
         )
         return (
             is_ordinary
@@ -96,6 +119,9 @@ class Guard:
 
     def _run_dry(self) -> None:
         if not self.remainder:
+            for other in list(_dry):
+                other.give_up("another model's step passed its budget too")
+            _dry.add(self)
             self.remainder = Remainder(self._work.device, self)
             self.remainder.enter_context(self._work.undoing())
 
@@ -113,9 +139,12 @@ class Guard:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Code that fails on hollow tensors is not to blame."""
+        """Code that fails on hollow tensors is not to blame, and code that swallows the refusal does not undo it."""
         try:
             yield
+        except budgets.BudgetError:
+            self._end()
+            raise
         except Exception as error:
             if self.remainder:
                 raise self.give_up(f"{type(error).__name__}: {error}") from error
@@ -123,13 +152,18 @@ class Guard:
         except BaseException:
             self._end()
             raise
+        if self._cause:
+            raise self.give_up(self._cause)
 
     def _end(self) -> None:
+        _dry.discard(self)
         remainder, self.remainder = self.remainder, None
         if remainder:
             remainder.close()
+        self._survey.close()
 
     def give_up(self, cause: str) -> Exception:
+        self._cause = cause
         self._end()
         if self._device_error and not self._least_bytes:
             return self._device_error
@@ -140,13 +174,15 @@ class Guard:
         self._end()
         if self._device_error and max(needed_bytes, self._least_bytes) <= self._work.budget:
             return self._device_error
-        return refusal(int(SPARE * max(needed_bytes, self._least_bytes)))
+        return refusal(int(DRY_RUNS_SPARE * max(needed_bytes, self._least_bytes)))
 
 
 def _result_bytes(op: Any, args: Any, kwargs: Any) -> int:
     """0 if only running it would tell."""
     if kind_of(op).writes:
         return 0
+    if _masks.of(op, args):
+        return _masks.result_bytes(op, args)
     with _private.disable_modes():
         args, kwargs = map_tensors(meta_like, (args, kwargs))
         try:

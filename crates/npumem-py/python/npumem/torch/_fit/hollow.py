@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 from unittest import mock
 
 import torch
@@ -18,6 +18,7 @@ class Maker(Protocol):
     def run(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]: ...
     def listed(self, tensor: torch.Tensor) -> Any: ...
     def spoil(self, tensor: torch.Tensor) -> None: ...
+    def refuse_address(self) -> NoReturn: ...
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,19 @@ class Hollow(torch.Tensor):
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if specification else repr(self)
 
+    def __float__(self) -> float:
+        """As `torch.tensor` reads those of a list, with no kernel."""
+        [value] = _private.leaves(self.tolist())
+        return float(value)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone()
+
+    def data_ptr(self) -> int:
+        blanks[self.untyped_storage()].maker.refuse_address()
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return torch.from_numpy(self.numpy()).__reduce_ex__(protocol)
+        blanks[self.untyped_storage()].maker.refuse_address()
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -121,5 +133,9 @@ def watching_real_tensors() -> Iterator[None]:
             data.__set__(tensor, new)
 
     readers = {name: reader(name) for name in ("tolist", "numpy", "__reduce_ex__", "__repr__")}
-    with mock.patch.multiple(torch.Tensor, data=property(data.__get__, set_data), **readers):
+    with (
+        mock.patch.multiple(torch.Tensor, data=property(data.__get__, set_data), **readers),
+        # Its checks would be reads.
+        mock.patch.object(torch.distributions.Distribution, _private.VALIDATES, False),
+    ):
         yield

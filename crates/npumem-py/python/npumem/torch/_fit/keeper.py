@@ -176,7 +176,7 @@ class Keeper:
                 self._surveyed_job(job, step, survey),
             )
             if survey.guard and survey.is_dry:
-                least = self.try_budget(surveyed, 0, accumulates=job["accumulates"])
+                least = self.least_plan(surveyed)
                 raise survey.guard.refuse(
                     least.needed_bytes,
                     lambda it: self._owner.refuse(replace(least, needed_bytes=it), surveyed),
@@ -193,6 +193,10 @@ class Keeper:
     def try_budget(self, surveyed: Surveyed, budget: int, **changes: Any) -> Plan:
         now = {**self._owner.job_now(), **changes}
         return _decide(surveyed, {**surveyed.job, **now, "growth": 1, "budget": budget})
+
+    def least_plan(self, surveyed: Surveyed) -> Plan:
+        """A later step may begin with gradients, as when they accumulate or are cleared after the forward pass."""
+        return self.try_budget(surveyed, 0, accumulates=True)
 
     def _surveyed_job(self, job: Job, step: Step, survey: Survey) -> Job:
         job = {**job, **self._owner.end_survey(step, job)}

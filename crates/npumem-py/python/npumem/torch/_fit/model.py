@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -33,8 +33,13 @@ WIDEST_RESULTS = 4
 CAUTION = 4
 # If some must stay on the host, this part of the budget is left for saved tensors, and on a card two weights' room for copies.
 WORKING_PART = 10
-# An evaluation that is larger than all before it by this much is measured.
-NOTICED_GROWTH = 1.25
+
+
+class Evaluated(NamedTuple):
+    shapes: Shapes
+    # What it needed for the model, and what grows with the batch.
+    fixed_bytes: int
+    growing_bytes: int
 
 
 class Fitted:
@@ -45,11 +50,11 @@ class Fitted:
         self.keeper = Keeper(self)
         self._model, self._budget, self._host = model, budget, host
         self._own: Belongings | None = None
-        self._fingerprint = 0
+        self._fingerprint = 0, 0
         self._heads = Heads(nn.Module(), self._before_whole_logits)
         self._least_on_host = "nothing"
         self._plan: Plan | None = None
-        self._evaluated: list[Shapes] = []
+        self._evaluated: list[Evaluated] = []
         self._guess = 0
         # Whether a survey has counted them.
         self._has_whole_logits = False
@@ -106,10 +111,11 @@ class Fitted:
         if device is None or any(isinstance(it, nn.UninitializedParameter) for it in parameters):
             return False
         # FSDP swaps its parameters in and out, so they are known by their shapes.
-        fingerprint = hash(
-            (device, parameters[0].dtype, *((it.shape, it.requires_grad) for it in parameters))
-        )
-        if fingerprint != self._fingerprint:
+        layout = hash((device, parameters[0].dtype, *(it.shape for it in parameters)))
+        fingerprint = layout, hash(tuple(it.requires_grad for it in parameters))
+        # A reference pass freezes layers only for its own time, as one without LoRA's adapters does.
+        is_passing = not torch.is_grad_enabled() or self.keeper.is_within_step()
+        if fingerprint != self._fingerprint and not (is_passing and layout == self._fingerprint[0]):
             if len({it.device for it in parameters if it.device.type not in ("cpu", "meta")}) > 1:
                 raise Error(
                     "make_fit keeps one device within a budget, and this model is on several; use FSDP2, or one card"
@@ -160,9 +166,8 @@ class Fitted:
         own.place("gradients", is_surveyed=True)
         self._guess = self._guessed_need(inputs)
         own.frozen.park(own.resident_bytes() + self._guess - self.budget())
-        batch = sum(span_bytes(it) for it in inputs if is_plain(it) and it.device == device) * (
-            device.type == "cpu"
-        )
+        # A card has counted it already.
+        batch = self._batch_bytes(arguments) * (device.type == "cpu")
         known = storages_of([own.all_tensors(), inputs], device)
         survey, resident = Survey(device, set(known), self.weights(), scratch), own.resident_bytes()
         # Those that FSDP has gathered.
@@ -177,7 +182,7 @@ class Fitted:
                 lambda: self._running is not None,
                 partial(undoing, self._model),
             )
-            survey.guard = Guard(work, survey.is_from_before)
+            survey.guard = Guard(work, survey)
         return survey, resident + batch
 
     def _guessed_need(self, inputs: list[torch.Tensor]) -> int:
@@ -253,10 +258,13 @@ class Fitted:
         return decide(self.budget())
 
     def refuse(self, plan: Plan, surveyed: Surveyed) -> Exception:
+        needed = max(plan.needed_bytes, self.keeper.least_plan(surveyed).needed_bytes)
         if self._host is None:
-            return self._refuse_device(plan.needed_bytes, surveyed)
+            return self._refuse_device(needed, surveyed)
         works = budgets.least_that(
-            lambda it: self.keeper.try_budget(surveyed, it).fits, plan.needed_bytes, plan.plain_bytes
+            lambda it: self.keeper.try_budget(surveyed, it, accumulates=True).fits,
+            needed,
+            max(needed, plan.plain_bytes + self.own.figures()["gradients"]),
         )
         host = budgets.to_type(plan.host_bytes + self.own.frozen.host_bytes)
         other_way = f"; or give host={host!r}" * (plan.needed_bytes <= self.budget())
@@ -294,17 +302,27 @@ class Fitted:
                 lasting = self.own.figures()["state"] + self.own.figures()["gradients"]
                 raise self._refuse_device(max(plan.least_bytes, plan.needed_bytes) + size + lasting, surveyed)
 
+    def _surely_fits(self, shapes: Shapes) -> bool:
+        """For an evaluation, by those that were surveyed."""
+        figures = self.own.figures()
+        state = figures["state"] * (self._least_on_host == "nothing")
+        room = self.budget() - state - figures["gradients"] * (self._least_on_host != "gradients")
+        return any(
+            it.fixed_bytes + shapes.growth_over(it.shapes) * it.growing_bytes <= room
+            for it in self._evaluated
+        )
+
+    def _batch_bytes(self, arguments: Any) -> int:
+        inputs = tensors_among(arguments)
+        return sum(span_bytes(it) for it in inputs if is_plain(it) and it.device == self.own.link.device)
+
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         is_plain_job = self._plan is not None and not self._plan.chunks_loss
         is_known = self.keeper.has_surveyed(shapes.with_form(True))
         is_within_step = self.keeper.is_within_step()
         if not (is_known or is_within_step):
             self.own.link.allow(0)
-        if (
-            is_known
-            or is_within_step
-            or any(shapes.growth_over(it) <= NOTICED_GROWTH for it in self._evaluated)
-        ):
+        if is_known or is_within_step or self._surely_fits(shapes):
             with self.around(not (is_plain_job and is_known), nullcontext):
                 return forward()
         survey, resident = self._new_survey(arguments, self.keeper.scratch)
@@ -323,7 +341,10 @@ class Fitted:
         if needed + figures["state"] + figures["gradients"] > self.budget():
             is_tight = needed + figures["gradients"] > self.budget() or self._least_on_host == "gradients"
             self._least_on_host = "gradients" if is_tight else "state"
-        self._evaluated.append(shapes.with_numbers_among(survey.dimensions))
+        growing = survey.peak_bytes() + self._batch_bytes(arguments)
+        self._evaluated.append(
+            Evaluated(shapes.with_numbers_among(survey.dimensions), needed - growing, growing)
+        )
         self.own.place(self._least_on_host)
         return result
 

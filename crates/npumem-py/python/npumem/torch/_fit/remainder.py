@@ -3,17 +3,18 @@
 The script gets no value that was not computed, and the model stays as an error at the first hollow kernel would leave it.
 """
 
+import dataclasses
+import sys
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, NoReturn, Protocol
 
 import torch
 
 from ..._native import Error
-from .. import _private
+from .. import _masks, _private
 from .._operands import map_tensors, tensors_in
 from . import hollow
 from .budgets import BudgetError
@@ -23,8 +24,11 @@ from .link import view_of
 from .operators import kind_of
 from .sizer import Described, Sizer
 
-STALE = "this tensor was never computed, as its step could not keep to the budget; drop it, and run the step again"
-SO_FAR = "The script read a value before its backward pass, so this counts the losses that it had by then."
+STALE = (
+    "a tensor here was never computed, as it comes from a step that could not keep to its budget; "
+    "reset what the script kept of that step, such as a carried state or a running total"
+)
+UNNOTICED = "npumem: the last step could not keep to its budget, and its results were never computed"
 # A longer list of floats that were made up decides no size.
 MOST_LISTED_FLOATS = 1 << 16
 
@@ -39,12 +43,14 @@ class Context(Protocol):
 class Remainder(ExitStack):
     def __init__(self, device: torch.device, context: Context) -> None:
         super().__init__()
-        self._has_made_up_values = False
+        # The types of the values that the model has read.
+        self._made_up: set[type] = set()
         self._device, self._context = device, context
         self._is_open = True
         self._sizer = self.enter_context(Sizer(device))
         self.enter_context(hollow.watching_real_tensors())
         self.callback(self._end)
+        self.callback(weakref.finalize(self, _end_unnoticed, self._sizer).detach)
         # Any of them may be a loss.
         self._scalars: list[weakref.ref[torch.Tensor]] = []
 
@@ -70,10 +76,13 @@ class Remainder(ExitStack):
             for tensor in tensors_in(args[0]):
                 self.spoil(tensor)
             return _private.finished_collective(op, args), 0
-        if torch.Tag.data_dependent_output in op.tags:
-            self._allow_read()
-        answer = self._sized(lambda: self._sizer.size(op, args, kwargs))
         operands, written = tensors_in([args, kwargs]), kind.written(args, kwargs)
+        is_read = torch.Tag.data_dependent_output in op.tags
+        if (is_read or _shows_a_count(op, args)) and not self._context.is_in_model():
+            self.finish()
+        answer = self._sized(lambda: self._sizer.size(op, args, kwargs))
+        if is_read:
+            self._made_up.add(type(answer.results))
         for tensor, number in zip(operands, answer.numbers):
             if any(tensor is it for it in written):
                 self.spoil(tensor, number)
@@ -82,17 +91,29 @@ class Remainder(ExitStack):
     def listed(self, tensor: torch.Tensor) -> Any:
         if not self._is_open:
             raise Error(STALE)
-        self._allow_read()
+        if not self._context.is_in_model():
+            self.finish()
         if tensor.is_floating_point() and tensor.numel() > MOST_LISTED_FLOATS:
-            raise self._context.give_up("the model reads a tensor's values")
+            self.refuse_address()
+        self._made_up.add(float if tensor.is_floating_point() else int)
         return self._sized(lambda: self._sizer.listed(tensor))
+
+    def refuse_address(self) -> NoReturn:
+        if not self._is_open:
+            raise Error(STALE)
+        if not self._context.is_in_model():
+            self.finish()
+        raise self._context.give_up("the model wants a tensor's own bytes")
 
     def spoil(self, tensor: torch.Tensor, number: int | None = None) -> None:
         """A write to it is left out."""
         if isinstance(tensor, Hosted):
             return
+        # The script's own tensor could be read in too many ways, also after the error.
+        if not isinstance(tensor, Hollow) and tensor.dim() and not self._context.is_in_model():
+            self.finish()
         storage = tensor.untyped_storage()
-        hollow.blanks[storage] = replace(
+        hollow.blanks[storage] = dataclasses.replace(
             hollow.blanks.get(storage, Blank(self, tensor.device)), number=number
         )
         self._note(tensor)
@@ -102,11 +123,6 @@ class Remainder(ExitStack):
             return ask()
         except Exception as error:
             raise self._context.give_up(str(error)) from error
-
-    def _allow_read(self) -> None:
-        if not self._context.is_in_model():
-            self.finish()
-        self._has_made_up_values = True
 
     def _note(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.numel() == 1:
@@ -133,11 +149,8 @@ class Remainder(ExitStack):
         return _private.map_only(Described, build, results)
 
     def hand_over(self, outputs: Any) -> None:
-        """The script gets them, unless some may have come of values that were made up."""
-        is_value: Callable[[Any], bool] = lambda it: (
-            isinstance(it, int | float | str) or hasattr(it, "__array__") and not _is_unread(it)
-        )
-        if self._has_made_up_values and any(map(is_value, _private.leaves(outputs))):
+        """The script gets them, unless it might get a number that was made up. Integers are mostly sizes."""
+        if float in self._made_up or (int in self._made_up and _has_numbers(outputs)):
             self.finish()
 
     def finish(self) -> NoReturn:
@@ -148,17 +161,34 @@ class Remainder(ExitStack):
             with ThreadPoolExecutor(1) as thread:
                 error = thread.submit(torch.autograd.backward, list(losses.values())).exception()
             if isinstance(error, BudgetError):
-                raise BudgetError(f"{error} {SO_FAR}")
+                raise error.only(" for the losses that the script had when it read a value")
             if error:
                 raise error
         raise self._context.give_up("the script wants a value before it has a loss")
 
 
-def _is_unread(value: Any) -> bool:
-    """Whether a read of it comes to us."""
-    return isinstance(value, torch.Tensor) and (
-        _private.is_wrapper(type(value)) or bool(hollow.blank_of(value))
-    )
+def _end_unnoticed(sizer: Sizer) -> None:
+    sizer.close()
+    print(UNNOTICED, file=sys.stderr)
+
+
+def _shows_a_count(op: Any, args: Any) -> bool:
+    """Whether its result's size depends on what was not computed. A loss's own choice of entries counts as all of them."""
+    if torch.Tag.dynamic_output_shape not in op.tags or (args[0].requires_grad and torch.is_grad_enabled()):
+        return False
+    deciding = _masks.of(op, args) if kind_of(op).name in ("index", "masked_select") else tensors_in(args)
+    return any(map(hollow.blank_of, deciding))
+
+
+def _has_numbers(outputs: Any) -> bool:
+    def is_number(leaf: Any) -> bool:
+        if isinstance(leaf, torch.Tensor):
+            return not (_private.is_wrapper(type(leaf)) or hollow.blank_of(leaf))
+        if dataclasses.is_dataclass(leaf):
+            return _has_numbers(vars(leaf))
+        return isinstance(leaf, int | float | str) or hasattr(leaf, "__array__")
+
+    return any(map(is_number, _private.leaves(outputs)))
 
 
 def _layout(tensor: torch.Tensor) -> tuple[Any, Any]:

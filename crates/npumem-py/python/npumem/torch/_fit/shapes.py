@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 # How far a batch's own objects are searched for tensors.
-MOST_DEPTH = 4
+MOST_DEPTH = 5
 
 
 def _leaves(value: Any, depth: int) -> Iterator[Any]:

@@ -44,9 +44,11 @@ class Step:
     def open_tape(self) -> Tape | None:
         """Its tape, if another call of the model belongs to this step."""
         tape = self._tape()
-        return (
-            tape if tape and self._first_call and self._first_call() and not tape.has_begun_backward else None
-        )
+        is_alive = self._first_call and self._first_call() and not self._is_cut_short()
+        return tape if tape and is_alive and not tape.has_begun_backward else None
+
+    def _is_cut_short(self) -> bool:
+        return self.survey is not None and not self.survey.is_open
 
     def run(self, tape: Tape, forward: Callable[[], Any], lasting: set[int]) -> Any:
         """Kernels are known by the `lasting` modules alone, as a loss may be a new one in each call."""
@@ -93,8 +95,14 @@ class Step:
         finally:
             self._watcher.run = outer
 
-    def untaped(self) -> Any:
-        return self._running(self.survey.run if self.survey else call)
+    @contextmanager
+    def untaped(self) -> Iterator[None]:
+        guard = self.survey and self.survey.guard
+        with (
+            self._running(self.survey.run if self.survey else call),
+            guard.in_our_loss() if guard else nullcontext(),
+        ):
+            yield
 
     def _stay(self) -> None:
         if self.survey and self.survey.is_open and self._watches_between:
@@ -123,7 +131,7 @@ class Step:
 
     def backward(self, run: Callable[[], Any], is_retained: bool) -> Any:
         tape = self._tape()
-        if self._is_in_model or not self.survey:
+        if self._is_in_model or not self.survey or self._is_cut_short():
             return run()
         survey = self.survey
 
@@ -141,7 +149,9 @@ class Step:
             raise
         finally:
             self._is_in_model = False
-        if self.has_gradients or (tape and tape.has_begun_backward and not is_retained):
+        if self._is_cut_short():
+            self.abandon()
+        elif self.has_gradients or (tape and tape.has_begun_backward and not is_retained):
             self.abandon()
             self._on_surveyed(self)
         else:
@@ -153,9 +163,7 @@ class Step:
 def _watch_backward() -> None:
     def run_backward(real: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
         run = partial(real, *args, **kwargs)
-        steps = list(_waiting.values())
-        # Another model's survey would learn nothing from hollow tensors.
-        for step in [it for it in steps if it.survey and it.survey.is_dry] or steps:
+        for step in list(_waiting.values()):
             run = partial(step.backward, run, args[2])
         return run()
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from .. import _costs, _private, _scratch
+from .. import _costs, _masks, _private, _scratch
 from .._operands import bytes_of, signature_of, span_bytes, tensors_in
 from .guard import Guard
 from .hollow import blank_of, is_hollow
 from .host import is_on_host
 from .hosted import Hosted
-from .link import Arrival
+from .link import Arrival, Stored
 from .operators import is_plain, kind_of
 from .orders import Keys
 from .values import KernelKey
@@ -139,7 +139,7 @@ class Survey:
         written = kind.written(args, kwargs)
         numbers = {at: self._read(at, it, at in self._storages(written)) for at, it in operands.items()}
         loaded = 0 if any(isinstance(it, Hosted) for it in written) else self._note_load(args, kwargs)
-        is_involved = not is_scripts or kind.is_collective or self._is_involved(tensors_in([args, kwargs]))
+        is_involved = not is_scripts or self.is_dry or self._is_involved(tensors_in([args, kwargs]))
         result, scratch = (
             self._guarded(op, args, kwargs, loaded) if is_involved else self._measured(op, args, kwargs)
         )
@@ -188,7 +188,7 @@ class Survey:
         return result
 
     def _is_involved(self, operands: list[torch.Tensor]) -> bool:
-        """What the script makes from nothing of the step's, such as its next batch, is never held back."""
+        """What the script makes from nothing of the step's, such as its next batch, does not make it run dry."""
         plain = [it for it in operands if is_plain(it)]
         is_made_of_it = any(it.untyped_storage() in self._involved or blank_of(it) for it in plain)
         return is_made_of_it or not self._weights.isdisjoint(self._storages(plain))
@@ -224,7 +224,9 @@ class Survey:
                     return self._measured(op, args, kwargs)
         assert guard.remainder
         result, scratch = guard.remainder.run(op, args, kwargs)
-        return result, self._scratch.get(signature_of(op, args, kwargs), scratch)
+        return result, scratch if _masks.of(op, args) else self._scratch.get(
+            signature_of(op, args, kwargs), scratch
+        )
 
     def _known_scratch(self, op: Any, args: Any, kwargs: Any) -> int | None:
         """None if only the kernel's own run will show it."""
@@ -232,24 +234,29 @@ class Survey:
         is_real = all(isinstance(it, Hosted) or (is_plain(it) and not blank_of(it)) for it in tensors)
         if op.namespace == "c10d" or not is_real or not _scratch.may_have_any(op, args, kwargs):
             return 0
-        signature = signature_of(op, args, kwargs)
+        signature = self._key_of(op, args, kwargs)
         if signature not in self._scratch and self._device.type == "cpu":
             is_harmless = (
                 op.namespace == "aten"
                 and tensors
                 and not any(isinstance(it, torch.Generator) for it in kwargs.values())
             )
-            measurement = _scratch.measure(op, args, kwargs, torch.get_num_threads()) if is_harmless else None
+            threads = torch.get_num_threads()
+            measurement = _scratch.measure(op, args, kwargs, threads, signature[2:]) if is_harmless else None
             self._scratch[signature] = measurement.scratch_bytes if measurement else 0
             if measurement and self.guard:
                 self.guard.result_bytes[signature] = measurement.made_bytes
         return self._scratch.get(signature)
 
+    def _key_of(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
+        """With no guard it may be a dry run, whose masks have no values."""
+        return (_scratch.key_of if self.guard else signature_of)(op, args, kwargs)
+
     def _measured(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]:
         if (scratch := self._known_scratch(op, args, kwargs)) is not None:
             return op(*args, **kwargs), scratch
         before, old = self._allocated_so_far(), self._storages([args, kwargs])
-        signature, result = signature_of(op, args, kwargs), op(*args, **kwargs)
+        signature, result = self._key_of(op, args, kwargs), op(*args, **kwargs)
         made = bytes_of([it for key, it in self._storages(result).items() if key not in old])
         self._scratch[signature] = max(0, self._allocated_so_far() - before - made)
         return result, self._scratch[signature]
@@ -268,9 +275,10 @@ class Survey:
     def explaining(self) -> AbstractContextManager[None]:
         return self.guard.explaining() if self.guard else nullcontext()
 
-    def load(self, size: int, load: Callable[[], Arrival]) -> torch.UntypedStorage:
+    def load(self, stored: Stored, load: Callable[[], Arrival]) -> torch.UntypedStorage:
         """A saved tensor that comes back from the host."""
-        if not (guard := self.guard):
+        guard, size = self.guard, len(stored.bytes)
+        if not (guard and self.is_open) or blank_of(stored.bytes):
             return load().wait()
         if guard.allows(self._held_bytes + size):
             with guard.trying():

@@ -302,7 +302,7 @@ class Tape:
         storage = value.at_hand()
         if storage is None and value.stored:
             load = partial(self._link.load, value.stored)
-            storage = self.survey.load(len(value.stored.bytes), load) if self.survey else load().wait()
+            storage = self.survey.load(value.stored, load) if self.survey else load().wait()
         elif storage is None and value.recipe:
             storage = next(made for other, made in self._repeat(value.recipe) if other is value)
         assert storage is not None

@@ -6,12 +6,14 @@ import torch
 
 from ..._operands import bytes_of
 from . import common
-from .recipes import Rule
+from .recipes import Rule, with_room
 
 aten = torch.ops.aten
 
 HALVES = (torch.float16, torch.bfloat16)
 WIDEST_FLASH_HEAD = 256
+# A loss's usual `reduction`. 0 is none.
+MEAN = 1
 # The efficient kernel pads each row of a mask to a multiple of this.
 MASK_ALIGNMENT = 8
 # cuBLAS keeps one for each thread that multiplies, and the backward pass has a thread of its own.
@@ -95,6 +97,12 @@ def _convolution_backward(input: torch.Tensor, weight: torch.Tensor, **named: An
     return tuple(_in_layout_of(input, weight, gradient) for gradient in gradients)
 
 
+def _loss(self: torch.Tensor, target: torch.Tensor, reduction: int = MEAN, **_: Any) -> torch.Tensor:
+    """A reduced one keeps the storage that was made for all its terms."""
+    terms = self + target
+    return with_room(terms.new_empty(()), bytes_of(terms)) if reduction else terms
+
+
 def _flash_backward_scratch(query: torch.Tensor, key: torch.Tensor, **_: Any) -> int:
     """It sums the query's gradient in float32, and has the others for every head before it sums each group."""
     groups = query.shape[1] // key.shape[1]
@@ -102,8 +110,19 @@ def _flash_backward_scratch(query: torch.Tensor, key: torch.Tensor, **_: Any) ->
 
 
 COMPOSITES: dict[str, Rule] = {"scaled_dot_product_attention": attention, "dropout": common.dropout}
-RESULTS: dict[str, Rule] = {"convolution": _convolution, "convolution_backward": _convolution_backward}
+RESULTS: dict[str, Rule] = {
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
+    "mse_loss": _loss,
+    "smooth_l1_loss": _loss,
+    "binary_cross_entropy": _loss,
+}
 SCRATCH: dict[str, Rule] = {
+    # They compute the terms once more.
+    **dict.fromkeys(
+        ("mse_loss", "smooth_l1_loss"),
+        lambda self, target, reduction=MEAN, **_: bytes_of(self + target) * bool(reduction),
+    ),
     "_scaled_dot_product_flash_attention_backward": _flash_backward_scratch,
     "_scaled_dot_product_efficient_attention_backward": lambda query, **_: 4 * query.numel(),
     # It multiplies the gradient by the result first.
