@@ -326,6 +326,65 @@ def test_a_reference_pass_may_switch_the_adapters_off():
         run.assert_like(eager)
 
 
+def thawing_before_an_evaluation(model, loss, optimizer):
+    model[:9].requires_grad_(False)
+    three_steps(model, loss, optimizer)
+    model.requires_grad_(True)
+    with torch.no_grad():
+        model(torch.ones(640, 256))
+    three_steps(model, loss, optimizer)
+
+
+def thawing_within_a_step(model, loss, optimizer):
+    model[:9].requires_grad_(False)
+    for _ in range(3):
+        optimizer.zero_grad()
+        first = loss(model)
+        (first + loss(model.requires_grad_(True))).backward()
+        optimizer.step()
+        model[:9].requires_grad_(False)
+
+
+def freezing_before_an_evaluation(model, loss, optimizer):
+    three_steps(model, loss, optimizer)
+    with torch.no_grad():
+        model.requires_grad_(False)(torch.ones(640, 256))
+
+
+def taking_turns(model, loss, _):
+    """As a GAN's halves do."""
+    halves = [(half, torch.optim.Adam(half.parameters())) for half in (model[:9], model[9:])]
+    for half, optimizer in halves * 3:
+        model.requires_grad_(False)
+        half.requires_grad_(True)
+        optimizer.zero_grad()
+        loss(model).backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize(
+    "loop", [thawing_before_an_evaluation, thawing_within_a_step, freezing_before_an_evaluation, taking_turns]
+)
+def test_layers_may_be_frozen_and_thawed(loop):
+    build = partial(perceptron, width=256)
+    eager = train(build, loop=loop)
+    for budget in (int(share * eager.peak) for share in (0.55, 0.7, 0.9, 3)):
+        run = train(build, budget, loop=loop)
+        assert run.peak <= budget
+        run.assert_like(eager)
+
+
+def test_a_mask_beside_other_indices_takes_only_what_it_picks():
+    class Picking(nn.Linear):
+        def forward(self, rows):
+            mask = torch.ones(len(rows), dtype=torch.bool)
+            return super().forward(rows)[mask, torch.zeros(len(rows), dtype=torch.long)].sum()
+
+    loop = torch.no_grad()(lambda model, *_: model(torch.ones(2048, 16)))
+    build = lambda: (Picking(16, 512), None)
+    assert train(build, "5MiB", loop=loop).peak <= 5 << 20
+
+
 def test_a_sparse_embedding():
     def build():
         model, _ = perceptron()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections import defaultdict
 from contextlib import nullcontext
 from functools import partial
 from types import MethodType
@@ -190,7 +191,7 @@ class Remembering(nn.Module):
         super().__init__()
         for name in ("written", "replaced", "given_data"):
             self.register_buffer(name, torch.zeros(256))
-        self.norm, self.calls = nn.BatchNorm1d(256), 0
+        self.norm, self.calls, self.seen = nn.BatchNorm1d(256), 0, defaultdict(list)
 
     def forward(self, rows):
         mean = rows.detach().mean(0)
@@ -199,7 +200,12 @@ class Remembering(nn.Module):
         self.replaced = self.replaced.lerp(mean, 0.1)
         self.given_data.data = self.given_data.lerp(mean, 0.1)
         self.latest = getattr(self, "latest", 0) + mean
-        return self.norm(rows) + (self.written + self.replaced + self.given_data + self.latest) / self.calls
+        self.seen["means"].append(mean)
+        return (
+            self.norm(rows)
+            + sum(self.seen["means"])
+            + (self.written + self.replaced + self.given_data + self.latest) / self.calls
+        )
 
 
 @pytest.mark.parametrize("name", ["contrastive", "read before its backward pass"])
@@ -317,7 +323,11 @@ def test_generation_is_refused_when_its_cache_outgrows_the_budget():
     build = architectures.causal("llama")
     build.keywords["use_cache"] = True
     peak, _ = refusal(build, 4 << 20, generating)
-    assert peak <= 4 << 20 < train(build, loop=generating).peak / 2
+    eager = train(build, loop=generating).peak
+    # `generate` keeps a few copies of the last logits between the calls, which the CPU does not count.
+    scores = 4 * 32 * architectures.TOKENS["vocab_size"] * 4
+    assert peak - scores <= 4 << 20 < eager / 2
+    assert train(build, int(1.1 * eager), loop=generating).peak <= 1.1 * eager
 
 
 def test_a_step_with_no_backward_pass_is_refused_at_the_next_call():

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from . import _private
-from ._operands import tensors_in
+from ._operands import bytes_of, map_tensors, meta_like, tensors_in
 
 MASKED = ("index", "index_put", "index_put_", "_index_put_impl_", "masked_select", "nonzero")
 
@@ -28,7 +28,17 @@ def counts(op: Any, args: Any) -> tuple[int, ...]:
 
 def result_bytes(op: Any, args: Any) -> int:
     """Of one that picks entries, or finds their places."""
-    mask, count = of(op, args)[0], counts(op, args)[0]
-    if op.overloadpacket.__name__ == "nonzero":
-        return count * mask.dim() * torch.int64.itemsize
-    return int(count * args[0].numel() // max(mask.numel(), 1) * args[0].element_size())
+    name, masks, found = op.overloadpacket.__name__, of(op, args), list(counts(op, args))
+    if name == "nonzero":
+        return found[0] * masks[0].dim() * torch.int64.itemsize
+    if name == "masked_select":
+        entries = torch.broadcast_shapes(args[0].shape, masks[0].shape).numel()
+        return int(found[0] * entries // max(masks[0].numel(), 1) * args[0].element_size())
+    with _private.disable_modes():
+        indices: list[Any] = []
+        for index in map_tensors(meta_like, args[1]):
+            is_mask = index is not None and index.dtype == torch.bool
+            indices += (
+                [index.new_empty(found.pop(0), dtype=torch.int64)] * index.dim() if is_mask else [index]
+            )
+        return bytes_of(op(meta_like(args[0]), indices))

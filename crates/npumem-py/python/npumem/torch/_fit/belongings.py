@@ -42,11 +42,16 @@ def _usual(sizes: list[int]) -> int:
 
 
 class Belongings:
-    def __init__(self, model: nn.Module, link: Link, on_gradient: Callable[[torch.Tensor], None]) -> None:
-        self.link, self.frozen = link, Frozen(model, link)
+    def __init__(
+        self, model: nn.Module, link: Link, on_gradient: Callable[[torch.Tensor], None], trained: set[int]
+    ) -> None:
+        """What was `trained` stays so, with its state and its gradient. A GAN or a reference pass freezes only for a while."""
+        self.link = link
         self.parameters = _private.resting_parameters(model)
         self.ids = {id(it) for it in self.parameters}
-        self.trainable = [it for it in self.parameters if it.requires_grad]
+        self.trainable = [it for it in self.parameters if it.requires_grad or id(it) in trained]
+        self.trained = set(map(id, self.trainable))
+        self.frozen = Frozen(model, link, self.trained)
         self.movable = [it for it in self.trainable if is_plain(it) and it.device == link.device]
         self.optimizers: weakref.WeakKeyDictionary[Optimizer, optimizers.Appetite] = (
             weakref.WeakKeyDictionary()
@@ -54,7 +59,7 @@ class Belongings:
         # Where things are now, as a plan's `on_host` says it. None if some are here and some there.
         self.on_host: str | None = None
         self._model, self._on_gradient = model, on_gradient
-        self._hooks: list[Any] = []
+        self._hooks: dict[int, Any] = {}
         self._is_surveyed = False
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._figures: dict[str, Any] | None = None
@@ -63,9 +68,15 @@ class Belongings:
         states = [list(it.state.values()) for it in self.optimizers]
         return [self.parameters, list(self._model.buffers()), [it.grad for it in self.trainable], states]
 
+    def stepped_by(self, optimizer: Optimizer) -> list[torch.Tensor]:
+        return [it for it in optimizers.parameters_of(optimizer) if id(it) in self.trained]
+
+    def has_thawed(self) -> bool:
+        return any(it.requires_grad and id(it) not in self.trained for it in self.parameters)
+
     def adopt(self, optimizer: Optimizer) -> bool:
         """Whether it is new, and steps any of these parameters."""
-        ours = [it for it in optimizers.parameters_of(optimizer) if id(it) in self.ids and it.requires_grad]
+        ours = self.stepped_by(optimizer)
         if optimizer in self.optimizers or not ours:
             return False
         self.optimizers[optimizer] = optimizers.appetite(optimizer, _private.local_part(ours[0]))
@@ -82,11 +93,7 @@ class Belongings:
         if self._figures is None:
             state = largest_state = scratch = fixed = 0.0
             for optimizer, appetite in self.optimizers.items():
-                ours = [
-                    it
-                    for it in optimizers.parameters_of(optimizer)
-                    if id(it) in self.ids and it.requires_grad
-                ]
+                ours = self.stepped_by(optimizer)
                 sizes = [bytes_of(_private.local_part(it)) for it in ours]
                 movable = [it for it in ours if is_plain(it) and optimizers.is_separable(optimizer)]
                 # Some parameters may have settings of their own.
@@ -133,14 +140,7 @@ class Belongings:
     def place(self, on_host: str, is_surveyed: bool = False) -> None:
         self._is_surveyed = is_surveyed
         if on_host == "gradients":
-            # The collector does not see through a parameter's hooks, so they must not hold the model.
-            accumulated = weakref.WeakMethod(self._accumulated)
-            hook: Callable[[torch.Tensor], None] = lambda it: (
-                method(it) if (method := accumulated()) else None
-            )
-            self._hooks = self._hooks or [
-                it.register_post_accumulate_grad_hook(hook) for it in self.trainable
-            ]
+            self.hook()
         else:
             self.unhook()
         if on_host == self.on_host:
@@ -156,9 +156,18 @@ class Belongings:
             self._place_gradient(parameter)
         self.link.settle()
 
+    def hook(self) -> None:
+        """Only a parameter that is not frozen now takes one."""
+        # The collector does not see through a parameter's hooks, so they must not hold the model.
+        accumulated = weakref.WeakMethod(self._accumulated)
+        hook: Callable[[torch.Tensor], None] = lambda it: method(it) if (method := accumulated()) else None
+        for parameter in self.trainable if len(self._hooks) < len(self.trainable) else ():
+            if parameter.requires_grad and id(parameter) not in self._hooks:
+                self._hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(hook)
+
     def unhook(self) -> None:
         while self._hooks:
-            self._hooks.pop().remove()
+            self._hooks.popitem()[1].remove()
 
     def _accumulated(self, parameter: torch.Tensor) -> None:
         self._on_gradient(parameter)

@@ -32,20 +32,20 @@ def _has_own_bytes(weight: Any) -> bool:
 def _replace(weight: torch.Tensor, new: torch.Tensor) -> bool:
     # A graph that is still alive may hold it.
     with suppress(RuntimeError):
-        torch.utils.swap_tensors(weight, nn.Parameter(new, requires_grad=False))
+        torch.utils.swap_tensors(weight, nn.Parameter(new, weight.requires_grad))
         return True
     return False
 
 
 class Frozen:
-    def __init__(self, model: nn.Module, link: Link) -> None:
+    def __init__(self, model: nn.Module, link: Link, trained: set[int]) -> None:
         self._link = link
         self._layers: list[Any] = [
             it
             for it in model.modules()
             if type(it) in PARKABLE
             and (isinstance(it.weight, Hosted) or _has_own_bytes(it.weight))
-            and not it.weight.requires_grad
+            and not (it.weight.requires_grad or id(it.weight) in trained)
         ]
         # The smallest first, as each must come back whole.
         self._weights = sorted({id(it.weight): it.weight for it in self._layers}.values(), key=bytes_of)

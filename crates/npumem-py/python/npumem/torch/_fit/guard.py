@@ -28,7 +28,7 @@ class Guarded:
     name: str
     device: torch.device
     budget: int
-    # What is on the device as it begins, and the batch if that is not a part of it.
+    # What is on the device as it begins, and what must be added for the batch.
     resident_bytes: int
     batch_bytes: int
     is_in_model: Callable[[], bool]
@@ -46,7 +46,7 @@ class Guard:
         self._survey = survey
         self.remainder: Remainder | None = None
         self._work = work
-        self._is_in_loss = False
+        self._own_depth = 0
         self._base_bytes = work.resident_bytes + work.batch_bytes
         # Once the weights alone have passed the budget, there is nothing to save.
         self._is_lost = work.resident_bytes >= work.budget
@@ -59,15 +59,16 @@ class Guard:
         self._cause = ""
 
     def is_in_model(self) -> bool:
-        return self._is_in_loss or _private.current_autograd_node() is not None or self._work.is_in_model()
+        return self._own_depth > 0 or self._work.is_in_model()
 
     @contextmanager
-    def in_our_loss(self) -> Iterator[None]:
-        self._is_in_loss = True
+    def as_in_model(self) -> Iterator[None]:
+        """For the chunked loss and the backward pass."""
+        self._own_depth += 1
         try:
             yield
         finally:
-            self._is_in_loss = False
+            self._own_depth -= 1
 
     def allows(self, size: int) -> bool:
         """Whether the work may hold so much."""
@@ -181,13 +182,13 @@ def _result_bytes(op: Any, args: Any, kwargs: Any) -> int:
     """0 if only running it would tell."""
     if kind_of(op).writes:
         return 0
-    if _masks.of(op, args):
-        return _masks.result_bytes(op, args)
-    with _private.disable_modes():
-        args, kwargs = map_tensors(meta_like, (args, kwargs))
-        try:
+    try:
+        if _masks.of(op, args):
+            return _masks.result_bytes(op, args)
+        with _private.disable_modes():
+            args, kwargs = map_tensors(meta_like, (args, kwargs))
             results = op(*args, **{**kwargs, **({"device": "meta"} if "device" in kwargs else {})})
-        except Exception:  # noqa: BLE001
-            return 0
+    except Exception:  # noqa: BLE001
+        return 0
     made = {it.untyped_storage() for it in tensors_in(results) if is_plain(it)}
     return sum(it.nbytes() for it in made - {it.untyped_storage() for it in tensors_in([args, kwargs])})

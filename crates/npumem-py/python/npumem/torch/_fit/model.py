@@ -113,22 +113,29 @@ class Fitted:
         # FSDP swaps its parameters in and out, so they are known by their shapes.
         layout = hash((device, parameters[0].dtype, *(it.shape for it in parameters)))
         fingerprint = layout, hash(tuple(it.requires_grad for it in parameters))
-        # A reference pass freezes layers only for its own time, as one without LoRA's adapters does.
-        is_passing = not torch.is_grad_enabled() or self.keeper.is_within_step()
-        if fingerprint != self._fingerprint and not (is_passing and layout == self._fingerprint[0]):
-            if len({it.device for it in parameters if it.device.type not in ("cpu", "meta")}) > 1:
-                raise Error(
-                    "make_fit keeps one device within a budget, and this model is on several; use FSDP2, or one card"
-                )
-            if self._own:
-                self._own.unhook()
-            link = (
-                self._own.link if self._own and self._own.link.device == device else Link(device, self._host)
-            )
-            self._own, self._fingerprint = Belongings(self._model, link, self._note_gradient), fingerprint
-            self.note_parts()
-            self._heads = Heads(self._model, self._before_whole_logits)
+        if fingerprint == self._fingerprint:
+            return True
+        if layout != self._fingerprint[0] or self.own.has_thawed():
+            self._take_stock(parameters)
+        elif self.own.on_host == "gradients":
+            self.own.hook()
+        self._fingerprint = fingerprint
         return True
+
+    def _take_stock(self, parameters: list[nn.Parameter]) -> None:
+        if len({it.device for it in parameters if it.device.type not in ("cpu", "meta")}) > 1:
+            raise Error(
+                "make_fit keeps one device within a budget, and this model is on several; use FSDP2, or one card"
+            )
+        old, device = self._own, parameters[0].device
+        if old:
+            old.unhook()
+        link = old.link if old and old.link.device == device else Link(device, self._host)
+        self._own = Belongings(self._model, link, self._note_gradient, old.trained if old else set())
+        if old and old.on_host and self.keeper.is_within_step():
+            self._own.place(old.on_host)
+        self.note_parts()
+        self._heads = Heads(self._model, self._before_whole_logits)
 
     def runner_of(self, module: nn.Module) -> calls.Run | None:
         """For a call of one of the model's parts from outside it."""
@@ -166,10 +173,13 @@ class Fitted:
         own.place("gradients", is_surveyed=True)
         self._guess = self._guessed_need(inputs)
         own.frozen.park(own.resident_bytes() + self._guess - self.budget())
-        # A card has counted it already.
-        batch = self._batch_bytes(arguments) * (device.type == "cpu")
         known = storages_of([own.all_tensors(), inputs], device)
         survey, resident = Survey(device, set(known), self.weights(), scratch), own.resident_bytes()
+        here = [it for it in inputs if is_plain(it) and it.device == device]
+        # A card has counted the batch already. An evaluation may free parts of it, as of a cache that grows.
+        batch = sum(map(span_bytes, here)) * (device.type == "cpu")
+        if not torch.is_grad_enabled():
+            batch = -survey.follow(here) * (device.type != "cpu")
         # Those that FSDP has gathered.
         survey.meet([it for it in self._model.parameters() if id(it) not in own.ids])
         if self.is_guarded:
@@ -312,10 +322,6 @@ class Fitted:
             for it in self._evaluated
         )
 
-    def _batch_bytes(self, arguments: Any) -> int:
-        inputs = tensors_among(arguments)
-        return sum(span_bytes(it) for it in inputs if is_plain(it) and it.device == self.own.link.device)
-
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         is_plain_job = self._plan is not None and not self._plan.chunks_loss
         is_known = self.keeper.has_surveyed(shapes.with_form(True))
@@ -341,7 +347,7 @@ class Fitted:
         if needed + figures["state"] + figures["gradients"] > self.budget():
             is_tight = needed + figures["gradients"] > self.budget() or self._least_on_host == "gradients"
             self._least_on_host = "gradients" if is_tight else "state"
-        growing = survey.peak_bytes() + self._batch_bytes(arguments)
+        growing = survey.peak_bytes()
         self._evaluated.append(
             Evaluated(shapes.with_numbers_among(survey.dimensions), needed - growing, growing)
         )
@@ -374,9 +380,7 @@ class Fitted:
     def steps(self, optimizer: Optimizer) -> bool:
         if self._own is None and not self._look_at_model():
             return False
-        return optimizer in self.own.optimizers or any(
-            id(it) in self.own.ids and it.requires_grad for it in optimizers.parameters_of(optimizer)
-        )
+        return optimizer in self.own.optimizers or bool(self.own.stepped_by(optimizer))
 
     def loaded_state(self, parameter: torch.Tensor, value: Any) -> Any:
         """A part of a checkpoint, which waits on the host until there is known to be room."""

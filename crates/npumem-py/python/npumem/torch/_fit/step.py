@@ -97,12 +97,12 @@ class Step:
 
     @contextmanager
     def untaped(self) -> Iterator[None]:
-        guard = self.survey and self.survey.guard
-        with (
-            self._running(self.survey.run if self.survey else call),
-            guard.in_our_loss() if guard else nullcontext(),
-        ):
+        with self._running(self.survey.run if self.survey else call), self._as_in_model():
             yield
+
+    def _as_in_model(self) -> AbstractContextManager[None]:
+        guard = self.survey and self.survey.guard
+        return guard.as_in_model() if guard else nullcontext()
 
     def _stay(self) -> None:
         if self.survey and self.survey.is_open and self._watches_between:
@@ -142,7 +142,7 @@ class Step:
         self._leave()
         self._is_in_model = True
         try:
-            with self._explaining(), self._running(run_kernel), self._watcher:
+            with self._explaining(), self._as_in_model(), self._running(run_kernel), self._watcher:
                 result = run()
         except BaseException:
             self.abandon()

@@ -66,6 +66,14 @@ class Survey:
         for key, tensor in self._storages(tensors).items():
             self._read(key, tensor, True)
 
+    def follow(self, tensors: list[torch.Tensor]) -> int:
+        """They count from the start until they are freed. Gives their bytes."""
+        before = self._held_bytes
+        for key, tensor in self._storages(tensors).items():
+            if key not in self._weights:
+                self._strangers[self._make(tensor.untyped_storage(), span_bytes(tensor))] = 0
+        return self._held_bytes - before
+
     def _storages(self, operands: Any) -> dict[int, torch.Tensor]:
         found = (it for it in tensors_in(operands) if is_plain(it) and it.device == self._device)
         return {_private.storage_key(it.untyped_storage()): it for it in found}

@@ -3,8 +3,8 @@
 import copy
 import gc
 import weakref
-from collections import deque
-from collections.abc import Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,7 @@ from .hosted import Hosted
 
 # PyTorch's own attributes, and the `forward` of a lazy head, which ends by itself.
 LEFT_ALONE = {*vars(nn.Module()), "forward"}
+CONTAINERS = (list, deque, dict, OrderedDict, defaultdict)
 
 
 def _all_alive(kind: type) -> list[Any]:
@@ -32,10 +33,14 @@ class _Memory:
 
     def __init__(self, module: nn.Module) -> None:
         self.module, self._attributes = module, _attributes(module)
-        values = (*self._attributes.values(), _private.buffers_of(module))
-        self._contents: list[tuple[Any, Any]] = [
-            (it, copy.copy(it)) for it in values if type(it) in (list, dict, deque)
-        ]
+        self._contents: dict[int, tuple[Any, Any]] = {}
+        self._note([*self._attributes.values(), _private.buffers_of(module)])
+
+    def _note(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if type(value) in CONTAINERS and id(value) not in self._contents:
+                self._contents[id(value)] = value, copy.copy(value)
+                self._note(value.values() if isinstance(value, dict) else value)
 
     def is_spoiled(self) -> bool:
         leaves = _private.leaves([_attributes(self.module), _private.buffers_of(self.module)])
@@ -45,7 +50,7 @@ class _Memory:
         for name in _attributes(self.module):
             del vars(self.module)[name]
         vars(self.module).update(self._attributes)
-        for container, before in self._contents:
+        for container, before in self._contents.values():
             container.clear()
             (container.update if isinstance(before, dict) else container.extend)(before)
 
