@@ -72,7 +72,8 @@ class Belongings:
         return [it for it in optimizers.parameters_of(optimizer) if id(it) in self.trained]
 
     def has_thawed(self) -> bool:
-        return any(it.requires_grad and id(it) not in self.trained for it in self.parameters)
+        parameters = _private.resting_parameters(self._model)
+        return any(it.requires_grad and id(it) not in self.trained for it in parameters)
 
     def adopt(self, optimizer: Optimizer) -> bool:
         """Whether it is new, and steps any of these parameters."""

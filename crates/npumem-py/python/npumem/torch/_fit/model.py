@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,6 +15,7 @@ from .. import _private
 from .._operands import span_bytes
 from . import budgets, calls, optimizers
 from .belongings import Belongings, storages_of
+from .evaluations import Evaluations
 from .guard import Guard, Guarded
 from .heads import Heads
 from .hosted import Hosted
@@ -35,13 +36,6 @@ CAUTION = 4
 WORKING_PART = 10
 
 
-class Evaluated(NamedTuple):
-    shapes: Shapes
-    # What it needed for the model, and what grows with the batch.
-    fixed_bytes: int
-    growing_bytes: int
-
-
 class Fitted:
     watches_between = True
     is_guarded = True
@@ -54,7 +48,7 @@ class Fitted:
         self._heads = Heads(nn.Module(), self._before_whole_logits)
         self._least_on_host = "nothing"
         self._plan: Plan | None = None
-        self._evaluated: list[Evaluated] = []
+        self._evaluations = Evaluations()
         self._guess = 0
         # Whether a survey has counted them.
         self._has_whole_logits = False
@@ -312,15 +306,11 @@ class Fitted:
                 lasting = self.own.figures()["state"] + self.own.figures()["gradients"]
                 raise self._refuse_device(max(plan.least_bytes, plan.needed_bytes) + size + lasting, surveyed)
 
-    def _surely_fits(self, shapes: Shapes) -> bool:
-        """For an evaluation, by those that were surveyed."""
+    def _room_beside_training(self) -> int:
+        """The budget, less the state and the gradients that stay on the device."""
         figures = self.own.figures()
         state = figures["state"] * (self._least_on_host == "nothing")
-        room = self.budget() - state - figures["gradients"] * (self._least_on_host != "gradients")
-        return any(
-            it.fixed_bytes + shapes.growth_over(it.shapes) * it.growing_bytes <= room
-            for it in self._evaluated
-        )
+        return int(self.budget() - state - figures["gradients"] * (self._least_on_host != "gradients"))
 
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
         is_plain_job = self._plan is not None and not self._plan.chunks_loss
@@ -328,7 +318,7 @@ class Fitted:
         is_within_step = self.keeper.is_within_step()
         if not (is_known or is_within_step):
             self.own.link.allow(0)
-        if is_known or is_within_step or self._surely_fits(shapes):
+        if is_known or is_within_step or self._evaluations.surely_fits(shapes, self._room_beside_training()):
             with self.around(not (is_plain_job and is_known), nullcontext):
                 return forward()
         survey, resident = self._new_survey(arguments, self.keeper.scratch)
@@ -347,10 +337,7 @@ class Fitted:
         if needed + figures["state"] + figures["gradients"] > self.budget():
             is_tight = needed + figures["gradients"] > self.budget() or self._least_on_host == "gradients"
             self._least_on_host = "gradients" if is_tight else "state"
-        growing = survey.peak_bytes()
-        self._evaluated.append(
-            Evaluated(shapes.with_numbers_among(survey.dimensions), needed - growing, growing)
-        )
+        self._evaluations.note(shapes, survey, needed)
         self.own.place(self._least_on_host)
         return result
 
