@@ -490,15 +490,16 @@ def test_code_may_name_a_card_by_its_number():
 
 
 @pytest.mark.parametrize("name", ["mse_loss", "smooth_l1_loss", "binary_cross_entropy"])
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_a_reduced_loss_keeps_the_bytes_of_its_terms(name, device):
+def test_a_reduced_loss_counts_with_the_bytes_that_it_keeps(name):
     """CUDA's kernels size their results as the CPU's do."""
 
     def make_step():
         guess = torch.rand(1 << 20, requires_grad=True)
         return lambda: [getattr(nn.functional, name)(guess, guess.detach()) for _ in range(4)]
 
-    assert estimate(make_step, device).needed_bytes >= 0.98 * models.real_peak(make_step) > 16 << 20
+    on_cpu = estimate(make_step, "cpu")
+    assert on_cpu.needed_bytes == pytest.approx(models.real_peak(make_step), rel=0.02)
+    assert estimate(make_step, "cuda").peak_live_bytes == pytest.approx(on_cpu.peak_live_bytes, rel=0.02)
 
 
 @pytest.mark.parametrize("make", ["tensor", "as_tensor", "LongTensor"])

@@ -19,6 +19,7 @@ import safetensors.torch
 import torch
 from accelerate.utils import convert_outputs_to_fp32
 from accelerate.utils.memory import should_reduce_batch_size
+from npumem.torch import _private
 from npumem.torch._fit import sizer
 from programs import HERE
 from torch import nn
@@ -354,7 +355,9 @@ def test_a_model_whose_backward_pass_never_comes_leaves_others_alone_and_is_free
     alive = weakref.ref(model)
     del model, outputs
     gc.collect()
-    assert alive() is None
+    assert alive() is None and str(torch.ones(1) + 1) == "tensor([2.])"
+    npumem.torch.make_fit(other, "1GiB")(torch.ones(256)).sum().backward()
+    assert not _private.mode_count()
 
 
 def test_a_kernel_that_needs_an_address_leaves_the_need_unknown_and_a_budget_of_0_finds_it():

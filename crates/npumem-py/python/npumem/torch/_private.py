@@ -166,6 +166,15 @@ def ends_a_lift(name: str, kwargs: dict[str, Any]) -> bool:
     return name == "_to_copy" and kwargs == {"device": torch.device("cpu")}
 
 
+@cache
+def keeps_its_terms(loss: str) -> bool:
+    """Whether a reduced loss keeps the storage that was made for all its terms. Versions differ, and CUDA does as the CPU."""
+    with __getattr__("disable_modes")():
+        half = empty(2, dtype=torch.float32, device="cpu").fill_(0.5)
+        result = getattr(torch.ops.aten, loss)(half, half)
+    return bool(result.untyped_storage().nbytes() > result.nbytes)
+
+
 def pretend_accelerator(kind: torch.device) -> None:
     torch._C._get_accelerator = lambda *_: kind
     torch._C._cuda_clearCublasWorkspaces = lambda: None
@@ -308,19 +317,26 @@ def without_saving_hooks() -> Any:
     return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
 
 
+# Up to 2.10 at least, PyTorch frees a mode that only its stack holds when it pops it, and then uses it.
+_modes_put_under: set[Any] = set()
+
+
 def _restack(change: Callable[[list[Any]], list[Any]]) -> None:
     modes = [torch._C._pop_torch_dispatch_stack(None) for _ in range(torch._C._len_torch_dispatch_stack())]
-    for mode in change(modes[::-1]):
+    changed = change(modes[::-1])
+    for mode in changed:
         torch._C._push_on_torch_dispatch_stack(mode)
+    _modes_put_under.difference_update(it for it in modes if it not in changed)
 
 
 def put_mode_under(mode: Any) -> None:
     """Below those of `with` blocks, which will pop their own. A dry run's stays below it."""
+    _modes_put_under.add(mode)
     _restack(lambda modes: sorted([mode, *modes], key=lambda it: not getattr(it, "is_device", False)))
 
 
-def take_mode_out(mode: Any) -> None:
-    _restack(lambda modes: [it for it in modes if it is not mode])
+def take_modes_out(is_spent: Callable[[Any], bool]) -> None:
+    _restack(lambda modes: [it for it in modes if not is_spent(it)])
 
 
 def is_compiled(model: torch.nn.Module) -> bool:

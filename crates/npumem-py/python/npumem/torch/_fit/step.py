@@ -20,6 +20,17 @@ from .watcher import Watcher, call
 _waiting: weakref.WeakValueDictionary[int, "Step"] = weakref.WeakValueDictionary()
 
 
+def _is_left_behind(mode: Any) -> bool:
+    """Its step was dropped, or ended within a kernel, where no mode can be taken out."""
+    return isinstance(mode, _StepsWatcher) and ((step := mode.step()) is None or step.is_over())
+
+
+class _StepsWatcher(Watcher):
+    def __init__(self, step: "Step") -> None:
+        super().__init__(call, Hosted)
+        self.step = weakref.ref(step)
+
+
 class _Call:
     """All that a call saves refers to it."""
 
@@ -35,7 +46,7 @@ class Step:
         self._tape = weakref.ref(tape)
         self._on_surveyed, self._watches_between = on_surveyed, watches_between
         self._first_call: weakref.ref[_Call] | None = None
-        self._watcher = Watcher(call, Hosted)
+        self._watcher = _StepsWatcher(self)
         self._is_in_model = False
         if self.survey:
             _watch_backward()
@@ -46,6 +57,9 @@ class Step:
         tape = self._tape()
         is_alive = self._first_call and self._first_call() and not self._is_cut_short()
         return tape if tape and is_alive and not tape.has_begun_backward else None
+
+    def is_over(self) -> bool:
+        return self._is_cut_short() and not self._is_in_model
 
     def _is_cut_short(self) -> bool:
         return self.survey is not None and not self.survey.is_open
@@ -117,7 +131,7 @@ class Step:
         return self.survey.run(op, args, kwargs, is_scripts=True)
 
     def _leave(self) -> None:
-        _private.take_mode_out(self._watcher)
+        _private.take_modes_out(lambda it: it is self._watcher or _is_left_behind(it))
         self._watcher.run = call
 
     def abandon(self) -> None:

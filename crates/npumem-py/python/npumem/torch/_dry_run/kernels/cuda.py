@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ... import _private
 from ..._operands import bytes_of
 from . import common
 from .recipes import Rule, with_room
@@ -97,10 +98,16 @@ def _convolution_backward(input: torch.Tensor, weight: torch.Tensor, **named: An
     return tuple(_in_layout_of(input, weight, gradient) for gradient in gradients)
 
 
-def _loss(self: torch.Tensor, target: torch.Tensor, reduction: int = MEAN, **_: Any) -> torch.Tensor:
-    """A reduced one keeps the storage that was made for all its terms."""
-    terms = self + target
-    return with_room(terms.new_empty(()), bytes_of(terms)) if reduction else terms
+def _loss(name: str) -> Rule:
+    def result(self: torch.Tensor, target: torch.Tensor, reduction: int = MEAN, **_: Any) -> torch.Tensor:
+        terms = self + target
+        if not reduction:
+            return terms
+        return with_room(
+            terms.new_empty(()), bytes_of(terms) if _private.keeps_its_terms(name) else terms.element_size()
+        )
+
+    return result
 
 
 def _flash_backward_scratch(query: torch.Tensor, key: torch.Tensor, **_: Any) -> int:
@@ -113,12 +120,10 @@ COMPOSITES: dict[str, Rule] = {"scaled_dot_product_attention": attention, "dropo
 RESULTS: dict[str, Rule] = {
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
-    "mse_loss": _loss,
-    "smooth_l1_loss": _loss,
-    "binary_cross_entropy": _loss,
+    **{name: _loss(name) for name in ("mse_loss", "smooth_l1_loss", "binary_cross_entropy")},
 }
 SCRATCH: dict[str, Rule] = {
-    # They compute the terms once more.
+    # Their terms.
     **dict.fromkeys(
         ("mse_loss", "smooth_l1_loss"),
         lambda self, target, reduction=MEAN, **_: bytes_of(self + target) * bool(reduction),
