@@ -95,6 +95,8 @@ class Survey:
     def _end(self, key: int) -> None:
         value = self.values[self._live.pop(key)[0]]
         self._hold(key, 0)
+        # Another storage may get its key.
+        self._known.discard(key)
         value["released"] = max(len(self.steps), value["made"] + 1)
 
     def _hold(self, key: int, size: int) -> None:
@@ -103,15 +105,14 @@ class Survey:
             self._held[key] = size
 
     def is_from_before(self, tensor: torch.Tensor) -> bool:
-        storage = tensor.untyped_storage()
-        number = self.number_of(storage)
-        return number in self._strangers or (
-            number is None and _private.storage_key(storage) not in self._loans
-        )
+        key = _private.storage_key(tensor.untyped_storage())
+        return self._live[key][0] in self._strangers if key in self._live else key not in self._loans
 
-    def number_of(self, storage: torch.UntypedStorage) -> int | None:
-        live = self._live.get(_private.storage_key(storage))
-        return live[0] if live else None
+    def number_of(self, saved: torch.Tensor) -> int | None:
+        """Autograd saves an operand before its kernel reads it."""
+        return (
+            self._read(_private.storage_key(saved.untyped_storage()), saved, False) if self.is_open else None
+        )
 
     def _follow_resizes(self) -> None:
         """FSDP frees and fills its storages with no kernel."""

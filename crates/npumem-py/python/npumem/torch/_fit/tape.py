@@ -248,7 +248,7 @@ class Tape:
                 return Saved(held, None, key, None, self.call)
             storage = tensor.untyped_storage()
             alias.data = alias.new_empty(0)
-            number = self.survey.number_of(storage) if self.survey else None
+            number = self.survey.number_of(tensor) if self.survey else None
             return Saved(held, View.of(tensor, self._claim(storage)), key, number, self.call)
 
     def unpack(self, saved: Saved) -> torch.Tensor:
