@@ -56,7 +56,9 @@ def train(way, budget, refused_rows=0):
         import npumem.torch
 
         npumem.torch.make_fit(model, budget)
-    whole = torch.nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
+    # It broadcasts the weights from a buffer, which gloo's thread may be the one to free.
+    with torch.profiler.record_function("c10d::replicate"):
+        whole = torch.nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
     optimizer = sgd(model.parameters())
     torch.manual_seed(distributed.get_rank())
     for step in range(3):
