@@ -10,6 +10,7 @@ import torch
 from ..._estimate.trial import Device, Trial
 from ..._native import Error
 from .. import _masks, _private, _scratch
+from .._fit.link import view_of
 from .._fit.sizer import Answer, Described, describe_results
 from .._operands import signature_of, tensors_in
 from . import DryRun
@@ -50,8 +51,7 @@ class SingleKernels:
     def _tensor(self, it: Described) -> torch.Tensor:
         storage = self._new_storage(it) if it.number is None else self._storages[it.number]
         with _private.disable_modes():
-            empty: torch.Tensor = _private.empty(0, dtype=it.dtype, device=storage.device)
-            return empty.set_(storage, it.offset, it.shape, it.stride)
+            return view_of(storage, it.dtype, it.shape, it.stride, it.offset)
 
     def _measured_scratch(self, op: Any, args: Any, kwargs: Any) -> int:
         """As a survey on the CPU would find it."""

@@ -83,10 +83,8 @@ def appetite(optimizer: Optimizer, like: torch.Tensor) -> Appetite:
 def scratch_at_once(optimizer: Optimizer, appetite: Appetite, parameters: list[torch.nn.Parameter]) -> float:
     """What its own step takes. One parameter's temporaries last into the next one's turn."""
     sizes = [_private.local_part(it).nbytes for it in parameters]
-    is_one_by_one = all(it.is_cpu for it in parameters) and not any(
-        it.get("foreach") for it in optimizer.param_groups
-    )
-    return appetite.scratch * (2 * max(sizes, default=0) if is_one_by_one else sum(sizes))
+    is_one_by_one = parameters[0].is_cpu and not any(it.get("foreach") for it in optimizer.param_groups)
+    return appetite.scratch * (2 * max(sizes) if is_one_by_one else sum(sizes))
 
 
 def state_bytes(optimizer: Optimizer, parameter: torch.Tensor) -> int:

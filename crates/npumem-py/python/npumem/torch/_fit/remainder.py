@@ -88,21 +88,21 @@ class Remainder(ExitStack):
                 self.spoil(tensor, number)
         return self._built(answer.results, operands, kwargs.get("device")), answer.scratch_bytes
 
-    def listed(self, tensor: torch.Tensor) -> Any:
+    def _allow_only_the_model(self) -> None:
         if not self._is_open:
             raise Error(STALE)
         if not self._context.is_in_model():
             self.finish()
+
+    def listed(self, tensor: torch.Tensor) -> Any:
+        self._allow_only_the_model()
         if tensor.is_floating_point() and tensor.numel() > MOST_LISTED_FLOATS:
             self.refuse_address()
         self._made_up.add(float if tensor.is_floating_point() else int)
         return self._sized(lambda: self._sizer.listed(tensor))
 
     def refuse_address(self) -> NoReturn:
-        if not self._is_open:
-            raise Error(STALE)
-        if not self._context.is_in_model():
-            self.finish()
+        self._allow_only_the_model()
         raise self._context.give_up("the model wants a tensor's own bytes")
 
     def spoil(self, tensor: torch.Tensor, number: int | None = None) -> None:
