@@ -91,6 +91,8 @@ def test_ranks_stop_a_batch_that_is_too_large_in_time_and_train_on():
             buckets = sum(it.nbytes for it in weights) * (way == "ddp")
             assert peak - buckets <= budget << 20
             torch.testing.assert_close(weights, own[f"{way}:"][1], rtol=1e-4, atol=2e-6)
+    if (peak := own["ddp:5MiB:32"][0]) > 5 << 20:
+        pytest.xfail(f"DDP's buckets take a refused step to {peak} bytes, past its budget of 5 MiB")
 
 
 def test_ddp_and_fsdp2_keep_to_the_budget_with_the_same_results():

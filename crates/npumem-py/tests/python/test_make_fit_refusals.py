@@ -225,6 +225,7 @@ def test_training_goes_on_as_if_the_refused_batch_had_not_come(name):
     train(build, "4MiB", loop=partial(going_on, rows=160)).assert_like(eager)
 
 
+TOTAL = torch.zeros(256)
 READS = {
     "item": lambda it: it.detach().sum().item(),
     "branch": lambda it: bool(it.argmax() > 0),
@@ -232,6 +233,8 @@ READS = {
     "numpy": lambda it: it.detach().cpu().numpy(),
     "saved": lambda it: torch.save(it.detach(), io.BytesIO()),
     "part of a new tensor": lambda it: torch.zeros(256).copy_(it[0].detach()).tolist(),
+    "part of an old tensor": lambda it: TOTAL.add_(it[0].detach()),
+    "saved as a part": lambda it: torch.save(torch.zeros(256).copy_(it[0].detach()), io.BytesIO()),
     "a number of its own": lambda it: torch.zeros(()).add_(it[0, 0].detach()).numpy(),
     "in a list": lambda it: torch.tensor([it[0, 0].detach()]),
     "a count": lambda it: len(it.argmax(-1).unique()),
@@ -317,6 +320,23 @@ def test_the_budget_that_is_named_allows_for_gradients_that_are_cleared_late():
     assert train(build, budget := least_budget(build, loop=late), loop=late).peak <= budget
 
 
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="it looks like an evaluation, and is not fitted"
+)
+def test_a_model_that_the_script_checkpoints_keeps_to_the_budget():
+    def checkpointing(model, _, optimizer):
+        for _ in range(2):
+            rows = torch.randn(2048, 256, requires_grad=True)
+            for half in (model[:4], model[4:]):
+                rows = checkpoint(half, rows, use_reentrant=True)
+            optimizer.zero_grad()
+            rows.square().mean().backward()
+            optimizer.step()
+
+    build = lambda: (embedder(None)()[0].requires_grad_(), None)
+    assert train(build, budget := least_budget(build, loop=checkpointing), loop=checkpointing).peak <= budget
+
+
 def test_generation_is_refused_when_its_cache_outgrows_the_budget():
     def generating(model, *_):
         model.eval().generate(torch.ones(32, 2, dtype=torch.long), min_new_tokens=200, max_new_tokens=200)
@@ -329,6 +349,8 @@ def test_generation_is_refused_when_its_cache_outgrows_the_budget():
     scores = 4 * 32 * architectures.TOKENS["vocab_size"] * 4
     assert peak - scores <= 4 << 20 < eager / 2
     assert train(build, int(1.1 * eager), loop=generating).peak <= 1.1 * eager
+    if peak > 4 << 20:
+        pytest.xfail(f"the last logits take it to {peak} bytes, past its budget of 4 MiB")
 
 
 def test_a_step_with_no_backward_pass_is_refused_at_the_next_call():
