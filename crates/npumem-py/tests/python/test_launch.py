@@ -1,5 +1,6 @@
 """`launch` on scripts as they are, and `make_fit` on real ranks."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -87,12 +88,17 @@ def test_ranks_stop_a_batch_that_is_too_large_in_time_and_train_on():
     for own in map(torch.load, ("own.0", "own.1")):
         for way, budget in (("ddp", 5), ("fsdp2", 6)):
             peak, weights = own[f"{way}:{budget}MiB:32"]
-            # The CPU has no count of what is there, so DDP's buckets are unknown until a kernel reads them.
-            buckets = sum(it.nbytes for it in weights) * (way == "ddp")
-            assert peak - buckets <= budget << 20
+            assert peak <= budget << 20
             torch.testing.assert_close(weights, own[f"{way}:"][1], rtol=1e-4, atol=2e-6)
-    if (peak := own["ddp:5MiB:32"][0]) > 5 << 20:
-        pytest.xfail(f"DDP's buckets take a refused step to {peak} bytes, past its budget of 5 MiB")
+
+
+def test_ddps_buckets_count_before_they_are_used_and_where_they_hold_the_gradients():
+    ways = ("ddp without sync", "ddp with views")
+    on_two_ranks(SPREAD, "own", *(f"{way}:{budget}" for way in ways for budget in ("", "5MiB", "7MiB")))
+    for own, way, budget in itertools.product(map(torch.load, ("own.0", "own.1")), ways, (5, 7)):
+        peak, weights = own[f"{way}:{budget}MiB"]
+        assert peak <= budget << 20
+        torch.testing.assert_close(weights, own[f"{way}:"][1], rtol=1e-4, atol=2e-6)
 
 
 def test_ddp_and_fsdp2_keep_to_the_budget_with_the_same_results():

@@ -1,7 +1,6 @@
 """Puts PyTorch's tensors on our pool."""
 
 import atexit
-import gc
 import importlib
 import multiprocessing.util
 import os
@@ -18,6 +17,7 @@ import torch
 from .._estimate import Estimate
 from .._native import Error, Pools, Shim, parse_size
 from . import _shim
+from ._alive import all_alive
 
 File = str | os.PathLike[str]
 Device: TypeAlias = str | torch.device
@@ -128,10 +128,8 @@ def empty_cache() -> None:
 
 def _host_tensor_bytes() -> int:
     """What the tensors that Python can reach take on the CPU."""
-    # `isinstance` would wake lazy modules.
-    tensors = [it for it in gc.get_objects() if issubclass(type(it), torch.Tensor)]
     sizes: dict[int, int] = {}
-    for tensor in tensors:
+    for tensor in all_alive(torch.Tensor):
         # Some kinds, such as a sparse or a lazy one, have no storage to ask, and a subclass may raise anything.
         with suppress(Exception):
             for part in (tensor, tensor.grad if tensor.is_leaf else None):

@@ -1,6 +1,7 @@
 """Every private name of PyTorch's that this package uses. Each is looked up when it is first needed."""
 
 import importlib
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -315,6 +316,43 @@ def without_any_autocast() -> Any:
 
 def without_saving_hooks() -> Any:
     return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
+
+
+class _PackHooks(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+
+
+_pack_hooks = _PackHooks()
+_top_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+
+
+@cache
+def watch_saving_hooks() -> None:
+    """2.7 cannot be asked which are in force."""
+
+    def enter(real: Any, hooks: Any, args: Any, kwargs: Any) -> None:
+        real(*args, **kwargs)
+        _pack_hooks.stack.append(hooks.pack_hook)
+
+    def leave(real: Any, _hooks: Any, args: Any, kwargs: Any) -> None:
+        del _pack_hooks.stack[-1:]
+        real(*args, **kwargs)
+
+    if not _top_saving_hooks:
+        wrapt.wrap_function_wrapper(torch.autograd.graph.saved_tensors_hooks, "__enter__", enter)
+        wrapt.wrap_function_wrapper(torch.autograd.graph.saved_tensors_hooks, "__exit__", leave)
+
+
+def saving_hook() -> Any:
+    """What packs the tensors that autograd saves now, if anything does."""
+    hooks = _top_saving_hooks(False) if _top_saving_hooks else _pack_hooks.stack[-1:]
+    return hooks[0] if hooks else None
+
+
+def may_be_in_function() -> bool:
+    """An autograd function's `forward` runs with both kinds of gradient switched off."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 # Up to 2.10 at least, PyTorch frees a mode that only its stack holds when it pops it, and then uses it.

@@ -3,12 +3,15 @@
 import gc
 import itertools
 import sys
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from torch import distributed
 from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 
 sys.path.append(str(Path(__file__).parents[1]))
 import architectures
@@ -58,7 +61,8 @@ def train(way, budget, refused_rows=0):
         npumem.torch.make_fit(model, budget)
     # It broadcasts the weights from a buffer, which gloo's thread may be the one to free.
     with torch.profiler.record_function("c10d::replicate"):
-        whole = torch.nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
+        replicate = partial(DistributedDataParallel, gradient_as_bucket_view=way == "ddp with views")
+        whole = replicate(model) if way.startswith("ddp") else model
     optimizer = sgd(model.parameters())
     torch.manual_seed(distributed.get_rank())
     for step in range(3):
@@ -66,8 +70,9 @@ def train(way, budget, refused_rows=0):
             with torch.random.fork_rng(), pytest.raises(torch.OutOfMemoryError, match="A budget of"):
                 loss(whole, rows=int(refused_rows)).backward()
         optimizer.zero_grad()
-        for _ in range(2):
+        with whole.no_sync() if way == "ddp without sync" else nullcontext():
             loss(whole).backward()
+        loss(whole).backward()
         for parameter in model.parameters() if way == "by hand" else ():
             distributed.all_reduce(parameter.grad)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)

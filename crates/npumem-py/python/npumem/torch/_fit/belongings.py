@@ -7,10 +7,11 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from torch import nn
+from torch import distributed, nn
 from torch.optim import Optimizer
 
 from .. import _private
+from .._alive import all_alive
 from .._operands import bytes_of, tensors_in
 from . import optimizers
 from .frozen import Frozen
@@ -18,6 +19,7 @@ from .host import is_on_host
 from .hosted import Hosted
 from .link import Link
 from .operators import is_plain
+from .results import Results
 
 
 def storages_of(tensors: Any, device: torch.device) -> dict[int, int]:
@@ -35,6 +37,13 @@ def _has_storage(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not _private.is_wrapper(type(tensor))
 
 
+def _is_in_bucket(gradient: torch.Tensor | None) -> bool:
+    """DDP may keep it in a larger buffer, which outlasts it."""
+    return (
+        gradient is not None and is_plain(gradient) and gradient.untyped_storage().nbytes() > gradient.nbytes
+    )
+
+
 def _usual(sizes: list[int]) -> int:
     """Half of all the bytes are in tensors that are no larger."""
     sizes = sorted(sizes)
@@ -43,14 +52,20 @@ def _usual(sizes: list[int]) -> int:
 
 class Belongings:
     def __init__(
-        self, model: nn.Module, link: Link, on_gradient: Callable[[torch.Tensor], None], trained: set[int]
+        self,
+        model: nn.Module,
+        link: Link,
+        on_gradient: Callable[[torch.Tensor], None],
+        old: "Belongings | None",
     ) -> None:
-        """What was `trained` stays so, with its state and its gradient. A GAN or a reference pass freezes only for a while."""
+        """What the `old` ones trained stays trained, with its state and its gradient. A GAN freezes only for a while."""
         self.link = link
+        self.results: Results = old.results if old and old.link is link else Results(link.device)
+        trained: set[int] = old.trained if old else set()
         self.parameters = _private.resting_parameters(model)
         self.ids = {id(it) for it in self.parameters}
         self.trainable = [it for it in self.parameters if it.requires_grad or id(it) in trained]
-        self.trained = set(map(id, self.trainable))
+        self.trained: set[int] = set(map(id, self.trainable))
         self.frozen = Frozen(model, link, self.trained)
         self.movable = [it for it in self.trainable if is_plain(it) and it.device == link.device]
         self.optimizers: weakref.WeakKeyDictionary[Optimizer, optimizers.Appetite] = (
@@ -122,16 +137,32 @@ class Belongings:
             }
         return self._figures
 
+    def known_storages(self) -> dict[int, int]:
+        return {**self.results.sizes, **storages_of(self.all_tensors(), self.link.device)}
+
+    def unseen_bucket_bytes(self) -> int:
+        """DDP's buckets hold a copy of each gradient. Python cannot reach them, and only a card counts them."""
+        if self.link.device.type != "cpu" or not (
+            distributed.is_available() and distributed.is_initialized()
+        ):
+            return 0
+        replicas = (
+            it.module for it in all_alive(nn.parallel.DistributedDataParallel) if hasattr(it, "reducer")
+        )
+        replicated = {id(it) for model in replicas for it in model.parameters()}
+        return bytes_of([it for it in self.movable if id(it) in replicated and not _is_in_bucket(it.grad)])
+
     def device_bytes(self) -> int:
         """All that is known to be on the device now."""
         device = self.link.device
         if device.type == "cpu":
-            return sum(storages_of(self.all_tensors(), device).values())
+            return sum(self.known_storages().values()) + self.unseen_bucket_bytes()
         return int(getattr(torch, device.type).memory_allocated(device))
 
     def resident_bytes(self) -> int:
         """All on the device but the gradients and the state, which the figures count."""
-        counted = storages_of([[it.grad for it in self.movable], self.all_tensors()[-1]], self.link.device)
+        gradients = [it.grad for it in self.movable if not _is_in_bucket(it.grad)]
+        counted = storages_of([gradients, self.all_tensors()[-1]], self.link.device)
         return self.device_bytes() - sum(counted.values())
 
     def has_gradients(self) -> bool:
@@ -184,7 +215,7 @@ class Belongings:
             and gradient is not None
             and is_plain(gradient)
             and not gradient.requires_grad
+            and gradient.device == self.link.device
+            and not _is_in_bucket(gradient)
         ):
-            is_in_bucket = gradient.untyped_storage().nbytes() > gradient.nbytes
-            if gradient.device == self.link.device and not is_in_bucket:
-                parameter.grad = Hosted.in_place_of(gradient, self.link, id(parameter), self._is_surveyed)
+            parameter.grad = Hosted.in_place_of(gradient, self.link, id(parameter), self._is_surveyed)

@@ -24,6 +24,7 @@ _depth = _Depth()
 
 @cache
 def watch() -> None:
+    _private.watch_saving_hooks()
     real = getattr(nn.Module, _private.CALL_MODULE)
 
     def _call_impl(module: nn.Module, *args: Any, **kwargs: Any) -> Any:

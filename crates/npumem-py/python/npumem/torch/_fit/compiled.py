@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 
 from ..._native import Error, parse_size, rough_size
 from .. import _private, _transformers
-from . import budgets
+from . import budgets, checkpoints
 from .belongings import storages_of
 from .keeper import Job, Keeper, Plan, Surveyed
 from .link import Link
@@ -61,7 +61,7 @@ class _Graphs:
     def run(self, graph: GraphModule, inputs: Sequence[Any]) -> Any:
         tensors = tensors_among(inputs)
         if (
-            not torch.is_grad_enabled()
+            not checkpoints.is_training()
             or _private.current_autograd_node()
             or not any(it.requires_grad for it in tensors)
         ):
@@ -159,6 +159,7 @@ class Backend:
         self._graphs = _Graphs(budget)
         self.plans = self._graphs.keeper.plans
         self.__name__ = "npumem"
+        _private.watch_saving_hooks()
         _private.on_uncompiled_model(_refuse_uncompiled)
         # Hugging Face's models log from their forward pass, which breaks the graph unless it may wait for the end.
         if logging := _transformers.module("utils.logging"):

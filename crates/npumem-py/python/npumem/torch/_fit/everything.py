@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from .. import _private
+from .._alive import all_alive
 from . import calls, fit_apart, has_any
 from .model import Fitted
 
@@ -37,7 +38,7 @@ class Everything:
         self.fitted = None
         gc.collect()
         gc.unfreeze()
-        alive = [it for it in gc.get_objects() if issubclass(type(it), nn.Module) and "_modules" in vars(it)]
+        alive = [it for it in all_alive(nn.Module) if "_modules" in vars(it)]
         parts = {id(part) for it in alive for part in it.children()}
         is_here: Callable[[nn.Module], bool] = lambda root: any(
             it.device == weight.device for it in root.parameters()

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 import torch
 
 from ... import _native
+from . import checkpoints
 from .link import Link
 from .orders import Keys, Orders
 from .remainder import Remainder
-from .shapes import Shapes, tensors_among
+from .shapes import Shapes
 from .step import Step
 from .survey import Survey
 from .tape import Tape, Trust
@@ -57,6 +58,7 @@ class Surveyed:
     survey: dict[str, Any]
     keys: Keys
     calls: int
+    is_checkpointed: bool
     # What the job was as it began.
     job: Job
     plans: dict[Any, Plan] = field(default_factory=dict)
@@ -108,6 +110,8 @@ class Keeper:
         if self.step and (tape := self.step.open_tape()):
             return self._taped(self.step, tape, forward)
         self.abandon_survey()
+        if not checkpoints.can_save_on_tape():
+            shapes = shapes.with_form(("checkpointed", torch.is_grad_enabled()))
         found = self._find(shapes)
         if not found:
             return self._taped(*self._begin_survey(arguments, shapes), forward)
@@ -126,7 +130,7 @@ class Keeper:
         def begun(*_: Any) -> None:
             calls.clear()
 
-        for node in filter(None, (it.grad_fn for it in tensors_among(outputs))):
+        for node in checkpoints.nodes_of(outputs):
             node.register_prehook(begun)
             calls.add(begun)
         return outputs
@@ -173,6 +177,7 @@ class Keeper:
                 survey.close(),
                 survey.keys,
                 step.calls,
+                step.is_checkpointed,
                 self._surveyed_job(job, step, survey),
             )
             if survey.guard and survey.is_dry:
@@ -245,6 +250,7 @@ def _placed(job: Job, plan: Plan) -> Job:
 
 
 def _decide(surveyed: Surveyed, job: Job) -> Plan:
+    job["resident"] = job.get("resident", 0) + job.pop("results", 0)
     decided = _native.make_fit(surveyed.survey, job)
     sizes = [it["bytes"] * job["growth"] for it in surveyed.survey["values"]]
     orders = decided["orders"] and Orders.of(decided["orders"], surveyed.keys, sizes)

@@ -16,7 +16,7 @@ from torch import nn
 from ..._native import Error
 from .. import _private
 from .._operands import map_tensors, tensors_in
-from . import loss, tape
+from . import checkpoints, loss, tape
 from .hollow import Hollow
 from .hosted import Hosted
 from .operators import kind_of
@@ -317,6 +317,7 @@ class LazyHead:
             not is_plain
             or hidden.shape[:-1].numel() <= loss.chunk_rows(weight)
             or torch.is_inference_mode_enabled()
+            or (torch.is_grad_enabled() and checkpoints.is_saved_by_others())
         ):
             return nn.functional.linear(hidden, weight, bias)
         source = Source((hidden, weight, bias), untaped, self._on_whole)

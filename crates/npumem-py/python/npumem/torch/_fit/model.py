@@ -13,12 +13,13 @@ from torch.optim import Optimizer
 from ..._native import Error
 from .. import _private
 from .._operands import span_bytes
-from . import budgets, calls, optimizers
+from . import budgets, calls, checkpoints, optimizers
 from .belongings import Belongings, storages_of
-from .evaluations import Evaluations
+from .evaluations import Evaluation, Evaluations
 from .guard import Guard, Guarded
 from .heads import Heads
 from .hosted import Hosted
+from .interval import Interval
 from .keeper import Job, Keeper, Plan, Surveyed
 from .link import Link
 from .operators import is_plain
@@ -34,6 +35,9 @@ WIDEST_RESULTS = 4
 CAUTION = 4
 # If some must stay on the host, this part of the budget is left for saved tensors, and on a card two weights' room for copies.
 WORKING_PART = 10
+WITH_CHECKPOINT = (
+    ", and less may without the checkpoint or the saved-tensor hooks that the script puts around the model"
+)
 
 
 class Fitted:
@@ -70,13 +74,14 @@ class Fitted:
             raise Error(
                 "make_fit cannot follow the transforms of torch.func; use torch.autograd, or leave make_fit out"
             )
+        self._evaluations.end_interval()
         shapes = Shapes.of((args, kwargs), self._fingerprint, self._precision(), part)
         if self.keeper.remainder() and not self.keeper.is_within_step():
             self.keeper.abandon_survey()
         self._undo_refused_survey()
         self._running = self._parts.get(part, self._model)
         try:
-            if torch.is_grad_enabled():
+            if checkpoints.is_training():
                 shapes = shapes.with_form(self._model.training)
                 result = self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
             else:
@@ -125,7 +130,7 @@ class Fitted:
         if old:
             old.unhook()
         link = old.link if old and old.link.device == device else Link(device, self._host)
-        self._own = Belongings(self._model, link, self._note_gradient, old.trained if old else set())
+        self._own = Belongings(self._model, link, self._note_gradient, old)
         if old and old.on_host and self.keeper.is_within_step():
             self._own.place(old.on_host)
         self.note_parts()
@@ -158,27 +163,33 @@ class Fitted:
     def weights(self) -> list[torch.Tensor]:
         return [it for it in self.own.parameters if is_plain(it)]
 
-    def _new_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, int]:
-        """With all that can wait on the host there. Also gives what stays."""
+    def _new_survey(self, arguments: Any, scratch: dict[Any, int], spare: int = 0) -> tuple[Survey, int]:
+        """With all that can wait on the host there. Also gives what stays, with the bytes that it must `spare`."""
         own, inputs = self.own, tensors_among(arguments)
-        device = own.link.device
+        device, is_step = own.link.device, checkpoints.is_training()
         for optimizer in optimizers.all_alive():
             own.adopt(optimizer)
         own.place("gradients", is_surveyed=True)
         self._guess = self._guessed_need(inputs)
-        own.frozen.park(own.resident_bytes() + self._guess - self.budget())
-        known = storages_of([own.all_tensors(), inputs], device)
-        survey, resident = Survey(device, set(known), self.weights(), scratch), own.resident_bytes()
+        own.frozen.park(own.resident_bytes() + spare + self._guess - self.budget())
+        known = {*own.known_storages(), *storages_of(inputs, device)}
+        survey, resident = Survey(device, known, self.weights(), scratch), own.resident_bytes()
+        survey.counted_unseen_bytes = own.unseen_bucket_bytes()
         here = [it for it in inputs if is_plain(it) and it.device == device]
-        # A card has counted the batch already. An evaluation may free parts of it, as of a cache that grows.
-        batch = sum(map(span_bytes, here)) * (device.type == "cpu")
-        if not torch.is_grad_enabled():
-            batch = -survey.follow(here) * (device.type != "cpu")
+        # A card has counted the batch already, and the CPU only what an evaluation made of it.
+        uncounted = [
+            it for it in here if device.type == "cpu" and not own.results.bytes_of(it.untyped_storage())
+        ]
+        batch = spare + sum(map(span_bytes, uncounted))
+        if not is_step:
+            # It may free parts of the batch, as of a cache that grows.
+            survey.follow(uncounted)
+            batch = spare - survey.follow(here)
         # Those that FSDP has gathered.
         survey.meet([it for it in self._model.parameters() if id(it) not in own.ids])
         if self.is_guarded:
             work = Guarded(
-                "step" if torch.is_grad_enabled() else "evaluation",
+                "step" if is_step else "evaluation",
                 device,
                 self.budget(),
                 own.device_bytes(),
@@ -214,7 +225,7 @@ class Fitted:
         return survey, {
             "device": link.device.type,
             "link_bytes_per_second": link.speed(self.budget() - resident),
-            "resident": resident + self.own.frozen.parked_bytes,
+            "resident": resident + self.own.frozen.parked_bytes - self.own.results.held_bytes,
             "accumulates": self.own.has_gradients(),
         }
 
@@ -230,11 +241,8 @@ class Fitted:
         ]
         called = step.called_modules.union([id(self._model)]).intersection(layers)
         # A library's workspace comes with its first kernel, and stays.
-        lasting = (
-            self.own.resident_bytes() + self.own.frozen.parked_bytes - step.survey.left_bytes()
-            if step.survey
-            else 0
-        )
+        passing = self.own.results.held_bytes + (step.survey.left_bytes() if step.survey else 0)
+        lasting = self.own.resident_bytes() + self.own.frozen.parked_bytes - passing
         return {
             "resident": max(job["resident"], lasting),
             "plain_growth": len(layers) / max(len(called), 1),
@@ -252,6 +260,7 @@ class Fitted:
         frozen = self.own.frozen
         return {
             "parked": frozen.parked_bytes,
+            "results": self.own.results.planned_bytes(),
             "host": None if self._host is None else max(0, self._host - frozen.host_bytes),
             **self.own.figures(),
             "accumulates": self.own.has_gradients(),
@@ -279,7 +288,7 @@ class Fitted:
         works = needed + frozen.parked_bytes
         if works - surveyed.job["resident"] <= self._guess and self._host is None:
             works -= frozen.total_bytes - frozen.largest_bytes * (frozen.parked_bytes < frozen.total_bytes)
-        return budgets.refusal("step", self.budget(), works)
+        return budgets.refusal("step", self.budget(), works, WITH_CHECKPOINT * surveyed.is_checkpointed)
 
     def arrange(self, plan: Plan) -> None:
         self._plan, self._least_on_host = plan, plan.on_host
@@ -313,33 +322,51 @@ class Fitted:
         return int(self.budget() - state - figures["gradients"] * (self._least_on_host != "gradients"))
 
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
-        is_plain_job = self._plan is not None and not self._plan.chunks_loss
-        is_known = self.keeper.has_surveyed(shapes.with_form(True))
-        is_within_step = self.keeper.is_within_step()
-        if not (is_known or is_within_step):
-            self.own.link.allow(0)
-        if is_known or is_within_step or self._evaluations.surely_fits(shapes, self._room_beside_training()):
-            with self.around(not (is_plain_job and is_known), nullcontext):
+        plan = self._plan if self.keeper.has_surveyed(shapes.with_form(True)) else None
+        if self.keeper.is_within_step():
+            with self.around(not plan or plan.chunks_loss, nullcontext):
                 return forward()
-        survey, resident = self._new_survey(arguments, self.keeper.scratch)
+        results = self.own.results
+        call = self._evaluations.begin(arguments, shapes, results)
+        # It needs no more than a step on such a batch, which knew nothing of the results since.
+        room = self.budget() - results.planned_bytes()
+        if not plan or (plan.least_bytes if plan.chunks_loss else plan.needed_bytes) > room:
+            plan = None
+            self.own.link.allow(0)
+        if plan or self._evaluations.surely_fits(call, self._room_beside_training()):
+            with self.around(not plan or plan.chunks_loss, nullcontext):
+                outputs = forward()
+        else:
+            outputs = self._survey_evaluation(forward, arguments, call)
+        results.add(call.made_in(outputs))
+        return outputs
+
+    def _survey_evaluation(self, forward: Callable[[], Any], arguments: Any, call: Evaluation) -> Any:
+        survey, resident = self._new_survey(arguments, self.keeper.scratch, call.interval_bytes)
         with survey.explaining(), self.around(True, nullcontext), Watcher(survey.run, Hosted):
-            result = forward()
-        needed = resident + survey.peak_bytes()
-        refusal = partial(budgets.refusal, "evaluation", self.budget(), condition=" for it")
+            outputs = forward()
+        needed, more = resident + survey.peak_bytes(), call.more_for_the_next(outputs)
+
+        def refusal(size: int) -> Exception:
+            return budgets.refusal("evaluation", self.budget(), size + more, " for it")
+
         if survey.guard and survey.is_dry:
             raise survey.guard.refuse(needed, refusal)
         if needed > self.budget():
             raise refusal(needed)
         parked = self.own.frozen.parked_bytes
-        self.use_room(survey, lambda: needed)
+        self.use_room(survey, lambda: needed + more)
         needed += parked - self.own.frozen.parked_bytes
         figures = self.own.figures()
-        if needed + figures["state"] + figures["gradients"] > self.budget():
-            is_tight = needed + figures["gradients"] > self.budget() or self._least_on_host == "gradients"
+        room = self.budget() - needed - more
+        if figures["state"] + figures["gradients"] > room:
+            is_tight = figures["gradients"] > room or self._least_on_host == "gradients"
             self._least_on_host = "gradients" if is_tight else "state"
-        self._evaluations.note(shapes, survey, needed)
+        self._evaluations.note(call, survey, needed)
         self.own.place(self._least_on_host)
-        return result
+        if call.goes_on and (made := call.made_in(outputs)):
+            self._evaluations.begin_interval(Interval(self.own.link.device, made, self.keeper.scratch))
+        return outputs
 
     def before_step(self, optimizer: Optimizer) -> None:
         """Steps the parameters a few at a time, if the optimiser's own way would not fit."""

@@ -1,7 +1,6 @@
 """Steps the user's own optimiser a few parameters at a time, so that gradients and state can wait on the host."""
 
 import copy
-import gc
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from .. import _private
+from .. import _alive, _private
 from .._operands import bytes_of, tensors_in
 from .host import is_on_host
 from .hosted import Hosted
@@ -36,11 +35,8 @@ class Appetite:
 
 
 def all_alive() -> list[Optimizer]:
-    return [
-        it
-        for it in gc.get_objects()
-        if issubclass(type(it), Optimizer) and "param_groups" in vars(it) and "optimizer" not in vars(it)
-    ]
+    alive = _alive.all_alive(Optimizer)
+    return [it for it in alive if "param_groups" in vars(it) and "optimizer" not in vars(it)]
 
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:

@@ -11,6 +11,7 @@ import wrapt
 from torch.nn.modules import module as modules
 
 from .. import _private
+from . import checkpoints
 from .hosted import Hosted
 from .survey import Survey
 from .tape import Tape
@@ -42,6 +43,8 @@ class Step:
         self.calls = 0
         self.called_modules: set[int] = set()
         self.has_gradients = False
+        # Whether the script has run any of its calls under a checkpoint, or under hooks of its own.
+        self.is_checkpointed = False
         # The graph keeps it alive.
         self._tape = weakref.ref(tape)
         self._on_surveyed, self._watches_between = on_surveyed, watches_between
@@ -80,16 +83,22 @@ class Step:
             if tape.modules[-1] == id(module):
                 tape.modules.pop()
 
+        # Hooks of ours would hide the call from a checkpoint, which would then mistake one saved tensor for another.
+        saves_here = checkpoints.can_save_on_tape()
+        self.is_checkpointed |= not saves_here
         with self._explaining(), ExitStack() as stack:
             stack.enter_context(modules.register_module_forward_pre_hook(enter))
             stack.enter_context(modules.register_module_forward_hook(leave, always_call=True))
-            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(tape.pack, tape.unpack))
+            if saves_here:
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(tape.pack, tape.unpack))
             stack.callback(tape.end_call)
             stack.enter_context(self._running(tape.run))
             stack.enter_context(self._watcher)
             self._is_in_model = True
             try:
                 result = forward()
+                if not saves_here:
+                    tape.wait_for(checkpoints.nodes_of(result))
             except BaseException:
                 self._end_survey()
                 raise

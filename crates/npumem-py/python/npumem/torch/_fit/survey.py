@@ -47,6 +47,8 @@ class Survey:
         self.dimensions: set[int] = set()
         # Whether what was there before the step counts, once a kernel reads it.
         self.counts_strangers = device.type == "cpu"
+        # Of those, so many bytes are counted already, though their storages are not known. Kernels write them.
+        self.counted_unseen_bytes = 0
         # For each live storage: its value, its size, and what notices its end.
         self._live: dict[int, tuple[int, int, weakref.ref[torch.UntypedStorage]]] = {}
         self._loans: dict[int, tuple[int, weakref.ref[torch.UntypedStorage]]] = {}
@@ -133,6 +135,8 @@ class Survey:
             # A batch may be a slice of all the data, but a part of a buffer is no use without the rest.
             size = tensor.untyped_storage().nbytes() if is_written else span_bytes(tensor)
             size *= self.counts_strangers and key not in self._known
+            if is_written and size <= self.counted_unseen_bytes:
+                self.counted_unseen_bytes, size = self.counted_unseen_bytes - size, 0
             self._strangers[self._make(tensor.untyped_storage(), size, made=0)] = len(self.steps)
         return self._live[key][0]
 

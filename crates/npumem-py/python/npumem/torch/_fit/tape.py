@@ -76,6 +76,7 @@ class Tape:
         self._by_key: weakref.WeakValueDictionary[ValueKey, Value] = weakref.WeakValueDictionary()
         self._recipes: weakref.WeakValueDictionary[KernelKey, Recipe] = weakref.WeakValueDictionary()
         self._pending: list[weakref.ref[Value]] = []
+        self.has_begun_backward = False
         self._pass: int | None = None
         self._next_segment = 0
         self._made_bytes = 0
@@ -92,9 +93,14 @@ class Tape:
                 self._store(value)
                 self._release(value)
 
-    @property
-    def has_begun_backward(self) -> bool:
-        return self._pass is not None
+    def wait_for(self, nodes: list[Any]) -> None:
+        """The call and this tape live as long as they do, as if they had saved something here."""
+
+        def begun(_call: object, _gradients: Any) -> None:
+            self.has_begun_backward = True
+
+        for node in nodes:
+            node.register_prehook(partial(begun, self.call))
 
     def add_weights(self, weights: list[torch.Tensor]) -> None:
         self._weights.update(_private.storage_key(it.untyped_storage()) for it in weights)
@@ -268,7 +274,7 @@ class Tape:
         number, is_retained = _private.backward_pass()
         asking = self._orders.segments_of.get(key, [-1])
         if number != self._pass:
-            self._pass = number
+            self._pass, self.has_begun_backward = number, True
             if asking[-1] < self._next_segment:
                 self._next_segment = 0
             # Autograd will not let go of what is kept.

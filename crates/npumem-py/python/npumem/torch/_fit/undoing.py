@@ -1,7 +1,6 @@
 """Takes back what the dry remainder of a step did to modules and gradients."""
 
 import copy
-import gc
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -12,16 +11,13 @@ import torch
 from torch import nn
 
 from .. import _private
+from .._alive import all_alive
 from .hollow import Hollow, blank_of
 from .hosted import Hosted
 
 # PyTorch's own attributes, and the `forward` of a lazy head, which ends by itself.
 LEFT_ALONE = {*vars(nn.Module()), "forward"}
 CONTAINERS = (list, deque, dict, OrderedDict, defaultdict)
-
-
-def _all_alive(kind: type) -> list[Any]:
-    return [it for it in gc.get_objects() if issubclass(type(it), kind)]
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
@@ -59,7 +55,7 @@ class _Memory:
 def undoing(model: nn.Module) -> Iterator[None]:
     """No older tensor is written there, but attributes, buffers and gradients are replaced."""
     own = {id(it): it for it in model.modules()}
-    modules = {**own, **{id(it): it for it in _all_alive(nn.Module) if "_modules" in vars(it)}}
+    modules = {**own, **{id(it): it for it in all_alive(nn.Module) if "_modules" in vars(it)}}
     memories = list(map(_Memory, modules.values()))
     weights = _private.resting_parameters(model)
     earlier = weakref.WeakValueDictionary({id(it): it.grad for it in weights if it.grad is not None})
@@ -71,7 +67,7 @@ def undoing(model: nn.Module) -> Iterator[None]:
                 memory.restore()
         with _private.without_subclass_functions():
             for leaf in (
-                it for it in (*weights, *_all_alive(torch.Tensor)) if it.requires_grad and it.is_leaf
+                it for it in (*weights, *all_alive(torch.Tensor)) if it.requires_grad and it.is_leaf
             ):
                 if leaf.grad is not earlier.get(id(leaf)) and _is_uncomputed(leaf.grad):
                     leaf.grad = None
