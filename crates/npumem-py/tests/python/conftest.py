@@ -1,4 +1,6 @@
 import os
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
@@ -18,3 +20,13 @@ def training_device():
         torch.use_deterministic_algorithms(True, warn_only=True)
         torch.set_default_device(card)
         train(architectures.ALL["llama"])
+
+
+@pytest.fixture(scope="module")
+def one_dry_run():
+    """Each refusal would take seconds to start its own."""
+    from npumem.torch._fit import sizer
+
+    with sizer.Interpreter() as interpreter, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sizer, "Interpreter", partial(nullcontext, interpreter))
+        yield

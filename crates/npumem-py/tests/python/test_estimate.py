@@ -342,6 +342,15 @@ def test_a_step_under_make_fit_is_estimated_as_it_runs():
     assert answer.recipe.make_fit.extra_percent > 0 and "make_fit" in str(answer)
 
 
+def test_make_fit_is_estimated_with_ascend_as_the_default_device():
+    def job():
+        torch.set_default_device("npu")
+        model = npumem.torch.make_fit(torch.nn.Linear(64, 64), "1GiB")
+        return lambda: model(torch.randn(8, 64)).sum().backward()
+
+    assert estimate(job, "npu").recipe.make_fit.on_host == "nothing"
+
+
 def test_what_a_dry_run_cannot_know_makes_the_verdict_unknown():
     def verdict(step, capacity="1GiB"):
         return estimate(lambda: step, capacity=capacity).fits

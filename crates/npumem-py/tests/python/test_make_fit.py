@@ -259,6 +259,13 @@ class RawWrite(nn.Module):
         return y.sin()
 
 
+class StraightThrough(nn.Module):
+    def forward(self, x):
+        y = x.tanh()
+        y.data.mul_(0.5)
+        return y * y
+
+
 class RawNoise(nn.Module):
     def forward(self, x):
         noise = torch.zeros_like(x)
@@ -293,9 +300,74 @@ class UntaggedNoise(nn.Module):
         return noise(x).sin()
 
 
-@pytest.mark.parametrize("layer", [RawWrite, RawNoise, MovingBook, UntaggedNoise])
+@pytest.mark.parametrize("layer", [RawWrite, StraightThrough, RawNoise, MovingBook, UntaggedNoise])
 def test_a_kernel_that_cannot_be_repeated_is_found_out(layer, slow_link):
     assert_fits_like_eager(partial(perceptron, layer))
+
+
+def test_an_output_that_is_written_unseen_from_a_later_step_on(slow_link):
+    class Giving(nn.Sequential):
+        def forward(self, rows):
+            early = self[0](rows).repeat(1, 32).tanh()
+            return self[1](early).sum(), early
+
+    def loop(model, _, optimizer):
+        for step in range(4):
+            optimizer.zero_grad()
+            value, early = model(torch.randn(512, 128))
+            early.data.mul_(1 if step < 3 else 0.5)
+            del early
+            value.backward()
+            optimizer.step()
+
+    assert_fits_like_eager(
+        lambda: (Giving(nn.Linear(128, 4), perceptron()[0]), None), shares=[0.2, 0.3], loop=loop
+    )
+
+
+def test_a_weight_that_is_changed_unseen_before_the_backward_pass_is_an_error_and_then_works(slow_link):
+    def loop(model, loss, optimizer):
+        def negate():
+            for weight in model.parameters():
+                weight.data.neg_()
+
+        def noisy():
+            optimizer.zero_grad()
+            value = loss(model)
+            negate()
+            try:
+                value.backward()
+            finally:
+                negate()
+
+        three_steps(model, loss, optimizer)
+        if vars(model).get("forward"):
+            with torch.random.fork_rng(), pytest.raises(npumem.Error, match="run this step again"):
+                noisy()
+        noisy()
+
+    assert_fits_like_eager(perceptron, shares=[0.2], loop=loop)
+
+
+@pytest.mark.parametrize("held", [lambda it: it, torch.Tensor.detach, torch.Tensor.flatten])
+def test_the_script_may_hold_on_to_the_gradients(held):
+    def loop(model, loss, optimizer):
+        loss(model).backward()
+        gradients = [held(it.grad) for it in model.parameters()]
+        for is_training in (True, False, True):
+            optimizer.zero_grad(set_to_none=False)
+            # A new kind of step sends the gradients to the host.
+            loss(model.train(is_training)).backward()
+            for gradient in gradients:
+                gradient.clamp_(-1e-6, 1e-6)
+            optimizer.step()
+
+    build = partial(perceptron, width=256, rows=16)
+    eager = train(build, loop=loop)
+    for budget in (least_budget(build, loop=loop), 2 * eager.peak):
+        run = train(build, budget, loop=loop)
+        assert run.peak <= budget
+        run.assert_like(eager)
 
 
 def test_a_saved_tensor_that_is_changed_fails_as_in_eager():

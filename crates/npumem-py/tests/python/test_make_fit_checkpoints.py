@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential, create_selective_checkpoint_contexts
 from training import least_budget, train
 
-pytestmark = pytest.mark.usefixtures("training_device")
+pytestmark = pytest.mark.usefixtures("training_device", "one_dry_run")
 either_kind = pytest.mark.parametrize("is_reentrant", [False, True])
 
 
@@ -91,6 +91,41 @@ def test_a_checkpoint_around_the_head_and_its_loss(is_reentrant, is_in_model):
 
 
 @either_kind
+def test_a_checkpoint_around_a_loss_that_uses_the_logits_twice(is_reentrant):
+    def build():
+        model = nn.Sequential(nn.Linear(256, 32), nn.Linear(32, 1024))
+        model.get_output_embeddings = lambda: model[1]
+        score = lambda it: functional.cross_entropy(it, torch.arange(256)) + it.square().mean()
+        return model, lambda model: checkpoint(score, model(rows()), use_reentrant=is_reentrant)
+
+    assert_like_eager(build)
+
+
+class Rerunning(torch.autograd.Function):
+    """Its `forward` has no context to show that a backward pass will come."""
+
+    forward = staticmethod(lambda model, rows: model(rows))
+
+    @staticmethod
+    def setup_context(context, inputs, _):
+        context.model, context.rows = inputs[0], inputs[1].detach()
+
+    @staticmethod
+    def backward(context, gradient):
+        with torch.enable_grad():
+            context.model(context.rows).backward(gradient)
+        return None, None
+
+
+def test_a_function_that_runs_the_model_again():
+    build = lambda: (layers(), lambda model: Rerunning.apply(model, rows()).sum())
+    eager = train(build)
+    run = train(build, int(0.7 * eager.peak))
+    assert run.peak <= 0.7 * eager.peak
+    run.assert_like(eager)
+
+
+@either_kind
 def test_a_language_model_under_the_scripts_checkpoint(is_reentrant):
     def loss(model):
         ids = architectures.tokens()["input_ids"]
@@ -125,3 +160,18 @@ def test_a_compiled_model_under_the_scripts_checkpoint(is_reentrant):
     train(partial(build, "1GiB")).assert_like(train(partial(build, None)))
     with pytest.raises(npumem.Error, match="cannot keep to a budget"):
         train(partial(build, "1MiB"))
+
+
+@either_kind
+def test_a_compiled_models_own_checkpoint_draws_the_same_numbers_again(is_reentrant):
+    class Dropping(nn.Sequential):
+        def forward(self, rows):
+            return checkpoint(self[0], rows, use_reentrant=is_reentrant).square().mean()
+
+    def build(is_compiled):
+        torch.compiler.reset()
+        model = Dropping(layers().insert(1, nn.Dropout(0.5)))
+        called = torch.compile(model, backend=npumem.torch.backend("1GiB")) if is_compiled else model
+        return model, lambda _: called(rows())
+
+    train(partial(build, True)).assert_like(train(partial(build, False)))

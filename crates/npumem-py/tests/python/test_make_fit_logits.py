@@ -63,7 +63,32 @@ def hooked(logits, labels):
     return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
+def watched_late(watch):
+    def loss(logits, labels):
+        value = functional.cross_entropy((logits / 2).transpose(1, 2), labels)
+        return watch(value, logits)
+
+    return loss
+
+
+def with_new_data(logits, labels):
+    logits.data = logits.data.clamp(-0.1, 0.1)
+    return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+
+def by_their_gradient(value, logits):
+    [gradient] = torch.autograd.grad(value + logits.square().mean(), logits)
+    return (gradient * logits).sum()
+
+
+def masked_in_place(logits, labels):
+    losses = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
+    losses *= labels > 500
+    return losses.mean()
+
+
 CHUNKED = {
+    "masked in place": masked_in_place,
     "shifted": lambda z, y: functional.cross_entropy(
         z[:, :-1].contiguous().view(-1, 2000), y[:, 1:].reshape(-1)
     ),
@@ -81,6 +106,9 @@ WHOLE = {
     ),
     "reversed": lambda z, y: functional.cross_entropy(Reverse.apply(z).flatten(0, 1), y.flatten()),
     "hooked": hooked,
+    "hooked late": watched_late(lambda value, z: z.register_hook(lambda it: 3 * it) and value),
+    "by their gradient": watched_late(by_their_gradient),
+    "with new data": with_new_data,
     "reshaped in place": lambda z, y: z.clone().transpose_(1, 2).log_softmax(1).gather(1, y[:, None]).mean(),
     "in place": lambda z, y: functional.cross_entropy(z.mul_(2).flatten(0, 1), y.flatten()),
 }
@@ -117,6 +145,40 @@ def test_a_chunked_loss_can_be_differentiated_twice():
         sum(it.square().sum() for it in gradients).backward()
 
     train(headed, "1GiB", loop=loop).assert_like(train(headed, loop=loop))
+
+
+def test_the_logits_gradient_may_be_kept_after_the_loss_or_changed_by_the_heads_hook():
+    def keeping(model, loss, _):
+        loss(model, lambda logits: found.append(logits) or logits.retain_grad() or 0).backward()
+
+    def hooking(model, loss, _):
+        model[2].register_backward_hook(lambda _, gradients, __: tuple(it / 2 for it in gradients))
+        loss(model).backward()
+
+    found = []
+    for loop in (keeping, hooking):
+        train(headed, "1GiB", loop=loop).assert_like(train(headed, loop=loop))
+    torch.testing.assert_close(found[0].grad, found[1].grad)
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_loss_is_never_that_of_weights_which_were_swapped_in_since(is_in_place):
+    def loss(budget):
+        torch.manual_seed(0)
+        model, _ = headed()
+        model = make_fit(model, budget) if budget else model
+        optimizer, ids = torch.optim.SGD(model.parameters()), torch.arange(512)
+        with torch.no_grad():
+            logits = model(ids)
+        [weight, _] = optimizer.param_groups[0]["params"]
+        weight.data = weight.data.mul_(3) if is_in_place else 3 * weight.data
+        return functional.cross_entropy(logits, ids)
+
+    if is_in_place:
+        with pytest.raises(npumem.Error, match="read them before the weights change"):
+            loss("16MiB")
+    else:
+        torch.testing.assert_close(loss("16MiB"), loss(None))
 
 
 def test_a_loss_that_needs_all_the_logits_late_is_refused_before_it_runs():

@@ -18,24 +18,14 @@ import pytest
 import safetensors.torch
 import torch
 from accelerate.utils import convert_outputs_to_fp32
-from accelerate.utils.memory import should_reduce_batch_size
 from npumem.torch import _private
-from npumem.torch._fit import sizer
 from programs import HERE
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-from training import least_budget, named_budget, three_steps, train
+from training import least_budget, named_budget, refusal, three_steps, train
 
-pytestmark = pytest.mark.usefixtures("training_device")
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_dry_run():
-    """Each refusal would take seconds to start its own."""
-    with sizer.Interpreter() as interpreter, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sizer, "Interpreter", partial(nullcontext, interpreter))
-        yield
+pytestmark = pytest.mark.usefixtures("training_device", "one_dry_run")
 
 
 def large_batch(model, loss, optimizer):
@@ -72,19 +62,6 @@ def mixed_precision():
     model, loss = architectures.ALL["llama"]()
     model.forward = MethodType(convert_outputs_to_fp32(torch.autocast("cpu")(type(model).forward)), model)
     return model, loss
-
-
-def refusal(build, budget, loop, **settings):
-    """The peak up to the error, and the budget that it names."""
-
-    def refused(*arguments):
-        with pytest.raises(torch.OutOfMemoryError, match="cannot keep to its budget") as raised:
-            loop(*arguments)
-        assert should_reduce_batch_size(raised.value)
-        named.append(named_budget(raised.value))
-
-    named = []
-    return train(build, budget, loop=refused, **settings).peak, named[0]
 
 
 @pytest.mark.parametrize(
@@ -335,74 +312,6 @@ def test_a_model_that_the_script_checkpoints_keeps_to_the_budget():
     assert train(build, budget, loop=checkpointing).peak <= budget
     peak, named = refusal(build, budget // 2, checkpointing)
     assert peak <= budget // 2 and budget <= named <= 1.07 * budget
-
-
-@pytest.mark.parametrize("choice", [{}, {"do_sample": True, "top_p": 0.9}])
-def test_generation_is_refused_when_its_cache_outgrows_the_budget(choice):
-    def generating(model, *_):
-        prompts = torch.ones(32, 2, dtype=torch.long)
-        model.eval().generate(prompts, min_new_tokens=200, max_new_tokens=200, **choice)
-
-    build = architectures.causal("llama")
-    build.keywords["use_cache"] = True
-    peak, _ = refusal(build, 4 << 20, generating)
-    eager = train(build, loop=generating).peak
-    assert peak <= 4 << 20 < eager / 2
-    assert train(build, int(1.1 * eager), loop=generating).peak <= 1.1 * eager
-
-
-def widening():
-    return nn.Linear(16, 1024), lambda model: model(torch.randn(256, 16)).square().mean()
-
-
-@torch.no_grad()
-def keeping_the_last(model, *_):
-    for _ in range(3):
-        outputs = model(torch.randn(1024, 16))
-    return outputs
-
-
-@torch.no_grad()
-def keeping_all(model, *_):
-    return [model(torch.randn(256, 16)) for _ in range(12)]
-
-
-def training_beside_them(model, loss, optimizer):
-    three_steps(model, loss, optimizer)
-    with torch.no_grad():
-        outputs = model(torch.randn(1024, 16))
-    three_steps(model, loss, optimizer)
-    return outputs
-
-
-def evaluating_like_a_step(*job):
-    three_steps(*job)
-    keeping_all(*job)
-
-
-@pytest.mark.parametrize(
-    "loop", [keeping_the_last, keeping_all, training_beside_them, evaluating_like_a_step]
-)
-def test_an_evaluations_results_count_while_the_script_holds_them(loop):
-    peak, named = refusal(widening, 7 << 20, loop)
-    assert peak <= 7 << 20 < named
-    budget = int(1.2 * train(widening, loop=loop).peak)
-    assert train(widening, budget, loop=loop).peak <= budget
-
-
-def test_the_budget_that_an_evaluation_names_holds_for_a_loop():
-    _, named = refusal(widening, 2 << 20, keeping_the_last)
-    assert 0.9 * named < train(widening, named, loop=keeping_the_last).peak <= named
-
-
-def test_decoding_leaves_no_mode_behind():
-    model = npumem.torch.make_fit(nn.Linear(4, 4), "1MiB")
-    before = _private.mode_count()
-    with torch.no_grad():
-        state = model(model(torch.ones(4)).expand(2, 4))
-    assert _private.mode_count() == before + 1
-    del state
-    assert _private.mode_count() == before
 
 
 def test_a_step_with_no_backward_pass_is_refused_at_the_next_call():

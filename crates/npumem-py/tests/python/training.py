@@ -92,3 +92,18 @@ def least_budget(build, **settings):
     with pytest.raises(npumem.Error, match="cannot keep to its budget") as raised:
         train(build, 1000, **settings)
     return named_budget(raised.value)
+
+
+def refusal(build, budget, loop, **settings):
+    """The peak up to the error, and the budget that it names."""
+    # Most who import this file must not load it.
+    from accelerate.utils.memory import should_reduce_batch_size
+
+    def refused(*arguments):
+        with pytest.raises(torch.OutOfMemoryError, match="cannot keep to its budget") as raised:
+            loop(*arguments)
+        assert should_reduce_batch_size(raised.value)
+        named.append(named_budget(raised.value))
+
+    named = []
+    return train(build, budget, loop=refused, **settings).peak, named[0]

@@ -26,9 +26,9 @@ def counts(op: Any, args: Any) -> tuple[int, ...]:
         return tuple(int(it.count_nonzero()) for it in masks)
 
 
-def result_bytes(op: Any, args: Any) -> int:
+def result_bytes(op: Any, args: Any, mask_counts: tuple[int, ...]) -> int:
     """Of one that picks entries, or finds their places."""
-    name, masks, found = op.overloadpacket.__name__, of(op, args), list(counts(op, args))
+    name, masks, found = op.overloadpacket.__name__, of(op, args), list(mask_counts)
     if name == "nonzero":
         return found[0] * masks[0].dim() * torch.int64.itemsize
     if name == "masked_select":

@@ -464,6 +464,31 @@ def on_uncompiled_model(notice: Callable[[object, str], None]) -> None:
     wrapt.wrap_function_wrapper("torch._dynamo.convert_frame", "ConvertFrame.__call__", convert)
 
 
+def is_checkpoint(node: Any) -> bool:
+    """Of a node in one of Dynamo's graphs."""
+    return getattr(node.target, "__name__", "") in ("tag_activation_checkpoint", "wrap_activation_checkpoint")
+
+
+def checkpoint_contexts(part: Any) -> Any:
+    """The `context_fn` that the model gave for this subgraph, if any."""
+    return part.meta.get("_checkpoint_context_fn")
+
+
+def after_backward(act: Callable[[], None]) -> None:
+    """At the end of the running pass."""
+    torch.autograd.Variable._execution_engine.queue_callback(act)
+
+
+def has_aliases(tensor: torch.Tensor) -> bool:
+    """Whether any other tensor has its storage. The storage's own object counts too."""
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) > 2
+
+
+def has_backward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._backward_hooks or torch.nn.modules.module._global_backward_hooks)
+
+
 def ends_in_break(graph: Any) -> bool:
     return bool(getattr(getattr(graph, "compile_subgraph_reason", None), "graph_break", False))
 

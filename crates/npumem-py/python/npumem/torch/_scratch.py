@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from . import _masks, _private
-from ._operands import map_tensors, signature_of, span_bytes, tensors_in
+from ._operands import map_tensors, span_bytes, tensors_in
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,6 @@ def may_have_any(op: Any, args: Any, kwargs: Any) -> bool:
     """On any device."""
     dtypes = {it.dtype for it in tensors_in([args, kwargs])}
     return torch.Tag.pointwise not in op.tags or len(dtypes) != 1 or dtypes.pop().is_complex
-
-
-def key_of(op: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
-    """For real operands: their signature, and the true entries of each mask."""
-    return *signature_of(op, args, kwargs), *_masks.counts(op, args)
 
 
 def measure(

@@ -12,7 +12,7 @@ from torch.optim import optimizer as optimizer_module
 
 from ..._native import Error
 from .. import _private
-from . import budgets, calls, optimizers
+from . import budgets, calls, decoding, optimizers
 from .keeper import Plan as Plan
 from .model import Fitted
 
@@ -63,6 +63,7 @@ def fit_apart(model: nn.Module, budget: int | None, host: int | None) -> Fitted:
     _start_watching()
     fitted = _fitted[id(model)] = Fitted(model, budget, host)
     fitted.note_parts()
+    decoding.owners.add(fitted)
     return fitted
 
 

@@ -15,6 +15,7 @@ from .._alive import all_alive
 from .._operands import bytes_of, tensors_in
 from . import optimizers
 from .frozen import Frozen
+from .hollow import Hollow
 from .host import is_on_host
 from .hosted import Hosted
 from .link import Link
@@ -42,6 +43,18 @@ def _is_in_bucket(gradient: torch.Tensor | None) -> bool:
     return (
         gradient is not None and is_plain(gradient) and gradient.untyped_storage().nbytes() > gradient.nbytes
     )
+
+
+def _move_gradient(parameter: torch.Tensor, moved: torch.Tensor) -> bool:
+    """It stays the same object, which the script may hold. That fails if it has views."""
+    gradient, parameter.grad = parameter.grad, None
+    try:
+        torch.utils.swap_tensors(gradient, moved)
+    except RuntimeError:
+        return False
+    finally:
+        parameter.grad = gradient
+    return True
 
 
 def _usual(sizes: list[int]) -> int:
@@ -76,6 +89,8 @@ class Belongings:
         self._model, self._on_gradient = model, on_gradient
         self._hooks: dict[int, Any] = {}
         self._is_surveyed = False
+        # Those of the gradients that the script also reaches through other tensors.
+        self._shared: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._figures: dict[str, Any] | None = None
 
@@ -161,7 +176,7 @@ class Belongings:
 
     def resident_bytes(self) -> int:
         """All on the device but the gradients and the state, which the figures count."""
-        gradients = [it.grad for it in self.movable if not _is_in_bucket(it.grad)]
+        gradients = [it.grad for it in self.movable if not self._must_stay(it.grad)]
         counted = storages_of([gradients, self.all_tensors()[-1]], self.link.device)
         return self.device_bytes() - sum(counted.values())
 
@@ -185,6 +200,12 @@ class Belongings:
                 else:
                     optimizers.state_to_host(optimizer, parameter, self.link, {})
         for parameter in self.movable:
+            if (
+                parameter.grad is not None
+                and is_plain(parameter.grad)
+                and _private.has_aliases(parameter.grad)
+            ):
+                self._shared.add(parameter.grad.untyped_storage())
             self._place_gradient(parameter)
         self.link.settle()
 
@@ -206,16 +227,26 @@ class Belongings:
         if is_plain(parameter):
             self._place_gradient(parameter)
 
+    def _must_stay(self, gradient: torch.Tensor | None) -> bool:
+        is_dense = gradient is not None and is_plain(gradient)
+        return _is_in_bucket(gradient) or bool(
+            gradient is not None and is_dense and gradient.untyped_storage() in self._shared
+        )
+
     def _place_gradient(self, parameter: torch.Tensor) -> None:
         gradient = parameter.grad
         if self.on_host != "gradients" and isinstance(gradient, Hosted):
-            parameter.grad = gradient.on_device()
+            _move_gradient(parameter, gradient.on_device())
         elif (
             self.on_host == "gradients"
             and gradient is not None
             and is_plain(gradient)
             and not gradient.requires_grad
             and gradient.device == self.link.device
-            and not _is_in_bucket(gradient)
+            and not self._must_stay(gradient)
         ):
-            parameter.grad = Hosted.in_place_of(gradient, self.link, id(parameter), self._is_surveyed)
+            hosted = Hosted.in_place_of(gradient, self.link, id(parameter), self._is_surveyed)
+            if isinstance(gradient, Hollow):
+                parameter.grad = hosted
+            elif not _move_gradient(parameter, hosted):
+                self._shared.add(gradient.untyped_storage())

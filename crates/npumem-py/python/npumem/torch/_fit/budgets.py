@@ -49,6 +49,11 @@ def unsized_refusal(work: str, budget: int, least: int, cause: str) -> BudgetErr
     )
 
 
+def decoding_refusal(budget: int, least: int) -> BudgetError:
+    remedy = f"It needs at least {to_type(least)} to choose this token, and later ones may need more."
+    return _refusal("generation", budget, remedy)
+
+
 def size(value: float | str, what: str) -> int:
     found = parse_size(value) if isinstance(value, str) else value
     if (

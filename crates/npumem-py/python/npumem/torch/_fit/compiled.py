@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from ..._native import Error, parse_size, rough_size
 from .. import _private, _transformers
@@ -124,7 +125,7 @@ class _Graphs:
         pass
 
     def job_now(self) -> Job:
-        return {"accumulates": False}
+        return {"accumulates": False, "results": (0,)}
 
     def budget_for(self, decide: Callable[[int], Plan]) -> Plan:
         if self.share is None:
@@ -182,8 +183,24 @@ class Backend:
                 f"npumem's backend takes no `{'` or `'.join(settings)}`, as it runs eager kernels; "
                 "leave that out of torch.compile"
             )
+        _restore_checkpoints(graph)
         self._graphs.has_break |= _private.ends_in_break(graph)
         return lambda *inputs: self._graphs.run(graph, inputs)
+
+
+def _checkpoint(part: GraphModule, *args: Any, preserve_rng_state: bool = True, **_: Any) -> Any:
+    contexts = _private.checkpoint_contexts(part) or noop_context_fn
+    return checkpoint(
+        part, *args, use_reentrant=False, preserve_rng_state=preserve_rng_state, context_fn=contexts
+    )
+
+
+def _restore_checkpoints(whole: GraphModule) -> None:
+    """Dynamo's stand-in draws new random numbers when it runs again, as it counts on a compiler to replace it."""
+    for graph in (it for it in whole.modules() if isinstance(it, GraphModule)):
+        for node in filter(_private.is_checkpoint, graph.graph.nodes):
+            node.target = _checkpoint
+        graph.recompile()
 
 
 def _refuse_uncompiled(backend: object, place: str) -> None:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .interval import Interval
 from .results import Results
 from .shapes import Shapes
 from .survey import Survey
@@ -14,24 +13,22 @@ from .survey import Survey
 class Evaluation:
     """One call, beside the results of earlier ones."""
 
-    def __init__(self, arguments: Any, shapes: Shapes, results: Results, interval_bytes: int) -> None:
+    def __init__(self, arguments: Any, shapes: Shapes, results: Results) -> None:
         self.shapes, self._results = shapes, results
         # It may free them.
         self._given = weakref.WeakSet(results.storages_in(arguments))
         fed_back = sum(map(results.bytes_of, self._given))
-        # On a cache or a state, as in decoding.
-        self.goes_on = fed_back > 0
-        self.interval_bytes = interval_bytes if self.goes_on else 0
-        # What it needs room for, and does not decide.
-        self.beside_bytes = results.held_bytes - fed_back + self.interval_bytes
+        # With a cache or a state, which its own results will replace.
+        self._goes_on = fed_back > 0
+        self.beside_bytes = results.held_bytes - fed_back
 
     def made_in(self, outputs: Any) -> set[torch.UntypedStorage]:
-        return self._results.storages_in(outputs).difference(self._given)
+        return self._results.storages_in(outputs).difference(self._given, self._results.lasting)
 
     def more_for_the_next(self, outputs: Any) -> int:
         """A loop holds one call's results through the next."""
         made = sum(it.nbytes() for it in self.made_in(outputs))
-        return 0 if self.goes_on else max(0, made - self.beside_bytes)
+        return 0 if self._goes_on else max(0, made - self.beside_bytes)
 
 
 class _Evaluated(NamedTuple):
@@ -44,20 +41,9 @@ class _Evaluated(NamedTuple):
 class Evaluations:
     def __init__(self) -> None:
         self._surveyed: list[_Evaluated] = []
-        self._interval: Interval | None = None
-        self._interval_bytes = 0
 
-    def begin_interval(self, interval: Interval) -> None:
-        self._interval = interval
-
-    def end_interval(self) -> None:
-        if self._interval:
-            self._interval_bytes, self._interval = self._interval.end(), None
-
-    def begin(self, arguments: Any, shapes: Shapes, results: Results) -> Evaluation:
-        call = Evaluation(arguments, shapes, results, self._interval_bytes)
-        self._interval_bytes = call.interval_bytes
-        return call
+    def has_any(self) -> bool:
+        return bool(self._surveyed)
 
     def note(self, call: Evaluation, survey: Survey, needed_bytes: int) -> None:
         shapes, growing = call.shapes.with_numbers_among(survey.dimensions), survey.peak_bytes()

@@ -8,10 +8,9 @@ from typing import Any, Protocol
 
 import torch
 
-from .. import _masks, _private, _scratch
-from .._operands import map_tensors, meta_like, tensors_in
 from . import budgets, hollow
 from .hosted import Hosted
+from .kernel import Kernel
 from .operators import is_plain, kind_of
 from .remainder import Remainder
 
@@ -37,7 +36,7 @@ class Guarded:
 
 
 class Watched(Protocol):
-    def is_from_before(self, tensor: torch.Tensor) -> bool: ...
+    def is_from_before(self, storage: torch.UntypedStorage) -> bool: ...
     def close(self) -> object: ...
 
 
@@ -50,7 +49,7 @@ class Guard:
         self._base_bytes = work.resident_bytes + work.batch_bytes
         # Once the weights alone have passed the budget, there is nothing to save.
         self._is_lost = work.resident_bytes >= work.budget
-        self.result_bytes: dict[Any, int] = {}
+        self._result_bytes: dict[Any, int] = {}
         # The most that it was seen to need.
         self._least_bytes = 0
         # The device's own, if it ran out before the budget did.
@@ -78,45 +77,26 @@ class Guard:
         self._run_dry()
         return False
 
-    def allows_kernel(self, held: int, op: Any, args: Any, kwargs: Any) -> bool:
-        tensors = tensors_in([args, kwargs])
-        if any(map(hollow.blank_of, tensors)):
+    def allows_kernel(self, held: int, kernel: Kernel) -> bool:
+        if any(map(hollow.blank_of, kernel.operands)):
             if not self.remainder:
                 # They are of another model's step, which sees to them. Nothing can be learned from this one.
                 self._survey.close()
             return not self.remainder
-        if self.remainder and self._must_stay_dry(op, args, kwargs):
+        if self.remainder and self._must_stay_dry(kernel):
             return False
-        if self._is_lost or not self._is_for_device(op, tensors, kwargs):
+        if self._is_lost or not kernel.is_for(self._work.device):
             return True
-        if (signature := _scratch.key_of(op, args, kwargs)) not in self.result_bytes:
-            self.result_bytes[signature] = _result_bytes(op, args, kwargs)
-        return self.allows(held + self.result_bytes[signature])
+        return self.allows(held + kernel.result_bytes(self._result_bytes))
 
-    def _must_stay_dry(self, op: Any, args: Any, kwargs: Any) -> bool:
+    def _must_stay_dry(self, kernel: Kernel) -> bool:
         """Once one collective is left out, another would meet the wrong one of the other ranks."""
-        kind = kind_of(op)
+        kind = kind_of(kernel.op)
         changes_model = self.is_in_model() and any(
-            is_plain(it) and self._survey.is_from_before(it) for it in kind.written(args, kwargs)
+            is_plain(it) and self._survey.is_from_before(it.untyped_storage())
+            for it in kind.written(kernel.args, kernel.kwargs)
         )
-        return (
-            kind.is_collective
-            or changes_model
-            or any(isinstance(it, Hosted) for it in tensors_in([args, kwargs]))
-        )
-
-    def _is_for_device(self, op: Any, tensors: list[torch.Tensor], kwargs: Any) -> bool:
-        places = [kwargs["device"]] if kwargs.get("device") else [it.device for it in tensors]
-        is_ordinary = not kind_of(op).is_collective and all(
-            isinstance(it, Hosted)
-            or (it.layout == torch.strided and not (it.is_nested or _private.is_wrapper(type(it))))
-            for it in tensors
-        )
-        return (
-            is_ordinary
-            and not _private.is_faking()
-            and any(it.type == self._work.device.type for it in places)
-        )
+        return kind.is_collective or changes_model or any(isinstance(it, Hosted) for it in kernel.operands)
 
     def _run_dry(self) -> None:
         if not self.remainder:
@@ -176,19 +156,3 @@ class Guard:
         if self._device_error and max(needed_bytes, self._least_bytes) <= self._work.budget:
             return self._device_error
         return refusal(int(DRY_RUNS_SPARE * max(needed_bytes, self._least_bytes)))
-
-
-def _result_bytes(op: Any, args: Any, kwargs: Any) -> int:
-    """0 if only running it would tell."""
-    if kind_of(op).writes:
-        return 0
-    try:
-        if _masks.of(op, args):
-            return _masks.result_bytes(op, args)
-        with _private.disable_modes():
-            args, kwargs = map_tensors(meta_like, (args, kwargs))
-            results = op(*args, **{**kwargs, **({"device": "meta"} if "device" in kwargs else {})})
-    except Exception:  # noqa: BLE001
-        return 0
-    made = {it.untyped_storage() for it in tensors_in(results) if is_plain(it)}
-    return sum(it.nbytes() for it in made - {it.untyped_storage() for it in tensors_in([args, kwargs])})

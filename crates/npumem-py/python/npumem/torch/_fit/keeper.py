@@ -170,6 +170,7 @@ class Keeper:
     def _begin_survey(self, arguments: Any, shapes: Shapes) -> tuple[Step, Tape]:
         self._owner.link().allow(0)
         survey, job = self._owner.begin_survey(arguments, self.scratch)
+        job["results"] = self._owner.job_now()["results"][-1]
 
         def finish(step: Step) -> None:
             surveyed = Surveyed(
@@ -197,7 +198,8 @@ class Keeper:
 
     def try_budget(self, surveyed: Surveyed, budget: int, **changes: Any) -> Plan:
         now = {**self._owner.job_now(), **changes}
-        return _decide(surveyed, {**surveyed.job, **now, "growth": 1, "budget": budget})
+        results = max(now["results"][-1], surveyed.job["results"])
+        return self._decide(surveyed, {**now, "results": results, "growth": 1, "budget": budget})
 
     def least_plan(self, surveyed: Surveyed) -> Plan:
         """A later step may begin with gradients, as when they accumulate or are cleared after the forward pass."""
@@ -217,7 +219,10 @@ class Keeper:
         surveyed = self._surveyed[place]
         plan = self._plan(surveyed, growth=growth, must_be_plain=growth > MOST_PLANNED_GROWTH)
         is_wasteful = plan.orders is not None and shapes.entries < LEAST_SHARE * entries
-        if growth == 1 and shapes.entries == entries:
+        if growth == 1 and not plan.fits and self._owner.job_now()["results"][-1] > surveyed.job["results"]:
+            # A new survey may make room for them.
+            del self._surveyed[place]
+        elif growth == 1 and shapes.entries == entries:
             return surveyed, self.checked_plan(surveyed)
         is_as_placed = growth == 1 or plan.on_host == self._owner.job_now().get("least_on_host", "nothing")
         return (surveyed, plan) if plan.fits and is_as_placed and not is_wasteful else None
@@ -230,19 +235,31 @@ class Keeper:
 
     def _plan(self, surveyed: Surveyed, **changes: Any) -> Plan:
         now = {**self._owner.job_now(), **changes}
+        for results in now["results"]:
+            plan = self._remembered(surveyed, {**now, "results": results})
+            if plan.fits and plan.on_host == now.get("least_on_host", "nothing"):
+                break
+        if plan.fits and not any(plan is it for it in self.plans):
+            self.plans.append(plan)
+        return plan
+
+    def _remembered(self, surveyed: Surveyed, now: Job) -> Plan:
         key = frozenset(now.items()), len(self._trust.refuted)
         if key not in surveyed.plans:
-            refuted = [
-                number for number, kernel in surveyed.keys.kernels.items() if kernel in self._trust.refuted
-            ]
-            job = {**surveyed.job, **now, "unrepeatable": refuted}
             plan = surveyed.plans[key] = self._owner.budget_for(
-                lambda budget: _decide(surveyed, {**job, "budget": budget})
+                lambda budget: self._decide(surveyed, {**now, "budget": budget})
             )
             # It is also the plan for when things are where it wants them.
             surveyed.plans[frozenset({**now, **_placed(now, plan)}.items()), key[1]] = plan
-            self.plans += [plan] * plan.fits
         return surveyed.plans[key]
+
+    def _decide(self, surveyed: Surveyed, now: Job) -> Plan:
+        refuted = [
+            number for number, kernel in surveyed.keys.kernels.items() if kernel in self._trust.refuted
+        ]
+        job = {**surveyed.job, **now, "unrepeatable": refuted}
+        job["resident"] = job.get("resident", 0) + job.pop("results")
+        return _decide(surveyed, job)
 
 
 def _placed(job: Job, plan: Plan) -> Job:
@@ -250,7 +267,6 @@ def _placed(job: Job, plan: Plan) -> Job:
 
 
 def _decide(surveyed: Surveyed, job: Job) -> Plan:
-    job["resident"] = job.get("resident", 0) + job.pop("results", 0)
     decided = _native.make_fit(surveyed.survey, job)
     sizes = [it["bytes"] * job["growth"] for it in surveyed.survey["values"]]
     orders = decided["orders"] and Orders.of(decided["orders"], surveyed.keys, sizes)

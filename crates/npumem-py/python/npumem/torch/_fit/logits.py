@@ -6,11 +6,12 @@ The head's product is replaced below autograd, so the graph is eager's. Any use 
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
+import wrapt
 from torch import nn
 
 from ..._native import Error
@@ -20,6 +21,7 @@ from . import checkpoints, loss, tape
 from .hollow import Hollow
 from .hosted import Hosted
 from .operators import kind_of
+from .samples import sample_of
 from .watcher import Watcher, quiet
 
 # Each row of their result depends on that row alone.
@@ -29,8 +31,6 @@ PLAIN_NODES = (
     "ToCopy Clone Tanh Mul Div View UnsafeView ReshapeAlias Slice Select Alias Transpose Permute Squeeze"
 )
 WATCHES = ("register_hook", "retain_grad")
-# So many rows and columns of a weight show whether it has changed.
-SAMPLE = 32
 STALE = "these logits were not computed, and the head's weight has changed since; read them before the weights change"
 
 
@@ -47,8 +47,7 @@ class Source:
     # The product's operator, and its operands after autocast. The hidden states are a copy, as they may be written.
     product: tuple[Any, list[torch.Tensor]] = (None, [])
     node: Any = None
-    # Someone wants the gradient of the logits themselves.
-    is_watched: bool = False
+    watch: loss.Watch = field(default_factory=loss.Watch)
     # The product has weights of its own.
     is_kept: bool = False
     # The loss's backward pass has freed the graph.
@@ -56,25 +55,22 @@ class Source:
 
     def __post_init__(self) -> None:
         self._versions = self._versions_now()
-        self._sample = self._sample_now()
+        self._sample = self._product_sample = sample_of(self.operands[1])
+
+    def note_product(self, op: Any, operands: list[torch.Tensor]) -> None:
+        self.product, self._product_sample = (op, operands), sample_of(operands[-1])
 
     def _versions_now(self) -> list[int]:
         return [_private.version(it) for it in self.operands if it is not None]
 
-    def _sample_now(self) -> torch.Tensor:
-        """A write through `.data` changes no version."""
-        weight = self.operands[1].detach()
-        with quiet:
-            weight = weight.on_host() if isinstance(weight, Hosted) else weight
-            return weight[:: len(weight) // SAMPLE, :SAMPLE].nan_to_num()
-
     def has_same_weights(self) -> bool:
+        """Those of the product, which keeps a weight's old bytes if the weight is given new ones."""
         is_there = self._versions[1:] == self._versions_now()[1:] and _has_bytes(self.operands[1])
-        with quiet:
-            return is_there and tape.are_alike(self._sample.cpu(), self._sample_now())
+        return is_there and _is_like(self.product[1][-1], self._product_sample)
 
     def is_as_it_was(self) -> bool:
-        return self._versions == self._versions_now() and _has_bytes(self.operands[1])
+        is_there = self._versions == self._versions_now() and _has_bytes(self.operands[1])
+        return is_there and _is_like(self.operands[1], self._sample)
 
     def rows(self, numbers: Any) -> torch.Tensor:
         op, (*bias, hidden, weight) = self.product
@@ -89,6 +85,11 @@ class Source:
         op, (*bias, hidden, weight) = self.product
         if not self.is_kept and self.has_same_weights():
             self.product, self.is_kept = (op, [*map(host, bias), hidden, host(weight)]), True
+
+
+def _is_like(weight: torch.Tensor, sample: torch.Tensor) -> bool:
+    with quiet:
+        return tape.are_alike(sample.cpu(), sample_of(weight))
 
 
 def _has_bytes(weight: torch.Tensor) -> bool:
@@ -177,9 +178,21 @@ class Logits(torch.Tensor):
             if self._may_get_gradient():
                 # Only a gradient that comes shows that this was no metric.
                 on_whole, size = self.rows.source.on_whole, self._whole_bytes()
-                self.rows.source.node.register_prehook(lambda _: on_whole(size))
+                self.rows.source.node.register_prehook(
+                    lambda gradients: None if gradients[0] is None else on_whole(size)
+                )
             return self.rows.compute(numbers).view(self.shape)
         return self.computed()
+
+    def _give_data(self, new: torch.Tensor) -> None:
+        if (new.shape, new.dtype, new.device) != (self.shape, self.dtype, self.device):
+            raise Error(
+                "under make_fit, `logits.data` takes only a tensor like the logits; assign to the name instead"
+            )
+        self.computed()
+        with torch.no_grad():
+            self.rows = replace(self.rows, real=torch.empty_like(self.rows.real))  # type: ignore[arg-type]
+            self.computed().copy_(new)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.detach().computed())  # type: ignore[attr-defined]
@@ -191,7 +204,13 @@ class Logits(torch.Tensor):
             if function is nn.functional.cross_entropy and (value := _loss(*args, **kwargs)) is not None:
                 return value
             if name in WATCHES:
-                args[0].rows.source.is_watched = True
+                args[0].rows.source.watch.is_on = True
+            if function == _private.TensorBase.data.__set__:
+                return (
+                    args[0]._give_data(args[1])
+                    if isinstance(args[0], cls)
+                    else function(args[0], args[1].computed())
+                )
             if name in (
                 "numpy",
                 "tolist",
@@ -266,16 +285,17 @@ def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch
     if (
         not is_ordinary
         or not source.is_as_it_was()
-        or (wants_gradient and (source.is_watched or node is not source.node))
+        or (wants_gradient and (source.watch.is_on or node is None or node is not source.node))
+        or (wants_gradient and checkpoints.is_saved_by_others())
     ):
         return None
     if (numbers := input._numbers(1)) is None:
         return None
     with source.untaped(), _private.without_saving_hooks(), torch.set_grad_enabled(wants_gradient):
         dtype = source.product[1][-1].dtype
-        value = loss.cross_entropy(
-            *source.operands, target, loss.Settings(numbers, dtype, input.rows.tail, settings)
-        )
+        on_whole = partial(source.on_whole, input._whole_bytes())
+        chunking = loss.Settings(numbers, dtype, input.rows.tail, settings, source.watch, on_whole)
+        value = loss.cross_entropy(*source.operands, input, target, chunking)
     if value.grad_fn:
         value.grad_fn.register_prehook(partial(_spend, weakref.ref(source)))
     return value
@@ -286,10 +306,23 @@ def _spend(source: weakref.ref[Source], _gradients: Any) -> None:
         alive.is_spent = not _private.backward_pass()[1]
 
 
+@cache
+def _watch_inputs() -> None:
+    """`grad` and `backward` may be asked for the logits' own gradient."""
+
+    def run_backward(real: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        for logits in (it for it in args[4] if isinstance(it, Logits)):
+            logits.rows.source.watch.is_on = True
+        return real(*args, **kwargs)
+
+    wrapt.wrap_function_wrapper(torch.autograd, _private.RUN_BACKWARD, run_backward)
+
+
 class LazyHead:
     """Within it, the head gives lazy logits."""
 
     def __init__(self, head: nn.Linear, on_whole: Callable[[int], None]) -> None:
+        _watch_inputs()
         self.head, self._on_whole = head, on_whole
         self.sources: weakref.WeakSet[Source] = weakref.WeakSet()
         # What the ordinary loss would have held.
@@ -317,6 +350,7 @@ class LazyHead:
             not is_plain
             or hidden.shape[:-1].numel() <= loss.chunk_rows(weight)
             or torch.is_inference_mode_enabled()
+            or _private.has_backward_hooks(self.head)
             or (torch.is_grad_enabled() and checkpoints.is_saved_by_others())
         ):
             return nn.functional.linear(hidden, weight, bias)
@@ -325,7 +359,7 @@ class LazyHead:
         def run(op: Any, args: Any, kwargs: Any) -> Any:
             if kind_of(op).name not in ("mm", "addmm"):
                 return op(*args, **kwargs)
-            source.product = op, [it.clone() if it is args[-2] else it.detach() for it in args]
+            source.note_product(op, [it.clone() if it is args[-2] else it.detach() for it in args])
             layout = torch.empty(len(args[-2]), len(weight), dtype=args[-1].dtype, device="meta")
             return Logits.of(layout, Rows(source, None))
 

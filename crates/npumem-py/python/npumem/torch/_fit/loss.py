@@ -21,6 +21,13 @@ def chunk_rows(weight: torch.Tensor) -> int:
 
 
 @dataclass
+class Watch:
+    """It is on once someone wants the gradient of the logits themselves, which may be after the loss."""
+
+    is_on: bool = False
+
+
+@dataclass
 class Settings:
     # The row of the hidden states for each target.
     numbers: torch.Tensor
@@ -29,6 +36,9 @@ class Settings:
     tail: list[Callable[[torch.Tensor], torch.Tensor]]
     # As `cross_entropy` takes them.
     named: dict[str, Any]
+    watch: Watch
+    # Hears that all the logits will be computed.
+    on_whole: Callable[[], None]
 
     def of_each_row(self) -> dict[str, Any]:
         return {key: self.named[key] for key in ("ignore_index", "label_smoothing") if key in self.named}
@@ -42,11 +52,19 @@ class _Operands(NamedTuple):
 
 
 def cross_entropy(
-    hidden: torch.Tensor, weight: Any, bias: Any, target: torch.Tensor, settings: Settings
+    hidden: torch.Tensor,
+    weight: Any,
+    bias: Any,
+    logits: torch.Tensor,
+    target: torch.Tensor,
+    settings: Settings,
 ) -> torch.Tensor:
+    """The lazy `logits` only give their place in the graph."""
     is_autocast = torch.is_autocast_enabled(hidden.device.type)
     settings.tail = [*settings.tail, torch.Tensor.float] if is_autocast else settings.tail
-    value: torch.Tensor = _Chunked.apply(hidden, weight, bias, target, settings, torch.is_grad_enabled())
+    value: torch.Tensor = _Chunked.apply(
+        hidden, weight, bias, logits, target, settings, torch.is_grad_enabled()
+    )
     return value
 
 
@@ -58,7 +76,14 @@ class _Chunked(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Any, weight: Any, bias: Any, target: Any, settings: Settings, wants: bool
+        ctx: Any,
+        hidden: Any,
+        weight: Any,
+        bias: Any,
+        logits: Any,
+        target: Any,
+        settings: Settings,
+        wants: bool,
     ) -> torch.Tensor:
         reduction = settings.named.get("reduction", "mean")
         count = (
@@ -72,10 +97,11 @@ class _Chunked(torch.autograd.Function):
         losses, gradients = _in_chunks(
             _Operands(hidden, weight, bias, target), settings, 1 / ctx.count, needs
         )
-        ctx.is_early = is_early
+        ctx.is_early, ctx.dtype = is_early, logits.dtype
         ctx.save_for_backward(hidden, weight, bias, target, *gradients)
         if reduction == "none":
-            return losses.view(target.shape)
+            # A view could not be written.
+            return losses.view(target.shape).clone()
         total: torch.Tensor = losses.sum(dtype=torch.promote_types(losses.dtype, torch.float32)) / count
         return total.to(losses.dtype)
 
@@ -88,6 +114,9 @@ class _Chunked(torch.autograd.Function):
             upstream / ctx.count,
             ctx.needs_input_grad[:3],
         )
+        if ctx.settings.watch.is_on:
+            ctx.settings.on_whole()
+            return None, None, None, _for_logits(*operands[:3]).to(ctx.dtype), None, None, None
         if torch.is_grad_enabled():
             gradients = _with_graph(*operands)
         elif ctx.is_early:
@@ -95,27 +124,49 @@ class _Chunked(torch.autograd.Function):
             gradients = [it if it is None else scale(it, upstream) for it in gradients]
         else:
             _, gradients = _in_chunks(*operands)
-        return *gradients, None, None, None
+        return *gradients, None, None, None, None
+
+
+def _whole(given: _Operands, settings: Settings) -> torch.Tensor:
+    """A row of logits for each target."""
+    with _private.without_any_autocast():
+        cast: list[Any] = [it if it is None else it.to(settings.dtype) for it in given[:3]]
+        rows, *weights = cast
+        logits = functional.linear(rows.reshape(-1, rows.shape[-1])[settings.numbers], *weights)
+        for op in settings.tail:
+            logits = op(logits)
+    return logits
+
+
+def _total(logits: torch.Tensor, target: torch.Tensor, settings: Settings, upstream: Any) -> torch.Tensor:
+    with _private.without_any_autocast():
+        losses = functional.cross_entropy(
+            logits, target.flatten(), reduction="none", **settings.of_each_row()
+        )
+    total: torch.Tensor = (losses * upstream.flatten()).sum()
+    return total
+
+
+def _for_logits(given: _Operands, settings: Settings, upstream: torch.Tensor) -> torch.Tensor:
+    """Their own gradient, with the classes second, as the loss took them."""
+    is_twice = torch.is_grad_enabled()
+    logits = _whole(given, settings).requires_grad_()
+    with torch.enable_grad():
+        total = _total(logits, given.target, settings, upstream)
+    [gradient] = torch.autograd.grad(total, logits, create_graph=is_twice)
+    return gradient.view(*given.target.shape, -1).movedim(-1, 1)
 
 
 def _with_graph(
     given: _Operands, settings: Settings, upstream: torch.Tensor, needs: tuple[bool, ...]
 ) -> list[Any]:
     """Gradients that will be differentiated again need all the logits."""
-    hidden, weight, bias, target = given
     # Views, or a weight that also made the hidden states would get that gradient twice.
-    operands: list[Any] = [it if it is None else it.view_as(it) for it in (hidden, weight, bias)]
-    with _private.without_any_autocast():
-        cast: list[Any] = [it if it is None else it.to(settings.dtype) for it in operands]
-        rows, *weights = cast
-        logits = functional.linear(rows.reshape(-1, rows.shape[-1])[settings.numbers], *weights)
-        for op in settings.tail:
-            logits = op(logits)
-        losses = functional.cross_entropy(
-            logits, target.flatten(), reduction="none", **settings.of_each_row()
-        )
+    operands: list[Any] = [it if it is None else it.view_as(it) for it in given[:3]]
+    logits = _whole(_Operands(*operands, given.target), settings)  # type: ignore[call-arg]
     wanted = [it for it, is_needed in zip(operands, needs) if is_needed]
-    found = iter(torch.autograd.grad((losses * upstream.flatten()).sum(), wanted, create_graph=True))
+    total = _total(logits, given.target, settings, upstream)
+    found = iter(torch.autograd.grad(total, wanted, create_graph=True))
     return [next(found) if is_needed else None for is_needed in needs]
 
 

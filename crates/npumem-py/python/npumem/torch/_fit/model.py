@@ -1,5 +1,6 @@
 """Keeps all of one model's tensors within a budget."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,13 +14,13 @@ from torch.optim import Optimizer
 from ..._native import Error
 from .. import _private
 from .._operands import span_bytes
-from . import budgets, calls, checkpoints, optimizers
+from . import budgets, calls, checkpoints, decoding, optimizers
 from .belongings import Belongings, storages_of
+from .decoding import Decoding
 from .evaluations import Evaluation, Evaluations
 from .guard import Guard, Guarded
 from .heads import Heads
 from .hosted import Hosted
-from .interval import Interval
 from .keeper import Job, Keeper, Plan, Surveyed
 from .link import Link
 from .operators import is_plain
@@ -53,6 +54,9 @@ class Fitted:
         self._least_on_host = "nothing"
         self._plan: Plan | None = None
         self._evaluations = Evaluations()
+        self._decoding: Decoding | None = None
+        # Those that autograd functions ran as evaluations, and whose backward passes may run them again.
+        self._parts_to_rerun: set[int] = set()
         self._guess = 0
         # Whether a survey has counted them.
         self._has_whole_logits = False
@@ -68,24 +72,29 @@ class Fitted:
 
     def forward(self, forward: Callable[..., Any], args: Any, kwargs: Any, part: int = 0) -> Any:
         """`part` tells the modules apart that a script calls by themselves."""
-        if self._running is not None or _private.current_autograd_node() or not self._look_at_model():
+        is_in_a_step = _private.current_autograd_node() and part not in self._parts_to_rerun
+        if self._running is not None or is_in_a_step or not self._look_at_model():
             return forward(*args, **kwargs)
         if _private.is_in_transform():
             raise Error(
                 "make_fit cannot follow the transforms of torch.func; use torch.autograd, or leave make_fit out"
             )
-        self._evaluations.end_interval()
         shapes = Shapes.of((args, kwargs), self._fingerprint, self._precision(), part)
         if self.keeper.remainder() and not self.keeper.is_within_step():
             self.keeper.abandon_survey()
         self._undo_refused_survey()
         self._running = self._parts.get(part, self._model)
+        is_training = checkpoints.is_training()
+        if not _private.current_autograd_node():
+            is_unrecorded = not is_training and _private.may_be_in_function()
+            (self._parts_to_rerun.add if is_unrecorded else self._parts_to_rerun.discard)(part)
         try:
-            if checkpoints.is_training():
-                shapes = shapes.with_form(self._model.training)
-                result = self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
-            else:
-                result = self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+            with self._decoding.watching(False) if self._decoding else nullcontext():
+                if is_training:
+                    shapes = shapes.with_form(self._model.training)
+                    result = self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+                else:
+                    result = self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
         finally:
             self._running = None
         if remainder := self.keeper.remainder():
@@ -146,6 +155,8 @@ class Fitted:
         return self._parts.get(id(module)) is module
 
     def note_parts(self) -> None:
+        for module in self._model.modules():
+            decoding.watch(module)
         has_weights = (it for it in self._model.modules() if next(it.parameters(), None) is not None)
         self._parts = {id(it): it for it in has_weights if it is not self._model}
 
@@ -163,15 +174,15 @@ class Fitted:
     def weights(self) -> list[torch.Tensor]:
         return [it for it in self.own.parameters if is_plain(it)]
 
-    def _new_survey(self, arguments: Any, scratch: dict[Any, int], spare: int = 0) -> tuple[Survey, int]:
-        """With all that can wait on the host there. Also gives what stays, with the bytes that it must `spare`."""
+    def _new_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, int]:
+        """With all that can wait on the host there. Also gives what stays."""
         own, inputs = self.own, tensors_among(arguments)
         device, is_step = own.link.device, checkpoints.is_training()
         for optimizer in optimizers.all_alive():
             own.adopt(optimizer)
         own.place("gradients", is_surveyed=True)
         self._guess = self._guessed_need(inputs)
-        own.frozen.park(own.resident_bytes() + spare + self._guess - self.budget())
+        own.frozen.park(own.resident_bytes() + self._guess - self.budget())
         known = {*own.known_storages(), *storages_of(inputs, device)}
         survey, resident = Survey(device, known, self.weights(), scratch), own.resident_bytes()
         survey.counted_unseen_bytes = own.unseen_bucket_bytes()
@@ -180,11 +191,11 @@ class Fitted:
         uncounted = [
             it for it in here if device.type == "cpu" and not own.results.bytes_of(it.untyped_storage())
         ]
-        batch = spare + sum(map(span_bytes, uncounted))
+        batch = sum(map(span_bytes, uncounted))
         if not is_step:
             # It may free parts of the batch, as of a cache that grows.
             survey.follow(uncounted)
-            batch = spare - survey.follow(here)
+            batch = -survey.follow(here)
         # Those that FSDP has gathered.
         survey.meet([it for it in self._model.parameters() if id(it) not in own.ids])
         if self.is_guarded:
@@ -260,7 +271,7 @@ class Fitted:
         frozen = self.own.frozen
         return {
             "parked": frozen.parked_bytes,
-            "results": self.own.results.planned_bytes(),
+            "results": self.own.results.amounts_to_plan_for(self.budget()),
             "host": None if self._host is None else max(0, self._host - frozen.host_bytes),
             **self.own.figures(),
             "accumulates": self.own.has_gradients(),
@@ -322,29 +333,29 @@ class Fitted:
         return int(self.budget() - state - figures["gradients"] * (self._least_on_host != "gradients"))
 
     def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
-        plan = self._plan if self.keeper.has_surveyed(shapes.with_form(True)) else None
-        if self.keeper.is_within_step():
-            with self.around(not plan or plan.chunks_loss, nullcontext):
+        # A step that had room for all the logits leaves room for these.
+        is_lazy = (
+            not (self._plan and self.keeper.has_surveyed(shapes.with_form(True))) or self._plan.chunks_loss
+        )
+
+        def run() -> Any:
+            with self.around(is_lazy, nullcontext):
                 return forward()
-        results = self.own.results
-        call = self._evaluations.begin(arguments, shapes, results)
-        # It needs no more than a step on such a batch, which knew nothing of the results since.
-        room = self.budget() - results.planned_bytes()
-        if not plan or (plan.least_bytes if plan.chunks_loss else plan.needed_bytes) > room:
-            plan = None
-            self.own.link.allow(0)
-        if plan or self._evaluations.surely_fits(call, self._room_beside_training()):
-            with self.around(not plan or plan.chunks_loss, nullcontext):
-                outputs = forward()
-        else:
-            outputs = self._survey_evaluation(forward, arguments, call)
-        results.add(call.made_in(outputs))
+
+        if self.keeper.is_within_step():
+            return run()
+        self.own.link.allow(0)
+        call = Evaluation(arguments, shapes.with_form((self._model.training, is_lazy)), self.own.results)
+        fits = self._evaluations.surely_fits(call, self._room_beside_training())
+        outputs = run() if fits else self._survey_evaluation(run, arguments, call)
+        self.own.results.add(call.made_in(outputs))
         return outputs
 
-    def _survey_evaluation(self, forward: Callable[[], Any], arguments: Any, call: Evaluation) -> Any:
-        survey, resident = self._new_survey(arguments, self.keeper.scratch, call.interval_bytes)
-        with survey.explaining(), self.around(True, nullcontext), Watcher(survey.run, Hosted):
-            outputs = forward()
+    def _survey_evaluation(self, run: Callable[[], Any], arguments: Any, call: Evaluation) -> Any:
+        survey, resident = self._new_survey(arguments, self.keeper.scratch)
+        with survey.explaining(), Watcher(survey.run, Hosted):
+            outputs = run()
+        self.own.results.lasting.update(filter(survey.is_from_before, call.made_in(outputs)))
         needed, more = resident + survey.peak_bytes(), call.more_for_the_next(outputs)
 
         def refusal(size: int) -> Exception:
@@ -364,9 +375,42 @@ class Fitted:
             self._least_on_host = "gradients" if is_tight else "state"
         self._evaluations.note(call, survey, needed)
         self.own.place(self._least_on_host)
-        if call.goes_on and (made := call.made_in(outputs)):
-            self._evaluations.begin_interval(Interval(self.own.link.device, made, self.keeper.scratch))
+        if self._decoding:
+            self._decoding.room_bytes = -1
         return outputs
+
+    @contextmanager
+    def decoding(self, module: nn.Module) -> Iterator[None]:
+        """Around a module's `generate`. Within a call or a step, a survey has counted it."""
+        is_ours = (module is self._model or self.has_part(module)) and self.is_guarded
+        if (
+            not is_ours
+            or self._running is not None
+            or self._decoding
+            or self.keeper.is_within_step()
+            or not self._look_at_model()
+        ):
+            yield
+            return
+        self._decoding = Decoding(self.own.results, self.keeper.scratch, self._make_room)
+        # Frozen weights may not have left yet. The first call will be surveyed.
+        if not (self._plan or self._evaluations.has_any()):
+            self._decoding.room_bytes = sys.maxsize
+        try:
+            with self._decoding.watching():
+                yield
+        finally:
+            self._decoding = None
+
+    def _make_room(self, size: int) -> int:
+        own = self.own
+        for on_host in ("state", "gradients"):
+            if own.device_bytes() + size > self.budget() and self._least_on_host != "gradients":
+                self._least_on_host = on_host
+                own.place(on_host)
+        if (least := own.device_bytes() + size) > self.budget():
+            raise budgets.decoding_refusal(self.budget(), least)
+        return self.budget() - own.device_bytes() + own.results.held_bytes
 
     def before_step(self, optimizer: Optimizer) -> None:
         """Steps the parameters a few at a time, if the optimiser's own way would not fit."""

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
-from .. import _costs, _masks, _private, _scratch
-from .._operands import bytes_of, signature_of, span_bytes, tensors_in
+from .. import _costs, _masks, _private
+from .._operands import bytes_of, span_bytes, tensors_in
 from .guard import Guard
 from .hollow import blank_of, is_hollow
 from .host import is_on_host
 from .hosted import Hosted
+from .kernel import Kernel
 from .link import Arrival, Stored
 from .operators import is_plain, kind_of
 from .orders import Keys
@@ -106,8 +107,8 @@ class Survey:
         if size:
             self._held[key] = size
 
-    def is_from_before(self, tensor: torch.Tensor) -> bool:
-        key = _private.storage_key(tensor.untyped_storage())
+    def is_from_before(self, storage: torch.UntypedStorage) -> bool:
+        key = _private.storage_key(storage)
         return self._live[key][0] in self._strangers if key in self._live else key not in self._loans
 
     def number_of(self, saved: torch.Tensor) -> int | None:
@@ -148,14 +149,13 @@ class Survey:
         if kind.is_view or not self.is_open:
             return op(*args, **kwargs)
         self._follow_resizes()
-        operands = self._storages([args, kwargs])
+        kernel = Kernel(op, args, kwargs, can_count_masks=self.guard is not None)
+        operands = self._storages(kernel.operands)
         written = kind.written(args, kwargs)
         numbers = {at: self._read(at, it, at in self._storages(written)) for at, it in operands.items()}
-        loaded = 0 if any(isinstance(it, Hosted) for it in written) else self._note_load(args, kwargs)
-        is_involved = not is_scripts or self.is_dry or self._is_involved(tensors_in([args, kwargs]))
-        result, scratch = (
-            self._guarded(op, args, kwargs, loaded) if is_involved else self._measured(op, args, kwargs)
-        )
+        loaded = 0 if any(isinstance(it, Hosted) for it in written) else self._note_load(kernel)
+        is_involved = not is_scripts or self.is_dry or self._is_involved(kernel.operands)
+        result, scratch = self._guarded(kernel, loaded) if is_involved else self._measured(kernel)
         if is_involved:
             self._involved.update(it.untyped_storage() for it in self._storages([result, written]).values())
         if key and torch.Tag.dynamic_output_shape in op.tags:
@@ -184,7 +184,7 @@ class Survey:
                 if kind.name == "_to_copy" and not reads and torch.is_autocast_cache_enabled():
                     self._casts.add(number)
         is_on_device = all(
-            isinstance(it, Hosted) or not it.dim() or self._storages(it) for it in tensors_in([args, kwargs])
+            isinstance(it, Hosted) or not it.dim() or self._storages(it) for it in kernel.operands
         )
         can_repeat = key and is_on_device and kind.can_repeat(args, kwargs) and (not kind.writes or written)
         if key:
@@ -206,9 +206,9 @@ class Survey:
         is_made_of_it = any(it.untyped_storage() in self._involved or blank_of(it) for it in plain)
         return is_made_of_it or not self._weights.isdisjoint(self._storages(plain))
 
-    def _note_load(self, args: Any, kwargs: Any) -> int:
+    def _note_load(self, kernel: Kernel) -> int:
         """The bytes that come from the host for the next kernel."""
-        hosted = [it.stored for it in tensors_in([args, kwargs]) if isinstance(it, Hosted)]
+        hosted = [it.stored for it in kernel.operands if isinstance(it, Hosted)]
         if len(hosted) == 1:
             self._loads.append((hosted[0].owner, len(self.steps), len(hosted[0].bytes)))
         return max((len(it.bytes) for it in hosted), default=0)
@@ -224,66 +224,43 @@ class Survey:
             found = len(tensors_in(result)[0]) if name == "nonzero" else tensors_in(result)[0].numel()
             self.data_growth = max(self.data_growth, tensors_in(args)[0].numel() / max(found, 1))
 
-    def _guarded(self, op: Any, args: Any, kwargs: Any, loaded: int) -> tuple[Any, int]:
-        """A kernel's result, and its scratch. So many bytes of its operands are `loaded` from the host for it."""
+    def _guarded(self, kernel: Kernel, loaded: int) -> tuple[Any, int]:
+        """Its result, and its scratch. So many bytes of its operands are `loaded` from the host for it."""
         if not (guard := self.guard):
-            return self._measured(op, args, kwargs)
+            return self._measured(kernel)
         held = self._held_bytes + loaded + SMALL_SCRATCH_BYTES
-        if guard.allows_kernel(held, op, args, kwargs):
+        if guard.allows_kernel(held, kernel):
             # On the CPU, it is now measured.
-            scratch = self._known_scratch(op, args, kwargs) or 0
-            if guard.allows_kernel(held + scratch, op, args, kwargs):
+            scratch = kernel.scratch_bytes(self._device, self._scratch) or 0
+            if guard.allows_kernel(held + scratch, kernel):
                 with guard.trying():
-                    return self._measured(op, args, kwargs)
+                    return self._measured(kernel)
         assert guard.remainder
-        result, scratch = guard.remainder.run(op, args, kwargs)
-        return result, scratch if _masks.of(op, args) else self._scratch.get(
-            signature_of(op, args, kwargs), scratch
-        )
+        result, scratch = guard.remainder.run(kernel.op, kernel.args, kernel.kwargs)
+        has_masks = _masks.of(kernel.op, kernel.args)
+        return result, scratch if has_masks else self._scratch.get(kernel.signature, scratch)
 
-    def _known_scratch(self, op: Any, args: Any, kwargs: Any) -> int | None:
-        """None if only the kernel's own run will show it."""
-        tensors = tensors_in([args, kwargs])
-        is_real = all(isinstance(it, Hosted) or (is_plain(it) and not blank_of(it)) for it in tensors)
-        if op.namespace == "c10d" or not is_real or not _scratch.may_have_any(op, args, kwargs):
-            return 0
-        signature = self._key_of(op, args, kwargs)
-        if signature not in self._scratch and self._device.type == "cpu":
-            is_harmless = (
-                op.namespace == "aten"
-                and tensors
-                and not any(isinstance(it, torch.Generator) for it in kwargs.values())
-            )
-            threads = torch.get_num_threads()
-            measurement = _scratch.measure(op, args, kwargs, threads, signature[2:]) if is_harmless else None
-            self._scratch[signature] = measurement.scratch_bytes if measurement else 0
-            if measurement and self.guard:
-                self.guard.result_bytes[signature] = measurement.made_bytes
-        return self._scratch.get(signature)
-
-    def _key_of(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
-        """With no guard it may be a dry run, whose masks have no values."""
-        return (_scratch.key_of if self.guard else signature_of)(op, args, kwargs)
-
-    def _measured(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]:
-        if (scratch := self._known_scratch(op, args, kwargs)) is not None:
-            return op(*args, **kwargs), scratch
-        before, old = self._allocated_so_far(), self._storages([args, kwargs])
-        signature, result = self._key_of(op, args, kwargs), op(*args, **kwargs)
+    def _measured(self, kernel: Kernel) -> tuple[Any, int]:
+        if (scratch := kernel.scratch_bytes(self._device, self._scratch)) is not None:
+            return kernel.run(), scratch
+        before, old = self._allocated_so_far(), self._storages(kernel.operands)
+        result = kernel.run()
         made = bytes_of([it for key, it in self._storages(result).items() if key not in old])
-        self._scratch[signature] = max(0, self._allocated_so_far() - before - made)
-        return result, self._scratch[signature]
+        self._scratch[kernel.key] = max(0, self._allocated_so_far() - before - made)
+        return result, self._scratch[kernel.key]
 
     def _allocated_so_far(self) -> int:
         statistics = getattr(torch, self._device.type).memory_stats(self._device)
         return int(statistics.get("allocated_bytes.all.allocated", 0))
 
     def end_call(self) -> None:
-        """What outlasts the model's call can be written unseen, so no kernel that reads it runs again."""
+        """What outlasts the model's call can be written unseen, so no kernel that reads or makes it runs again."""
         exposed = {number for number, *_ in self._live.values()} - self._casts
         for step in self.steps:
             if any(it in exposed or not self.values[it].get("is_taped") for it in step.get("reads", ())):
                 step["can_repeat"] = False
+        for value in (self.values[it] for it in exposed if self.values[it].get("is_taped")):
+            self.steps[value["made"]]["can_repeat"] = False
 
     def explaining(self) -> AbstractContextManager[None]:
         return self.guard.explaining() if self.guard else nullcontext()

@@ -12,19 +12,25 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..._native import Error
 from .. import _private
 from .._operands import map_tensors, tensors_in
-from .link import Link, bytes_in
+from .link import Link, bytes_in, view_of
 from .operators import Kind, is_plain, kind_of
 from .orders import LAST_REPEAT, Orders
+from .samples import sample_of
 from .survey import Survey
-from .values import KernelKey, Recipe, Value, ValueKey, View
+from .values import Content, KernelKey, Recipe, Value, ValueKey, View
 from .watcher import quiet
 
 NOTICED_EXCESS = 0.05
 MODIFIED = (
     "one of the variables needed for gradient computation has been modified by an inplace operation: "
     "a tensor of shape {} is at version {}; expected version {} instead"
+)
+WEIGHT_CHANGED = (
+    "a weight was changed through `.data` between the forward and the backward pass, so the kernels that make_fit "
+    "ran again gave other values; clear the gradients and run this step again, or change the weight after the backward pass"
 )
 
 
@@ -53,12 +59,12 @@ class Held(NamedTuple):
 
 
 class Saved(NamedTuple):
-    # With a view, it has no bytes and only shows the version.
+    # With a content, it has no bytes and only shows the version.
     held: Held
-    view: View | None
+    content: Content | None
+    # As `view_of` takes it.
+    layout: tuple[Any, ...]
     key: KernelKey
-    # Its value in a survey.
-    number: int | None
     # It lives as long as anything that this call of the model saved.
     call: object
 
@@ -80,6 +86,7 @@ class Tape:
         self._pass: int | None = None
         self._next_segment = 0
         self._made_bytes = 0
+        self._samples: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     @property
     def is_outgrown(self) -> bool:
@@ -113,7 +120,10 @@ class Tape:
     def _is_ours(self, tensor: torch.Tensor) -> bool:
         if not is_plain(tensor) or tensor.device != self._link.device or not tensor.numel():
             return False
-        return _private.storage_key(tensor.untyped_storage()) not in self._weights
+        return not self._is_weight(tensor)
+
+    def _is_weight(self, tensor: torch.Tensor) -> bool:
+        return _private.storage_key(tensor.untyped_storage()) in self._weights
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
         """A kernel of the forward pass."""
@@ -127,8 +137,7 @@ class Tape:
         is_repeated = is_here and key in self._orders.repeated and kind.can_repeat(args, kwargs)
         recipe = self._recipe(op, kind, args, kwargs) if is_repeated else None
         written = [it for it in kind.written(args, kwargs) if self._is_ours(it)] if kind.writes else []
-        for tensor in written:
-            self._before_write(tensor.untyped_storage())
+        saved = [self._before_write(it.untyped_storage()) for it in written]
         result = (
             self.survey.run(op, args, kwargs, key if is_here else None)
             if self.survey
@@ -136,6 +145,9 @@ class Tape:
         )
         if self._orders.segments:
             self._note_results(key, written or self._new_in(result, args), recipe)
+        for tensor, content in zip(written, saved):
+            if content:
+                content.become(self._claim(tensor.untyped_storage()), self._number_of(tensor))
         return result
 
     def _new_in(self, result: Any, args: Any) -> list[Any]:
@@ -169,10 +181,12 @@ class Tape:
 
         if kind.writes and not self._is_ours(args[0]):
             return None
-        args = kind.for_repeat(args)
+        given, args = [args, kwargs], kind.for_repeat(args)
         first = [View.of(args[0], Value(None))] if kind.overwrites(args) else []
         args, kwargs = map_tensors(operand, (list(args[len(first) :]), kwargs))
         recipe = Recipe(op, (first + args, kwargs), self._link.device, kind.is_random)
+        weights = [it for it in tensors_in(given) if is_plain(it) and self._is_weight(it)]
+        recipe.samples = [(it, sample_of(it)) for it in weights]
         if kind.writes:
             recipe.written_bytes = first[0].shape.numel() * first[0].dtype.itemsize if first else -1
         return recipe
@@ -184,10 +198,12 @@ class Tape:
             self._pending.append(weakref.ref(value))
         return value
 
-    def _before_write(self, storage: torch.UntypedStorage) -> None:
+    def _before_write(self, storage: torch.UntypedStorage) -> Content | None:
+        """Gives what autograd has saved of it."""
         value = self._by_storage.pop(storage, None)
         if value and value.is_read:
             self._part_with(value)
+        return value.saved_as() if value and value.saved_as else None
 
     def _part_with(self, value: Value) -> None:
         """Takes a value out of a storage that someone may write."""
@@ -231,8 +247,16 @@ class Tape:
         """From here on, writes are not seen."""
         self._look_for_released()
         for storage, value in list(self._by_storage.items()):
-            if value.is_pending and value.is_read and not self._is_cast_weight(value):
+            if not value.is_pending or self._is_cast_weight(value):
+                continue
+            if not value.is_read:
+                value.recipe = None
+            else:
+                content = value.saved_as and value.saved_as()
                 self._part_with(value)
+                del self._by_storage[storage]
+                if content:
+                    content.become(self._claim(storage), content.number)
         self._by_storage.clear()
         self.call = None
         if self.survey:
@@ -251,23 +275,27 @@ class Tape:
             key, alias = self._key("save"), tensor.detach()
             held = Held(alias, _private.version(alias))
             if not self._is_ours(tensor) or self._link.current_stream() != self._stream:
-                return Saved(held, None, key, None, self.call)
+                return Saved(held, None, (), key, self.call)
             storage = tensor.untyped_storage()
             alias.data = alias.new_empty(0)
-            number = self.survey.number_of(tensor) if self.survey else None
-            return Saved(held, View.of(tensor, self._claim(storage)), key, number, self.call)
+            value, number = self._claim(storage), self._number_of(tensor)
+            content = (value.saved_as and value.saved_as()) or Content(value, number)
+            return Saved(held, content, View.of(tensor, value)[1:], key, self.call)
+
+    def _number_of(self, tensor: torch.Tensor) -> int | None:
+        return self.survey.number_of(tensor) if self.survey else None
 
     def unpack(self, saved: Saved) -> torch.Tensor:
-        if not saved.view:
+        if not saved.content:
             return saved.held.checked(saved.held.tensor.shape)
-        saved.held.checked(saved.view.shape)
+        saved.held.checked(saved.layout[1])
         with quiet, torch.no_grad(), _private.without_any_autocast():
             self._look_for_released()
             self._obey(saved.key)
-            storage = self._fetch(saved.view.value)
+            storage = self._fetch(saved.content.value)
             if self.survey:
-                self.survey.borrow(saved.number, storage, saved.key)
-            return saved.view.over(storage)
+                self.survey.borrow(saved.content.number, storage, saved.key)
+            return view_of(storage, *saved.layout)
 
     def _obey(self, key: KernelKey) -> None:
         """Also the orders of earlier segments, whose layers may have been skipped."""
@@ -346,7 +374,23 @@ class Tape:
             for it, result in zip(recipe.results, first or results)
             if it and (value := it())
         ]
+        if any(value.key in self._trust.proved for value, _ in made):
+            self._check_weights(recipe)
         return [(value, self._checked(value, storage)) for value, storage in made]
+
+    def _check_weights(self, recipe: Recipe) -> None:
+        """All are compared when the pass ends, so that a card is waited for once."""
+        if recipe.samples and not self._samples and _private.current_autograd_node():
+            _private.after_backward(self._compare_samples)
+        self._samples += [(then, sample_of(weight)) for weight, then in recipe.samples]
+
+    def _compare_samples(self) -> None:
+        samples, self._samples = self._samples, []
+        with quiet:
+            then, now = map(torch.cat, zip(*samples))
+            if not are_alike(then.cpu(), now):
+                self._trust.proved.clear()
+                raise Error(WEIGHT_CHANGED)
 
     def _checked(self, value: Value, storage: torch.UntypedStorage) -> torch.UntypedStorage:
         if value.key is None or value.key in self._trust.proved or not value.stored:

@@ -28,6 +28,7 @@ class Value:
         "key",
         "lent",
         "recipe",
+        "saved_as",
         "stored",
     )
 
@@ -44,11 +45,25 @@ class Value:
         self.is_pending = False
         # A recipe needs it as it is now.
         self.is_read = False
+        self.saved_as: weakref.ref[Content] | None = None
 
     def at_hand(self) -> torch.UntypedStorage | None:
         if self.arrival:
             self.data, self.arrival = self.arrival.wait(), None
         return self.data if self.data is not None or not self.lent else self.lent()
+
+
+class Content:
+    """What autograd has saved of a storage. As in eager mode, it follows a write that changes no version."""
+
+    __slots__ = ("__weakref__", "number", "value")
+
+    def __init__(self, value: Value, number: int | None) -> None:
+        self.become(value, number)
+
+    def become(self, value: Value, number: int | None) -> None:
+        """`number` is the value's in a survey."""
+        self.value, self.number, value.saved_as = value, number, weakref.ref(self)
 
 
 class View(NamedTuple):
@@ -74,6 +89,8 @@ class Recipe:
         self._random_state = _random_state(device) if is_random else None
         # For a kernel that writes its first operand, the size of that storage.
         self.written_bytes = 0
+        # Each weight that it reads, and a sample of it as it was.
+        self.samples: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.results: list[weakref.ref[Value] | None] = []
 
     def randomness(self) -> Any:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 UNSIZED = "A dry run cannot size `torch_npu.{}`, so the rest was not seen. Record a real step instead."
 # They work on all the parameters at once, as `foreach` does.
 FUSED_OPTIMIZERS = ("Adam", "AdamW", "SGD", "Adadelta", "RMSprop")
+# CANN's number for ND.
+PLAIN_FORMAT = 2
 
 
 def start(dry_run: "DryRun") -> None:
@@ -46,6 +48,7 @@ def start(dry_run: "DryRun") -> None:
         }
     )
     names.update(npu=torch.npu, __version__=torch.__version__, __getattr__=other_operator)  # type: ignore[attr-defined]
+    names.update(get_npu_format=lambda _: PLAIN_FORMAT)
     for name in ("npu", "npu.amp"):
         sys.modules[f"torch_npu.{name}"] = module_named(torch.npu.__name__ + name.removeprefix("npu"))  # type: ignore[attr-defined]
     module_named("torch_npu.contrib.transfer_to_npu")
