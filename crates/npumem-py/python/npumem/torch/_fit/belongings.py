@@ -86,6 +86,8 @@ class Belongings:
         )
         # Where things are now, as a plan's `on_host` says it. None if some are here and some there.
         self.on_host: str | None = None
+        # What has had to wait on the host stays there.
+        self.least_on_host: str = old.least_on_host if old else "nothing"
         self._model, self._on_gradient = model, on_gradient
         self._hooks: dict[int, Any] = {}
         self._is_surveyed = False
@@ -228,10 +230,9 @@ class Belongings:
             self._place_gradient(parameter)
 
     def _must_stay(self, gradient: torch.Tensor | None) -> bool:
-        is_dense = gradient is not None and is_plain(gradient)
-        return _is_in_bucket(gradient) or bool(
-            gradient is not None and is_dense and gradient.untyped_storage() in self._shared
-        )
+        if gradient is None or not is_plain(gradient):
+            return False
+        return _is_in_bucket(gradient) or gradient.untyped_storage() in self._shared
 
     def _place_gradient(self, parameter: torch.Tensor) -> None:
         gradient = parameter.grad

@@ -1,9 +1,8 @@
 """Keeps all of one model's tensors within a budget."""
 
-import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,8 +15,7 @@ from .. import _private
 from .._operands import span_bytes
 from . import budgets, calls, checkpoints, decoding, optimizers
 from .belongings import Belongings, storages_of
-from .decoding import Decoding
-from .evaluations import Evaluation, Evaluations
+from .evaluator import Evaluator
 from .guard import Guard, Guarded
 from .heads import Heads
 from .hosted import Hosted
@@ -28,7 +26,6 @@ from .shapes import Shapes, tensors_among
 from .step import Step
 from .survey import Survey
 from .undoing import undoing
-from .watcher import Watcher
 
 # Before any survey, a step is taken to need so many of its widest layer's results at once, in float32.
 WIDEST_RESULTS = 4
@@ -47,14 +44,12 @@ class Fitted:
 
     def __init__(self, model: nn.Module, budget: int | None, host: int | None) -> None:
         self.keeper = Keeper(self)
-        self._model, self._budget, self._host = model, budget, host
+        self.model, self._budget, self._host = model, budget, host
         self._own: Belongings | None = None
         self._fingerprint = 0, 0
         self._heads = Heads(nn.Module(), self._before_whole_logits)
-        self._least_on_host = "nothing"
-        self._plan: Plan | None = None
-        self._evaluations = Evaluations()
-        self._decoding: Decoding | None = None
+        self.plan: Plan | None = None
+        self._evaluator = Evaluator(self)
         # Those that autograd functions ran as evaluations, and whose backward passes may run them again.
         self._parts_to_rerun: set[int] = set()
         self._guess = 0
@@ -83,18 +78,19 @@ class Fitted:
         if self.keeper.remainder() and not self.keeper.is_within_step():
             self.keeper.abandon_survey()
         self._undo_refused_survey()
-        self._running = self._parts.get(part, self._model)
+        self._running = self._parts.get(part, self.model)
         is_training = checkpoints.is_training()
-        if not _private.current_autograd_node():
-            is_unrecorded = not is_training and _private.may_be_in_function()
-            (self._parts_to_rerun.add if is_unrecorded else self._parts_to_rerun.discard)(part)
+        if not is_training and _private.may_be_in_function():
+            self._parts_to_rerun.add(part)
+        elif not _private.current_autograd_node():
+            self._parts_to_rerun.discard(part)
         try:
-            with self._decoding.watching(False) if self._decoding else nullcontext():
+            with self._evaluator.around_call():
                 if is_training:
-                    shapes = shapes.with_form(self._model.training)
+                    shapes = shapes.with_form(self.model.training)
                     result = self.keeper.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
                 else:
-                    result = self._evaluate(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
+                    result = self._evaluator.run(lambda: forward(*args, **kwargs), (args, kwargs), shapes)
         finally:
             self._running = None
         if remainder := self.keeper.remainder():
@@ -104,7 +100,7 @@ class Fitted:
     def _undo_refused_survey(self) -> None:
         """The weights that left for it come back, as the steps before it had room for them."""
         latest = self.own.frozen.latest_bytes
-        if latest and self._plan and not self.keeper.is_within_step():
+        if latest and self.plan and not self.keeper.is_within_step():
             self._heads.keep_logits(self.own.link)
             self.own.frozen.bring_back(latest)
 
@@ -114,7 +110,7 @@ class Fitted:
 
     def _look_at_model(self) -> bool:
         """Its layers may have been moved, frozen or replaced. Says whether it has weights."""
-        parameters = list(self._model.parameters())
+        parameters = list(self.model.parameters())
         device = parameters[0].device if parameters else None
         if device is None or any(isinstance(it, nn.UninitializedParameter) for it in parameters):
             return False
@@ -139,11 +135,11 @@ class Fitted:
         if old:
             old.unhook()
         link = old.link if old and old.link.device == device else Link(device, self._host)
-        self._own = Belongings(self._model, link, self._note_gradient, old)
+        self._own = Belongings(self.model, link, self._note_gradient, old)
         if old and old.on_host and self.keeper.is_within_step():
             self._own.place(old.on_host)
         self.note_parts()
-        self._heads = Heads(self._model, self._before_whole_logits)
+        self._heads = Heads(self.model, self._before_whole_logits)
 
     def runner_of(self, module: nn.Module) -> calls.Run | None:
         """For a call of one of the model's parts from outside it."""
@@ -155,10 +151,10 @@ class Fitted:
         return self._parts.get(id(module)) is module
 
     def note_parts(self) -> None:
-        for module in self._model.modules():
+        for module in self.model.modules():
             decoding.watch(module)
-        has_weights = (it for it in self._model.modules() if next(it.parameters(), None) is not None)
-        self._parts = {id(it): it for it in has_weights if it is not self._model}
+        has_weights = (it for it in self.model.modules() if next(it.parameters(), None) is not None)
+        self._parts = {id(it): it for it in has_weights if it is not self.model}
 
     def budget(self) -> int:
         if self._budget is None:
@@ -169,12 +165,12 @@ class Fitted:
         return self.own.link
 
     def module_ids(self) -> set[int]:
-        return set(map(id, self._model.modules()))
+        return set(map(id, self.model.modules()))
 
     def weights(self) -> list[torch.Tensor]:
         return [it for it in self.own.parameters if is_plain(it)]
 
-    def _new_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, int]:
+    def new_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, int]:
         """With all that can wait on the host there. Also gives what stays."""
         own, inputs = self.own, tensors_among(arguments)
         device, is_step = own.link.device, checkpoints.is_training()
@@ -197,7 +193,7 @@ class Fitted:
             survey.follow(uncounted)
             batch = -survey.follow(here)
         # Those that FSDP has gathered.
-        survey.meet([it for it in self._model.parameters() if id(it) not in own.ids])
+        survey.meet([it for it in self.model.parameters() if id(it) not in own.ids])
         if self.is_guarded:
             work = Guarded(
                 "step" if is_step else "evaluation",
@@ -206,7 +202,7 @@ class Fitted:
                 own.device_bytes(),
                 batch,
                 lambda: self._running is not None,
-                partial(undoing, self._model),
+                partial(undoing, self.model),
             )
             survey.guard = Guard(work, survey)
         return survey, resident + batch
@@ -216,7 +212,7 @@ class Fitted:
         widest = max(
             (
                 it.out_features
-                for it in self._model.modules()
+                for it in self.model.modules()
                 if isinstance(it, nn.Linear) and it not in self._heads.layers
             ),
             default=0,
@@ -230,7 +226,7 @@ class Fitted:
         return int(CAUTION * (max(working, stepping) + self.own.frozen.largest_bytes))
 
     def begin_survey(self, arguments: Any, scratch: dict[Any, int]) -> tuple[Survey, Job]:
-        survey, resident = self._new_survey(arguments, scratch)
+        survey, resident = self.new_survey(arguments, scratch)
         link = self.own.link
         self._heads.take_logits_bytes()
         return survey, {
@@ -248,9 +244,9 @@ class Fitted:
 
     def end_survey(self, step: Step, job: Job) -> Job:
         layers = [
-            id(it) for it in self._model.modules() if next(it.parameters(recurse=False), None) is not None
+            id(it) for it in self.model.modules() if next(it.parameters(recurse=False), None) is not None
         ]
-        called = step.called_modules.union([id(self._model)]).intersection(layers)
+        called = step.called_modules.union([id(self.model)]).intersection(layers)
         # A library's workspace comes with its first kernel, and stays.
         passing = self.own.results.held_bytes + (step.survey.left_bytes() if step.survey else 0)
         lasting = self.own.resident_bytes() + self.own.frozen.parked_bytes - passing
@@ -275,7 +271,7 @@ class Fitted:
             "host": None if self._host is None else max(0, self._host - frozen.host_bytes),
             **self.own.figures(),
             "accumulates": self.own.has_gradients(),
-            "least_on_host": self._least_on_host,
+            "least_on_host": self.own.least_on_host,
         }
 
     def budget_for(self, decide: Callable[[int], Plan]) -> Plan:
@@ -302,7 +298,7 @@ class Fitted:
         return budgets.refusal("step", self.budget(), works, WITH_CHECKPOINT * surveyed.is_checkpointed)
 
     def arrange(self, plan: Plan) -> None:
-        self._plan, self._least_on_host = plan, plan.on_host
+        self.plan, self.own.least_on_host = plan, plan.on_host
         self.own.place(plan.on_host)
 
     @contextmanager
@@ -311,11 +307,11 @@ class Fitted:
             yield
         # With no optimiser, nothing tells when the weights will change.
         is_unannounced = torch.is_grad_enabled() and not self.own.optimizers
-        if chunks_loss and (is_unannounced or _private.is_sharded(self._model)):
+        if chunks_loss and (is_unannounced or _private.is_sharded(self.model)):
             self._heads.keep_logits(self.own.link)
 
     def _before_whole_logits(self, size: int) -> None:
-        step, plan, surveyed = self.keeper.step, self._plan, self.keeper.latest
+        step, plan, surveyed = self.keeper.step, self.plan, self.keeper.latest
         if step and step.survey and step.survey.is_open:
             self._has_whole_logits = True
         elif plan and surveyed and not self._has_whole_logits:
@@ -326,91 +322,15 @@ class Fitted:
                 lasting = self.own.figures()["state"] + self.own.figures()["gradients"]
                 raise self._refuse_device(max(plan.least_bytes, plan.needed_bytes) + size + lasting, surveyed)
 
-    def _room_beside_training(self) -> int:
-        """The budget, less the state and the gradients that stay on the device."""
-        figures = self.own.figures()
-        state = figures["state"] * (self._least_on_host == "nothing")
-        return int(self.budget() - state - figures["gradients"] * (self._least_on_host != "gradients"))
-
-    def _evaluate(self, forward: Callable[[], Any], arguments: Any, shapes: Shapes) -> Any:
-        # A step that had room for all the logits leaves room for these.
-        is_lazy = (
-            not (self._plan and self.keeper.has_surveyed(shapes.with_form(True))) or self._plan.chunks_loss
-        )
-
-        def run() -> Any:
-            with self.around(is_lazy, nullcontext):
-                return forward()
-
-        if self.keeper.is_within_step():
-            return run()
-        self.own.link.allow(0)
-        call = Evaluation(arguments, shapes.with_form((self._model.training, is_lazy)), self.own.results)
-        fits = self._evaluations.surely_fits(call, self._room_beside_training())
-        outputs = run() if fits else self._survey_evaluation(run, arguments, call)
-        self.own.results.add(call.made_in(outputs))
-        return outputs
-
-    def _survey_evaluation(self, run: Callable[[], Any], arguments: Any, call: Evaluation) -> Any:
-        survey, resident = self._new_survey(arguments, self.keeper.scratch)
-        with survey.explaining(), Watcher(survey.run, Hosted):
-            outputs = run()
-        self.own.results.lasting.update(filter(survey.is_from_before, call.made_in(outputs)))
-        needed, more = resident + survey.peak_bytes(), call.more_for_the_next(outputs)
-
-        def refusal(size: int) -> Exception:
-            return budgets.refusal("evaluation", self.budget(), size + more, " for it")
-
-        if survey.guard and survey.is_dry:
-            raise survey.guard.refuse(needed, refusal)
-        if needed > self.budget():
-            raise refusal(needed)
-        parked = self.own.frozen.parked_bytes
-        self.use_room(survey, lambda: needed + more)
-        needed += parked - self.own.frozen.parked_bytes
-        figures = self.own.figures()
-        room = self.budget() - needed - more
-        if figures["state"] + figures["gradients"] > room:
-            is_tight = figures["gradients"] > room or self._least_on_host == "gradients"
-            self._least_on_host = "gradients" if is_tight else "state"
-        self._evaluations.note(call, survey, needed)
-        self.own.place(self._least_on_host)
-        if self._decoding:
-            self._decoding.room_bytes = -1
-        return outputs
-
-    @contextmanager
-    def decoding(self, module: nn.Module) -> Iterator[None]:
+    def decoding(self, module: nn.Module) -> AbstractContextManager[None]:
         """Around a module's `generate`. Within a call or a step, a survey has counted it."""
-        is_ours = (module is self._model or self.has_part(module)) and self.is_guarded
-        if (
-            not is_ours
-            or self._running is not None
-            or self._decoding
-            or self.keeper.is_within_step()
-            or not self._look_at_model()
-        ):
-            yield
-            return
-        self._decoding = Decoding(self.own.results, self.keeper.scratch, self._make_room)
-        # Frozen weights may not have left yet. The first call will be surveyed.
-        if not (self._plan or self._evaluations.has_any()):
-            self._decoding.room_bytes = sys.maxsize
-        try:
-            with self._decoding.watching():
-                yield
-        finally:
-            self._decoding = None
-
-    def _make_room(self, size: int) -> int:
-        own = self.own
-        for on_host in ("state", "gradients"):
-            if own.device_bytes() + size > self.budget() and self._least_on_host != "gradients":
-                self._least_on_host = on_host
-                own.place(on_host)
-        if (least := own.device_bytes() + size) > self.budget():
-            raise budgets.decoding_refusal(self.budget(), least)
-        return self.budget() - own.device_bytes() + own.results.held_bytes
+        is_ours = (module is self.model or self.has_part(module)) and self.is_guarded
+        is_counted = self._running is not None or self.keeper.is_within_step()
+        return (
+            self._evaluator.decoding()
+            if is_ours and not is_counted and self._look_at_model()
+            else nullcontext()
+        )
 
     def before_step(self, optimizer: Optimizer) -> None:
         """Steps the parameters a few at a time, if the optimiser's own way would not fit."""
@@ -420,15 +340,15 @@ class Fitted:
         own.link.drain()
         if own.adopt(optimizer) and self.keeper.latest:
             self.arrange(self.keeper.checked_plan(self.keeper.latest))
-        own.place(self._least_on_host)
+        own.place(own.least_on_host)
         figures = own.figures()
         at_once = optimizers.scratch_at_once(optimizer, own.optimizers[optimizer], own.trainable)
-        whole = (self._plan.needed_bytes if self._plan else 0) + at_once
+        whole = (self.plan.needed_bytes if self.plan else 0) + at_once
         if not figures["moves_only_saved"] and (own.on_host != "nothing" or whole > self.budget()):
             host = own.link if own.on_host != "nothing" else None
-            own.link.allow(self._plan.step_room_bytes if self._plan else 0)
+            own.link.allow(self.plan.step_room_bytes if self.plan else 0)
             self._put_back[optimizer] = optimizers.step_each(optimizer, own.ids, host)
-            own.link.allow(self._plan.in_flight_bytes if self._plan else 0)
+            own.link.allow(self.plan.in_flight_bytes if self.plan else 0)
 
     def after_step(self, optimizer: Optimizer) -> None:
         self._put_back.pop(optimizer, lambda: None)()
