@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from programs import LOOPS, SPREAD, TRAINER, command_line, real_run, small_llama
+from programs import HERE, LOOPS, SPREAD, TRAINER, command_line, real_run, small_llama
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +60,33 @@ def test_the_pool_is_guided_by_a_dry_run(tmp_path):
     assert status == 0 and "will learn" not in errors
     # The dry run printed its own figures.
     assert live == pytest.approx(int(errors.split()[-1]), rel=0.1) and live <= reserved
+
+
+BEFORE_TRAINING = """
+import sys, torch
+sys.path.append({tests!r})
+import architectures, training
+
+def loop(model, *others):
+    with torch.no_grad():
+        {first}
+    training.three_steps(model, *others)
+
+try:
+    print(training.train(architectures.ALL["llama"], loop=loop).peak)
+except torch.OutOfMemoryError as error:
+    print(error)
+"""
+
+
+def test_the_budget_holds_before_the_first_step(tmp_path):
+    def printed(first):
+        (tmp_path / "train.py").write_text(BEFORE_TRAINING.format(tests=str(HERE), first=first))
+        return command_line("launch", "--budget", "6MiB", "train.py")[1]
+
+    assert int(printed("others[0](model, rows=8)")) <= 6 << 20
+    sampling = "model.generate(torch.ones(128, 1).long(), max_new_tokens=2, do_sample=True, top_p=0.9)"
+    assert "this generation cannot keep to its budget" in printed(sampling)
 
 
 def test_bad_input_gets_a_clear_error():

@@ -15,7 +15,7 @@ import pytest
 import safetensors.torch
 import torch
 from npumem.torch import make_fit, plans
-from npumem.torch._fit import host, link
+from npumem.torch._fit import host, link, samples
 from torch import nn
 from training import least_budget, named_budget, peak_of, three_steps, train
 
@@ -368,6 +368,37 @@ def test_the_script_may_hold_on_to_the_gradients(held):
         run = train(build, budget, loop=loop)
         assert run.peak <= budget
         run.assert_like(eager)
+
+
+@pytest.mark.parametrize("is_hooked_first", [True, False])
+def test_a_hook_may_hold_on_to_a_gradients_data(is_hooked_first):
+    def loop(model, loss, optimizer):
+        held = []
+        for _ in range(3):
+            optimizer.zero_grad()
+            value = None if is_hooked_first else loss(model)
+            hook = lambda it: held.append(it.grad.data)
+            handles = [it.register_post_accumulate_grad_hook(hook) for it in model.parameters()]
+            (loss(model) if is_hooked_first else value).backward()
+            while held:
+                held.pop().mul_(0.1)
+                handles.pop().remove()
+            optimizer.step()
+
+    assert_fits_like_eager(perceptron, loop=loop)
+
+
+def test_an_empty_weight(slow_link):
+    class WithNoTokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokens = nn.Parameter(torch.zeros(0, 128))
+
+        def forward(self, x):
+            return torch.cat([self.tokens, x.sin()]).sin()
+
+    assert_fits_like_eager(partial(perceptron, WithNoTokens), shares=(0.2, 0.4))
+    assert samples.sample_of(torch.zeros(1, 0, 32)).shape == (0,)
 
 
 def test_a_saved_tensor_that_is_changed_fails_as_in_eager():

@@ -170,7 +170,7 @@ def test_a_compiled_models_own_checkpoint_draws_the_same_numbers_again(is_reentr
 
     def build(is_compiled):
         torch.compiler.reset()
-        model = Dropping(layers().insert(1, nn.Dropout(0.5)))
+        model = Dropping(layers().insert(1, nn.Dropout(0.5)).insert(1, nn.BatchNorm1d(256)))
         called = torch.compile(model, backend=npumem.torch.backend("1GiB")) if is_compiled else model
         return model, lambda _: called(rows())
 

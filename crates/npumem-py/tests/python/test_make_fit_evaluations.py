@@ -1,8 +1,12 @@
 """Evaluation and generation keep to the budget, with what they give the script."""
 
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import architectures
+import npumem.torch
 import pytest
 import torch
 from npumem.torch import _private
@@ -52,6 +56,40 @@ def test_what_generation_makes_between_its_calls_counts(choice):
     run = train(cached_llama, int(1.1 * eager.peak), loop=loop)
     assert run.peak <= 1.1 * eager.peak and _private.mode_count() == modes
     run.assert_like(eager)
+
+
+def test_a_module_that_borrows_a_generate_can_be_copied_and_saved():
+    npumem.torch.make_fit(cached_llama()[0], "1GiB")
+    wrapper, prompts = nn.Module(), torch.ones(1, 2, dtype=torch.long)
+    wrapper.inner = cached_llama()[0].eval()
+    wrapper.generate = wrapper.inner.generate
+    for twin in (copy.deepcopy(wrapper), pickle.loads(pickle.dumps(wrapper))):
+        assert twin.generate(prompts, max_new_tokens=3).equal(wrapper.generate(prompts, max_new_tokens=3))
+
+
+def test_frozen_weights_make_room_for_what_generation_makes():
+    def build():
+        model, loss = cached_llama()
+        model.model.layers.requires_grad_(False)
+        return model, loss
+
+    loop = partial(generating, tokens=8, do_sample=True, top_p=0.9)
+    eager, frozen = train(build, loop=loop), sum(it.nbytes for it in build()[0].model.layers.parameters())
+    run = train(build, budget := eager.peak - frozen // 2, loop=loop)
+    assert run.peak <= budget
+    run.assert_like(eager)
+
+
+def test_a_call_from_another_thread_gets_no_mode_of_a_generation():
+    model, prompts = (
+        npumem.torch.make_fit(cached_llama()[0].eval(), "1GiB"),
+        torch.ones(1, 2, dtype=torch.long),
+    )
+    counts, modes_after_a_call = [], torch.no_grad()(lambda: model(prompts) and _private.mode_count())
+    with ThreadPoolExecutor(1) as other:
+        process = lambda _, scores: counts.append(other.submit(modes_after_a_call).result()) or scores
+        model.generate(prompts, min_new_tokens=2, max_new_tokens=2, logits_processor=[process])
+    assert counts == [0, 0]
 
 
 def test_an_evaluation_may_need_more_than_a_step_on_the_same_batch():

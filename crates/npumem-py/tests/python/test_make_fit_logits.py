@@ -1,5 +1,7 @@
 """Under `make_fit`, a loss never holds all the logits, and whatever else reads them gets eager's."""
 
+from functools import partial
+
 import architectures
 import npumem
 import pytest
@@ -76,8 +78,8 @@ def with_new_data(logits, labels):
     return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
-def by_their_gradient(value, logits):
-    [gradient] = torch.autograd.grad(value + logits.square().mean(), logits)
+def by_their_gradient(value, logits, place=lambda it: it):
+    [gradient] = torch.autograd.grad(value + logits.square().mean(), [place(logits)])
     return (gradient * logits).sum()
 
 
@@ -108,6 +110,7 @@ WHOLE = {
     "hooked": hooked,
     "hooked late": watched_late(lambda value, z: z.register_hook(lambda it: 3 * it) and value),
     "by their gradient": watched_late(by_their_gradient),
+    "by their edge's": watched_late(partial(by_their_gradient, place=torch.autograd.graph.get_gradient_edge)),
     "with new data": with_new_data,
     "reshaped in place": lambda z, y: z.clone().transpose_(1, 2).log_softmax(1).gather(1, y[:, None]).mean(),
     "in place": lambda z, y: functional.cross_entropy(z.mul_(2).flatten(0, 1), y.flatten()),
@@ -179,6 +182,18 @@ def test_a_loss_is_never_that_of_weights_which_were_swapped_in_since(is_in_place
             loss("16MiB")
     else:
         torch.testing.assert_close(loss("16MiB"), loss(None))
+
+
+def test_a_head_that_changes_unseen_before_the_backward_pass_is_an_error_unless_by_rounding():
+    def step(factor):
+        model, loss = headed()
+        value = loss(make_fit(model, "16MiB"))
+        model[2].weight.data.mul_(factor)
+        value.backward()
+
+    step(1 + 2**-23)
+    with pytest.raises(npumem.Error, match="change it afterwards"):
+        step(1.001)
 
 
 def test_a_loss_that_needs_all_the_logits_late_is_refused_before_it_runs():

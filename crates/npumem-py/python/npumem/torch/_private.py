@@ -479,10 +479,20 @@ def after_backward(act: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(act)
 
 
-def has_aliases(tensor: torch.Tensor) -> bool:
-    """Whether any other tensor has its storage. The storage's own object counts too."""
+def alias_count(tensor: torch.Tensor) -> int:
+    """How many other tensors have its storage."""
     storage = tensor.untyped_storage()
-    return torch._C._storage_Use_Count(storage._cdata) > 2
+    return torch._C._storage_Use_Count(storage._cdata) - 2
+
+
+def hook_before_others(parameter: torch.Tensor, hook: Callable[[torch.Tensor], None]) -> list[Any]:
+    """For when its gradient has been accumulated. It gives the handle, or adds none if there are no others."""
+    if not (hooks := parameter._post_accumulate_grad_hooks):
+        return []
+    others, handle = list(hooks), parameter.register_post_accumulate_grad_hook(hook)
+    for key in others:
+        hooks[key] = hooks.pop(key)
+    return [handle]
 
 
 def has_backward_hooks(module: torch.nn.Module) -> bool:

@@ -57,6 +57,11 @@ def _move_gradient(parameter: torch.Tensor, moved: torch.Tensor) -> bool:
     return True
 
 
+def _weakly(method: Callable[[torch.Tensor], None]) -> Callable[[torch.Tensor], None]:
+    reference = weakref.WeakMethod(method)
+    return lambda it: alive(it) if (alive := reference()) else None
+
+
 def _usual(sizes: list[int]) -> int:
     """Half of all the bytes are in tensors that are no larger."""
     sizes = sorted(sizes)
@@ -89,7 +94,9 @@ class Belongings:
         # What has had to wait on the host stays there.
         self.least_on_host: str = old.least_on_host if old else "nothing"
         self._model, self._on_gradient = model, on_gradient
-        self._hooks: dict[int, Any] = {}
+        self._hooks: dict[int, list[Any]] = {}
+        # Of the gradient that is being accumulated, before the script's own hooks have seen it.
+        self._autograds_aliases: dict[int, int] = {}
         self._is_surveyed = False
         # Those of the gradients that the script also reaches through other tensors.
         self._shared: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
@@ -202,30 +209,38 @@ class Belongings:
                 else:
                     optimizers.state_to_host(optimizer, parameter, self.link, {})
         for parameter in self.movable:
-            if (
-                parameter.grad is not None
-                and is_plain(parameter.grad)
-                and _private.has_aliases(parameter.grad)
-            ):
-                self._shared.add(parameter.grad.untyped_storage())
+            self._note_aliases(parameter.grad, 0)
             self._place_gradient(parameter)
         self.link.settle()
 
     def hook(self) -> None:
         """Only a parameter that is not frozen now takes one."""
         # The collector does not see through a parameter's hooks, so they must not hold the model.
-        accumulated = weakref.WeakMethod(self._accumulated)
-        hook: Callable[[torch.Tensor], None] = lambda it: method(it) if (method := accumulated()) else None
+        first, last = _weakly(self._count_aliases), _weakly(self._accumulated)
         for parameter in self.trainable if len(self._hooks) < len(self.trainable) else ():
             if parameter.requires_grad and id(parameter) not in self._hooks:
-                self._hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(hook)
+                self._hooks[id(parameter)] = [
+                    *_private.hook_before_others(parameter, first),
+                    parameter.register_post_accumulate_grad_hook(last),
+                ]
 
     def unhook(self) -> None:
         while self._hooks:
-            self._hooks.popitem()[1].remove()
+            for handle in self._hooks.popitem()[1]:
+                handle.remove()
+
+    def _count_aliases(self, parameter: torch.Tensor) -> None:
+        if parameter.grad is not None and is_plain(parameter.grad):
+            self._autograds_aliases[id(parameter)] = _private.alias_count(parameter.grad)
+
+    def _note_aliases(self, gradient: torch.Tensor | None, harmless: int) -> None:
+        if gradient is not None and is_plain(gradient) and _private.alias_count(gradient) > harmless:
+            self._shared.add(gradient.untyped_storage())
 
     def _accumulated(self, parameter: torch.Tensor) -> None:
         self._on_gradient(parameter)
+        if id(parameter) in self._autograds_aliases:
+            self._note_aliases(parameter.grad, self._autograds_aliases.pop(id(parameter)))
         if is_plain(parameter):
             self._place_gradient(parameter)
 
@@ -236,7 +251,7 @@ class Belongings:
 
     def _place_gradient(self, parameter: torch.Tensor) -> None:
         gradient = parameter.grad
-        if self.on_host != "gradients" and isinstance(gradient, Hosted):
+        if self.on_host != "gradients" and isinstance(gradient, Hosted) and not gradient.stored.views:
             _move_gradient(parameter, gradient.on_device())
         elif (
             self.on_host == "gradients"

@@ -189,9 +189,20 @@ class Backend:
 
 
 def _checkpoint(part: GraphModule, *args: Any, preserve_rng_state: bool = True, **_: Any) -> Any:
-    contexts = _private.checkpoint_contexts(part) or noop_context_fn
+    # A checkpoint saves its arguments, and the part may write a buffer among them.
+    places = [at for at, it in enumerate(args) if isinstance(it, torch.Tensor) and it.requires_grad]
+    others = [None if at in places else it for at, it in enumerate(args)]
+
+    def run(*saved: torch.Tensor) -> Any:
+        given = dict(zip(places, saved))
+        return part(*(given.get(at, it) for at, it in enumerate(others)))
+
     return checkpoint(
-        part, *args, use_reentrant=False, preserve_rng_state=preserve_rng_state, context_fn=contexts
+        run,
+        *(args[at] for at in places),
+        use_reentrant=False,
+        preserve_rng_state=preserve_rng_state,
+        context_fn=_private.checkpoint_contexts(part) or noop_context_fn,
     )
 
 

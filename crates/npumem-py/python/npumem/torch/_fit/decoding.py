@@ -1,12 +1,13 @@
 """Guards what a model's `generate` makes between its calls of the model, such as scores and a reordered cache."""
 
+import functools
 import inspect
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Protocol
 
-import wrapt
 from torch import nn
 
 from .. import _private
@@ -20,6 +21,8 @@ from .watcher import Watcher
 
 # Sizing a kernel is slow, so one is not sized if there is room for so many times its operands.
 MOST_GROWTH = 64
+# Most kernels give a flag for each row, for which the room for scratch is enough.
+MOST_UNCOUNTED_BYTES = 256
 _watched: set[type] = set()
 
 
@@ -30,11 +33,17 @@ class Owner(Protocol):
 owners: weakref.WeakSet[Owner] = weakref.WeakSet()
 
 
-def _generate(real: Any, module: nn.Module, args: Any, kwargs: Any) -> Any:
-    with ExitStack() as stack:
-        for owner in list(owners):
-            stack.enter_context(owner.decoding(module))
-        return real(*args, **kwargs)
+def _announced(real: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain function, so that its methods can be copied and pickled."""
+
+    @functools.wraps(real)
+    def generate(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as stack:
+            for owner in list(owners):
+                stack.enter_context(owner.decoding(module))
+            return real(module, *args, **kwargs)
+
+    return generate
 
 
 def watch(module: nn.Module) -> None:
@@ -42,7 +51,7 @@ def watch(module: nn.Module) -> None:
     kind = next((it for it in type(module).__mro__ if "generate" in vars(it)), None)
     if kind and kind not in _watched and inspect.isfunction(vars(kind)["generate"]):
         _watched.add(kind)
-        wrapt.wrap_function_wrapper(kind, "generate", _generate)
+        kind.generate = _announced(vars(kind)["generate"])  # type: ignore[attr-defined]
 
 
 class Decoding(Watcher):
@@ -53,6 +62,7 @@ class Decoding(Watcher):
         self._result_bytes: dict[Any, int] = {}
         # Below 0 if it is not known.
         self.room_bytes = -1
+        self._thread = threading.current_thread()
 
     @contextmanager
     def watching(self, is_on: bool = True) -> Iterator[None]:
@@ -64,24 +74,29 @@ class Decoding(Watcher):
             self._switch(not is_on)
 
     def _switch(self, is_on: bool) -> None:
+        if threading.current_thread() is not self._thread:
+            return
         if is_on:
             _private.put_mode_under(self)
         else:
             _private.take_modes_out(lambda it: it is self)
 
     def _guarded(self, op: Any, args: Any, kwargs: Any) -> Any:
-        kernel = Kernel(op, args, kwargs, can_count_masks=True)
-        device = self._results.device
-        if kind_of(op).is_view or not kernel.is_for(device):
-            return kernel.run()
-        self._allow(0)
-        if not 0 < MOST_GROWTH * bytes_of(kernel.operands) <= self.room_bytes - self._results.held_bytes:
+        if kind_of(op).is_view:
+            return op(*args, **kwargs)
+        results = self._results
+        if not 0 < MOST_GROWTH * bytes_of(args) <= self.room_bytes - results.held_bytes:
+            self._size(Kernel(op, args, kwargs, can_count_masks=True))
+        outputs = op(*args, **kwargs)
+        if bytes_of(outputs) > MOST_UNCOUNTED_BYTES:
+            results.add(results.storages_in(outputs) - results.storages_in([args, kwargs]))
+        return outputs
+
+    def _size(self, kernel: Kernel) -> None:
+        if kernel.is_for(device := self._results.device):
             needed = kernel.result_bytes(self._result_bytes) + SMALL_SCRATCH_BYTES
             self._allow(needed)
             self._allow(needed + (kernel.scratch_bytes(device, self._scratch) or 0))
-        outputs = kernel.run()
-        self._results.add(self._results.storages_in(outputs) - self._results.storages_in(kernel.operands))
-        return outputs
 
     def _allow(self, size: int) -> None:
         if self._results.held_bytes + size > self.room_bytes:

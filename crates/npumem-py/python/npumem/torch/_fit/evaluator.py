@@ -100,6 +100,8 @@ class Evaluator:
             if own.device_bytes() + size > budget and own.least_on_host != "gradients":
                 own.least_on_host = on_host
                 own.place(on_host)
+        if (excess := own.device_bytes() + size - budget) > 0:
+            self._fitted.send_weights_away(excess)
         if (least := own.device_bytes() + size) > budget:
             raise budgets.decoding_refusal(budget, least)
         return budget - own.device_bytes() + own.results.held_bytes

@@ -12,11 +12,16 @@ from .operators import kind_of
 from .watcher import quiet
 
 
+class _Token:
+    """It lives as long as its tensor. A weak reference to the tensor itself would keep that from being swapped."""
+
+
 class Hosted(torch.Tensor):
     """To the script it is a tensor on the device, so clipping, scaling and accumulation work as they are."""
 
     link: Link
     stored: Stored
+    token: _Token
     __torch_function__ = _private.no_torch_function
 
     @classmethod
@@ -40,6 +45,12 @@ class Hosted(torch.Tensor):
         hosted: Hosted = _private.wrapper_like(cls, layout, link.device)
         hosted.link, hosted.stored = link, stored
         return hosted
+
+    def _view(self, layout: torch.Tensor) -> "Hosted":
+        view = self._like(layout, self.link, self.stored)
+        view.token = _Token()
+        self.stored.views.add(view.token)
+        return view
 
     def _over(self, storage: torch.UntypedStorage) -> torch.Tensor:
         with quiet:
@@ -92,7 +103,7 @@ class Hosted(torch.Tensor):
         if kind.is_view and isinstance(first := args[0], cls):
             with quiet:
                 views = op(first._over(first.stored.bytes.untyped_storage()), *args[1:], **kwargs)
-            return map_tensors(lambda view: cls._like(view, first.link, first.stored), views)
+            return map_tensors(first._view, views)
         if "_foreach_" in kind.name and len(args[0]) > 1:
             results = [
                 op(*(it[at : at + 1] if type(it) is list else it for it in args), **kwargs)

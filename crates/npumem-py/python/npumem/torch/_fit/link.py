@@ -3,7 +3,7 @@
 import time
 import weakref
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,8 @@ class Stored:
     owner: int | None = None
     # The event at which they have arrived, if they may not have.
     done: Any = None
+    # A token of each view. While the script holds one, the bytes must stay here.
+    views: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)
 
     def settled(self) -> torch.Tensor:
         """For the host's own code to read."""

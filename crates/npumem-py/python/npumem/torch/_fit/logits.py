@@ -31,6 +31,11 @@ PLAIN_NODES = (
     "ToCopy Clone Tanh Mul Div View UnsafeView ReshapeAlias Slice Select Alias Transpose Permute Squeeze"
 )
 WATCHES = ("register_hook", "retain_grad")
+# In the metadata of a product's node.
+WATCH = "npumem"
+# A weight that is normalised again changes by no more, and neither does a sum that is taken in chunks.
+ROUNDING = 1e-6
+CHANGED = "the head's weight was changed through `.data` between the loss and its backward pass; change it afterwards"
 STALE = "these logits were not computed, and the head's weight has changed since; read them before the weights change"
 
 
@@ -48,6 +53,7 @@ class Source:
     product: tuple[Any, list[torch.Tensor]] = (None, [])
     node: Any = None
     watch: loss.Watch = field(default_factory=loss.Watch)
+    has_loss: bool = False
     # The product has weights of its own.
     is_kept: bool = False
     # The loss's backward pass has freed the graph.
@@ -72,6 +78,16 @@ class Source:
         is_there = self._versions == self._versions_now() and _has_bytes(self.operands[1])
         return is_there and _is_like(self.operands[1], self._sample)
 
+    def check_of_weight(self) -> Callable[[torch.Tensor], None]:
+        """It does not keep the product alive."""
+        sample = self._sample
+
+        def check(weight: torch.Tensor) -> None:
+            if _has_bytes(weight) and not _is_like(weight, sample):
+                raise Error(CHANGED)
+
+        return check
+
     def rows(self, numbers: Any) -> torch.Tensor:
         op, (*bias, hidden, weight) = self.product
         if not (self.is_kept or self.has_same_weights()):
@@ -89,7 +105,7 @@ class Source:
 
 def _is_like(weight: torch.Tensor, sample: torch.Tensor) -> bool:
     with quiet:
-        return tape.are_alike(sample.cpu(), sample_of(weight))
+        return tape.are_alike(sample.cpu(), sample_of(weight), ROUNDING)
 
 
 def _has_bytes(weight: torch.Tensor) -> bool:
@@ -203,7 +219,7 @@ class Logits(torch.Tensor):
         with _private.without_subclass_functions():
             if function is nn.functional.cross_entropy and (value := _loss(*args, **kwargs)) is not None:
                 return value
-            if name in WATCHES:
+            if name in WATCHES and not (args[0].rows.source.has_loss and _only_tells_the_time(*args[1:])):
                 args[0].rows.source.watch.is_on = True
             if function == _private.TensorBase.data.__set__:
                 return (
@@ -264,6 +280,18 @@ class Logits(torch.Tensor):
         return None
 
 
+def _only_tells_the_time(hook: Any = None) -> bool:
+    """FSDP hooks all of a model's outputs, to learn when the backward pass begins."""
+    return str(getattr(getattr(hook, "func", hook), "__module__", "")).startswith("torch.distributed")
+
+
+def _product_behind(node: Any) -> Any:
+    """The first of autograd's nodes from this one on that does more than pass a plain gradient."""
+    while node is not None and node.name().rstrip("01").removesuffix("Backward") in PLAIN_NODES.split():
+        node = node.next_functions[0][0]
+    return node
+
+
 def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch.Tensor | None:
     """None if it cannot be computed in chunks."""
     if not isinstance(input, Logits) or input.dim() < 2 or target.is_floating_point() or weight is not None:
@@ -275,13 +303,7 @@ def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch
         and target.shape == input.shape[:1] + input.shape[2:]
     )
     wants_gradient = input.requires_grad and torch.is_grad_enabled()
-    node = input.grad_fn
-    while (
-        node is not None
-        and node is not source.node
-        and node.name().rstrip("01").removesuffix("Backward") in PLAIN_NODES.split()
-    ):
-        node = node.next_functions[0][0]
+    node = _product_behind(input.grad_fn)
     if (
         not is_ordinary
         or not source.is_as_it_was()
@@ -294,8 +316,11 @@ def _loss(input: Any, target: Any, weight: Any = None, **settings: Any) -> torch
     with source.untaped(), _private.without_saving_hooks(), torch.set_grad_enabled(wants_gradient):
         dtype = source.product[1][-1].dtype
         on_whole = partial(source.on_whole, input._whole_bytes())
-        chunking = loss.Settings(numbers, dtype, input.rows.tail, settings, source.watch, on_whole)
+        chunking = loss.Settings(
+            numbers, dtype, input.rows.tail, settings, source.watch, on_whole, source.check_of_weight()
+        )
         value = loss.cross_entropy(*source.operands, input, target, chunking)
+    source.has_loss = True
     if value.grad_fn:
         value.grad_fn.register_prehook(partial(_spend, weakref.ref(source)))
     return value
@@ -311,8 +336,12 @@ def _watch_inputs() -> None:
     """`grad` and `backward` may be asked for the logits' own gradient."""
 
     def run_backward(real: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-        for logits in (it for it in args[4] if isinstance(it, Logits)):
-            logits.rows.source.watch.is_on = True
+        for wanted in args[4]:
+            node = _product_behind(
+                wanted.grad_fn if isinstance(wanted, Logits) else getattr(wanted, "node", None)
+            )
+            if node is not None and (watch := node.metadata.get(WATCH)):
+                watch.is_on = True
         return real(*args, **kwargs)
 
     wrapt.wrap_function_wrapper(torch.autograd, _private.RUN_BACKWARD, run_backward)
@@ -366,6 +395,8 @@ class LazyHead:
         with Watcher(run, Hosted):
             logits = nn.functional.linear(hidden.reshape(-1, hidden.shape[-1]), weight, bias)
         source.node = logits.grad_fn
+        if source.node is not None:
+            source.node.metadata[WATCH] = source.watch
         self.sources.add(source)
         self.logits_bytes += logits.numel() * (logits.element_size() + loss.COPIES * 4)
         # As `linear` does, so that they are no view.

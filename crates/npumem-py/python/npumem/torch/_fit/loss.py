@@ -39,6 +39,8 @@ class Settings:
     watch: Watch
     # Hears that all the logits will be computed.
     on_whole: Callable[[], None]
+    # Raises if the weight has changed unseen, as eager mode would then mix the old one with the new.
+    check: Callable[[torch.Tensor], None]
 
     def of_each_row(self) -> dict[str, Any]:
         return {key: self.named[key] for key in ("ignore_index", "label_smoothing") if key in self.named}
@@ -108,6 +110,7 @@ class _Chunked(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> Any:
         hidden, weight, bias, target, *gradients = ctx.saved_tensors
+        ctx.settings.check(weight)
         operands = (
             _Operands(hidden, weight, bias, target),
             ctx.settings,

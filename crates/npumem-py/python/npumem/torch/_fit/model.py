@@ -263,6 +263,12 @@ class Fitted:
             working = self.budget() // WORKING_PART + travelling * self.own.figures()["usual_weight"]
             survey.forget_loads(self.own.frozen.bring_back(room if latest <= room else room - working))
 
+    def send_weights_away(self, size: int) -> None:
+        """Frozen ones, for good."""
+        self._heads.keep_logits(self.own.link)
+        self.own.frozen.park(size + self.budget() // WORKING_PART)
+        self.own.frozen.bring_back(0)
+
     def job_now(self) -> Job:
         frozen = self.own.frozen
         return {

@@ -10,13 +10,14 @@ ENTRIES = 31
 
 
 def sample_of(weight: torch.Tensor) -> torch.Tensor:
-    """As bytes. They are a copy, on the CPU if the weight waits there."""
+    """A copy, on the CPU if the weight waits there."""
     with quiet, _private.without_any_autocast():
         weight = weight.on_host() if isinstance(weight, Hosted) else weight.detach()
         # Along the diagonal, so that they are of many rows and columns.
         count = min(ENTRIES, max(weight.shape, default=1), weight.numel())
         step = sum(
-            (size - 1) // max(count - 1, 1) * stride for size, stride in zip(weight.shape, weight.stride())
+            max(size - 1, 0) // max(count - 1, 1) * stride
+            for size, stride in zip(weight.shape, weight.stride())
         )
         picked = weight.as_strided((count,), (step,))
-        return picked.clone(memory_format=torch.contiguous_format).view(torch.uint8)
+        return picked.clone(memory_format=torch.contiguous_format)

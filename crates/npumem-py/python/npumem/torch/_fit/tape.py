@@ -34,7 +34,9 @@ WEIGHT_CHANGED = (
 )
 
 
-def are_alike(on_host: torch.Tensor, on_device: torch.Tensor) -> bool:
+def are_alike(on_host: torch.Tensor, on_device: torch.Tensor, tolerance: float = 0) -> bool:
+    if tolerance:
+        return torch.allclose(on_host, on_device.cpu(), tolerance, 0, equal_nan=True)
     return torch.equal(on_host, on_device.cpu())
 
 
@@ -387,7 +389,7 @@ class Tape:
     def _compare_samples(self) -> None:
         samples, self._samples = self._samples, []
         with quiet:
-            then, now = map(torch.cat, zip(*samples))
+            then, now = (torch.cat([it.view(torch.uint8) for it in side]) for side in zip(*samples))
             if not are_alike(then.cpu(), now):
                 self._trust.proved.clear()
                 raise Error(WEIGHT_CHANGED)
