@@ -96,12 +96,15 @@ class Evaluator:
 
     def _make_room(self, size: int) -> int:
         own, budget = self._fitted.own, self._fitted.budget()
+        used = own.device_bytes()
         for on_host in ("state", "gradients"):
-            if own.device_bytes() + size > budget and own.least_on_host != "gradients":
+            if used + size > budget and own.least_on_host != "gradients":
                 own.least_on_host = on_host
                 own.place(on_host)
-        if (excess := own.device_bytes() + size - budget) > 0:
-            self._fitted.send_weights_away(excess)
-        if (least := own.device_bytes() + size) > budget:
-            raise budgets.decoding_refusal(budget, least)
-        return budget - own.device_bytes() + own.results.held_bytes
+                used = own.device_bytes()
+        if used + size > budget:
+            self._fitted.send_weights_away(used + size - budget)
+            used = own.device_bytes()
+        if used + size > budget:
+            raise budgets.decoding_refusal(budget, used + size)
+        return budget - used + own.results.held_bytes

@@ -259,18 +259,16 @@ class Keeper:
         ]
         job = {**surveyed.job, **now, "unrepeatable": refuted}
         job["resident"] = job.get("resident", 0) + job.pop("results")
-        return _decide(surveyed, job)
+        decided = _native.make_fit(surveyed.survey, job)
+        sizes = [it["bytes"] * job["growth"] for it in surveyed.survey["values"]]
+        orders = decided["orders"] and Orders.of(decided["orders"], surveyed.keys, sizes)
+        repeats = (
+            sum(verb.endswith("repeat") for segment in orders.segments for verb, _ in segment)
+            if orders
+            else 0
+        )
+        return Plan(**{**decided, "orders": orders}, capacity_bytes=job["budget"], recomputed_kernels=repeats)
 
 
 def _placed(job: Job, plan: Plan) -> Job:
     return {"least_on_host": plan.on_host} if "least_on_host" in job else {}
-
-
-def _decide(surveyed: Surveyed, job: Job) -> Plan:
-    decided = _native.make_fit(surveyed.survey, job)
-    sizes = [it["bytes"] * job["growth"] for it in surveyed.survey["values"]]
-    orders = decided["orders"] and Orders.of(decided["orders"], surveyed.keys, sizes)
-    repeats = (
-        sum(verb.endswith("repeat") for segment in orders.segments for verb, _ in segment) if orders else 0
-    )
-    return Plan(**{**decided, "orders": orders}, capacity_bytes=job["budget"], recomputed_kernels=repeats)
