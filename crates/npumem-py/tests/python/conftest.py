@@ -30,3 +30,11 @@ def one_dry_run():
     with sizer.Interpreter() as interpreter, pytest.MonkeyPatch.context() as patch:
         patch.setattr(sizer, "Interpreter", partial(nullcontext, interpreter))
         yield
+
+
+@pytest.fixture
+def slow_link(monkeypatch):
+    """Kernels then run again wherever they can."""
+    from npumem.torch._fit import link
+
+    monkeypatch.setattr(link.Link, "speed", lambda *_: 1e6)

@@ -40,6 +40,13 @@ def test_generation_is_refused_when_its_cache_outgrows_the_budget():
     assert train(cached_llama, int(1.1 * eager), loop=loop).peak <= 1.1 * eager
 
 
+@pytest.mark.xfail(
+    strict=True, raises=AttributeError, reason="between two calls, it names only a lower bound"
+)
+def test_a_refused_generation_names_a_budget():
+    assert refusal(cached_llama, 4 << 20, partial(generating, tokens=200))[1] > 4 << 20
+
+
 @pytest.mark.parametrize(
     "choice",
     [

@@ -9,6 +9,7 @@ import npumem
 import pytest
 import torch
 from npumem.torch import make_fit, plans
+from torch import nn
 
 
 def card(kind=None):
@@ -107,3 +108,21 @@ def refusal(build, budget, loop, **settings):
 
     named = []
     return train(build, budget, loop=refused, **settings).peak, named[0]
+
+
+def assert_fits_like_eager(build, shares=(0, 1 / 3), **settings):
+    """For budgets between the least that works and eager's peak."""
+    eager, least = train(build, **settings), least_budget(build, **settings)
+    for share in shares:
+        budget = int(least + share * (eager.peak - least))
+        run = train(build, budget, **settings)
+        assert run.peak <= budget < eager.peak
+        run.assert_like(eager)
+    return run
+
+
+def perceptron(layer=nn.GELU, width=128, rows=512):
+    model = nn.Sequential(
+        *(part for _ in range(6) for part in (nn.Linear(width, width), layer(), nn.Dropout(0.1)))
+    )
+    return model, lambda model: model(torch.randn(rows, width)).float().square().mean()
